@@ -1,0 +1,1 @@
+"""Fused, vectorised, threaded kernels, compiled in process by LLVM."""

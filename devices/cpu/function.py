@@ -1,0 +1,162 @@
+"""Writes one LLVM function as text: instructions, memory access and structured control flow."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lazy.devices.cpu.values import BOOL, I32, I64, POINTER, Operand, Type, Value
+
+ENTRY = "entry_point"
+
+
+class Function:
+    """A function that returns nothing, and the module around it."""
+
+    def __init__(self, *parameters: Type) -> None:
+        self.parameters = [Value(self, type_, f"%p{n}") for n, type_ in enumerate(parameters)]
+        self._numbers = itertools.count()
+        self._globals: dict[str, str] = {}
+        self._stack_slots: list[str] = []
+        self._lines: list[str] = []
+
+    def __str__(self) -> str:
+        signature = ", ".join(map(str, self.parameters))
+        # Without the width, LLVM halves 512-bit vectors on CPUs that it tunes for 256.
+        header = f'define void @{ENTRY}({signature}) nounwind "min-legal-vector-width"="512" {{'
+        body = [*self._stack_slots, *self._lines, "ret void"]
+        return "\n".join([*self._globals.values(), header, *body, "}"])
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type_: Type, instruction: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self.do(f"{name} = {instruction}")
+        return Value(self, type_, name)
+
+    def constant(self, type_: Type, number: float) -> Value:
+        literal = type_.spell(number)
+        if type_.lanes > 1:
+            literal = f"splat ({type_.element} {literal})"
+        return Value(self, type_, literal)
+
+    def constants(self, element: Type, numbers: Sequence[float]) -> Value:
+        """A vector with one of the numbers in each lane."""
+        if len(numbers) == 1:
+            return self.constant(element, numbers[0])
+        return Value(self, element.times(len(numbers)), f"<{_listed(element, numbers)}>")
+
+    def table(self, name: str, element: Type, numbers: Sequence[float]) -> Value:
+        """A pointer to a constant array."""
+        array = f"[{len(numbers)} x {element}] [{_listed(element, numbers)}]"
+        self._globals[name] = f"@{name} = private constant {array}"
+        return Value(self, POINTER, f"@{name}")
+
+    def call(self, name: str, result: Type, *arguments: Value) -> Value:
+        return self.emit(result, self._call(name, str(result), arguments))
+
+    def call_void(self, name: str, *arguments: Value) -> None:
+        self.do(self._call(name, "void", arguments))
+
+    def _call(self, name: str, result: str, arguments: Sequence[Value]) -> str:
+        types = ", ".join(str(argument.type) for argument in arguments)
+        self._globals[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+    def address(self, pointer: Value, element: Type, offset: Value | int) -> Value:
+        """`offset` elements past the pointer; a vector of offsets gives a vector of pointers."""
+        step = offset if isinstance(offset, Value) else self.constant(I64, offset)
+        return self.emit(
+            POINTER.times(step.type.lanes), f"getelementptr {element.element}, {pointer}, {step}"
+        )
+
+    def load(self, type_: Type, pointer: Value, mask: Value | None = None) -> Value:
+        """Reads adjacent lanes, or gathers from a vector of pointers. Masked lanes read zero."""
+        if mask is None and pointer.type.lanes == 1:
+            return self.emit(type_, f"load {type_}, {pointer}, align 1")
+        name = "load" if pointer.type.lanes == 1 else "gather"
+        name = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
+        return self.call(name, type_, pointer, *self._masking(type_, mask), self.constant(type_, 0))
+
+    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        """Writes adjacent lanes, or scatters to a vector of pointers."""
+        if mask is None and pointer.type.lanes == 1:
+            self.do(f"store {value}, {pointer}, align 1")
+            return
+        name = "store" if pointer.type.lanes == 1 else "scatter"
+        name = f"llvm.masked.{name}.{value.type.suffix}.{pointer.type.suffix}"
+        self.call_void(name, value, pointer, *self._masking(value.type, mask))
+
+    def _masking(self, type_: Type, mask: Value | None) -> tuple[Value, Value]:
+        alignment = self.constant(I32, type_.bits // 8)
+        if mask is None:
+            return alignment, self.constant(BOOL.times(type_.lanes), 1)
+        return alignment, mask.splat(type_.lanes)
+
+    def prefetch(self, pointer: Value, level: int = 1) -> None:
+        """Asks for a line to be brought into cache `level`. Any address is safe."""
+        read, locality, data = (self.constant(I32, flag) for flag in (0, 4 - level, 1))
+        self.call_void("llvm.prefetch.p0", pointer, read, locality, data)
+
+    def argument(self, block: Value, slot: int, type_: Type) -> Value:
+        """Reads one of the eight-byte slots in which a task gets its arguments."""
+        return self.load(type_, self.address(block, I64, slot))
+
+    def variable(self, initial: Value) -> Variable:
+        slot = Value(self, POINTER, f"%v{next(self._numbers)}")
+        self._stack_slots.append(f"{slot.name} = alloca {initial.type}")
+        variable = Variable(slot, initial.type)
+        variable.set(initial)
+        return variable
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Runs the block if a scalar condition holds. Its results leave through variables."""
+        inside, after = self._label(), self._label()
+        self.do(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
+        yield
+        self._continue_at(after)
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        top = self._label()
+        self._continue_at(top)
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{top}\n{self._label()}:")
+
+    @contextmanager
+    def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+        """`for counter in range(start, stop, step)`, for a positive step."""
+        counter = self.variable(self.constant(I64, 0).like(start))
+        with self.repeat_while(lambda: counter.get() < stop):
+            current = counter.get()
+            yield current
+            counter.set(current + step)
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _continue_at(self, label: str) -> None:
+        self.do(f"br label %{label}\n{label}:")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value that changes; LLVM keeps it in registers."""
+
+    slot: Value
+    type: Type
+
+    def get(self) -> Value:
+        return self.slot.function.emit(self.type, f"load {self.type}, {self.slot}")
+
+    def set(self, value: Value) -> None:
+        self.slot.function.do(f"store {value.splat(self.type.lanes)}, {self.slot}")
+
+
+def _listed(element: Type, numbers: Sequence[float]) -> str:
+    return ", ".join(f"{element} {element.spell(number)}" for number in numbers)

@@ -1,0 +1,37 @@
+"""Describes the instruction set that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+
+@functools.cache
+def host() -> Target:
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # Where LLVM cannot list them, the CPU's name implies them.
+        features = {}
+    present = frozenset(name for name, is_present in features.items() if is_present)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)

@@ -1,0 +1,171 @@
+"""A persistent pool of threads that share the tasks of one launch.
+
+A task is a call `routine(arguments, task, tasks, scratch)`. Each thread starts on its own run of
+tasks, so that it meets the same rows in one kernel after another, and then takes what the others
+have left. Workers wait in machine code, outside the GIL, and return to Python only to sleep.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+
+from lazy.devices.cpu import compiler
+from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.target import Target, host
+from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value
+
+# Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
+_IDLE_POLLS = 20_000
+
+# The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
+_ROUTINE, _ARGUMENTS, _TASKS, _SCRATCH, _SCRATCH_BYTES = range(5)
+_LINE = 16
+_FINISHED, _UNCLAIMED = _LINE, 2 * _LINE
+
+Arguments = ctypes.Array[ctypes.c_uint64]
+
+
+def task_function() -> Function:
+    """An empty function with a task's signature."""
+    return Function(POINTER, I64, I64, POINTER)
+
+
+def thread_count() -> int:
+    setting = os.environ.get("LAZY_NUM_THREADS", "").strip()
+    if not setting:
+        usable = getattr(os, "sched_getaffinity", None)
+        return len(usable(0)) if usable else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(f"LAZY_NUM_THREADS must be a positive whole number, not {setting!r}")
+    return int(setting)
+
+
+class ThreadPool:
+    """Runs one launch at a time; the calling thread is one of the `size` threads."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._routines = (
+            compiler.load(f"launch on {size}", lambda: _launch(size, host()), host()),
+            compiler.load(f"serve on {size}", lambda: _serve(size, host()), host()),
+        )
+        word = ctypes.c_void_p
+        self._launch = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
+        self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
+        self._process: int | None = None
+
+    def run(
+        self,
+        routine: compiler.Routine,
+        arguments: Arguments,
+        tasks: int,
+        scratch: int = 0,
+        scratch_bytes: int = 0,
+    ) -> None:
+        """Runs every task and waits. Each thread gets `scratch_bytes` of the block at `scratch`."""
+        if self._process != os.getpid():
+            self._start()
+        if tasks > 1 and not self._work_arrived.is_set():
+            self._work_arrived.set()
+        self._launch(self._state, routine.address, arguments, tasks, scratch, scratch_bytes)
+
+    def _start(self) -> None:
+        """Starts the workers: on first use, and again in a forked child, which inherits none."""
+        self._process = os.getpid()
+        self._state = (ctypes.c_uint64 * (_UNCLAIMED + _LINE * self.size))()
+        self._work_arrived = threading.Event()
+        for number in range(1, self.size):
+            threading.Thread(target=self._work, args=(number,), name="lazy", daemon=True).start()
+
+    def _work(self, number: int) -> None:
+        while True:
+            self._work_arrived.wait()
+            self._serve(self._state, number)
+            self._work_arrived.clear()
+
+
+def _launch(size: int, target: Target) -> Function:
+    function = Function(POINTER, POINTER, POINTER, I64, POINTER, I64)
+    state, routine, arguments, tasks, scratch, _ = function.parameters
+    zero = function.constant(I64, 0)
+    with function.when(tasks.equals(1)):
+        function.do(f"call void {routine.name}({arguments}, {zero}, {tasks}, {scratch})")
+    with function.when(tasks > 1):
+        for slot, value in enumerate(function.parameters[1:]):
+            function.store(value, function.address(state, I64, slot))
+        finished = function.address(state, I64, _FINISHED)
+        _atomic_store(zero, finished)
+        with function.loop(0, size) as owner:
+            share = (owner + 1) * tasks // size - owner * tasks // size
+            _atomic_store(share, _unclaimed(state, owner))
+        _run_available(state, zero, size)
+        with function.repeat_while(lambda: _atomic_load(finished) < tasks):
+            _pause(function, target)
+    return function
+
+
+def _serve(size: int, target: Target) -> Function:
+    function = Function(POINTER, I64)
+    state, thread = function.parameters
+    idle = function.variable(function.constant(I64, 0))
+    with function.repeat_while(lambda: idle.get() < _IDLE_POLLS):
+        with function.when(_run_available(state, thread, size) > 0):
+            idle.set(function.constant(I64, 0))
+        _pause(function, target)
+        idle.set(idle.get() + 1)
+    return function
+
+
+def _run_available(state: Value, thread: Value, size: int) -> Value:
+    """Claims and runs tasks until none is left, and gives how many it ran."""
+    function = state.function
+    ran = function.variable(function.constant(I64, 0))
+    with function.loop(0, size) as distance:
+        owner = (thread + distance) % size
+        counter = _unclaimed(state, owner)
+        with function.repeat_while(lambda: _atomic_load(counter) > 0):
+            left = _atomic_load(counter)
+            with function.when(left > 0), function.when(_atomic_replace(counter, left, left - 1)):
+                # Read only now: the launch cannot end, or another begin, while we hold a task.
+                routine = function.argument(state, _ROUTINE, POINTER)
+                arguments = function.argument(state, _ARGUMENTS, POINTER)
+                tasks = function.argument(state, _TASKS, I64)
+                scratch = function.address(
+                    function.argument(state, _SCRATCH, POINTER),
+                    I8,
+                    thread * function.argument(state, _SCRATCH_BYTES, I64),
+                )
+                task = (owner + 1) * tasks // size - left
+                function.do(f"call void {routine.name}({arguments}, {task}, {tasks}, {scratch})")
+                finished = function.address(state, I64, _FINISHED)
+                function.emit(I64, f"atomicrmw add {finished}, i64 1 acq_rel")
+                ran.set(ran.get() + 1)
+    return ran.get()
+
+
+def _unclaimed(state: Value, owner: Value) -> Value:
+    return state.function.address(state, I64, owner * _LINE + _UNCLAIMED)
+
+
+def _atomic_load(pointer: Value) -> Value:
+    return pointer.function.emit(I64, f"load atomic i64, {pointer} acquire, align 8")
+
+
+def _atomic_store(value: Value, pointer: Value) -> None:
+    pointer.function.do(f"store atomic {value}, {pointer} release, align 8")
+
+
+def _atomic_replace(pointer: Value, old: Value, new: Value) -> Value:
+    """Whether the word still held `old`, and now holds `new`."""
+    function = pointer.function
+    outcome = function.emit(I64, f"cmpxchg {pointer}, {old}, {new} acq_rel acquire")
+    return function.emit(BOOL, f"extractvalue {{ i64, i1 }} {outcome.name}, 1")
+
+
+def _pause(function: Function, target: Target) -> None:
+    if target.is_x86:
+        function.call_void("llvm.x86.sse2.pause")
+    elif target.triple.startswith(("aarch64", "arm64")):
+        function.call_void("llvm.aarch64.isb", function.constant(I32, 15))

@@ -1,0 +1,1 @@
+"""A lazy array engine."""

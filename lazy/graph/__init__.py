@@ -1,0 +1,1 @@
+"""The deferred DAG: dtypes, primitives, nodes and their traversal."""
