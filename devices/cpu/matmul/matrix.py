@@ -1,0 +1,53 @@
+"""A strided matrix as generated code sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from lazy.devices.cpu.values import I64, Type, Value, lesser
+
+LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Strides count elements."""
+
+    element: Type
+    start: Value
+    rows: Value
+    columns: Value
+    row_stride: Value
+    column_stride: Value
+
+    def at(self, row: Value | int, column: Value | int) -> Value:
+        """An element's address; a vector of positions gives a vector of addresses."""
+        offset = self.row_stride * row + self.column_stride * column
+        return self.start.function.address(self.start, self.element, offset)
+
+    def row_block(self, first: Value, most: Value | int) -> Matrix:
+        return replace(self, start=self.at(first, 0), rows=lesser(self.rows - first, most))
+
+    def column_block(self, first: Value, most: Value | int) -> Matrix:
+        return replace(self, start=self.at(0, first), columns=lesser(self.columns - first, most))
+
+    def transposed(self) -> Matrix:
+        return Matrix(
+            self.element, self.start, self.columns, self.rows, self.column_stride, self.row_stride
+        )
+
+    def prefetch(self, row: Value | int, column: Value | int, count: int, level: int) -> None:
+        """Asks for `count` adjacent elements, which may lie outside the matrix."""
+        function, first = self.start.function, self.at(row, column)
+        for offset in range(0, count, LINE_BYTES * 8 // self.element.bits):
+            function.prefetch(function.address(first, self.element, offset), level)
+
+
+def dense(element: Type, start: Value, rows: Value, columns: Value | int) -> Matrix:
+    width = rows.like(columns)
+    return Matrix(element, start, rows, width, width, rows.like(1))
+
+
+def positions(first: Value, lanes: int) -> Value:
+    """The vector `first, first + 1, ...`."""
+    return first + first.function.constants(I64, range(lanes))

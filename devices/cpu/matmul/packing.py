@@ -1,0 +1,99 @@
+"""Copies a block of an operand into narrow dense panels, which a tile reads from top to bottom."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
+from lazy.devices.cpu.values import Type, Value, lesser
+
+_ROWS_AT_ONCE = 8  # Few enough to share one set of L1, whatever their stride.
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Consecutive `depth` by `width` matrices. The padding of the last may hold anything."""
+
+    vector: Type
+    start: Value
+    depth: Value
+    width: int
+
+    def panel(self, column: Value) -> Matrix:
+        """The panel that starts at a column of the block."""
+        start = self.start.function.address(self.start, self.vector, column * self.depth)
+        return dense(self.vector.element, start, self.depth, self.width)
+
+
+def pack(block: Matrix, panels: Panels) -> None:
+    """Reads along whichever axis is contiguous, or gathers if neither is."""
+    function, lanes = block.start.function, panels.vector.lanes
+    is_gathered = ~block.column_stride.equals(1)
+    with function.when(~is_gathered):
+        _copy(block, panels)
+    if panels.width % lanes == 0:
+        is_transposed = is_gathered & block.row_stride.equals(1) & (block.rows >= lanes)
+        with function.when(is_transposed):
+            _transpose(block, panels)
+        is_gathered &= ~is_transposed
+    with function.when(is_gathered):
+        _gather(block, panels)
+
+
+def _copy(block: Matrix, panels: Panels) -> None:
+    function, width = block.start.function, panels.width
+    panel_row = block.element.times(width)
+    whole = block.columns // width * width
+    with (
+        function.loop(0, block.rows, _ROWS_AT_ONCE) as top,
+        function.loop(0, whole, width) as column,
+    ):
+        with function.loop(top, lesser(top + _ROWS_AT_ONCE, block.rows)) as row:
+            block.prefetch(row + _ROWS_AT_ONCE, column, width, level=2)
+            values = function.load(panel_row, block.at(row, column))
+            function.store(values, panels.panel(column).at(row, 0))
+    with function.when(whole < block.columns), function.loop(0, block.rows) as row:
+        mask = positions(whole, width) < block.columns
+        values = function.load(panel_row, block.at(row, whole), mask)
+        function.store(values, panels.panel(whole).at(row, 0))
+
+
+def _transpose(block: Matrix, panels: Panels) -> None:
+    function, lanes = block.start.function, panels.vector.lanes
+    with (
+        function.loop(0, block.columns, panels.width) as first,
+        function.loop(0, panels.width, lanes) as offset,
+        function.loop(0, block.rows, lanes) as row,
+    ):
+        top = lesser(row, block.rows - lanes)  # The last square overlaps the one before it.
+        square = []
+        for lane in range(lanes):
+            column = lesser(first + offset + lane, block.columns - 1)
+            square.append(function.load(panels.vector, block.at(top, column)))
+        corner = panels.panel(first).at(top, offset)
+        for lane, values in enumerate(_transposed(square)):
+            function.store(values, function.address(corner, block.element, lane * panels.width))
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Swaps the off-diagonal quarters of the square, then those of each quarter, and so on."""
+    rows, lanes = list(square), len(square)
+    for half in (lanes >> level for level in range(1, lanes.bit_length())):
+        lefts = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
+        rights = [lane + half for lane in lefts]
+        for top in (row for row in range(lanes) if not row & half):
+            upper, lower = rows[top], rows[top + half]
+            rows[top], rows[top + half] = upper.shuffle(lefts, lower), upper.shuffle(rights, lower)
+    return rows
+
+
+def _gather(block: Matrix, panels: Panels) -> None:
+    function = block.start.function
+    with (
+        function.loop(0, block.columns, panels.width) as first,
+        function.loop(0, block.rows) as row,
+        function.loop(0, panels.width) as offset,
+    ):
+        column = lesser(first + offset, block.columns - 1)
+        value = function.load(block.element, block.at(row, column))
+        function.store(value, panels.panel(first).at(row, offset))

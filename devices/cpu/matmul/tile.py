@@ -1,0 +1,77 @@
+"""Multiplies a few rows by one packed panel, with every sum in a register."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
+from lazy.devices.cpu.values import Type, Value, intrinsic, lesser
+
+# Measured on Ice Lake.
+_STEPS_PER_PREFETCH = 8  # A burst of prefetches would stall the loads that the sums wait for.
+_PANEL_ROWS_AHEAD = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    vector: Type
+    rows: int
+    vectors: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.vector.lanes
+
+    def multiply(self, strip: Matrix, panel: Matrix, out: Matrix) -> list[list[Value]]:
+        """The tile's sums, by row. Those beyond the edges of `out` mean nothing."""
+        function, lanes, depth = out.start.function, self.vector.lanes, panel.rows
+        zero = function.constant(self.vector, 0)
+        sums = [[function.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
+        # A short strip repeats its last row, so that the loop needs no masks.
+        starts = [strip.at(lesser(row, strip.rows - 1), 0) for row in range(self.rows)]
+        with function.loop(0, depth, _STEPS_PER_PREFETCH) as first:
+            out.prefetch(lesser(first // _STEPS_PER_PREFETCH, self.rows - 1), 0, self.columns, 2)
+            for row in range(self.rows):
+                strip.prefetch(self.rows + row, first, 1, level=2)
+            with function.loop(first, lesser(first + _STEPS_PER_PREFETCH, depth)) as step:
+                panel.prefetch(step + _PANEL_ROWS_AHEAD, 0, self.columns, level=1)
+                rights = [
+                    function.load(self.vector, panel.at(step, column))
+                    for column in range(0, self.columns, lanes)
+                ]
+                for start, totals in zip(starts, sums, strict=True):
+                    address = function.address(start, strip.element, step * strip.column_stride)
+                    left = function.load(strip.element, address).splat(lanes)
+                    for right, total in zip(rights, totals, strict=True):
+                        total.set(intrinsic("fmuladd", left, right, total.get()))
+        return [[total.get() for total in totals] for totals in sums]
+
+    def store(self, sums: list[list[Value]], out: Matrix, adds: Value, spare: Value) -> None:
+        """Writes the sums, or adds them to `out`. A partial tile passes through `spare`."""
+        function, lanes = out.start.function, self.vector.lanes
+        placed = [
+            (total, row, vector * lanes)
+            for row, totals in enumerate(sums)
+            for vector, total in enumerate(totals)
+        ]
+        is_whole = out.rows.equals(self.rows) & out.columns.equals(self.columns)
+        with function.when(is_whole & ~adds):
+            for total, row, column in placed:
+                write(total, out.at(row, column))
+        with function.when(is_whole & adds):
+            for total, row, column in placed:
+                address = out.at(row, column)
+                write(function.load(self.vector, address) + total, address)
+        with function.when(~is_whole):
+            spilled = dense(out.element, spare, out.rows, self.columns)
+            for total, row, column in placed:
+                function.store(total, spilled.at(row, column))
+            with function.loop(0, out.rows) as line, function.loop(0, out.columns, lanes) as first:
+                mask, address = positions(first, lanes) < out.columns, out.at(line, first)
+                earlier = function.load(self.vector, address, mask & adds)
+                write(earlier + function.load(self.vector, spilled.at(line, first)), address, mask)
+
+
+def write(sums: Value, address: Value, mask: Value | None = None) -> None:
+    """Every result reaches the output here."""
+    sums.function.store(sums, address, mask)
