@@ -18,7 +18,7 @@ _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512
 _SLICE_DEPTH = 1024  # Shallower slices spend too long adding up their partial products.
 _MOST_SLICES = 64
 _PARTIALS_BYTES = 1 << 20
-_FETCH_COST = 12  # Of bringing one vector of an operand in from beyond L2.
+_FETCH_COST = 24  # Of packing one vector of an operand that comes from beyond L2.
 _TASK_COST = 20_000  # The least work worth handing to another thread.
 _STRAGGLE = 0.25  # The part of a task for which the last thread keeps the others waiting.
 _TASKS_PER_THREAD = 16
@@ -41,6 +41,7 @@ class Blocking:
 def choose_blocking(
     element: Type, matrices: int, rows: int, columns: int, depth: int, target: Target, threads: int
 ) -> Blocking:
+    """Weighs large blocks, which pack less, against small ones, which share out evenly."""
     tile = _choose_tile(element, columns, target)
     slices = _count_slices(matrices * rows * columns * element.bits // 8, depth)
     slice_depth = _even_part(depth, slices, 1)

@@ -44,6 +44,7 @@ class Multiplier:
         matrices = math.prod(size for size, _, _ in axes)
         blocking = choose_blocking(element, matrices, rows, columns, depth, target, threads)
         tile = blocking.tile
+        # A tile reads the left where it lies, unless each step in depth would jump to a new line.
         packs_left = abs(depth_stride) > max(1, abs(row_stride))
 
         def room(elements: int) -> int:

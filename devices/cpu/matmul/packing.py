@@ -31,7 +31,7 @@ def pack(block: Matrix, panels: Panels) -> None:
     is_gathered = ~block.column_stride.equals(1)
     with function.when(~is_gathered):
         _copy(block, panels)
-    if panels.width % lanes == 0:
+    if panels.width % lanes == 0:  # Otherwise the squares would not fit the panels.
         is_transposed = is_gathered & block.row_stride.equals(1) & (block.rows >= lanes)
         with function.when(is_transposed):
             _transpose(block, panels)
@@ -47,11 +47,11 @@ def _copy(block: Matrix, panels: Panels) -> None:
     with (
         function.loop(0, block.rows, _ROWS_AT_ONCE) as top,
         function.loop(0, whole, width) as column,
+        function.loop(top, lesser(top + _ROWS_AT_ONCE, block.rows)) as row,
     ):
-        with function.loop(top, lesser(top + _ROWS_AT_ONCE, block.rows)) as row:
-            block.prefetch(row + _ROWS_AT_ONCE, column, width, level=2)
-            values = function.load(panel_row, block.at(row, column))
-            function.store(values, panels.panel(column).at(row, 0))
+        block.prefetch(row + _ROWS_AT_ONCE, column, width, level=2)
+        values = function.load(panel_row, block.at(row, column))
+        function.store(values, panels.panel(column).at(row, 0))
     with function.when(whole < block.columns), function.loop(0, block.rows) as row:
         mask = positions(whole, width) < block.columns
         values = function.load(panel_row, block.at(row, whole), mask)

@@ -12,7 +12,7 @@ from lazy.devices.cpu.matmul.tile import Tile, write
 from lazy.devices.cpu.threads import task_function
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
 
-PACKED_ROWS = 96  # Of the left operand at a time: whole tiles and whole cache lines.
+PACKED_ROWS = 96  # Of the left at a time: whole tiles and lines. On Ice Lake, more is no faster.
 
 Word = TypeVar("Word", int, Value)
 

@@ -8,12 +8,14 @@ from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
 from lazy.devices.cpu.values import Type, Value, intrinsic, lesser
 
 # Measured on Ice Lake.
-_STEPS_PER_PREFETCH = 8  # A burst of prefetches would stall the loads that the sums wait for.
+_STEPS_PER_PREFETCH = 16  # Spread out, since a burst would stall the loads that the sums wait for.
 _PANEL_ROWS_AHEAD = 8
 
 
 @dataclass(frozen=True)
 class Tile:
+    """A piece of the output, `rows` high and `vectors` wide, that fits in the registers."""
+
     vector: Type
     rows: int
     vectors: int
@@ -30,7 +32,9 @@ class Tile:
         # A short strip repeats its last row, so that the loop needs no masks.
         starts = [strip.at(lesser(row, strip.rows - 1), 0) for row in range(self.rows)]
         with function.loop(0, depth, _STEPS_PER_PREFETCH) as first:
-            out.prefetch(lesser(first // _STEPS_PER_PREFETCH, self.rows - 1), 0, self.columns, 2)
+            # Meanwhile, fetch this tile of the output and the next strip.
+            out_row = lesser(first // _STEPS_PER_PREFETCH, self.rows - 1)
+            out.prefetch(out_row, 0, self.columns, level=2)
             for row in range(self.rows):
                 strip.prefetch(self.rows + row, first, 1, level=2)
             with function.loop(first, lesser(first + _STEPS_PER_PREFETCH, depth)) as step:
@@ -43,6 +47,7 @@ class Tile:
                     address = function.address(start, strip.element, step * strip.column_stride)
                     left = function.load(strip.element, address).splat(lanes)
                     for right, total in zip(rights, totals, strict=True):
+                        # Unlike fma, this is no library call on a CPU without the instruction.
                         total.set(intrinsic("fmuladd", left, right, total.get()))
         return [[total.get() for total in totals] for totals in sums]
 
@@ -73,5 +78,5 @@ class Tile:
 
 
 def write(sums: Value, address: Value, mask: Value | None = None) -> None:
-    """Every result reaches the output here."""
+    """The one place where sums, running or finished, reach the output."""
     sums.function.store(sums, address, mask)
