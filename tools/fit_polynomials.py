@@ -97,7 +97,7 @@ FITS = [
         weight=lambda a: a * mp.sqrt(mp.erfc(a)) / mp.erf(a) * strictness(mp.erf(a)),
         start=0,
         stop={32: 4.0, 64: 2.0},
-        terms={32: 12, 64: 21},
+        terms={32: 14, 64: 21},
     ),
     Fit(
         "ERF_TAIL",

@@ -69,6 +69,7 @@ def exp_of_pair(x: Pair) -> Value:
     r = _remainder(high, n)
     rest = _expm1_near_zero(Pair(r.high, r.low + select(high.equals(x.high), x.low, 0)))
     leading = exact_sum(high.like(1), rest.high)
+    # Either half of `n` is a normal exponent, even where the result is subnormal or overflows.
     first = round_product(n.value, 0.5, form.bias)
     second = round_product(n.value - first.value, 1, form.bias)
     return (leading.high + (leading.low + rest.low)) * first.as_exponent() * second.as_exponent()
@@ -92,5 +93,6 @@ def _remainder(x: Value, n: Whole) -> Pair:
 
 
 def _expm1_near_zero(r: Pair) -> Pair:
+    """The exact linear term, and the rest."""
     rounded = r.rounded()
     return Pair(r.high, fma(rounded * rounded, polynomial(rounded, coefficients.EXPM1), r.low))

@@ -23,6 +23,10 @@ class Format:
     bias: int
 
     @property
+    def bits(self) -> int:
+        return self.integer.bits
+
+    @property
     def epsilon(self) -> float:
         return 2.0**-self.fraction_bits
 
@@ -31,7 +35,7 @@ class Format:
         parts = []
         for _ in range(count):
             part = float(constant)
-            if self.integer.bits == 32:
+            if self.bits == 32:
                 (part,) = struct.unpack("f", struct.pack("f", part))
             parts.append(part)
             constant -= Fraction(part)
@@ -104,10 +108,10 @@ class Pair(NamedTuple):
         return self.high + self.low
 
 
-def exact_sum(larger: Value, smaller: Value) -> Pair:
-    """Dekker's sum, for a first term that is zero or has at least the second's exponent."""
-    high = larger + smaller
-    return Pair(high, (larger - high) + smaller)
+def exact_sum(first: Value, second: Value) -> Pair:
+    """Dekker's sum. It is exact if `first` is the larger, or a multiple of the ulp of `second`."""
+    high = first + second
+    return Pair(high, (first - high) + second)
 
 
 def exact_product(left: Value, right: Operand) -> Pair:

@@ -72,6 +72,7 @@ def _decomposed(x: Value) -> tuple[Value, Value]:
     shift = form.fraction_bits
     normalised = bits_of(x * 2.0**shift) - (shift << shift)
     bits = select(x < 2.0 ** (1 - form.bias), normalised, bits_of(x))
+    # Counting from the bits of sqrt(1/2) moves the step between exponents there.
     exponent_field = (bits - bits_of(x.like(math.sqrt(0.5)))) & (-1 << shift)
     f = (bits - exponent_field).view(x.type.element) - 1
     # Through 32-bit integers, as AVX2 can neither shift 64-bit ones by sign nor convert them.

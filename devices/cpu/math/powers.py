@@ -18,7 +18,7 @@ def power(x: Value, y: Value) -> Value:
     else:
         magnitude = exp_of_pair(product(log_as_pair(base), y))
     is_whole = _is_whole(y)
-    # The logarithm's product is zero times infinity or NaN in some of these cases.
+    # These are one even where `y log |x|` is NaN.
     magnitude = select(y.equals(0) | x.equals(1) | (base.equals(1) & is_whole), 1, magnitude)
     is_odd = is_whole & ~_is_whole(y * 0.5)
     is_complex = (x < 0) & (x > -math.inf) & ~is_whole

@@ -49,6 +49,7 @@ def tan(x: Value) -> Value:
 def atan2(y: Value, x: Value) -> Value:
     """A whole number of eighth turns, plus or minus the arctangent of a small slope."""
     y, x = aligned(y, x)
+    eighth_high, eighth_low = format_of(x).split(PI / 4)
     is_steep = abs(y) > abs(x)
     rise, run = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
     # Scaled, their sum cannot overflow, and the comparison below is not blurred by underflow.
@@ -64,8 +65,7 @@ def atan2(y: Value, x: Value) -> Value:
     for is_mirrored, mirror in ((is_steep, 2), (bits_of(x) < 0, 4)):
         eighths = select(is_mirrored, mirror - eighths, eighths)
         angle = select(is_mirrored, -angle, angle)
-    high, low = format_of(x).split(PI / 4)
-    return copysign(fma(eighths, high, fma(eighths, low, angle)), y)
+    return copysign(fma(eighths, eighth_high, fma(eighths, eighth_low, angle)), y)
 
 
 def _reduced(angle: Value) -> tuple[Value, Pair]:
@@ -80,9 +80,8 @@ def _reduced(angle: Value) -> tuple[Value, Pair]:
 def _sine_and_cosine(r: Pair) -> tuple[Pair, Pair]:
     """Each as its leading terms and the rest, for an angle within an eighth of a turn of zero."""
     square = padded_square(r.high)
-    minus_half = r.high * -0.5
-    parabola = fma(minus_half, r.high, 1)
-    lost = fma(-r.high, r.low, fma(minus_half, r.high, 1 - parabola))
+    parabola = fma(square, -0.5, 1)
+    lost = fma(-r.high, r.low, fma(square, -0.5, 1 - parabola))
     sine = fma(r.high, square * polynomial(square, coefficients.SIN), r.low * parabola)
     cosine = fma(square * square, polynomial(square, coefficients.COS), lost)
     return Pair(r.high, sine), Pair(parabola, cosine)
