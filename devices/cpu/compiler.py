@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from lazy import devices, fusion
 from lazy.devices import disk_cache
 from lazy.devices.cpu.function import ENTRY, Function
 from lazy.devices.cpu.target import Target
@@ -82,5 +83,6 @@ def _linker() -> Any:
 @functools.cache
 def _generator_digest() -> str:
     """Changes whenever the code generator does, so stale machine code is never loaded."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    folders = [*fusion.__path__, *devices.__path__]
+    sources = [path for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

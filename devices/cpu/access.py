@@ -1,0 +1,80 @@
+"""Reads and writes a kernel's arrays: one element, a run of adjacent lanes, or scattered lanes."""
+
+from __future__ import annotations
+
+from lazy.devices.cpu import formats
+from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.schedule import Schedule
+from lazy.devices.cpu.scope import Offsets, Scope, index_type
+from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.values import I8, POINTER, U64, Value, lesser
+from lazy.fusion.ir import Array, Kernel, Load, Role, Store
+
+_LINE_BYTES = 64
+
+
+def scratch_layout(kernel: Kernel, schedule: Schedule) -> tuple[dict[Array, int], int]:
+    """Where each scratch array begins in one thread's scratch, and the size of it all."""
+    rows_at_once = schedule.across_rows.lanes if schedule.across_rows else 1
+    starts, end = {}, 0
+    for array in kernel.scratch:
+        starts[array] = end
+        nbytes = array.size // kernel.rows * rows_at_once * array.dtype.itemsize
+        end += -(-nbytes // _LINE_BYTES) * _LINE_BYTES
+    return starts, end
+
+
+class Memory:
+    def __init__(self, function: Function, kernel: Kernel, schedule: Schedule, target: Target):
+        self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
+        arguments, _, _, scratch = function.parameters
+        self.pointers = {
+            array: function.argument(arguments, slot, POINTER)
+            for slot, array in enumerate(kernel.inputs + kernel.outputs)
+        }
+        for array, start in scratch_layout(kernel, schedule)[0].items():
+            self.pointers[array] = function.address(scratch, I8, start)
+
+    def load(self, load: Load, scope: Scope) -> Value:
+        guard = scope.values[load.guard] if load.guard else None
+        pointer, lanes, mask = self._locate(load, scope, guard)
+        stored = self.function.load(formats.memory_type(load.dtype).times(lanes), pointer, mask)
+        return formats.unpack(stored, load.dtype, self.target)
+
+    def store(self, store: Store, scope: Scope) -> None:
+        dtype, value = store.array.dtype, scope.values[store.value]
+        pointer, lanes, mask = self._locate(store, scope, None)
+        stored = formats.pack(value, dtype, self.target).splat(lanes)
+        if store.adds:
+            stored = self.function.load(stored.type, pointer, mask) + stored
+        self.function.store(stored, pointer, mask)
+
+    def _locate(
+        self, access: Load | Store, scope: Scope, guard: Value | None
+    ) -> tuple[Value, int, Value | None]:
+        """A pointer or a vector of them, the number of lanes, and the mask."""
+        array, address = access.array, self.function.address
+        element, offsets = formats.memory_type(array.dtype), self._offsets(access, scope)
+        if offsets.step == 0 and offsets.spread is None:
+            size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size
+            # One element cannot be masked, so a guarded read is steered inside the array instead.
+            offset = offsets.base if guard is None else lesser(offsets.base.to(U64), size - 1)
+            return address(self.pointers[array], element, offset), 1, None
+
+        assert scope.vector
+        pointer = address(self.pointers[array], element, offsets.base)
+        if offsets.step != 1 or offsets.spread is not None:
+            distances = scope.displacements(offsets, index_type(offsets.reach))
+            pointer = address(pointer, element, distances)
+        mask = scope.mask if guard is None else guard if scope.mask is None else guard & scope.mask
+        return pointer, scope.vector.lanes, mask
+
+    def _offsets(self, access: Load | Store, scope: Scope) -> Offsets:
+        if access.array.role is not Role.SCRATCH:
+            return scope.offsets(access.offset)
+        offset = self.kernel.row_offset(access.array, access.offset)
+        if self.schedule.across_rows is None:
+            return scope.offsets(offset)
+        # The lanes' rows are interleaved, so that one element of each makes a whole vector.
+        offsets = scope.offsets(offset * self.schedule.across_rows.lanes)
+        return offsets._replace(step=offsets.step + 1)

@@ -1,0 +1,85 @@
+"""The values known at one point of a kernel, and the index arithmetic that they allow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.schedule import Vector
+from lazy.devices.cpu.values import I32, I64, Type, Value
+from lazy.fusion.index import Index, Within
+from lazy.fusion.terms import Atom, Loop, Term
+
+
+class Offsets(NamedTuple):
+    """Lane `n` is at `base + n * step + spread[n]`."""
+
+    base: Value
+    step: int
+    spread: Value | None
+    reach: int  # No lane that matters is further than this from the base.
+
+
+@dataclass(frozen=True)
+class Scope:
+    function: Function
+    values: dict[Term, Value] = field(default_factory=dict)  # The vector loop's is its first lane.
+    bound: frozenset[Loop] = frozenset()
+    vector: Vector | None = None
+    mask: Value | None = None  # The lanes that are inside the vector loop, in its last step.
+
+    def entering(self, loop: Loop, counter: Value) -> Scope:
+        return replace(self, values={**self.values, loop: counter}, bound=self.bound | {loop})
+
+    def lanes_of(self, term: Term) -> int:
+        return self.vector.lanes if self.vector and self.vector.loop in term.loops else 1
+
+    def offsets(self, index: Index) -> Offsets:
+        terms, constant = _unwrapped(index)
+        base, step, varying = self.function.constant(I64, constant), 0, []
+        for atom, weight in terms:
+            value = self.values[atom]
+            if value.type.lanes > 1:
+                varying.append((atom, weight))
+                continue
+            base += value.to(I64) * weight
+            if self.vector and atom is self.vector.loop:
+                step += weight
+        reach = abs(step) * (self.vector.lanes if self.vector else 0)
+        reach += sum(abs(weight) * max(-atom.low, atom.high) for atom, weight in varying)
+        moves = [self.values[atom].to(index_type(reach)) * weight for atom, weight in varying]
+        return Offsets(base, step, sum(moves[1:], moves[0]) if moves else None, reach)
+
+    def displacements(self, offsets: Offsets, element: Type) -> Value:
+        """Each lane's distance from the base."""
+        assert self.vector
+        steps = self.function.constants(
+            element, [n * offsets.step for n in range(self.vector.lanes)]
+        )
+        return steps if offsets.spread is None else steps + offsets.spread.to(element)
+
+    def index_value(self, index: Index, element: Type) -> Value:
+        offsets = self.offsets(index)
+        if offsets.step == 0 and offsets.spread is None:
+            return offsets.base.to(element)
+        return offsets.base.to(element) + self.displacements(offsets, element)
+
+
+def index_type(*extremes: int) -> Type:
+    """Narrow indices fill half the registers, and have vector multiplies."""
+    return I32 if max(map(abs, extremes)) < 1 << 30 else I64
+
+
+def _unwrapped(index: Index) -> tuple[list[tuple[Atom, int]], int]:
+    terms, constant = [], 0
+    pending = [(index, 1)]
+    while pending:
+        inner, factor = pending.pop()
+        constant += inner.constant * factor
+        for atom, weight in inner.terms():
+            if isinstance(atom, Within):
+                pending.append((atom.index, weight * factor))
+            else:
+                terms.append((atom, weight * factor))
+    return terms, constant

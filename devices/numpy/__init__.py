@@ -1,0 +1,1 @@
+"""The reference: every primitive by itself, in NumPy."""

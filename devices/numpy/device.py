@@ -1,0 +1,44 @@
+"""Runs primitives one at a time, with nothing to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lazy.devices.host import ArrayBuffer
+from lazy.devices.numpy.meanings import evaluate
+from lazy.fusion.ir import Primitive, Work
+from lazy.graph.node import Buffer
+from lazy.graph.ops import CONSTANTS, VIEWS
+
+
+class NumpyDevice:
+    limits = None
+
+    def prepare(self, work: Work) -> PrimitiveLauncher:
+        assert isinstance(work, Primitive)
+        return PrimitiveLauncher(work)
+
+
+@dataclass(frozen=True)
+class PrimitiveLauncher:
+    primitive: Primitive
+    workspace_bytes = 0
+
+    def compile(self) -> bool:
+        return False
+
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> list[Buffer]:
+        primitive = replace(self.primitive, params=arguments[0]) if arguments else self.primitive
+        shapes = primitive.input_shapes
+        arrays = [buffer.view(shape) for buffer, shape in zip(inputs, shapes, strict=True)]
+        with np.errstate(all="ignore"):
+            result = np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=False)
+        is_view = primitive.op in VIEWS or primitive.op in CONSTANTS
+        return [ArrayBuffer(result, "numpy", inputs if is_view else None)]
+
+
+def open_device() -> NumpyDevice:
+    return NumpyDevice()

@@ -1,0 +1,143 @@
+"""Chooses the anchors: nodes that are computed once, while all others are inlined in their readers.
+
+A node is an anchor when it must be stored, when it reduces, scans or scatters, when inlining would
+repeat too much work or memory traffic, or when its formula has grown too long for one kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lazy.graph.build import broadcast_axes
+from lazy.graph.node import Node
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
+
+# Costs are counted in vector additions, from the instruction counts on AVX-512.
+_COSTS = {
+    **dict.fromkeys([*CONSTANTS, Op.RESHAPE], 0),
+    **dict.fromkeys([Op.DIVIDE, Op.RECIPROCAL, Op.SQRT], 8),
+    **dict.fromkeys([*TRANSCENDENTAL, Op.FLOOR_DIVIDE, Op.REMAINDER], 20),
+    Op.THREEFRY: 70,
+}
+# Repeating this much is cheaper than a round trip through memory, and excludes any math function.
+_REPEATABLE_COST = 16
+# Under a broadcast the repeats are many, so only about a cast is worth inlining.
+_BROADCASTABLE_COST = 2
+
+
+def cost_of(op: Op) -> int:
+    return _COSTS.get(op, 1)
+
+
+class Access(NamedTuple):
+    """How a node's formula reads an array."""
+
+    # Cut both into this many equal rows, or a divisor of it, and each row reads only its own.
+    # Zero, which every number divides, means that each element reads only its own.
+    rows: int
+    once: bool  # Whether no element is read at two different places.
+
+
+ALIGNED = Access(0, True)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A node with everything that is inlined into it."""
+
+    cost: int  # Per element.
+    length: int  # In nodes.
+    reads: dict[Node, Access]
+
+
+def find_anchors(
+    nodes: Sequence[Node], stored: Set[Node], opaque: Set[Node], longest: int
+) -> dict[Node, Formula]:
+    """The formula of each anchor, in order. Opaque nodes are made elsewhere and only read."""
+    uses, repeated = _uses(nodes)
+    anchors: dict[Node, Formula] = {}
+    formulas: dict[Node, Formula] = {}
+    for node in nodes:
+        if node not in opaque:
+            formulas[node] = formula = _formula(node, formulas)
+            if (
+                node in stored
+                or node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER)
+                or formula.length > longest
+                or not _worth_inlining(node, formula, uses[node], node in repeated)
+            ):
+                anchors[node] = formula
+        if node in opaque or node in anchors:
+            formulas[node] = Formula(0, 1, {node: ALIGNED})
+    return anchors
+
+
+def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:
+    """How many readers each node has, seen through views, and which are read many times over."""
+    uses: Counter[Node] = Counter()
+    repeated = set()
+    for node in reversed(nodes):
+        is_view = node.op in VIEWS
+        for source in set(node.inputs):
+            uses[source] += max(uses[node], 1) if is_view else 1
+        for which, source in enumerate(node.inputs):
+            if not _access(node, which).once or (is_view and node in repeated):
+                repeated.add(source)
+    return uses, repeated
+
+
+def _worth_inlining(node: Node, formula: Formula, uses: int, repeated: bool) -> bool:
+    if node.op in VIEWS or not node.inputs:
+        return True
+    if repeated and node.size > 1:  # A single value is hoisted out of every loop.
+        return formula.cost <= _BROADCASTABLE_COST
+    if uses <= 1:
+        return True
+    traffic = sum(min(array.size, node.size) * array.dtype.itemsize for array in formula.reads)
+    return formula.cost * (uses - 1) <= _REPEATABLE_COST and traffic < 2 * node.nbytes
+
+
+def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:
+    reads: dict[Node, Access] = {}
+    for source, step in {(each, _access(node, n)): None for n, each in enumerate(node.inputs)}:
+        for array, earlier in formulas[source].reads.items():
+            access = Access(math.gcd(step.rows, earlier.rows), step.once and earlier.once)
+            if (other := reads.get(array)) is not None:
+                access = Access(math.gcd(other.rows, access.rows), other == access == ALIGNED)
+            reads[array] = access
+    inlined = [formulas[source] for source in set(node.inputs)]
+    return Formula(
+        cost_of(node.op) + sum(formula.cost for formula in inlined),
+        1 + sum(formula.length for formula in inlined),
+        reads,
+    )
+
+
+def _access(node: Node, which: int) -> Access:
+    """How a node reads one of its inputs: rows survive up to the first axis that it disturbs."""
+    op, shape = node.op, node.shape
+    if op in ELEMENTWISE or op is Op.RESHAPE or (op is Op.EMBED and which == 0):
+        return ALIGNED
+    once = True
+    if op is Op.PERMUTE:
+        order = [axis for axis, length in zip(node.params, shape, strict=True) if length > 1]
+        kept = [axis == wanted for axis, wanted in zip(order, sorted(order), strict=True)]
+        shape = tuple(length for length in shape if length > 1)
+        disturbed = [*kept, False].index(False)
+    elif op is Op.BROADCAST:
+        disturbed, once = broadcast_axes(node.inputs[0].shape, shape)[0], False
+    elif op in (Op.SLICE, Op.EMBED):
+        disturbed = node.params[0][0]
+    elif op in (Op.CONCAT, Op.SCAN):
+        disturbed = node.params
+    elif op is Op.REDUCE:
+        disturbed = node.params[1][0]
+    elif op is Op.GATHER and which > 0:
+        disturbed, once = len(node.inputs[1].shape), node.size == node.inputs[1].size
+    else:
+        disturbed, once = 0, op is not Op.GATHER
+    return Access(math.prod(shape[:disturbed]), once)

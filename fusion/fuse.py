@@ -1,0 +1,102 @@
+"""The fusion pass: from a simplified graph to units of work, in an order in which they can run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lazy.fusion.anchors import Access, Formula, find_anchors
+from lazy.fusion.groups import Limits, group
+from lazy.fusion.ir import Matmul, Primitive, Role, Work
+from lazy.fusion.lower import Lowering
+from lazy.fusion.operands import strided_operand
+from lazy.fusion.split import split_loops
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.graph.traversal import topological
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One launch, with the nodes that stand for its inputs, outputs and arguments."""
+
+    work: Work
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    arguments: tuple[Node, ...]
+    computed: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Fused:
+    units: list[Unit]
+    results: list[Node]  # For each output, the stored node that has the same elements.
+    refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
+
+
+def fuse(outputs: Sequence[Node], limits: Mapping[str | None, Limits | None]) -> Fused:
+    """Fuses within each device's limits; a device that has none runs every node by itself."""
+    results = [_behind_reshapes(node) for node in outputs]
+    calls: dict[Node, Unit] = {}
+
+    def sources(node: Node) -> Sequence[Node]:
+        if _is_given(node):
+            return ()
+        if limits[node.device] is None:
+            calls[node] = _primitive(node)
+        elif node.op is Op.MATMUL:
+            calls[node] = _matmul(node)
+        return calls[node].inputs if node in calls else node.inputs
+
+    nodes = topological(results, sources)
+    stored = {*results, *calls, *(source for call in calls.values() for source in call.inputs)}
+    opaque = {node for node in nodes if _is_given(node) or node in calls}
+    longest = min((each.kernel_length for each in limits.values() if each), default=0) // 2
+    formulas = find_anchors(nodes, stored, opaque, longest)
+    for node, call in calls.items():
+        formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
+    anchors = {node: formulas[node] for node in nodes if node in formulas}
+
+    def limits_for(node: Node) -> Limits | None:
+        return None if node in calls or node.op in (Op.SCAN, Op.SCATTER) else limits[node.device]
+
+    grouping = group(anchors, stored, limits_for)
+    units = [
+        calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
+        for each in grouping.groups
+    ]
+    return Fused(units, results, grouping.refusals)
+
+
+def _is_given(node: Node) -> bool:
+    """Data, or an empty result: there is nothing to compute."""
+    return node.op is Op.DATA or node.size == 0
+
+
+def _behind_reshapes(node: Node) -> Node:
+    while node.op is Op.RESHAPE:
+        node = node.inputs[0]
+    return node
+
+
+def _kernel(lowering: Lowering) -> Unit:
+    inputs, outputs = (tuple(lowering.arrays[role]) for role in (Role.INPUT, Role.OUTPUT))
+    kernel = split_loops(lowering.kernel)
+    return Unit(kernel, inputs, outputs, tuple(lowering.arguments), tuple(lowering.computed))
+
+
+def _matmul(node: Node) -> Unit:
+    left, right = map(strided_operand, node.inputs)
+    *batch, rows, columns = node.shape
+    depth = node.inputs[0].shape[-1]
+    work = Matmul(node.dtype, tuple(batch), rows, columns, depth, left.layout, right.layout)
+    return Unit(work, (left.array, right.array), (node,), left.arguments + right.arguments, (node,))
+
+
+def _primitive(node: Node) -> Unit:
+    shapes = tuple(source.shape for source in node.inputs)
+    if node.op is Op.SCALAR:
+        work, arguments = Primitive(node.op, None, shapes, node.shape, node.dtype), [node]
+    else:
+        work, arguments = Primitive(node.op, node.params, shapes, node.shape, node.dtype), []
+    return Unit(work, node.inputs, (node,), tuple(arguments), (node,))

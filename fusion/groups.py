@@ -1,0 +1,192 @@
+"""Merges anchors into kernels, and records why a merge was refused.
+
+Two groups may share a kernel when no third must run between them and the result is within the
+device's limits. The kernel's rows are then the finest cut under which every value passed between
+them stays in its row. They do share one when losing finer rows costs less than the merge saves.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, field
+
+from lazy.fusion.anchors import Formula
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.graph.traversal import topological
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a device tells the fuser about itself. Costs are those of one addition per element."""
+
+    kernel_length: int  # The most nodes in one kernel.
+    scratch_bytes: int  # The most that one row may hold between stages.
+    cache_bytes: int  # A row up to this size is read again for free.
+    parallel_rows: int  # With this many rows, the device is busy.
+    launch_cost: int
+    byte_cost: int
+
+
+@dataclass(eq=False)
+class Group:
+    members: list[Node]
+    position: int  # Every group comes after those that it reads.
+    rows: int = 0  # Zero for work that never shares a kernel.
+    cost: int = 0
+    length: int = 0
+    kept_bytes: int = 0  # Of the members that may need scratch.
+    # The groups that it reads, each with the most rows that keep those reads within a row.
+    sources: dict[Group, int] = field(default_factory=dict)
+    readers: dict[Group, None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: list[Group]  # In an order in which they can run.
+    stored: set[Node]  # The members that outlive their kernel.
+    nested: set[Node]  # The members that are computed in the middle of their one reader.
+    refusals: dict[tuple[Node, Node], str]  # Why a reader is apart from what it reads.
+
+
+def group(
+    anchors: dict[Node, Formula],
+    stored: Set[Node],
+    limits_for: Callable[[Node], Limits | None],
+) -> Grouping:
+    """Groups anchors, given in order. Those for which there are no limits stay alone."""
+    readers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node, formula in anchors.items():
+        for array in formula.reads:
+            readers[array].append(node)
+    nestable = {
+        array
+        for array, (reader, *others) in readers.items()
+        if not others and array not in stored and anchors[reader].reads[array].once
+    }
+    merger = _Merger(anchors, nestable, limits_for)
+
+    refusals = {}
+    for node, formula in anchors.items():
+        for array in filter(anchors.__contains__, formula.reads):
+            if reason := merger.merge(array, node, array, 0):
+                refusals[array, node] = reason
+    for array, siblings in readers.items():
+        for first, second in itertools.pairwise(filter(limits_for, siblings)):
+            rows = math.gcd(anchors[first].reads[array].rows, anchors[second].reads[array].rows)
+            merger.merge(first, second, array, rows)
+
+    home = merger.home
+    apart = {pair: why for pair, why in refusals.items() if home[pair[0]] is not home[pair[1]]}
+    outliving = {*stored, *(array for array, _ in apart)}
+    groups = sorted(set(home.values()), key=lambda each: each.position)
+    order = {node: position for position, node in enumerate(anchors)}
+    for each in groups:
+        each.members.sort(key=order.__getitem__)
+    return Grouping(groups, outliving, nestable - outliving, apart)
+
+
+class _Merger:
+    def __init__(
+        self,
+        anchors: dict[Node, Formula],
+        nestable: Set[Node],
+        limits_for: Callable[[Node], Limits | None],
+    ) -> None:
+        self.limits_for = limits_for
+        self.home: dict[Node, Group] = {}
+        for position, (node, formula) in enumerate(anchors.items()):
+            self.home[node] = alone = Group([node], position)
+            if limits := limits_for(node):
+                steps = node.inputs[0].size if node.op is Op.REDUCE else node.size
+                traffic = sum(min(each.size, steps) * each.dtype.itemsize for each in formula.reads)
+                alone.rows, alone.length = node.size, formula.length
+                alone.cost = steps * formula.cost + (traffic + node.nbytes) * limits.byte_cost
+                alone.kept_bytes = 0 if node in nestable else node.nbytes
+            for array, access in formula.reads.items():
+                if array in self.home:
+                    _connect(self.home[array], alone, access.rows)
+
+    def merge(self, first: Node, second: Node, shared: Node, rows: int) -> str | None:
+        """Merges the groups of two nodes that both touch `shared`, or says why not."""
+        early, late = sorted((self.home[first], self.home[second]), key=lambda g: g.position)
+        if early is late:
+            return None
+        limits = self.limits_for(second)
+        if limits is None or not early.rows or not late.rows:
+            return f"{(second if limits is None else first).op} runs by itself"
+        if first.device != second.device:
+            return "they run on different devices"
+        rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
+        cached = shared.nbytes <= rows * limits.cache_bytes
+        cost = early.cost + late.cost - cached * shared.nbytes * limits.byte_cost
+        if reason := _beyond_limits(early, late, rows, limits):
+            return reason
+        if not cached and shared is not first:
+            return "the rows that they share would not stay in cache"
+        if _time(cost, rows, limits) > sum(_time(g.cost, g.rows, limits) for g in (early, late)):
+            return f"together they would have only {rows} independent row(s)"
+        if not _make_adjacent(early, late):
+            return "other work must run between them"
+        merged = self._unite(early, late)
+        merged.rows, merged.cost = rows, max(cost, early.cost, late.cost)
+        return None
+
+    def _unite(self, early: Group, late: Group) -> Group:
+        for node in late.members:
+            self.home[node] = early
+        early.members += late.members
+        early.length += late.length
+        early.kept_bytes += late.kept_bytes
+        for source, rows in late.sources.items():
+            del source.readers[late]
+            if source is not early:
+                _connect(source, early, rows)
+        for reader in late.readers:
+            _connect(early, reader, reader.sources.pop(late))
+        return early
+
+
+def _connect(source: Group, reader: Group, rows: int) -> None:
+    reader.sources[source] = math.gcd(reader.sources.get(source, 0), rows)
+    source.readers[reader] = None
+
+
+def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> str | None:
+    if early.length + late.length > limits.kernel_length:
+        return "the kernel would be too long"
+    if early.kept_bytes + late.kept_bytes > rows * limits.scratch_bytes:
+        return "a row would need too much scratch"
+    return None
+
+
+def _time(cost: int, rows: int, limits: Limits) -> float:
+    return limits.launch_cost + cost / min(rows, limits.parallel_rows)
+
+
+def _make_adjacent(early: Group, late: Group) -> bool:
+    """Reorders the groups between two so that `early` can stand for both, unless one links them.
+
+    Only the groups between the two are visited, as in Pearce and Kelly's dynamic topological sort.
+    """
+
+    def between(groups: Iterable[Group]) -> list[Group]:
+        return [each for each in groups if early.position < each.position < late.position]
+
+    before = topological(between(late.sources), lambda each: between(each.sources))
+    if any(early in each.sources for each in before):
+        return False
+    after = topological(between(early.readers), lambda each: between(each.readers))
+    positions = sorted(each.position for each in (early, late, *before, *after))
+    _renumber(before, positions)
+    _renumber(after, positions[len(positions) - len(after) :])
+    early.position = positions[len(before)]
+    return True
+
+
+def _renumber(groups: list[Group], positions: Sequence[int]) -> None:
+    for each, position in zip(sorted(groups, key=lambda g: g.position), positions, strict=False):
+        each.position = position

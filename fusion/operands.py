@@ -1,0 +1,45 @@
+"""Finds the strides with which a matmul can read an operand through its views."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lazy.fusion import views
+from lazy.fusion.index import Index, as_index
+from lazy.fusion.ir import Argument, Clamped, Strided
+from lazy.fusion.terms import Atom, Loop
+from lazy.graph.node import Node, decode
+from lazy.graph.ops import VIEWS, Op
+
+
+class Operand(NamedTuple):
+    array: Node
+    layout: Strided
+    arguments: tuple[Node, ...]
+
+
+def strided_operand(node: Node) -> Operand:
+    """Reads from the array furthest behind the operand in which it is still evenly strided."""
+    loops = [Loop((axis,), length) for axis, length in enumerate(node.shape)]
+    starts: dict[Atom, Node] = {}
+
+    def start_index(start: Node, low: int, high: int) -> Index:
+        if start.op is Op.LITERAL:
+            return as_index(int(decode(start.params, start.dtype)))
+        atom = Clamped(Argument(len(starts), start.dtype), low, high)
+        starts[atom] = start
+        return as_index(atom)
+
+    offset = as_index(0)
+    for loop in loops:
+        offset = offset * loop.extent + as_index(loop)
+    array = node
+    while array.op in VIEWS and array.device == node.device:
+        behind = views.source_offset(array, offset, start_index)
+        if not all(isinstance(atom, Loop | Clamped) for atom in behind.atoms):
+            break
+        array, offset = array.inputs[0], behind
+
+    strides = tuple(map(offset.weight_of, loops))
+    layout = Strided(strides, offset.constant, tuple(map(offset.weight_of, starts)))
+    return Operand(array, layout, tuple(starts.values()))

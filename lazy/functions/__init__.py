@@ -1,0 +1,1 @@
+"""The array functions that `lazy` exports."""

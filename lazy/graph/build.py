@@ -1,0 +1,212 @@
+"""The shape rule of each primitive, as the function that builds it.
+
+These take nodes whose dtypes and ranks already agree; the array functions arrange that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, Origin, Shape, Tracking, apply, literal, scalar
+from lazy.graph.ops import CONSTANTS, Op
+
+# The axis and step of each sliced axis, in order of axis.
+Window: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Bounds(NamedTuple):
+    """Indices must lie in `range(lowest, size)`."""
+
+    lowest: int
+    size: int
+
+    def complaint(self, index: int, origin: Origin | None) -> str:
+        return f"index {index} is out of bounds for an axis of size {self.size}, at {origin}"
+
+
+def zeros_like(x: Node) -> Node:
+    return literal(0, x.shape, x.dtype)
+
+
+def iota(length: int, dtype: DType = dtypes.int64) -> Node:
+    return cast(Node(Op.IOTA, (), (length,), dtypes.int64), dtype)
+
+
+def positions(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
+    """Each element's index along one axis."""
+    along = tuple(length if each == axis else 1 for each, length in enumerate(shape))
+    return broadcast(reshape(iota(shape[axis], dtype), along), shape)
+
+
+def mark(op: Op, x: Node, params: object = None) -> Node:
+    """One of the primitives that pass their input through."""
+    node = Node(op, (x,), x.shape, x.dtype, params)
+    if x.buffer is not None and op is not Op.CHECKED:
+        node.buffer = x.buffer
+        if op is not Op.IDENTITY:
+            node.inputs = ()
+    return node
+
+
+def detach(x: Node) -> Node:
+    return mark(Op.DETACH, x) if x.tracking else x
+
+
+def variable(x: Node, owner: object) -> Node:
+    node = mark(Op.VARIABLE, x, owner)
+    node.tracking = Tracking.LIVE
+    return node
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype == dtype else Node(Op.CAST, (x,), x.shape, dtype)
+
+
+def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
+    return apply(Op.WHERE, condition, chosen, otherwise)
+
+
+def _view(op: Op, x: Node, shape: Shape, params: object = None, *starts: Node) -> Node:
+    if x.op in CONSTANTS:
+        constant = Node(x.op, (), shape, x.dtype, x.params)
+        constant.device = x.device
+        return constant
+    return Node(op, (x, *starts), shape, x.dtype, params)
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    if shape == x.shape:
+        return x
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        raise ValueError(f"cannot reshape {x.shape} into {shape}")
+    return _view(Op.RESHAPE, x, shape)
+
+
+def permute(x: Node, axes: Sequence[int]) -> Node:
+    if list(axes) == list(range(len(x.shape))):
+        return x
+    return _view(Op.PERMUTE, x, tuple(x.shape[axis] for axis in axes), tuple(axes))
+
+
+def swap_last_axes(x: Node) -> Node:
+    rank = len(x.shape)
+    return permute(x, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def broadcast(x: Node, shape: Shape) -> Node:
+    """Repeats x along new leading axes and along axes of length one."""
+    if shape == x.shape:
+        return x
+    padded = (1,) * (len(shape) - len(x.shape)) + x.shape
+    if len(padded) > len(shape) or any(
+        old not in (1, new) for old, new in zip(padded, shape, strict=True)
+    ):
+        raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
+    x = reshape(x, padded)
+    return x if padded == shape else _view(Op.BROADCAST, x, shape)
+
+
+def broadcast_axes(small: Shape, large: Shape) -> tuple[int, ...]:
+    return tuple(axis for axis, length in enumerate(large) if small[axis] != length)
+
+
+def start_range(size: int, length: int, step: int) -> tuple[int, int]:
+    """The first and last start from which `length` steps stay inside an axis."""
+    reach = (length - 1) * step
+    return max(0, -reach), size - 1 - max(0, reach)
+
+
+def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
+    window, starts = [], []
+    for axis, (size, taken) in enumerate(zip(shape, ranges, strict=True)):
+        if taken != range(size):
+            step = taken.step if len(taken) > 1 else 1
+            first, last = start_range(size, len(taken), step)
+            constant = literal if fixed or first == last else scalar
+            window.append((axis, step))
+            starts.append(constant(taken.start if taken else 0, (), dtypes.int64))
+    return tuple(window), starts
+
+
+def slice_(x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
+    """Takes a range of each axis. Starts are run-time arguments unless they are `fixed`."""
+    window, starts = _window(x.shape, ranges, fixed)
+    return _view(Op.SLICE, x, tuple(map(len, ranges)), window, *starts) if window else x
+
+
+def embed(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
+    """`base` with x in place of its slice."""
+    window, starts = _window(base.shape, ranges, fixed)
+    return Node(Op.EMBED, (base, x, *starts), base.shape, base.dtype, window) if window else x
+
+
+def ranges_along(shape: Shape, axis: int, taken: range) -> list[range]:
+    return [taken if each == axis else range(length) for each, length in enumerate(shape)]
+
+
+def with_length(shape: Shape, axis: int, *lengths: int) -> Shape:
+    """The shape with one axis replaced by any number of others."""
+    return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
+def piece(x: Node, axis: int, taken: range) -> Node:
+    """A slice of one axis at a position that is part of the program's structure."""
+    return slice_(x, ranges_along(x.shape, axis, taken), fixed=True)
+
+
+def flip(x: Node, axis: int) -> Node:
+    return piece(x, axis, range(x.shape[axis])[::-1])
+
+
+def extend(x: Node, axis: int, length: int, filler: float) -> Node:
+    """Pads the end of one axis up to a length."""
+    base = literal(filler, with_length(x.shape, axis, length), x.dtype)
+    return embed(base, x, [range(size) for size in x.shape], fixed=True)
+
+
+def concat(pieces: Sequence[Node], axis: int) -> Node:
+    first = pieces[0]
+    if len({with_length(each.shape, axis, len(each.shape)) for each in pieces}) > 1:
+        shapes = ", ".join(str(each.shape) for each in pieces)
+        raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
+    shape = with_length(first.shape, axis, sum(each.shape[axis] for each in pieces))
+    return first if len(pieces) == 1 else Node(Op.CONCAT, tuple(pieces), shape, first.dtype, axis)
+
+
+def gather(x: Node, indices: Sequence[Node]) -> Node:
+    """`x[*indices]`. An index outside its axis is clamped; CHECKED is what reports it."""
+    return Node(Op.GATHER, (x, *indices), indices[0].shape + x.shape[len(indices) :], x.dtype)
+
+
+def scatter(base: Node, updates: Node, indices: Sequence[Node], combine: Op | None) -> Node:
+    """Writes or adds updates at `base[*indices]`, in order."""
+    dtype = dtypes.accumulator(base.dtype) if combine else base.dtype
+    inputs = (cast(base, dtype), cast(updates, dtype), *indices)
+    return cast(Node(Op.SCATTER, inputs, base.shape, dtype, combine), base.dtype)
+
+
+def reduce(combine: Op, x: Node, axes: Iterable[int]) -> Node:
+    """Combines along axes, which stay with length one."""
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
+    if not axes:
+        return x
+    if combine in (Op.MAXIMUM, Op.MINIMUM) and any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"shape {x.shape} has no {combine} along axes {axes}: they are empty")
+    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    wide = cast(x, dtypes.accumulator(x.dtype))
+    return cast(Node(Op.REDUCE, (wide,), shape, wide.dtype, (combine, axes)), x.dtype)
+
+
+def running_sum(x: Node, axis: int) -> Node:
+    wide = cast(x, dtypes.accumulator(x.dtype))
+    return cast(Node(Op.SCAN, (wide,), x.shape, wide.dtype, axis), x.dtype)
+
+
+def matmul(left: Node, right: Node) -> Node:
+    dtype = dtypes.accumulator(left.dtype)
+    shape = (*left.shape[:-1], right.shape[-1])
+    return cast(Node(Op.MATMUL, (cast(left, dtype), cast(right, dtype)), shape, dtype), left.dtype)

@@ -1,0 +1,83 @@
+"""The element types, which are NumPy's own dtype objects, and how they combine."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+bool_: DType = np.dtype(np.bool_)
+int8: DType = np.dtype(np.int8)
+int16: DType = np.dtype(np.int16)
+int32: DType = np.dtype(np.int32)
+int64: DType = np.dtype(np.int64)
+uint8: DType = np.dtype(np.uint8)
+uint16: DType = np.dtype(np.uint16)
+uint32: DType = np.dtype(np.uint32)
+uint64: DType = np.dtype(np.uint64)
+float16: DType = np.dtype(np.float16)
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+float32: DType = np.dtype(np.float32)
+float64: DType = np.dtype(np.float64)
+
+SIGNED = frozenset({int8, int16, int32, int64})
+UNSIGNED = frozenset({uint8, uint16, uint32, uint64})
+INTEGERS = SIGNED | UNSIGNED
+HALVES = frozenset({float16, bfloat16})
+FLOATS = HALVES | {float32, float64}
+ALL = INTEGERS | FLOATS | {bool_}
+
+_CANONICAL = {dtype: dtype for dtype in ALL}
+
+
+def as_dtype(spec: Any) -> DType:
+    """The dtype that a name, a NumPy dtype or a Python type stands for; `float` is float32."""
+    if spec is float:
+        return float32
+    dtype = np.dtype(spec)
+    try:
+        return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder("=")]
+    except KeyError:
+        names = ", ".join(sorted(dtype.name for dtype in ALL))
+        raise TypeError(f"dtype {dtype} is not supported; use one of {names}") from None
+
+
+def promote(left: DType, right: DType) -> DType:
+    """The dtype in which two tensors are combined."""
+    if left == right:
+        return left
+    if (left in FLOATS) != (right in FLOATS):
+        return left if left in FLOATS else right
+    if left in FLOATS:
+        return float64 if float64 in (left, right) else float32
+    promoted = _CANONICAL[np.promote_types(left, right)]
+    if promoted in FLOATS:
+        raise TypeError(f"no integer dtype holds both {left} and {right}; cast one with astype()")
+    return promoted
+
+
+def promote_with_scalar(dtype: DType, scalar: bool | int | float) -> DType:
+    """A scalar can change a tensor's kind, but never widens it within its kind."""
+    if isinstance(scalar, float):
+        return floating(dtype)
+    return int64 if dtype == bool_ and not isinstance(scalar, bool) else dtype
+
+
+def floating(dtype: DType) -> DType:
+    """The dtype that a float function gives for this input."""
+    return dtype if dtype in FLOATS else float32
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which values of this one are summed or multiplied together."""
+    return float32 if dtype in HALVES else dtype
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The values that compare below and above all others."""
+    if dtype in FLOATS:
+        return -np.inf, np.inf
+    return (0, 1) if dtype == bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -1,0 +1,188 @@
+"""A node of the DAG: one primitive applied to earlier nodes."""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy.graph import dtypes
+from lazy.graph.dtypes import FLOATS, DType
+from lazy.graph.ops import COMPARISONS, Op
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Origin(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Buffer(Protocol):
+    """Realized elements, in the care of a device."""
+
+    @property
+    def location(self) -> str: ...
+
+    def view(self, shape: Shape) -> NDArray[Any]:
+        """The elements on the host, which the caller must not write."""
+
+
+class Tracking(IntEnum):
+    """Whether a gradient can flow through a node. A node takes the highest of its inputs'."""
+
+    NONE = 0
+    RELEASED = 1
+    LIVE = 2
+
+
+class Clock:
+    """Counters from which the scheduler judges how long a graph has been pending."""
+
+    ticks = 0  # Advances with each node built and each array stored.
+    reads = 0  # Advances each time the user asks for data.
+
+
+class Node:
+    """A value that never changes. Only where it is kept, and how much of its history, does."""
+
+    __slots__ = (
+        "buffer",
+        "device",
+        "dtype",
+        "held_from",
+        "held_until",
+        "inputs",
+        "op",
+        "origin",
+        "params",
+        "pending_since",
+        "shape",
+        "tracking",
+    )
+
+    def __init__(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, params: Any = None
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.params = params
+        self.buffer: Buffer | None = None
+        self.origin: Origin | None = None
+        # The span of `Clock.reads` over which a tensor pointed here.
+        self.held_from = self.held_until = 0.0
+
+        Clock.ticks = since = Clock.ticks + 1
+        tracking, device = Tracking.NONE, None
+        for source in inputs:
+            if source.tracking > tracking:
+                tracking = source.tracking
+            if source.buffer is None and source.pending_since < since:
+                since = source.pending_since
+            device = device or source.device
+        differentiable = tracking and dtype in FLOATS and op is not Op.DETACH
+        self.tracking: Tracking = tracking if differentiable else Tracking.NONE
+        self.pending_since: int = since
+        self.device: str | None = device
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def store(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.shed_history()
+
+    def shed_history(self) -> None:
+        """Lets go of a realized node's inputs, unless a gradient may still flow to them."""
+        needs_inputs = self.tracking is Tracking.LIVE and self.op is not Op.VARIABLE
+        if self.buffer is not None and not needs_inputs:
+            self.inputs = ()
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    # Arithmetic for rules and rewrites. Unlike a Tensor's, it neither broadcasts nor promotes.
+    def __add__(self, other: Node | float) -> Node:
+        return apply(Op.ADD, self, other)
+
+    def __sub__(self, other: Node | float) -> Node:
+        return apply(Op.SUBTRACT, self, other)
+
+    def __rsub__(self, other: float) -> Node:
+        return apply(Op.SUBTRACT, other, self)
+
+    def __mul__(self, other: Node | float) -> Node:
+        return apply(Op.MULTIPLY, self, other)
+
+    def __truediv__(self, other: Node | float) -> Node:
+        return apply(Op.DIVIDE, self, other)
+
+    def __neg__(self) -> Node:
+        return apply(Op.NEGATIVE, self)
+
+    def __invert__(self) -> Node:
+        return apply(Op.INVERT, self)
+
+    def __and__(self, other: Node) -> Node:
+        return apply(Op.AND, self, other)
+
+    def __or__(self, other: Node) -> Node:
+        return apply(Op.OR, self, other)
+
+    def __lt__(self, other: Node | float) -> Node:
+        return apply(Op.LESS, self, other)
+
+    def __gt__(self, other: Node | float) -> Node:
+        return apply(Op.LESS, other, self)
+
+    def equals(self, other: Node | float) -> Node:
+        return apply(Op.EQUAL, self, other)
+
+
+def apply(op: Op, *operands: Node | float) -> Node:
+    """An elementwise node. Numbers become literals like the node beside them."""
+    model = next(operand for operand in reversed(operands) if isinstance(operand, Node))
+    inputs = tuple(
+        operand if isinstance(operand, Node) else literal(operand, model.shape, model.dtype)
+        for operand in operands
+    )
+    return Node(op, inputs, model.shape, dtypes.bool_ if op in COMPARISONS else model.dtype)
+
+
+def literal(value: float, shape: Shape, dtype: DType) -> Node:
+    """A constant that is part of the program's structure."""
+    return Node(Op.LITERAL, (), shape, dtype, encode(value, dtype))
+
+
+def scalar(value: float, shape: Shape, dtype: DType) -> Node:
+    """A constant that may change from run to run without a new plan."""
+    return Node(Op.SCALAR, (), shape, dtype, encode(value, dtype))
+
+
+def encode(value: float, dtype: DType) -> bytes:
+    """Constants are kept as bytes, under which -0.0 differs from 0.0 and NaN equals itself."""
+    if dtype not in FLOATS:
+        return np.array(value, dtype).tobytes()
+    if abs(value) < 65504:  # No float dtype overflows here, and errstate is slow.
+        return np.array(float(value), dtype).tobytes()
+    with np.errstate(over="ignore"):
+        return np.array(float(value), dtype).tobytes()
+
+
+def decode(bits: bytes, dtype: DType) -> Any:
+    return np.frombuffer(bits, dtype)[0]

@@ -1,0 +1,166 @@
+"""The state of a tensor: which node it points at, its gradient, and access to its data."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from lazy.graph import build, dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Clock, Node, Shape
+from lazy.graph.ops import Op
+from lazy.graph.traversal import stamp
+from lazy.modes import recording
+from lazy.scheduler.placement import pinned_device
+from lazy.scheduler.realize import realize, realize_if_overgrown
+from lazy.semantics.conversion import to_host
+from lazy.source import user_line
+
+
+class Handle:
+    """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
+
+    _node: Node
+    _clock = Clock  # Held here, so that it outlives handles at shutdown.
+
+    @classmethod
+    def _of(cls, node: Node) -> Self:
+        """A handle for a node that the user's current line has just built."""
+        handle = object.__new__(cls)
+        handle._point_at(node if recording.get() else build.detach(node))
+        return handle
+
+    def _point_at(self, node: Node) -> None:
+        if node.origin is None:
+            stamp(node, user_line(), pinned_device())
+        realize_if_overgrown(node)
+        self._let_go()
+        self._node = node
+        node.held_from, node.held_until = Clock.reads, math.inf
+
+    def _let_go(self) -> None:
+        if node := self.__dict__.get("_node"):
+            node.held_until = self._clock.reads
+
+    __del__ = _let_go
+
+    def _assign(self, node: Node) -> None:
+        if not self._is_variable:
+            self._point_at(node if recording.get() else build.detach(node))
+        elif recording.get():
+            raise RuntimeError("change a tensor that collects gradients only under no_grad()")
+        else:
+            self._become_variable(node)
+
+    @property
+    def _is_variable(self) -> bool:
+        return self._node.op is Op.VARIABLE and self._node.params() is self
+
+    def _become_variable(self, value: Node) -> None:
+        if value.dtype not in dtypes.FLOATS:
+            raise TypeError(f"only float tensors can need gradients, not {value.dtype}")
+        self._point_at(build.variable(value, weakref.ref(self)))
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> int:
+        return self._node.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._node.nbytes
+
+    @property
+    def is_realized(self) -> bool:
+        return self._node.buffer is not None
+
+    @property
+    def device(self) -> str:
+        """The device that the tensor is pinned to, else "auto"."""
+        return self._node.device or "auto"
+
+    @property
+    def location(self) -> str | None:
+        """Where the data lives, once there is any."""
+        return self._node.buffer.location if self._node.buffer else None
+
+    @property
+    def requires_grad(self) -> bool:
+        return bool(self._node.tracking)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not wanted:
+            self._point_at(build.detach(self._node))
+        elif not self.requires_grad:
+            self._become_variable(self._node)
+
+    def realize(self) -> Self:
+        """Computes the tensor and waits for it."""
+        realize([self._node])
+        return self
+
+    def numpy(self, *, copy: bool = True) -> NDArray[Any]:
+        """An independent, writable array; or with `copy=False`, a read-only view."""
+        view = to_host(self.realize()._node)
+        return view.copy() if copy else view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        view = self.numpy(copy=False)
+        if copy is False and dtype is not None and dtype != self.dtype:
+            raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
+        return view if copy is False else view.astype(dtype or self.dtype, order="C")
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not a single value")
+        return self.numpy(copy=False).item()
+
+    def tolist(self) -> Any:
+        return self.numpy(copy=False).tolist()
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"a tensor of shape {self.shape} has no one truth; use any() or all()")
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype not in dtypes.INTEGERS:
+            raise TypeError(f"{self!r} is not a single integer")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __str__(self) -> str:
+        return str(self.numpy(copy=False))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        state = f"on {self.location}" if self.is_realized else "pending"
+        gradient = ", requires_grad" if self.requires_grad else ""
+        return f"{type(self).__name__}({self.dtype}{list(self.shape)}, {state}{gradient})"

@@ -1,0 +1,22 @@
+"""Neural network layers."""
+
+from lazy.nn import functional
+from lazy.nn.attention import MultiheadAttention
+from lazy.nn.layers import GELU, CrossEntropyLoss, Dropout, Embedding, LayerNorm, Linear, ReLU
+from lazy.nn.module import Module, ModuleList, Parameter, Sequential
+
+__all__ = [
+    "GELU",
+    "CrossEntropyLoss",
+    "Dropout",
+    "Embedding",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "ModuleList",
+    "MultiheadAttention",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "functional",
+]

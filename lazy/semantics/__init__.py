@@ -1,0 +1,1 @@
+"""NumPy's rules for promotion, broadcasting, axes and indexing, applied to nodes."""

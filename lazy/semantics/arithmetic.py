@@ -1,0 +1,120 @@
+"""Elementwise operations and matrix products on operands of any shapes and dtypes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from lazy.graph import build, dtypes
+from lazy.graph.build import cast
+from lazy.graph.dtypes import FLOATS, INTEGERS, DType
+from lazy.graph.node import Node, apply, literal, scalar
+from lazy.graph.ops import COMPARISONS, TRANSCENDENTAL, Op
+from lazy.semantics.shapes import broadcast_shapes
+
+Operand: TypeAlias = Node | bool | int | float
+
+_FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.RECIPROCAL, Op.DIVIDE, Op.COPYSIGN}
+_BITWISE = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
+_ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
+_NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
+_WIDEN_BOOLS = {Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
+
+
+def common_dtype(operands: Sequence[Operand]) -> DType:
+    typed = [operand.dtype for operand in operands if isinstance(operand, Node)]
+    # A float decides first, so that it also settles integers that have no common dtype.
+    typed.sort(key=lambda dtype: dtype not in FLOATS)
+    dtype = functools.reduce(dtypes.promote, typed) if typed else dtypes.bool_
+    for operand in operands:
+        if not isinstance(operand, Node):
+            dtype = dtypes.promote_with_scalar(dtype, operand)
+    return dtype
+
+
+def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...]) -> list[Node]:
+    """The operands in one dtype, broadcast with each other and with any further shapes."""
+    shape = broadcast_shapes(*[each.shape for each in operands if isinstance(each, Node)], *shapes)
+    return [
+        build.broadcast(cast(each, dtype), shape)
+        if isinstance(each, Node)
+        else scalar(each, shape, dtype)
+        for each in operands
+    ]
+
+
+def elementwise(op: Op, *operands: Operand) -> Node:
+    dtype = common_dtype(operands)
+    if op in _FLOAT_FUNCTIONS:
+        dtype = dtypes.floating(dtype)
+    elif op in _BITWISE and dtype in FLOATS:
+        raise TypeError(f"{op} needs integers or bools, not {dtype}")
+    elif op in COMPARISONS and dtype in INTEGERS:
+        lowest, highest = dtypes.extremes(dtype)
+        if not all(isinstance(each, Node) or lowest <= each <= highest for each in operands):
+            # Beyond the dtype's range, a number compares as the infinity on its side does.
+            far = [
+                each if isinstance(each, Node) else math.inf * (-1) ** (each < 0)
+                for each in operands
+            ]
+            return elementwise(op, *far)
+    elif dtype == dtypes.bool_:
+        if op in _NOT_ON_BOOLS:
+            raise TypeError(f"{op} is not defined for bool; use ~ or ^, or cast with astype()")
+        op, dtype = _ON_BOOLS.get(op, op), dtypes.int8 if op in _WIDEN_BOOLS else dtype
+    inputs = matched(operands, dtype)
+    if op in (Op.FLOOR, Op.ROUND) and dtype not in FLOATS:
+        return inputs[0]
+    return apply(op, *inputs)
+
+
+def power(base: Operand, exponent: Operand) -> Node:
+    """The exponents that have a cheaper formula get it."""
+    if isinstance(base, Node) and not isinstance(exponent, Node):
+        dtype = common_dtype([base, exponent])
+        if exponent < 0 and dtype not in FLOATS:
+            raise ValueError(f"{dtype} cannot be raised to the negative power {exponent}")
+        if exponent in (-1, 0.5):
+            return apply(Op.SQRT if exponent > 0 else Op.RECIPROCAL, cast(base, dtype))
+        if exponent in (1, 2, 3) and dtype != dtypes.bool_:
+            wide = cast(cast(base, dtype), dtypes.accumulator(dtype))
+            return cast(functools.reduce(Node.__mul__, [wide] * int(exponent)), dtype)
+    return elementwise(Op.POWER, base, exponent)
+
+
+def as_bool(x: Operand) -> Node:
+    return cast(x, dtypes.bool_) if isinstance(x, Node) else literal(bool(x), (), dtypes.bool_)
+
+
+def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Node:
+    test, branches = as_bool(condition), [chosen, otherwise]
+    yes, no = matched(branches, common_dtype(branches), test.shape)
+    return build.where(build.broadcast(test, yes.shape), yes, no)
+
+
+def clip(x: Node, lowest: Operand | None, highest: Operand | None) -> Node:
+    raised = x if lowest is None else elementwise(Op.MAXIMUM, x, lowest)
+    return raised if highest is None else elementwise(Op.MINIMUM, raised, highest)
+
+
+def matmul(left: Node, right: Node) -> Node:
+    if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
+        raise ValueError(f"shapes {left.shape} and {right.shape} cannot be matrix-multiplied")
+    dtype, depth = dtypes.promote(left.dtype, right.dtype), left.shape[-1]
+    rows = left.shape[-2:-1]
+    columns = right.shape[-1:] if len(right.shape) > 1 else ()
+    try:
+        batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        raise ValueError(f"the batches of {left.shape} and {right.shape} differ") from None
+
+    first = build.reshape(cast(left, dtype), (*left.shape[:-2], *(rows or (1,)), depth))
+    second = build.reshape(cast(right, dtype), (*right.shape[:-2], depth, *(columns or (1,))))
+    if len(second.shape) == 2:
+        # One tall product, whose gradient for the right operand is then one product too.
+        first = build.reshape(first, (math.prod(first.shape[:-1]), depth))
+    else:
+        first, second = (build.broadcast(each, batch + each.shape[-2:]) for each in (first, second))
+    return build.reshape(build.matmul(first, second), batch + rows + columns)

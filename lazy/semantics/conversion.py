@@ -1,0 +1,66 @@
+"""Turns NumPy arrays, nested lists and numbers into nodes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy.devices.host import ArrayBuffer, snapshot
+from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.scheduler import lifetime
+
+
+def from_host(
+    obj: Any,
+    dtype: DType | None = None,
+    copy: bool | None = None,
+    python_floats: DType = dtypes.float32,
+) -> Node:
+    """A realized node with a snapshot of the object, or with its memory if that may be borrowed."""
+    if type(obj).__name__ == "MaskedArray":
+        raise TypeError("a masked array would lose its mask; pass array.filled(value) instead")
+    if isinstance(obj, list | tuple | int | float) and not isinstance(obj, np.generic):
+        if copy is False:
+            raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
+        array = np.asarray(obj, dtype if dtype in dtypes.INTEGERS else None)
+        if dtype is None and array.dtype == dtypes.float64 and not _holds_numpy(obj):
+            dtype = python_floats
+    else:
+        array = np.asarray(obj)
+    own_dtype = dtypes.as_dtype(array.dtype)
+    dtype = own_dtype if dtype is None else dtype
+
+    node = Node(Op.DATA, (), array.shape, dtype)
+    can_borrow = array.dtype == dtype
+    if copy is False and not can_borrow:
+        raise ValueError(f"copy=False cannot convert {array.dtype} to {dtype}")
+    if copy is False or (copy is None and can_borrow and _is_read_only_map(obj)):
+        node.store(ArrayBuffer(array, "cpu", viewed=obj))
+    else:
+        with np.errstate(all="ignore"):
+            node.store(snapshot(array, dtype))
+    lifetime.count_stored(node)
+    return node
+
+
+def to_host(node: Node) -> NDArray[Any]:
+    """A read-only view of a realized node."""
+    assert node.buffer is not None
+    view = node.buffer.view(node.shape).view()
+    view.flags.writeable = False
+    return view
+
+
+def _holds_numpy(obj: Any) -> bool:
+    while isinstance(obj, list | tuple) and obj:
+        obj = obj[0]
+    return isinstance(obj, np.ndarray | np.generic)
+
+
+def _is_read_only_map(obj: Any) -> bool:
+    return isinstance(obj, np.memmap) and obj.mode == "r"

@@ -1,0 +1,174 @@
+"""NumPy's indexing, as a slice followed by a gather; and assignment, as the same in reverse."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lazy.graph import build, dtypes
+from lazy.graph.build import Bounds, cast
+from lazy.graph.node import Node, Shape, scalar
+from lazy.graph.ops import Op
+from lazy.scheduler.realize import realize
+from lazy.semantics.arithmetic import Operand
+from lazy.semantics.conversion import from_host, to_host
+from lazy.semantics.shapes import broadcast_shapes, move_axes
+from lazy.source import user_line
+
+
+@dataclass(frozen=True)
+class _Selection:
+    ranges: list[range]  # The slice of each axis.
+    sliced_shape: Shape  # After integers drop their axes and None adds its own.
+    axes: list[int]  # The axes of that shape which arrays index.
+    indices: list[Node]
+    landing: int  # Where the arrays' axes go in the result.
+
+    @property
+    def gathered_axes(self) -> tuple[range, range]:
+        """The arrays' axes, as a gather gives them and as the result has them."""
+        rank = len(self.indices[0].shape)
+        return range(rank), range(self.landing, self.landing + rank)
+
+    def sliced(self, x: Node) -> Node:
+        """The slice, with the axes that arrays index in front."""
+        view = build.reshape(build.slice_(x, self.ranges), self.sliced_shape)
+        return move_axes(view, self.axes, range(len(self.axes)))
+
+    def taken(self, x: Node) -> Node:
+        if not self.indices:
+            return self.sliced(x)
+        return move_axes(build.gather(self.sliced(x), self.indices), *self.gathered_axes)
+
+
+def get(x: Node, key: Sequence[Any]) -> Node:
+    return _select(x.shape, key).taken(x)
+
+
+def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) -> Node:
+    """x with the value written at the key, or added there once for each time that it is named."""
+    key = [_as_array(entry) if isinstance(entry, list | np.ndarray) else entry for entry in key]
+    mask = key[0] if len(key) == 1 and _is_mask(key[0]) else None
+    is_single = not isinstance(value, Node) or value.size == 1
+    if mask and mask.shape == x.shape and not combine and is_single:
+        return build.where(mask, _fitted(value, x, x.shape), x)
+
+    selection = _select(x.shape, key)
+    old = selection.taken(x)
+    new = _fitted(value, x, old.shape)
+    if selection.indices:
+        updates = move_axes(new, *selection.gathered_axes[::-1])
+        written = build.scatter(selection.sliced(x), updates, selection.indices, combine)
+        new = move_axes(written, range(len(selection.axes)), selection.axes)
+    elif combine:
+        new = old + new
+    return build.embed(x, build.reshape(new, tuple(map(len, selection.ranges))), selection.ranges)
+
+
+def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
+    """Indices as int64 in `range(size)`. Realizing them raises IndexError if one is outside."""
+    if indices.dtype not in dtypes.INTEGERS:
+        raise IndexError(f"indices must be integers, not {indices.dtype}")
+    if indices.size and not size:
+        raise IndexError(f"cannot index an empty axis, at {user_line()}")
+    bounds = Bounds(-size if wraps else 0, size)
+    wide = cast(build.mark(Op.CHECKED, indices, bounds), dtypes.int64)
+    if wraps and indices.dtype in dtypes.SIGNED:
+        return build.where(wide < 0, wide + size, wide)
+    return wide
+
+
+def _fitted(value: Operand, x: Node, shape: Shape) -> Node:
+    if not isinstance(value, Node):
+        return scalar(value, shape, x.dtype)
+    lengths = value.shape
+    while len(lengths) > len(shape) and lengths[0] == 1:
+        lengths = lengths[1:]
+    return build.broadcast(build.reshape(cast(value, x.dtype), lengths), shape)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Node) and entry.dtype == dtypes.bool_
+
+
+def _as_array(entry: Any) -> Node:
+    is_empty_list = isinstance(entry, list | tuple) and np.size(entry) == 0
+    return from_host(entry, dtypes.int64 if is_empty_list else None)
+
+
+def _entries(shape: Shape, key: Sequence[Any]) -> list[Any]:
+    """The key with an entry for every axis, masks as index arrays, and the ellipsis left in."""
+    arrays = (list, tuple, np.ndarray, bool, np.bool_)
+    entries = [_as_array(entry) if isinstance(entry, arrays) else entry for entry in key]
+    ellipses = sum(entry is Ellipsis for entry in entries)
+    named = sum(
+        len(entry.shape) if _is_mask(entry) else entry is not None and entry is not Ellipsis
+        for entry in entries
+    )
+    if ellipses > 1:
+        raise IndexError("an index can have only one ellipsis")
+    if named > len(shape):
+        raise IndexError(f"{named} indices are too many for shape {shape}")
+
+    expanded: list[Any] = []
+    for entry in entries if ellipses else [*entries, Ellipsis]:
+        expanded.append(entry)
+        if entry is Ellipsis:
+            expanded += [slice(None)] * (len(shape) - named)
+    return expanded
+
+
+def _select(shape: Shape, key: Sequence[Any]) -> _Selection:
+    ranges: list[range] = []
+    lengths: list[int] = []
+    arrays: dict[int, Node] = {}
+    # NumPy keeps the arrays' axes in place if all arrays and integers are adjacent in the key.
+    advanced: dict[int, int] = {}
+    for place, entry in enumerate(_entries(shape, key)):
+        if entry is None:
+            lengths.append(1)
+        elif isinstance(entry, slice):
+            ranges.append(range(shape[len(ranges)])[entry])
+            lengths.append(len(ranges[-1]))
+        elif entry is not Ellipsis:
+            advanced[place] = len(lengths)
+            if not isinstance(entry, Node):
+                ranges.append(_single(entry, shape[len(ranges)]))
+                continue
+            sizes = shape[len(ranges) : len(ranges) + (len(entry.shape) if _is_mask(entry) else 1)]
+            indices = _true_positions(entry, sizes) if _is_mask(entry) else [checked(entry, *sizes)]
+            arrays.update(enumerate(indices, len(lengths)))
+            ranges += map(range, sizes)
+            lengths += sizes or [1]
+
+    try:
+        together = broadcast_shapes(*(index.shape for index in arrays.values()))
+    except ValueError as error:
+        raise IndexError(f"index arrays of {error}") from None
+    adjacent = advanced and max(advanced) - min(advanced) == len(advanced) - 1
+    indices = [build.broadcast(index, together) for index in arrays.values()]
+    landing = min(advanced.values()) if adjacent else 0
+    return _Selection(ranges, tuple(lengths), list(arrays), indices, landing)
+
+
+def _single(entry: Any, size: int) -> range:
+    try:
+        index = operator.index(entry)
+    except TypeError:
+        kinds = "integers, slices, ..., None, and integer or boolean arrays"
+        raise IndexError(f"only {kinds} are indices, not {type(entry).__name__}") from None
+    if not -size <= index < size:
+        raise IndexError(Bounds(-size, size).complaint(index, user_line()))
+    return range(index % size, index % size + 1)
+
+
+def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
+    """Realizes the mask, because the result's shape depends on it."""
+    if mask.shape != sizes:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
+    realize([mask])
+    return [from_host(indices) for indices in np.nonzero(np.atleast_1d(to_host(mask)))]

@@ -1,0 +1,91 @@
+"""Reductions, with NumPy's result dtypes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lazy.graph import build, dtypes
+from lazy.graph.build import cast
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, apply, scalar
+from lazy.graph.ops import Op
+from lazy.semantics.shapes import Axes, as_axes, as_axis, without_axes
+
+
+def reduce(combine: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
+    axes = as_axes(axis, len(x.shape))
+    return _shaped(build.reduce(combine, x, axes), axes, keepdims)
+
+
+def total(combine: Op, x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
+    """A sum or a product."""
+    x = cast(x, _total_dtype(x, dtype))
+    if x.dtype == dtypes.bool_:
+        return cast(total(combine, x, axis, None, keepdims), dtypes.bool_)
+    return reduce(combine, x, axis, keepdims)
+
+
+def truth(combine: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
+    """`any` with MAXIMUM and `all` with MINIMUM."""
+    flags = cast(x, dtypes.bool_)
+    if x.size == 0:
+        return total(Op.ADD if combine is Op.MAXIMUM else Op.MULTIPLY, flags, axis, bool, keepdims)
+    return reduce(combine, flags, axis, keepdims)
+
+
+def mean(x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
+    axes = as_axes(axis, len(x.shape))
+    result = dtypes.floating(x.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    wide = cast(x, dtypes.accumulator(dtypes.floating(result)))
+    return _shaped(cast(_average(wide, axes, 0), result), axes, keepdims)
+
+
+def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool) -> Node:
+    """The variance or its root, from deviations about the mean, which do not cancel."""
+    axes, result = as_axes(axis, len(x.shape)), dtypes.floating(x.dtype)
+    wide = cast(x, dtypes.accumulator(result))
+    deviation = wide - build.broadcast(_average(wide, axes, 0), x.shape)
+    variance = _average(deviation * deviation, axes, correction)
+    return _shaped(cast(apply(Op.SQRT, variance) if root else variance, result), axes, keepdims)
+
+
+def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:
+    """Where the maximum or minimum first occurs. A NaN counts as both."""
+    if axis is None:
+        found = position_of(combine, build.reshape(x, (x.size,)), 0, False)
+        return build.reshape(found, (1,) * len(x.shape) if keepdims else ())
+    x, axis = build.detach(x), as_axis(axis, len(x.shape))
+    wins = x.equals(build.broadcast(build.reduce(combine, x, [axis]), x.shape))
+    if x.dtype in dtypes.FLOATS:
+        wins |= ~x.equals(x)
+    length = x.shape[axis]
+    index = build.positions(x.shape, axis, dtypes.int32 if length < 1 << 31 else dtypes.int64)
+    return cast(reduce(Op.MINIMUM, build.where(wins, index, length), axis, keepdims), dtypes.int64)
+
+
+def cumulative_sum(x: Node, axis: int | None, dtype: Any) -> Node:
+    """Runs over the flattened array if there is no axis."""
+    if axis is None:
+        x, axis = build.reshape(x, (x.size,)), 0
+    result = _total_dtype(x, dtype)
+    x = cast(cast(x, result), dtypes.int64 if result == dtypes.bool_ else result)
+    return cast(build.running_sum(x, as_axis(axis, len(x.shape))), result)
+
+
+def _total_dtype(x: Node, requested: Any) -> DType:
+    if requested is not None:
+        return dtypes.as_dtype(requested)
+    if x.dtype in dtypes.FLOATS:
+        return x.dtype
+    return dtypes.uint64 if x.dtype in dtypes.UNSIGNED else dtypes.int64
+
+
+def _average(x: Node, axes: tuple[int, ...], correction: float) -> Node:
+    summed = build.reduce(Op.ADD, x, axes)
+    count = max(0, math.prod(x.shape[axis] for axis in axes) - correction)
+    return summed / scalar(count, summed.shape, summed.dtype)
+
+
+def _shaped(reduced: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
+    return reduced if keepdims else build.reshape(reduced, without_axes(reduced.shape, axes))

@@ -1,0 +1,108 @@
+"""Reads shapes and axes as users write them, and rearranges axes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from numpy.exceptions import AxisError
+
+from lazy.graph import build
+from lazy.graph.node import Node, Shape
+
+Axes: TypeAlias = int | Sequence[int] | None
+ShapeLike: TypeAlias = int | Sequence[int]
+
+# Byte offsets are signed 64-bit integers.
+_MOST_ELEMENTS = 1 << 59
+
+
+def integers(value: Any) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    several = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return tuple(map(operator.index, value if several else [value]))
+
+
+def as_shape(value: ShapeLike) -> Shape:
+    shape = integers(value)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"shape {shape} has a negative length")
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise ValueError(f"shape {shape} has more than 2**59 elements")
+    return shape
+
+
+def as_axis(axis: int, rank: int) -> int:
+    if not -rank <= operator.index(axis) < rank:
+        raise AxisError(axis, rank)
+    return operator.index(axis) % rank
+
+
+def as_axes(axes: Axes, rank: int) -> tuple[int, ...]:
+    """None stands for every axis."""
+    if axes is None:
+        return tuple(range(rank))
+    resolved = tuple(as_axis(axis, rank) for axis in integers(axes))
+    if len(set(resolved)) < len(resolved):
+        raise ValueError(f"axes {axes} name an axis twice")
+    return resolved
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    distinct = set(shapes)
+    if len(distinct) == 1:
+        return shapes[0]
+    result = [1] * max(map(len, distinct), default=0)
+    for shape in distinct:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length not in (1, result[axis]):
+                listed = " and ".join(map(str, shapes))
+                raise ValueError(f"shapes {listed} cannot be broadcast together")
+    return as_shape(result)
+
+
+def reshape(x: Node, shape: ShapeLike) -> Node:
+    """One length may be -1, for whatever is left."""
+    lengths = integers(shape)
+    known = -math.prod(lengths)
+    if lengths.count(-1) == 1 and known > 0 and x.size % known == 0:
+        lengths = tuple(x.size // known if length == -1 else length for length in lengths)
+    return build.reshape(x, lengths)
+
+
+def without_axes(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(length for axis, length in enumerate(shape) if axis not in axes)
+
+
+def squeeze(x: Node, axes: Axes) -> Node:
+    ones = [axis for axis, length in enumerate(x.shape) if length == 1]
+    dropped = ones if axes is None else as_axes(axes, len(x.shape))
+    if not set(dropped) <= set(ones):
+        raise ValueError(f"cannot squeeze axis {axes} of shape {x.shape}: its length is not one")
+    return build.reshape(x, without_axes(x.shape, dropped))
+
+
+def transpose(x: Node, axes: Axes) -> Node:
+    rank = len(x.shape)
+    order = range(rank)[::-1] if axes is None else as_axes(axes, rank)
+    if len(order) != rank:
+        raise ValueError(f"axes {axes} do not order all the axes of shape {x.shape}")
+    return build.permute(x, order)
+
+
+def move_axes(x: Node, sources: Sequence[int], destinations: Sequence[int]) -> Node:
+    order = [axis for axis in range(len(x.shape)) if axis not in sources]
+    for destination, source in sorted(zip(destinations, sources, strict=True)):
+        order.insert(destination, source)
+    return build.permute(x, order)
+
+
+def swap_axes(x: Node, first: int, second: int) -> Node:
+    order = list(range(len(x.shape)))
+    first, second = as_axis(first, len(order)), as_axis(second, len(order))
+    order[first], order[second] = second, first
+    return build.permute(x, order)

@@ -1,0 +1,311 @@
+"""`Tensor`: the operators and methods of a deferred array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from lazy.graph import build, dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, literal
+from lazy.graph.ops import Op
+from lazy.graph.traversal import stamp
+from lazy.handle import Handle
+from lazy.modes import setting
+from lazy.scheduler import backward
+from lazy.scheduler.placement import as_pin
+from lazy.scheduler.realize import building_together, realize_if_overgrown
+from lazy.semantics import arithmetic, indexing, reductions, shapes
+from lazy.semantics.arithmetic import Operand, elementwise
+from lazy.semantics.conversion import from_host
+from lazy.semantics.shapes import Axes
+from lazy.source import user_line
+
+# A tensor, or anything that `asarray` takes.
+TensorLike: TypeAlias = Any
+_Binary: TypeAlias = Callable[[Any, Any], Node]
+_Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
+
+# A loop that never clears its gradients must not keep every loss's graph alive.
+_MOST_REMEMBERED_LOSSES = 64
+
+
+def node_of(obj: TensorLike, python_floats: DType = dtypes.float32) -> Node:
+    if isinstance(obj, Tensor):
+        return obj._node
+    if holds_tensor(obj):
+        pieces = [node_of(each, python_floats) for each in obj]
+        dtype = arithmetic.common_dtype(pieces)
+        rows = [build.reshape(build.cast(each, dtype), (1, *each.shape)) for each in pieces]
+        return build.concat(rows, 0)
+    return from_host(obj, python_floats=python_floats)
+
+
+def holds_tensor(obj: object) -> bool:
+    """Whether nested lists have a tensor in them, which NumPy would realize and detach."""
+    if not isinstance(obj, list | tuple):
+        return False
+    kinds = set(map(type, obj))
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return any(issubclass(kind, Tensor) for kind in kinds) or (
+        nested and any(map(holds_tensor, obj))
+    )
+
+
+def operands_of(*objects: TensorLike) -> list[Operand]:
+    """Nodes, except that numbers stay numbers, which take their dtype from the others."""
+    operands: list[Operand] = []
+    for obj in objects:
+        if isinstance(obj, Tensor):
+            operands.append(obj._node)
+        elif isinstance(obj, np.generic):
+            dtypes.as_dtype(obj.dtype)
+            operands.append(obj.item())
+        elif isinstance(obj, int | float):
+            operands.append(obj)
+        else:
+            precise = any(isinstance(each, Tensor) and each.dtype == "float64" for each in objects)
+            operands.append(node_of(obj, dtypes.float64 if precise else dtypes.float32))
+    return operands
+
+
+def key_of(key: Any) -> list[Any]:
+    entries = key if isinstance(key, tuple) else (key,)
+    return [node_of(e) if isinstance(e, Tensor) or holds_tensor(e) else e for e in entries]
+
+
+def _operator(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
+    compute = partial(elementwise, function) if isinstance(function, Op) else function
+
+    def method(self: Tensor, other: TensorLike) -> Tensor:
+        if other is None or isinstance(other, str):
+            return NotImplemented  # type: ignore[no-any-return]
+        left, right = operands_of(self, other)
+        return Tensor._of(compute(right, left) if reflected else compute(left, right))
+
+    return method
+
+
+def _operators(function: _Binary | Op) -> tuple[_Operator, _Operator, _Operator]:
+    """An operator's plain, reflected and in-place methods."""
+    plain = _operator(function)
+
+    def in_place(self: Tensor, other: TensorLike) -> Tensor:
+        result = plain(self, other)
+        if not isinstance(result, Tensor):
+            return result
+        if result.shape != self.shape:
+            raise ValueError(f"a result of shape {result.shape} does not fit in {self.shape}")
+        if any(result.dtype not in kind and self.dtype in kind for kind in _NARROW_KINDS):
+            raise TypeError(f"a result of dtype {result.dtype} does not fit in {self.dtype}")
+        self._assign(build.cast(result._node, self.dtype))
+        return self
+
+    return plain, _operator(function, reflected=True), in_place
+
+
+_NARROW_KINDS = (dtypes.INTEGERS, {dtypes.bool_})
+
+
+def _matmul(left: Operand, right: Operand) -> Node:
+    return arithmetic.matmul(*(x if isinstance(x, Node) else from_host(x) for x in (left, right)))
+
+
+class Tensor(Handle):
+    """An array whose value is fixed when it is built, and computed when it is asked for."""
+
+    __array_priority__ = 100  # So that `ndarray + tensor` comes here and stays lazy.
+    _grad: Tensor | None = None
+    # What `grad` is the gradient of. An optimizer computes these along with its step.
+    _losses: tuple[Node, ...] = ()
+
+    def __init__(self, obj: TensorLike, *, requires_grad: bool = False) -> None:
+        """A new leaf with the object's value. `asarray` is the usual way to make a tensor."""
+        self._point_at(build.detach(node_of(obj)))
+        self.requires_grad = requires_grad
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: TensorLike) -> None:
+        if gradient is None:
+            self._grad, self._losses = None, ()
+        else:
+            self._grad = Tensor._of(build.detach(as_gradient_for(self._node, gradient)))
+
+    def backward(self, grad: TensorLike = None, retain_graph: bool = False) -> None:
+        """Adds this tensor's gradient to the `.grad` of every leaf behind it. Nothing runs."""
+        output = self._node
+        if not self.requires_grad:
+            raise RuntimeError("this tensor depends on none that has requires_grad=True")
+        if grad is None and self.size != 1:
+            raise ValueError(f"backward() of a tensor of shape {self.shape} needs its gradient")
+        seed = literal(1, self.shape, self.dtype) if grad is None else as_gradient_for(output, grad)
+        tape = backward.trace_to_leaves(output, release=not retain_graph)
+        collected = []
+        with setting(building_together, True):
+            for variable, part in zip(
+                tape.variables, tape.pull_back([(output, seed)]), strict=True
+            ):
+                if (leaf := variable.params()) is not None:
+                    collected += leaf._collect(build.detach(part), output)
+        realize_if_overgrown(*collected)
+
+    def _collect(self, gradient: Node, loss: Node) -> list[Node]:
+        """Adds to `grad`, and gives the sum if there was one: only sums grow from step to step."""
+        pending = [each for each in self._losses if each.buffer is None]
+        self._losses = (*pending[-_MOST_REMEMBERED_LOSSES:], loss)
+        earlier = self._grad
+        self._grad = Tensor._of(gradient if earlier is None else earlier._node + gradient)
+        return [] if earlier is None else [self._grad._node]
+
+    def detach(self) -> Tensor:
+        """The same value, through which no gradient flows."""
+        return Tensor._of(build.detach(self._node))
+
+    def to(self, device: str) -> Tensor:
+        """The same value pinned to a device, where what is built from it will run."""
+        node = stamp(build.mark(Op.IDENTITY, self._node), user_line(), None)
+        node.device = as_pin(device)
+        node.shed_history()
+        return Tensor._of(node)
+
+    def astype(self, dtype: Any) -> Tensor:
+        return Tensor._of(build.cast(self._node, dtypes.as_dtype(dtype)))
+
+    def copy(self) -> Tensor:
+        return Tensor._of(self._node)
+
+    def __copy__(self) -> Self:
+        """A leaf's copy is a new leaf, with a gradient of its own."""
+        twin = type(self)._of(self._node)
+        if self._is_variable:
+            twin._become_variable(self._node)
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), requires_grad=self._is_variable), (self.numpy(),)
+
+    __add__, __radd__, __iadd__ = _operators(Op.ADD)
+    __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
+    __mul__, __rmul__, __imul__ = _operators(Op.MULTIPLY)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(Op.DIVIDE)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(Op.FLOOR_DIVIDE)
+    __mod__, __rmod__, __imod__ = _operators(Op.REMAINDER)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(_matmul)
+    __and__, __rand__, __iand__ = _operators(Op.AND)
+    __or__, __ror__, __ior__ = _operators(Op.OR)
+    __xor__, __rxor__, __ixor__ = _operators(Op.XOR)
+    __lshift__, __rlshift__, __ilshift__ = _operators(Op.LEFT_SHIFT)
+    __rshift__, __rrshift__, __irshift__ = _operators(Op.RIGHT_SHIFT)
+    __lt__, __gt__ = _operator(Op.LESS), _operator(Op.LESS, reflected=True)
+    __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, reflected=True)
+    __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
+    __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
+    __hash__ = Handle.__hash__
+
+    def __neg__(self) -> Tensor:
+        return Tensor._of(elementwise(Op.NEGATIVE, self._node))
+
+    def __pos__(self) -> Tensor:
+        return self.copy()
+
+    def __abs__(self) -> Tensor:
+        return Tensor._of(elementwise(Op.ABS, self._node))
+
+    def __invert__(self) -> Tensor:
+        return Tensor._of(elementwise(Op.INVERT, self._node))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return Tensor._of(indexing.get(self._node, key_of(key)))
+
+    def __setitem__(self, key: Any, value: TensorLike) -> None:
+        self._assign(indexing.put(self._node, key_of(key), operands_of(self, value)[1]))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool((self == value).any())
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return Tensor._of(shapes.reshape(self._node, shape[0] if len(shape) == 1 else shape))
+
+    def flatten(self) -> Tensor:
+        return self.reshape(self.size)
+
+    ravel = flatten
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return Tensor._of(shapes.squeeze(self._node, axis))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Orders the axes as given, or reverses them."""
+        return Tensor._of(shapes.transpose(self._node, axes[0] if len(axes) == 1 else axes or None))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return Tensor._of(shapes.swap_axes(self._node, axis1, axis2))
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
+        low, high = (None if each is None else operands_of(self, each)[1] for each in (min, max))
+        return Tensor._of(arithmetic.clip(self._node, low, high))
+
+    def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.total(Op.ADD, self._node, axis, dtype, keepdims))
+
+    def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.total(Op.MULTIPLY, self._node, axis, dtype, keepdims))
+
+    def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.mean(self._node, axis, dtype, keepdims))
+
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.spread(self._node, axis, ddof, keepdims, root=False))
+
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.spread(self._node, axis, ddof, keepdims, root=True))
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.reduce(Op.MAXIMUM, self._node, axis, keepdims))
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.reduce(Op.MINIMUM, self._node, axis, keepdims))
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.position_of(Op.MAXIMUM, self._node, axis, keepdims))
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.position_of(Op.MINIMUM, self._node, axis, keepdims))
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.truth(Op.MAXIMUM, self._node, axis, keepdims))
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return Tensor._of(reductions.truth(Op.MINIMUM, self._node, axis, keepdims))
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Tensor:
+        return Tensor._of(reductions.cumulative_sum(self._node, axis, dtype))
+
+
+def as_gradient_for(output: Node, gradient: TensorLike) -> Node:
+    node = node_of(gradient, dtypes.floating(output.dtype))
+    if node.shape != output.shape:
+        raise ValueError(f"expected a gradient of shape {output.shape}, but got {node.shape}")
+    return build.cast(node, output.dtype)

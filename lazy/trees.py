@@ -1,0 +1,40 @@
+"""Nested lists, tuples and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same structure with the function applied to each leaf. None is not a leaf."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, list | tuple):
+        branches = [map_leaves(function, branch) for branch in tree]
+        return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
+    return None if tree is None else function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
+    remaining = iter(new)
+    return map_leaves(lambda _: next(remaining), tree)
+
+
+def leaves_like(model: Any, tree: Any) -> list[Any]:
+    """The parts of a tree that stand where the model's leaves do."""
+    if isinstance(model, dict):
+        if not isinstance(tree, dict) or tree.keys() != model.keys():
+            raise ValueError(f"expected a dict with the keys {list(model)}")
+        return leaves_like(list(model.values()), [tree[key] for key in model])
+    if isinstance(model, list | tuple):
+        if not isinstance(tree, list | tuple) or len(tree) != len(model):
+            raise ValueError(f"expected a list or tuple of {len(model)}")
+        return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
+    return [] if model is None else [tree]

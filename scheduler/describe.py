@@ -1,0 +1,36 @@
+"""Puts a plan's steps in the user's terms."""
+
+from __future__ import annotations
+
+from lazy.fusion.ir import Kernel, Matmul
+from lazy.fusion.text import kernel_text
+from lazy.graph.node import Origin
+from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.scheduler.plan import Step
+from lazy.scheduler.program import Captured
+
+_FREE = CONSTANTS | VIEWS
+
+
+def name_of(step: Step) -> str:
+    """The ops that the step computes, each named once."""
+    working = [op for op in step.ops if op not in _FREE]
+    return " ".join(dict.fromkeys(working or step.ops))
+
+
+def lines_of(step: Step, captured: Captured) -> tuple[Origin, ...]:
+    origins = (captured.nodes[position].origin for position in step.positions)
+    return tuple(dict.fromkeys(origin for origin in origins if origin))
+
+
+def source_of(step: Step) -> str:
+    work = step.work
+    if isinstance(work, Kernel):
+        return kernel_text(work)
+    if isinstance(work, Matmul):
+        left, right = (*work.batch, work.rows, work.depth), (*work.batch, work.depth, work.columns)
+        return (
+            f"matmul of {work.dtype}{list(left)} with strides {work.left.strides}"
+            f" and {work.dtype}{list(right)} with strides {work.right.strides}"
+        )
+    return f"{work.op} of {', '.join(map(str, work.input_shapes)) or 'nothing'}"

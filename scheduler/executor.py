@@ -1,0 +1,72 @@
+"""Runs a plan, and keeps the plans of recent programs."""
+
+from __future__ import annotations
+
+import functools
+import time
+
+from lazy.devices.host import PooledBuffer, Usage
+from lazy.devices.registry import device_named
+from lazy.graph.node import Buffer, Node
+from lazy.scheduler.plan import Check, Plan
+from lazy.scheduler.planner import make_plan
+from lazy.scheduler.profiler import active_profiles
+from lazy.scheduler.program import Captured, Program
+
+_CACHED_PLANS = 256
+
+
+class IndexFault(IndexError):
+    """An index that turned out to be out of range. `node` is the one that checked it."""
+
+    node: Node
+
+
+class Executable:
+    """A plan with a launcher for each step, compiled when it first runs."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.launchers = [device_named(step.device).prepare(step.work) for step in plan.steps]
+        self._compiled = False
+
+    def run(self, captured: Captured) -> list[Buffer]:
+        plan, profiles = self.plan, active_profiles()
+        for launcher in () if self._compiled else self.launchers:
+            is_new = launcher.compile()
+            for profile in profiles:
+                profile.compiles += is_new
+        self._compiled = True
+
+        buffers = {slot: node.buffer for slot, node in enumerate(captured.data) if node.buffer}
+        elsewhere = Usage.live - sum(node.nbytes for node in captured.data)
+        Usage.peak = Usage.live
+        for step, launcher in zip(plan.steps, self.launchers, strict=True):
+            started = time.perf_counter()
+            arguments = [captured.scalars[slot] for slot in step.arguments]
+            inputs = [buffers[slot] for slot in step.inputs]
+            buffers.update(zip(step.outputs, launcher(inputs, arguments), strict=True))
+            for slot in step.frees:
+                del buffers[slot]
+            for profile in profiles:
+                profile.record(step, captured, started, Usage.peak - elsewhere)
+
+        for check in plan.checks:
+            _verify(check, buffers, captured.nodes[check.position])
+        return [
+            buffers.get(slot) or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results
+        ]
+
+
+@functools.lru_cache(maxsize=_CACHED_PLANS)
+def executable_for(program: Program) -> Executable:
+    return Executable(make_plan(program))
+
+
+def _verify(check: Check, buffers: dict[int, Buffer], node: Node) -> None:
+    for slot in (check.greatest, check.least):
+        index = int(buffers[slot].view(()))
+        if not check.bounds.lowest <= index < check.bounds.size:
+            fault = IndexFault(check.bounds.complaint(index, node.origin))
+            fault.node = node
+            raise fault

@@ -1,0 +1,68 @@
+"""Keeps pending graphs from growing without bound, and loops from recomputing their whole past."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lazy.graph.node import Clock, Node
+from lazy.graph.ops import VIEWS
+from lazy.graph.traversal import needed
+
+MOST_PENDING_NODES = 20_000
+# Arrays that nothing but a pending graph keeps alive. A few are just a formula's operands.
+MOST_STRANDED_BYTES = 512 << 20
+LEAST_STRANDED_ARRAYS = 8
+# Larger than this and than all it reads, a value is probably a broadcast on its way to a reduction.
+_SURELY_STORABLE_BYTES = 128 << 20
+
+_BYTES_PER_TICK = MOST_STRANDED_BYTES // MOST_PENDING_NODES
+_TICKS_BETWEEN_LOOKS = 2 * MOST_PENDING_NODES
+
+
+def count_stored(node: Node) -> None:
+    Clock.ticks += node.nbytes // _BYTES_PER_TICK
+
+
+def is_held(node: Node) -> bool:
+    return node.held_until == math.inf
+
+
+def has_outgrown_limit(node: Node) -> bool:
+    """Whether a pending node should be realized now.
+
+    No graph is larger than what was built and stored since its oldest pending node, so the graph
+    itself is looked at only when that bound is well past the limit.
+    """
+    if Clock.ticks - node.pending_since < _TICKS_BETWEEN_LOOKS or node.buffer is not None:
+        return False
+    graph = needed([node])
+    pending = [each for each in graph if each.buffer is None]
+    stranded = [each.nbytes for each in graph if each.buffer is not None and not is_held(each)]
+    stranded_bytes = sum(stranded) if len(stranded) >= LEAST_STRANDED_ARRAYS else 0
+    weight = max(len(pending), stranded_bytes // _BYTES_PER_TICK)
+    if weight > MOST_PENDING_NODES and node.nbytes <= _storable_bytes(graph):
+        return True
+    since = Clock.ticks - min(weight, _TICKS_BETWEEN_LOOKS - 256)
+    for each in pending:
+        each.pending_since = since
+    return False
+
+
+def carried_over(graph: Sequence[Node]) -> list[Node]:
+    """Pending values that the user kept across an earlier request for data, as loops keep state."""
+    carried = []
+    for node in graph:
+        if node.buffer is None and node.held_from < min(node.held_until, Clock.reads):
+            while node.buffer is None and node.op in VIEWS:
+                node = node.inputs[0]
+            if node.buffer is None and node.inputs:
+                carried.append(node)
+    most = _storable_bytes(graph) if carried else 0
+    return [node for node in carried if node.nbytes <= most]
+
+
+def _storable_bytes(graph: Sequence[Node]) -> int:
+    return max(
+        [_SURELY_STORABLE_BYTES, *(node.nbytes for node in graph if node.buffer is not None)]
+    )

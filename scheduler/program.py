@@ -1,0 +1,89 @@
+"""Separates a pending graph into its structure, which keys the plan cache, and its data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, Shape
+from lazy.graph.ops import MARKERS, Op
+from lazy.graph.traversal import topological
+
+
+class Instruction(NamedTuple):
+    """A node whose inputs are earlier positions. The params of DATA and SCALAR are slots."""
+
+    op: Op
+    inputs: tuple[int, ...]
+    shape: Shape
+    dtype: DType
+    params: Any
+    device: str | None
+
+
+class Program(NamedTuple):
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+    default_device: str | None  # For instructions that name none. None leaves it to the planner.
+
+
+@dataclass(frozen=True)
+class Captured:
+    program: Program
+    data: list[Node]  # By slot.
+    scalars: list[bytes]  # By slot.
+    nodes: list[Node]  # By position; they know their lines of source.
+
+
+def capture(
+    outputs: Sequence[Node], default_device: str | None, given: Set[Node] = frozenset()
+) -> Captured:
+    """Lists the work behind the outputs, taking `given` nodes as realized.
+
+    Common subexpressions merge here, while scalars' values are known. Each use of a scalar still
+    gets its own slot, so two that happen to be equal today do not change the program.
+    """
+    instructions: list[Instruction] = []
+    nodes: list[Node] = []
+    data: list[Node] = []
+    scalars: list[bytes] = []
+    # A node's position or, for a scalar, its value.
+    numbers: dict[Node, Any] = {}
+    computed: dict[Any, int] = {}
+
+    def emit(node: Node, op: Op, inputs: tuple[int, ...], params: Any, device: str | None) -> int:
+        instructions.append(Instruction(op, inputs, node.shape, node.dtype, params, device))
+        nodes.append(node)
+        return len(nodes) - 1
+
+    def position(node: Node, device: str | None) -> int:
+        number = numbers[node]
+        if isinstance(number, int):
+            return number
+        scalars.append(number[0])
+        return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
+
+    def pending_inputs(node: Node) -> tuple[Node, ...]:
+        return node.inputs if node.buffer is None and node not in given else ()
+
+    for node in topological(outputs, pending_inputs):
+        op, device = node.op, node.device
+        if node.buffer is not None or node in given:
+            numbers[node] = emit(node, Op.DATA, (), len(data), None)
+            data.append(node)
+        elif op in MARKERS:
+            numbers[node] = numbers[node.inputs[0]]
+        elif op is Op.SCALAR:
+            numbers[node] = (node.params, node.shape, node.dtype)
+        else:
+            sources = [numbers[source] for source in node.inputs]
+            key = (op, node.shape, node.dtype, node.params, device, *sources)
+            if (known := computed.get(key)) is None:
+                inputs = tuple([position(source, device) for source in node.inputs])
+                known = computed[key] = emit(node, op, inputs, node.params, device)
+            numbers[node] = known
+
+    results = tuple(position(node, node.device) for node in outputs)
+    return Captured(Program(tuple(instructions), results, default_device), data, scalars, nodes)

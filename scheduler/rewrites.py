@@ -1,0 +1,106 @@
+"""Rewrites that remove work on every device. None changes an elementwise result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lazy.graph import build
+from lazy.graph.node import Node, encode, literal
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
+
+
+def rewritten(node: Node) -> Node | None:
+    """A simpler node with the same value, given inputs that are simplified already."""
+    if node.size == 0:
+        return None if node.op is Op.LITERAL else build.zeros_like(node)
+    if node.op in VIEWS and (source := node.inputs[0]).op in CONSTANTS:
+        return Node(source.op, (), node.shape, node.dtype, source.params)
+    if node.op in ELEMENTWISE:
+        return _drop_unit_factor(node) or _broadcast_last(node)
+    return _RULES[node.op](node) if node.op in _RULES else None
+
+
+def _distinct(node: Node) -> Node:
+    """The smallest node of the same rank that broadcasts to this one."""
+    if node.op in CONSTANTS:
+        return Node(node.op, (), (1,) * len(node.shape), node.dtype, node.params)
+    return node.inputs[0] if node.op is Op.BROADCAST else node
+
+
+def _drop_unit_factor(node: Node) -> Node | None:
+    """Every backward pass starts by multiplying with a literal one."""
+    if node.op is Op.MULTIPLY:
+        for factor, other in (node.inputs, node.inputs[::-1]):
+            if factor.op is Op.LITERAL and factor.params == encode(1, factor.dtype):
+                return other
+    return None
+
+
+def _broadcast_last(node: Node) -> Node | None:
+    """Computes each distinct value once, and repeats the result instead of the operands."""
+    if any(source.op is not Op.BROADCAST and source.op not in CONSTANTS for source in node.inputs):
+        return None
+    operands = [_distinct(source) for source in node.inputs]
+    shape = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
+    if shape == node.shape:
+        return None
+    inputs = tuple(build.broadcast(operand, shape) for operand in operands)
+    return build.broadcast(Node(node.op, inputs, shape, node.dtype), node.shape)
+
+
+def _reshape(node: Node) -> Node | None:
+    (source,) = node.inputs
+    return build.reshape(source.inputs[0], node.shape) if source.op is Op.RESHAPE else None
+
+
+def _permute(node: Node) -> Node | None:
+    (source,) = node.inputs
+    if source.op is Op.PERMUTE:
+        return build.permute(source.inputs[0], [source.params[axis] for axis in node.params])
+    moved = [axis for axis in node.params if source.shape[axis] > 1]
+    return build.reshape(source, node.shape) if moved == sorted(moved) else None
+
+
+def _broadcast(node: Node) -> Node | None:
+    (source,) = node.inputs
+    return build.broadcast(source.inputs[0], node.shape) if source.op is Op.BROADCAST else None
+
+
+def _concat(node: Node) -> Node | None:
+    pieces = [piece for piece in node.inputs if piece.size]
+    return build.concat(pieces, node.params) if len(pieces) < len(node.inputs) else None
+
+
+def _write(node: Node) -> Node | None:
+    base, written, *_ = node.inputs
+    return None if written.size else base
+
+
+def _reduce(node: Node) -> Node | None:
+    """A repeated value need not be read again: a sum scales it, and an extreme ignores it."""
+    (source,), (combine, axes) = node.inputs, node.params
+    if source.size == 0:
+        return literal(identity_of(combine, node.dtype), node.shape, node.dtype)
+    distinct = _distinct(source)
+    if distinct.shape == source.shape or combine is Op.MULTIPLY:
+        return None
+    total = build.reduce(combine, distinct, axes)
+    if combine is Op.ADD:
+        repeats = math.prod(source.shape[axis] // distinct.shape[axis] for axis in axes)
+        total = total * np.int64(repeats).astype(node.dtype).item()
+    return build.broadcast(total, node.shape)
+
+
+_RULES: dict[Op, Callable[[Node], Node | None]] = {
+    Op.RESHAPE: _reshape,
+    Op.PERMUTE: _permute,
+    Op.BROADCAST: _broadcast,
+    Op.CONCAT: _concat,
+    Op.EMBED: _write,
+    Op.SCATTER: _write,
+    Op.REDUCE: _reduce,
+    Op.MATMUL: lambda node: None if node.inputs[0].size else build.zeros_like(node),
+}

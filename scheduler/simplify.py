@@ -1,0 +1,69 @@
+"""Rebuilds a program as a graph of its own, rewritten until no rule applies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lazy.fusion.groups import Limits
+from lazy.graph import build
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.scheduler.decompose import decomposed
+from lazy.scheduler.program import Program
+from lazy.scheduler.rewrites import rewritten
+
+
+class IndexRange(NamedTuple):
+    """The least and greatest of some indices, which must be within bounds."""
+
+    least: Node
+    greatest: Node
+    bounds: build.Bounds
+    position: int
+
+
+@dataclass(frozen=True)
+class Simplified:
+    outputs: list[Node]
+    index_ranges: list[IndexRange]
+    positions: dict[Node, int]  # The instruction that each node came from.
+
+
+def simplify(
+    program: Program, default_device: str, limits: Mapping[str | None, Limits | None]
+) -> Simplified:
+    positions: dict[Node, int] = {}
+    existing: dict[Any, Node] = {}
+
+    def normal(node: Node, position: int, device: str) -> Node:
+        """Recurses only through the few nodes that a rule has just made."""
+        if node in positions:
+            return node
+        inputs = tuple(normal(source, position, device) for source in node.inputs)
+        key = (node.op, inputs, node.shape, node.dtype, node.params, device)
+        if key not in existing:
+            node = Node(node.op, inputs, node.shape, node.dtype, node.params)
+            node.device, fusion = device, limits[device]
+            better = rewritten(node) or (decomposed(node, fusion) if fusion else None)
+            if better is None:
+                positions[node] = position
+            existing[key] = normal(better or node, position, device)
+        return existing[key]
+
+    nodes: list[Node] = []
+    index_ranges = []
+    for position, (op, sources, shape, dtype, params, pin) in enumerate(program.instructions):
+        inputs, device = tuple(nodes[source] for source in sources), pin or default_device
+        if op is not Op.CHECKED:
+            nodes.append(normal(Node(op, inputs, shape, dtype, params), position, device))
+            continue
+        nodes.append(indices := inputs[0])
+        if indices.size:
+            least, greatest = (
+                normal(build.reduce(combine, indices, range(len(shape))), position, device)
+                for combine in (Op.MINIMUM, Op.MAXIMUM)
+            )
+            index_ranges.append(IndexRange(least, greatest, params, position))
+    return Simplified([nodes[position] for position in program.outputs], index_ranges, positions)
