@@ -8,24 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.usage import Usage
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Buffer, Shape
+from lazy.graph.node import Buffer, Node, Shape
 
 _ALIGNMENT = 64
 # A fresh page costs a fault and its zeroing, several times what a fused kernel spends on it.
 _MOST_POOLED_BYTES = 2 << 30
-
-
-class Usage:
-    """The bytes in live buffers, and the most that there have been since `peak` was last set."""
-
-    live = 0
-    peak = 0
-
-    @classmethod
-    def add(cls, nbytes: int) -> None:
-        cls.live += nbytes
-        cls.peak = max(cls.peak, cls.live)
 
 
 class _Block(NamedTuple):
@@ -137,3 +126,26 @@ def flat(buffer: Buffer) -> tuple[int, object]:
         buffer = snapshot(array, array.dtype)
     assert isinstance(buffer, PooledBuffer)
     return buffer.address, buffer
+
+
+class HostDevice:
+    """The part of the device contract that is the same for whatever runs in main memory."""
+
+    is_software = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def free_bytes(self) -> int | None:
+        return None
+
+    def refusal(self, node: Node) -> str | None:
+        return None
+
+    def receive(self, array: NDArray[Any]) -> Buffer:
+        return snapshot(array, array.dtype, self.name)
+
+    def submit(self) -> None:
+        """A launch has finished when it returns, so there is nothing to submit or wait for."""
+
+    wait = submit

@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
+import re
 
-from lazy.devices.contract import Device
+from lazy.devices.contract import Device, DeviceError
 
-NAMES = ("numpy", "cpu")
+HOST_DEVICES = ("numpy", "cpu")
+GPU_KINDS = ("cuda", "webgpu")
+
+opened: dict[str, Device] = {}
 
 
-@functools.cache
+def canonical(name: str) -> str:
+    """The one spelling of a device's name. It need not be present."""
+    if name in opened or name in HOST_DEVICES:
+        return name
+    if isinstance(name, str) and (match := re.fullmatch(r"(cuda|webgpu)(?::(\d+))?", name)):
+        return f"{match[1]}:{int(match[2])}" if int(match[2] or 0) else match[1]
+    known = ", ".join(["auto", *HOST_DEVICES, *GPU_KINDS])
+    raise ValueError(f"there is no device {name!r}; use one of {known}, or a number as in cuda:1")
+
+
 def device_named(name: str) -> Device:
-    device: Device = importlib.import_module(f"lazy.devices.{name}.device").open_device()
-    return device
+    if name not in opened:
+        kind = name.partition(":")[0]
+        try:
+            opened[name] = importlib.import_module(f"lazy.devices.{kind}.device").open_device(name)
+        except DeviceError as error:
+            raise DeviceError(f"device {name!r} is not available: {error}") from None
+    return opened[name]
+
+
+def memory_of(name: str) -> str:
+    """Devices with the same memory read each other's buffers without a copy."""
+    return HOST_DEVICES[0] if name in HOST_DEVICES else name

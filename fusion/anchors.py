@@ -12,6 +12,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lazy.fusion.limits import DeviceLimits
 from lazy.graph.build import broadcast_axes
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
@@ -55,25 +56,39 @@ class Formula:
 
 
 def find_anchors(
-    nodes: Sequence[Node], stored: Set[Node], opaque: Set[Node], longest: int
+    nodes: Sequence[Node], stored: Set[Node], opaque: Set[Node], limits: DeviceLimits
 ) -> dict[Node, Formula]:
-    """The formula of each anchor, in order. Opaque nodes are made elsewhere and only read."""
+    """The formula of each anchor. Opaque nodes are made elsewhere and only read."""
     uses, repeated = _uses(nodes)
     anchors: dict[Node, Formula] = {}
     formulas: dict[Node, Formula] = {}
+    cut_off = set()
     for node in nodes:
-        if node not in opaque:
-            formulas[node] = formula = _formula(node, formulas)
+        if node not in opaque and (fitting := limits[node.device]):
+            formula = _formula(node, formulas)
+            # An input that is cut off takes one binding, however many its own formula has.
+            for source in sorted(node.inputs, key=lambda each: -len(formulas[each].reads)):
+                too_many = fitting.bindings_for([node, *formula.reads]) > fitting.bindings
+                if too_many and len(formulas[source].reads) > 1:
+                    cut_off.add(source)
+                    formulas[source] = _read_of(source)
+                    formula = _formula(node, formulas)
+            formulas[node] = formula
             if (
                 node in stored
                 or node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER)
-                or formula.length > longest
+                or formula.length > fitting.kernel_length // 2
                 or not _worth_inlining(node, formula, uses[node], node in repeated)
             ):
                 anchors[node] = formula
         if node in opaque or node in anchors:
-            formulas[node] = Formula(0, 1, {node: ALIGNED})
-    return anchors
+            formulas[node] = _read_of(node)
+    # Earlier readers of what was cut off have it inlined, so their formulas are out of date.
+    return find_anchors(nodes, stored | cut_off, opaque, limits) if cut_off else anchors
+
+
+def _read_of(array: Node) -> Formula:
+    return Formula(0, 1, {array: ALIGNED})
 
 
 def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.fusion.anchors import Access, Formula, find_anchors
-from lazy.fusion.groups import Limits, group
-from lazy.fusion.ir import Matmul, Primitive, Role, Work
+from lazy.fusion.groups import group
+from lazy.fusion.ir import Copy, Matmul, Primitive, Role, Work
+from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lower import Lowering
 from lazy.fusion.operands import strided_operand
 from lazy.fusion.split import split_loops
@@ -20,7 +21,7 @@ from lazy.graph.traversal import topological
 class Unit:
     """One launch, with the nodes that stand for its inputs, outputs and arguments."""
 
-    work: Work
+    work: Work | Copy
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     arguments: tuple[Node, ...]
@@ -34,15 +35,16 @@ class Fused:
     refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
 
 
-def fuse(outputs: Sequence[Node], limits: Mapping[str | None, Limits | None]) -> Fused:
-    """Fuses within each device's limits; a device that has none runs every node by itself."""
+def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     results = [_behind_reshapes(node) for node in outputs]
     calls: dict[Node, Unit] = {}
 
     def sources(node: Node) -> Sequence[Node]:
         if _is_given(node):
             return ()
-        if limits[node.device] is None:
+        if node.op is Op.COPY:
+            calls[node] = _copy(node)
+        elif limits[node.device] is None:
             calls[node] = _primitive(node)
         elif node.op is Op.MATMUL:
             calls[node] = _matmul(node)
@@ -51,8 +53,7 @@ def fuse(outputs: Sequence[Node], limits: Mapping[str | None, Limits | None]) ->
     nodes = topological(results, sources)
     stored = {*results, *calls, *(source for call in calls.values() for source in call.inputs)}
     opaque = {node for node in nodes if _is_given(node) or node in calls}
-    longest = min((each.kernel_length for each in limits.values() if each), default=0) // 2
-    formulas = find_anchors(nodes, stored, opaque, longest)
+    formulas = find_anchors(nodes, stored, opaque, limits)
     for node, call in calls.items():
         formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
     anchors = {node: formulas[node] for node in nodes if node in formulas}
@@ -91,6 +92,10 @@ def _matmul(node: Node) -> Unit:
     depth = node.inputs[0].shape[-1]
     work = Matmul(node.dtype, tuple(batch), rows, columns, depth, left.layout, right.layout)
     return Unit(work, (left.array, right.array), (node,), left.arguments + right.arguments, (node,))
+
+
+def _copy(node: Node) -> Unit:
+    return Unit(Copy(node.shape), node.inputs, (node,), (), (node,))
 
 
 def _primitive(node: Node) -> Unit:

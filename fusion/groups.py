@@ -14,21 +14,10 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from lazy.fusion.anchors import Formula
+from lazy.fusion.limits import Limits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a device tells the fuser about itself. Costs are those of one addition per element."""
-
-    kernel_length: int  # The most nodes in one kernel.
-    scratch_bytes: int  # The most that one row may hold between stages.
-    cache_bytes: int  # A row up to this size is read again for free.
-    parallel_rows: int  # With this many rows, the device is busy.
-    launch_cost: int
-    byte_cost: int
 
 
 @dataclass(eq=False)
@@ -38,6 +27,8 @@ class Group:
     rows: int = 0  # Zero for work that never shares a kernel.
     cost: int = 0
     length: int = 0
+    steps: int = 0
+    arrays: frozenset[Node] = frozenset()  # Its inputs and outputs.
     kept_bytes: int = 0  # Of the members that may need scratch.
     # The groups that it reads, each with the most rows that keep those reads within a row.
     sources: dict[Group, int] = field(default_factory=dict)
@@ -62,12 +53,7 @@ def group(
     for node, formula in anchors.items():
         for array in formula.reads:
             readers[array].append(node)
-    nestable = {
-        array
-        for array, (reader, *others) in readers.items()
-        if not others and array not in stored and anchors[reader].reads[array].once
-    }
-    merger = _Merger(anchors, nestable, limits_for)
+    merger = _Merger(anchors, stored, dict(readers), limits_for)
 
     refusals = {}
     for node, formula in anchors.items():
@@ -86,17 +72,23 @@ def group(
     order = {node: position for position, node in enumerate(anchors)}
     for each in groups:
         each.members.sort(key=order.__getitem__)
-    return Grouping(groups, outliving, nestable - outliving, apart)
+    return Grouping(groups, outliving, merger.nestable - outliving, apart)
 
 
 class _Merger:
     def __init__(
         self,
         anchors: dict[Node, Formula],
-        nestable: Set[Node],
+        stored: Set[Node],
+        readers: dict[Node, list[Node]],
         limits_for: Callable[[Node], Limits | None],
     ) -> None:
-        self.limits_for = limits_for
+        self.stored, self.readers, self.limits_for = stored, readers, limits_for
+        self.nestable = {
+            array
+            for array, (reader, *others) in readers.items()
+            if not others and array not in stored and anchors[reader].reads[array].once
+        }
         self.home: dict[Node, Group] = {}
         for position, (node, formula) in enumerate(anchors.items()):
             self.home[node] = alone = Group([node], position)
@@ -105,7 +97,8 @@ class _Merger:
                 traffic = sum(min(each.size, steps) * each.dtype.itemsize for each in formula.reads)
                 alone.rows, alone.length = node.size, formula.length
                 alone.cost = steps * formula.cost + (traffic + node.nbytes) * limits.byte_cost
-                alone.kept_bytes = 0 if node in nestable else node.nbytes
+                alone.steps, alone.arrays = steps, frozenset([node, *formula.reads])
+                alone.kept_bytes = 0 if node in self.nestable else limits.bytes_of(node)
             for array, access in formula.reads.items():
                 if array in self.home:
                     _connect(self.home[array], alone, access.rows)
@@ -123,7 +116,8 @@ class _Merger:
         rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
         cached = shared.nbytes <= rows * limits.cache_bytes
         cost = early.cost + late.cost - cached * shared.nbytes * limits.byte_cost
-        if reason := _beyond_limits(early, late, rows, limits):
+        arrays = self._arrays_together(early, late)
+        if reason := _beyond_limits(early, late, rows, arrays, limits):
             return reason
         if not cached and shared is not first:
             return "the rows that they share would not stay in cache"
@@ -132,14 +126,26 @@ class _Merger:
         if not _make_adjacent(early, late):
             return "other work must run between them"
         merged = self._unite(early, late)
-        merged.rows, merged.cost = rows, max(cost, early.cost, late.cost)
+        merged.rows, merged.cost, merged.arrays = rows, max(cost, early.cost, late.cost), arrays
         return None
+
+    def _arrays_together(self, early: Group, late: Group) -> frozenset[Node]:
+        """What the merged kernel reads and stores: a member read only inside it is neither."""
+        inside = (early, late)
+        return frozenset(
+            node
+            for node in early.arrays | late.arrays
+            if self.home.get(node) not in inside
+            or node in self.stored
+            or any(self.home[reader] not in inside for reader in self.readers[node])
+        )
 
     def _unite(self, early: Group, late: Group) -> Group:
         for node in late.members:
             self.home[node] = early
         early.members += late.members
         early.length += late.length
+        early.steps += late.steps
         early.kept_bytes += late.kept_bytes
         for source, rows in late.sources.items():
             del source.readers[late]
@@ -155,11 +161,17 @@ def _connect(source: Group, reader: Group, rows: int) -> None:
     source.readers[reader] = None
 
 
-def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> str | None:
+def _beyond_limits(
+    early: Group, late: Group, rows: int, arrays: Set[Node], limits: Limits
+) -> str | None:
     if early.length + late.length > limits.kernel_length:
         return "the kernel would be too long"
     if early.kept_bytes + late.kept_bytes > rows * limits.scratch_bytes:
         return "a row would need too much scratch"
+    if early.steps + late.steps > rows * limits.row_steps:
+        return "a row would loop for too long"
+    if limits.bindings_for(arrays) > limits.bindings:
+        return "the kernel would need too many buffers"
     return None
 
 

@@ -61,7 +61,7 @@ class Position(Expr):
     """An index as a value."""
 
     index: Index
-    dtype = dtypes.int64
+    dtype: DType
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class InRange(Expr):
 
 @dataclass(eq=False)
 class Clamped(Atom):
-    """An int64 value as an index, forced into its bounds so that no access can stray."""
+    """An integer value as an index, forced into its bounds so that no access can stray."""
 
     value: Expr
     low: int
@@ -196,6 +196,13 @@ class Primitive:
     input_shapes: tuple[Shape, ...]
     shape: Shape
     dtype: DType
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Brings an array from another device's memory."""
+
+    shape: Shape
 
 
 Work = Kernel | Matmul | Primitive

@@ -147,6 +147,8 @@ class Lowering:
         self.computed[node] = None
         if op in ELEMENTWISE:
             operands = yield from _each(node.inputs, offset, guard)
+            if op is Op.CAST and isinstance(operands[0], Position) and node.dtype == dtypes.int64:
+                return Position(operands[0].index, node.dtype)
             return Apply(op, operands, node.dtype)
         if op in VIEWS:
             return (yield node.inputs[0], views.source_offset(node, offset, self._start), guard)
@@ -156,7 +158,7 @@ class Lowering:
             case Op.SCALAR:
                 return self._argument(node)
             case Op.IOTA:
-                return Position(offset)
+                return Position(offset, node.dtype)
             case Op.REDUCE:
                 return (yield from _reduce(node, offset, guard))
             case Op.GATHER:

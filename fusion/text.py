@@ -93,8 +93,10 @@ def _spell(term: Term, names: dict[Term, str]) -> str:
             return f"({names[dividend]}) // {divisor}"
         case Remainder(dividend, divisor):
             return f"({names[dividend]}) % {divisor}"
-        case Within(index, _) | Position(index):
+        case Within(index, _):
             return f"({names[index]})"
+        case Position(index, dtype):
+            return f"{dtype}({names[index]})"
         case Clamped(value, low, high):
             return f"clamp({names[value]}, {low}, {high})"
         case InRange(index, size):

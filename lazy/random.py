@@ -37,13 +37,13 @@ def _words(shape: ShapeLike, device: str | None) -> Tensor:
     """Uniform uint32s: the encryption of each element's position under the next key."""
     lengths = as_shape(shape)
     digest = hashlib.blake2s(f"{_Stream.seed} {next(_Stream.draws)}".encode()).digest()
-    position = build.iota(math.prod(lengths))
-    key = (
-        scalar(int.from_bytes(digest[at : at + 4]), position.shape, dtypes.uint32) for at in (0, 4)
-    )
-    low = build.cast(position, dtypes.uint32)
+    count = math.prod(lengths)
+    position = build.iota(count, build.index_dtype(count))
+    key = (scalar(int.from_bytes(digest[at : at + 4]), (count,), dtypes.uint32) for at in (0, 4))
     high = build.cast(apply(Op.RIGHT_SHIFT, position, 32), dtypes.uint32)
-    words = apply(Op.THREEFRY, *key, low, high if position.size > 1 << 32 else 0)
+    words = apply(
+        Op.THREEFRY, *key, build.cast(position, dtypes.uint32), high if count >> 32 else 0
+    )
     return finished(build.reshape(words, lengths), device)
 
 

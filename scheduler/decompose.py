@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 
-from lazy.fusion.groups import Limits
+from lazy.fusion.limits import Limits
 from lazy.graph import build, dtypes
 from lazy.graph.build import swap_last_axes, with_length
-from lazy.graph.node import Node
+from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
 _BLOCK_ELEMENTS = 8192
 # Down columns, blocks of this many rows keep the partial results small and the prefetchers fed.
 _BLOCK_ROWS = 32
+# A scan is serial, so a longer one is split; that also bounds the growth of its rounding error.
+_SCAN_BLOCK = 256
 # Every piece of a concat is visited for every element, so longer ones become trees.
 _MOST_PIECES = 8
 # Multiplications in one matrix product, below which packing its operands costs more than it saves.
@@ -23,32 +25,57 @@ _LEAST_MATMUL = 512
 def decomposed(node: Node, limits: Limits) -> Node | None:
     if node.op is Op.REDUCE:
         return _split_reduction(node, limits)
+    if node.op is Op.SCAN:
+        return _split_scan(node)
     if node.op is Op.MATMUL:
         return _matmul_as_sum(node)
-    if node.op is Op.CONCAT and len(node.inputs) > _MOST_PIECES:
-        starts = range(0, len(node.inputs), _MOST_PIECES)
-        runs = [node.inputs[start : start + _MOST_PIECES] for start in starts]
+    most = min(_MOST_PIECES, limits.bindings // 2)
+    if node.op is Op.CONCAT and len(node.inputs) > most:
+        runs = [node.inputs[start : start + most] for start in range(0, len(node.inputs), most)]
         return build.concat([build.concat(run, node.params) for run in runs], node.params)
     return None
+
+
+def _in_blocks(x: Node, axis: int, wanted: int, filler: float) -> Node:
+    """The axis as two, of which the second has about the wanted length. Pads only if it must."""
+    length = x.shape[axis]
+    nearby = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda size: abs(size - wanted))
+    block = next((size for size in nearby if length % size == 0), wanted)
+    blocks = -(-length // block)
+    padded = build.extend(x, axis, blocks * block, filler)
+    return build.reshape(padded, with_length(x.shape, axis, blocks, block))
 
 
 def _split_reduction(node: Node, limits: Limits) -> Node | None:
     """Reduces blocks of a leading axis first, which gives a kernel rows to share among threads."""
     (x,), (combine, (axis, *later)) = node.inputs, node.params
-    if math.prod(x.shape[:axis]) >= limits.parallel_rows or x.size < 8 * _BLOCK_ELEMENTS:
+    has_rows = math.prod(x.shape[:axis]) >= limits.parallel_rows or x.size < 8 * _BLOCK_ELEMENTS
+    if has_rows and x.size // node.size <= limits.row_steps:
         return None
-    length, slab = x.shape[axis], math.prod(x.shape[axis + 1 :])
     reduced_per_slab = math.prod(x.shape[each] for each in later)
+    slab = math.prod(x.shape[axis + 1 :])
     wanted = max(1, _BLOCK_ELEMENTS // slab, _BLOCK_ROWS // reduced_per_slab)
-    if length < 2 * wanted:
+    if x.shape[axis] < 2 * wanted:
         return None
-    nearby = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda size: abs(size - wanted))
-    block = next((size for size in nearby if length % size == 0), wanted)
-    blocks = -(-length // block)
-    padded = build.extend(x, axis, blocks * block, identity_of(combine, x.dtype))
-    in_blocks = build.reshape(padded, with_length(x.shape, axis, blocks, block))
-    partial = build.reduce(combine, in_blocks, [each + 1 for each in (axis, *later)])
+    blocks = _in_blocks(x, axis, wanted, identity_of(combine, x.dtype))
+    partial = build.reduce(combine, blocks, [each + 1 for each in (axis, *later)])
     return build.reshape(build.reduce(combine, partial, [axis]), node.shape)
+
+
+def _split_scan(node: Node) -> Node | None:
+    """Scans blocks side by side, then adds to each the total of those before it."""
+    (x,), axis = node.inputs, node.params
+    if x.shape[axis] < 2 * _SCAN_BLOCK:
+        return None
+    blocks = _in_blocks(x, axis, _SCAN_BLOCK, 0)
+    count, length = blocks.shape[axis : axis + 2]
+    local = build.running_sum(blocks, axis + 1)
+    totals = build.piece(local, axis + 1, range(length - 1, length))
+    before = build.running_sum(build.piece(totals, axis, range(count - 1)), axis)
+    nothing = literal(-0.0, with_length(totals.shape, axis, 1), x.dtype)
+    whole = local + build.broadcast(build.concat([nothing, before], axis), blocks.shape)
+    merged = build.reshape(whole, with_length(x.shape, axis, count * length))
+    return build.piece(merged, axis, range(x.shape[axis]))
 
 
 def _matmul_as_sum(node: Node) -> Node | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir import Kernel, Matmul
+from lazy.fusion.ir import Copy, Kernel, Matmul
 from lazy.fusion.text import kernel_text
 from lazy.graph.node import Origin
 from lazy.graph.ops import CONSTANTS, VIEWS
@@ -33,4 +33,6 @@ def source_of(step: Step) -> str:
             f"matmul of {work.dtype}{list(left)} with strides {work.left.strides}"
             f" and {work.dtype}{list(right)} with strides {work.right.strides}"
         )
+    if isinstance(work, Copy):
+        return f"copy to {step.device}"
     return f"{work.op} of {', '.join(map(str, work.input_shapes)) or 'nothing'}"

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import functools
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from lazy.devices.host import PooledBuffer, Usage
+from lazy.devices.contract import Device, Launcher
+from lazy.devices.host import PooledBuffer
 from lazy.devices.registry import device_named
+from lazy.devices.usage import Usage
+from lazy.fusion.ir import Copy
 from lazy.graph.node import Buffer, Node
-from lazy.scheduler.plan import Check, Plan
+from lazy.scheduler.plan import Check, Plan, Step
 from lazy.scheduler.planner import make_plan
 from lazy.scheduler.profiler import active_profiles
 from lazy.scheduler.program import Captured, Program
@@ -22,12 +27,31 @@ class IndexFault(IndexError):
     node: Node
 
 
+@dataclass(frozen=True)
+class _Copier:
+    work: Copy
+    destination: Device
+    workspace_bytes = 0
+
+    def compile(self) -> bool:
+        return False
+
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> list[Buffer]:
+        return [self.destination.receive(inputs[0].view(self.work.shape))]
+
+
+def _launcher(step: Step) -> Launcher:
+    device = device_named(step.device)
+    return _Copier(step.work, device) if isinstance(step.work, Copy) else device.prepare(step.work)
+
+
 class Executable:
     """A plan with a launcher for each step, compiled when it first runs."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.launchers = [device_named(step.device).prepare(step.work) for step in plan.steps]
+        self.launchers = [_launcher(step) for step in plan.steps]
+        self.devices = [device_named(name) for name in {step.device for step in plan.steps}]
         self._compiled = False
 
     def run(self, captured: Captured) -> list[Buffer]:
@@ -49,7 +73,10 @@ class Executable:
             for slot in step.frees:
                 del buffers[slot]
             for profile in profiles:
+                device_named(step.device).wait()
                 profile.record(step, captured, started, Usage.peak - elsewhere)
+        for device in self.devices:
+            device.submit()
 
         for check in plan.checks:
             _verify(check, buffers, captured.nodes[check.position])

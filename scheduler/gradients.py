@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from lazy.graph import build, dtypes
+from lazy.graph import build
 from lazy.graph.build import cast, reshape, swap_last_axes, where
 from lazy.graph.node import Node, apply, literal
 from lazy.graph.ops import Op
@@ -121,8 +121,9 @@ def _scatter(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
     if which == 0:
         return build.scatter(g, build.zeros_like(updates), indices, None)
     # Of several writes to one place, only the last one counts.
-    turn = reshape(build.iota(indices[0].size), indices[0].shape)
-    last = build.scatter(literal(0, y.shape[: len(indices)], dtypes.int64), turn, indices, None)
+    count = indices[0].size
+    turn = reshape(build.iota(count, build.index_dtype(count)), indices[0].shape)
+    last = build.scatter(literal(0, y.shape[: len(indices)], turn.dtype), turn, indices, None)
     counts = build.gather(last, indices).equals(turn)
     counts = reshape(counts, counts.shape + (1,) * (len(y.shape) - len(indices)))
     return where(build.broadcast(counts, updates.shape), build.gather(g, indices), 0)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from lazy.devices.registry import NAMES
+from lazy.devices import registry
 from lazy.scheduler.program import Program
 
 # Up to here NumPy takes a microsecond or two for an op, and a compile would take thousands.
@@ -20,14 +20,17 @@ pinned_device = _pinned.get
 
 def available_devices() -> list[str]:
     """The names that `use_device` accepts here, besides "auto"."""
-    return list(NAMES)
+    return list(registry.HOST_DEVICES)
 
 
 def as_pin(name: str) -> str | None:
-    """A device's name, or None for "auto"."""
-    if name != "auto" and name not in NAMES:
-        raise ValueError(f"there is no device {name!r}; use one of {', '.join(['auto', *NAMES])}")
-    return None if name == "auto" else name
+    """The name of a device that is there, or None for "auto"."""
+    if name == "auto":
+        return None
+    name = registry.canonical(name)
+    if name not in registry.HOST_DEVICES:
+        registry.device_named(name)
+    return name
 
 
 @contextmanager

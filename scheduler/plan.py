@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lazy.fusion.ir import Work
+from lazy.fusion.ir import Copy, Work
 from lazy.graph.build import Bounds
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    work: Work
+    work: Work | Copy
     device: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]

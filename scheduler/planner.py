@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from lazy.devices.registry import device_named
 from lazy.fusion.fuse import Fused, fuse
-from lazy.fusion.groups import Limits
+from lazy.fusion.limits import Limits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.placement import place
@@ -17,7 +17,7 @@ from lazy.scheduler.simplify import Simplified, simplify
 
 def make_plan(program: Program) -> Plan:
     default = place(program)
-    names = {instruction.device or default for instruction in program.instructions}
+    names = {instruction.device or default for instruction in program.instructions} | {default}
     limits: dict[str | None, Limits | None] = {name: device_named(name).limits for name in names}
     graph = simplify(program, default, limits)
     extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lazy.devices.registry import memory_of
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import MARKERS, Op
@@ -65,13 +66,16 @@ def capture(
         scalars.append(number[0])
         return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
 
+    def location(node: Node) -> str:
+        return node.buffer.location if node.buffer else node.device or default_device or "cpu"
+
     def pending_inputs(node: Node) -> tuple[Node, ...]:
         return node.inputs if node.buffer is None and node not in given else ()
 
     for node in topological(outputs, pending_inputs):
         op, device = node.op, node.device
         if node.buffer is not None or node in given:
-            numbers[node] = emit(node, Op.DATA, (), len(data), None)
+            numbers[node] = emit(node, Op.DATA, (), len(data), memory_of(location(node)))
             data.append(node)
         elif op in MARKERS:
             numbers[node] = numbers[node.inputs[0]]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lazy.fusion.groups import Limits
+from lazy.devices.registry import memory_of
+from lazy.fusion.limits import DeviceLimits
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
@@ -31,17 +31,28 @@ class Simplified:
     positions: dict[Node, int]  # The instruction that each node came from.
 
 
-def simplify(
-    program: Program, default_device: str, limits: Mapping[str | None, Limits | None]
-) -> Simplified:
+def reachable(node: Node, device: str) -> bool:
+    return memory_of(str(node.device)) == memory_of(device)
+
+
+def fetched(node: Node) -> Node:
+    """The same value for another device: made there if it has no inputs, else copied."""
+    if node.op is not Op.DATA and not node.inputs:
+        return Node(node.op, (), node.shape, node.dtype, node.params)
+    return Node(Op.COPY, (node,), node.shape, node.dtype)
+
+
+def simplify(program: Program, default_device: str, limits: DeviceLimits) -> Simplified:
     positions: dict[Node, int] = {}
     existing: dict[Any, Node] = {}
 
     def normal(node: Node, position: int, device: str) -> Node:
         """Recurses only through the few nodes that a rule has just made."""
         if node in positions:
-            return node
-        inputs = tuple(normal(source, position, device) for source in node.inputs)
+            return node if reachable(node, device) else normal(fetched(node), position, device)
+        inputs = node.inputs
+        if node.op is not Op.COPY:
+            inputs = tuple(normal(source, position, device) for source in inputs)
         key = (node.op, inputs, node.shape, node.dtype, node.params, device)
         if key not in existing:
             node = Node(node.op, inputs, node.shape, node.dtype, node.params)
@@ -49,7 +60,7 @@ def simplify(
             better = rewritten(node) or (decomposed(node, fusion) if fusion else None)
             if better is None:
                 positions[node] = position
-            existing[key] = normal(better or node, position, device)
+            existing[key] = node if better is None else normal(better, position, device)
         return existing[key]
 
     nodes: list[Node] = []

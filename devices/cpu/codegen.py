@@ -157,10 +157,10 @@ class _Generator:
                 block = self.function.parameters[0]
                 stored = self.function.argument(block, slot, formats.memory_type(dtype))
                 return formats.unpack(stored, dtype, self.target)
-            case Position(index):
-                return scope.index_value(index, I64)
+            case Position(index, dtype):
+                return scope.index_value(index, formats.register_type(dtype))
             case Clamped(value, low, high):
-                return lesser(greater(scope.values[value], low), high)
+                return lesser(greater(scope.values[value].to(I64), low), high)
             case InRange(index, size):
                 if index.low >= 0 and index.high < size:
                     return self.function.constant(BOOL, 1)

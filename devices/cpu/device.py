@@ -16,8 +16,8 @@ from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.schedule import schedule
 from lazy.devices.cpu.threads import ThreadPool, thread_count
-from lazy.fusion.groups import Limits
 from lazy.fusion.ir import Kernel, Matmul, Strided, Work
+from lazy.fusion.limits import Limits
 from lazy.fusion.text import kernel_text
 from lazy.graph import dtypes
 from lazy.graph.node import Buffer
@@ -28,7 +28,7 @@ _LEAST_TASK_COST = 8192
 _TASKS_PER_THREAD = 16
 
 
-class CpuDevice:
+class CpuDevice(host.HostDevice):
     # The same on every machine, so that a plan and its rounding do not depend on the thread count.
     limits = Limits(
         kernel_length=400,
@@ -39,7 +39,10 @@ class CpuDevice:
         byte_cost=3,
     )
 
-    def __init__(self, instruction_set: target.Target, threads: int) -> None:
+    def __init__(self, name: str, instruction_set: target.Target, threads: int) -> None:
+        super().__init__(name)
+        bits = 8 * instruction_set.vector_bytes
+        self.description = f"{instruction_set.cpu}, {bits}-bit vectors, {threads} thread(s)"
         self.target, self.pool = instruction_set, ThreadPool(threads)
         # Machine code lives for as long as a cached plan launches it.
         self.routines = weakref.WeakValueDictionary[str, compiler.Routine]()
@@ -125,5 +128,5 @@ class MatmulLauncher(_Compiled):
         return [output]
 
 
-def open_device() -> CpuDevice:
-    return CpuDevice(target.host(), thread_count())
+def open_device(name: str) -> CpuDevice:
+    return CpuDevice(name, target.host(), thread_count())

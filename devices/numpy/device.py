@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lazy.devices.host import ArrayBuffer
+from lazy.devices.host import ArrayBuffer, HostDevice
 from lazy.devices.numpy.meanings import evaluate
 from lazy.fusion.ir import Primitive, Work
 from lazy.graph.node import Buffer
 from lazy.graph.ops import CONSTANTS, VIEWS
 
 
-class NumpyDevice:
+class NumpyDevice(HostDevice):
+    description = f"NumPy {np.__version__}"
     limits = None
 
     def prepare(self, work: Work) -> PrimitiveLauncher:
@@ -40,5 +41,5 @@ class PrimitiveLauncher:
         return [ArrayBuffer(result, "numpy", inputs if is_view else None)]
 
 
-def open_device() -> NumpyDevice:
-    return NumpyDevice()
+def open_device(name: str) -> NumpyDevice:
+    return NumpyDevice(name)

@@ -165,7 +165,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
     axis = as_axis(axis, x.ndim)
     shape = shapes.broadcast_shapes(build.with_length(x.shape, axis, 1), chosen.shape)
     source = build.broadcast(x._node, build.with_length(shape, axis, x.shape[axis]))
-    key = [build.positions(shape, each) for each in range(x.ndim)]
+    key = [build.positions(shape, each, build.index_dtype(shape[each])) for each in range(x.ndim)]
     key[axis] = build.broadcast(indexing.checked(chosen._node, x.shape[axis]), shape)
     return Tensor._of(build.gather(source, key))
 

@@ -32,8 +32,13 @@ def zeros_like(x: Node) -> Node:
     return literal(0, x.shape, x.dtype)
 
 
+def index_dtype(size: int) -> DType:
+    """The narrowest that will do: it fills fewer registers, and some GPUs have no other."""
+    return dtypes.int32 if size < 1 << 31 else dtypes.int64
+
+
 def iota(length: int, dtype: DType = dtypes.int64) -> Node:
-    return cast(Node(Op.IOTA, (), (length,), dtypes.int64), dtype)
+    return cast(Node(Op.IOTA, (), (length,), index_dtype(length)), dtype)
 
 
 def positions(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
@@ -128,7 +133,7 @@ def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window,
             first, last = start_range(size, len(taken), step)
             constant = literal if fixed or first == last else scalar
             window.append((axis, step))
-            starts.append(constant(taken.start if taken else 0, (), dtypes.int64))
+            starts.append(constant(taken.start if taken else 0, (), index_dtype(size)))
     return tuple(window), starts
 
 

@@ -70,13 +70,13 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
 
 
 def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
-    """Indices as int64 in `range(size)`. Realizing them raises IndexError if one is outside."""
+    """Indices in `range(size)`. Realizing them raises IndexError if one is outside."""
     if indices.dtype not in dtypes.INTEGERS:
         raise IndexError(f"indices must be integers, not {indices.dtype}")
     if indices.size and not size:
         raise IndexError(f"cannot index an empty axis, at {user_line()}")
     bounds = Bounds(-size if wraps else 0, size)
-    wide = cast(build.mark(Op.CHECKED, indices, bounds), dtypes.int64)
+    wide = cast(build.mark(Op.CHECKED, indices, bounds), build.index_dtype(size))
     if wraps and indices.dtype in dtypes.SIGNED:
         return build.where(wide < 0, wide + size, wide)
     return wide

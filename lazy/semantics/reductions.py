@@ -60,7 +60,7 @@ def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:
     if x.dtype in dtypes.FLOATS:
         wins |= ~x.equals(x)
     length = x.shape[axis]
-    index = build.positions(x.shape, axis, dtypes.int32 if length < 1 << 31 else dtypes.int64)
+    index = build.positions(x.shape, axis, build.index_dtype(length))
     return cast(reduce(Op.MINIMUM, build.where(wins, index, length), axis, keepdims), dtypes.int64)
 
 

@@ -1,0 +1,36 @@
+"""What a device tells the fuser about itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lazy.graph.node import Node
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Costs are counted in additions of one element."""
+
+    kernel_length: int  # The most nodes in one kernel.
+    scratch_bytes: int  # The most that one row may hold between stages.
+    cache_bytes: int  # A row up to this size is read again for free.
+    parallel_rows: int  # With this many rows, the device is busy.
+    launch_cost: int
+    byte_cost: int
+    row_steps: int = sys.maxsize  # The most elements that one row may visit, over all its stages.
+    bindings: int = sys.maxsize  # The most inputs and outputs of one kernel: at least four.
+    binding_bytes: int = sys.maxsize  # A larger array takes a binding for each part of this size.
+    least_itemsize: int = 1  # Narrower elements take this much room.
+
+    def bytes_of(self, node: Node) -> int:
+        return node.size * max(node.dtype.itemsize, self.least_itemsize)
+
+    def bindings_for(self, arrays: Iterable[Node]) -> int:
+        return sum(-(-self.bytes_of(array) // self.binding_bytes) for array in arrays)
+
+
+# By device. One that has none runs every node by itself.
+DeviceLimits: TypeAlias = Mapping[str | None, Limits | None]
