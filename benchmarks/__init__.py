@@ -1,0 +1,1 @@
+"""Times the same array programs on lazy and on its peers."""

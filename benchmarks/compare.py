@@ -1,0 +1,124 @@
+"""Runs every workload on every installed engine, in turns, and checks that the results agree.
+
+Each engine has a process of its own, so that one's thread pool and allocator cannot slow another.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from benchmarks.engines import ENGINES
+from benchmarks.workloads import WORKLOADS
+
+SECONDS_PER_TURN = 0.25
+PAUSE_SECONDS = 0.15  # Lets the last engine's threads stop spinning.
+SAMPLED_ELEMENTS = 100_000
+# Of an output's largest value. Sums in another order differ by far less, and a mistake by far more.
+TOLERANCE = 1e-3
+# glibc keeps its memory, which spares the peers a page fault for every fresh page.
+BEST_CONDITIONS = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 30),
+    "MALLOC_ARENA_MAX": "1",
+}
+
+_loaded: dict[str, Any] = {}
+
+
+def _load(engine_name: str, workload_name: str) -> list[np.ndarray]:
+    """In an engine's process: warms a workload up, and gives a sample of each output."""
+    _loaded.clear()
+    engine, workload = ENGINES[engine_name][1](), WORKLOADS[workload_name]
+    arrays = [engine.upload(each) for each in workload.inputs(np.random.default_rng(0))]
+    run = engine.prepare(workload.function)
+    _loaded["run"] = lambda: run(*arrays)
+    for _ in range(3):
+        outputs = run(*arrays)
+    flat = [engine.download(output).ravel() for output in outputs]
+    return [each[:: 1 + each.size // SAMPLED_ELEMENTS].copy() for each in flat]
+
+
+def _turn() -> list[float]:
+    """In an engine's process: the milliseconds that each of a few runs takes."""
+    times: list[float] = []
+    while sum(times) < 1000 * SECONDS_PER_TURN:
+        started = time.perf_counter()
+        _loaded["run"]()
+        times.append(1000 * (time.perf_counter() - started))
+    return times
+
+
+def _agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
+    pairs = zip(ours, theirs, strict=True)
+    return all(np.abs(a - b).max() <= TOLERANCE * np.abs(b).max() for a, b in pairs)
+
+
+def measure(
+    workload: str, processes: dict[str, ProcessPoolExecutor], rounds: int
+) -> tuple[dict[str, float], list[str]]:
+    """Each engine's median time, and the engines whose results differ from the first one's."""
+    samples = {}
+    for name, process in processes.items():
+        if name == "numpy" and WORKLOADS[workload].needs_gradients:
+            continue
+        try:
+            samples[name] = process.submit(_load, name, workload).result()
+        except Exception as error:
+            if name == "lazy":
+                raise
+            print(f"{name} cannot run {workload}: {error!r:.200}", file=sys.stderr)
+    times: dict[str, list[float]] = {name: [] for name in samples}
+    for _ in range(rounds):
+        for name in samples:
+            time.sleep(PAUSE_SECONDS)
+            times[name] += processes[name].submit(_turn).result()
+    differing = [name for name in samples if not _agree(samples["lazy"], samples[name])]
+    return {name: statistics.median(each) for name, each in times.items()}, differing
+
+
+def summarise(table: dict[str, dict[str, float]], peers: Sequence[str]) -> None:
+    groups = {"first five workloads": list(WORKLOADS)[:5], "all workloads run": list(table)}
+    for title, workloads in groups.items():
+        for peer in peers if set(workloads) <= set(table) else ():
+            ratios = [table[w][peer] / table[w]["lazy"] for w in workloads if peer in table[w]]
+            if ratios:
+                speed = statistics.geometric_mean(ratios)
+                print(f"{title}: {speed:.2f}x the speed of {peer} (geometric mean of {len(ratios)})")
+
+
+def main() -> int:
+    installed = [name for name, (module, _) in ENGINES.items() if importlib.util.find_spec(module)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", choices=installed[1:], default=installed[1:])
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
+    options = parser.parse_args()
+
+    os.environ.update(BEST_CONDITIONS)
+    for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(forced, None)
+    names, context = ["lazy", *options.peers], multiprocessing.get_context("spawn")
+    processes = {name: ProcessPoolExecutor(1, context) for name in names}
+
+    print(f"| Median ms | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
+    table, mismatches = {}, []
+    for workload in options.workloads:
+        table[workload], differing = measure(workload, processes, max(1, options.rounds))
+        cells = [f"{table[workload][name]:.1f}" if name in table[workload] else "" for name in names]
+        print(f"| {workload} | {' | '.join(cells)} |", flush=True)
+        mismatches += [f"{name} and lazy disagree on {workload}" for name in differing]
+    print()
+    summarise(table, options.peers)
+    print("\n".join(mismatches) or "All results agree.")
+    return bool(mismatches)

@@ -1,0 +1,164 @@
+"""Trains a small byte-level GPT on a text file, then lets it write."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections import Counter
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+from tqdm import trange
+
+import lazy
+from lazy import nn
+from lazy.nn.functional import cross_entropy
+
+BYTES = 256
+HELD_OUT_SHARE = 10  # One block of text in this many is never trained on.
+WARM_UP_SHARE = 0.1
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        self.norm = nn.LayerNorm(width)
+        self.attention = nn.MultiheadAttention(width, heads, batch_first=True)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: lazy.Tensor) -> lazy.Tensor:
+        seen = self.norm(x)
+        attended, _ = self.attention(seen, seen, seen, need_weights=False, is_causal=True)
+        x = x + self.dropout(attended)
+        return x + self.dropout(self.mlp(x))
+
+
+class GPT(nn.Module):
+    def __init__(self, context: int, width: int, heads: int, layers: int, dropout: float) -> None:
+        self.embedding = nn.Embedding(BYTES, width)
+        self.embedding.weight = nn.Parameter(lazy.random.normal((BYTES, width), scale=0.1))
+        self.positions = nn.Parameter(lazy.random.normal((context, width), scale=0.1))
+        self.blocks = nn.Sequential(*(Block(width, heads, dropout) for _ in range(layers)))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, BYTES))
+
+    def forward(self, tokens: np.ndarray) -> lazy.Tensor:
+        """The logits of the byte after each of the tokens, which are (batch, context)."""
+        return self.head(self.blocks(self.embedding(tokens) + self.positions))
+
+
+def loss_on(model: GPT, windows: np.ndarray) -> lazy.Tensor:
+    return cross_entropy(model(windows[:, :-1]).reshape(-1, BYTES), windows[:, 1:].ravel())
+
+
+def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
+    windows = np.lib.stride_tricks.sliding_window_view(text, options.context + 1)
+    random = np.random.default_rng(options.seed)
+    optimizer = lazy.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0.1)
+    launches: Counter[str] = Counter()
+    compiles = last_compile = 0
+
+    for step in (progress := trange(1, options.steps + 1, unit="step", mininterval=0.5)):
+        done = step / (options.steps + 1)
+        optimizer.param_groups[0]["lr"] = options.lr * min(done / WARM_UP_SHARE, 1, 2 * (1 - done))
+        with lazy.profile() as profile:
+            loss = loss_on(model, random.choice(windows, options.batch))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
+        launches.update(event.device for event in profile.events)
+        if profile.compiles:
+            compiles, last_compile = compiles + profile.compiles, step
+
+    places = " and ".join(f"{count} on {device}" for device, count in launches.items())
+    print(f"Kernel launches: {places}. Compiled {compiles}, the last in step {last_compile}.")
+
+
+@lazy.no_grad()
+def held_out_loss(model: GPT, text: np.ndarray, context: int, batch: int) -> float:
+    windows = np.lib.stride_tricks.sliding_window_view(text, context + 1)[::context]
+    batches = [windows[start : start + batch] for start in range(0, len(windows), batch)]
+    return sum(loss_on(model, each).item() * len(each) for each in batches) / len(windows)
+
+
+@lazy.no_grad()
+def sample(model: GPT, prompt: np.ndarray, count: int, temperature: float = 0.7) -> str:
+    """Continues a prompt that fills the model's context."""
+    written = list(prompt)
+    for _ in range(count):
+        logits = model(np.array([written[-len(prompt) :]], np.uint8))[0, -1]
+        written.append(lazy.random.categorical(logits / temperature).item())
+    text = bytes(written[len(prompt) :]).decode(errors="replace")
+    return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text)
+
+
+def bigram_entropy(text: np.ndarray) -> float:
+    """The least loss on this text of any model that sees only one byte back."""
+    pairs = np.bincount(text[:-1].astype(int) * BYTES + text[1:], minlength=BYTES**2)
+    counts = pairs.reshape(BYTES, BYTES)
+    first, second = np.nonzero(counts)
+    seen = counts[first, second]
+    return float((seen * np.log(counts.sum(axis=1)[first] / seen)).sum() / seen.sum())
+
+
+def split_text(text: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The text to train on and the text held out, which comes from all over the file."""
+    held = np.arange(len(text)) * (10 * HELD_OUT_SHARE) // len(text) % HELD_OUT_SHARE == 0
+    return text[~held], text[held]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_options() -> tuple[argparse.Namespace, bytes]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("file", nargs="?", type=Path, help="any text; else Python's own help topics")
+    parser.add_argument("--steps", type=positive, default=1000, help="optimizer steps")
+    parser.add_argument("--batch", type=positive, default=24, help="windows of text in a step")
+    parser.add_argument("--context", type=positive, default=64, help="bytes in a window")
+    parser.add_argument("--width", type=positive, default=128, help="features of each byte")
+    parser.add_argument("--heads", type=positive, default=4, help="attention heads")
+    parser.add_argument("--layers", type=positive, default=3, help="transformer blocks")
+    parser.add_argument("--dropout", type=float, default=0.0, help="share of features dropped")
+    parser.add_argument("--lr", type=float, default=4e-3, help="peak learning rate")
+    parser.add_argument("--sample", type=positive, default=400, help="bytes to generate")
+    parser.add_argument("--seed", type=int, default=0, help="seed of weights and batches")
+    options = parser.parse_args()
+    try:
+        data = options.file.read_bytes() if options.file else "\n".join(topics.values()).encode()
+    except OSError as error:
+        parser.error(f"cannot read {options.file}: {error.strerror}")
+    if len(data) < (least := HELD_OUT_SHARE * (options.context + 11)):
+        parser.error(f"the text has {len(data)} bytes, and this --context needs {least}")
+    if options.width % options.heads:
+        parser.error("--width must be a multiple of --heads")
+    if not (0 <= options.dropout < 1 and 0 < options.lr < math.inf and options.seed >= 0):
+        parser.error("--dropout must be in [0, 1), --lr positive, and --seed not negative")
+    return options, data
+
+
+def main() -> None:
+    options, data = parse_options()
+    text = np.frombuffer(data, np.uint8)
+    training, held_out = split_text(text)
+    lazy.random.seed(options.seed)
+    model = GPT(options.context, options.width, options.heads, options.layers, options.dropout)
+    print(f"{len(text):,} bytes of text, {sum(each.size for each in model.parameters()):,} weights")
+
+    train(model, training, options)
+    model.eval()
+    loss = held_out_loss(model, held_out, options.context, options.batch)
+    print(f"Held-out loss: {loss:.3f} nats a byte. Bigram entropy: {bigram_entropy(text):.3f}.")
+    print(f"Sample:\n{sample(model, held_out[-options.context :], options.sample)}")
+
+
+if __name__ == "__main__":
+    main()
