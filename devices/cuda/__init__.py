@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: generated CUDA C, compiled by NVRTC and launched through CuPy."""

@@ -1,0 +1,108 @@
+"""Finds CuPy and the driver, and makes one GPU current for the calls that follow."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import sys
+from typing import Any
+
+from lazy.devices.contract import DeviceError
+
+INSTALL = "pip install 'lazy-dataflow[cuda]'"
+_DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+# Values of cudaError_t.
+_NOT_INITIALIZED, _OLD_DRIVER, _NO_DEVICE = 3, 35, 100
+FORKED = (
+    "CUDA was started before this process was forked, and does not survive a fork; "
+    "start processes with multiprocessing's 'spawn' method"
+)
+
+
+def load_cupy() -> Any:
+    """The `cupy` module. It takes a second to import, so the driver is looked for first."""
+    try:
+        ctypes.CDLL(_DRIVER_LIBRARY)
+    except OSError:
+        raise DeviceError(
+            f"no NVIDIA driver was found ({_DRIVER_LIBRARY}); "
+            f"it takes an NVIDIA GPU, its driver and {INSTALL}"
+        ) from None
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(f"CuPy cannot be imported; {INSTALL}") from error
+
+
+def count_gpus(cupy: Any) -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        advice = {
+            _NOT_INITIALIZED: f"the driver did not start. Perhaps {FORKED}",
+            _OLD_DRIVER: "the NVIDIA driver is too old for this CuPy; update it, or install "
+            "CuPy for the driver's CUDA version, as in pip install 'cupy-cuda12x[ctk]'",
+            _NO_DEVICE: "the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+        }
+        raise DeviceError(advice.get(error.status, f"the driver reports {error}")) from error
+
+
+class Gpu:
+    """Inside `with gpu:`, CuPy allocates and launches on this GPU's stream, from any thread.
+
+    Everything goes through that one stream, so a block that returns to the pool can be reused at
+    once: its next writer is queued behind its last reader.
+    """
+
+    def __init__(self, cupy: Any, name: str) -> None:
+        self.cupy, self.name = cupy, name
+        self.index = int(name.partition(":")[2] or 0)
+        if self.index >= (count := count_gpus(cupy)):
+            raise DeviceError(f"the driver sees {count} GPU(s), numbered from 0")
+        self.device = cupy.cuda.Device(self.index)
+        self._pool = cupy.get_default_memory_pool()
+        self._process = os.getpid()
+        try:
+            with self.device:
+                # A blocking stream, which keeps in order with other libraries' default stream.
+                self.stream = cupy.cuda.Stream()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceError(f"the GPU did not start ({error}); see nvidia-smi") from error
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the GPU."""
+        return os.getpid() != self._process
+
+    def __enter__(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(FORKED)
+        self.device.__enter__()
+        self.stream.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stream.__exit__(*exception)
+        self.device.__exit__(*exception)
+
+    def describe(self) -> str:
+        runtime = self.cupy.cuda.runtime
+        model = runtime.getDeviceProperties(self.index)["name"].decode()
+        major, minor = divmod(runtime.driverGetVersion() // 10, 100)
+        return f"{model}, sm_{self.device.compute_capability}, CUDA {major}.{minor} driver"
+
+    def allocate(self, nbytes: int) -> Any:
+        """A `MemoryPointer` to pooled memory. The GPU must be current."""
+        return self._pool.malloc(nbytes)
+
+    def free_bytes(self) -> int:
+        with self:
+            unclaimed, _ = self.cupy.cuda.runtime.memGetInfo()
+            free: int = unclaimed + self._pool.free_bytes()
+            if limit := self._pool.get_limit():
+                free = min(free, max(0, limit - self._pool.used_bytes()))
+            return free
+
+    def wait(self) -> None:
+        with self:
+            self.stream.synchronize()
