@@ -94,7 +94,9 @@ def summarise(table: dict[str, dict[str, float]], peers: Sequence[str]) -> None:
             ratios = [table[w][peer] / table[w]["lazy"] for w in workloads if peer in table[w]]
             if ratios:
                 speed = statistics.geometric_mean(ratios)
-                print(f"{title}: {speed:.2f}x the speed of {peer} (geometric mean of {len(ratios)})")
+                print(
+                    f"{title}: {speed:.2f}x the speed of {peer} (geometric mean of {len(ratios)})"
+                )
 
 
 def main() -> int:
@@ -115,7 +117,9 @@ def main() -> int:
     table, mismatches = {}, []
     for workload in options.workloads:
         table[workload], differing = measure(workload, processes, max(1, options.rounds))
-        cells = [f"{table[workload][name]:.1f}" if name in table[workload] else "" for name in names]
+        cells = [
+            f"{table[workload][name]:.1f}" if name in table[workload] else "" for name in names
+        ]
         print(f"| {workload} | {' | '.join(cells)} |", flush=True)
         mismatches += [f"{name} and lazy disagree on {workload}" for name in differing]
     print()

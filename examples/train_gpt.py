@@ -120,7 +120,9 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("file", nargs="?", type=Path, help="any text; else Python's own help topics")
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="any text; else Python's own help topics"
+    )
     parser.add_argument("--steps", type=positive, default=1000, help="optimizer steps")
     parser.add_argument("--batch", type=positive, default=24, help="windows of text in a step")
     parser.add_argument("--context", type=positive, default=64, help="bytes in a window")

@@ -19,6 +19,8 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
 
+_PLENTY = 4  # Times the rows that keep a device busy.
+
 
 @dataclass(eq=False)
 class Group:
@@ -26,6 +28,8 @@ class Group:
     position: int  # Every group comes after those that it reads.
     rows: int = 0  # Zero for work that never shares a kernel.
     cost: int = 0
+    saved: int = 0  # Of that cost, by reading arrays again while their rows are in cache.
+    reread_bytes: int = 0  # The largest such array.
     length: int = 0
     steps: int = 0
     arrays: frozenset[Node] = frozenset()  # Its inputs and outputs.
@@ -56,14 +60,16 @@ def group(
     merger = _Merger(anchors, stored, dict(readers), limits_for)
 
     refusals = {}
-    for node, formula in anchors.items():
-        for array in filter(anchors.__contains__, formula.reads):
-            if reason := merger.merge(array, node, array, 0):
-                refusals[array, node] = reason
-    for array, siblings in readers.items():
-        for first, second in itertools.pairwise(filter(limits_for, siblings)):
-            rows = math.gcd(anchors[first].reads[array].rows, anchors[second].reads[array].rows)
-            merger.merge(first, second, array, rows)
+    # Merges that leave plenty of rows go first: one that leaves few rules many others out.
+    for plenty in (_PLENTY, 0):
+        for node, formula in anchors.items():
+            for array in filter(anchors.__contains__, formula.reads):
+                if reason := merger.merge(array, node, array, 0, plenty):
+                    refusals[array, node] = reason
+        for array, siblings in readers.items():
+            for first, second in itertools.pairwise(filter(limits_for, siblings)):
+                rows = math.gcd(*(anchors[each].reads[array].rows for each in (first, second)))
+                merger.merge(first, second, array, rows, plenty)
 
     home = merger.home
     apart = {pair: why for pair, why in refusals.items() if home[pair[0]] is not home[pair[1]]}
@@ -103,7 +109,7 @@ class _Merger:
                 if array in self.home:
                     _connect(self.home[array], alone, access.rows)
 
-    def merge(self, first: Node, second: Node, shared: Node, rows: int) -> str | None:
+    def merge(self, first: Node, second: Node, shared: Node, rows: int, plenty: int) -> str | None:
         """Merges the groups of two nodes that both touch `shared`, or says why not."""
         early, late = sorted((self.home[first], self.home[second]), key=lambda g: g.position)
         if early is late:
@@ -114,19 +120,31 @@ class _Merger:
         if first.device != second.device:
             return "they run on different devices"
         rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
-        cached = shared.nbytes <= rows * limits.cache_bytes
-        cost = early.cost + late.cost - cached * shared.nbytes * limits.byte_cost
+        if rows < min(plenty * limits.parallel_rows, early.rows, late.rows):
+            return "merges that keep more rows go first"
         arrays = self._arrays_together(early, late)
         if reason := _beyond_limits(early, late, rows, arrays, limits):
             return reason
-        if not cached and shared is not first:
+        cost, saved = early.cost + late.cost, early.saved + late.saved
+        reread_bytes = max(early.reread_bytes, late.reread_bytes)
+        if shared in self.nestable:
+            cost -= shared.nbytes * limits.byte_cost
+        elif shared.nbytes <= rows * limits.cache_bytes:
+            saved += shared.nbytes * limits.byte_cost
+            reread_bytes = max(reread_bytes, shared.nbytes)
+        elif shared is not first:
             return "the rows that they share would not stay in cache"
-        if _time(cost, rows, limits) > sum(_time(g.cost, g.rows, limits) for g in (early, late)):
+        if reread_bytes > rows * limits.cache_bytes:
+            return "rows that now stay in cache would grow too long for it"
+        apart = sum(_time(each.cost - each.saved, each.rows, limits) for each in (early, late))
+        saved = min(saved, cost - max(early.cost - early.saved, late.cost - late.saved))
+        if _time(cost - saved, rows, limits) > apart:
             return f"together they would have only {rows} independent row(s)"
         if not _make_adjacent(early, late):
             return "other work must run between them"
         merged = self._unite(early, late)
-        merged.rows, merged.cost, merged.arrays = rows, max(cost, early.cost, late.cost), arrays
+        merged.rows, merged.arrays, merged.reread_bytes = rows, arrays, reread_bytes
+        merged.cost, merged.saved = cost, saved
         return None
 
     def _arrays_together(self, early: Group, late: Group) -> frozenset[Node]:

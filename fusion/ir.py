@@ -37,6 +37,10 @@ class Array:
     dtype: DType
     size: int
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 class Expr(Term):
     dtype: DType

@@ -24,9 +24,9 @@ def split_loops(kernel: Kernel) -> Kernel:
             split: dict[Term, Any] = {loop: as_index(halves[0]) * inner + as_index(halves[1])}
             if loop in domain:
                 domain = refined(domain, split)
-                stages = [_substituted(stage, split) for stage in stages]
+                stages = [substituted(stage, split) for stage in stages]
             else:
-                stages[position] = _substituted(stages[position], split)
+                stages[position] = substituted(stages[position], split)
     return replace(kernel, domain=domain, stages=tuple(stages))
 
 
@@ -42,7 +42,8 @@ def _best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
     return None
 
 
-def _substituted(stage: Stage, split: dict[Term, Any]) -> Stage:
+def substituted(stage: Stage, split: dict[Term, Any]) -> Stage:
+    """The stage with indices in place of some loops, or values in place of some values."""
     new = dict(split)
     for term in walk(stage.stores):
         if term not in new:

@@ -14,6 +14,7 @@ from lazy.graph.node import Clock, Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
+from lazy.scheduler.lifetime import may_be_overgrown
 from lazy.scheduler.placement import pinned_device
 from lazy.scheduler.realize import realize, realize_if_overgrown
 from lazy.semantics.conversion import to_host
@@ -23,7 +24,7 @@ from lazy.source import user_line
 class Handle:
     """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
 
-    _node: Node
+    _node: Node = None  # type: ignore[assignment]  # Until the handle first points at one.
     _clock = Clock  # Held here, so that it outlives handles at shutdown.
 
     @classmethod
@@ -36,14 +37,15 @@ class Handle:
     def _point_at(self, node: Node) -> None:
         if node.origin is None:
             stamp(node, user_line(), pinned_device())
-        realize_if_overgrown(node)
+        if may_be_overgrown(node):
+            realize_if_overgrown(node)
         self._let_go()
         self._node = node
         node.held_from, node.held_until = Clock.reads, math.inf
 
     def _let_go(self) -> None:
-        if node := self.__dict__.get("_node"):
-            node.held_until = self._clock.reads
+        if self._node:
+            self._node.held_until = self._clock.reads
 
     __del__ = _let_go
 

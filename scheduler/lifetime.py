@@ -28,13 +28,14 @@ def is_held(node: Node) -> bool:
     return node.held_until == math.inf
 
 
-def has_outgrown_limit(node: Node) -> bool:
-    """Whether a pending node should be realized now.
+def may_be_overgrown(node: Node) -> bool:
+    """No graph is larger than what was built and stored since its oldest pending node."""
+    return Clock.ticks - node.pending_since >= _TICKS_BETWEEN_LOOKS and node.buffer is None
 
-    No graph is larger than what was built and stored since its oldest pending node, so the graph
-    itself is looked at only when that bound is well past the limit.
-    """
-    if Clock.ticks - node.pending_since < _TICKS_BETWEEN_LOOKS or node.buffer is not None:
+
+def has_outgrown_limit(node: Node) -> bool:
+    """Whether a pending node should be realized now."""
+    if not may_be_overgrown(node):
         return False
     graph = needed([node])
     pending = [each for each in graph if each.buffer is None]

@@ -75,8 +75,13 @@ def capture(
     for node in topological(outputs, pending_inputs):
         op, device = node.op, node.device
         if node.buffer is not None or node in given:
-            numbers[node] = emit(node, Op.DATA, (), len(data), memory_of(location(node)))
-            data.append(node)
+            # A tensor and its detached twin are one input. Two equal results are not, even though
+            # they share a buffer: next time they may differ.
+            array = (node.serial, id(node.buffer or node))
+            if array not in computed:
+                computed[array] = emit(node, Op.DATA, (), len(data), memory_of(location(node)))
+                data.append(node)
+            numbers[node] = computed[array]
         elif op in MARKERS:
             numbers[node] = numbers[node.inputs[0]]
         elif op is Op.SCALAR:

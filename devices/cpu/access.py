@@ -8,15 +8,16 @@ from lazy.devices.cpu.schedule import Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.values import I8, POINTER, U64, Value, lesser
-from lazy.fusion.ir import Array, Kernel, Load, Role, Store
+from lazy.fusion.index import as_index
+from lazy.fusion.ir import Array, Load, Role, Store
 
 _LINE_BYTES = 64
 
 
-def scratch_layout(kernel: Kernel, schedule: Schedule) -> tuple[dict[Array, int], int]:
+def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
     """Where each scratch array begins in one thread's scratch, and the size of it all."""
     rows_at_once = schedule.across_rows.lanes if schedule.across_rows else 1
-    starts, end = {}, 0
+    kernel, starts, end = schedule.kernel, {}, 0
     for array in kernel.scratch:
         starts[array] = end
         nbytes = array.size // kernel.rows * rows_at_once * array.dtype.itemsize
@@ -25,19 +26,25 @@ def scratch_layout(kernel: Kernel, schedule: Schedule) -> tuple[dict[Array, int]
 
 
 class Memory:
-    def __init__(self, function: Function, kernel: Kernel, schedule: Schedule, target: Target):
+    def __init__(self, function: Function, schedule: Schedule, target: Target):
+        kernel = schedule.kernel
         self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
         arguments, _, _, scratch = function.parameters
         self.pointers = {
             array: function.argument(arguments, slot, POINTER)
             for slot, array in enumerate(kernel.inputs + kernel.outputs)
         }
-        for array, start in scratch_layout(kernel, schedule)[0].items():
+        for array, start in scratch_layout(schedule)[0].items():
             self.pointers[array] = function.address(scratch, I8, start)
 
     def load(self, load: Load, scope: Scope) -> Value:
         guard = scope.values[load.guard] if load.guard else None
         pointer, lanes, mask = self._locate(load, scope, guard)
+        along_row = scope.vector is not None and scope.innermost is scope.vector.loop
+        if along_row and lanes > pointer.type.lanes and load.array in scope.prefetched:
+            for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
+                ahead = scope.prefetched[load.array] + line
+                self.function.prefetch(self.function.address(pointer, I8, ahead), level=2)
         stored = self.function.load(formats.memory_type(load.dtype).times(lanes), pointer, mask)
         return formats.unpack(stored, load.dtype, self.target)
 
@@ -47,7 +54,18 @@ class Memory:
         stored = formats.pack(value, dtype, self.target).splat(lanes)
         if store.adds:
             stored = self.function.load(stored.type, pointer, mask) + stored
-        self.function.store(stored, pointer, mask)
+        if mask is None and lanes > pointer.type.lanes and self._bypasses_cache(store, scope):
+            self.function.store_past_cache(stored, pointer)
+        else:
+            self.function.store(stored, pointer, mask)
+
+    def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
+        """Only whole, aligned lines can. Outputs begin on one."""
+        assert scope.vector
+        per_line = _LINE_BYTES // store.array.dtype.itemsize
+        _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
+        aligned = skew is as_index(0) and scope.vector.lanes % per_line == 0
+        return aligned and store.array in self.schedule.streams.bypassing
 
     def _locate(
         self, access: Load | Store, scope: Scope, guard: Value | None

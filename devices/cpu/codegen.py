@@ -21,7 +21,6 @@ from lazy.fusion.ir import (
     Clamped,
     Constant,
     InRange,
-    Kernel,
     Load,
     Position,
     Reduce,
@@ -36,15 +35,16 @@ from lazy.graph.ops import Op, identity_of
 _SUM_BLOCK = 32
 
 
-def generate(kernel: Kernel, schedule: Schedule, target: Target) -> Function:
-    return _Generator(kernel, schedule, target).function
+def generate(schedule: Schedule, target: Target) -> Function:
+    return _Generator(schedule, target).function
 
 
 class _Generator:
-    def __init__(self, kernel: Kernel, schedule: Schedule, target: Target) -> None:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        kernel = schedule.kernel
         self.kernel, self.schedule, self.target = kernel, schedule, target
         self.function = task_function()
-        self.memory = Memory(self.function, kernel, schedule, target)
+        self.memory = Memory(self.function, schedule, target)
         _, task, tasks, _ = self.function.parameters
 
         scope = Scope(self.function)
@@ -54,9 +54,11 @@ class _Generator:
         with self.function.loop(first, last) as piece:
             for row in self._rows(piece, scope):
                 for stage in kernel.stages:
-                    self._define(stage.stores, row)
                     loops = stage.serial + self._ordered(stage.parallel, stage, row)
-                    self._stage(loops, stage.stores, self._vector(stage, row), row)
+                    staged = replace(row, prefetched=schedule.streams.prefetched[stage])
+                    self._stage(loops, stage.stores, self._vector(stage, row), staged)
+        if schedule.streams.bypassing:
+            self.function.do("fence seq_cst")
 
     def _rows(self, piece: Value, scope: Scope) -> Iterator[Scope]:
         vector, chunk = self.schedule.across_rows, self.schedule.chunk

@@ -69,12 +69,10 @@ class _Compiled:
 class KernelLauncher(_Compiled):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         plan, threads = schedule(kernel, device.target), device.pool.size
-        super().__init__(
-            device, kernel_text(kernel), lambda: codegen.generate(kernel, plan, device.target)
-        )
+        super().__init__(device, kernel_text(kernel), lambda: codegen.generate(plan, device.target))
         most = min(plan.pieces, _TASKS_PER_THREAD * threads if threads > 1 else 1)
         self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))
-        self._scratch_bytes = scratch_layout(kernel, plan)[1]
+        self._scratch_bytes = scratch_layout(plan)[1]
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
         self._outputs = kernel.outputs
         pointers = len(kernel.inputs) + len(kernel.outputs)

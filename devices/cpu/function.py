@@ -90,6 +90,10 @@ class Function:
         name = f"llvm.masked.{name}.{value.type.suffix}.{pointer.type.suffix}"
         self.call_void(name, value, pointer, *self._masking(value.type, mask))
 
+    def store_past_cache(self, value: Value, pointer: Value) -> None:
+        """Writes whole, aligned cache lines. Other threads see them only after a fence."""
+        self.do(f"store {value}, {pointer}, align 64, !nontemporal !{{i32 1}}")
+
     def _masking(self, type_: Type, mask: Value | None) -> tuple[Value, Value]:
         alignment = self.constant(I32, type_.bits // 8)
         if mask is None:

@@ -6,10 +6,13 @@ goes to the fewest estimated instructions, and depends on shapes alone, never on
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from lazy.devices.cpu.staging import placements, with_staged_loads
+from lazy.devices.cpu.streams import Streams, plan_streams
 from lazy.devices.cpu.target import Target
 from lazy.fusion.anchors import cost_of
 from lazy.fusion.index import Quotient, Remainder, loop_weights
@@ -33,64 +36,86 @@ class Vector(NamedTuple):
 Nest: TypeAlias = Stage | Reduce
 
 
+_Placed: TypeAlias = list[tuple[Term, tuple[Loop, ...]]]
+
+
 @dataclass(frozen=True)
 class Schedule:
+    kernel: Kernel  # With any stages that the schedule adds.
     across_rows: Vector | None
     inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
     chunk: int  # How much of the loop `across_rows` one piece of work covers.
     pieces: int
-    cost: float
+    stage_costs: list[float]
+
+    @property
+    def cost(self) -> float:
+        return sum(self.stage_costs)
+
+    @functools.cached_property
+    def streams(self) -> Streams:
+        return plan_streams(self.kernel, self.stage_costs)
 
 
 def schedule(kernel: Kernel, target: Target) -> Schedule:
     terms = walk(kernel.stores)
     used = {term.dtype for term in terms if isinstance(term, Expr)}
-    widths = [dtype.itemsize for dtype in used & dtypes.FLOATS]
-    chooser = _Chooser(kernel, target.vector_bytes // max([4, *widths]))
+    widest = max([4, *(dtype.itemsize for dtype in used & dtypes.FLOATS)])
+    chooser = _Chooser(kernel.domain, target.vector_bytes // widest)
 
     inner: dict[Nest, Vector] = {}
-    cost = sum(chooser.choose(stage, inner) for stage in kernel.stages)
-    best = Schedule(None, inner, 1, kernel.rows, cost)
+    costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
+    best = Schedule(kernel, None, inner, 1, kernel.rows, costs)
     for loop in kernel.domain:
-        cost = sum(chooser.cost(walk(stage.stores), loop) for stage in kernel.stages)
-        if cost <= best.cost:
-            vector = chooser.widened(loop, terms, kernel.rows // 8)
+        staged = with_staged_loads(kernel, loop)
+        costs = [chooser.cost(_placed(stage, kernel.domain), loop) for stage in staged.stages]
+        if (cost := sum(costs)) <= best.cost:
+            vector = chooser.widened(loop, walk(staged.stores), kernel.rows // 8)
             steps = _CHUNK_COST * kernel.rows // (cost * vector.lanes + 1)
             chunk = vector.lanes * max(1, int(steps))
             pieces = kernel.rows // loop.extent * -(-loop.extent // chunk)
-            best = Schedule(vector, {}, chunk, pieces, cost)
+            best = Schedule(staged, vector, {}, chunk, pieces, costs)
     return best
 
 
-class _Chooser:
-    def __init__(self, kernel: Kernel, lanes: int) -> None:
-        self.kernel, self.lanes = kernel, lanes
+def _placed(nest: Nest, around: tuple[Loop, ...]) -> _Placed:
+    if isinstance(nest, Stage):
+        return list(placements(nest.stores, around + nest.serial + nest.parallel))
+    return list(placements([nest], around))
 
-    def choose(self, nest: Nest, choices: dict[Nest, Vector]) -> float:
+
+class _Chooser:
+    def __init__(self, domain: tuple[Loop, ...], lanes: int) -> None:
+        self.domain, self.lanes = domain, lanes
+
+    def choose(self, nest: Nest, around: tuple[Loop, ...], choices: dict[Nest, Vector]) -> float:
         """Vectorises one of the nest's own loops, or else the reductions in it. Gives the cost."""
+        placed = _placed(nest, around)
         roots: Sequence[Term] = nest.stores if isinstance(nest, Stage) else [nest]
-        terms = walk(roots)
+        shallow = set(walk(roots, lambda term: isinstance(term, Reduce) and term is not nest))
+        nested = {part for term in shallow for part in term.parts if isinstance(part, Reduce)}
         inside: dict[Nest, Vector] = {}
-        shallow = walk(roots, lambda term: isinstance(term, Reduce) and term is not nest)
-        reductions = {part for term in shallow for part in term.parts if isinstance(part, Reduce)}
-        best = self.cost(shallow, None) + sum(self.choose(each, inside) for each in reductions)
+        best = self.cost([each for each in placed if each[0] in shallow], None)
+        for term, loops in placed:
+            if isinstance(term, Reduce) and term in nested:
+                best += self.choose(term, loops, inside)
         for loop in nest.parallel if isinstance(nest, Stage) else nest.over:
-            if (cost := self.cost(terms, loop)) <= best:
-                best, inside = cost, {nest: self.widened(loop, terms, loop.extent)}
+            if (cost := self.cost(placed, loop)) <= best:
+                vector = self.widened(loop, [term for term, _ in placed], loop.extent)
+                best, inside = cost, {nest: vector}
         choices.update(inside)
         return best
 
-    def cost(self, terms: Sequence[Term], vector: Loop | None) -> float:
+    def cost(self, placed: _Placed, vector: Loop | None) -> float:
         total = 0.0
-        for term in terms:
-            loops, each = term.loops, self._cost_once(term, vector)
+        for term, loops in placed:
             if isinstance(term, Reduce):
                 total += trips(loops) * _FOLD_LANES_COST * (vector in term.over)
-                loops = loops.union(term.over)
+                loops += term.over
             runs = trips(loops)
             if vector is not None and vector in loops:
                 runs = runs // vector.extent * -(-vector.extent // self.lanes)
-            total += runs * each
+            total += runs * self._cost_once(term, vector)
         return total
 
     def _cost_once(self, term: Term, vector: Loop | None) -> float:
@@ -98,7 +123,7 @@ class _Chooser:
             if vector is None or vector not in term.offset.loops:
                 return 1
             # Each lane gets a row of scratch to itself, interleaved with the others.
-            interleaved = term.array.role is Role.SCRATCH and vector in self.kernel.domain
+            interleaved = term.array.role is Role.SCRATCH and vector in self.domain
             if interleaved or loop_weights(term.offset).get(vector) == 1:
                 return 1
             return _SCATTERED_LANE_COST * min(self.lanes, max(4, vector.extent))

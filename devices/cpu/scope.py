@@ -9,6 +9,7 @@ from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.schedule import Vector
 from lazy.devices.cpu.values import I32, I64, Type, Value
 from lazy.fusion.index import Index, Within
+from lazy.fusion.ir import Array
 from lazy.fusion.terms import Atom, Loop, Term
 
 
@@ -28,9 +29,12 @@ class Scope:
     bound: frozenset[Loop] = frozenset()
     vector: Vector | None = None
     mask: Value | None = None  # The lanes that are inside the vector loop, in its last step.
+    innermost: Loop | None = None
+    prefetched: dict[Array, int] = field(default_factory=dict)
 
     def entering(self, loop: Loop, counter: Value) -> Scope:
-        return replace(self, values={**self.values, loop: counter}, bound=self.bound | {loop})
+        values = {**self.values, loop: counter}
+        return replace(self, values=values, bound=self.bound | {loop}, innermost=loop)
 
     def lanes_of(self, term: Term) -> int:
         return self.vector.lanes if self.vector and self.vector.loop in term.loops else 1

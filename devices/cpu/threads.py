@@ -67,23 +67,25 @@ class ThreadPool:
         """Runs every task and waits. Each thread gets `scratch_bytes` of the block at `scratch`."""
         if self._process != os.getpid():
             self._start()
-        if tasks > 1 and not self._work_arrived.is_set():
-            self._work_arrived.set()
+        for gate in self._gates if tasks > 1 else ():
+            if gate.locked():
+                gate.release()
         self._launch(self._state, routine.address, arguments, tasks, scratch, scratch_bytes)
 
     def _start(self) -> None:
         """Starts the workers: on first use, and again in a forked child, which inherits none."""
         self._process = os.getpid()
         self._state = (ctypes.c_uint64 * (_UNCLAIMED + _LINE * self.size))()
-        self._work_arrived = threading.Event()
-        for number in range(1, self.size):
-            threading.Thread(target=self._work, args=(number,), name="lazy", daemon=True).start()
+        self._gates = [threading.Lock() for _ in range(1, self.size)]
+        for number, gate in enumerate(self._gates, 1):
+            threading.Thread(
+                target=self._work, args=(number, gate), name="lazy", daemon=True
+            ).start()
 
-    def _work(self, number: int) -> None:
-        while True:
-            self._work_arrived.wait()
+    def _work(self, number: int, gate: threading.Lock) -> None:
+        """Passing the gate shuts it, and every launch opens it, so no launch is slept through."""
+        while gate.acquire():
             self._serve(self._state, number)
-            self._work_arrived.clear()
 
 
 def _launch(size: int, target: Target) -> Function:

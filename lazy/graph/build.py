@@ -50,6 +50,7 @@ def positions(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
 def mark(op: Op, x: Node, params: object = None) -> Node:
     """One of the primitives that pass their input through."""
     node = Node(op, (x,), x.shape, x.dtype, params)
+    node.serial = x.serial
     if x.buffer is not None and op is not Op.CHECKED:
         node.buffer = x.buffer
         if op is not Op.IDENTITY:

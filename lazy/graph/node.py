@@ -44,6 +44,9 @@ class Tracking(IntEnum):
     LIVE = 2
 
 
+_UNTRACKED = Tracking.NONE  # Looking a member up costs a tenth of building a node.
+
+
 class Clock:
     """Counters from which the scheduler judges how long a graph has been pending."""
 
@@ -65,6 +68,7 @@ class Node:
         "origin",
         "params",
         "pending_since",
+        "serial",
         "shape",
         "tracking",
     )
@@ -82,8 +86,9 @@ class Node:
         # The span of `Clock.reads` over which a tensor pointed here.
         self.held_from = self.held_until = 0.0
 
-        Clock.ticks = since = Clock.ticks + 1
-        tracking, device = Tracking.NONE, None
+        # Markers share the serial of the node whose value they pass on.
+        Clock.ticks = self.serial = since = Clock.ticks + 1
+        tracking, device = _UNTRACKED, None
         for source in inputs:
             if source.tracking > tracking:
                 tracking = source.tracking
@@ -91,7 +96,7 @@ class Node:
                 since = source.pending_since
             device = device or source.device
         differentiable = tracking and dtype in FLOATS and op is not Op.DETACH
-        self.tracking: Tracking = tracking if differentiable else Tracking.NONE
+        self.tracking: Tracking = tracking if differentiable else _UNTRACKED
         self.pending_since: int = since
         self.device: str | None = device
 
@@ -156,12 +161,10 @@ class Node:
 
 def apply(op: Op, *operands: Node | float) -> Node:
     """An elementwise node. Numbers become literals like the node beside them."""
-    model = next(operand for operand in reversed(operands) if isinstance(operand, Node))
-    inputs = tuple(
-        operand if isinstance(operand, Node) else literal(operand, model.shape, model.dtype)
-        for operand in operands
-    )
-    return Node(op, inputs, model.shape, dtypes.bool_ if op in COMPARISONS else model.dtype)
+    model = [operand for operand in operands if isinstance(operand, Node)][-1]
+    shape, dtype = model.shape, model.dtype
+    inputs = [each if isinstance(each, Node) else literal(each, shape, dtype) for each in operands]
+    return Node(op, tuple(inputs), shape, dtypes.bool_ if op in COMPARISONS else dtype)
 
 
 def literal(value: float, shape: Shape, dtype: DType) -> Node:

@@ -20,14 +20,16 @@ _FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.RECIPROCAL, Op.D
 _BITWISE = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
 _NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
+_ROUNDING = {Op.FLOOR, Op.ROUND}
 _WIDEN_BOOLS = {Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
-    typed = [operand.dtype for operand in operands if isinstance(operand, Node)]
-    # A float decides first, so that it also settles integers that have no common dtype.
-    typed.sort(key=lambda dtype: dtype not in FLOATS)
-    dtype = functools.reduce(dtypes.promote, typed) if typed else dtypes.bool_
+    typed = {operand.dtype for operand in operands if isinstance(operand, Node)}
+    if len(typed) == 1:
+        (dtype,) = typed
+    else:  # Floats alone decide, even among integers that have no common dtype.
+        dtype = functools.reduce(dtypes.promote, typed & FLOATS or typed, dtypes.bool_)
     for operand in operands:
         if not isinstance(operand, Node):
             dtype = dtypes.promote_with_scalar(dtype, operand)
@@ -65,9 +67,9 @@ def elementwise(op: Op, *operands: Operand) -> Node:
             raise TypeError(f"{op} is not defined for bool; use ~ or ^, or cast with astype()")
         op, dtype = _ON_BOOLS.get(op, op), dtypes.int8 if op in _WIDEN_BOOLS else dtype
     inputs = matched(operands, dtype)
-    if op in (Op.FLOOR, Op.ROUND) and dtype not in FLOATS:
+    if op in _ROUNDING and dtype not in FLOATS:
         return inputs[0]
-    return apply(op, *inputs)
+    return Node(op, tuple(inputs), inputs[0].shape, dtypes.bool_ if op in COMPARISONS else dtype)
 
 
 def power(base: Operand, exponent: Operand) -> Node:

@@ -1,0 +1,48 @@
+"""Plans the traffic of arrays too large for the cache: what to fetch early and what to bypass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lazy.fusion.ir import Array, Kernel, Load, Role, Stage
+from lazy.fusion.terms import walk
+
+# Measured on Ice Lake, with 1.25 MB of L2 a core. Hardware prefetch stops at each 4 KB page.
+_LEAST_PREFETCHED_BYTES = 4 << 20
+_LEAST_DISTANCE_BYTES = 2048
+_MOST_DISTANCE_BYTES = 256 << 10
+# The next kernel would find little of such an output in any cache.
+_LEAST_BYPASSING_BYTES = 16 << 20
+
+
+class Streams(NamedTuple):
+    # How many bytes ahead of its own reads each stage fetches each array.
+    prefetched: dict[Stage, dict[Array, int]]
+    # Outputs written straight to memory, which spares reading the lines that they replace.
+    bypassing: frozenset[Array]
+
+
+def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
+    """The busiest stage that reads an input fetches its next row, while it computes on this one."""
+    prefetched: dict[Stage, dict[Array, int]] = {}
+    read: set[Array] = set()
+    for _, stage in sorted(zip(stage_costs, kernel.stages, strict=True), key=lambda each: -each[0]):
+        arrays = {term.array for term in walk(stage.stores) if isinstance(term, Load)} - read
+        read |= arrays
+        prefetched[stage] = {
+            array: _distance(array, kernel)
+            for array in arrays
+            if array.role is Role.INPUT and array.nbytes >= _LEAST_PREFETCHED_BYTES
+        }
+    large = frozenset(array for array in kernel.outputs if array.nbytes >= _LEAST_BYPASSING_BYTES)
+    revisited = read.union(
+        store.array for stage in kernel.stages if stage.serial for store in stage.stores
+    )
+    return Streams(prefetched, large - revisited)
+
+
+def _distance(array: Array, kernel: Kernel) -> int:
+    row_bytes = array.nbytes // kernel.rows
+    is_reread = len(kernel.stages) > 1 and row_bytes <= _MOST_DISTANCE_BYTES
+    return max(_LEAST_DISTANCE_BYTES, row_bytes if is_reread else 0)
