@@ -15,7 +15,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 
 # Half of what an int32 holds, so that a counter may step past its end.
-_MOST_32_BIT = 1 << 30
+MOST_32_BIT = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Dispatch:
 
 
 def index_dtype(largest: int, dialect: Dialect) -> DType:
-    if largest <= _MOST_32_BIT:
+    if largest <= MOST_32_BIT:
         return dtypes.int32
     if not dialect.has_int64:
         raise DeviceError(f"an offset of {largest} needs 64-bit integers, which this GPU lacks")

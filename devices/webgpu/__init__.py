@@ -1,0 +1,1 @@
+"""The `webgpu` device: WGSL kernels, run through wgpu on Vulkan, Metal or Direct3D."""
