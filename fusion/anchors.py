@@ -66,10 +66,11 @@ def find_anchors(
     for node in nodes:
         if node not in opaque and (fitting := limits[node.device]):
             formula = _formula(node, formulas)
-            # An input that is cut off takes one binding, however many its own formula has.
+            # An input that is cut off takes only its own bindings, not those of all that it reads.
             for source in sorted(node.inputs, key=lambda each: -len(formulas[each].reads)):
                 too_many = fitting.bindings_for([node, *formula.reads]) > fitting.bindings
-                if too_many and len(formulas[source].reads) > 1:
+                inlined = fitting.bindings_for(formulas[source].reads)
+                if too_many and inlined > fitting.bindings_for([source]):
                     cut_off.add(source)
                     formulas[source] = _read_of(source)
                     formula = _formula(node, formulas)

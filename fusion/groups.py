@@ -104,7 +104,8 @@ class _Merger:
                 alone.rows, alone.length = node.size, formula.length
                 alone.cost = steps * formula.cost + (traffic + node.nbytes) * limits.byte_cost
                 alone.steps, alone.arrays = steps, frozenset([node, *formula.reads])
-                alone.kept_bytes = 0 if node in self.nestable else limits.bytes_of(node)
+                needs_scratch = node not in self.nestable and node not in stored
+                alone.kept_bytes = limits.bytes_of(node) if needs_scratch else 0
             for array, access in formula.reads.items():
                 if array in self.home:
                     _connect(self.home[array], alone, access.rows)

@@ -29,6 +29,12 @@ def device(request):
         yield request.param
 
 
+@pytest.fixture(params=["numpy", "cpu"])
+def host_device(request):
+    with lazy.use_device(request.param):
+        yield request.param
+
+
 @pytest.fixture
 def cpu():
     with lazy.use_device("cpu"):

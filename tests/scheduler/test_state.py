@@ -1,0 +1,206 @@
+"""Values over time: assignment, pending graphs, plan reuse, and deferred optimizer steps."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy import nn
+from lazy.devices.usage import Usage
+from lazy.graph.traversal import ancestry, needed
+from lazy.scheduler import lifetime
+from lazy.scheduler.executor import executable_for
+from tests.oracles import assert_close, assert_same, launches, normal, this_line
+
+
+def plans_made():
+    return executable_for.cache_info().misses
+
+
+def test_pending_work_never_sees_a_later_write(device):
+    source = np.arange(5000, dtype=np.float32)
+    x = lazy.asarray(source).realize()
+    doubled = x * 2
+    x += 1
+    x[5] = 0
+    source[:] = 7
+    x.numpy()[:] = 9
+    assert_same(doubled, np.arange(5000, dtype=np.float32) * 2)
+    assert x[4:7].tolist() == [5, 0, 7]
+
+
+@pytest.mark.parametrize("length", [5, 1_000_000])
+def test_overlapping_assignments_read_the_old_values(length, device):
+    x, expected = lazy.arange(length).realize(), np.arange(length)
+    for each in (x, expected):
+        each[1:] = each[:-1]
+        each += each[::-1]
+    assert_same(x, expected)
+
+
+def test_a_view_keeps_its_memory_out_of_the_pool(cpu):
+    view = (lazy.ones(5000) * 3).numpy(copy=False)
+    assert (lazy.ones(5000) * 4).numpy()[0] == 4
+    assert (view == 3).all()
+    assert not view.flags.writeable
+
+
+def test_a_running_metric_stays_bounded(cpu):
+    total, largest = lazy.zeros(()), 0
+    for step in range(100_000):
+        total += 0.5
+        if step % 5000 == 0:
+            largest = max(largest, len(ancestry([total._node])))
+    assert total.item() == 50_000
+    assert largest <= 2 * lifetime.MOST_PENDING_NODES + 10
+
+
+def test_a_forgotten_total_lets_go_of_released_history(monkeypatch):
+    monkeypatch.setattr(lifetime, "MOST_PENDING_NODES", 200)
+    monkeypatch.setattr(lifetime, "_TICKS_BETWEEN_LOOKS", 400)
+    weight, total = lazy.ones(3, requires_grad=True), 0
+    for _ in range(1000):
+        loss = (weight * weight).sum()
+        total += loss
+        loss.backward()
+    assert len(ancestry([total._node, weight.grad._node])) < 2000
+    assert (total.item(), weight.grad.tolist()) == (3000, [2000] * 3)
+
+
+def test_a_forgotten_total_lets_go_of_its_batches(cpu):
+    batch, total = np.ones(8 << 20, np.float32), 0
+    gc.collect()
+    before = most = Usage.live
+    for _ in range(80):
+        total += lazy.asarray(batch).max()
+        most = max(most, Usage.live)
+    assert total.item() == 80
+    assert most - before <= 2 * lifetime.MOST_STRANDED_BYTES + 2 * batch.nbytes
+
+
+@pytest.mark.parametrize("realized", [True, False])
+def test_a_very_long_chain_needs_no_recursion(realized, cpu):
+    x, expected = lazy.ones(37, lazy.float64, requires_grad=not realized), np.ones(37)
+    for _ in range(100_000):
+        x, expected = lazy.sin(x), np.sin(expected)
+    if realized:
+        assert_close(x, expected, 1e-9)
+    else:
+        assert len(ancestry([x._node])) > 100_000
+        del x
+
+
+def test_shared_work_is_done_once(device):
+    x = lazy.asarray(np.ones(2001, np.float32))
+    for _ in range(60):
+        x = x + x
+    assert_same(x, np.full(2001, 2.0**60, np.float32))
+
+
+def test_a_loop_that_reads_only_a_summary_does_not_recompute_its_past(cpu):
+    x = lazy.asarray(normal(5000))
+    for _ in range(50):
+        x = lazy.cos(x)
+        size = x.max().item()
+    assert size == pytest.approx(0.739085)
+    assert len(needed([x._node])) <= 3
+
+
+def test_scalars_and_slice_offsets_are_arguments(cpu):
+    data = normal(131, 70)
+    x = lazy.asarray(data)
+    for build, expected in [
+        (lambda n: x * (n - 2.0) + 1, lambda n: data * np.float32(n - 2) + 1),
+        (lambda n: x[n : n + 32], lambda n: data[n : n + 32]),
+        (lambda n: x[n, 3:] @ x[:, 3:].T, lambda n: data[n, 3:] @ data[:, 3:].T),
+        (lambda n: x[n : n + 32] @ x.T, lambda n: data[n : n + 32] @ data.T),
+    ]:
+        build(0).realize()
+        before = plans_made()
+        with lazy.profile() as profile:
+            for n in range(100):
+                assert_close(build(n), expected(n))
+        assert (profile.compiles, plans_made()) == (0, before)
+
+
+class Training:
+    def __init__(self):
+        lazy.random.seed(0)
+        self.model = nn.Sequential(nn.Linear(20, 70), nn.GELU(), nn.Linear(70, 5))
+        self.optimizer = lazy.optim.AdamW(self.model.parameters(), lr=0.01)
+        self.inputs, self.labels = normal(64, 20), np.arange(64) % 5
+
+    def step(self, labels=None):
+        logits = self.model(self.inputs)
+        loss = nn.functional.cross_entropy(logits, self.labels if labels is None else labels)
+        self.line = this_line(-1)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss
+
+    def weights(self):
+        return np.concatenate([each.numpy().ravel() for each in self.model.parameters()])
+
+
+def test_the_update_rides_along_with_the_loss(cpu):
+    training = Training()
+    with lazy.profile() as profile:
+        loss = training.step()
+    assert profile.launches == 0
+    loss.item()
+    assert all(each.is_realized for each in training.model.parameters())
+    with lazy.profile() as profile:
+        training.step().item()
+    assert sum(event.name == "matmul" for event in profile.events) == 2 + 3
+
+
+def test_a_loop_that_seldom_reads_its_loss_has_one_plan(cpu):
+    training = Training()
+    first = training.step().item()
+    before = plans_made()
+    for step in range(1, 201):
+        training.optimizer.param_groups[0]["lr"] = 0.01 * 0.999**step
+        loss = training.step()
+        if step % 100 == 0:
+            last = loss.item()
+    assert plans_made() == before
+    assert last < first / 10
+
+
+def test_two_optimizers_on_one_loss_share_its_plan(cpu):
+    a, b = (lazy.asarray(normal(40, 40, seed=seed), requires_grad=True) for seed in range(2))
+    optimizers = [lazy.optim.SGD([each], lr=0.1) for each in (a, b)]
+    loss = ((a @ b) ** 2).mean()
+    loss.backward()
+    for optimizer in optimizers:
+        optimizer.step()
+    loss.item()
+    assert launches(a, b) == 0
+
+
+@pytest.mark.parametrize("reads_loss", [True, False])
+@pytest.mark.parametrize("good_steps", [0, 2])
+def test_a_bad_label_costs_one_error_and_one_step(reads_loss, good_steps, device):
+    clean, spoiled = Training(), Training()
+    for _ in range(good_steps):
+        clean.step()
+        spoiled.step()
+    loss = spoiled.step(np.where(np.arange(64) == 9, 5, spoiled.labels))
+    with pytest.raises(IndexError) as error:
+        loss.item() if reads_loss else spoiled.step()
+    assert spoiled.line in str(error.value)
+    spoiled.optimizer.zero_grad()
+    np.testing.assert_array_equal(spoiled.weights(), clean.weights())
+    assert spoiled.step().item() == clean.step().item()
+    np.testing.assert_array_equal(spoiled.weights(), clean.weights())
+
+
+def test_a_bad_index_elsewhere_loses_no_step():
+    clean, other = Training(), Training()
+    clean.step()
+    loss = other.step()
+    with pytest.raises(IndexError):
+        lazy.realize(loss, lazy.ones(3)[[5]])
+    np.testing.assert_array_equal(other.weights(), clean.weights())
