@@ -65,7 +65,7 @@ class _Pool:
 class PooledBuffer:
     """Contiguous, aligned elements, whose memory is reused once nothing refers to them."""
 
-    __slots__ = ("_block", "address", "dtype", "location", "nbytes")
+    __slots__ = ("__weakref__", "_block", "address", "dtype", "location", "nbytes")
     _pool, _usage = _Pool(), Usage  # Held here, so that they outlive buffers at shutdown.
 
     def __init__(self, size: int, dtype: DType, location: str = "cpu") -> None:
@@ -92,7 +92,7 @@ class PooledBuffer:
 class ArrayBuffer:
     """A NumPy array with any strides: one that NumPy computed, or one lent by the user."""
 
-    __slots__ = ("_array", "_counted", "_viewed", "location")
+    __slots__ = ("__weakref__", "_array", "_counted", "_viewed", "location")
     _usage = Usage
 
     def __init__(self, array: NDArray[Any], location: str, viewed: object = None) -> None:

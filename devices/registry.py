@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import re
+from collections.abc import Iterable
+from types import ModuleType
 
 from lazy.devices.contract import Device, DeviceError
 
@@ -25,9 +27,8 @@ def canonical(name: str) -> str:
 
 def device_named(name: str) -> Device:
     if name not in opened:
-        kind = name.partition(":")[0]
         try:
-            opened[name] = importlib.import_module(f"lazy.devices.{kind}.device").open_device(name)
+            opened[name] = _back_end(name.partition(":")[0]).open_device(name)
         except DeviceError as error:
             raise DeviceError(f"device {name!r} is not available: {error}") from None
     return opened[name]
@@ -36,3 +37,20 @@ def device_named(name: str) -> Device:
 def memory_of(name: str) -> str:
     """Devices with the same memory read each other's buffers without a copy."""
     return HOST_DEVICES[0] if name in HOST_DEVICES else name
+
+
+def survey(kinds: Iterable[str] = (*HOST_DEVICES, *GPU_KINDS)) -> dict[str, Device | str]:
+    """Opens every device of these kinds. In place of one that cannot be opened is the reason."""
+    found: dict[str, Device | str] = {}
+    for kind in kinds:
+        adapters = _back_end(kind).adapter_names() if kind in GPU_KINDS else []
+        for name in adapters or [kind]:
+            try:
+                found[name] = device_named(name)
+            except DeviceError as error:
+                found[name] = str(error)
+    return found
+
+
+def _back_end(kind: str) -> ModuleType:
+    return importlib.import_module(f"lazy.devices.{kind}.device")

@@ -3,10 +3,12 @@
 from math import e, inf, nan, pi
 
 from lazy import linalg, nn, optim, random
+from lazy.devices.contract import DeviceError
 from lazy.functions.creation import (
     arange,
     asarray,
     eye,
+    from_dlpack,
     full,
     full_like,
     linspace,
@@ -127,7 +129,7 @@ from lazy.graph.dtypes import (
 from lazy.graph.dtypes import bool_ as bool
 from lazy.modes import no_grad
 from lazy.requests import explain, realize
-from lazy.scheduler.placement import available_devices, use_device
+from lazy.scheduler.placement.pins import available_devices, use_device
 from lazy.scheduler.profiler import profile
 from lazy.tensor import Tensor
 from lazy.transforms import grad, value_and_grad, vjp
@@ -135,6 +137,7 @@ from lazy.transforms import grad, value_and_grad, vjp
 newaxis = None
 
 __all__ = [
+    "DeviceError",
     "Tensor",
     "abs",
     "add",
@@ -178,6 +181,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "grad",

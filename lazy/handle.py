@@ -15,9 +15,9 @@ from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
 from lazy.scheduler.lifetime import may_be_overgrown
-from lazy.scheduler.placement import pinned_device
-from lazy.scheduler.realize import realize, realize_if_overgrown
-from lazy.semantics.conversion import to_host
+from lazy.scheduler.placement.pins import pinned_device
+from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
+from lazy.semantics.conversion import exported, to_host
 from lazy.source import user_line
 
 
@@ -114,11 +114,13 @@ class Handle:
     def realize(self) -> Self:
         """Computes the tensor and waits for it."""
         realize([self._node])
+        wait_for([self._node])
         return self
 
     def numpy(self, *, copy: bool = True) -> NDArray[Any]:
         """An independent, writable array; or with `copy=False`, a read-only view."""
-        view = to_host(self.realize()._node)
+        realize([self._node])
+        view = to_host(self._node)
         return view.copy() if copy else view
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -126,6 +128,13 @@ class Handle:
         if copy is False and dtype is not None and dtype != self.dtype:
             raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
         return view if copy is False else view.astype(dtype or self.dtype, order="C")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Shares the memory, so a write through it changes this tensor and pending work."""
+        return exported(self.realize()._node).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return exported(self.realize()._node).__dlpack_device__()
 
     def item(self) -> Any:
         if self.size != 1:

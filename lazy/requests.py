@@ -11,12 +11,15 @@ from lazy import trees
 from lazy.graph.node import Node
 from lazy.scheduler.explain import Explanation, explain_nodes
 from lazy.scheduler.realize import realize as realize_nodes
+from lazy.scheduler.realize import wait_for
 from lazy.tensor import Tensor
 
 
 def realize(*tensors: Any) -> None:
     """Computes the tensors in nested lists, tuples and dicts with one plan, and waits."""
-    realize_nodes(_nodes(tensors))
+    nodes = _nodes(tensors)
+    realize_nodes(nodes)
+    wait_for(nodes)
 
 
 def explain(*tensors: Any) -> Explanation:

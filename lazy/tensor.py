@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, literal
@@ -16,7 +17,7 @@ from lazy.graph.traversal import stamp
 from lazy.handle import Handle
 from lazy.modes import setting
 from lazy.scheduler import backward
-from lazy.scheduler.placement import as_pin
+from lazy.scheduler.placement.pins import as_pin
 from lazy.scheduler.realize import building_together, realize_if_overgrown
 from lazy.semantics import arithmetic, indexing, reductions, shapes
 from lazy.semantics.arithmetic import Operand, elementwise
@@ -170,8 +171,10 @@ class Tensor(Handle):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        node = stamp(build.mark(Op.IDENTITY, self._node), user_line(), None)
-        node.device = as_pin(device)
+        source, pin = self._node, as_pin(device)
+        is_there = pin is None or (self.location and memory_of(self.location) == memory_of(pin))
+        node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
+        stamp(node, user_line(), None).device = pin
         node.shed_history()
         return Tensor._of(node)
 

@@ -1,4 +1,4 @@
-"""Runs a plan, and keeps the plans of recent programs."""
+"""Runs a plan."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from lazy.devices.registry import device_named
 from lazy.devices.usage import Usage
 from lazy.fusion.ir import Copy
 from lazy.graph.node import Buffer, Node
+from lazy.scheduler import memory, replicas
 from lazy.scheduler.plan import Check, Plan, Step
-from lazy.scheduler.planner import make_plan
 from lazy.scheduler.profiler import active_profiles
-from lazy.scheduler.program import Captured, Program
-
-_CACHED_PLANS = 256
+from lazy.scheduler.program import Captured
 
 
 class IndexFault(IndexError):
@@ -48,11 +46,17 @@ def _launcher(step: Step) -> Launcher:
 class Executable:
     """A plan with a launcher for each step, compiled when it first runs."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, memories: Sequence[str]) -> None:
+        """`memories` says which copy of each input the plan reads."""
+        self.plan, self._memories = plan, memories
         self.launchers = [_launcher(step) for step in plan.steps]
         self.devices = [device_named(name) for name in {step.device for step in plan.steps}]
         self._compiled = False
+
+    @functools.cached_property
+    def peak_bytes(self) -> int:
+        workspaces = [launcher.workspace_bytes for launcher in self.launchers]
+        return memory.peak_bytes(self.plan, len(self._memories), workspaces)
 
     def run(self, captured: Captured) -> list[Buffer]:
         plan, profiles = self.plan, active_profiles()
@@ -62,7 +66,9 @@ class Executable:
                 profile.compiles += is_new
         self._compiled = True
 
-        buffers = {slot: node.buffer for slot, node in enumerate(captured.data) if node.buffer}
+        originals = [node.buffer for node in captured.data if node.buffer]
+        pairs = enumerate(zip(originals, self._memories, strict=True))
+        buffers = {slot: replicas.copies_of(original)[near] for slot, (original, near) in pairs}
         elsewhere = Usage.live - sum(node.nbytes for node in captured.data)
         Usage.peak = Usage.live
         for step, launcher in zip(plan.steps, self.launchers, strict=True):
@@ -70,6 +76,8 @@ class Executable:
             arguments = [captured.scalars[slot] for slot in step.arguments]
             inputs = [buffers[slot] for slot in step.inputs]
             buffers.update(zip(step.outputs, launcher(inputs, arguments), strict=True))
+            if isinstance(step.work, Copy) and step.inputs[0] < len(originals):
+                replicas.remember(originals[step.inputs[0]], buffers[step.outputs[0]])
             for slot in step.frees:
                 del buffers[slot]
             for profile in profiles:
@@ -83,11 +91,6 @@ class Executable:
         return [
             buffers.get(slot) or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results
         ]
-
-
-@functools.lru_cache(maxsize=_CACHED_PLANS)
-def executable_for(program: Program) -> Executable:
-    return Executable(make_plan(program))
 
 
 def _verify(check: Check, buffers: dict[int, Buffer], node: Node) -> None:

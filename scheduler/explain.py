@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lazy.fusion.ir import Primitive
 from lazy.graph.node import Node, Origin
-from lazy.graph.ops import CONSTANTS, VIEWS
 from lazy.scheduler import describe
-from lazy.scheduler.executor import Executable, executable_for
+from lazy.scheduler.cache import record_of
+from lazy.scheduler.executor import Executable
+from lazy.scheduler.placement.choice import Choice, Estimate
 from lazy.scheduler.program import Captured
 from lazy.scheduler.realize import batches_for, lock
 
@@ -29,6 +29,7 @@ class KernelSummary:
 class Explanation:
     kernels: list[KernelSummary]
     peak_bytes: int  # The most held at once, inputs included.
+    choices: list[Choice]  # Of a device, for each plan.
 
     def __repr__(self) -> str:
         count = len(self.kernels)
@@ -38,7 +39,7 @@ class Explanation:
         return f"{count} kernel{'s' * (count > 1)} on {devices}, peak {_size(self.peak_bytes)}"
 
     def __str__(self) -> str:
-        blocks = [repr(self)]
+        blocks = ["\n".join([repr(self), *(line for each in self.choices for line in _told(each))])]
         for number, kernel in enumerate(self.kernels, 1):
             facts = [
                 *(f"from   {line}" for line in kernel.lines),
@@ -53,16 +54,18 @@ class Explanation:
 
 def explain_nodes(targets: Sequence[Node]) -> Explanation:
     kernels: list[KernelSummary] = []
+    choices: list[Choice] = []
     peak_bytes = 0
     given: set[Node] = set()
     with lock:
         for batch in batches_for(targets):
             captured = batch.capture(given)
-            executable = executable_for(captured.program)
+            executable, choice = record_of(captured.program).prepare(captured)
+            choices.append(choice)
             kernels += _summaries(executable, captured, len(kernels) + 1)
-            peak_bytes = max(peak_bytes, _peak_bytes(executable, captured))
+            peak_bytes = max(peak_bytes, executable.peak_bytes)
             given.update(batch.outputs)
-    return Explanation(kernels, peak_bytes)
+    return Explanation(kernels, peak_bytes, choices)
 
 
 def _summaries(executable: Executable, captured: Captured, first: int) -> Iterator[KernelSummary]:
@@ -86,27 +89,16 @@ def _summaries(executable: Executable, captured: Captured, first: int) -> Iterat
         )
 
 
-def _peak_bytes(executable: Executable, captured: Captured) -> int:
-    plan = executable.plan
-    # The buffer whose memory each live one uses: an unfused view keeps its source alive.
-    owners = {slot: slot for slot in range(len(captured.data))}
-    users = dict.fromkeys(owners, 1)
-    peak = live = sum(node.nbytes for node in captured.data)
-    sizes = [slot.nbytes for slot in plan.slots]
-    for step, launcher in zip(plan.steps, executable.launchers, strict=True):
-        op = step.work.op if isinstance(step.work, Primitive) else None
-        for slot in step.outputs:
-            owners[slot] = owner = owners[step.inputs[0]] if op in VIEWS else slot
-            users[owner] = users.get(owner, 0) + 1
-            if op in VIEWS or op in CONSTANTS:
-                sizes[slot] = 0
-            live += sizes[slot]
-        peak = max(peak, live + launcher.workspace_bytes)
-        for slot in step.frees:
-            users[owners[slot]] -= 1
-            if not users[owners[slot]]:
-                live -= sizes[owners[slot]]
-    return peak
+def _told(choice: Choice) -> Iterator[str]:
+    yield f"{choice.device} was chosen because {choice.reason}"
+    for name, candidate in choice.candidates.items():
+        yield f"  {name}: {_estimated(candidate) if isinstance(candidate, Estimate) else candidate}"
+
+
+def _estimated(estimate: Estimate) -> str:
+    once = f", and {1000 * estimate.once:.3g} ms once" if estimate.once else ""
+    note = f", with {estimate.note}" if estimate.note else ""
+    return f"about {1000 * estimate.each_run:.3g} ms a run{once}{note}"
 
 
 def _size(nbytes: int) -> str:

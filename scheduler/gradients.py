@@ -41,6 +41,7 @@ def _atan2_scale(g: Node, numerator: Node, rise: Node, run: Node) -> Node:
 # WHERE has none: backward.py carries its condition along as a mask.
 ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
     Op.IDENTITY: (lambda g, y, x: g,),
+    Op.COPY: (lambda g, y, x: g,),
     Op.CAST: (lambda g, y, x: cast(g, x.dtype),),
     Op.NEGATIVE: (lambda g, y, x: -g,),
     Op.ABS: (lambda g, y, x: g * _sign(x),),

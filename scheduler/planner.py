@@ -1,4 +1,4 @@
-"""The pipeline from a program to its plan: place, simplify, fuse, and give buffers lifetimes."""
+"""The pipeline from a placed program to its plan: simplify, fuse, and give buffers lifetimes."""
 
 from __future__ import annotations
 
@@ -6,20 +6,18 @@ from collections import defaultdict
 
 from lazy.devices.registry import device_named
 from lazy.fusion.fuse import Fused, fuse
-from lazy.fusion.limits import Limits
+from lazy.fusion.limits import DeviceLimits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler.placement import place
 from lazy.scheduler.plan import Check, Plan, Slot, Step
 from lazy.scheduler.program import Program
 from lazy.scheduler.simplify import Simplified, simplify
 
 
 def make_plan(program: Program) -> Plan:
-    default = place(program)
-    names = {instruction.device or default for instruction in program.instructions} | {default}
-    limits: dict[str | None, Limits | None] = {name: device_named(name).limits for name in names}
-    graph = simplify(program, default, limits)
+    names = {str(instruction.device) for instruction in program.instructions}
+    limits: DeviceLimits = {name: device_named(name).limits for name in names}
+    graph = simplify(program, limits)
     extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
     return _with_buffers(program, graph, fuse([*extremes, *graph.outputs], limits))
 
@@ -33,7 +31,9 @@ def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
             slots.append(Slot(node.shape, node.dtype))
     last_step = {node: number for number, unit in enumerate(fused.units) for node in unit.inputs}
 
-    frees, kept = defaultdict(list), set(fused.results)
+    # A copy of an input stays on its device for the next run.
+    arrivals = (node for node in slot_of if node.op is Op.COPY and node.inputs[0].op is Op.DATA)
+    frees, kept = defaultdict(list), {*fused.results, *arrivals}
     for node, number in last_step.items():
         if node.op is not Op.DATA and node not in kept:
             frees[number].append(slot_of[node])

@@ -6,7 +6,6 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lazy.devices.registry import memory_of
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import MARKERS, Op
@@ -27,7 +26,7 @@ class Instruction(NamedTuple):
 class Program(NamedTuple):
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
-    default_device: str | None  # For instructions that name none. None leaves it to the planner.
+    default_device: str | None  # Unpinned work follows pinned work, if there is any.
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Captured:
 
 
 def capture(
-    outputs: Sequence[Node], default_device: str | None, given: Set[Node] = frozenset()
+    outputs: Sequence[Node], ambient_device: str | None, given: Set[Node] = frozenset()
 ) -> Captured:
     """Lists the work behind the outputs, taking `given` nodes as realized.
 
@@ -66,20 +65,17 @@ def capture(
         scalars.append(number[0])
         return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
 
-    def location(node: Node) -> str:
-        return node.buffer.location if node.buffer else node.device or default_device or "cpu"
-
     def pending_inputs(node: Node) -> tuple[Node, ...]:
         return node.inputs if node.buffer is None and node not in given else ()
 
     for node in topological(outputs, pending_inputs):
-        op, device = node.op, node.device
+        op, device = node.op, node.device or ambient_device
         if node.buffer is not None or node in given:
             # A tensor and its detached twin are one input. Two equal results are not, even though
             # they share a buffer: next time they may differ.
             array = (node.serial, id(node.buffer or node))
             if array not in computed:
-                computed[array] = emit(node, Op.DATA, (), len(data), memory_of(location(node)))
+                computed[array] = emit(node, Op.DATA, (), len(data), None)
                 data.append(node)
             numbers[node] = computed[array]
         elif op in MARKERS:
@@ -94,5 +90,7 @@ def capture(
                 known = computed[key] = emit(node, op, inputs, node.params, device)
             numbers[node] = known
 
-    results = tuple(position(node, node.device) for node in outputs)
+    results = tuple(position(node, node.device or ambient_device) for node in outputs)
+    pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
+    default_device = ambient_device or next(filter(None, pins), None)
     return Captured(Program(tuple(instructions), results, default_device), data, scalars, nodes)

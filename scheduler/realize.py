@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence, Set
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed
 from lazy.scheduler import backward, lifetime
-from lazy.scheduler.executor import IndexFault, executable_for
-from lazy.scheduler.placement import ambient_device
+from lazy.scheduler.cache import record_of
+from lazy.scheduler.executor import IndexFault
+from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.program import Captured, capture
 from lazy.scheduler.updates import Update, pending_updates
 
@@ -34,8 +36,7 @@ class Batch(NamedTuple):
     updates: Sequence[Update] = ()
 
     def capture(self, given: Set[Node] = frozenset()) -> Captured:
-        pinned = next((node.device for node in self.outputs if node.device), None)
-        return capture(self.outputs, pinned or ambient_device(), given)
+        return capture(self.outputs, ambient_device(), given)
 
 
 def realize(targets: Sequence[Node]) -> None:
@@ -43,6 +44,15 @@ def realize(targets: Sequence[Node]) -> None:
     if any(node.buffer is None for node in targets):
         _run(targets)
         Clock.reads += 1
+
+
+def wait_for(targets: Sequence[Node]) -> None:
+    """A GPU's results exist as soon as they are queued; this returns when they are computed."""
+    with lock:
+        for location in {node.buffer.location for node in targets if node.buffer}.difference(
+            HOST_DEVICES
+        ):
+            device_named(location).wait()
 
 
 def finish(update: Update) -> None:
@@ -93,8 +103,11 @@ def _run(targets: Sequence[Node]) -> None:
     with lock:
         for batch in batches_for(targets):
             captured = batch.capture()
+            record = record_of(captured.program)
+            executable = record.prepare(captured).executable
+            record.count_run(captured)
             try:
-                buffers = executable_for(captured.program).run(captured)
+                buffers = executable.run(captured)
             except IndexFault as fault:
                 for update in batch.updates:
                     if fault.node in update.graph:

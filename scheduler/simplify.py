@@ -42,7 +42,7 @@ def fetched(node: Node) -> Node:
     return Node(Op.COPY, (node,), node.shape, node.dtype)
 
 
-def simplify(program: Program, default_device: str, limits: DeviceLimits) -> Simplified:
+def simplify(program: Program, limits: DeviceLimits) -> Simplified:
     positions: dict[Node, int] = {}
     existing: dict[Any, Node] = {}
 
@@ -66,7 +66,10 @@ def simplify(program: Program, default_device: str, limits: DeviceLimits) -> Sim
     nodes: list[Node] = []
     index_ranges = []
     for position, (op, sources, shape, dtype, params, pin) in enumerate(program.instructions):
-        inputs, device = tuple(nodes[source] for source in sources), pin or default_device
+        inputs, device = tuple(nodes[source] for source in sources), str(pin)
+        if op is Op.COPY:
+            nodes.append(normal(inputs[0], position, device))
+            continue
         if op is not Op.CHECKED:
             nodes.append(normal(Node(op, inputs, shape, dtype, params), position, device))
             continue

@@ -4,6 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazy
+from lazy.devices import registry
+from lazy.devices.cuda import device as cuda
+from tests.devices.cuda.emulator import open_emulated
+from tests.devices.webgpu.adapters import open_at_default_limits
 
 settings.register_profile(
     "seeded",
@@ -23,10 +27,21 @@ def private_settings(tmp_path_factory):
     os.environ.pop("LAZY_DEVICE", None)
 
 
-@pytest.fixture(params=["numpy", "cpu"])
+STAND_INS = {"webgpu:default": open_at_default_limits, "emulated-cuda": open_emulated}
+REAL_CUDA = cuda.adapter_names()[:1]
+
+
+@pytest.fixture(params=["numpy", "cpu", *STAND_INS, *REAL_CUDA])
 def device(request):
-    with lazy.use_device(request.param):
-        yield request.param
+    """WebGPU runs at the specification's default limits, which every adapter exceeds."""
+    name = request.param
+    if name in STAND_INS and name not in registry.opened:
+        try:
+            registry.opened[name] = STAND_INS[name](name)
+        except lazy.DeviceError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    with lazy.use_device(name):
+        yield name
 
 
 @pytest.fixture(params=["numpy", "cpu"])

@@ -10,9 +10,9 @@ import numpy as np
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal, scalar
 from lazy.graph.ops import Op
-from lazy.scheduler.placement import use_device
+from lazy.scheduler.placement.pins import use_device
 from lazy.semantics import arithmetic
-from lazy.semantics.conversion import from_host
+from lazy.semantics.conversion import from_foreign, from_host, to_host
 from lazy.semantics.shapes import ShapeLike, as_shape
 from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, operands_of
 
@@ -22,8 +22,9 @@ def finished(node: Node, device: str | None, requires_grad: bool = False) -> Ten
     if device is None:
         tensor = Tensor._of(node)
     else:
+        is_new_work = node.origin is None and node.buffer is None
         with use_device(device):
-            tensor = Tensor._of(node) if node.origin is None else Tensor._of(node).to(device)
+            tensor = Tensor._of(node) if is_new_work else Tensor._of(node).to(device)
     if requires_grad:
         tensor.requires_grad = True
     return tensor
@@ -47,6 +48,17 @@ def asarray(
         return finished(from_host(obj, wanted, copy), device, requires_grad)
     node = node_of(obj, dtypes.float32 if wanted is None else dtypes.floating(wanted))
     return finished(node if wanted is None else build.cast(node, wanted), device, requires_grad)
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's array, or with `copy=True` on a copy of it."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"a {type(x).__name__} does not support DLPack; use asarray")
+    node = from_foreign(x)
+    if copy:
+        pin = device or (node.buffer.location if node.buffer else None)
+        return finished(from_host(to_host(node)), None if pin == "cpu" else pin)
+    return finished(node, device)
 
 
 def _dtype(requested: Any, default: Any = dtypes.float32) -> dtypes.DType:

@@ -68,6 +68,10 @@ def variable(x: Node, owner: object) -> Node:
     return node
 
 
+def copy(x: Node) -> Node:
+    return Node(Op.COPY, (x,), x.shape, x.dtype)
+
+
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Node(Op.CAST, (x,), x.shape, dtype)
 

@@ -21,7 +21,7 @@ class Op(StrEnum):
     DETACH = auto()  # x. Stops gradients.
     CHECKED = auto()  # indices; the Bounds outside which realizing them raises IndexError
 
-    COPY = auto()  # x, in another device's memory. Only the planner makes these.
+    COPY = auto()  # x, brought into the memory of the node's own device
 
     # Elementwise. Inputs have the result's shape, and one dtype apart from WHERE's condition.
     CAST = auto()

@@ -1,4 +1,4 @@
-"""Turns NumPy arrays, nested lists and numbers into nodes."""
+"""Turns arrays, nested lists and numbers into nodes, and realized nodes into arrays."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, snapshot
+from lazy.devices.registry import HOST_DEVICES, canonical, device_named
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler import lifetime
+from lazy.scheduler import lifetime, replicas
+from lazy.scheduler.realize import lock
+
+_DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
 
 
 def from_host(
@@ -51,9 +55,37 @@ def from_host(
 def to_host(node: Node) -> NDArray[Any]:
     """A read-only view of a realized node."""
     assert node.buffer is not None
-    view = node.buffer.view(node.shape).view()
+    with lock:  # A download uses the device.
+        view = node.buffer.view(node.shape).view()
     view.flags.writeable = False
     return view
+
+
+def exported(node: Node) -> Any:
+    """A realized node's own memory, as an object that speaks DLPack."""
+    buffer = node.buffer
+    assert buffer is not None
+    if hasattr(buffer, "export"):
+        replicas.forget(buffer)
+        return buffer.export(node.shape)
+    # A repeated constant, or memory that DLPack cannot name, moves to plain host memory first.
+    if buffer.location not in HOST_DEVICES or not buffer.view(node.shape).flags.writeable:
+        node.buffer = buffer = snapshot(to_host(node), node.dtype)
+    replicas.forget(buffer)
+    return buffer.view(node.shape)
+
+
+def from_foreign(obj: Any) -> Node:
+    """A realized node that borrows the memory of another library's array."""
+    kind, index = obj.__dlpack_device__()
+    if kind not in _DLPACK_CUDA_TYPES:
+        return from_host(np.from_dlpack(obj), copy=False)
+    gpu: Any = device_named(canonical(f"cuda:{index}"))
+    with lock:
+        buffer, shape, dtype = gpu.adopt(obj)
+    node = Node(Op.DATA, (), shape, dtype)
+    node.store(buffer)
+    return node
 
 
 def _holds_numpy(obj: Any) -> bool:

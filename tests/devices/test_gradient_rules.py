@@ -20,7 +20,19 @@ def assigned(x, key, value):
     return x
 
 
-UNARY = ["negative", "abs", "floor", "round", "exp", "expm1", "sin", "cos", "tanh", "sigmoid", "erf"]
+UNARY = [
+    "negative",
+    "abs",
+    "floor",
+    "round",
+    "exp",
+    "expm1",
+    "sin",
+    "cos",
+    "tanh",
+    "sigmoid",
+    "erf",
+]
 ON_POSITIVES = ["sqrt", "reciprocal", "log", "log1p", "log2", "square"]
 BINARY = ["add", "subtract", "multiply", "maximum", "minimum", "atan2", "copysign"]
 BY_POSITIVES = ["divide", "floor_divide", "remainder"]
@@ -32,6 +44,7 @@ FUNCTIONS = {
     "tan": lambda a, b: lazy.tan(a / 4),
     "pow": lambda a, b: (a * a + 0.5) ** b,
     "where": lambda a, b: lazy.where(a > b, a * b, lazy.where(a > 0, a, b)),
+    "move": lambda a, b: (a * b).to("numpy").to("auto"),
     "broadcast": lambda a, b: a[:, :1] * b[0],
     "permute": lambda a, b: lazy.stack([a, b * a]).transpose(2, 0, 1).reshape(-1),
     "slice": lambda a, b: a[1:4, ::-3] * b[:3, 2:15],

@@ -81,7 +81,9 @@ def test_integer_powers_wrap(dtype):
     assert_same(lazy.asarray(base) ** lazy.asarray(exponent), base**exponent)
 
 
-@pytest.mark.parametrize("fill", [lazy.full, lambda *args: lazy.asarray(np.full(*args, np.float32))])
+@pytest.mark.parametrize(
+    "fill", [lazy.full, lambda *args: lazy.asarray(np.full(*args, np.float32))]
+)
 def test_long_sums_do_not_drift(fill):
     assert fill(2_000_000, 0.1).sum().item() == pytest.approx(200_000, rel=1e-6)
     assert_same(fill((20_000_000, 2), 1.0).mean(0), np.float32([1, 1]))
@@ -150,8 +152,12 @@ def test_math_functions(dtype):
         lazy.realize([tensor for tensor, _ in cases.values()])
         last_place = float(np.spacing(np.ones((), dtype)))
         for name, (tensor, expected) in cases.items():
-            actual, rounded = (each.astype(np.float64) for each in (tensor.numpy(), expected.astype(dtype)))
-            np.testing.assert_allclose(actual, rounded, 8 * last_place, 1e-7 * last_place, err_msg=name)
+            actual, rounded = (
+                each.astype(np.float64) for each in (tensor.numpy(), expected.astype(dtype))
+            )
+            np.testing.assert_allclose(
+                actual, rounded, 8 * last_place, 1e-7 * last_place, err_msg=name
+            )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -46,7 +46,9 @@ ONE_KERNEL = {
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_runs_as_one_launch_with_no_temporary(name):
     function, shapes = ONE_KERNEL[name]
-    arrays = [normal(*each, seed=n) for n, each in enumerate(shapes)] if shapes else positive(50_001)
+    arrays = (
+        [normal(*each, seed=n) for n, each in enumerate(shapes)] if shapes else positive(50_001)
+    )
     results = function(lazy, *map(lazy.asarray, arrays))
     (kernel,) = lazy.explain(results).kernels
     assert (len(kernel.writes), launches(results)) == (len(results), 1)
@@ -107,4 +109,6 @@ def test_a_long_formula_is_cut_into_kernels():
 def test_large_arrays_are_streamed_correctly():
     x = normal(2049, 2048)
     assert_same(lazy.asarray(x) * 2, x * 2)
-    assert_same(lazy.asarray(x)[:, 1:].max(1, keepdims=True) - x, x[:, 1:].max(1, keepdims=True) - x)
+    assert_same(
+        lazy.asarray(x)[:, 1:].max(1, keepdims=True) - x, x[:, 1:].max(1, keepdims=True) - x
+    )

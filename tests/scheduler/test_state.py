@@ -10,12 +10,12 @@ from lazy import nn
 from lazy.devices.usage import Usage
 from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler import lifetime
-from lazy.scheduler.executor import executable_for
+from lazy.scheduler.cache import record_of
 from tests.oracles import assert_close, assert_same, launches, normal, this_line
 
 
 def plans_made():
-    return executable_for.cache_info().misses
+    return record_of.cache_info().misses
 
 
 def test_pending_work_never_sees_a_later_write(device):

@@ -1,26 +1,21 @@
-"""Decides where work runs: on the device that the user names, else by its size."""
+"""The devices that the user names, in code or in the environment."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from lazy.devices import registry
-from lazy.scheduler.program import Program
-
-# Up to here NumPy takes a microsecond or two for an op, and a compile would take thousands.
-_TINY_ELEMENTS = 1024
 
 _pinned: ContextVar[str | None] = ContextVar("device", default=None)
 pinned_device = _pinned.get
 
 
 def available_devices() -> list[str]:
-    """The names that `use_device` accepts here, besides "auto"."""
-    return list(registry.HOST_DEVICES)
+    """The names that `use_device` accepts here, besides "auto". This starts the GPUs."""
+    return [name for name, found in registry.survey().items() if not isinstance(found, str)]
 
 
 def as_pin(name: str) -> str | None:
@@ -49,9 +44,3 @@ def ambient_device() -> str | None:
         return _pinned.get() or as_pin(os.environ.get("LAZY_DEVICE", "").strip() or "auto")
     except ValueError as error:
         raise ValueError(f"LAZY_DEVICE: {error}") from None
-
-
-def place(program: Program) -> str:
-    """The device for the instructions that name none."""
-    largest = max(math.prod(instruction.shape) for instruction in program.instructions)
-    return program.default_device or ("numpy" if largest <= _TINY_ELEMENTS else "cpu")

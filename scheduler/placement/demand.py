@@ -1,0 +1,68 @@
+"""Sums up what a program asks of any device, without planning it for one."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from lazy.fusion.anchors import cost_of
+from lazy.graph.ops import CONSTANTS, VIEWS, Op
+from lazy.scheduler.placement.calibration import Rates
+from lazy.scheduler.program import Instruction, Program
+
+_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER}
+_FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
+# Machine code is kept on disk and shared among programs, so many runs pay for one compile.
+_RUNS_PER_COMPILE = 1000
+
+
+@dataclass
+class Work:
+    additions: int = 0
+    matmul_flops: int = 0
+    nodes: int = 0
+    unfused_bytes: int = 0
+    kernels: int = 0
+    fused_bytes: int = 0
+
+    def seconds(self, rates: Rates, *, fuses: bool) -> float:
+        traffic = (self.fused_bytes if fuses else self.unfused_bytes) / rates.memory_bytes
+        launch = rates.launch_seconds + rates.compile_seconds / _RUNS_PER_COMPILE
+        return (
+            max(traffic, self.additions / rates.additions)
+            + self.matmul_flops / rates.matmul_flops
+            + launch * (self.kernels if fuses else self.nodes)
+        )
+
+
+@dataclass(frozen=True)
+class Demand:
+    by_dtypes: dict[frozenset[str], Work]  # Apart, because a device may lack some dtypes.
+    largest_array: int  # In elements.
+    result_bytes: int
+
+
+def demand_of(program: Program) -> Demand:
+    by_dtypes: defaultdict[frozenset[str], Work] = defaultdict(Work)
+    instructions, outputs = program.instructions, set(program.outputs)
+    for position, each in enumerate(instructions):
+        sources = [instructions[source] for source in each.inputs]
+        work = by_dtypes[frozenset(str(part.dtype) for part in (each, *sources))]
+        work.nodes += each.op is not Op.DATA
+        if each.op is Op.MATMUL:
+            work.matmul_flops += 2 * math.prod(each.shape) * sources[0].shape[-1]
+            work.fused_bytes += 2 * sum(map(_nbytes, sources))
+        elif each.op not in _FREE:
+            work.additions += cost_of(each.op) * max(math.prod(s.shape) for s in (each, *sources))
+        if each.op not in _FREE:
+            work.unfused_bytes += sum(map(_nbytes, (each, *sources)))
+        if each.op is Op.DATA or each.op in _ENDS_A_KERNEL or position in outputs:
+            work.kernels += each.op is not Op.DATA
+            work.fused_bytes += _nbytes(each)
+    largest = max(math.prod(each.shape) for each in instructions)
+    return Demand(dict(by_dtypes), largest, sum(_nbytes(instructions[each]) for each in outputs))
+
+
+def _nbytes(instruction: Instruction) -> int:
+    return math.prod(instruction.shape) * instruction.dtype.itemsize

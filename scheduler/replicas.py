@@ -1,0 +1,26 @@
+"""Copies of buffers in other devices' memory. One lasts as long as its original."""
+
+from __future__ import annotations
+
+import weakref
+
+from lazy.devices.registry import memory_of
+from lazy.graph.node import Buffer
+
+_replicas: weakref.WeakKeyDictionary[Buffer, dict[str, Buffer]] = weakref.WeakKeyDictionary()
+
+
+def copies_of(original: Buffer) -> dict[str, Buffer]:
+    """By memory, the original first."""
+    return {
+        memory_of(original.location): original,
+        **(_replicas.get(original, {}) if _replicas else {}),
+    }
+
+
+def remember(original: Buffer, replica: Buffer) -> None:
+    _replicas.setdefault(original, {})[memory_of(replica.location)] = replica
+
+
+def forget(original: Buffer) -> None:
+    _replicas.pop(original, None)
