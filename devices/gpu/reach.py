@@ -17,6 +17,14 @@ Box: TypeAlias = Mapping[Loop, range]
 Access: TypeAlias = tuple[Array, Index]
 
 
+class UnbindableError(DeviceError):
+    def __str__(self) -> str:
+        return (
+            "one result depends on more memory than this GPU can bind at once; "
+            "work on the array in pieces, or use another device"
+        )
+
+
 def accesses_in(roots: Sequence[Term]) -> list[Access]:
     accesses = (term for term in walk(roots) if isinstance(term, Load | Store))
     return [(each.array, each.offset) for each in accesses if each.array.role is not Role.SCRATCH]
@@ -43,16 +51,9 @@ def boxes(accesses: Sequence[Access], box: Box, dialect: Dialect) -> Iterator[Bo
     longest_first = sorted(box, key=lambda loop: -len(box[loop]))
     cuts = [_halves(box, loop) for loop in longest_first if len(box[loop]) > 1]
     if not cuts:
-        raise too_large()
+        raise UnbindableError
     for half in min(cuts, key=touched):
         yield from boxes(accesses, half, dialect)
-
-
-def too_large() -> DeviceError:
-    return DeviceError(
-        "one result depends on more memory than this GPU can bind at once; "
-        "work on the array in pieces, or use another device"
-    )
 
 
 def _halves(box: Box, loop: Loop) -> list[Box]:

@@ -26,7 +26,7 @@ def with_local_scratch(kernel: Kernel) -> Kernel:
 
     stages = []
     for stage in kernel.stages:
-        stores = _mapped(stage.stores, localized)
+        stores = changed(stage.stores, localized)
         if not stage.serial + stage.parallel:
             singles.update(
                 {old.array: new.value for old, new in zip(stage.stores, stores, strict=True)}
@@ -69,7 +69,7 @@ def widened(kernel: Kernel, width: int) -> Kernel:
         return replace(kernel, domain=domain, stages=(Stage((), (), stores),))
     stages = []
     for stage in kernel.stages:
-        loops, stores = stage.parallel, _mapped(stage.stores, widened_reduction)
+        loops, stores = stage.parallel, changed(stage.stores, widened_reduction)
         if _can_widen(loops, stores, width):
             loops, stores = _unrolled(loops, stores, width)
         stages.append(Stage((), loops, stores))
@@ -85,10 +85,10 @@ def inside(loops: Sequence[Loop], roots: Sequence[Term]) -> list[Term]:
     return walk(roots, lambda term: term.loops.isdisjoint(loops))
 
 
-def walks_along(loop: Loop, roots: Sequence[Term]) -> bool:
-    """Whether a load or a store moves by one element with each step of the loop."""
+def walks_along(loop: Loop, roots: Sequence[Term], width: int = 1) -> bool:
+    """Whether a load or a store moves by one element, or one vector, with each step of the loop."""
     accesses = (term for term in inside([loop], roots) if isinstance(term, Load | Store))
-    return any(abs(loop_weights(each.offset).get(loop, 0)) == 1 for each in accesses)
+    return any(abs(loop_weights(each.offset).get(loop, 0)) in (1, width) for each in accesses)
 
 
 def _can_widen(loops: tuple[Loop, ...], roots: Sequence[Term], width: int) -> bool:
@@ -114,13 +114,13 @@ def _unrolled(
     return (*outer, shorter) if shorter.extent > 1 else tuple(outer), tuple(copies)
 
 
-def _mapped(roots: Sequence[Term], change: Callable[[Term], Term]) -> tuple[Any, ...]:
+def changed(roots: Sequence[Term], change: Callable[[Term], Term]) -> tuple[Any, ...]:
     """Applies a change to every term, parts first."""
     new: dict[Term, Any] = {}
     for term in walk(roots):
-        changed = change(_rebuilt(term, new) if new.keys() & term.parts else term)
-        if changed is not term:
-            new[term] = changed
+        result = change(_rebuilt(term, new) if new.keys() & term.parts else term)
+        if result is not term:
+            new[term] = result
     return tuple(new.get(root, root) for root in roots)
 
 

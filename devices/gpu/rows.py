@@ -20,7 +20,7 @@ def row_dispatches(kernel: Kernel, dialect: Dialect) -> Iterator[Dispatch]:
     kernel = rewrites.with_finest_rows(rewrites.with_local_scratch(kernel))
     if (width := teams.vector_width(kernel, dialect)) > 1:
         kernel = rewrites.widened(kernel, width)
-    team, accesses = teams.team_size(kernel, dialect), reach.accesses_in(kernel.stores)
+    team, accesses = teams.team_size(kernel, width, dialect), reach.accesses_in(kernel.stores)
     for box in reach.boxes(accesses, whole(kernel.domain), dialect):
         rows = math.prod(map(len, box.values()))
         threads = teams.group_size(rows * team, dialect)

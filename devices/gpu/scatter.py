@@ -98,7 +98,7 @@ def _merge(entries: Array, dialect: Dialect) -> Dispatch:
         code.store(merged, code.let(index, f"{place} * {number(2)}"), [target, turn])
     reaches = {array: [range(array.size)] for array in (source, merged)}
     if not dialect.can_bind(reaches):
-        raise reach.too_large()
+        raise reach.UnbindableError
     return code.dispatch(-(-count // code.threads), (), reaches)
 
 
@@ -107,7 +107,7 @@ def _updates(kernel: Kernel, write: Stage, entries: Array, dialect: Dialect) -> 
     count, length = trips(write.serial), trips(write.parallel)
     reaches = {**reach.reaches(reach.accesses_in(write.stores), {}), entries: [range(entries.size)]}
     if not dialect.can_bind(reaches):
-        raise reach.too_large()
+        raise reach.UnbindableError
     window = count
     while (code := _window(write, entries, window, dialect)).iterations > dialect.most_iterations:
         window = -(-window // 2)

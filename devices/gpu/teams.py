@@ -39,7 +39,7 @@ def vector_width(kernel: Kernel, dialect: Dialect) -> int:
     return width if ops * width <= _MOST_WIDENED_OPS else 1
 
 
-def team_size(kernel: Kernel, dialect: Dialect) -> int:
+def team_size(kernel: Kernel, width: int, dialect: Dialect) -> int:
     """A power of two: from a thread a row, to a workgroup a row."""
     if any(stage.serial for stage in kernel.stages):
         return 1
@@ -52,8 +52,8 @@ def team_size(kernel: Kernel, dialect: Dialect) -> int:
     steps = max(_steps(*nest) for nest in nests)
     team = trips(loops)
     if kernel.rows >= _MANY_ROWS:
-        across_rows = walks_along(kernel.domain[-1], roots) or not walks_along(loops[-1], roots)
-        alone = across_rows or team <= _SHORT_LOOP
+        along_row = walks_along(loops[-1], roots, width)
+        alone = walks_along(kernel.domain[-1], roots) or not along_row or team <= _SHORT_LOOP
         team = 1 if alone and steps <= _MOST_STEPS_ALONE else team // _STEPS_IN_A_TEAM
     # Larger teams mean fewer rows in a workgroup, whose scratch must fit its memory.
     scratch = sum(array.size * dialect.shared_itemsize(array.dtype) for array in kernel.scratch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 from collections.abc import Iterator
@@ -23,6 +24,14 @@ def check_process() -> None:
         raise DeviceError(
             "WebGPU cannot be used in a process that was forked after it started; "
             "use multiprocessing's 'spawn' method, or fork before the first use"
+        )
+
+
+def abandon_after_fork(gpu: Any) -> None:
+    """A child must not release the device as it exits, either: that waits for those threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(gpu))
         )
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from lazy.devices.contract import DeviceError
 from lazy.devices.gpu.code import MOST_32_BIT
 from lazy.devices.webgpu.formats import STORED_AS
-from lazy.fusion.views import strides_of
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
@@ -52,19 +52,23 @@ class Capabilities:
         """In elements."""
         return self.part_bytes // STORED_AS[dtype].itemsize
 
-    def dtype_refusal(self, dtype: DType) -> str | None:
+    def dtype_refusal(self, dtype: DType, op: Op = Op.DATA) -> str | None:
         for feature in _FEATURES_FOR.get(dtype, ()):
             if feature not in self.features:
                 narrower = dtype.name.replace("64", "32")
                 return f"{dtype} needs the {feature} feature, which this GPU lacks; use {narrower}"
+        if dtype == dtypes.float64 and op in TRANSCENDENTAL:
+            return f"WebGPU has no float64 {op}; use float32"
         return None
+
+    def require(self, dtype: DType, op: Op = Op.DATA) -> None:
+        if reason := self.dtype_refusal(dtype, op):
+            raise DeviceError(reason)
 
     def refusal(self, node: Node) -> str | None:
         for each in (node, *node.inputs):
-            if reason := self.dtype_refusal(each.dtype):
+            if reason := self.dtype_refusal(each.dtype, node.op):
                 return reason
-        if node.dtype == dtypes.float64 and node.op in TRANSCENDENTAL:
-            return f"WebGPU has no float64 {node.op}; use float32"
         if node.size > MOST_32_BIT and not self.has_int64 and node.op not in VIEWS | CONSTANTS:
             return f"{node.size} elements need the {INT64} feature, which this GPU lacks"
         if node.inputs and self._bindings_for_one_element(node) > self.bindings:
@@ -90,11 +94,6 @@ class Capabilities:
                 entries = -(-2 * node.inputs[2].size // self.part_size(dtypes.int32))
                 written = sum(parts(each, each.size) for each in node.inputs[:2])
                 return entries + max(entries, written)
-            case Op.SLICE:
-                return parts(source, _room_to_slide(source, node)) + 1
-            case Op.EMBED:
-                inset = node.inputs[1]
-                return parts(inset, _room_to_slide(source, inset)) + 2
             case Op.SCAN:
                 return 2 * parts(source, _span(source, [node.params]))
             case Op.REDUCE:
@@ -104,12 +103,6 @@ class Capabilities:
                     parts(source, _span(source, [n for n in node.params[1] if n < last_kept])) + 1
                 )
         return 0
-
-
-def _room_to_slide(whole: Node, window: Node) -> int:
-    """A window's start is a launch argument, so it may be anywhere in this many elements."""
-    axes = zip(whole.shape, window.shape, strides_of(whole.shape), strict=True)
-    return sum((size - taken) * stride for size, taken, stride in axes)
 
 
 def _span(array: Node, axes: list[int]) -> int:

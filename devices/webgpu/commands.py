@@ -80,17 +80,18 @@ class Queue:
         with self.lock:
             if not self._commands:
                 return
+            commands, blocks = self._commands, self._blocks
+            self._commands, self._blocks, self._in_use = [], bytearray(), set()
             encoder = self._gpu.create_command_encoder()
             recorder = encoder.begin_compute_pass()
-            for pipeline, bound, groups in self._commands:
+            for pipeline, bound, groups in commands:
                 recorder.set_pipeline(pipeline.compiled)
                 recorder.set_bind_group(0, bound)
                 height = -(-groups // self._capabilities.groups_per_axis)
                 recorder.dispatch_workgroups(-(-groups // height), height)
             recorder.end()
-            self._gpu.queue.write_buffer(self._uniforms, 0, self._blocks)
+            self._gpu.queue.write_buffer(self._uniforms, 0, blocks)
             self._gpu.queue.submit([encoder.finish()])
-            self._commands, self._blocks, self._in_use = [], bytearray(), set()
             self.submissions += 1
 
     def wait(self) -> None:

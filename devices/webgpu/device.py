@@ -41,6 +41,7 @@ class WebGpuDevice:
             raise DeviceError(
                 f"{info['device']} did not open ({error}); update its driver"
             ) from None
+        adapters.abandon_after_fork(gpu)
         self.capabilities = Capabilities.of(gpu.features, gpu.limits)
         self.dialect = Wgsl(self.capabilities)
         self.queue = Queue(gpu, self.capabilities)
@@ -67,8 +68,7 @@ class WebGpuDevice:
         return self.capabilities.refusal(node)
 
     def receive(self, array: NDArray[Any]) -> Buffer:
-        if reason := self.capabilities.dtype_refusal(array.dtype):
-            raise DeviceError(reason)
+        self.capabilities.require(array.dtype)
         buffer = DeviceBuffer(array.size, array.dtype, self.memory)
         buffer.fill(array)
         return buffer

@@ -46,6 +46,7 @@ class Wgsl(Dialect):
         self.scratch_bytes = capabilities.shared_bytes - self.group_threads * _PARTIALS_BYTES
 
     def type_name(self, dtype: DType) -> str:
+        self.capabilities.require(dtype)
         return formats.register_type(dtype)
 
     def itemsize(self, dtype: DType) -> int:
@@ -73,6 +74,7 @@ class Wgsl(Dialect):
         return f"{'var' if mutable else 'let'} {name}: {self.type_name(dtype)} = {value}"
 
     def apply(self, code: Code, op: Op, operands: Sequence[str], given: DType, dtype: DType) -> str:
+        self.capabilities.require(given, op)
         if op is Op.WHERE:
             return f"select({', '.join(reversed(operands))})"
         if op is Op.CAST:

@@ -7,10 +7,12 @@ from typing import cast
 
 from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.mapping import map_kernel
+from lazy.devices.gpu.reach import UnbindableError
 from lazy.devices.webgpu import bindings, parameters
 from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.matmul import Product
 from lazy.devices.webgpu.memory import DeviceBuffer, Memory
+from lazy.devices.webgpu.sliding import Starts
 from lazy.fusion.ir import Array, Kernel, Matmul, Role
 from lazy.graph.node import Buffer
 
@@ -41,19 +43,32 @@ class _Compiled:
 
 class KernelLauncher:
     def __init__(self, kernel: Kernel, dialect: Wgsl, memory: Memory) -> None:
-        self._outputs, self._memory = kernel.outputs, memory
-        self._mapped = map_kernel(kernel, dialect)
+        self._outputs, self._dialect, self._memory = kernel.outputs, dialect, memory
+        self._starts: Starts | None = None
+        self._variants: dict[tuple[range, ...], _Compiled] = {}
+        try:
+            self._mapped = map_kernel(kernel, dialect)
+        except UnbindableError:
+            self._starts = starts = Starts(kernel, memory.capabilities)
+            self._mapped = map_kernel(starts.narrowed_to(starts.stretches(None)), dialect)
         workspace = self._mapped.workspace
         self.workspace_bytes = sum(each.size * dialect.itemsize(each.dtype) for each in workspace)
 
     def compile(self) -> bool:
-        self._compiled = _Compiled(self._mapped.dispatches, self._memory)
-        return self._compiled.is_new
+        return self._variant(None).is_new
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         outputs, workspace = self._new(self._outputs), self._new(self._mapped.workspace)
-        self._compiled.run(inputs, outputs + workspace, arguments)
+        self._variant(arguments).run(inputs, outputs + workspace, arguments)
         return outputs
+
+    def _variant(self, arguments: Sequence[bytes] | None) -> _Compiled:
+        starts, mapped = self._starts, self._mapped
+        key = starts.stretches(arguments) if starts else ()
+        if key not in self._variants:
+            mapped = map_kernel(starts.narrowed_to(key), self._dialect) if starts else mapped
+            self._variants[key] = _Compiled(mapped.dispatches, self._memory)
+        return self._variants[key]
 
     def _new(self, arrays: Sequence[Array]) -> list[DeviceBuffer]:
         return [DeviceBuffer(array.size, array.dtype, self._memory) for array in arrays]
@@ -63,26 +78,29 @@ class MatmulLauncher:
     workspace_bytes = 0
 
     def __init__(self, work: Matmul, dialect: Wgsl, memory: Memory) -> None:
-        self._work, self._dialect, self._memory = work, dialect, memory
-        self._variants: dict[tuple[int, ...], tuple[Product, _Compiled]] = {}
+        self._product, self._memory = Product(work, dialect), memory
+        self._part = memory.capabilities.part_size(work.dtype)
+        self._variants: dict[tuple[range, ...], _Compiled] = {}
 
     def compile(self) -> bool:
-        return self._variant([0, 0])[1].is_new
+        return self._variant([0, 0], [0, 0]).is_new
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
-        product, compiled = self._variant([buffer.size for buffer in _on_device(inputs)])
-        outputs = [DeviceBuffer(product.output.size, product.output.dtype, self._memory)]
-        compiled.run(inputs, outputs, product.arguments(arguments))
+        array, lowest = self._product.output, self._product.lowest_offsets(arguments)
+        compiled = self._variant(lowest, [buffer.size for buffer in _on_device(inputs)])
+        outputs = [DeviceBuffer(array.size, array.dtype, self._memory)]
+        compiled.run(inputs, outputs, [each.to_bytes(8, "little") for each in lowest])
         return outputs
 
-    def _variant(self, sizes: Sequence[int]) -> tuple[Product, _Compiled]:
-        """An array's size matters only if it has several parts, over which an operand slides."""
-        work, part = self._work, self._memory.capabilities.part_size(self._work.dtype)
-        pairs = zip(sizes, (work.left, work.right), strict=True)
-        key = tuple(max(size, part) if layout.argument_weights else 0 for size, layout in pairs)
+    def _variant(self, lowest: Sequence[int], sizes: Sequence[int]) -> _Compiled:
+        """An operand that slides has a variant for each part in which it may begin."""
+        part, product = self._part, self._product
+        key = tuple(
+            range(low - low % part, max(size, part)) if slides else range(0)
+            for low, size, slides in zip(lowest, sizes, product.sliding, strict=True)
+        )
         if key not in self._variants:
-            product = Product(work, key, self._dialect)
-            self._variants[key] = product, _Compiled(product.dispatches(), self._memory)
+            self._variants[key] = _Compiled(product.dispatches(key, part), self._memory)
         return self._variants[key]
 
 

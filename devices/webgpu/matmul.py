@@ -17,8 +17,8 @@ from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.values import Scope, Values, whole
 from lazy.fusion.index import Index, as_index
 from lazy.fusion.ir import Argument, Array, Clamped, Matmul, Role, Strided
-from lazy.fusion.terms import Loop, Term
-from lazy.graph.node import encode
+from lazy.fusion.terms import Loop
+from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 
 # A thread computes a square of this side, and a workgroup has up to 16 by 16 threads.
@@ -31,10 +31,9 @@ _MOST_DEPTH = 8192
 
 
 class Product:
-    """The arrays of a matmul, and their offsets as functions of its loops."""
+    """A matmul's loops, and its arrays' offsets as functions of them."""
 
-    def __init__(self, work: Matmul, sizes: Sequence[int], dialect: Dialect) -> None:
-        """An operand that moves with launch arguments stays within its entry of `sizes`."""
+    def __init__(self, work: Matmul, dialect: Dialect) -> None:
         self.work, self.dialect = work, dialect
         extents = (*work.batch, work.rows, work.columns, work.depth)
         self.loops = [Loop((axis,), extent) for axis, extent in enumerate(extents)]
@@ -43,34 +42,39 @@ class Product:
         self.output_offset = as_index(0)
         for loop in self.loops[:-1]:
             self.output_offset = self.output_offset * loop.extent + as_index(loop)
+        self._layouts = work.left, work.right
+        self._offsets = (
+            _offset(work.left, [*batch, self.row, self.term]),
+            _offset(work.right, [*batch, self.term, self.column]),
+        )
+        # For each operand, whether it moves with launch arguments.
+        self.sliding = [bool(layout.argument_weights) for layout in self._layouts]
 
-        left = _offset(work.left, [*batch, self.row, self.term])
-        right = _offset(work.right, [*batch, self.term, self.column])
-        self.index = index_dtype(max(*sizes, left.high, right.high, self.output.size), dialect)
-        self.operands: list[reach.Access] = []
-        self.slides: dict[Term, str] = {}
-        self._lowest = left.low, right.low
-        for slot, (layout, offset) in enumerate([(work.left, left), (work.right, right)]):
-            if layout.argument_weights:  # Then its lowest offset is given at launch.
-                room = max(0, sizes[slot] - 1 - (offset.high - offset.low))
-                slide = Clamped(Argument(slot, self.index), 0, room)
-                self.slides[slide] = f"arg{slot}"
-                offset += as_index(slide) - offset.low
-            self.operands.append((Array(Role.INPUT, slot, work.dtype, offset.high + 1), offset))
-
-    def arguments(self, starts: Sequence[bytes]) -> list[bytes]:
-        """The shaders' arguments, from those of the matmul."""
+    def lowest_offsets(self, starts: Sequence[bytes]) -> list[int]:
+        """Where each operand begins, given the matmul's arguments. These are the shaders' own."""
         numbers = (int.from_bytes(bits, sys.byteorder) for bits in starts)
         return [
-            encode(lowest + sum(by * next(numbers) for by in layout.argument_weights), self.index)
-            for lowest, layout in zip(self._lowest, (self.work.left, self.work.right), strict=True)
+            offset.low + sum(weight * next(numbers) for weight in layout.argument_weights)
+            for offset, layout in zip(self._offsets, self._layouts, strict=True)
         ]
 
-    def dispatches(self) -> Iterator[Dispatch]:
-        accesses = [*self.operands, (self.output, self.output_offset)]
-        arguments = [Argument(slot, self.index) for slot in range(2)]
+    def dispatches(self, spans: Sequence[range], leeway: int) -> Iterator[Dispatch]:
+        """A sliding operand lies in its span, and begins in the first `leeway` elements of it."""
+        largest = [self.output.size, *(each.high for each in self._offsets)]
+        index = index_dtype(max(*largest, *(span.stop for span in spans)), self.dialect)
+        arguments = [Argument(slot, index) for slot in range(2)]
+        operands = []
+        for argument, offset, span in zip(arguments, self._offsets, spans, strict=True):
+            if span:
+                room = min(leeway, len(span) - (offset.high - offset.low))
+                slide = Clamped(argument, span.start, span.start + max(0, room - 1))
+                offset += as_index(slide) - offset.low
+            array = Array(Role.INPUT, argument.slot, self.work.dtype, offset.high + 1)
+            operands.append((array, offset))
+
+        accesses = [*operands, (self.output, self.output_offset)]
         for box in reach.boxes(accesses, whole(self.loops), self.dialect):
-            tile = _Tile(self, box)
+            tile = _Tile(self, operands, box, index)
             dispatch = tile.code.dispatch(tile.count, arguments, reach.reaches(accesses, box))
             yield from (replace(dispatch, phase=first) for first in box[self.term][::_MOST_DEPTH])
 
@@ -83,11 +87,14 @@ def _offset(layout: Strided, loops: Sequence[Loop]) -> Index:
 class _Tile:
     """Writes the shader in which a workgroup computes one tile, over the terms from `phase` on."""
 
-    def __init__(self, product: Product, box: reach.Box) -> None:
+    def __init__(
+        self, product: Product, operands: Sequence[reach.Access], box: reach.Box, index: DType
+    ) -> None:
+        self.operands = operands
         self.product, self.box, self.dtype = product, box, product.work.dtype
         self.sides = (product.row, product.column)
         self.threads = {side: _threads_along(len(box[side])) for side in self.sides}
-        self.code = code = Code(product.dialect, math.prod(self.threads.values()), product.index)
+        self.code = code = Code(product.dialect, math.prod(self.threads.values()), index)
         self.values, self.depth = Values(code), _SLICE_BYTES // self.dtype.itemsize
         self.zero = code.dialect.literal(0, self.dtype)
 
@@ -97,7 +104,9 @@ class _Tile:
         # A spare workgroup repeats the last tile unseen, so that barriers are reached by all.
         group = code.apply(Op.MINIMUM, code.index, "group", code.number(self.count - 1))
         self.scope = self.values.entering(tiles, group, Scope())
-        self.scope.names.update(product.slides)
+        for array, offset in operands:
+            slides = (atom for atom in offset.atoms if isinstance(atom, Clamped))
+            self.scope.names.update(dict.fromkeys(slides, f"arg{array.slot}"))
         self.corner = {
             side: self._let(self.scope.names[side], "*", self._length(side), "+", box[side].start)
             for side in self.sides
@@ -124,7 +133,7 @@ class _Tile:
         end = self._let("min(phase +", _MOST_DEPTH, ",", terms.stop, ")")
         totals = [code.variable(self.dtype, self.zero) for _ in range(_THREAD_SIDE**2)]
         with code.loop("phase", end, self.depth, _MOST_DEPTH // self.depth) as first:
-            for side, operand in zip(self.sides, self.product.operands, strict=True):
+            for side, operand in zip(self.sides, self.operands, strict=True):
                 self._stage(side, operand, first, end)
             code.barrier()
             sums = [code.variable(self.dtype, self.zero) for _ in totals]

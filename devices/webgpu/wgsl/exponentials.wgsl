@@ -60,8 +60,9 @@ fn erf_f32(x: f32) -> f32 {
 
 // `e` and `f` such that a positive, finite `x = 2^e (1 + f)`, with `1 + f` as near one as can be.
 fn log_parts(x: f32) -> vec2<f32> {
-  let is_subnormal = bitcast<i32>(x) < 0x800000;
-  let bits = select(bitcast<i32>(x), bitcast<i32>(f32(bitcast<i32>(x))) - (149 << 23u), is_subnormal);
+  let given = bitcast<i32>(x);
+  // A subnormal is its bits times 2^-149.
+  let bits = select(given, bitcast<i32>(f32(given)) - (149 << 23u), given < 0x800000);
   // Counting from the bits of sqrt(1/2) moves the step between exponents there.
   let e = (bits - 0x3f3504f3) >> 23u;
   return vec2(f32(e), subtract_f32(bitcast<f32>(bits - (e << 23u)), 1.0));
@@ -87,7 +88,8 @@ fn log_or_special(x: f32, usual: f32) -> f32 {
 
 fn log_f32(x: f32) -> f32 {
   let parts = log_parts(x);
-  return log_or_special(x, parts.x * ln2().x + add_f32(log1p_near_zero(parts.y), parts.x * ln2().y));
+  let small = add_f32(log1p_near_zero(parts.y), parts.x * ln2().y);
+  return log_or_special(x, parts.x * ln2().x + small);
 }
 
 fn log2_f32(x: f32) -> f32 {
@@ -113,7 +115,8 @@ fn exact_product(a: f32, b: f32) -> vec2<f32> {
   let product = multiply_f32(a, b);
   let high = bitcast<vec2<f32>>(bitcast<vec2<u32>>(vec2(a, b)) & vec2(0xfffff000u));
   let low = vec2(subtract_f32(a, high.x), subtract_f32(b, high.y));
-  let crossed = add_f32(add_f32(subtract_f32(high.x * high.y, product), high.x * low.y), low.x * high.y);
+  let leading = subtract_f32(high.x * high.y, product);
+  let crossed = add_f32(add_f32(leading, high.x * low.y), low.x * high.y);
   return vec2(product, add_f32(crossed, low.x * low.y));
 }
 

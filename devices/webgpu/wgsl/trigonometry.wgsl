@@ -36,7 +36,8 @@ fn quarter_turns(x: f32) -> vec2<f32> {
 // `sin(n pi / 2 + r)`, from Taylor series.
 fn sine(n: u32, r: f32) -> f32 {
   let z = r * r;
-  let odd = r - opaque_f32(r * z * (1.0 / 6 - z * (1.0 / 120 - z * (1.0 / 5040 - z * (1.0 / 362880)))));
+  let series = 1.0 / 6 - z * (1.0 / 120 - z * (1.0 / 5040 - z * (1.0 / 362880)));
+  let odd = r - opaque_f32(r * z * series);
   let tail = 1.0 / 24 - z * (1.0 / 720 - z * (1.0 / 40320 - z * (1.0 / 3628800)));
   let size = opaque_f32(select(odd, 1.0 - z * (0.5 - z * tail), (n & 1u) == 1u));
   return select(size, negative_f32(size), (n & 2u) == 2u);
@@ -73,6 +74,7 @@ fn atan2_f32(y: f32, x: f32) -> f32 {
   let ratio = divide_f32(smaller, maximum_f32(abs_f32(x), abs_f32(y)));
   // It is NaN for two zeros, which lie along the axis, and two infinities, on the diagonal.
   var angle = arctangent(select(ratio, f32(!is_zero_f32(smaller)), is_nan_f32(ratio)));
-  angle = select(angle, subtract_f32(1.5707963267948966, angle), size_bits_f32(y) > size_bits_f32(x));
+  let is_steep = size_bits_f32(y) > size_bits_f32(x);
+  angle = select(angle, subtract_f32(1.5707963267948966, angle), is_steep);
   return copysign_f32(select(angle, subtract_f32(3.141592653589793, angle), has_sign_f32(x)), y);
 }

@@ -1,0 +1,164 @@
+"""Opening the device, and what it spends on a plan."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lazy
+from lazy import nn
+from lazy.devices.contract import DeviceError
+from lazy.devices.usage import Usage
+from lazy.devices.webgpu.device import adapter_names, open_device
+from lazy.nn import functional
+
+
+def run(program, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "XDG_RUNTIME_DIR"}
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(program)]
+    done = subprocess.run(
+        command, env=inherited | environment, capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def chain_of_products(x):
+    for _ in range(10):
+        x = lazy.tanh(x @ x)
+    return x
+
+
+def test_a_plan_is_one_submission(webgpu):
+    x = lazy.asarray(np.eye(16, dtype=np.float32))
+    before = webgpu.queue.submissions
+    lazy.realize(chain_of_products(x))
+    webgpu.wait()
+    assert webgpu.queue.submissions == before + 1
+
+
+def test_a_repeated_plan_allocates_nothing(webgpu):
+    x = lazy.asarray(np.eye(16, dtype=np.float32))
+    chain_of_products(x).numpy()
+    before = webgpu.memory.allocations
+    chain_of_products(x).numpy()
+    assert webgpu.memory.allocations == before
+
+
+def test_an_upload_does_not_overtake_work_on_the_buffer_that_it_reuses(webgpu):
+    arrays = np.random.default_rng(0).integers(-2, 3, (6, 16, 16)).astype(np.float32)
+    product = lazy.asarray(arrays[0])
+    for array in arrays[1:]:
+        product = product @ lazy.asarray(array)
+    assert_array_equal(product.numpy(), np.linalg.multi_dot(arrays))
+
+
+def test_buffers_are_counted_as_they_are_stored(webgpu):
+    before = Usage.live
+    buffer = webgpu.receive(np.ones(1000, np.uint8))
+    assert Usage.live == before + 4000
+    del buffer
+    assert Usage.live == before
+
+
+def test_scalars_and_starts_are_launch_arguments(webgpu):
+    x = np.arange(100, dtype=np.float16)
+    (lazy.asarray(x)[1:33] * 1.5).numpy()
+    with lazy.profile() as profile:
+        for start in range(2, 6):
+            scaled = lazy.asarray(x)[start : start + 32] * (start + 0.5)
+            assert_array_equal(scaled.numpy(), x[start : start + 32] * (start + 0.5))
+    assert profile.compiles == 0
+
+
+def test_threads_share_the_device(webgpu):
+    def total(n):
+        return (lazy.asarray(np.full(5000, n, np.float32)) * 2).sum().item()
+
+    with ThreadPoolExecutor(8) as pool:
+        totals = [pool.submit(copy_context().run, total, n) for n in range(32)]
+    assert [each.result() for each in totals] == [10_000 * n for n in range(32)]
+
+
+def transformer_losses():
+    lazy.random.seed(0)
+    embedding, norm, attention = nn.Embedding(20, 16), nn.LayerNorm(16), nn.Linear(16, 48)
+    head = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Dropout(0.1), nn.Linear(32, 20))
+    model = nn.ModuleList([embedding, norm, attention, head])
+    optimizer = lazy.optim.AdamW(model.parameters(), lr=0.01)
+    tokens = np.random.default_rng(0).integers(0, 20, (8, 13)).astype(np.int32)
+    for _ in range(4):
+        x = embedding(tokens[:, :-1])
+        query, key, value = lazy.split(attention(norm(x)), 3, axis=-1)
+        x = x + functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        loss = functional.cross_entropy(head(x).reshape(-1, 20), tokens[:, 1:].reshape(-1))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        yield loss.item()
+
+
+def test_a_transformer_trains_as_on_the_host(webgpu):
+    with lazy.use_device("numpy"):
+        expected = list(transformer_losses())
+    assert_allclose(list(transformer_losses()), expected, rtol=1e-4)
+
+
+def test_lavapipe_is_known_to_be_software(webgpu):
+    assert webgpu.is_software or "llvmpipe" not in webgpu.description
+
+
+def test_an_adapter_that_is_not_there_is_an_error():
+    with pytest.raises(DeviceError, match="numbered from 0"):
+        open_device(f"webgpu:{len(adapter_names())}")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_use_is_quiet_and_a_forked_child_gets_an_error():
+    program = """
+        import os, sys, lazy
+        from lazy.devices.contract import DeviceError
+        import lazy.devices.webgpu.device
+        assert "wgpu" not in sys.modules
+        with lazy.use_device("webgpu"):
+            x = lazy.arange(4.0) * 2
+            lazy.realize(x)
+            if os.fork() == 0:
+                for attempt in (x, x + 1):
+                    try:
+                        attempt.numpy()
+                    except DeviceError as error:
+                        print("spawn" in str(error))
+                sys.exit()
+            print(os.wait()[1], x.sum().item())
+    """
+    assert run(program).split() == ["True", "True", "0", "12.0"]
+
+
+OPENING = """
+import sys
+{}
+from lazy.devices.contract import DeviceError
+from lazy.devices.webgpu.device import adapter_names, open_device
+try:
+    open_device("webgpu")
+except DeviceError as error:
+    print(adapter_names(), error)
+"""
+
+
+def test_a_missing_package_is_named():
+    assert "pip install wgpu" in run(OPENING.format("sys.modules['wgpu'] = None"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Vulkan to be the only back end")
+def test_a_missing_driver_is_named_and_opengl_is_not_used(tmp_path):
+    missing = str(tmp_path / "none.json")
+    said = run(OPENING.format(""), VK_ICD_FILENAMES=missing, VK_DRIVER_FILES=missing)
+    assert said.startswith("[]") and "mesa-vulkan-drivers" in said
