@@ -19,7 +19,7 @@ ALIGNMENT = 16
 class CudaBuffer:
     """Contiguous elements. `memory` is a CuPy `MemoryPointer`, which keeps them alive."""
 
-    __slots__ = ("dtype", "gpu", "memory", "nbytes")
+    __slots__ = ("__weakref__", "dtype", "gpu", "memory", "nbytes")
     _usage = Usage  # Held here, so that it outlives buffers at shutdown.
 
     def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:

@@ -65,17 +65,14 @@ class Functions:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._compiler = Compiler(gpu.cupy.cuda.nvrtc, int(gpu.device.compute_capability))
-        self._loaded: dict[str, Any] = {}
-
-    def __contains__(self, source: str) -> bool:
-        return source in self._loaded
+        self.loaded: dict[str, Any] = {}
 
     def load(self, source: str) -> Any:
         """A CuPy `Function`, which is called with a grid, a block and the arguments."""
-        if source not in self._loaded:
+        if source not in self.loaded:
             image = self._compiler.image(source)
             with self.gpu:
                 module = self.gpu.cupy.cuda.Module()
                 module.load(image)
-                self._loaded.setdefault(source, module.get_function(ENTRY_POINT))
-        return self._loaded[source]
+                self.loaded.setdefault(source, module.get_function(ENTRY_POINT))
+        return self.loaded[source]

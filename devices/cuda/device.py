@@ -40,7 +40,7 @@ class CudaDevice:
     def __init__(self, name: str, cupy: Any) -> None:
         self.gpu = driver.Gpu(cupy, name)
         self.description = self.gpu.describe()
-        self._functions = Functions(self.gpu)
+        self.functions = Functions(self.gpu)
 
     def free_bytes(self) -> int:
         return self.gpu.free_bytes()
@@ -80,15 +80,15 @@ class CudaDevice:
         if array.data.ptr % dtype.itemsize:
             raise DeviceError(f"the array's address is not aligned for {dtype}; copy it first")
         strides = [stride // dtype.itemsize for stride in array.strides]
-        packer = Packer(shape, strides, dtype, self._functions)
+        packer = Packer(shape, strides, dtype, self.functions)
         packer.compile()
         return packer(borrowed.memory), shape, dtype
 
     def prepare(self, work: Work) -> KernelLauncher | matmul.MatmulLauncher:
         if isinstance(work, Kernel):
-            return KernelLauncher(work, self._functions)
+            return KernelLauncher(work, self.functions)
         assert isinstance(work, Matmul)
-        return matmul.MatmulLauncher(work, self._functions)
+        return matmul.MatmulLauncher(work, self.functions)
 
     def submit(self) -> None:
         """The driver starts each launch as it is made."""

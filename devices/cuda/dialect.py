@@ -100,8 +100,9 @@ class CudaDialect(Dialect):
 
 
 def _pointer(binding: Binding) -> str:
-    element = ("" if binding.written else "const ") + formats.memory_type(binding.array.dtype)
-    return f"{element}* __restrict__ {array_name(binding.array)}"
+    element, name = formats.memory_type(binding.array.dtype), array_name(binding.array)
+    # Threads read each other's outputs, and `__restrict__` would let such a load pass its barrier.
+    return f"{element}* {name}" if binding.written else f"const {element}* __restrict__ {name}"
 
 
 def _vector(array: Array, width: int) -> str:

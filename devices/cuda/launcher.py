@@ -54,13 +54,11 @@ class KernelLauncher:
         self._kernel, self._functions = kernel, functions
         self._mapped = map_kernel(kernel, CudaDialect())
         self._allocated = (*kernel.outputs, *self._mapped.workspace)
-        self.workspace_bytes = sum(
-            array.size * array.dtype.itemsize for array in self._mapped.workspace
-        )
+        self.workspace_bytes = sum(array.nbytes for array in self._mapped.workspace)
 
     def compile(self) -> bool:
         dispatches, arrays = self._mapped.dispatches, (*self._kernel.inputs, *self._allocated)
-        is_new = any(dispatch.source not in self._functions for dispatch in dispatches)
+        is_new = any(dispatch.source not in self._functions.loaded for dispatch in dispatches)
         self._launches = [_Launch(dispatch, arrays, self._functions) for dispatch in dispatches]
         return is_new
 

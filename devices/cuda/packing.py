@@ -38,7 +38,7 @@ class Packer:
         domain = tuple(loop for loop in loops if loop.extent > 1)
         kernel = Kernel(domain, (stage,), (given,), (packed,), (), (gap,))
         self._launcher = KernelLauncher(kernel, functions)
-        self.nbytes = packed.size * dtype.itemsize
+        self.nbytes = packed.nbytes
 
     def compile(self) -> bool:
         return self._launcher.compile()

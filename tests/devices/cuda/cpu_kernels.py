@@ -68,7 +68,7 @@ def _scheduler():
 
 def build(source, entry_point):
     whole = f'#include "cuda_on_cpu.h"\n{source}\nEXPORT({entry_point})\n'
-    return _build(whole, ["-O0", "-nostdlib", "-fno-exceptions", *_CHECKS])
+    return _build(whole, ["-Og", "-nostdlib", "-fno-exceptions", *_CHECKS])
 
 
 class CpuKernel:

@@ -127,7 +127,7 @@ class MemoryPointer:
 
 
 class MemoryPool:
-    limit = 0
+    _limit = 0
 
     def malloc(self, size):
         return MemoryPointer(Memory(size))
@@ -140,7 +140,7 @@ class MemoryPool:
         return 0
 
     def get_limit(self):
-        return self.limit
+        return self._limit
 
 
 class Array:
@@ -168,6 +168,10 @@ def from_dlpack(array):
     return array.__dlpack__(stream=stream.ptr, max_version=(1, 0), copy=None)
 
 
+def on_launch(function):
+    """A hook for tests to replace."""
+
+
 class Module:
     def load(self, cubin):
         self._kernel, self._device_id = cpu_kernels.CpuKernel(cubin), _current.devices[-1]
@@ -177,6 +181,7 @@ class Module:
         return self._launch
 
     def _launch(self, grid, block, args):
+        on_launch(self._launch)
         assert type(grid) is type(block) is tuple
         grid, (threads,) = (*grid, 1, 1)[:3], block
         assert min(grid) > 0 and grid[0] < 2**31 and max(grid[1:]) < 2**16 and 0 < threads <= 1024
@@ -243,12 +248,16 @@ def gemmStridedBatchedEx(
     _column_major(C, dtype, batchCount, m, n, ldc, strideC)[...] = product
 
 
+class Cuda(SimpleNamespace):
+    """`cupy.cuda`."""
+
+
 pool = MemoryPool()
 cupy = SimpleNamespace(
     ndarray=Array,
     from_dlpack=from_dlpack,
     get_default_memory_pool=lambda: pool,
-    cuda=SimpleNamespace(
+    cuda=Cuda(
         Device=Device,
         Stream=Stream,
         Module=Module,

@@ -1,0 +1,63 @@
+"""cuBLAS is given operands that it can read, whatever their strides."""
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy.fusion.ir import Matmul, Strided
+from lazy.graph import dtypes
+from tests.devices.cuda.samples import whole_numbers
+
+BATCH, ROWS, DEPTH, COLUMNS = (2, 3), 5, 6, 7
+
+# By name: whether cuBLAS can read it in place, and a view with r rows and c columns.
+LAYOUTS = {
+    "contiguous": (True, lambda x, r, c: x.ravel()[: 6 * r * c].reshape(*BATCH, r, c)),
+    "inset": (True, lambda x, r, c: x[..., 1 : r + 1, 3 : c + 3]),
+    "transposed": (True, lambda x, r, c: x[..., :c, :r].mT),
+    "shared": (True, lambda x, r, c: np.broadcast_to(x[0, 0, :r, :c], (*BATCH, r, c))),
+    "shared and stepped": (
+        False,
+        lambda x, r, c: np.broadcast_to(x[0, 0, :r, 1 : 2 * c : 2], (*BATCH, r, c)),
+    ),
+    "half shared": (False, lambda x, r, c: np.broadcast_to(x[:, :1, :r, :c], (*BATCH, r, c))),
+    "heads": (False, lambda x, r, c: x.reshape(2, 16, 3, 16).swapaxes(1, 2)[..., :r, :c]),
+    "reversed rows": (False, lambda x, r, c: x[..., r:0:-1, :c]),
+    "reversed columns": (False, lambda x, r, c: x[..., :r, c:0:-1]),
+    "reversed batch": (False, lambda x, r, c: x[::-1, ::-1, :r, :c]),
+    "repeated row": (False, lambda x, r, c: np.broadcast_to(x[..., :1, :c], (*BATCH, r, c))),
+}
+
+
+def strided(view, base):
+    strides = tuple(stride // view.itemsize for stride in view.strides)
+    return Strided(strides, (view.ctypes.data - base.ctypes.data) // view.itemsize, ())
+
+
+@pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_on_either_side(cuda, layout, dtype):
+    base = whole_numbers((*BATCH, 16, 16), dtype)
+    (in_place, view), (_, plain) = LAYOUTS[layout], LAYOUTS["contiguous"]
+    for first, second in (view, plain), (plain, view):
+        left, right = first(base, ROWS, DEPTH), second(base, DEPTH, COLUMNS)
+        work = Matmul(dtype, BATCH, ROWS, COLUMNS, DEPTH, strided(left, base), strided(right, base))
+        launcher = cuda.prepare(work)
+        launcher.compile()
+        (product,) = launcher([cuda.receive(base)] * 2, [])
+        np.testing.assert_array_equal(product.view((*BATCH, ROWS, COLUMNS)), left @ right)
+        assert (launcher.workspace_bytes == 0) == in_place
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_moving_windows_compile_once(cuda, step):
+    array = whole_numbers((40, 41))
+    tensor = lazy.asarray(array)
+
+    def product(x, start):
+        return x[start : start + 9, : 10 * step : step] @ x[:10, start + 1 : start + 12]
+
+    for start in range(1, 7):
+        with lazy.profile() as profile:
+            np.testing.assert_array_equal(product(tensor, start).numpy(), product(array, start))
+        assert start < 4 or not profile.compiles
