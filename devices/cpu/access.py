@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from lazy.devices.cpu import formats
 from lazy.devices.cpu.function import Function
-from lazy.devices.cpu.schedule import Schedule
+from lazy.devices.cpu.schedule import NEAR_STEPS, Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.values import I8, POINTER, U64, Value, lesser
+from lazy.devices.cpu.values import BOOL, I8, POINTER, U64, Value, lesser
 from lazy.fusion.index import as_index
 from lazy.fusion.ir import Array, Load, Role, Store
 
@@ -39,18 +39,40 @@ class Memory:
 
     def load(self, load: Load, scope: Scope) -> Value:
         guard = scope.values[load.guard] if load.guard else None
-        pointer, lanes, mask = self._locate(load, scope, guard)
+        element, offsets = formats.memory_type(load.dtype), self._offsets(load, scope)
+        if offsets.spread is None and offsets.step in NEAR_STEPS:
+            stored = self._load_span(load.array, offsets, _mask(scope, guard), scope)
+            return formats.unpack(stored, load.dtype, self.target)
+        pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
         along_row = scope.vector is not None and scope.innermost is scope.vector.loop
         if along_row and lanes > pointer.type.lanes and load.array in scope.prefetched:
             for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
                 ahead = scope.prefetched[load.array] + line
                 self.function.prefetch(self.function.address(pointer, I8, ahead), level=2)
-        stored = self.function.load(formats.memory_type(load.dtype).times(lanes), pointer, mask)
+        stored = self.function.load(element.times(lanes), pointer, mask)
         return formats.unpack(stored, load.dtype, self.target)
+
+    def _load_span(self, array: Array, offsets: Offsets, mask: Value | None, scope: Scope) -> Value:
+        """Lanes that lie close together are read as one run and then shuffled into place."""
+        assert scope.vector
+        function, element, lanes = (
+            self.function,
+            formats.memory_type(array.dtype),
+            scope.vector.lanes,
+        )
+        width = lanes << (abs(offsets.step) - 1).bit_length()
+        first = 0 if offsets.step > 0 else width - 1
+        places = [first + lane * offsets.step for lane in range(lanes)]
+        on = function.constant(BOOL, 1) if mask is None else mask
+        off = function.constant(BOOL.times(lanes), 0)
+        lane_at = {place: lane for lane, place in enumerate(places)}
+        wanted = on.splat(lanes).shuffle([lane_at.get(place, lanes) for place in range(width)], off)
+        pointer = function.address(self.pointers[array], element, offsets.base - first)
+        return function.load(element.times(width), pointer, wanted).shuffle(places)
 
     def store(self, store: Store, scope: Scope) -> None:
         dtype, value = store.array.dtype, scope.values[store.value]
-        pointer, lanes, mask = self._locate(store, scope, None)
+        pointer, lanes, mask = self._locate(store.array, self._offsets(store, scope), scope, None)
         stored = formats.pack(value, dtype, self.target).splat(lanes)
         if store.adds:
             stored = self.function.load(stored.type, pointer, mask) + stored
@@ -68,11 +90,10 @@ class Memory:
         return aligned and store.array in self.schedule.streams.bypassing
 
     def _locate(
-        self, access: Load | Store, scope: Scope, guard: Value | None
+        self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None
     ) -> tuple[Value, int, Value | None]:
         """A pointer or a vector of them, the number of lanes, and the mask."""
-        array, address = access.array, self.function.address
-        element, offsets = formats.memory_type(array.dtype), self._offsets(access, scope)
+        element, address = formats.memory_type(array.dtype), self.function.address
         if offsets.step == 0 and offsets.spread is None:
             size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size
             # One element cannot be masked, so a guarded read is steered inside the array instead.
@@ -84,8 +105,7 @@ class Memory:
         if offsets.step != 1 or offsets.spread is not None:
             distances = scope.displacements(offsets, index_type(offsets.reach))
             pointer = address(pointer, element, distances)
-        mask = scope.mask if guard is None else guard if scope.mask is None else guard & scope.mask
-        return pointer, scope.vector.lanes, mask
+        return pointer, scope.vector.lanes, _mask(scope, guard)
 
     def _offsets(self, access: Load | Store, scope: Scope) -> Offsets:
         if access.array.role is not Role.SCRATCH:
@@ -96,3 +116,7 @@ class Memory:
         # The lanes' rows are interleaved, so that one element of each makes a whole vector.
         offsets = scope.offsets(offset * self.schedule.across_rows.lanes)
         return offsets._replace(step=offsets.step + 1)
+
+
+def _mask(scope: Scope, guard: Value | None) -> Value | None:
+    return scope.mask if guard is None else guard if scope.mask is None else guard & scope.mask

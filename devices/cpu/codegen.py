@@ -64,7 +64,11 @@ class _Generator:
         vector, chunk = self.schedule.across_rows, self.schedule.chunk
         if vector:
             chunks = -(-vector.loop.extent // chunk)
-            start, piece = piece % chunks * chunk, piece // chunks
+            if self.schedule.in_strips:
+                others = self.schedule.pieces // chunks
+                start, piece = piece // others * chunk, piece % others
+            else:
+                start, piece = piece % chunks * chunk, piece // chunks
         for loop in reversed(self.kernel.domain):
             if not vector or loop is not vector.loop:
                 scope, piece = scope.entering(loop, piece % loop.extent), piece // loop.extent

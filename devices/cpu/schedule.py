@@ -26,6 +26,9 @@ _FOLD_LANES_COST = 10
 _DIVISION_COST = 4
 _UNROLLED_BODY_COST = 160  # Past this, independent work no longer hides any latency.
 _CHUNK_COST = 8192  # Enough work to hide the cost of finding where a chunk is.
+# Distances between lanes at which loading all that lies between them beats a gather.
+NEAR_STEPS = frozenset({-4, -3, -2, -1, 2, 3, 4})
+_TRANSPOSED_STRIP = 64  # Cache lines that a transpose reads along at once.
 
 
 class Vector(NamedTuple):
@@ -45,12 +48,17 @@ class Schedule:
     across_rows: Vector | None
     inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
     chunk: int  # How much of the loop `across_rows` one piece of work covers.
-    pieces: int
+    in_strips: bool  # Whether one chunk is run for every row before the next chunk starts.
     stage_costs: list[float]
 
     @property
     def cost(self) -> float:
         return sum(self.stage_costs)
+
+    @property
+    def pieces(self) -> int:
+        along = self.across_rows.loop.extent if self.across_rows else 1
+        return self.kernel.rows // along * -(-along // self.chunk)
 
     @functools.cached_property
     def streams(self) -> Streams:
@@ -65,7 +73,7 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
     inner: dict[Nest, Vector] = {}
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
-    best = Schedule(kernel, None, inner, 1, kernel.rows, costs)
+    best = Schedule(kernel, None, inner, 1, False, costs)
     for loop in kernel.domain:
         staged = with_staged_loads(kernel, loop)
         costs = [chooser.cost(_placed(stage, kernel.domain), loop) for stage in staged.stages]
@@ -73,9 +81,18 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
             vector = chooser.widened(loop, walk(staged.stores), kernel.rows // 8)
             steps = _CHUNK_COST * kernel.rows // (cost * vector.lanes + 1)
             chunk = vector.lanes * max(1, int(steps))
-            pieces = kernel.rows // loop.extent * -(-loop.extent // chunk)
-            best = Schedule(staged, vector, {}, chunk, pieces, costs)
+            if in_strips := any(_transposes(term, loop, kernel) for term in walk(staged.stores)):
+                chunk = max(vector.lanes, _TRANSPOSED_STRIP)
+            best = Schedule(staged, vector, {}, chunk, in_strips, costs)
     return best
+
+
+def _transposes(term: Term, vector: Loop, kernel: Kernel) -> bool:
+    """Whether each lane is on a cache line of its own, which the next rows will use too."""
+    if not isinstance(term, Load | Store) or term.array.role is Role.SCRATCH:
+        return False
+    weights = {loop: abs(weight) for loop, weight in loop_weights(term.offset).items()}
+    return weights.get(vector, 0) >= 16 and any(weights.get(each) == 1 for each in kernel.domain)
 
 
 def _placed(nest: Nest, around: tuple[Loop, ...]) -> _Placed:
@@ -124,8 +141,11 @@ class _Chooser:
                 return 1
             # Each lane gets a row of scratch to itself, interleaved with the others.
             interleaved = term.array.role is Role.SCRATCH and vector in self.domain
-            if interleaved or loop_weights(term.offset).get(vector) == 1:
+            step = loop_weights(term.offset).get(vector, 0)
+            if interleaved or step == 1:
                 return 1
+            if isinstance(term, Load) and step in NEAR_STEPS:
+                return 2 * abs(step)
             return _SCATTERED_LANE_COST * min(self.lanes, max(4, vector.extent))
         if isinstance(term, Apply):
             return cost_of(term.op)
