@@ -73,7 +73,7 @@ class Memory:
 class DeviceBuffer:
     """Contiguous elements, cut into parts that can each be bound."""
 
-    __slots__ = ("_memory", "dtype", "nbytes", "parts", "size")
+    __slots__ = ("__weakref__", "_memory", "dtype", "nbytes", "parts", "size")
     _usage = Usage  # Held here, so that it outlives buffers at shutdown.
 
     def __init__(self, size: int, dtype: DType, memory: Memory) -> None:
