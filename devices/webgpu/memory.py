@@ -32,6 +32,8 @@ class Memory:
         self._free: defaultdict[int, list[Any]] = defaultdict(list)
         # The garbage collector gives buffers back at any moment, so they wait here, unlocked.
         self.returned: deque[Any] = deque()
+        # Lent ones too, or the collector would finalize them along with an array in a cycle.
+        self._owned: set[Any] = set()
         self._held = self._lent = self._most_lent = 0
         self.allocations = 0
 
@@ -59,6 +61,7 @@ class Memory:
             self._shrink_to(0)
             self.queue.wait()
             buffer = self.queue.allocate(size)
+        self._owned.add(buffer)
         self._held += size
         self.allocations += 1
         return buffer
@@ -66,7 +69,7 @@ class Memory:
     def _shrink_to(self, nbytes: int) -> None:
         for size, buffers in self._free.items():
             while buffers and self._held > nbytes:
-                buffers.pop()
+                self._owned.remove(buffers.pop())
                 self._held -= size
 
 

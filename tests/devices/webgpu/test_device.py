@@ -1,5 +1,6 @@
 """Opening the device, and what it spends on a plan."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -57,6 +58,15 @@ def test_an_upload_does_not_overtake_work_on_the_buffer_that_it_reuses(webgpu):
     for array in arrays[1:]:
         product = product @ lazy.asarray(array)
     assert_array_equal(product.numpy(), np.linalg.multi_dot(arrays))
+
+
+def test_a_buffer_survives_the_collection_of_its_array(webgpu):
+    x = np.arange(777, dtype=np.float32)
+    cycle = [webgpu.receive(x)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert_array_equal(webgpu.receive(x).view(x.shape), x)
 
 
 def test_buffers_are_counted_as_they_are_stored(webgpu):
