@@ -10,7 +10,7 @@ from typing import Any
 
 from lazy.devices.contract import DeviceError
 
-INSTALL = "pip install 'lazy-dataflow[cuda]'"
+INSTALL = "run pip install '.[cuda]' in the project's folder"
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 # Values of cudaError_t.
 _NOT_INITIALIZED, _OLD_DRIVER, _NO_DEVICE = 3, 35, 100
@@ -27,7 +27,7 @@ def load_cupy() -> Any:
     except OSError:
         raise DeviceError(
             f"no NVIDIA driver was found ({_DRIVER_LIBRARY}); "
-            f"it takes an NVIDIA GPU, its driver and {INSTALL}"
+            f"it takes an NVIDIA GPU, its driver and CuPy: {INSTALL}"
         ) from None
     try:
         return importlib.import_module("cupy")

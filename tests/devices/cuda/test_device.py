@@ -40,19 +40,19 @@ assert "cupy" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "no NVIDIA driver" in result.stdout and "lazy-dataflow[cuda]" in result.stdout
+    assert "no NVIDIA driver" in result.stdout and ".[cuda]" in result.stdout
 
 
 def test_missing_cupy_says_what_to_install(monkeypatch):
     monkeypatch.setattr(driver, "_DRIVER_LIBRARY", None)  # The program itself, which always loads.
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r"CuPy.*lazy-dataflow\[cuda\]"):
+    with pytest.raises(DeviceError, match=r"CuPy.*\.\[cuda\]"):
         device.open_device("cuda")
 
 
 def test_missing_nvrtc_says_what_to_install(monkeypatch):
     monkeypatch.setattr(emulator.Nvrtc, "getVersion", raising(RuntimeError()))
-    with pytest.raises(DeviceError, match=r"NVRTC.*lazy-dataflow\[cuda\]"):
+    with pytest.raises(DeviceError, match=r"NVRTC.*\.\[cuda\]"):
         device.CudaDevice("cuda", emulator.cupy)
 
 
