@@ -123,7 +123,8 @@ def arange(
     natural = dtypes.promote_with_scalar(dtypes.int64, first + end + stride)
     exact = natural == dtypes.int64
     count = len(range(first, end, stride)) if exact else max(0, math.ceil((end - first) / stride))
-    values = build.iota(as_shape(count)[0], dtypes.int64 if exact else dtypes.float64)
+    working = build.index_dtype(abs(first) + abs(end) + abs(stride)) if exact else dtypes.float64
+    values = build.iota(as_shape(count)[0], working)
     values = arithmetic.elementwise(Op.MULTIPLY, values, stride)
     values = arithmetic.elementwise(Op.ADD, values, first)
     return finished(build.cast(values, _dtype(dtype, natural)), device)

@@ -159,5 +159,7 @@ def cross_entropy(
     shifted = _below_peak(scores, -1)
     losses = where(counted, log(exp(shifted).sum(-1)) - where(is_label, shifted, 0).sum(-1), 0)
     if reduction != "none":
-        losses = losses.sum() / counted.sum() if reduction == "mean" else losses.sum()
+        losses = (
+            losses.sum() / counted.sum(dtype=losses.dtype) if reduction == "mean" else losses.sum()
+        )
     return losses.astype(dtype)

@@ -141,7 +141,7 @@ UNARY = ["exp", "expm1", "log", "log1p", "log2", "sin", "cos", "tan", "tanh", "s
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_math_functions(dtype):
+def test_math_functions(dtype, device):
     x = np.concatenate([normal(4001) * 3, [0, -0.0, inf, -inf, nan, 1e-3, 200, -200]]).astype(dtype)
     with np.errstate(all="ignore"):
         exact = x.astype(np.float64)
@@ -149,6 +149,10 @@ def test_math_functions(dtype):
         cases["sigmoid"] = lazy.sigmoid(x), 1 / (1 + np.exp(-exact))
         cases["atan2"] = lazy.atan2(x, x[::-1]), np.arctan2(exact, exact[::-1])
         cases["pow"] = lazy.pow(abs(x), x[::-1]), abs(exact) ** exact[::-1]
+        if dtype is np.float64 and device.startswith("webgpu"):
+            with pytest.raises(lazy.DeviceError, match="no float64 exp; use float32"):
+                cases["exp"][0].numpy()
+            return
         lazy.realize([tensor for tensor, _ in cases.values()])
         last_place = float(np.spacing(np.ones((), dtype)))
         for name, (tensor, expected) in cases.items():
