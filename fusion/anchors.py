@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -98,12 +98,17 @@ def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:
     repeated = set()
     for node in reversed(nodes):
         is_view = node.op in VIEWS
-        for source in set(node.inputs):
+        for source in _operands(node):
             uses[source] += max(uses[node], 1) if is_view else 1
         for which, source in enumerate(node.inputs):
             if not _access(node, which).once or (is_view and node in repeated):
                 repeated.add(source)
     return uses, repeated
+
+
+def _operands(node: Node) -> Collection[Node]:
+    """An input that is named twice is evaluated once, unless it is at two different places."""
+    return set(node.inputs) if node.op in ELEMENTWISE else node.inputs
 
 
 def _worth_inlining(node: Node, formula: Formula, uses: int, repeated: bool) -> bool:
@@ -119,13 +124,13 @@ def _worth_inlining(node: Node, formula: Formula, uses: int, repeated: bool) -> 
 
 def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:
     reads: dict[Node, Access] = {}
-    for source, step in {(each, _access(node, n)): None for n, each in enumerate(node.inputs)}:
+    for source, step in [(each, _access(node, n)) for n, each in enumerate(node.inputs)]:
         for array, earlier in formulas[source].reads.items():
             access = Access(math.gcd(step.rows, earlier.rows), step.once and earlier.once)
             if (other := reads.get(array)) is not None:
                 access = Access(math.gcd(other.rows, access.rows), other == access == ALIGNED)
             reads[array] = access
-    inlined = [formulas[source] for source in set(node.inputs)]
+    inlined = [formulas[source] for source in _operands(node)]
     return Formula(
         cost_of(node.op) + sum(formula.cost for formula in inlined),
         1 + sum(formula.length for formula in inlined),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from typing import Any, Self
 
@@ -10,22 +9,23 @@ from numpy.typing import NDArray
 
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Clock, Node, Shape
+from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
-from lazy.scheduler.lifetime import may_be_overgrown
+from lazy.scheduler import lifetime
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
 from lazy.semantics.conversion import exported, to_host
 from lazy.source import user_line
+from lazy.trees import map_leaves
 
 
 class Handle:
     """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
 
     _node: Node = None  # type: ignore[assignment]  # Until the handle first points at one.
-    _clock = Clock  # Held here, so that it outlives handles at shutdown.
+    _release = staticmethod(lifetime.release)  # Held here, so that it outlives handles at shutdown.
 
     @classmethod
     def _of(cls, node: Node) -> Self:
@@ -37,15 +37,15 @@ class Handle:
     def _point_at(self, node: Node) -> None:
         if node.origin is None:
             stamp(node, user_line(), pinned_device())
-        if may_be_overgrown(node):
+        if lifetime.may_be_overgrown(node):
             realize_if_overgrown(node)
+        lifetime.hold(node)
         self._let_go()
         self._node = node
-        node.held_from, node.held_until = Clock.reads, math.inf
 
     def _let_go(self) -> None:
         if self._node:
-            self._node.held_until = self._clock.reads
+            self._release(self._node)
 
     __del__ = _let_go
 
@@ -135,6 +135,14 @@ class Handle:
 
     def __dlpack_device__(self) -> Any:
         return exported(self.realize()._node).__dlpack_device__()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get realized arrays."""
+
+        def on_host(leaf: Any) -> Any:
+            return leaf.numpy(copy=False) if isinstance(leaf, Handle) else leaf
+
+        return function(*map_leaves(on_host, args), **map_leaves(on_host, kwargs))
 
     def item(self) -> Any:
         if self.size != 1:

@@ -15,10 +15,11 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.handle import Handle
-from lazy.modes import setting
+from lazy.modes import no_grad, setting
 from lazy.scheduler import backward
 from lazy.scheduler.placement.pins import as_pin
 from lazy.scheduler.realize import building_together, realize_if_overgrown
+from lazy.scheduler.updates import BackwardPass, Update
 from lazy.semantics import arithmetic, indexing, reductions, shapes
 from lazy.semantics.arithmetic import Operand, elementwise
 from lazy.semantics.conversion import from_host
@@ -122,6 +123,7 @@ class Tensor(Handle):
     _grad: Tensor | None = None
     # What `grad` is the gradient of. An optimizer computes these along with its step.
     _losses: tuple[Node, ...] = ()
+    _update: Update | None = None  # Kept here too, so that it can be undone without its optimizer.
 
     def __init__(self, obj: TensorLike, *, requires_grad: bool = False) -> None:
         """A new leaf with the object's value. `asarray` is the usual way to make a tensor."""
@@ -148,22 +150,35 @@ class Tensor(Handle):
             raise ValueError(f"backward() of a tensor of shape {self.shape} needs its gradient")
         seed = literal(1, self.shape, self.dtype) if grad is None else as_gradient_for(output, grad)
         tape = backward.trace_to_leaves(output, release=not retain_graph)
-        collected = []
-        with setting(building_together, True):
-            for variable, part in zip(
-                tape.variables, tape.pull_back([(output, seed)]), strict=True
-            ):
-                if (leaf := variable.params()) is not None:
-                    collected += leaf._collect(build.detach(part), output)
-        realize_if_overgrown(*collected)
+        owners = [variable.params for variable in tape.variables]
 
-    def _collect(self, gradient: Node, loss: Node) -> list[Node]:
-        """Adds to `grad`, and gives the sum if there was one: only sums grow from step to step."""
-        pending = [each for each in self._losses if each.buffer is None]
-        self._losses = (*pending[-_MOST_REMEMBERED_LOSSES:], loss)
-        earlier = self._grad
-        self._grad = Tensor._of(gradient if earlier is None else earlier._node + gradient)
-        return [] if earlier is None else [self._grad._node]
+        def drop() -> None:
+            for owner in owners:
+                if (leaf := owner()) is not None:
+                    leaf.grad = None
+
+        together, sums = BackwardPass(drop), []
+        with setting(building_together, True):
+            for owner, part in zip(owners, tape.pull_back([(output, seed)]), strict=True):
+                if (leaf := owner()) is None:
+                    continue
+                earlier = leaf._grad
+                total = part if earlier is None else earlier._node + build.detach(part)
+                leaf._grad = Tensor._of(build.mark(Op.DETACH, total, together))
+                pending = [loss for loss in leaf._losses if loss.buffer is None]
+                leaf._losses = (*pending[-_MOST_REMEMBERED_LOSSES:], output)
+                sums += [] if earlier is None else [leaf._grad._node]
+        realize_if_overgrown(*sums)  # Only sums grow from one call to the next.
+
+    @property
+    def data(self) -> Tensor:
+        """As in PyTorch: the value, outside the reach of gradients."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        with no_grad():
+            self[...] = value
 
     def detach(self) -> Tensor:
         """The same value, through which no gradient flows."""

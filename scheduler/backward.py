@@ -79,7 +79,21 @@ def _propagate(
     if node.op in gradients.ELEMENTWISE:
         rule = gradients.ELEMENTWISE[node.op][which]
         return _Cotangent(rule(total.value, node, *inputs), total.mask) if rule else None
-    return _Cotangent(gradients.STRUCTURAL[node.op](total.masked(), node, inputs, which))
+    move = gradients.STRUCTURAL[node.op]
+    if total.mask is not None and node.op in (Op.RESHAPE, Op.PERMUTE):
+        return _Cotangent(*(move(each, node, inputs, 0) for each in (total.value, total.mask)))
+    mask = None
+    if total.mask is not None and node.op is Op.BROADCAST and _is_formula(inputs[0]):
+        axes = build.broadcast_axes(inputs[0].shape, node.shape)
+        mask = build.reduce(Op.MAXIMUM, total.mask, axes) if node.size else None
+    return _Cotangent(move(total.masked(), node, inputs, which), mask)
+
+
+def _is_formula(node: Node) -> bool:
+    """Whether a mask could still matter behind the node. For a bias it would be wasted work."""
+    while node.op is Op.RESHAPE and node.inputs:
+        node = node.inputs[0]
+    return node.op not in (Op.VARIABLE, Op.MATMUL)
 
 
 def _history(outputs: Iterable[Node]) -> list[Node]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from lazy.graph.node import Node, Origin
 from lazy.scheduler import describe
+from lazy.scheduler.batches import batches_for
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.executor import Executable
 from lazy.scheduler.placement.choice import Choice, Estimate
 from lazy.scheduler.program import Captured
-from lazy.scheduler.realize import batches_for, lock
+from lazy.scheduler.realize import lock
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import VIEWS
@@ -20,12 +19,34 @@ _BYTES_PER_TICK = MOST_STRANDED_BYTES // MOST_PENDING_NODES
 _TICKS_BETWEEN_LOOKS = 2 * MOST_PENDING_NODES
 
 
+_held: dict[Node, None] = {}  # Nodes that were pending when a tensor first pointed at them.
+
+
 def count_stored(node: Node) -> None:
     Clock.ticks += node.nbytes // _BYTES_PER_TICK
 
 
-def is_held(node: Node) -> bool:
-    return node.held_until == math.inf
+def hold(node: Node) -> None:
+    """Notes that a tensor points at the node."""
+    if not node.handles:
+        node.held_from = Clock.reads
+        if node.buffer is None:
+            _held[node] = None
+    node.handles += 1
+
+
+def release(node: Node, clock: type[Clock] = Clock, held: dict[Node, None] = _held) -> None:
+    """The defaults keep this working while the interpreter shuts down."""
+    node.handles -= 1
+    if not node.handles:
+        node.held_until = clock.reads
+        held.pop(node, None)
+
+
+def held_and_pending() -> list[Node]:
+    for node in [node for node in list(_held) if node.buffer is not None]:
+        _held.pop(node, None)
+    return list(_held)
 
 
 def may_be_overgrown(node: Node) -> bool:
@@ -39,7 +60,7 @@ def has_outgrown_limit(node: Node) -> bool:
         return False
     graph = needed([node])
     pending = [each for each in graph if each.buffer is None]
-    stranded = [each.nbytes for each in graph if each.buffer is not None and not is_held(each)]
+    stranded = [each.nbytes for each in graph if each.buffer is not None and not each.handles]
     stranded_bytes = sum(stranded) if len(stranded) >= LEAST_STRANDED_ARRAYS else 0
     weight = max(len(pending), stranded_bytes // _BYTES_PER_TICK)
     if weight > MOST_PENDING_NODES and node.nbytes <= _storable_bytes(graph):
@@ -50,11 +71,12 @@ def has_outgrown_limit(node: Node) -> bool:
     return False
 
 
-def carried_over(graph: Sequence[Node]) -> list[Node]:
-    """Pending values that the user kept across an earlier request for data, as loops keep state."""
-    carried = []
+def carried_over(graph: Iterable[Node], now: int) -> list[Node]:
+    """Pending values that the user kept across a request or step before `now`: loops' state."""
+    graph, carried = list(graph), []
     for node in graph:
-        if node.buffer is None and node.held_from < min(node.held_until, Clock.reads):
+        until = now if node.handles else min(now, node.held_until)
+        if node.buffer is None and node.held_from < until:
             while node.buffer is None and node.op in VIEWS:
                 node = node.inputs[0]
             if node.buffer is None and node.inputs:

@@ -1,12 +1,13 @@
-"""Optimizer steps that have been taken but not yet computed."""
+"""Optimizer steps and backward passes that have been taken but not yet computed."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
 
-from lazy.graph.node import Node
+from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed
+from lazy.scheduler import lifetime
 
 _pending: weakref.WeakKeyDictionary[Update, None] = weakref.WeakKeyDictionary()
 
@@ -19,19 +20,22 @@ class Update:
     ) -> None:
         """`changes` maps the marker of each new value to the value before it."""
         self.changes, self.outputs, self._undo = changes, [*changes, *losses], undo
-        self._graph: frozenset[Node] | None = None
+        self._graph: dict[Node, None] | None = None
+        self.taken_at = Clock.reads
+        Clock.reads += 1
         _pending[self] = None
 
     @property
-    def graph(self) -> frozenset[Node]:
-        """The work behind the outputs."""
+    def graph(self) -> dict[Node, None]:
+        """The work behind the outputs, in order."""
         if self._graph is None:
-            self._graph = frozenset(node for node in needed(self.outputs) if node.buffer is None)
+            self._graph = {node: None for node in needed(self.outputs) if node.buffer is None}
         return self._graph
 
     def finish(self) -> None:
         del _pending[self]
         self.changes, self.outputs, self._graph = {}, [], None
+        self._undo = lambda: None  # It refers to the parameters, which refer to this.
 
     def roll_back(self) -> None:
         """Gives the markers their old values, which also repairs any graph built on them since."""
@@ -44,3 +48,25 @@ class Update:
 def pending_updates() -> list[Update]:
     """Oldest first."""
     return list(_pending)
+
+
+class BackwardPass:
+    """The `params` of the markers of the gradients that one `backward()` made."""
+
+    def __init__(self, drop: Callable[[], None]) -> None:
+        self.drop = drop  # Clears those gradients.
+        self.is_partly_realized = False
+
+    def held(self) -> list[Node]:
+        return [node for node in lifetime.held_and_pending() if node.params is self]
+
+
+def drop_gradients_of(failed: Node) -> None:
+    """Clears the gradients that can never be computed, or all later ones would be added to them."""
+    gradients = [n for n in lifetime.held_and_pending() if isinstance(n.params, BackwardPass)]
+    spoiled = {failed}
+    for node in needed(gradients):
+        if not spoiled.isdisjoint(node.inputs):
+            spoiled.add(node)
+    for backward_pass in {node.params for node in gradients if node in spoiled}:
+        backward_pass.drop()

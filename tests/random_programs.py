@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import lazy
+from tests.guarded_memory import guarded_memory
 
 FLOATS = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
@@ -34,7 +35,8 @@ class Program:
 
     def check(self):
         chosen = [self.values[-1], *(each for each in self.values if self.random.random() < 0.2)]
-        lazy.realize([tensor for _, tensor in chosen])
+        with guarded_memory():
+            lazy.realize([tensor for _, tensor in chosen])
         for array, tensor in chosen:
             actual, story = tensor.numpy(), "\n".join(self.log)
             assert (actual.shape, actual.dtype) == (array.shape, array.dtype), story

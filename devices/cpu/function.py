@@ -86,6 +86,10 @@ class Function:
         if mask is None and pointer.type.lanes == 1:
             self.do(f"store {value}, {pointer}, align 1")
             return
+        if mask is not None and pointer.type.lanes == 1 and value.type.kind != "f":
+            # Given a constant mask of one lane, LLVM's x86 back end forgets that the value was
+            # narrowed, and writes the wider integer over the next element.
+            mask = self._opaque(mask.splat(value.type.lanes))
         name = "store" if pointer.type.lanes == 1 else "scatter"
         name = f"llvm.masked.{name}.{value.type.suffix}.{pointer.type.suffix}"
         self.call_void(name, value, pointer, *self._masking(value.type, mask))
@@ -93,6 +97,12 @@ class Function:
     def store_past_cache(self, value: Value, pointer: Value) -> None:
         """Writes whole, aligned cache lines. Other threads see them only after a fence."""
         self.do(f"store {value}, {pointer}, align 64, !nontemporal !{{i32 1}}")
+
+    def _opaque(self, mask: Value) -> Value:
+        """The same lanes, but not known to the optimiser."""
+        word = Type("u", mask.type.lanes)
+        hidden = self.emit(I64, f'call i64 asm "", "=r,0"({mask.view(word).to(I64)}) memory(none)')
+        return hidden.to(word).view(BOOL)
 
     def _masking(self, type_: Type, mask: Value | None) -> tuple[Value, Value]:
         alignment = self.constant(I32, type_.bits // 8)

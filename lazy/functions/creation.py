@@ -47,6 +47,10 @@ def asarray(
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
         return finished(from_host(obj, wanted, copy), device, requires_grad)
     node = node_of(obj, dtypes.float32 if wanted is None else dtypes.floating(wanted))
+    if copy and node.buffer is not None and not node.tracking:  # Its memory may be borrowed.
+        return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
+    if requires_grad and node.op is Op.VARIABLE:
+        node = build.detach(node)
     return finished(node if wanted is None else build.cast(node, wanted), device, requires_grad)
 
 

@@ -123,7 +123,7 @@ def pad(x: TensorLike, /, pad_width: Any, *, constant_values: TensorLike = 0) ->
     )
     if not fits or (widths < 0).any():
         raise ValueError(f"cannot pad shape {node.shape} by {pad_width}")
-    if np.ndim(constant_values):
+    if asarray(constant_values).ndim:
         raise ValueError("constant_values must be a single value")
     pairs = list(
         zip(np.broadcast_to(widths, (len(node.shape), 2)).tolist(), node.shape, strict=True)

@@ -18,6 +18,10 @@ from lazy.graph.ops import CONSTANTS, Op
 Window: TypeAlias = tuple[tuple[int, int], ...]
 
 
+# Finding where a piece of a concat begins takes time in proportion to their number.
+_MOST_PIECES = 64
+
+
 class Bounds(NamedTuple):
     """Indices must lie in `range(lowest, size)`."""
 
@@ -183,6 +187,9 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     if len({with_length(each.shape, axis, len(each.shape)) for each in pieces}) > 1:
         shapes = ", ".join(str(each.shape) for each in pieces)
         raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
+    if len(pieces) > _MOST_PIECES:
+        starts = range(0, len(pieces), _MOST_PIECES)
+        return concat([concat(pieces[n : n + _MOST_PIECES], axis) for n in starts], axis)
     shape = with_length(first.shape, axis, sum(each.shape[axis] for each in pieces))
     return first if len(pieces) == 1 else Node(Op.CONCAT, tuple(pieces), shape, first.dtype, axis)
 

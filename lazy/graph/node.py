@@ -51,7 +51,7 @@ class Clock:
     """Counters from which the scheduler judges how long a graph has been pending."""
 
     ticks = 0  # Advances with each node built and each array stored.
-    reads = 0  # Advances each time the user asks for data.
+    reads = 0  # Advances each time the user asks for data or takes a step.
 
 
 class Node:
@@ -61,6 +61,7 @@ class Node:
         "buffer",
         "device",
         "dtype",
+        "handles",
         "held_from",
         "held_until",
         "inputs",
@@ -83,8 +84,8 @@ class Node:
         self.params = params
         self.buffer: Buffer | None = None
         self.origin: Origin | None = None
-        # The span of `Clock.reads` over which a tensor pointed here.
-        self.held_from = self.held_until = 0.0
+        # How many tensors point here, and the span of `Clock.reads` over which any did.
+        self.handles = self.held_from = self.held_until = 0
 
         # Markers share the serial of the node whose value they pass on.
         Clock.ticks = self.serial = since = Clock.ticks + 1

@@ -119,10 +119,12 @@ def attention_weights(
     scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         scores = where(tril(ones(scores.shape[-2:], bool)), scores, -math.inf)
-    if mask is not None:
-        mask = asarray(mask)
-        scores = where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + mask
-    return softmax(scores).astype(query.dtype)
+    if mask is None:
+        return softmax(scores).astype(query.dtype)
+    mask = asarray(mask)
+    scores = where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + mask
+    sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
+    return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores))).astype(query.dtype)
 
 
 def scaled_dot_product_attention(

@@ -110,6 +110,10 @@ class Sequential(ModuleList):
     def __init__(self, *modules: Module) -> None:
         super().__init__(modules)
 
+    def __getitem__(self, position: int | slice) -> Module:
+        chosen = self._modules[position]
+        return Sequential(*chosen) if isinstance(chosen, list) else chosen
+
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)

@@ -10,7 +10,6 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.modes import no_grad, setting
-from lazy.scheduler import lifetime
 from lazy.scheduler.realize import building_together, finish
 from lazy.scheduler.updates import Update
 from lazy.tensor import Tensor
@@ -77,13 +76,22 @@ class Optimizer:
                 state[parameter] = after
                 changes.update({after[name]._node: before[name]._node for name in before})
 
+        parameters = list(stepped)
+
         def undo() -> None:
             state.clear()
             state.update(earlier)
+            for parameter in parameters:
+                parameter.grad = None
 
         losses = dict.fromkeys(loss for parameter in stepped for loss in parameter._losses)
-        wanted = [loss for loss in losses if loss.size == 1 or lifetime.is_held(loss)]
-        self._pending = Update(changes, wanted, undo)
+        wanted = [loss for loss in losses if loss.size == 1 or loss.handles]
+        self._pending = Update(changes, wanted, undo) if changes else None
+        for parameter in parameters:
+            parameter._update = self._pending
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pending": None}
 
     def _stepped(
         self, parameter: Tensor, gradient: Tensor, group: Group

@@ -32,7 +32,7 @@ def from_host(
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
         array = np.asarray(obj, dtype if dtype in dtypes.INTEGERS else None)
-        if dtype is None and array.dtype == dtypes.float64 and not _holds_numpy(obj):
+        if dtype is None and array.dtype == dtypes.float64 and not _holds_float64(obj):
             dtype = python_floats
     else:
         array = np.asarray(obj)
@@ -88,10 +88,11 @@ def from_foreign(obj: Any) -> Node:
     return node
 
 
-def _holds_numpy(obj: Any) -> bool:
-    while isinstance(obj, list | tuple) and obj:
-        obj = obj[0]
-    return isinstance(obj, np.ndarray | np.generic)
+def _holds_float64(obj: Any) -> bool:
+    """Whether any of the nested numbers is one of NumPy's float64s, which keep their dtype."""
+    if not isinstance(obj, list | tuple):
+        return getattr(obj, "dtype", None) == "float64"
+    return not set(map(type, obj)) <= {bool, int, float} and any(map(_holds_float64, obj))
 
 
 def _is_read_only_map(obj: Any) -> bool:

@@ -51,7 +51,7 @@ def get(x: Node, key: Sequence[Any]) -> Node:
 
 def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) -> Node:
     """x with the value written at the key, or added there once for each time that it is named."""
-    key = [_as_array(entry) if isinstance(entry, list | np.ndarray) else entry for entry in key]
+    key = list(map(_as_entry, key))
     mask = key[0] if len(key) == 1 and _is_mask(key[0]) else None
     is_single = not isinstance(value, Node) or value.size == 1
     if mask and mask.shape == x.shape and not combine and is_single:
@@ -95,15 +95,17 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Node) and entry.dtype == dtypes.bool_
 
 
-def _as_array(entry: Any) -> Node:
-    is_empty_list = isinstance(entry, list | tuple) and np.size(entry) == 0
+def _as_entry(entry: Any) -> Any:
+    """Anything that stands for an array becomes a node."""
+    if not isinstance(entry, list | tuple | range | np.ndarray | bool | np.bool_):
+        return entry
+    is_empty_list = not isinstance(entry, np.ndarray) and np.size(entry) == 0
     return from_host(entry, dtypes.int64 if is_empty_list else None)
 
 
 def _entries(shape: Shape, key: Sequence[Any]) -> list[Any]:
-    """The key with an entry for every axis, masks as index arrays, and the ellipsis left in."""
-    arrays = (list, tuple, np.ndarray, bool, np.bool_)
-    entries = [_as_array(entry) if isinstance(entry, arrays) else entry for entry in key]
+    """The key with an entry for every axis, and the ellipsis left in."""
+    entries = list(map(_as_entry, key))
     ellipses = sum(entry is Ellipsis for entry in entries)
     named = sum(
         len(entry.shape) if _is_mask(entry) else entry is not None and entry is not Ellipsis

@@ -47,7 +47,9 @@ def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool
     wide = cast(x, dtypes.accumulator(result))
     deviation = wide - build.broadcast(_average(wide, axes, 0), x.shape)
     variance = _average(deviation * deviation, axes, correction)
-    return _shaped(cast(apply(Op.SQRT, variance) if root else variance, result), axes, keepdims)
+    if root:  # Constant data gets the gradient 0, where the root's own is infinite.
+        variance = build.where(variance.equals(0), 0, apply(Op.SQRT, variance))
+    return _shaped(cast(variance, result), axes, keepdims)
 
 
 def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:

@@ -13,9 +13,9 @@ EXAMPLES = {"numpy": 300, "cpu": 400}
 
 def test_random_programs(device):
     @settings(max_examples=EXAMPLES.get(device, 150))
-    @given(st.integers(0, 2**32).map(random.Random))
-    def agrees(source):
-        Program(source).check()
+    @given(st.integers(0, 2**32))
+    def agrees(seed):
+        Program(random.Random(seed)).check()
 
     agrees()
 

@@ -6,6 +6,7 @@ from numpy import inf, nan
 
 import lazy
 from lazy.nn.functional import softmax
+from tests.guarded_memory import guarded_memory
 from tests.oracles import WIDE, assert_close, assert_same, normal, this_line, tiled
 from tests.random_programs import DTYPES, FLOATS, INTEGERS
 
@@ -183,3 +184,12 @@ def test_every_cast(source):
     for dtype, result in results.items():
         with np.errstate(over="ignore"):
             assert_same(result, x.astype(dtype))
+
+
+@pytest.mark.parametrize("length", [17, 33, 1025])
+@pytest.mark.parametrize("dtype", ["int8", "int16", lazy.bfloat16], ids=str)
+def test_a_tail_of_one_narrowed_element_writes_only_that_element(dtype, length):
+    x = np.arange(7 * 3 * length, dtype=np.int32).reshape(7, 3, length) % 10
+    with guarded_memory():
+        sums = lazy.asarray(x).sum(1, "int32").astype(dtype) + 0
+        assert_same(sums, x.sum(1).astype(dtype))

@@ -112,3 +112,10 @@ def test_large_arrays_are_streamed_correctly():
     assert_same(
         lazy.asarray(x)[:, 1:].max(1, keepdims=True) - x, x[:, 1:].max(1, keepdims=True) - x
     )
+
+
+def test_a_value_read_at_two_places_is_not_inlined_over_and_over():
+    x = lazy.asarray(normal(4096))
+    for _ in range(40):
+        x = lazy.concat([x, x])[1000:5096]
+    assert_same(x, np.roll(normal(4096), -40 * 1000))

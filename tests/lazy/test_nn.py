@@ -1,6 +1,7 @@
 """Layers, losses and optimizers against their formulas in float64 NumPy."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -146,3 +147,22 @@ def test_optimizers(make, rule, device):
 def test_bad_settings_are_refused(message, make):
     with pytest.raises(ValueError, match=message):
         make(nn.Parameter([1.0]))
+
+
+def test_a_query_that_may_see_nothing_gives_zeros(cpu):
+    x = nn.Parameter(normal(3, 8))
+    output = F.scaled_dot_product_attention(x, x, x, np.arange(3)[:, None] > np.arange(3))
+    output.sum().backward()
+    assert output[0].tolist() == [0] * 8
+    assert np.isfinite(x.grad.numpy()).all()
+
+
+def test_a_model_and_its_optimizer_pickle_together():
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())[:1]
+    optimizer = lazy.optim.AdamW(model.parameters())
+    model(normal(3, 2)).sum().backward()
+    optimizer.step()
+    twin, resumed = pickle.loads(pickle.dumps((model, optimizer)))
+    (layer,) = twin.children()
+    assert_close(layer.weight, model[0].weight.numpy(), 0)
+    assert resumed.state[layer.weight]["step"] == 1

@@ -238,3 +238,19 @@ LIKE_NUMPY = [
 def test_array_functions_agree_with_numpy(function, host_device):
     x = normal(3, 4, 5)
     assert_close(function(lazy, lazy.asarray(x)), function(np, x.astype(np.float64)))
+
+
+def test_numpy_functions_get_the_values():
+    x = lazy.arange(4.0)
+    assert (np.mean(x), np.concatenate([x, x]).max(), x[range(1, 3)].tolist()) == (1.5, 3, [1, 2])
+
+
+def test_a_new_leaf_a_copy_and_data_are_what_they_say():
+    source = np.ones(2, np.float32)
+    copied = lazy.asarray(lazy.asarray(source, copy=False), copy=True)
+    source[:] = 5
+    first = lazy.asarray(copied, requires_grad=True)
+    second = lazy.asarray(first, requires_grad=True)
+    second.data = second.data * 3
+    (second * second).sum().backward()
+    assert (copied.tolist(), first.grad, second.grad.tolist()) == ([1, 1], None, [6, 6])

@@ -137,6 +137,7 @@ def test_gradients_at_corners(device):
     assert_close(gradient_of(lambda x: x**0.0, [0, 2]), tiled([0]))
     assert_same(gradient_of(lambda x: x**2.0, [0, -3]), tiled([0, -6]))
     assert_same(gradient_of(lazy.linalg.vector_norm, [0]), tiled([0]))
+    assert_close(gradient_of(lazy.std, [3]), tiled([0]))
     ties = leaf([[3, 3, 1]] * 1001)
     ties.max(1).sum().backward()
     assert ties.grad.tolist() == [[0.5, 0.5, 0]] * 1001
@@ -151,6 +152,11 @@ def test_a_product_with_zeros_has_a_gradient(device):
 def test_a_branch_not_taken_adds_nothing(device):
     expected = tiled([0, 0, 0.25])
     assert_same(gradient_of(lambda x: lazy.where(x > 0, lazy.sqrt(x), 0), [-1, 0, 4]), expected)
+
+    def broadcast(x):
+        return lazy.where(x > 0, lazy.sqrt(x) * lazy.ones((2, 1)), 0)
+
+    assert_same(gradient_of(broadcast, [-1, 0, 4]), 2 * expected)
 
     def shared_by_two_branches(x):
         root = lazy.exp(lazy.log(x) * 0.5)

@@ -132,7 +132,7 @@ class Training:
         self.inputs, self.labels = normal(64, 20), np.arange(64) % 5
 
     def step(self, labels=None):
-        logits = self.model(self.inputs)
+        self.logits = logits = self.model(self.inputs)
         loss = nn.functional.cross_entropy(logits, self.labels if labels is None else labels)
         self.line = this_line(-1)
         loss.backward()
@@ -204,3 +204,91 @@ def test_a_bad_index_elsewhere_loses_no_step():
     with pytest.raises(IndexError):
         lazy.realize(loss, lazy.ones(3)[[5]])
     np.testing.assert_array_equal(other.weights(), clean.weights())
+
+
+@pytest.mark.parametrize("order", ["step read clear", "read step clear", "step clear"])
+def test_one_bad_batch_raises_once_in_any_order_of_the_loop(order):
+    training, errors = Training(), 0
+    for step in range(7):
+        labels = training.labels + 5 * (step == 2)
+        loss = nn.functional.cross_entropy(training.model(training.inputs), labels)
+        optimizer = training.optimizer
+        actions = {"step": optimizer.step, "read": loss.item, "clear": optimizer.zero_grad}
+        try:
+            loss.backward()
+            for action in order.split():
+                actions[action]()
+        except IndexError:
+            errors += 1
+    assert errors == 1
+    assert np.isfinite(training.weights()).all()
+
+
+def test_a_bad_step_is_undone_after_its_optimizer_is_gone():
+    training = Training()
+    before = training.weights()
+    training.step(training.labels + 5)
+    del training.optimizer
+    with pytest.raises(IndexError):
+        training.weights()
+    np.testing.assert_array_equal(training.weights(), before)
+
+
+def launches_of_each(step, count=12):
+    counts = []
+    for _ in range(count):
+        with lazy.profile() as profile:
+            step()
+        counts.append(profile.launches)
+    return counts
+
+
+@pytest.mark.parametrize("reads_loss", [True, False])
+def test_state_carried_through_training_is_not_recomputed_from_the_start(reads_loss, cpu):
+    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40))]
+    optimizer = lazy.optim.SGD(layer.parameters())
+
+    def step():
+        state[0] = lazy.tanh(layer(state[0].detach()))
+        (loss := (state[0] ** 2).mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return reads_loss and loss.item()
+
+    assert len(set(launches_of_each(step)[4:])) == 1
+
+
+def test_state_that_passes_through_a_layer_is_not_either(cpu):
+    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40))]
+
+    @lazy.no_grad()
+    def step():
+        state[0] = lazy.tanh(layer(state[0]))
+        state[0].sum().item()
+
+    assert len(set(launches_of_each(step)[4:])) == 1
+
+
+def test_metrics_that_are_kept_unread_do_not_keep_their_weights(cpu):
+    training, accuracies = Training(), []
+    for _ in range(5):
+        training.step()
+        accuracies.append((training.logits.argmax(1) == training.labels).mean())
+    assert [each.is_realized for each in accuracies] == [True] * 4 + [False]
+
+
+def test_a_metric_with_a_bad_index_loses_no_step():
+    clean, other = Training(), Training()
+    loss = other.step()
+    metric = other.logits[0, lazy.asarray(9)]
+    assert loss.item() == clean.step().item()
+    np.testing.assert_array_equal(other.weights(), clean.weights())
+    with pytest.raises(IndexError):
+        metric.item()
+
+
+def test_gradients_read_one_at_a_time_share_their_backward_pass(cpu):
+    model = nn.Sequential(*(nn.Linear(30, 30) for _ in range(8)))
+    model(normal(20, 30)).sum().backward()
+    counts = [launches(abs(each.grad).max()) for each in model.parameters()]
+    assert set(counts[2:]) == {1}

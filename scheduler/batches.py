@@ -1,0 +1,88 @@
+"""Decides what is computed together with a request, so that no loop repeats its past work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence, Set
+from typing import NamedTuple
+
+from lazy.graph.node import Clock, Node
+from lazy.graph.traversal import needed, topological
+from lazy.scheduler import lifetime
+from lazy.scheduler.placement.pins import ambient_device
+from lazy.scheduler.program import Captured, capture
+from lazy.scheduler.updates import BackwardPass, Update, pending_updates
+
+
+class Batch(NamedTuple):
+    """The outputs of one plan, and the updates that are among them."""
+
+    outputs: list[Node]
+    updates: Sequence[Update] = ()
+    passes: Sequence[BackwardPass] = ()  # Those of which it computes a gradient.
+
+    def capture(self, given: Set[Node] = frozenset()) -> Captured:
+        return capture(self.outputs, ambient_device(), given)
+
+
+def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
+    """The plans that a request takes, chosen so that every training step is the same plan.
+
+    `extras` are values that nobody has asked for yet, but that would be costly to compute later.
+    """
+    graph = needed(targets)
+    work = {node for node in graph if node.buffer is None}
+    updates: list[Update] = []
+    for update in reversed(pending_updates()):
+        if not work.isdisjoint(update.graph):
+            updates.insert(0, update)
+            work.update(update.graph)
+    if not updates:
+        passes = [*{n.params: None for n in graph if isinstance(n.params, BackwardPass)}]
+        # From the second request for gradients of one backward pass, all of them are computed.
+        more = [node for each in passes if each.is_partly_realized for node in each.held()]
+        more += lifetime.carried_over(graph, Clock.reads)
+        return _distinct([Batch([*targets, *more] if extras else [*targets], (), passes)])
+
+    outputs = [node for update in updates for node in update.outputs]
+    new_values = {node for update in updates for node in update.changes}
+    starting_values = [node for update in updates for node in update.changes.values()]
+    for update in updates if extras else ():
+        outputs += [*lifetime.carried_over(update.graph, update.taken_at), *_metrics(update)]
+    batches = [Batch([node for node in starting_values if node not in new_values])]
+    if new_values.isdisjoint(set(graph).difference(targets)):
+        return _distinct([*batches, Batch([*outputs, *targets], updates)])
+    return _distinct([*batches, Batch(outputs, updates), Batch(list(targets))])
+
+
+def _metrics(update: Update) -> list[Node]:
+    """Single values that the user keeps of a step, such as its accuracy: each pins its weights."""
+    oldest = min(node.pending_since for node in update.outputs)
+    kept = [n for n in lifetime.held_and_pending() if n.serial >= oldest and n.size == 1]
+
+    def inputs(node: Node) -> tuple[Node, ...]:
+        return () if node.buffer is not None or node in update.graph else node.inputs
+
+    of_step: set[Node] = set()
+    of_later = set(update.changes)
+    for node in topological(kept, inputs):
+        if not of_later.isdisjoint(inputs(node)):
+            of_later.add(node)
+        elif (node.tracking and node in update.graph) or not of_step.isdisjoint(inputs(node)):
+            of_step.add(node)
+    return [node for node in kept if node in of_step and node not in of_later]
+
+
+def _distinct(batches: Iterable[Batch]) -> list[Batch]:
+    """Leaves out what is realized, or will be by an earlier batch."""
+    seen: set[Node] = set()
+    remaining = []
+    for batch in batches:
+        new = [
+            node
+            for node in dict.fromkeys(batch.outputs)
+            if node.buffer is None and node not in seen
+        ]
+        seen.update(new)
+        if new:
+            remaining.append(batch._replace(outputs=new))
+    return remaining
