@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -28,6 +28,20 @@ class Launcher(Protocol):
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         """Allocates the outputs and fills them, or queues the work that will."""
+
+
+@runtime_checkable
+class PlacingLauncher(Protocol):
+    """A launcher in host memory that can also write where it is told to."""
+
+    def run_into(
+        self,
+        inputs: Sequence[int],
+        arguments: Sequence[bytes],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> None:
+        """Takes addresses. Those of the outputs and the workspace are multiples of 64."""
 
 
 class Device(Protocol):

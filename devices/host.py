@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
@@ -15,6 +18,9 @@ from lazy.graph.node import Buffer, Node, Shape
 _ALIGNMENT = 64
 # A fresh page costs a fault and its zeroing, several times what a fused kernel spends on it.
 _MOST_POOLED_BYTES = 2 << 30
+# From here on a block is mapped by itself. The C allocator would keep it after it was freed.
+_LEAST_MAPPED_BYTES = 128 << 10
+_POPULATE_WRITE = 23  # Linux's advice to fault every page in at once, which takes half the time.
 
 
 class _Block(NamedTuple):
@@ -22,25 +28,43 @@ class _Block(NamedTuple):
     address: int
 
 
+def _new_block(size: int) -> _Block:
+    if size >= _LEAST_MAPPED_BYTES:
+        try:
+            pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        except OSError as error:
+            raise MemoryError(f"cannot allocate {size:,} bytes: {error.strerror}") from None
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+            pages.madvise(_POPULATE_WRITE)
+        memory = np.frombuffer(pages, np.uint8)
+    else:
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+    skip = -memory.ctypes.data % _ALIGNMENT
+    return _Block(memory[skip : skip + size], memory.ctypes.data + skip)
+
+
 class _Pool:
     """Free blocks by size. It takes no lock, because the garbage collector gives blocks back."""
 
     def __init__(self) -> None:
         self._free: dict[int, list[_Block]] = {}
-        self._pooled = self._lent = self._most_lent = 0
+        self.pooled = self._lent = self._most_lent = 0
+        self.ceiling: int | None = None  # On what is live and what is pooled, together.
 
     def take(self, nbytes: int) -> _Block:
+        # Nearby sizes share blocks, except where a budget has no room for the slack.
         grain = max(_ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
+        grain = grain if self.ceiling is None else min(grain, mmap.PAGESIZE)
         size = -(-nbytes // grain) * grain
         try:
             block = self._free[size].pop()
-            self._pooled -= size
+            self.pooled -= size
         except LookupError:
             # Blocks of other sizes may stay, up to as much again as was ever in use at once.
             self._shrink_to(2 * max(self._most_lent, self._lent + size) - self._lent - size)
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-            skip = -memory.ctypes.data % _ALIGNMENT
-            block = _Block(memory[skip : skip + size], memory.ctypes.data + skip)
+            self.make_room(size)
+            block = _new_block(size)
         self._lent += size
         self._most_lent = max(self._most_lent, self._lent)
         return block
@@ -48,18 +72,22 @@ class _Pool:
     def give(self, block: _Block) -> None:
         size = block.memory.size
         self._lent -= size
-        if self._pooled + size <= _MOST_POOLED_BYTES:
+        if self.pooled + size <= _MOST_POOLED_BYTES:
             # Reinserted, so that the sizes which have been idle longest come first.
             self._free[size] = blocks = self._free.pop(size, [])
             blocks.append(block)
-            self._pooled += size
+            self.pooled += size
+
+    def make_room(self, nbytes: int) -> None:
+        if self.ceiling is not None:
+            self._shrink_to(self.ceiling - Usage.live - nbytes)
 
     def _shrink_to(self, nbytes: int) -> None:
-        for size in list(self._free) if self._pooled > nbytes else ():
+        for size in list(self._free) if self.pooled > nbytes else ():
             with contextlib.suppress(LookupError):
-                while self._pooled > nbytes:
+                while self.pooled > nbytes:
                     self._free[size].pop()
-                    self._pooled -= size
+                    self.pooled -= size
 
 
 class PooledBuffer:
@@ -92,17 +120,17 @@ class PooledBuffer:
 class ArrayBuffer:
     """A NumPy array with any strides: one that NumPy computed, or one lent by the user."""
 
-    __slots__ = ("__weakref__", "_array", "_counted", "_viewed", "location")
+    __slots__ = ("__weakref__", "_array", "_viewed", "location", "nbytes")
     _usage = Usage
 
     def __init__(self, array: NDArray[Any], location: str, viewed: object = None) -> None:
         """`viewed` is whatever owns the memory, if the array is not new."""
         self._array, self.location, self._viewed = array, location, viewed
-        self._counted = array.nbytes if viewed is None else 0
-        self._usage.add(self._counted)
+        self.nbytes = array.nbytes if viewed is None else 0
+        self._usage.add(self.nbytes)
 
     def __del__(self) -> None:
-        self._usage.live -= self._counted
+        self._usage.live -= self.nbytes
 
     def view(self, shape: Shape) -> NDArray[Any]:
         return self._array.reshape(shape)
@@ -117,11 +145,40 @@ def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> Pooled
     return buffer
 
 
+@contextlib.contextmanager
+def pool_within(ceiling: int | None) -> Iterator[None]:
+    """Inside the block, free blocks are kept only in the room that live buffers leave."""
+    pool = PooledBuffer._pool
+    pool.ceiling = ceiling
+    try:
+        pool.make_room(0)
+        yield
+    finally:
+        pool.ceiling = None
+
+
+def obtainable_bytes() -> int | None:
+    """What the system can still give, and what the pool can hand out again."""
+    available = available_bytes()
+    return None if available is None else available + PooledBuffer._pool.pooled
+
+
+def flattening_bytes(buffer: Buffer | None) -> int:
+    """The size of the copy that `flat` makes, if it must make one."""
+    if not isinstance(buffer, ArrayBuffer) or _is_flat(array := buffer.elements()):
+        return 0
+    return array.nbytes
+
+
+def _is_flat(array: NDArray[Any]) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned
+
+
 def flat(buffer: Buffer) -> tuple[int, object]:
     """The address of a buffer's elements in C order, and what to hold while it is in use."""
     if isinstance(buffer, ArrayBuffer):
         array = buffer.elements()
-        if array.flags.c_contiguous and array.flags.aligned:
+        if _is_flat(array):
             return array.ctypes.data, array
         buffer = snapshot(array, array.dtype)
     assert isinstance(buffer, PooledBuffer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 from collections import Counter
 from pathlib import Path
@@ -58,7 +59,7 @@ def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
     random = np.random.default_rng(options.seed)
     optimizer = lazy.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0.1)
     launches: Counter[str] = Counter()
-    compiles = last_compile = 0
+    compiles = last_compile = peak_bytes = 0
 
     for step in (progress := trange(1, options.steps + 1, unit="step", mininterval=0.5)):
         done = step / (options.steps + 1)
@@ -70,11 +71,13 @@ def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
             optimizer.zero_grad()
             progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
         launches.update(event.device for event in profile.events)
+        peak_bytes = max(peak_bytes, profile.peak_bytes)
         if profile.compiles:
             compiles, last_compile = compiles + profile.compiles, step
 
     places = " and ".join(f"{count} on {device}" for device, count in launches.items())
     print(f"Kernel launches: {places}. Compiled {compiles}, the last in step {last_compile}.")
+    print(f"Peak memory: {peak_bytes / 1e6:.1f} MB.")
 
 
 @lazy.no_grad()
@@ -133,6 +136,7 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     parser.add_argument("--lr", type=float, default=4e-3, help="peak learning rate")
     parser.add_argument("--sample", type=positive, default=400, help="bytes to generate")
     parser.add_argument("--seed", type=int, default=0, help="seed of weights and batches")
+    parser.add_argument("--budget", help="memory for the engine, as in 40MB")
     options = parser.parse_args()
     try:
         data = options.file.read_bytes() if options.file else "\n".join(topics.values()).encode()
@@ -147,8 +151,7 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     return options, data
 
 
-def main() -> None:
-    options, data = parse_options()
+def run(options: argparse.Namespace, data: bytes) -> None:
     text = np.frombuffer(data, np.uint8)
     training, held_out = split_text(text)
     lazy.random.seed(options.seed)
@@ -160,6 +163,20 @@ def main() -> None:
     loss = held_out_loss(model, held_out, options.context, options.batch)
     print(f"Held-out loss: {loss:.3f} nats a byte. Bigram entropy: {bigram_entropy(text):.3f}.")
     print(f"Sample:\n{sample(model, held_out[-options.context :], options.sample)}")
+
+
+def main() -> None:
+    options, data = parse_options()
+    with contextlib.ExitStack() as contexts:
+        try:
+            if options.budget is not None:
+                contexts.enter_context(lazy.memory_budget(options.budget))
+        except ValueError as error:
+            raise SystemExit(f"--budget: {error}") from None
+        try:
+            run(options, data)
+        except lazy.BudgetError as error:
+            raise SystemExit(f"--budget: {error}") from None
 
 
 if __name__ == "__main__":

@@ -129,6 +129,7 @@ from lazy.graph.dtypes import (
 from lazy.graph.dtypes import bool_ as bool
 from lazy.modes import no_grad
 from lazy.requests import explain, realize
+from lazy.scheduler.budget import BudgetError, memory_budget
 from lazy.scheduler.placement.pins import available_devices, use_device
 from lazy.scheduler.profiler import profile
 from lazy.tensor import Tensor
@@ -137,6 +138,7 @@ from lazy.transforms import grad, value_and_grad, vjp
 newaxis = None
 
 __all__ = [
+    "BudgetError",
     "DeviceError",
     "Tensor",
     "abs",
@@ -211,6 +213,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "memory_budget",
     "min",
     "minimum",
     "moveaxis",

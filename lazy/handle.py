@@ -14,6 +14,7 @@ from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
 from lazy.scheduler import lifetime
+from lazy.scheduler.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
 from lazy.semantics.conversion import exported, to_host
@@ -37,6 +38,7 @@ class Handle:
     def _point_at(self, node: Node) -> None:
         if node.origin is None:
             stamp(node, user_line(), pinned_device())
+            node.budget = active_budget()
         if lifetime.may_be_overgrown(node):
             realize_if_overgrown(node)
         lifetime.hold(node)

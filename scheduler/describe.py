@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir import Copy, Kernel, Matmul
+from lazy.fusion.ir import Copy, Kernel, Matmul, Primitive
 from lazy.fusion.text import kernel_text
 from lazy.graph.node import Origin
 from lazy.graph.ops import CONSTANTS, VIEWS
@@ -35,4 +35,5 @@ def source_of(step: Step) -> str:
         )
     if isinstance(work, Copy):
         return f"copy to {step.device}"
+    assert isinstance(work, Primitive)
     return f"{work.op} of {', '.join(map(str, work.input_shapes)) or 'nothing'}"

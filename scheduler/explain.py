@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from lazy.graph.node import Node, Origin
 from lazy.scheduler import describe
 from lazy.scheduler.batches import batches_for
-from lazy.scheduler.cache import record_of
-from lazy.scheduler.executor import Executable
+from lazy.scheduler.budget import format_size
 from lazy.scheduler.placement.choice import Choice, Estimate
+from lazy.scheduler.plan import Plan
 from lazy.scheduler.program import Captured
 from lazy.scheduler.realize import lock
+from lazy.scheduler.schedule import schedule
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class KernelSummary:
     lines: tuple[Origin, ...]
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+    launches: int  # More than one in a loop over blocks.
+    is_repeat: bool  # Whether it recomputes what was dropped to save memory.
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +40,9 @@ class Explanation:
         devices = " and ".join(dict.fromkeys(kernel.device for kernel in self.kernels))
         if not count:
             return "nothing to run"
-        return f"{count} kernel{'s' * (count > 1)} on {devices}, peak {_size(self.peak_bytes)}"
+        return (
+            f"{count} kernel{'s' * (count > 1)} on {devices}, peak {format_size(self.peak_bytes)}"
+        )
 
     def __str__(self) -> str:
         blocks = ["\n".join([repr(self), *(line for each in self.choices for line in _told(each))])]
@@ -49,37 +54,38 @@ class Explanation:
                 textwrap.indent(kernel.source, "| "),
             ]
             body = textwrap.indent("\n".join(facts), "  ")
-            blocks.append(f"kernel {number} on {kernel.device}: {kernel.name}\n{body}")
+            again = ", recomputed" if kernel.is_repeat else ""
+            looped = f", for each of {kernel.launches} blocks" if kernel.launches > 1 else ""
+            blocks.append(
+                f"kernel {number} on {kernel.device}{looped}{again}: {kernel.name}\n{body}"
+            )
         return "\n\n".join(blocks)
 
 
 def explain_nodes(targets: Sequence[Node]) -> Explanation:
     kernels: list[KernelSummary] = []
-    choices: list[Choice] = []
-    peak_bytes = 0
-    given: set[Node] = set()
     with lock:
-        for batch in batches_for(targets):
-            captured = batch.capture(given)
-            executable, choice = record_of(captured.program).prepare(captured)
-            choices.append(choice)
-            kernels += _summaries(executable, captured, len(kernels) + 1)
-            peak_bytes = max(peak_bytes, executable.peak_bytes)
-            given.update(batch.outputs)
-    return Explanation(kernels, peak_bytes, choices)
+        scheduled, _ = schedule(batches_for(targets))
+    for captured, executable, _ in scheduled:
+        kernels += _summaries(executable.plan, captured, len(kernels) + 1)
+    peaks = (each.captured.held_bytes + each.executable.extra_bytes for each in scheduled)
+    return Explanation(kernels, max(peaks, default=0), [each.choice for each in scheduled])
 
 
-def _summaries(executable: Executable, captured: Captured, first: int) -> Iterator[KernelSummary]:
-    labels = [f"{slot.dtype}{list(slot.shape)}" for slot in executable.plan.slots]
-    writers: dict[int, int] = {}
-    for number, step in enumerate(executable.plan.steps, first):
+def _summaries(whole: Plan, captured: Captured, first: int) -> Iterator[KernelSummary]:
+    writers: dict[tuple[int, int], int] = {}
+    for number, (plan, step, times) in enumerate(whole.launches(), first):
+        labels = {
+            n: f"{plan.slots[n].dtype}{list(plan.slots[n].shape)}"
+            for n in step.inputs + step.outputs
+        }
         reads = [
             labels[slot]
-            + (f" from kernel {writers[slot]}" if slot in writers else "")
-            + (f", not fused: {step.unfused[slot]}" if slot in step.unfused else "")
-            for slot in step.inputs
+            + (f" from kernel {writers[id(plan), slot]}" if (id(plan), slot) in writers else "")
+            + (f", not fused: {step.unfused[order]}" if order in step.unfused else "")
+            for order, slot in enumerate(step.inputs)
         ]
-        writers.update(dict.fromkeys(step.outputs, number))
+        writers.update({(id(plan), slot): number for slot in step.outputs})
         yield KernelSummary(
             describe.name_of(step),
             step.device,
@@ -87,6 +93,8 @@ def _summaries(executable: Executable, captured: Captured, first: int) -> Iterat
             describe.lines_of(step, captured),
             tuple(reads),
             tuple(labels[slot] for slot in step.outputs),
+            times,
+            step.is_repeat,
         )
 
 
@@ -100,10 +108,3 @@ def _estimated(estimate: Estimate) -> str:
     once = f", and {1000 * estimate.once:.3g} ms once" if estimate.once else ""
     note = f", with {estimate.note}" if estimate.note else ""
     return f"about {1000 * estimate.each_run:.3g} ms a run{once}{note}"
-
-
-def _size(nbytes: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if nbytes >= scale:
-            return f"{nbytes / scale:.1f} {unit}"
-    return f"{nbytes} bytes"

@@ -36,6 +36,13 @@ class Captured:
     scalars: list[bytes]  # By slot.
     nodes: list[Node]  # By position; they know their lines of source.
 
+    @property
+    def held_bytes(self) -> int:
+        """Of the inputs, without those that are borrowed."""
+        buffers = {node.buffer for node in self.data if node.buffer}
+        coming = sum(node.nbytes for node in self.data if not node.buffer)
+        return coming + sum(buffer.nbytes for buffer in buffers)
+
 
 def capture(
     outputs: Sequence[Node], ambient_device: str | None, given: Set[Node] = frozenset()

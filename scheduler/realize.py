@@ -1,19 +1,22 @@
-"""Computes nodes on request, and undoes the steps that a bad index spoils."""
+"""Computes nodes on request, and undoes the steps that a bad index or a refused budget spoils."""
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 
+from lazy.devices.host import pool_within
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Clock, Node
-from lazy.graph.traversal import needed
 from lazy.scheduler import backward, lifetime
 from lazy.scheduler.batches import Batch, batches_for
+from lazy.scheduler.budget import BudgetError
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.executor import IndexFault
+from lazy.scheduler.schedule import Scheduled, schedule
 from lazy.scheduler.updates import Update, drop_gradients_of
 
 # One realization at a time: each can use every core. A fork waits, so its child inherits none.
@@ -54,26 +57,41 @@ def realize_if_overgrown(*nodes: Node) -> None:
         _run(nodes)
 
 
-def _run(targets: Sequence[Node], *, extras: bool = True) -> None:
+def _run(targets: Sequence[Node]) -> None:
     with lock:
+        # Extras must never be what makes a request fail.
         try:
-            for batch in batches_for(targets, extras=extras):
-                _run_batch(batch)
+            return _run_batches(batches_for(targets))
+        except BudgetError:
+            gc.collect()  # Tensors in dead cycles count until they are collected.
+        except IndexFault:
+            pass
+        batches = batches_for(targets, extras=False)
+        updates = [update for batch in batches for update in batch.updates]
+        try:
+            _run_batches(batches)
+        except BudgetError:
+            for update in updates:
+                update.roll_back()
+            raise
         except IndexFault as fault:
-            spoiled = [update for update in batch.updates if fault.node in update.graph]
-            if extras and not spoiled and fault.node not in needed(targets):
-                return _run(targets, extras=False)
-            for update in spoiled:
+            for update in [update for update in updates if fault.node in update.graph]:
                 update.roll_back()
             drop_gradients_of(fault.node)
             raise IndexError(*fault.args) from None
 
 
-def _run_batch(batch: Batch) -> None:
-    captured = batch.capture()
-    record = record_of(captured.program)
-    executable = record.prepare(captured).executable
-    record.count_run(captured)
+def _run_batches(batches: Sequence[Batch]) -> None:
+    waiting, limit = schedule(batches)
+    with pool_within(limit):
+        for batch in batches:
+            # Taken off the list, so that a finished batch does not keep its inputs alive.
+            _run_batch(batch, waiting.pop(0))
+
+
+def _run_batch(batch: Batch, scheduled: Scheduled) -> None:
+    captured, executable, _ = scheduled
+    record_of(captured.program).count_run(captured)
     buffers = executable.run(captured)
     for backward_pass in batch.passes:
         backward_pass.is_partly_realized = True

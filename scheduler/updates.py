@@ -40,7 +40,9 @@ class Update:
     def roll_back(self) -> None:
         """Gives the markers their old values, which also repairs any graph built on them since."""
         for marker, before in self.changes.items():
-            marker.inputs = (before,)
+            marker.inputs, marker.budget = (before,), None
+            if before.buffer is not None:
+                marker.store(before.buffer)
         self._undo()
         self.finish()
 

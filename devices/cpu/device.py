@@ -20,6 +20,7 @@ from lazy.fusion.ir import Kernel, Matmul, Strided, Work
 from lazy.fusion.limits import Limits
 from lazy.fusion.text import kernel_text
 from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
@@ -54,7 +55,10 @@ class CpuDevice(host.HostDevice):
         return MatmulLauncher(work, self)
 
 
-class _Compiled:
+class _Launcher:
+    workspace_bytes: int
+    outputs: Sequence[tuple[int, DType]]
+
     def __init__(self, device: CpuDevice, description: str, generate: Callable[[], Function]):
         self.device, self._description, self._generate = device, description, generate
 
@@ -65,8 +69,25 @@ class _Compiled:
         device.routines[description] = self.routine
         return known is None
 
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
+        held = [host.flat(buffer) for buffer in inputs]
+        outputs = [host.PooledBuffer(size, dtype) for size, dtype in self.outputs]
+        workspace = host.PooledBuffer(self.workspace_bytes, dtypes.uint8)
+        targets = [output.address for output in outputs]
+        self.run_into([address for address, _ in held], arguments, targets, workspace.address)
+        return outputs
 
-class KernelLauncher(_Compiled):
+    def run_into(
+        self,
+        inputs: Sequence[int],
+        arguments: Sequence[bytes],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> None:
+        raise NotImplementedError
+
+
+class KernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         plan, threads = schedule(kernel, device.target), device.pool.size
         super().__init__(device, kernel_text(kernel), lambda: codegen.generate(plan, device.target))
@@ -74,24 +95,23 @@ class KernelLauncher(_Compiled):
         self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))
         self._scratch_bytes = scratch_layout(plan)[1]
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
-        self._outputs = kernel.outputs
+        self.outputs = [(array.size, array.dtype) for array in kernel.outputs]
         pointers = len(kernel.inputs) + len(kernel.outputs)
         self._layout = struct.Struct("Q" * pointers + "8s" * len(kernel.arguments))
         self._block = (ctypes.c_uint64 * (pointers + len(kernel.arguments)))()
 
-    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
-        held = [host.flat(buffer) for buffer in inputs]
-        outputs = [host.PooledBuffer(array.size, array.dtype) for array in self._outputs]
-        addresses = [address for address, _ in held] + [output.address for output in outputs]
-        self._layout.pack_into(self._block, 0, *addresses, *arguments)
-        scratch = host.PooledBuffer(self.workspace_bytes, dtypes.uint8)
-        self.device.pool.run(
-            self.routine, self._block, self._tasks, scratch.address, self._scratch_bytes
-        )
-        return outputs
+    def run_into(
+        self,
+        inputs: Sequence[int],
+        arguments: Sequence[bytes],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> None:
+        self._layout.pack_into(self._block, 0, *inputs, *outputs, *arguments)
+        self.device.pool.run(self.routine, self._block, self._tasks, workspace, self._scratch_bytes)
 
 
-class MatmulLauncher(_Compiled):
+class MatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
         self._work = work
         self._multiplier = multiplier = Multiplier(
@@ -107,8 +127,15 @@ class MatmulLauncher(_Compiled):
         )
         super().__init__(device, multiplier.description, multiplier.generate)
         self.workspace_bytes = multiplier.workspace_bytes
+        self.outputs = [(math.prod(work.batch) * work.rows * work.columns, work.dtype)]
 
-    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
+    def run_into(
+        self,
+        inputs: Sequence[int],
+        arguments: Sequence[bytes],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> None:
         work = self._work
         starts = (int.from_bytes(bits, sys.byteorder) for bits in arguments)
 
@@ -116,14 +143,8 @@ class MatmulLauncher(_Compiled):
             moved = sum(weight * next(starts) for weight in operand.argument_weights)
             return address + (operand.start + moved) * work.dtype.itemsize
 
-        (left, _held_left), (right, _held_right) = map(host.flat, inputs)
-        left, right = first_element(left, work.left), first_element(right, work.right)
-        output = host.PooledBuffer(math.prod(work.batch) * work.rows * work.columns, work.dtype)
-        workspace = host.PooledBuffer(self.workspace_bytes, dtypes.uint8)
-        self._multiplier.run(
-            self.device.pool, self.routine, left, right, output.address, workspace.address
-        )
-        return [output]
+        left, right = map(first_element, inputs, (work.left, work.right))
+        self._multiplier.run(self.device.pool, self.routine, left, right, outputs[0], workspace)
 
 
 def open_device(name: str) -> CpuDevice:

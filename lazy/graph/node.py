@@ -32,6 +32,10 @@ class Buffer(Protocol):
     @property
     def location(self) -> str: ...
 
+    @property
+    def nbytes(self) -> int:
+        """What the engine holds for it, which is nothing if the memory is borrowed."""
+
     def view(self, shape: Shape) -> NDArray[Any]:
         """The elements on the host, which the caller must not write."""
 
@@ -58,6 +62,7 @@ class Node:
     """A value that never changes. Only where it is kept, and how much of its history, does."""
 
     __slots__ = (
+        "budget",
         "buffer",
         "device",
         "dtype",
@@ -84,6 +89,7 @@ class Node:
         self.params = params
         self.buffer: Buffer | None = None
         self.origin: Origin | None = None
+        self.budget: int | None = None  # The one that a tensor was built under.
         # How many tensors point here, and the span of `Clock.reads` over which any did.
         self.handles = self.held_from = self.held_until = 0
 

@@ -1,0 +1,73 @@
+"""The user's limit on memory: how it is written, and where it applies."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from fractions import Fraction
+
+from lazy.graph.node import Node
+
+_SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
+
+_active: ContextVar[int | None] = ContextVar("budget", default=None)
+active_budget = _active.get
+
+
+class BudgetError(MemoryError):
+    """No plan fits the budget, and nothing has run. `minimum_bytes` is a budget that works."""
+
+    def __init__(self, message: str, minimum_bytes: int) -> None:
+        super().__init__(message)
+        self.minimum_bytes = minimum_bytes
+
+    def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int]]:
+        return BudgetError, (str(self), self.minimum_bytes)
+
+
+def parse_size(size: float | str) -> int:
+    """`MB` and its like are powers of 1000. `MiB`, and a bare `m`, are powers of 1024."""
+    nbytes = 0
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower().replace("_", ""))):
+        number, prefix, suffix = match.groups()
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        nbytes = int(Fraction(number) * (1000 if suffix == "b" else 1024) ** power)
+    elif isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
+        nbytes = int(size)
+    if nbytes <= 0:
+        forms = '150_000_000, 1e9, "150MB", "150 mb", "1.5 GiB" or "2g"'
+        raise ValueError(f"{size!r} is not a size; give a positive number of bytes, as in {forms}")
+    return nbytes
+
+
+def format_size(nbytes: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} bytes"
+
+
+@contextmanager
+def memory_budget(limit: float | str) -> Iterator[None]:
+    """Limits the bytes that the engine holds, for what this thread or task builds or realizes."""
+    token = _active.set(parse_size(limit))
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def budget_for(outputs: Iterable[Node]) -> int | None:
+    """The active budget, else the one that the outputs were built under, else the environment's."""
+    limit = _active.get() or min((node.budget for node in outputs if node.budget), default=None)
+    if limit or not (setting := os.environ.get("LAZY_MEMORY_BUDGET", "").strip()):
+        return limit
+    try:
+        return parse_size(setting)
+    except ValueError as error:
+        raise ValueError(f"LAZY_MEMORY_BUDGET: {error}") from None

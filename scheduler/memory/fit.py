@@ -1,0 +1,177 @@
+"""Searches for the fastest plan that stays within an allowance of bytes, or else the leanest.
+
+Recomputing is tried first, and kept if it costs next to nothing. Otherwise the region that covers
+most of the peak is tiled in the largest blocks that fit, and each part that is still too large is
+fitted in the same way.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from lazy.graph.node import Node, Shape
+from lazy.scheduler.memory import usage
+from lazy.scheduler.memory.packing import layout_of
+from lazy.scheduler.memory.recompute import leanest, recomputed
+from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
+from lazy.scheduler.memory.stitch import relabelled, stitched
+from lazy.scheduler.memory.tiling import Graph, Part, Tiling
+from lazy.scheduler.plan import Body, Plan
+from lazy.scheduler.planner import make_plan
+from lazy.scheduler.program import Program
+
+_SEEDS = 3  # How many of the largest shapes at the peak are tried.
+_LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
+_LEAST_GAIN = 0.05  # The share of the peak that a loop must save.
+_FEW_BINDINGS = 5
+_LARGE = 4  # Within this factor of the seed.
+_WORTH_WITH_REPEATS = 0.6
+_PACKING_SLACK = 0.04  # Left for the gaps between the packed buffers of a block.
+# The time that recomputing may add without tiling being tried. Inside a loop, more: a second
+# level of loops is seldom faster, and slow to plan.
+_TOLERATED = 0.03
+_TOLERATED_IN_A_LOOP = 0.25
+
+
+class Scope(NamedTuple):
+    """What the search may still do. It bounds the time to plan, and to run the leanest plan."""
+
+    loops: int = 8
+    blocks: int = 1024
+    tolerated: float = _TOLERATED
+
+
+_WHOLE = Scope()
+
+
+def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) -> Plan:
+    """`plan` is the program's plain plan."""
+    if _fits(plan, allowance) or not plan.steps:
+        return plan
+    options = [plan]
+    if cheap := recomputed(plan, allowance):
+        if usage.cost(cheap) <= (1 + scope.tolerated) * usage.cost(plan):
+            return cheap
+        options.append(cheap)
+    if scope.loops and (tiling := _best_tiling(Graph(program), plan, scope)):
+        options.append(_tiled(tiling, plan, allowance, scope))
+    if not any(_fits(each, allowance) for each in options):
+        # One kernel that sums a shared weight's gradients needs all of them in memory at once.
+        if any(len(step.inputs) > 2 * _FEW_BINDINGS for step in plan.steps):
+            options.append(replace(make_plan(program, _FEW_BINDINGS), lent=plan.lent))
+        options = [recomputed(each, allowance) or leanest(each, allowance) for each in options]
+    return min(
+        options, key=lambda each: (max(allowance, usage.peak(each).nbytes), usage.cost(each))
+    )
+
+
+def _fits(plan: Plan, allowance: int) -> bool:
+    return usage.peak(plan).nbytes <= allowance
+
+
+def _best_tiling(graph: Graph, plan: Plan, scope: Scope) -> Tiling | None:
+    top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
+    stored = {graph.nodes[slot.position] for slot in plan.slots}
+    small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
+
+    def gain(tiling: Tiling) -> float:
+        blocks = min(tiling.region.units, scope.blocks, top // _LEAST_BLOCK_BYTES + 1)
+        held = {*tiling.before.outputs, *tiling.carried}
+        covered = held.union(tiling.members)
+        gone = sum(size for node, size in live if node in covered) if tiling.members else 0
+        return gone * (1 - 1 / max(1, blocks)) - sum(node.nbytes for node in held)
+
+    gains: dict[Tiling, float] = {}
+    for seed in _seeds(live):
+        for axis in range(len(seed.shape)):
+            if region := region_around(graph.nodes, seed, axis):
+                passed = stored | small - region.needs.keys()
+                # Later work may make the largest values again, as attention's gradient then does.
+                large = {node for node in region.axes if node.nbytes * _LARGE >= seed.nbytes}
+                for each, worth in ((passed, 1), (passed - large, _WORTH_WITH_REPEATS)):
+                    tiling = Tiling(graph, region, each)
+                    gains[tiling] = worth * gain(tiling)
+    best = max(gains, key=gains.__getitem__, default=None)
+    return best if best and gains[best] > _LEAST_GAIN * top else None
+
+
+def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
+    """The nodes behind the buffers at the peak, with their bytes, largest first."""
+    step = plan.steps[number := usage.peak(plan).step]
+    live = [
+        (graph.nodes[plan.slots[n].position], size)
+        for n, size in usage.live_at(plan, number).items()
+    ]
+    # Scratch belongs to no one node, so the step's largest stands for it.
+    largest = max((graph.nodes[n] for n in step.positions), key=lambda node: node.nbytes)
+    return sorted([*live, (largest, step.workspace_bytes)], key=lambda each: -each[1])
+
+
+def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
+    by_shape: dict[Shape, Node] = {}
+    for node, size in live:
+        # A buffer of partial results is larger than its node, whose input has the axis to cut.
+        seed = max([node, *node.inputs], key=lambda each: each.size) if size > node.nbytes else node
+        by_shape.setdefault(seed.shape, seed)
+    return list(by_shape.values())[:_SEEDS]
+
+
+def _tiled(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
+    units, whole = tiling.region.units, usage.peak(plain).nbytes
+    owned = sum(node.nbytes for node in tiling.graph.data[plain.lent :])
+    held = sum(node.nbytes for node in tiling.before.outputs)
+    carried = sum(node.nbytes for node in tiling.carried)
+    room = allowance - owned - held
+    aim = room - int(_PACKING_SLACK * max(0, room - carried))
+    fewest = min(
+        units // 2, max(-(-units // max(1, scope.blocks)), units * _LEAST_BLOCK_BYTES // whole)
+    )
+
+    def planned(size: int) -> tuple[Part, Plan]:
+        part = tiling.body(size)
+        return part, replace(make_plan(part.program), lent=len(tiling.invariants))
+
+    # A block's memory is about in proportion to its size, on top of what is carried.
+    size, used = units, whole + carried
+    while size == units or (used > aim and size > fewest):
+        wanted = min(size * 7 // 8, size * (aim - carried) // max(1, used - carried))
+        size = _even_block(units, max(fewest, wanted), fewest)
+        part, body = planned(size)
+        used = usage.peak(body).nbytes
+
+    full = units - units % size
+    inner = Scope(min(1, scope.loops - 1), scope.blocks * size // units, _TOLERATED_IN_A_LOOP)
+
+    def finished(part: Part, plan: Plan, blocks: range) -> Body:
+        plan = _fitted_part(part, plan, aim, inner)
+        layout = layout_of(plan)
+        fits = layout and carried + layout.arena_bytes <= max(room, usage.peak(plan).nbytes)
+        return Body(plan, blocks, layout if fits else None)
+
+    bodies = [finished(part, body, range(0, full, size))]
+    if full < units:
+        bodies.append(finished(*planned(units - full), range(full, full + 1)))
+
+    outer = scope._replace(loops=scope.loops // 2)
+    before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance - owned, outer)
+    # The last part may free what the others hand it, so those inputs count as its own.
+    handed = sum(
+        node.nbytes for node in tiling.after.inputs if node not in tiling.graph.data[: plain.lent]
+    )
+    after = make_plan(tiling.after.program)
+    plan = stitched(tiling, plain.lent, before, bodies, relabelled(after, tiling.after.positions))
+    if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
+        after = _fitted_part(tiling.after, after, allowance - handed, outer)
+        return stitched(tiling, plain.lent, before, bodies, after)
+    return plan
+
+
+def _fitted_part(part: Part, plan: Plan, allowance: int, scope: Scope) -> Plan:
+    return relabelled(fitted(part.program, plan, allowance, scope), part.positions)
+
+
+def _even_block(units: int, most: int, fewest: int) -> int:
+    """A size that leaves no last, smaller block to plan and compile, if one is near."""
+    sizes = range(most, max(fewest, most * 2 // 3, most - 1024) - 1, -1)
+    return next((size for size in sizes if size and units % size == 0), most)

@@ -1,0 +1,101 @@
+"""Finds the work around a large value that is independent along one of its axes.
+
+Followed through views and matmuls, the batch axis gives micro-batches, and the query axis gives
+attention in blocks. Work that needs a finished sum over the axis, like batch norm, stays outside.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lazy.graph.node import Node
+from lazy.scheduler.memory.axes import Needs, needs_for_block, needs_for_partial
+
+# Values this much smaller than the seed are not worth following back to how they were made.
+NEGLIGIBLE = 256
+
+
+@dataclass(frozen=True)
+class Region:
+    needs: dict[Node, Needs]  # Of every member.
+    axes: dict[Node, int]  # Of the members that come in blocks. The others are accumulated.
+    units: int  # The most blocks into which all those axes can be cut equally.
+
+
+def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None:
+    """`nodes` are the whole graph, in order."""
+    needs, axes = _candidates(nodes, seed, axis)
+
+    def flows(source: Node, reader: Node, which: int) -> bool:
+        """Whether the reader can use each block of the source as it is made."""
+        return reader in needs and source in axes and needs[reader][which] == axes[source]
+
+    def loop_from(starts: set[Node]) -> set[Node]:
+        """The starts and what follows from them, short of anything that must wait for the loop."""
+        inside: set[Node] = set()
+        after: set[Node] = set()
+        for node in nodes:
+            reads = [flows(each, node, n) for n, each in enumerate(node.inputs) if each in inside]
+            if not all(reads) or not after.isdisjoint(node.inputs):
+                after.add(node)
+            elif reads or node in starts:
+                inside.add(node)
+        return inside
+
+    # What the seed's own descendants need whole must be finished before the loop.
+    feeding = loop_from({seed} & set(needs))
+    before: set[Node] = set()
+    for node in reversed(nodes):
+        for which, source in enumerate(node.inputs if node in feeding or node in before else ()):
+            (before if node in before or not flows(source, node, which) else feeding).add(source)
+    members = loop_from(feeding - before)
+    if seed not in members:
+        return None
+    needs = {node: each for node, each in needs.items() if node in members}
+    axes = {node: each for node, each in axes.items() if node in members}
+    units = math.gcd(
+        *(length for node in needs for length in _lengths(node, needs[node], axes.get(node)))
+    )
+    return Region(needs, axes, units)
+
+
+def _lengths(node: Node, needs: Needs, axis: int | None) -> list[int]:
+    pairs = zip((node, *node.inputs), (axis, *needs), strict=True)
+    return [each.shape[along] for each, along in pairs if along is not None]
+
+
+def _candidates(
+    nodes: Sequence[Node], seed: Node, axis: int
+) -> tuple[dict[Node, Needs], dict[Node, int]]:
+    """Spreads the axis from the seed to inputs and readers. A node keeps the first to reach it."""
+    readers: defaultdict[Node, list[tuple[Node, int]]] = defaultdict(list)
+    for node in nodes:
+        for which, source in enumerate(node.inputs):
+            readers[source].append((node, which))
+    needs: dict[Node, Needs] = {}
+    axes: dict[Node, int] = {}
+    units = 0
+    queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, needs_for_block(seed, axis))]
+    for node, along, wanted in queue:
+        if node in needs or wanted is None or node.device != seed.device:
+            continue
+        if (common := math.gcd(units, *_lengths(node, wanted, along))) == 1:
+            continue
+        needs[node], units = wanted, common
+        for source, each in zip(node.inputs, wanted, strict=True):
+            if each is not None and source.nbytes * NEGLIGIBLE >= seed.nbytes:
+                queue.append((source, each, needs_for_block(source, each)))
+        if along is not None:
+            axes[node] = along
+            queue += (_downstream(reader, which, along) for reader, which in readers[node])
+    return needs, axes
+
+
+def _downstream(reader: Node, which: int, axis: int) -> tuple[Node, int | None, Needs | None]:
+    for own in range(len(reader.shape)):
+        if (needs := needs_for_block(reader, own)) and needs[which] == axis:
+            return reader, own, needs
+    return reader, None, needs_for_partial(reader, which, axis)

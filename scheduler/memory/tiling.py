@@ -1,0 +1,170 @@
+"""Cuts a program around a region into three: before the loop, one block of it, and after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence, Set
+from typing import NamedTuple
+
+from lazy.graph import build, dtypes
+from lazy.graph.node import Node, encode
+from lazy.graph.ops import VIEWS, Op, identity_of
+from lazy.graph.traversal import ancestry, topological
+from lazy.scheduler.memory.region import Region
+from lazy.scheduler.plan import Start
+from lazy.scheduler.program import Instruction, Program
+
+
+class Graph:
+    """A placed program as nodes."""
+
+    def __init__(self, program: Program) -> None:
+        self.nodes: list[Node] = []
+        for op, sources, shape, dtype, params, device in program.instructions:
+            self.nodes.append(Node(op, tuple(self.nodes[n] for n in sources), shape, dtype, params))
+            self.nodes[-1].device = device
+        self.positions = {node: position for position, node in enumerate(self.nodes)}
+        self.data = sorted((n for n in self.nodes if n.op is Op.DATA), key=lambda n: n.params)
+        self.outputs = [self.nodes[position] for position in program.outputs]
+
+
+class Part(NamedTuple):
+    """A program cut from a graph, with the graph's nodes for its inputs and outputs."""
+
+    program: Program
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+    positions: Sequence[int]  # Of each instruction, in the graph's own program.
+
+
+class Tiling:
+    """`stored` nodes pass from part to part. Each part computes any others for itself."""
+
+    def __init__(self, graph: Graph, region: Region, stored: Set[Node]) -> None:
+        self.graph, self.region = graph, region
+        passed = {n for n in graph.nodes if n.op in (Op.DATA, Op.CHECKED)}
+        passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
+        passed = {node for node in passed if node.size}  # No step would write an empty one.
+        leaving = {n for n in region.needs if n not in region.axes or n in passed}
+        leaving |= region.axes.keys() & graph.outputs
+
+        # What the loop hands on: sums over its axis, and arrays that it fills block by block.
+        self.carried = _frontier(graph.outputs, leaving.__contains__)
+        self.members = topological(
+            self.carried, lambda n: filter(region.axes.__contains__, n.inputs)
+        )
+        outside = (each for node in self.members for each in node.inputs if each not in region.axes)
+        self.invariants = _frontier(outside, passed.__contains__)
+        earlier = passed.intersection(ancestry(self.invariants)).union(graph.data)
+
+        reads = _frontier(graph.outputs, (earlier | leaving).__contains__)
+        self.after = _part(reads, graph.outputs, graph.positions)
+        first = [node for node in dict.fromkeys([*self.invariants, *reads]) if node in earlier]
+        self.before = _part(graph.data, [n for n in first if n.op is not Op.DATA], graph.positions)
+
+        free_slot = 1 + max(
+            (node.params for node in graph.nodes if node.op is Op.SCALAR), default=0
+        )
+        lengths = {
+            each.shape[axis]
+            for node in self.members
+            for each, axis in zip(
+                (node, *node.inputs), (region.axes.get(node), *region.needs[node]), strict=True
+            )
+            if axis is not None
+        }
+        self.starts = {
+            length: Start(slot, length // region.units, build.index_dtype(length))
+            for slot, length in enumerate(sorted(lengths), free_slot)
+        }
+
+    @property
+    def fills(self) -> tuple[bytes, ...]:
+        return tuple(encode(identity_of(self._combine(n), n.dtype), n.dtype) for n in self.carried)
+
+    def _combine(self, node: Node) -> Op:
+        return node.params[0] if node.op is Op.REDUCE and node not in self.region.axes else Op.ADD
+
+    def body(self, units: int) -> Part:
+        """One block of so many units. Its inputs end with the carried values so far."""
+        blocks: dict[Node, Node] = {}
+        positions = dict(self.graph.positions)
+
+        def adopted(new: Node, model: Node) -> Node:
+            for fresh in topological([new], lambda node: () if node in positions else node.inputs):
+                if fresh not in positions:
+                    positions[fresh], fresh.device = positions[model], model.device
+            return new
+
+        def window(whole: Node, axis: int) -> tuple[tuple[int, ...], Node]:
+            start = self.starts[whole.shape[axis]]
+            shape = build.with_length(whole.shape, axis, units * start.scale)
+            return shape, Node(Op.SCALAR, (), (), start.dtype, start.slot)
+
+        def block_of(source: Node, axis: int | None) -> Node:
+            if axis is None or source in blocks:
+                return blocks.get(source, source)
+            shape, start = window(source, axis)
+            return Node(Op.SLICE, (source, start), shape, source.dtype, ((axis, 1),))
+
+        so_far = {
+            node: adopted(Node(Op.DATA, (), node.shape, node.dtype), node) for node in self.carried
+        }
+        results = {}
+        for node in self.members:
+            inputs = list(map(block_of, node.inputs, self.region.needs[node]))
+            if (axis := self.region.axes.get(node)) is None:
+                results[node] = adopted(
+                    _accumulated(node, inputs, so_far[node], self._combine(node)), node
+                )
+                continue
+            shape, start = window(node, axis)
+            blocks[node] = adopted(_rebuilt(node, inputs, shape), node)
+            if node in so_far:
+                placed = (so_far[node], blocks[node], start)
+                results[node] = adopted(
+                    Node(Op.EMBED, placed, node.shape, node.dtype, ((axis, 1),)), node
+                )
+        inputs = [*self.invariants, *so_far.values()]
+        return _part(inputs, [results[node] for node in self.carried], positions)
+
+
+def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
+    """In a block of one element, a broadcast or a reduction may have nothing left to do."""
+    if node.op is Op.BROADCAST:
+        return build.broadcast(inputs[0], shape)
+    if node.op is Op.REDUCE:
+        return build.reduce(node.params[0], inputs[0], node.params[1])
+    return Node(node.op, tuple(inputs), shape, node.dtype, node.params)
+
+
+def _accumulated(node: Node, inputs: Sequence[Node], so_far: Node, combine: Op) -> Node:
+    if node.op is Op.SCATTER:
+        return _rebuilt(node, [so_far, *inputs[1:]], node.shape)
+    if node.dtype == dtypes.bool_ and combine is Op.ADD:
+        combine = Op.OR
+    return Node(combine, (so_far, _rebuilt(node, inputs, node.shape)), node.shape, node.dtype)
+
+
+def _frontier(roots: Iterable[Node], stops: Callable[[Node], bool]) -> list[Node]:
+    return list(filter(stops, topological(roots, lambda node: () if stops(node) else node.inputs)))
+
+
+def _part(inputs: Sequence[Node], outputs: Sequence[Node], positions: dict[Node, int]) -> Part:
+    slots = {node: slot for slot, node in enumerate(inputs)}
+    nodes = topological([*inputs, *outputs], lambda node: () if node in slots else node.inputs)
+    place = {node: number for number, node in enumerate(nodes)}
+    instructions = tuple(
+        Instruction(Op.DATA, (), node.shape, node.dtype, slots[node], node.device)
+        if node in slots
+        else Instruction(
+            node.op,
+            tuple(map(place.__getitem__, node.inputs)),
+            node.shape,
+            node.dtype,
+            node.params,
+            node.device,
+        )
+        for node in nodes
+    )
+    program = Program(instructions, tuple(place[node] for node in outputs), None)
+    return Part(program, inputs, outputs, [positions[node] for node in nodes])

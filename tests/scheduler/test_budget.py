@@ -1,0 +1,316 @@
+"""A memory budget holds, changes no answer beyond rounding, or is refused before anything runs."""
+
+import contextlib
+import gc
+import pickle
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lazy
+from examples import train_gpt
+from lazy.devices.host import PooledBuffer
+from lazy.devices.system_memory import available_bytes
+from lazy.devices.usage import Usage
+from lazy.nn import functional as F
+from lazy.scheduler import schedule
+from lazy.scheduler.budget import parse_size
+from tests.oracles import assert_close, assert_same, normal, this_line
+from tests.random_programs import Program
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_over():
+    gc.collect()
+
+
+def minimum_for(*tensors):
+    with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1):
+        lazy.explain(tensors)
+    minimum = refusal.value.minimum_bytes
+    del refusal  # Its traceback holds the tensors.
+    return minimum
+
+
+def realize_within(budget, *tensors):
+    """Checks that measured <= planned <= budget, and gives the plan."""
+    with lazy.memory_budget(budget), lazy.profile() as profile:
+        plan = lazy.explain(tensors)
+        lazy.realize(tensors)
+    assert profile.peak_bytes <= plan.peak_bytes <= budget
+    assert max(Usage.peak, Usage.live + PooledBuffer._pool.pooled) <= budget
+    assert profile.launches == sum(kernel.launches for kernel in plan.kernels)
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("text", "nbytes"),
+    [
+        ("150MB", 150e6),
+        (" 150 mb", 150e6),
+        ("1.5 GiB", 1.5 * 2**30),
+        ("2g", 2**31),
+        ("1e9", 1e9),
+        ("4_096 bytes", 4096),
+        (1e9, 1e9),
+        (np.int64(7), 7),
+    ],
+)
+def test_sizes_are_read_as_people_type_them(text, nbytes):
+    assert parse_size(text) == nbytes
+
+
+@pytest.mark.parametrize(
+    "bad", ["", "MB", "1,5 GB", "-1MB", "10 Mbit", 0, float("inf"), None, True]
+)
+def test_anything_else_names_the_accepted_forms(bad):
+    with pytest.raises(ValueError, match=r"1\.5 GiB"), lazy.memory_budget(bad):
+        pass
+
+
+def mlp_with_skips(x, weights):
+    skips = []
+    for weight in weights[:3]:
+        skips.append(x := F.gelu(x @ weight))
+    for weight in weights[3:]:
+        x = F.dropout(lazy.tanh(x @ weight), 0.2) + skips.pop()
+    return (x * x).mean()
+
+
+def with_batch_norm(x, weights):
+    for weight in weights:
+        x = x @ weight
+        x = lazy.tanh((x - x.mean(0)) / lazy.sqrt(x.var(0) + 1e-5))
+    return (x[:, 0] * x[:, 1]).mean()
+
+
+def recurrence(x, weights):
+    state = lazy.zeros((len(x) // 10, x.shape[1]))
+    for step in range(10):
+        state = lazy.tanh(state @ weights[0] + x[step::10][: len(state)] @ weights[1])
+    return state.var()
+
+
+def self_attention(x, weights):
+    q, k, v = (x @ weight for weight in weights[:3])
+    return lazy.tanh(F.scaled_dot_product_attention(q, k, v, dropout_p=0.1, is_causal=True)).var()
+
+
+def embedding_and_logits(x, weights):
+    tokens = np.arange(len(x)) * 7 % 48
+    hidden = lazy.tanh(F.embedding(tokens, weights[0]) @ weights[1] + x)
+    return F.cross_entropy(hidden @ lazy.concat(weights, 1), tokens * 5)
+
+
+MODELS = [mlp_with_skips, with_batch_norm, recurrence, self_attention, embedding_and_logits]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("rows", [1200, 1009])
+def test_every_budget_above_the_minimum_holds(model, rows):
+    x = lazy.asarray(normal(rows, 48))
+    weights = [lazy.asarray(normal(48, 48, seed=seed) / 7) for seed in range(6)]
+
+    def step():
+        lazy.random.seed(0)
+        loss, gradients = lazy.value_and_grad(lambda each: model(x, each))(weights)
+        return loss, lazy.stack(gradients)
+
+    plain, least = lazy.explain(step()).peak_bytes, minimum_for(step())
+    expected = [each.numpy() for each in step()]
+    assert least - Usage.live < 0.8 * plain
+    for share in (0, 0.15, 0.5):
+        results = step()
+        realize_within(int(least + share * plain), results)
+        for result, wanted in zip(results, expected, strict=True):
+            assert_close(result, wanted, 1e-4)
+        del results, result
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32))
+def test_random_programs_are_exact_under_random_budgets(seed):
+    with lazy.use_device("cpu"):
+        program = Program(source := random.Random(seed))
+        array, tensor = program.values[-1]
+        total = (tensor == tensor).sum() + (tensor > 0).sum()
+        budget = int(minimum_for(total) * source.choice([1, 1, 1.1, 1.5]))
+        with lazy.memory_budget(budget):
+            assert total.item() == (array == array).sum() + (array > 0).sum()
+        assert Usage.peak <= budget
+
+
+def test_plain_attention_runs_in_blocks_of_queries():
+    arrays = [normal(2048, 32, seed=seed) for seed in range(3)]
+
+    def gradients():
+        return lazy.grad(lambda q, k, v: lazy.sin(F.softmax(q @ k.T / 6) @ v).sum(), (0, 1, 2))(
+            *arrays
+        )
+
+    expected = lazy.stack(gradients()).numpy()
+    plan = realize_within(Usage.live + 4_000_000, results := gradients())
+    assert "blocks" in str(plan)
+    assert_close(lazy.stack(results), expected)
+
+
+def test_dropout_keeps_its_bits_under_the_tightest_budget():
+    x, weight = lazy.ones((4000, 64), requires_grad=True), lazy.eye(64)
+    y = F.dropout(x @ weight, 0.5) @ weight
+    y.sum().backward()
+    sums = [y.sum(1), x.grad.sum(1)]
+    plan = realize_within(minimum_for(sums), sums)
+    assert max(kernel.launches for kernel in plan.kernels) > 1
+    assert_same(sums[0], sums[1].numpy())
+    assert_same(sums[0], y.numpy().sum(1))
+
+
+def test_a_memory_map_larger_than_the_budget_streams_through(tmp_path):
+    data = normal(200_003, 40) + np.arange(40, dtype=np.float32)
+    np.save(tmp_path / "large.npy", data)
+    x = lazy.asarray(np.load(tmp_path / "large.npy", mmap_mode="r"))
+    realize_within(Usage.live + 100_000, results := [x.mean(0), x.var(0)])
+    assert_close(results[0], data.mean(0, np.float64))
+    assert_close(results[1], data.var(0, np.float64))
+
+
+class Training:
+    def __init__(self):
+        lazy.random.seed(0)
+        self.model = train_gpt.GPT(context=64, width=32, heads=2, layers=2, dropout=0.1)
+        self.optimizer = lazy.optim.AdamW(self.model.parameters(), lr=0.01)
+        self.windows = np.random.default_rng(0).integers(0, 20, (6, 65))
+
+    def step(self):
+        loss = train_gpt.loss_on(self.model, self.windows)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.item()
+
+
+def test_training_under_the_minimum_budget_has_the_same_losses_and_flat_memory():
+    plain = Training()
+    expected = [plain.step() for _ in range(5)]
+    del plain
+    gc.collect()
+    with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget("1kB"):
+        Training().step()
+    budget = refusal.value.minimum_bytes
+    del refusal
+    gc.collect()
+    training, held = Training(), set()
+    with lazy.memory_budget(budget):
+        for wanted in expected:
+            assert training.step() == pytest.approx(wanted, abs=1e-4)
+            assert Usage.peak <= budget
+            held.add(Usage.live)
+    assert len(held) == 1
+
+
+def test_a_refusal_runs_nothing_and_leaves_everything_as_it_was():
+    clean, refused = Training(), Training()
+    clean.step(), refused.step()
+    before = [each.numpy() for each in refused.model.parameters()]
+    with lazy.profile() as profile, pytest.raises(lazy.BudgetError), lazy.memory_budget("1kB"):
+        refused.step()
+    assert profile.launches == 0
+    for parameter, value in zip(refused.model.parameters(), before, strict=True):
+        assert_same(parameter, value)
+    assert {state["step"] for state in refused.optimizer.state.values()} == {1}
+    with lazy.memory_budget("1GB"):
+        assert refused.step() == pytest.approx(clean.step(), abs=0.1)
+
+
+def test_the_error_names_the_largest_buffers_and_their_lines():
+    with lazy.memory_budget("1MB"):
+        y, line = lazy.exp(lazy.arange(3e6)), this_line()
+    with pytest.raises(MemoryError, match=r"12\.0 MB  float32\[3000000\]") as refusal:
+        y.numpy()  # Under the budget that it was built with.
+    assert line in str(refusal.value)
+    copied = pickle.loads(pickle.dumps(refusal.value))
+    realize_within(copied.minimum_bytes, y)
+
+
+def test_the_environment_sets_a_budget(monkeypatch):
+    monkeypatch.setenv("LAZY_MEMORY_BUDGET", "1kB")
+    with pytest.raises(lazy.BudgetError):
+        (lazy.ones(1000) * 2).realize()
+    monkeypatch.setenv("LAZY_MEMORY_BUDGET", "plenty")
+    with pytest.raises(ValueError, match="LAZY_MEMORY_BUDGET"):
+        (lazy.ones(1000) * 2).realize()
+
+
+def test_a_bad_index_inside_a_loop_is_still_reported():
+    table = lazy.asarray(normal(50, 64))
+    total = (lazy.tanh(table[np.arange(5000) // 99] @ table.T) @ table).sum()
+    with pytest.raises(IndexError, match="index 50"), lazy.memory_budget(minimum_for(total)):
+        total.item()
+
+
+def test_a_gpu_refuses_a_budget_that_it_cannot_keep(device):
+    refusal = pytest.raises(lazy.DeviceError, match="numpy and cpu")
+    with (
+        lazy.memory_budget("10GB"),
+        contextlib.nullcontext() if device in ("numpy", "cpu") else refusal,
+    ):
+        assert lazy.arange(5000).sum().item() == 12_497_500
+
+
+def test_work_that_cannot_be_tiled_is_recomputed():
+    x, weight = lazy.asarray(normal(300, 300) / 17), lazy.asarray(normal(300, 300, seed=1) / 17)
+
+    def loss(weight):
+        y = x
+        for _ in range(16):
+            y = lazy.tanh(y.T @ y + y @ weight)  # Mixes rows and columns alike.
+        return y.sum()
+
+    plain = lazy.explain(lazy.grad(loss)(weight)).peak_bytes
+    expected = lazy.grad(loss)(weight).numpy()
+    plan = realize_within(Usage.live + plain * 6 // 10, gradient := lazy.grad(loss)(weight))
+    assert any(kernel.is_repeat for kernel in plan.kernels)
+    assert_close(gradient, expected, 1e-4)
+
+
+def test_with_no_budget_the_limit_is_the_memory_that_there_is(monkeypatch):
+    monkeypatch.setattr(schedule, "obtainable_bytes", lambda: 30_000_000)
+    x = lazy.asarray(normal(5000, 8))
+    with lazy.profile() as profile:
+        total = (x @ x.T).max().item()
+    assert total == pytest.approx((normal(5000, 8) ** 2).sum(1).max())
+    assert profile.peak_bytes < 30_000_000
+    with pytest.raises(lazy.BudgetError, match="available"):
+        (x @ x.T).realize()
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "files"),
+    [
+        ("0::/a/b", "a", ["memory.max", "memory.current", "inactive_file"]),
+        (
+            "4:memory:/a",
+            "memory",
+            ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+        ),
+    ],
+)
+def test_a_containers_limit_counts(membership, folder, files, tmp_path):
+    def write(path, text):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+
+    assert available_bytes(tmp_path) is None
+    write("proc/meminfo", "MemTotal: 9 kB\nMemAvailable: 8 kB\n")
+    write("proc/self/cgroup", f"3:cpu:/\n{membership}\n")
+    write("sys/fs/cgroup/a/b/memory.max", "max\n")
+    assert available_bytes(tmp_path) == 8192
+    write(f"sys/fs/cgroup/{folder}/{files[0]}", "5000\n")
+    write(f"sys/fs/cgroup/{folder}/{files[1]}", "3000\n")
+    write(f"sys/fs/cgroup/{folder}/memory.stat", f"{files[2]} 500\n")
+    assert available_bytes(tmp_path) == 2500
