@@ -99,12 +99,10 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     theirs = [name for name in points if not name.startswith("lazy")]
     for name, marker in zip(theirs, "s^", strict=False):
         axes.plot(*points[name], marker, color="black", label=name)
-    axes.set(
-        xscale="log", xlabel="Peak tensor memory (MB)", ylabel="Seconds a step", ylim=(0, None)
-    )
+    axes.set(xscale="log", xlabel="Peak tensor memory (MB)", ylabel="Seconds a step")
     axes.set_xticks(ticks := [100, 200, 500, 1000, 2000], map(str, ticks))
     axes.minorticks_off()
-    axes.margins(y=0.2)
+    axes.set_ylim(0, 1.15 * max(seconds for _, seconds in points.values()))
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=110)
 

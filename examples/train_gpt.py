@@ -98,6 +98,13 @@ def sample(model: GPT, prompt: np.ndarray, count: int, temperature: float = 0.7)
     return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text)
 
 
+def prose_from(text: np.ndarray, length: int) -> np.ndarray:
+    """The window with the most lower-case letters, so that the sample does not begin in a table."""
+    letters = np.cumsum((text >= ord("a")) & (text <= ord("z")))
+    start = int(np.argmax(letters[length:] - letters[:-length])) + 1
+    return text[start : start + length]
+
+
 def bigram_entropy(text: np.ndarray) -> float:
     """The least loss on this text of any model that sees only one byte back."""
     pairs = np.bincount(text[:-1].astype(int) * BYTES + text[1:], minlength=BYTES**2)
@@ -126,7 +133,7 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     parser.add_argument(
         "file", nargs="?", type=Path, help="any text; else Python's own help topics"
     )
-    parser.add_argument("--steps", type=positive, default=1000, help="optimizer steps")
+    parser.add_argument("--steps", type=positive, default=700, help="optimizer steps")
     parser.add_argument("--batch", type=positive, default=24, help="windows of text in a step")
     parser.add_argument("--context", type=positive, default=64, help="bytes in a window")
     parser.add_argument("--width", type=positive, default=128, help="features of each byte")
@@ -162,7 +169,7 @@ def run(options: argparse.Namespace, data: bytes) -> None:
     model.eval()
     loss = held_out_loss(model, held_out, options.context, options.batch)
     print(f"Held-out loss: {loss:.3f} nats a byte. Bigram entropy: {bigram_entropy(text):.3f}.")
-    print(f"Sample:\n{sample(model, held_out[-options.context :], options.sample)}")
+    print(f"Sample:\n{sample(model, prose_from(held_out, options.context), options.sample)}")
 
 
 def main() -> None:

@@ -45,7 +45,7 @@ class CpuDevice(host.HostDevice):
         bits = 8 * instruction_set.vector_bytes
         self.description = f"{instruction_set.cpu}, {bits}-bit vectors, {threads} thread(s)"
         self.target, self.pool = instruction_set, ThreadPool(threads)
-        # Machine code lives for as long as a cached plan launches it.
+        # Machine code lives for as long as a launcher has it.
         self.routines = weakref.WeakValueDictionary[str, compiler.Routine]()
 
     def prepare(self, work: Work) -> KernelLauncher | MatmulLauncher:
