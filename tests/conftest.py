@@ -25,19 +25,24 @@ def private_settings(tmp_path_factory):
     os.environ["LAZY_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["LAZY_NUM_THREADS"] = "3"
     os.environ.pop("LAZY_DEVICE", None)
+    os.environ.pop("LAZY_MEMORY_BUDGET", None)
 
 
-STAND_INS = {"webgpu:default": open_at_default_limits, "emulated-cuda": open_emulated}
+GPUS = {
+    "webgpu": registry.device_named,
+    "webgpu:default": open_at_default_limits,
+    "emulated-cuda": open_emulated,
+}
 REAL_CUDA = cuda.adapter_names()[:1]
 
 
-@pytest.fixture(params=["numpy", "cpu", *STAND_INS, *REAL_CUDA])
+@pytest.fixture(params=["numpy", "cpu", *GPUS, *REAL_CUDA])
 def device(request):
-    """WebGPU runs at the specification's default limits, which every adapter exceeds."""
+    """WebGPU runs at its adapter's limits and at the specification's defaults."""
     name = request.param
-    if name in STAND_INS and name not in registry.opened:
+    if name in GPUS and name not in registry.opened:
         try:
-            registry.opened[name] = STAND_INS[name](name)
+            registry.opened[name] = GPUS[name](name)
         except lazy.DeviceError as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     with lazy.use_device(name):

@@ -14,7 +14,8 @@ from lazy.devices.cpu.scope import Scope, index_type
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.threads import task_function
 from lazy.devices.cpu.values import BOOL, I32, I64, Operand, Type, Value, greater, lesser, select
-from lazy.fusion.index import Index, Quotient, Remainder, Within
+from lazy.fusion.hoisting import waves
+from lazy.fusion.index import Quotient, Remainder
 from lazy.fusion.ir import (
     Apply,
     Argument,
@@ -26,7 +27,7 @@ from lazy.fusion.ir import (
     Reduce,
     Store,
 )
-from lazy.fusion.terms import Loop, Term, walk
+from lazy.fusion.terms import Loop, Term
 from lazy.graph import dtypes
 from lazy.graph.node import decode
 from lazy.graph.ops import Op, identity_of
@@ -125,25 +126,14 @@ class _Generator:
 
     def _define(self, roots: Sequence[Term], scope: Scope) -> None:
         """Computes every term under the roots that the loops opened so far determine."""
-        # Reductions that wait for none of each other share a wave, and then a loop.
-        waves: dict[Term, int] = {}
-        batches: defaultdict[int, list[Term]] = defaultdict(list)
-        for term in walk(roots, scope.values.__contains__):
-            wave = max((waves.get(part, 0) for part in term.parts), default=0)
-            if term.loops <= scope.bound and not isinstance(term, Index | Within | Store):
-                wave += isinstance(term, Reduce)
-                batches[wave].append(term)
-            waves[term] = wave
-        for _, batch in sorted(batches.items()):
+        for wave in waves(roots, scope.values, scope.bound):
             together = defaultdict(list)
-            for term in batch:
-                if isinstance(term, Reduce):
-                    together[term.over, self._vector(term, scope)].append(term)
+            for reduction in wave.reductions:
+                together[reduction.over, self._vector(reduction, scope)].append(reduction)
             for reductions in together.values():
                 self._reduce(reductions, scope)
-            for term in batch:
-                if not isinstance(term, Reduce):
-                    scope.values[term] = self._compute(term, scope)
+            for term in wave.values:
+                scope.values[term] = self._compute(term, scope)
 
     def _compute(self, term: Term, scope: Scope) -> Value:
         match term:

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from lazy.devices.gpu.teams import shared_loops
 from lazy.devices.gpu.values import Scope, Values, whole
-from lazy.fusion.index import Index, Within
+from lazy.fusion.hoisting import waves
 from lazy.fusion.ir import Reduce, Role, Store, trips
-from lazy.fusion.terms import Loop, Term, walk
+from lazy.fusion.terms import Loop, Term
 from lazy.graph import dtypes
 from lazy.graph.ops import Op, identity_of
 
@@ -32,23 +32,13 @@ class Loops:
 
     def define(self, roots: Sequence[Term], scope: Scope) -> None:
         """Computes every term under the roots that the loops opened so far determine."""
-        # Reductions that wait for none of each other share a wave, and then a loop.
-        waves: dict[Term, int] = {}
-        batches: defaultdict[int, list[Term]] = defaultdict(list)
-        for term in walk(roots, scope.names.__contains__):
-            wave = max((waves.get(part, 0) for part in term.parts), default=0)
-            if term.loops <= scope.bound and not isinstance(term, Index | Within | Store):
-                wave += isinstance(term, Reduce)
-                batches[wave].append(term)
-            waves[term] = wave
-        for _, batch in sorted(batches.items()):
+        for wave in waves(roots, scope.names, scope.bound):
             together = defaultdict(list)
-            for term in batch:
-                if isinstance(term, Reduce):
-                    together[term.over].append(term)
+            for reduction in wave.reductions:
+                together[reduction.over].append(reduction)
             for reductions in together.values():
                 self._reduce(reductions, scope)
-            self._values.define([term for term in batch if not isinstance(term, Reduce)], scope)
+            self._values.define(wave.values, scope)
 
     def stage(self, loops: tuple[Loop, ...], stores: Sequence[Store], scope: Scope) -> None:
         self.define(stores, scope)
