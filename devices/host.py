@@ -50,6 +50,7 @@ class _Pool:
     def __init__(self) -> None:
         self._free: dict[int, list[_Block]] = {}
         self.pooled = self._lent = self._most_lent = 0
+        self.slack = 0  # By how much the blocks that are lent exceed their buffers.
         self.ceiling: int | None = None  # On what is live and what is pooled, together.
 
     def take(self, nbytes: int) -> _Block:
@@ -80,7 +81,7 @@ class _Pool:
 
     def make_room(self, nbytes: int) -> None:
         if self.ceiling is not None:
-            self._shrink_to(self.ceiling - Usage.live - nbytes)
+            self._shrink_to(self.ceiling - Usage.live - self.slack - nbytes)
 
     def _shrink_to(self, nbytes: int) -> None:
         for size in list(self._free) if self.pooled > nbytes else ():
@@ -100,10 +101,12 @@ class PooledBuffer:
         self.dtype, self.location, self.nbytes = dtype, location, size * dtype.itemsize
         self._block = self._pool.take(self.nbytes)
         self.address = self._block.address
+        self._pool.slack += self._block.memory.size - self.nbytes
         self._usage.add(self.nbytes)
 
     def __del__(self) -> None:
         if hasattr(self, "address"):
+            self._pool.slack -= self._block.memory.size - self.nbytes
             self._usage.live -= self.nbytes
             self._pool.give(self._block)
 
@@ -154,7 +157,13 @@ def pool_within(ceiling: int | None) -> Iterator[None]:
         pool.make_room(0)
         yield
     finally:
+        pool.make_room(0)
         pool.ceiling = None
+
+
+def held_bytes() -> int:
+    """In live buffers, and in the ends of their blocks that they do not use."""
+    return Usage.live + PooledBuffer._pool.slack
 
 
 def obtainable_bytes() -> int | None:

@@ -20,7 +20,7 @@ active_budget = _active.get
 
 
 class BudgetError(MemoryError):
-    """No plan fits the budget, and nothing has run. `minimum_bytes` is a budget that works."""
+    """No plan fits the budget, and nothing has run. `minimum_bytes` would fit this request."""
 
     def __init__(self, message: str, minimum_bytes: int) -> None:
         super().__init__(message)

@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lazy.devices.host import flattening_bytes, obtainable_bytes
+from lazy.devices.host import flattening_bytes, held_bytes, obtainable_bytes
 from lazy.devices.registry import HOST_DEVICES
-from lazy.devices.usage import Usage
 from lazy.graph.node import Node
 from lazy.scheduler.batches import Batch
 from lazy.scheduler.budget import BudgetError, budget_for, format_size
@@ -42,14 +41,14 @@ def schedule(batches: Sequence[Batch]) -> tuple[list[Scheduled], int | None]:
     obtainable = obtainable_bytes() if needed > _SURELY_AVAILABLE_BYTES else None
     if obtainable is None or needed <= obtainable:
         return scheduled, None
-    limit = Usage.live + max(1, int(_SHARE_OF_AVAILABLE * obtainable))
+    limit = held_bytes() + max(1, int(_SHARE_OF_AVAILABLE * obtainable))
     return _within(batches, limit, "the available"), limit
 
 
 def _within(batches: Sequence[Batch], limit: int | None, kind: str = "") -> list[Scheduled]:
     scheduled: list[Scheduled] = []
     given: set[Node] = set()
-    held, worst = Usage.live, (0, 0)
+    held, worst = held_bytes(), (0, 0)
     for batch in batches:
         captured = batch.capture(given)
         fixed = held + sum(flattening_bytes(node.buffer) for node in captured.data) if limit else 0
@@ -67,9 +66,9 @@ def _within(batches: Sequence[Batch], limit: int | None, kind: str = "") -> list
 def _refusal(limit: str, needed: int, scheduled: Scheduled) -> BudgetError:
     minimum, extra = math.ceil(needed * _MARGIN), scheduled.executable.extra_bytes
     lines = [
-        f"no plan fits {limit}; {format_size(minimum)} "
-        f"({minimum} bytes) would do. Tensors hold {format_size(needed - extra)} already, and the "
-        f"leanest plan needs {format_size(extra)} more. Its largest buffers:"
+        f"no plan fits {limit}; {format_size(minimum)} ({minimum} bytes) would do for this "
+        f"request. Tensors hold {format_size(needed - extra)} already, and the leanest plan needs "
+        f"{format_size(extra)} more. Its largest buffers:"
     ]
     slots = sorted(_at_peak(scheduled.executable.plan), key=lambda slot: -slot.nbytes)
     for slot in slots[:_BUFFERS_NAMED]:

@@ -139,11 +139,18 @@ def _tiled(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
         size = _even_block(units, max(fewest, wanted), fewest)
         part, body = planned(size)
         used = usage.peak(body).nbytes
+        if used > aim and (
+            packed := layout_of(body)
+        ):  # Packed, it updates what it carries in place.
+            used = min(used, carried + packed.arena_bytes)
 
     full = units - units % size
     inner = Scope(min(1, scope.loops - 1), scope.blocks * size // units, _TOLERATED_IN_A_LOOP)
 
     def finished(part: Part, plan: Plan, blocks: range) -> Body:
+        layout = layout_of(plan)
+        if layout and carried + layout.arena_bytes <= room:
+            return Body(relabelled(plan, part.positions), blocks, layout)
         plan = _fitted_part(part, plan, aim, inner)
         layout = layout_of(plan)
         fits = layout and carried + layout.arena_bytes <= max(room, usage.peak(plan).nbytes)

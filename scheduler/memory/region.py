@@ -45,13 +45,22 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
                 inside.add(node)
         return inside
 
-    # What the seed's own descendants need whole must be finished before the loop.
-    feeding = loop_from({seed} & set(needs))
-    before: set[Node] = set()
-    for node in reversed(nodes):
-        for which, source in enumerate(node.inputs if node in feeding or node in before else ()):
-            (before if node in before or not flows(source, node, which) else feeding).add(source)
-    members = loop_from(feeding - before)
+    def with_sources(inside: set[Node]) -> set[Node]:
+        """Adds what feeds these block by block, unless they also need it finished beforehand."""
+        feeding, before = set(inside), set[Node]()
+        for node in reversed(nodes):
+            for which, source in enumerate(
+                node.inputs if node in feeding or node in before else ()
+            ):
+                (before if node in before or not flows(source, node, which) else feeding).add(
+                    source
+                )
+        return feeding - before
+
+    # The second round takes in work that only joins the seed's, as another micro-batch's does.
+    members = {seed} & set(needs)
+    for _ in range(2):
+        members = loop_from(with_sources(loop_from(members)))
     if seed not in members:
         return None
     needs = {node: each for node, each in needs.items() if node in members}

@@ -79,10 +79,11 @@ class Tiling:
 
     @property
     def fills(self) -> tuple[bytes, ...]:
-        return tuple(encode(identity_of(self._combine(n), n.dtype), n.dtype) for n in self.carried)
+        def fill(node: Node) -> float:
+            reduces = node.op is Op.REDUCE and node not in self.region.axes
+            return identity_of(node.params[0], node.dtype) if reduces else 0
 
-    def _combine(self, node: Node) -> Op:
-        return node.params[0] if node.op is Op.REDUCE and node not in self.region.axes else Op.ADD
+        return tuple(encode(fill(node), node.dtype) for node in self.carried)
 
     def body(self, units: int) -> Part:
         """One block of so many units. Its inputs end with the carried values so far."""
@@ -113,9 +114,8 @@ class Tiling:
         for node in self.members:
             inputs = list(map(block_of, node.inputs, self.region.needs[node]))
             if (axis := self.region.axes.get(node)) is None:
-                results[node] = adopted(
-                    _accumulated(node, inputs, so_far[node], self._combine(node)), node
-                )
+                start = window(node.inputs[-1], self.region.needs[node][-1] or 0)[1]
+                results[node] = adopted(_accumulated(node, inputs, so_far[node], start), node)
                 continue
             shape, start = window(node, axis)
             blocks[node] = adopted(_rebuilt(node, inputs, shape), node)
@@ -137,9 +137,14 @@ def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node
     return Node(node.op, tuple(inputs), shape, node.dtype, node.params)
 
 
-def _accumulated(node: Node, inputs: Sequence[Node], so_far: Node, combine: Op) -> Node:
+def _accumulated(node: Node, inputs: Sequence[Node], so_far: Node, start: Node) -> Node:
+    """The result so far, combined with that of the block which begins at `start`."""
     if node.op is Op.SCATTER:
+        base = inputs[0]
+        if base.op is not Op.LITERAL or any(base.params):
+            so_far = build.where(build.broadcast(start.equals(0), node.shape), base, so_far)
         return _rebuilt(node, [so_far, *inputs[1:]], node.shape)
+    combine = node.params[0] if node.op is Op.REDUCE else Op.ADD
     if node.dtype == dtypes.bool_ and combine is Op.ADD:
         combine = Op.OR
     return Node(combine, (so_far, _rebuilt(node, inputs, node.shape)), node.shape, node.dtype)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import lazy
 from examples import train_gpt
-from lazy.devices.host import PooledBuffer
+from lazy.devices.host import PooledBuffer, held_bytes
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.nn import functional as F
@@ -123,7 +123,7 @@ def test_every_budget_above_the_minimum_holds(model, rows):
 
     plain, least = lazy.explain(step()).peak_bytes, minimum_for(step())
     expected = [each.numpy() for each in step()]
-    assert least - Usage.live < 0.8 * plain
+    assert least - held_bytes() < 0.8 * plain
     for share in (0, 0.15, 0.5):
         results = step()
         realize_within(int(least + share * plain), results)
@@ -154,7 +154,7 @@ def test_plain_attention_runs_in_blocks_of_queries():
         )
 
     expected = lazy.stack(gradients()).numpy()
-    plan = realize_within(Usage.live + 4_000_000, results := gradients())
+    plan = realize_within(held_bytes() + 4_000_000, results := gradients())
     assert "blocks" in str(plan)
     assert_close(lazy.stack(results), expected)
 
@@ -174,7 +174,7 @@ def test_a_memory_map_larger_than_the_budget_streams_through(tmp_path):
     data = normal(200_003, 40) + np.arange(40, dtype=np.float32)
     np.save(tmp_path / "large.npy", data)
     x = lazy.asarray(np.load(tmp_path / "large.npy", mmap_mode="r"))
-    realize_within(Usage.live + 100_000, results := [x.mean(0), x.var(0)])
+    realize_within(held_bytes() + 100_000, results := [x.mean(0), x.var(0)])
     assert_close(results[0], data.mean(0, np.float64))
     assert_close(results[1], data.var(0, np.float64))
 
@@ -273,7 +273,7 @@ def test_work_that_cannot_be_tiled_is_recomputed():
 
     plain = lazy.explain(lazy.grad(loss)(weight)).peak_bytes
     expected = lazy.grad(loss)(weight).numpy()
-    plan = realize_within(Usage.live + plain * 6 // 10, gradient := lazy.grad(loss)(weight))
+    plan = realize_within(held_bytes() + plain * 6 // 10, gradient := lazy.grad(loss)(weight))
     assert any(kernel.is_repeat for kernel in plan.kernels)
     assert_close(gradient, expected, 1e-4)
 
@@ -314,3 +314,30 @@ def test_a_containers_limit_counts(membership, folder, files, tmp_path):
     write(f"sys/fs/cgroup/{folder}/{files[1]}", "3000\n")
     write(f"sys/fs/cgroup/{folder}/memory.stat", f"{files[2]} 500\n")
     assert available_bytes(tmp_path) == 2500
+
+
+def test_a_scatter_add_in_blocks_keeps_its_base():
+    x, weight, base = normal(20_000, 16), normal(16, 64), 1000 + normal(10, 64)
+    rows = np.arange(20_000) % 10
+    total = lazy.scatter_add(base, rows, lazy.tanh(lazy.asarray(x) @ weight))
+    assert "blocks" in str(realize_within(minimum_for(total), total))
+    np.add.at(base, rows, np.tanh(x @ weight))
+    assert_close(total, base)
+
+
+def test_accumulated_gradients_are_all_tiled():
+    model = lazy.nn.Sequential(lazy.nn.Linear(32, 256), lazy.nn.GELU(), lazy.nn.Linear(256, 10))
+    lazy.realize(model.parameters())
+    for seed in range(3):
+        F.cross_entropy(model(normal(2000, 32, seed=seed)), np.arange(2000) % 10).backward()
+    assert (
+        minimum_for([each.grad for each in model.parameters()]) - held_bytes() < 2000 * 256 * 4 // 2
+    )
+
+
+def test_a_loop_that_fills_a_large_result_takes_blocks_as_large_as_fit():
+    x, wide, narrow = normal(100_000, 8), normal(8, 128), normal(128, 8)
+    y = lazy.tanh(lazy.asarray(x) @ wide) @ narrow
+    plan = realize_within(held_bytes() + y.nbytes + 3_000_000, y)
+    assert 1 < max(kernel.launches for kernel in plan.kernels) < 100
+    assert_close(y, np.tanh(x @ wide) @ narrow)
