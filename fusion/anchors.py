@@ -151,6 +151,8 @@ def _access(node: Node, which: int) -> Access:
         disturbed = [*kept, False].index(False)
     elif op is Op.BROADCAST:
         disturbed, once = broadcast_axes(node.inputs[0].shape, shape)[0], False
+    elif op is Op.WINDOW:
+        disturbed, once = node.params[0], _are_apart(node)
     elif op in (Op.SLICE, Op.EMBED):
         disturbed = node.params[0][0]
     elif op in (Op.CONCAT, Op.SCAN):
@@ -162,3 +164,8 @@ def _access(node: Node, which: int) -> Access:
     else:
         disturbed, once = 0, op is not Op.GATHER
     return Access(math.prod(shape[:disturbed]), once)
+
+
+def _are_apart(windows: Node) -> bool:
+    axis, step, dilation = windows.params
+    return bool(step > (windows.shape[axis + 1] - 1) * dilation)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lazy.fusion.anchors import Access, Formula, find_anchors
 from lazy.fusion.groups import group
-from lazy.fusion.ir import Copy, Matmul, Primitive, Role, Work
+from lazy.fusion.ir import Call, Copy, Matmul, Primitive, Role, Work
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lower import Lowering
 from lazy.fusion.operands import strided_operand
@@ -44,6 +44,8 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
             return ()
         if node.op is Op.COPY:
             calls[node] = _copy(node)
+        elif node.op is Op.CALL:
+            calls[node] = _call(node)
         elif limits[node.device] is None:
             calls[node] = _primitive(node)
         elif node.op is Op.MATMUL:
@@ -96,6 +98,12 @@ def _matmul(node: Node) -> Unit:
 
 def _copy(node: Node) -> Unit:
     return Unit(Copy(node.shape), node.inputs, (node,), (), (node,))
+
+
+def _call(node: Node) -> Unit:
+    types = tuple((source.shape, source.dtype) for source in node.inputs)
+    inputs = tuple(source for source in node.inputs if source.size)
+    return Unit(Call(node.params, types, node.shape, node.dtype), inputs, (node,), (), (node,))
 
 
 def _primitive(node: Node) -> Unit:

@@ -16,6 +16,7 @@ from typing import Any
 from lazy.fusion.index import Index, as_index
 from lazy.fusion.terms import Atom, Loop, Term
 from lazy.graph import dtypes
+from lazy.graph.calls import Routine
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
@@ -209,7 +210,17 @@ class Copy:
     shape: Shape
 
 
-Work = Kernel | Matmul | Primitive
+@dataclass(frozen=True)
+class Call:
+    """A library's routine. It is launched with those of its inputs that are not empty."""
+
+    routine: Routine
+    inputs: tuple[tuple[Shape, DType], ...]
+    shape: Shape
+    dtype: DType
+
+
+Work = Kernel | Matmul | Primitive | Call
 
 
 def trips(loops: tuple[Loop, ...] | frozenset[Loop]) -> int:

@@ -47,6 +47,9 @@ def source_offset(view: Node, offset: Index, start_index: StartIndex) -> Index:
         strides = [
             0 if size == 1 else step for size, step in zip(source.shape, strides, strict=True)
         ]
+    elif view.op is Op.WINDOW:
+        axis, step, dilation = view.params
+        strides[axis : axis + 1] = [strides[axis] * step, strides[axis] * dilation]
     else:
         for (axis, step), start in zip(view.params, starts, strict=True):
             bounds = start_range(source.shape[axis], view.shape[axis], step)

@@ -10,9 +10,12 @@ import numpy as np
 from lazy import trees
 from lazy.graph.node import Node
 from lazy.scheduler.explain import Explanation, explain_nodes
+from lazy.scheduler.profiler import profile
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.scheduler.realize import wait_for
 from lazy.tensor import Tensor
+
+__all__ = ["explain", "profile", "realize"]
 
 
 def realize(*tensors: Any) -> None:

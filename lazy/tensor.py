@@ -14,7 +14,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
-from lazy.handle import Handle
+from lazy.interop import Readable
 from lazy.modes import no_grad, setting
 from lazy.scheduler import backward
 from lazy.scheduler.placement.pins import as_pin
@@ -116,7 +116,7 @@ def _matmul(left: Operand, right: Operand) -> Node:
     return arithmetic.matmul(*(x if isinstance(x, Node) else from_host(x) for x in (left, right)))
 
 
-class Tensor(Handle):
+class Tensor(Readable):
     """An array whose value is fixed when it is built, and computed when it is asked for."""
 
     __array_priority__ = 100  # So that `ndarray + tensor` comes here and stays lazy.
@@ -229,7 +229,7 @@ class Tensor(Handle):
     __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, reflected=True)
     __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
     __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
-    __hash__ = Handle.__hash__
+    __hash__ = Readable.__hash__
 
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))

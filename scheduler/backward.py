@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.graph import build
-from lazy.graph.node import Node, Tracking
+from lazy.graph.node import Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler import gradients
@@ -49,10 +49,11 @@ class Tape:
         for node, inputs in reversed(self.steps.items()):
             if parts := arriving.pop(node):
                 total = _total(parts)
+                origin = node.origin and Origin(*node.origin[:3], True)
                 for which, source in enumerate(inputs):
                     if source in arriving and (part := _propagate(total, node, inputs, which)):
                         assert (part.value.shape, part.value.dtype) == (source.shape, source.dtype)
-                        stamp(part.value, node.origin, node.device)
+                        stamp(part.value, origin, node.device)
                         arriving[source].append(part)
         return [
             _total(arriving[variable]).masked()

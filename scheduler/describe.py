@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir import Copy, Kernel, Matmul, Primitive
+from lazy.fusion.ir import Call, Copy, Kernel, Matmul, Primitive
 from lazy.fusion.text import kernel_text
 from lazy.graph.node import Origin
 from lazy.graph.ops import CONSTANTS, VIEWS
@@ -20,7 +20,7 @@ def name_of(step: Step) -> str:
 
 def lines_of(step: Step, captured: Captured) -> tuple[Origin, ...]:
     origins = (captured.nodes[position].origin for position in step.positions)
-    return tuple(dict.fromkeys(origin for origin in origins if origin))
+    return tuple(dict.fromkeys(Origin(*origin[:2]) for origin in origins if origin))
 
 
 def source_of(step: Step) -> str:
@@ -35,5 +35,7 @@ def source_of(step: Step) -> str:
         )
     if isinstance(work, Copy):
         return f"copy to {step.device}"
+    if isinstance(work, Call):
+        return f"call {work.routine}"
     assert isinstance(work, Primitive)
     return f"{work.op} of {', '.join(map(str, work.input_shapes)) or 'nothing'}"

@@ -98,6 +98,23 @@ def _slice(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
     return Node(Op.EMBED, (build.zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
 
 
+def _window(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+    """Adds the windows up where they overlap, a place or a window at a time, whichever is fewer."""
+    (x,), (axis, *steps) = inputs, y.params
+    few = int(y.shape[axis + 1] <= y.shape[axis])
+    length, step = y.shape[axis + 1 - few], steps[1 - few]
+    total = None
+    for number in range(y.shape[axis + few]):
+        part = build.piece(g, axis + few, range(number, number + 1))
+        part = reshape(part, build.with_length(x.shape, axis, length))
+        start = number * steps[few]
+        places = build.ranges_along(x.shape, axis, range(start, start + length * step, step))
+        spread = build.embed(build.zeros_like(x), part, places, fixed=True)
+        total = spread if total is None else total + spread
+    assert total is not None
+    return total
+
+
 def _embed(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
     _, x, *starts = inputs
     if which == 0:
@@ -178,6 +195,7 @@ STRUCTURAL: dict[Op, Callable[[Node, Node, Inputs, int], Node]] = {
     Op.RESHAPE: lambda g, y, inputs, which: reshape(g, inputs[0].shape),
     Op.PERMUTE: _permute,
     Op.BROADCAST: _broadcast,
+    Op.WINDOW: _window,
     Op.SLICE: _slice,
     Op.EMBED: _embed,
     Op.CONCAT: _concat,
@@ -186,4 +204,5 @@ STRUCTURAL: dict[Op, Callable[[Node, Node, Inputs, int], Node]] = {
     Op.REDUCE: _reduce,
     Op.SCAN: _scan,
     Op.MATMUL: _matmul,
+    Op.CALL: lambda g, y, inputs, which: y.params.gradient(g, y, inputs, which),
 }

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lazy.devices.calls import CallLauncher
 from lazy.devices.contract import Device, Launcher
-from lazy.devices.registry import device_named
-from lazy.fusion.ir import Copy, Work
+from lazy.devices.registry import HOST_DEVICES, device_named
+from lazy.fusion.ir import Call, Copy, Work
 from lazy.graph.node import Buffer
 
 _CACHED_LAUNCHERS = 2048
 
 
 def launcher_for(device: str, work: Work | Copy) -> Launcher:
+    if isinstance(work, Call) and device in HOST_DEVICES:
+        return CallLauncher(work, device)
     opened: Any = device_named(device)
     return _prepared(opened, work)
 

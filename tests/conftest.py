@@ -8,6 +8,7 @@ from lazy.devices import registry
 from lazy.devices.cuda import device as cuda
 from tests.devices.cuda.emulator import open_emulated
 from tests.devices.webgpu.adapters import open_at_default_limits
+from tests.optional import missing
 
 settings.register_profile(
     "seeded",
@@ -44,7 +45,7 @@ def device(request):
         try:
             registry.opened[name] = GPUS[name](name)
         except lazy.DeviceError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            missing(str(error))
     with lazy.use_device(name):
         yield name
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lazy.devices.threefry import threefry
 from lazy.fusion.ir import Primitive
 from lazy.graph import dtypes
+from lazy.graph.build import with_length
 from lazy.graph.node import Shape, decode
 from lazy.graph.ops import Op
 
@@ -95,6 +96,13 @@ def _window(primitive: Primitive, lengths: Shape, starts: Sequence[Array]) -> tu
     return tuple(slices)
 
 
+def _sliding(primitive: Primitive, x: Array) -> Array:
+    axis, step, dilation = primitive.params
+    stride = x.strides[axis]
+    strides = with_length(x.strides, axis, stride * step, stride * dilation)
+    return np.lib.stride_tricks.as_strided(x, primitive.shape, strides, writeable=False)
+
+
 def _embed(primitive: Primitive, base: Array, inset: Array, *starts: Array) -> Array:
     result = base.copy()
     result[_window(primitive, inset.shape, starts)] = inset
@@ -129,6 +137,7 @@ _STRUCTURAL: dict[Op, Callable[..., Any]] = {
     Op.RESHAPE: lambda primitive, x: x.reshape(primitive.shape),
     Op.PERMUTE: lambda primitive, x: x.transpose(primitive.params),
     Op.BROADCAST: lambda primitive, x: np.broadcast_to(x, primitive.shape),
+    Op.WINDOW: _sliding,
     Op.SLICE: lambda primitive, x, *starts: x[_window(primitive, primitive.shape, starts)],
     Op.EMBED: _embed,
     Op.CONCAT: lambda primitive, *pieces: np.concatenate(pieces, primitive.params),

@@ -158,6 +158,15 @@ def embed(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) 
     return Node(Op.EMBED, (base, x, *starts), base.shape, base.dtype, window) if window else x
 
 
+def window(x: Node, axis: int, size: int, step: int = 1, dilation: int = 1) -> Node:
+    """Sliding windows: element `j` of window `i` is element `i * step + j * dilation`."""
+    span = (size - 1) * dilation + 1
+    if min(size, step, dilation) < 1 or span > x.shape[axis]:
+        raise ValueError(f"no window of {span} elements slides along axis {axis} of {x.shape}")
+    shape = with_length(x.shape, axis, (x.shape[axis] - span) // step + 1, size)
+    return _view(Op.WINDOW, x, shape, (axis, step, dilation))
+
+
 def ranges_along(shape: Shape, axis: int, taken: range) -> list[range]:
     return [taken if each == axis else range(length) for each, length in enumerate(shape)]
 

@@ -21,6 +21,8 @@ class Origin(NamedTuple):
 
     file: str
     line: int
+    scope: tuple[str, ...] = ()  # The modules or optimizer that it had called, outermost first.
+    is_backward: bool = False  # Whether the node is part of the gradient of what it built.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

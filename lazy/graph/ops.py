@@ -68,6 +68,7 @@ class Op(StrEnum):
     RESHAPE = auto()  # x
     PERMUTE = auto()  # x; the order of its axes
     BROADCAST = auto()  # x, of the same rank
+    WINDOW = auto()  # x; (axis, step, dilation). The axis becomes two: windows, and places in one.
     SLICE = auto()  # x, a start for each sliced axis; the Window
     EMBED = auto()  # base, x, a start for each sliced axis; the Window of base that x replaces
     CONCAT = auto()  # the pieces; the axis
@@ -77,6 +78,7 @@ class Op(StrEnum):
     REDUCE = auto()  # x; (ADD, MULTIPLY, MAXIMUM or MINIMUM, the axes, which stay with length one)
     SCAN = auto()  # x; the axis of a running sum
     MATMUL = auto()  # two stacks of matrices with the same batch shape
+    CALL = auto()  # any arrays; the Routine that a library runs on them
 
 
 def _span(first: Op, last: Op) -> frozenset[Op]:

@@ -11,7 +11,7 @@ import bisect
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from lazy.fusion.ir import Primitive
+from lazy.fusion.ir import Call, Primitive
 from lazy.scheduler.memory.usage import peak, step_cost
 from lazy.scheduler.plan import Loop, Plan, Step
 
@@ -53,7 +53,8 @@ class _Simulation:
             for slot in step.inputs:
                 self.uses[slot].append(number)
             can_repeat = all(slot in self.writer or slot in plan.kept for slot in step.inputs)
-            if can_repeat and not isinstance(step.work, Loop):
+            has_effects = isinstance(step.work, Call) and step.work.routine.has_effects
+            if can_repeat and not has_effects and not isinstance(step.work, Loop):
                 self.writer.update(dict.fromkeys(step.outputs, number))
 
         self.slots = list(plan.slots)

@@ -23,6 +23,8 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
         inputs = tuple(nodes[source] for source in each.inputs)
         nodes.append(Node(each.op, inputs, each.shape, each.dtype, each.params))
         device = memories[each.params] if each.op is Op.DATA else each.device or default
+        if each.op is Op.CALL and device not in HOST_DEVICES:
+            device = "cpu"
         if device not in HOST_DEVICES and (why := device_named(device).refusal(nodes[-1])):
             if each.device:
                 refused = Refused(f"{device} cannot compute {each.op} of {each.dtype}: {why}")

@@ -1,0 +1,33 @@
+"""Runs a library call on arrays in main memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lazy.devices.host import snapshot
+from lazy.fusion.ir import Call
+from lazy.graph.node import Buffer
+
+
+@dataclass(frozen=True)
+class CallLauncher:
+    work: Call
+    device: str
+    workspace_bytes = 0
+
+    def compile(self) -> bool:
+        return False
+
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> list[Buffer]:
+        work, buffers, arrays = self.work, iter(inputs), []
+        for shape, dtype in work.inputs:
+            array = next(buffers).view(shape).view() if math.prod(shape) else np.empty(shape, dtype)
+            array.flags.writeable = False
+            arrays.append(array)
+        with np.errstate(all="ignore"):
+            result = np.asarray(work.routine.run(np, *arrays)).reshape(work.shape)
+            return [snapshot(result, work.dtype, self.device)]

@@ -1,0 +1,3 @@
+"""Saves and loads tensors."""
+
+__all__: list[str] = []
