@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import contextlib
+import ctypes
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,67 +21,122 @@ from lazy.devices import disk_cache
 from lazy.devices.cpu.function import ENTRY, Function
 from lazy.devices.cpu.target import Target
 
+# A description, which tells a function from every other, and what generates the function.
+Source = tuple[str, Callable[[], Function]]
+
 _library_numbers = itertools.count()
+_this_thread = threading.local()
 
 
 class Routine:
     """Loaded machine code, which stays at `address` for as long as this object lives."""
 
-    def __init__(self, object_code: bytes) -> None:
-        library = llvm.JITLibraryBuilder().add_object_img(object_code)
+    def __init__(self, code: bytes) -> None:
+        library = llvm.JITLibraryBuilder().add_object_img(code)
         library.add_current_process().export_symbol(ENTRY)
         self._linked = library.link(_linker(), f"routine{next(_library_numbers)}")
         self.address: int = self._linked[ENTRY]
 
 
-def load(description: str, generate: Callable[[], Function], target: Target) -> Routine:
-    """Loads a function from the disk cache, or generates and compiles it.
-
-    The description must tell this function from every other that the package can generate.
-    """
+def load_all(sources: Sequence[Source], target: Target, threads: int = 1) -> list[Routine]:
+    """Loads functions from the disk cache, or generates and compiles them."""
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
-    key = "\n".join([_generator_digest(), llvmlite.__version__, machine, description])
-    object_code = disk_cache.read(key)
-    if object_code is None:
-        object_code = target_machine(target).emit_object(optimized(generate(), target))
-        disk_cache.write(key, object_code)
-    return Routine(object_code)
+    prefix = "\n".join([_generator_digest(), llvmlite.__version__, machine, ""])
+    codes = [disk_cache.read(prefix + description) for description, _ in sources]
+    missing = [number for number, code in enumerate(codes) if code is None]
+    generating = threading.Lock()  # Terms are interned in a table that is not for two threads.
+
+    def build(number: int) -> None:
+        description, generate = sources[number]
+        with generating:
+            text = str(generate())
+        codes[number] = code = object_code(text, target)
+        disk_cache.write(prefix + description, code)
+
+    if threads > 1 and len(missing) > 1:
+        _initialize()
+        # One thread more than there are cores: one is always writing the next function.
+        compilers = concurrent.futures.ThreadPoolExecutor(threads + 1, "lazy-compiler")
+        try:
+            list(compilers.map(build, missing))
+        finally:
+            compilers.shutdown(cancel_futures=True)
+    else:
+        for number in missing:
+            build(number)
+    return [Routine(code) for code in codes if code is not None]
 
 
-def optimized(function: Function, target: Target) -> Any:
-    """The function's module after the few passes it needs: it is vectorised already."""
-    machine = target_machine(target)
-    module = llvm.parse_assembly(str(function))
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
+def assembly(function: Function, target: Target) -> str:
+    with _optimized(str(function), target) as module:
+        return str(_target_machine(target).emit_assembly(module))
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """Compiles a module of LLVM IR.
+
+    llvmlite holds one lock around every call. The call in which the time goes is made without it,
+    which LLVM allows, since no other thread has the module's context or the target machine.
+    """
+    machine, library = _target_machine(target), llvm.ffi.lib
+    emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    with _optimized(text, target) as module, llvm.ffi.OutputString() as complaint:
+        if emit is None:
+            return bytes(machine.emit_object(module))
+        if not (code := emit(machine, module, 1, complaint)):
+            raise RuntimeError(str(complaint))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(code), library.LLVMPY_GetBufferSize(code)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(code)
+
+
+@contextlib.contextmanager
+def _optimized(text: str, target: Target) -> Iterator[Any]:
+    """The module after the few passes it needs: it is vectorised already."""
+    machine = _target_machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        with (
+            llvm.create_new_module_pass_manager() as passes,
+            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
+            passes.add_instruction_combine_pass()
+            passes.run(module, builder)
+        yield module
+
+
+def _target_machine(target: Target) -> Any:
+    """This thread's own, since one keeps state while it compiles."""
+    machines = vars(_this_thread).setdefault("machines", {})
+    if target not in machines:
+        _initialize()
+        features = ",".join(f"+{name}" for name in sorted(target.features))
+        # On x86 the features alone decide: a virtual machine may hide some that its name implies.
+        cpu = "x86-64" if target.is_x86 else target.cpu
+        if target.is_x86 and "avx512f" in target.features:
+            # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
+            features += ",+prefer-no-gather,+prefer-no-scatter"
+        machines[target] = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
+    return machines[target]
 
 
 @functools.cache
-def target_machine(target: Target) -> Any:
+def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    features = ",".join(f"+{name}" for name in sorted(target.features))
-    # On x86 the features alone decide: a virtual machine may hide some that its CPU's name implies.
-    cpu = "x86-64" if target.is_x86 else target.cpu
-    if target.is_x86 and "avx512f" in target.features:
-        # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
-        features += ",+prefer-no-gather,+prefer-no-scatter"
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
 
 
 @functools.cache
 def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    _initialize()
     return llvm.create_lljit_compiler()
 
 

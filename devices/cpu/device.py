@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import struct
-import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from lazy.devices import host
-from lazy.devices.cpu import codegen, compiler, formats, target
+from lazy.devices.cpu import codegen, compiler, target
 from lazy.devices.cpu.access import scratch_layout
-from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.batch import Batch, Launch, Pass, Patch
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.schedule import schedule
 from lazy.devices.cpu.threads import ThreadPool, thread_count
-from lazy.fusion.ir import Kernel, Matmul, Strided, Work
+from lazy.fusion.ir import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.fusion.text import kernel_text
 from lazy.graph import dtypes
@@ -54,20 +53,38 @@ class CpuDevice(host.HostDevice):
         assert isinstance(work, Matmul)
         return MatmulLauncher(work, self)
 
+    def compile_all(self, launchers: Iterable[Any]) -> int:
+        """Compiles this device's launchers side by side. Gives how many routines were new."""
+        waiting = [each for each in launchers if each.routines is None]
+        sources = dict(source for each in waiting for source in each.sources)
+        loaded = {text: known for text in sources if (known := self.routines.get(text))}
+        new = [source for source in sources.items() if source[0] not in loaded]
+        compiled = compiler.load_all(new, self.target, self.pool.size)
+        for (text, _), routine in zip(new, compiled, strict=True):
+            loaded[text] = self.routines[text] = routine
+        for each in waiting:
+            each.routines = [loaded[text] for text, _ in each.sources]
+        return len(new)
+
+    def batch(self, launches: Sequence[tuple[Any, ...]]) -> Batch:
+        """Each launch is a `Launch`, or a tuple like one, whose launcher is compiled."""
+        return Batch(launches, self.pool)
+
 
 class _Launcher:
     workspace_bytes: int
     outputs: Sequence[tuple[int, DType]]
 
-    def __init__(self, device: CpuDevice, description: str, generate: Callable[[], Function]):
-        self.device, self._description, self._generate = device, description, generate
+    def __init__(self, device: CpuDevice, *sources: compiler.Source) -> None:
+        self.device, self.sources = device, sources
+        self.routines: list[compiler.Routine] | None = None
+        self._alone: Batch | None = None
 
     def compile(self) -> bool:
-        device, description = self.device, self._description
-        known = device.routines.get(description)
-        self.routine = known or compiler.load(description, self._generate, device.target)
-        device.routines[description] = self.routine
-        return known is None
+        return self.device.compile_all([self]) > 0
+
+    def passes(self) -> Sequence[Pass]:
+        raise NotImplementedError
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         held = [host.flat(buffer) for buffer in inputs]
@@ -84,67 +101,49 @@ class _Launcher:
         outputs: Sequence[int],
         workspace: int,
     ) -> None:
-        raise NotImplementedError
+        if self._alone is None:
+            reads, arrays = len(inputs), len(inputs) + len(outputs)
+            scalars = range(arrays + 1, arrays + 1 + len(arguments))
+            launch = Launch(
+                weakref.proxy(self), range(reads), scalars, range(reads, arrays), arrays
+            )
+            self._layout = struct.Struct("Q" * (arrays + 1) + "8s" * len(arguments))
+            self._alone = self.device.batch([launch])
+        words = self._layout.pack(*inputs, *outputs, workspace, *arguments)
+        self._alone.run(words, words)
 
 
 class KernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         plan, threads = schedule(kernel, device.target), device.pool.size
-        super().__init__(device, kernel_text(kernel), lambda: codegen.generate(plan, device.target))
+        source = kernel_text(kernel), lambda: codegen.generate(plan, device.target)
+        super().__init__(device, source)
         most = min(plan.pieces, _TASKS_PER_THREAD * threads if threads > 1 else 1)
         self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))
         self._scratch_bytes = scratch_layout(plan)[1]
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
         self.outputs = [(array.size, array.dtype) for array in kernel.outputs]
-        pointers = len(kernel.inputs) + len(kernel.outputs)
-        self._layout = struct.Struct("Q" * pointers + "8s" * len(kernel.arguments))
-        self._block = (ctypes.c_uint64 * (pointers + len(kernel.arguments)))()
+        self._kernel = kernel
 
-    def run_into(
-        self,
-        inputs: Sequence[int],
-        arguments: Sequence[bytes],
-        outputs: Sequence[int],
-        workspace: int,
-    ) -> None:
-        self._layout.pack_into(self._block, 0, *inputs, *outputs, *arguments)
-        self.device.pool.run(self.routine, self._block, self._tasks, workspace, self._scratch_bytes)
+    def passes(self) -> Sequence[Pass]:
+        assert self.routines
+        arrays = len(self._kernel.inputs) + len(self._kernel.outputs)
+        words = arrays + len(self._kernel.arguments)
+        patches = [Patch(word, word + (word >= arrays)) for word in range(words)]
+        routine = self.routines[0].address
+        return [Pass(routine, self._tasks, [0] * words, patches, 0, self._scratch_bytes)]
 
 
 class MatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
-        self._work = work
-        self._multiplier = multiplier = Multiplier(
-            formats.register_type(work.dtype),
-            work.batch,
-            work.rows,
-            work.columns,
-            work.depth,
-            work.left.strides,
-            work.right.strides,
-            device.target,
-            device.pool.size,
-        )
-        super().__init__(device, multiplier.description, multiplier.generate)
+        self._multiplier = multiplier = Multiplier(work, device.target, device.pool.size)
+        super().__init__(device, (multiplier.description, multiplier.generate))
         self.workspace_bytes = multiplier.workspace_bytes
         self.outputs = [(math.prod(work.batch) * work.rows * work.columns, work.dtype)]
 
-    def run_into(
-        self,
-        inputs: Sequence[int],
-        arguments: Sequence[bytes],
-        outputs: Sequence[int],
-        workspace: int,
-    ) -> None:
-        work = self._work
-        starts = (int.from_bytes(bits, sys.byteorder) for bits in arguments)
-
-        def first_element(address: int, operand: Strided) -> int:
-            moved = sum(weight * next(starts) for weight in operand.argument_weights)
-            return address + (operand.start + moved) * work.dtype.itemsize
-
-        left, right = map(first_element, inputs, (work.left, work.right))
-        self._multiplier.run(self.device.pool, self.routine, left, right, outputs[0], workspace)
+    def passes(self) -> Sequence[Pass]:
+        assert self.routines
+        return self._multiplier.passes(self.routines[0].address)
 
 
 def open_device(name: str) -> CpuDevice:

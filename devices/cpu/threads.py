@@ -10,11 +10,13 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from collections.abc import Callable
+from typing import Any
 
 from lazy.devices.cpu import compiler
 from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.target import Target, host
-from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value
+from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value, select
 
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
@@ -22,9 +24,10 @@ _IDLE_POLLS = 20_000
 # The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
 _ROUTINE, _ARGUMENTS, _TASKS, _SCRATCH, _SCRATCH_BYTES = range(5)
 _LINE = 16
-_FINISHED, _UNCLAIMED = _LINE, 2 * _LINE
+# Only Python can wake a worker, so none sleeps while a table is being walked.
+_WALKING, _FINISHED, _UNCLAIMED = _LINE, 2 * _LINE, 3 * _LINE
 
-Arguments = ctypes.Array[ctypes.c_uint64]
+Words = ctypes.Array[ctypes.c_uint64]
 
 
 def task_function() -> Function:
@@ -47,35 +50,35 @@ class ThreadPool:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._routines = (
-            compiler.load(f"launch on {size}", lambda: _launch(size, host()), host()),
-            compiler.load(f"serve on {size}", lambda: _serve(size, host()), host()),
+        self._routines = compiler.load_all(
+            [
+                (f"walk on {size}", lambda: _walk(size, host())),
+                (f"serve on {size}", lambda: _serve(size, host())),
+            ],
+            host(),
         )
         word = ctypes.c_void_p
-        self._launch = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
+        self._walk = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
         self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
+        self._state = (ctypes.c_uint64 * (_UNCLAIMED + _LINE * size))()
         self._process: int | None = None
 
-    def run(
-        self,
-        routine: compiler.Routine,
-        arguments: Arguments,
-        tasks: int,
-        scratch: int = 0,
-        scratch_bytes: int = 0,
+    def walk(
+        self, table: Words, progress: Words, stop: int, addresses: Any, scalars: Any, wakes: bool
     ) -> None:
-        """Runs every task and waits. Each thread gets `scratch_bytes` of the block at `scratch`."""
-        if self._process != os.getpid():
-            self._start()
-        for gate in self._gates if tasks > 1 else ():
-            if gate.locked():
-                gate.release()
-        self._launch(self._state, routine.address, arguments, tasks, scratch, scratch_bytes)
+        """Runs the launches of a `Batch`'s table, from number `progress[0]` up to `stop`."""
+        if wakes:
+            if self._process != os.getpid():
+                self._start()
+            for gate in self._gates:
+                if gate.locked():
+                    gate.release()
+        self._walk(self._state, table, progress, stop, addresses, scalars)
 
     def _start(self) -> None:
         """Starts the workers: on first use, and again in a forked child, which inherits none."""
         self._process = os.getpid()
-        self._state = (ctypes.c_uint64 * (_UNCLAIMED + _LINE * self.size))()
+        ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
         self._gates = [threading.Lock() for _ in range(1, self.size)]
         for number, gate in enumerate(self._gates, 1):
             threading.Thread(
@@ -88,15 +91,48 @@ class ThreadPool:
             self._serve(self._state, number)
 
 
-def _launch(size: int, target: Target) -> Function:
-    function = Function(POINTER, POINTER, POINTER, I64, POINTER, I64)
-    state, routine, arguments, tasks, scratch, _ = function.parameters
+def _walk(size: int, target: Target) -> Function:
+    function = Function(POINTER, POINTER, POINTER, I64, POINTER, POINTER)
+    state, table, progress, stop, addresses, scalars = function.parameters
+    block, walking = function.address(progress, I64, 1), function.address(state, I64, _WALKING)
+    cursor = function.variable(function.constant(I64, 0))
+
+    def word(array: Value, place: Value) -> Value:
+        return function.load(I64, function.address(array, I64, place))
+
+    def read(count: int) -> list[Value]:
+        first = cursor.get()
+        cursor.set(first + count)
+        return [word(table, first + offset) for offset in range(count)]
+
+    _atomic_store(function.constant(I64, 1), walking)
+    with function.loop(function.load(I64, progress), stop) as launch:
+        cursor.set(word(table, launch))
+        with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
+            routine, tasks, workspace, offset, scratch_bytes, words, patches = read(7)
+            with function.loop(0, words) as place:
+                function.store(read(1)[0], function.address(block, I64, place))
+            with function.loop(0, patches):
+                place, source, weight = read(3)
+                array = select(source < 0, scalars, addresses)
+                moved = word(array, select(source < 0, ~source, source)) * weight
+                function.store(word(block, place) + moved, function.address(block, I64, place))
+            scratch = word(addresses, workspace) + offset
+            _launch(state, [routine, block, tasks, scratch, scratch_bytes], size, target)
+        function.store(launch + 1, progress)
+    _atomic_store(function.constant(I64, 0), walking)
+    return function
+
+
+def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None:
+    """Runs every task and waits. Each thread gets its own part of the scratch."""
+    function, tasks = state.function, slots[_TASKS]
     zero = function.constant(I64, 0)
+    for slot, value in enumerate(slots):
+        function.store(value, function.address(state, I64, slot))
     with function.when(tasks.equals(1)):
-        function.do(f"call void {routine.name}({arguments}, {zero}, {tasks}, {scratch})")
+        _run_task(state, zero, lambda _: zero)
     with function.when(tasks > 1):
-        for slot, value in enumerate(function.parameters[1:]):
-            function.store(value, function.address(state, I64, slot))
         finished = function.address(state, I64, _FINISHED)
         _atomic_store(zero, finished)
         with function.loop(0, size) as owner:
@@ -105,7 +141,20 @@ def _launch(size: int, target: Target) -> Function:
         _run_available(state, zero, size)
         with function.repeat_while(lambda: _atomic_load(finished) < tasks):
             _pause(function, target)
-    return function
+
+
+def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> None:
+    """`number` gives the task's from how many there are."""
+    function = state.function
+    routine = function.argument(state, _ROUTINE, POINTER)
+    arguments = function.argument(state, _ARGUMENTS, POINTER)
+    tasks = function.argument(state, _TASKS, I64)
+    scratch = function.address(
+        function.argument(state, _SCRATCH, POINTER),
+        I8,
+        thread * function.argument(state, _SCRATCH_BYTES, I64),
+    )
+    function.do(f"call void {routine.name}({arguments}, {number(tasks)}, {tasks}, {scratch})")
 
 
 def _serve(size: int, target: Target) -> Function:
@@ -113,7 +162,8 @@ def _serve(size: int, target: Target) -> Function:
     state, thread = function.parameters
     idle = function.variable(function.constant(I64, 0))
     with function.repeat_while(lambda: idle.get() < _IDLE_POLLS):
-        with function.when(_run_available(state, thread, size) > 0):
+        is_walking = _atomic_load(function.address(state, I64, _WALKING)) > 0
+        with function.when((_run_available(state, thread, size) > 0) | is_walking):
             idle.set(function.constant(I64, 0))
         _pause(function, target)
         idle.set(idle.get() + 1)
@@ -131,16 +181,7 @@ def _run_available(state: Value, thread: Value, size: int) -> Value:
             left = _atomic_load(counter)
             with function.when(left > 0), function.when(_atomic_replace(counter, left, left - 1)):
                 # Read only now: the launch cannot end, or another begin, while we hold a task.
-                routine = function.argument(state, _ROUTINE, POINTER)
-                arguments = function.argument(state, _ARGUMENTS, POINTER)
-                tasks = function.argument(state, _TASKS, I64)
-                scratch = function.address(
-                    function.argument(state, _SCRATCH, POINTER),
-                    I8,
-                    thread * function.argument(state, _SCRATCH_BYTES, I64),
-                )
-                task = (owner + 1) * tasks // size - left
-                function.do(f"call void {routine.name}({arguments}, {task}, {tasks}, {scratch})")
+                _run_task(state, thread, lambda tasks: (owner + 1) * tasks // size - left)
                 finished = function.address(state, I64, _FINISHED)
                 function.emit(I64, f"atomicrmw add {finished}, i64 1 acq_rel")
                 ran.set(ran.get() + 1)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
+import itertools
 import math
 
-from lazy.devices.cpu.compiler import Routine
+from lazy.devices.cpu import formats
+from lazy.devices.cpu.batch import Pass, Patch
 from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.matmul.blocking import choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
-from lazy.devices.cpu.matmul.task import ADDRESS_SLOTS, PACKED_ROWS, Arguments, generate_task
+from lazy.devices.cpu.matmul.task import PACKED_ROWS, Arguments, generate_task
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.threads import ThreadPool
-from lazy.devices.cpu.values import Type
+from lazy.fusion.ir import Matmul
 
 _ADDS_SLICES = Arguments._fields.index("adds_slices")
 
@@ -24,18 +24,10 @@ class Multiplier:
     so all products with the same `description` share one routine.
     """
 
-    def __init__(
-        self,
-        element: Type,
-        batch: tuple[int, ...],
-        rows: int,
-        columns: int,
-        depth: int,
-        left_strides: tuple[int, ...],
-        right_strides: tuple[int, ...],
-        target: Target,
-        threads: int,
-    ) -> None:
+    def __init__(self, work: Matmul, target: Target, threads: int) -> None:
+        self._work, element = work, formats.register_type(work.dtype)
+        batch, rows, columns, depth = work.batch, work.rows, work.columns, work.depth
+        left_strides, right_strides = work.left.strides, work.right.strides
         *left_batch, row_stride, depth_stride = left_strides
         axes = list(zip(batch, left_batch, right_strides[:-2], strict=True))
         # Evenly spaced matrices that share their right operand are one tall matrix.
@@ -85,22 +77,27 @@ class Multiplier:
             spare_tile_offset=packed_right + packed_left,
             batch_axes=len(axes),
         )
-        words = [*arguments, *(word for axis in reversed(axes) for word in axis)]
-        self._template = (ctypes.c_uint64 * len(words))(*words)
+        self._words = [*arguments, *(word for axis in reversed(axes) for word in axis)]
 
     def generate(self) -> Function:
         return generate_task(self._blocking.tile)
 
-    def run(
-        self, pool: ThreadPool, routine: Routine, left: int, right: int, out: int, workspace: int
-    ) -> None:
-        """Takes addresses. The workspace is `workspace_bytes` long and starts on a cache line."""
-        if pool.size > self._threads:
-            raise ValueError(f"the workspace has room for {self._threads} threads, not {pool.size}")
-        tasks, is_sliced = self._blocking.tasks, self._blocking.slices > 1
-        arguments = type(self._template).from_buffer_copy(self._template)
-        arguments[:ADDRESS_SLOTS] = [left, right, out, workspace if is_sliced else out]
-        pool.run(routine, arguments, tasks, workspace + self._partials_bytes, self._scratch_bytes)
+    def passes(self, routine: int) -> list[Pass]:
+        work, tasks, is_sliced = self._work, self._blocking.tasks, self._blocking.slices > 1
+        out, workspace = 2, 3
+        patches = [
+            Patch(0, 0),
+            Patch(1, 1),
+            Patch(2, out),
+            Patch(3, workspace if is_sliced else out),
+        ]
+        words, scalars = list(self._words), itertools.count(workspace + 1)
+        for word, operand in enumerate((work.left, work.right)):
+            words[word] = operand.start * work.dtype.itemsize
+            for weight in operand.argument_weights:
+                patches.append(Patch(word, next(scalars), weight * work.dtype.itemsize))
+        passes = [Pass(routine, tasks, words, patches, self._partials_bytes, self._scratch_bytes)]
         if is_sliced:
-            arguments[_ADDS_SLICES] = 1
-            pool.run(routine, arguments, min(tasks, pool.size))
+            words = [*words[:_ADDS_SLICES], 1, *words[_ADDS_SLICES + 1 :]]
+            passes.append(Pass(routine, min(tasks, self._threads), words, patches))
+        return passes

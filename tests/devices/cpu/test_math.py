@@ -92,8 +92,7 @@ def generate(name: str, bits: int, lanes: tuple[int, ...]) -> Function:
 
 @functools.cache
 def compiled(name: str, bits: int, lanes: tuple[int, ...], target: Target) -> compiler.Routine:
-    module = compiler.optimized(generate(name, bits, lanes), target)
-    return compiler.Routine(compiler.target_machine(target).emit_object(module))
+    return compiler.Routine(compiler.object_code(str(generate(name, bits, lanes)), target))
 
 
 def evaluate(
@@ -208,8 +207,8 @@ def test_avx2_gives_the_same_bits(name: str, bits: int) -> None:
 @every_function
 @both_widths
 def test_aarch64_code_calls_out_only_for_huge_angles(name: str, bits: int) -> None:
-    module = compiler.optimized(generate(name, bits, (4,) * CASES[name].operands), AARCH64)
-    called = re.findall(r"\sbl\s+(\w+)", compiler.target_machine(AARCH64).emit_assembly(module))
+    function = generate(name, bits, (4,) * CASES[name].operands)
+    called = re.findall(r"\sbl\s+(\w+)", compiler.assembly(function, AARCH64))
     assert called == ([name] if name in ("sin", "cos", "tan") else [])
 
 

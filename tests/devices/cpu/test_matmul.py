@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from lazy.devices.cpu import compiler
+from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.target import Target, host
-from lazy.devices.cpu.threads import ThreadPool
-from lazy.devices.cpu.values import F32, F64
+from lazy.fusion.ir import Matmul, Strided
 
 MARGIN, CANARY = 4096, 0xFF  # Those bytes read as NaN, which spoils any sum that they reach.
 AVX2 = Target(host().triple, "haswell", frozenset({"avx", "avx2", "fma"}))
@@ -44,8 +44,8 @@ LAYOUTS = {
 }
 
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-pool_of = functools.cache(ThreadPool)
-routines = {}
+device_of = functools.cache(functools.partial(CpuDevice, "cpu"))
+compiled = []  # Keeps their code loaded.
 
 
 def operands(rows, columns, depth, dtype=np.float32, batch=()):
@@ -57,9 +57,9 @@ def operands(rows, columns, depth, dtype=np.float32, batch=()):
 def plan(left, right, threads=2, target=None):
     *batch, rows, depth = left.shape
     strides = [tuple(step // array.itemsize for step in array.strides) for array in (left, right)]
-    element = F32 if left.dtype == np.float32 else F64
-    sizes = tuple(batch), rows, right.shape[-1], depth
-    return Multiplier(element, *sizes, *strides, target or host(), threads)
+    layouts = [Strided(each, 0, ()) for each in strides]
+    work = Matmul(left.dtype, tuple(batch), rows, right.shape[-1], depth, *layouts)
+    return device_of(target or host(), threads).prepare(work)
 
 
 def fenced(size):
@@ -71,13 +71,12 @@ def fenced(size):
 
 def multiply(left, right, threads=2, target=None):
     multiplier = plan(left, right, threads, target)
-    key = multiplier.description, target or host()
-    if key not in routines:
-        routines[key] = compiler.load(multiplier.description, multiplier.generate, key[1])
+    multiplier.compile()
+    compiled.append(multiplier)
     out, out_margins = fenced(left[..., 0].size * right.shape[-1] * left.itemsize)
     workspace, workspace_margins = fenced(multiplier.workspace_bytes)
-    addresses = [array.ctypes.data for array in (left, right, out, workspace)]
-    multiplier.run(pool_of(threads), routines[key], *addresses)
+    inputs = [left.ctypes.data, right.ctypes.data]
+    multiplier.run_into(inputs, [], [out.ctypes.data], workspace.ctypes.data)
     assert all((margin == CANARY).all() for margin in out_margins + workspace_margins)
     return out.view(left.dtype).reshape(*left.shape[:-1], -1)
 
@@ -173,24 +172,20 @@ def test_narrower_vectors_give_right_results(target, dtype):
 
 @each_dtype
 def test_arm_gets_vector_multiply_adds(dtype):
-    function = plan(*operands(64, 64, 64, dtype), target=NEON).generate()
-    assert "fmla" in compiler.target_machine(NEON).emit_assembly(compiler.optimized(function, NEON))
+    _, generate = plan(*operands(64, 64, 64, dtype), target=NEON).sources[0]
+    assert "fmla" in compiler.assembly(generate(), NEON)
 
 
 def test_a_few_routines_serve_every_product():
     plans = [
         plan(*map(layout, operands(*shape))) for shape in SHAPES for layout in LAYOUTS.values()
     ]
-    assert len({multiplier.description for multiplier in plans}) <= 3
+    assert len({each.sources[0][0] for each in plans}) <= 3
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
 @pytest.mark.parametrize("shape", [(50_000, 50_000, 50_000), (64, 64, 10**8), (10**7, 8, 8)])
 def test_the_workspace_does_not_grow_with_the_operands(shape, threads):
-    multiplier = Multiplier(F64, (), *shape, (1, shape[0]), (shape[1], 1), host(), threads)
+    layouts = Strided((1, shape[0]), 0, ()), Strided((shape[1], 1), 0, ())
+    multiplier = Multiplier(Matmul(np.dtype(np.float64), (), *shape, *layouts), host(), threads)
     assert multiplier.workspace_bytes <= (threads + 1) * 2**20
-
-
-def test_a_pool_with_more_threads_than_planned_is_refused():
-    with pytest.raises(ValueError, match="room for 2 threads, not 3"):
-        plan(*operands(8, 8, 8)).run(pool_of(3), None, 0, 0, 0, 0)
