@@ -10,12 +10,13 @@ import numpy as np
 from lazy import trees
 from lazy.graph.node import Node
 from lazy.scheduler.explain import Explanation, explain_nodes
+from lazy.scheduler.nans import debug_nans
 from lazy.scheduler.profiler import profile
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.scheduler.realize import wait_for
 from lazy.tensor import Tensor
 
-__all__ = ["explain", "profile", "realize"]
+__all__ = ["debug_nans", "explain", "profile", "realize"]
 
 
 def realize(*tensors: Any) -> None:

@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+import linecache
+
 from lazy.fusion.ir import Call, Copy, Kernel, Matmul, Primitive
 from lazy.fusion.text import kernel_text
 from lazy.graph.node import Origin
-from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.plan import Step
-from lazy.scheduler.program import Captured
+from lazy.scheduler.program import Captured, Instruction
 
 _FREE = CONSTANTS | VIEWS
+_REDUCTIONS = {Op.ADD: "sum", Op.MULTIPLY: "prod", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
+
+# The scope in which an optimizer builds its step.
+UPDATE = ("update",)
+
+
+def op_name(instruction: Instruction) -> str:
+    if instruction.op is Op.REDUCE:
+        return _REDUCTIONS[instruction.params[0]]
+    return str(instruction.params.name if instruction.op is Op.CALL else instruction.op)
+
+
+def source_line(origin: Origin) -> str:
+    return linecache.getline(origin.file, origin.line).strip()
 
 
 def name_of(step: Step) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from lazy.graph.node import Origin
 from lazy.scheduler.describe import lines_of, name_of
-from lazy.scheduler.plan import Step
+from lazy.scheduler.plan import Plan, Step
 from lazy.scheduler.program import Captured
 
 
@@ -41,6 +41,11 @@ class Profile:
         lines = lines_of(step, captured)
         self.events.append(Launch(name_of(step), step.device, lines, started, seconds))
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
+
+    def launched(
+        self, plan: Plan, step: Step, captured: Captured, started: float, peak_bytes: int
+    ) -> None:
+        self.record(step, captured, started, peak_bytes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a Chrome trace, which Perfetto opens."""
