@@ -1,3 +1,5 @@
 """Saves and loads tensors."""
 
-__all__: list[str] = []
+from lazy.files.tensors import load, save
+
+__all__ = ["load", "save"]

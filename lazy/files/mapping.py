@@ -1,0 +1,43 @@
+"""What the formats share: arrays on the pages of a file, and checksums of its parts."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import zlib
+from typing import Any, BinaryIO, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+_CHUNK_BYTES = 1 << 20
+
+
+class MappedFile:
+    """Its arrays keep the map alive after the file is closed."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def array(
+        self, start: int, shape: Shape, dtype: DType, order: Literal["C", "F"] = "C"
+    ) -> NDArray[Any]:
+        elements = np.frombuffer(self._pages, dtype, math.prod(shape), start)
+        return elements.reshape(shape, order=order)
+
+    def crc32(self, start: int, length: int, initial: int = 0) -> int:
+        """Reads the file and not the map, whose pages would count as this process's memory."""
+        self._file.seek(start)
+        for done in range(0, length, _CHUNK_BYTES):
+            initial = zlib.crc32(self._file.read(min(_CHUNK_BYTES, length - done)), initial)
+        return initial
+
+
+def failed_checksum(name: str) -> ValueError:
+    return ValueError(f"{name!r} is damaged: it does not match its checksum")

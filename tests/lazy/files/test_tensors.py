@@ -1,0 +1,189 @@
+"""`save` and `load`, against NumPy's and safetensors' own readers and writers."""
+
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import lazy
+from lazy.devices.host import flattening_bytes, held_bytes
+from lazy.graph import dtypes
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
+READERS = {".npz": lambda path: dict(np.load(path)), ".safetensors": safetensors.numpy.load_file}
+
+
+@pytest.fixture(params=READERS)
+def path(request, tmp_path):
+    return tmp_path / f"modèle 1{request.param}"
+
+
+def samples():
+    values = np.random.default_rng(0).uniform(0, 100, (3, 5))
+    kinds = sorted(dtypes.ALL - {dtypes.bfloat16}, key=str)
+    return {dtype.name: values.astype(dtype) for dtype in kinds} | {
+        "scalar": np.array(2.5),
+        "empty": np.zeros((0, 3), np.float32),
+        "transposed": values.T,
+        "a/ü.file": np.float32([np.nan, -0.0, np.inf]),
+    }
+
+
+def contents(arrays):
+    arrays = {name: np.asarray(each) for name, each in arrays.items()}
+    return {name: (each.dtype, each.shape, each.tobytes()) for name, each in arrays.items()}
+
+
+def test_what_is_saved_comes_back_in_order_and_others_can_read_it(path):
+    lazy.save(path, samples())
+    assert list(lazy.load(path)) == list(samples())
+    assert contents(lazy.load(str(path))) == contents(READERS[path.suffix](path))
+    assert contents(lazy.load(path)) == contents(samples())
+    lazy.save(path, {})
+    assert lazy.load(path) == {}
+
+
+def test_pending_tensors_are_saved_and_loaded_ones_compute(path, device):
+    x = np.arange(3000, dtype=np.float32).reshape(30, 100)
+    lazy.save(path, {"byte": np.uint8([1]), "x": (lazy.asarray(x, requires_grad=True) + 1).T})
+    np.testing.assert_array_equal(lazy.load(path)["x"] * 2, (x.T + 1) * 2)
+
+
+@pytest.mark.parametrize("writer", [np.savez, np.savez_compressed])
+def test_numpys_files_load(writer, tmp_path, cpu):
+    writer(tmp_path / "a.npz", **samples(), swapped=np.arange(3, dtype=">i4"))
+    loaded = lazy.load(tmp_path / "a.npz")
+    assert (loaded.pop("swapped") + 1).tolist() == [1, 2, 3]
+    assert contents(loaded) == contents(samples())
+    np.testing.assert_array_equal(loaded["transposed"] * 2, samples()["transposed"] * 2)
+
+
+def test_the_safetensors_librarys_files_load(tmp_path):
+    arrays = {name: each.copy() for name, each in samples().items()}
+    arrays["brain"] = np.array([1.5, -3e30], dtypes.bfloat16)
+    safetensors.numpy.save_file(arrays, tmp_path / "a.safetensors")
+    lazy.save(tmp_path / "b.safetensors", lazy.load(tmp_path / "a.safetensors"))
+    assert contents(lazy.load(tmp_path / "b.safetensors")) == contents(arrays)
+
+
+def test_loading_holds_no_memory_and_kernels_read_the_file_in_place(path, cpu):
+    lazy.save(path, {"odd": np.uint8([1, 2, 3]), "large": np.ones(2_000_000)})
+    before, large = held_bytes(), lazy.load(path)["large"]
+    assert held_bytes() <= before
+    assert flattening_bytes(large._node.buffer) == 0
+    with lazy.memory_budget(before + 1_000_000):
+        assert large.sum().item() == 2_000_000
+
+
+@posix
+def test_saving_over_a_loaded_file_keeps_its_tensors_links_and_permissions(path):
+    lazy.save(path, {"x": np.arange(5000)})
+    path.with_name("plain").touch()
+    assert path.stat().st_mode == path.with_name("plain").stat().st_mode
+    path.chmod(0o640)
+    (link := path.with_stem("latest")).symlink_to(path)
+    x = lazy.load(link)["x"]
+    lazy.save(link, {"x": x[:2] + 7})
+    assert (x.tolist(), lazy.load(path)["x"].tolist()) == (list(range(5000)), [7, 8])
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_file_cut_off_anywhere_is_named(path):
+    lazy.save(path, {"w": np.arange(6.0), "b": np.int8([1])})
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"cannot load .*modèle 1.*(cut off|empty)"):
+            lazy.load(path)
+
+
+def test_no_damaged_byte_gives_wrong_values(path):
+    saved = {"w": np.arange(6, dtype=np.int32).reshape(2, 3), "b": np.int8([1])}
+    lazy.save(path, saved)
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        for flipped in (0x01, 0x1C, 0x80):
+            damaged = bytearray(whole)
+            damaged[position] ^= flipped
+            path.write_bytes(damaged)
+            try:
+                assert contents(lazy.load(path)) == contents(saved), position
+            except ValueError as error:
+                assert path.name in str(error)
+
+
+def test_a_damaged_tensor_is_named_and_can_still_be_salvaged(path):
+    lazy.save(path, {"sound": np.ones(3), "hurt": np.full(9000, 65, np.uint8)})
+    path.write_bytes(path.read_bytes().replace(b"A" * 9000, b"A" * 8999 + b"B"))
+    with pytest.raises(ValueError, match="'hurt' is damaged"):
+        lazy.load(path)
+    assert lazy.load(path, verify=False)["hurt"][-2:].tolist() == [65, 66]
+
+
+def test_files_of_other_kinds_are_explained(tmp_path):
+    np.savez(tmp_path / "objects.npz", things=np.array([{}], object))
+    with zipfile.ZipFile(tmp_path / "torch.npz", "w") as archive:
+        archive.writestr("archive/data.pkl", b"")
+    (tmp_path / "lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    safetensors.numpy.save_file({"z": np.complex64([1])}, tmp_path / "complex.safetensors")
+    for name, message in {
+        "objects.npz": "'things' has the dtype object",
+        "torch.npz": "data.pkl' is not a NumPy array",
+        "lfs.safetensors": "git lfs pull",
+        "complex.safetensors": "'z' has the dtype C64",
+        "model.pt": "must end in .safetensors or .npz",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            lazy.load(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        lazy.load(tmp_path / "absent.npz")
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        ([1.0], "dict of named tensors"),
+        ({1: 1.0}, "must be strings"),
+        ({"layer": {"w": 1.0}}, "'layer', a dict"),
+        ({"a": 1.0, "b": np.ones(1, dtypes.bfloat16)}, "'b' is bfloat16"),
+    ],
+)
+def test_a_refused_save_leaves_the_earlier_file_and_nothing_else(tensors, message, tmp_path):
+    lazy.save(tmp_path / "a.npz", {"x": 1})
+    with pytest.raises(TypeError, match=message):
+        lazy.save(tmp_path / "a.npz", tensors)
+    assert os.listdir(tmp_path) == ["a.npz"]
+    assert lazy.load(tmp_path / "a.npz")["x"].item() == 1
+
+
+def test_a_missing_folder_is_named(path):
+    with pytest.raises(FileNotFoundError, match=r"absent.modèle 1"):
+        lazy.save(path.parent / "absent" / path.name, {})
+
+
+SAVE_PAST_A_LIMIT = """
+import resource, signal, sys, numpy, lazy
+signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+lazy.save(sys.argv[1], {"x": numpy.ones(1_000_000)})
+"""
+
+
+@posix
+@pytest.mark.parametrize("handler", ["SIG_DFL", "SIG_IGN"], ids=["killed", "disk full"])
+def test_a_save_that_stops_halfway_leaves_the_earlier_file_whole(path, handler):
+    lazy.save(path, {"x": [1, 2]})
+    command = [sys.executable, "-c", SAVE_PAST_A_LIMIT, path, handler]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert lazy.load(path)["x"].tolist() == [1, 2]
+    if handler == "SIG_DFL":
+        assert ended.returncode == -signal.SIGXFSZ
+    else:
+        assert "OSError" in ended.stderr and path.name in ended.stderr.splitlines()[-1]
+        assert os.listdir(path.parent) == [path.name]
