@@ -43,6 +43,9 @@ ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
     Op.IDENTITY: (lambda g, y, x: g,),
     Op.COPY: (lambda g, y, x: g,),
     Op.CAST: (lambda g, y, x: cast(g, x.dtype),),
+    # The gradient of a complex value has the gradients of its parts as its own, as in PyTorch.
+    Op.IMAG: (lambda g, y, z: build.complex_(build.zeros_like(g), g),),
+    Op.COMPLEX: (lambda g, y, a, b: build.real(g), lambda g, y, a, b: build.imag(g)),
     Op.NEGATIVE: (lambda g, y, x: -g,),
     Op.ABS: (lambda g, y, x: g * _sign(x),),
     Op.FLOOR: (None,),

@@ -10,6 +10,7 @@ from lazy.fusion.limits import DeviceLimits
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.scheduler.complex_parts import in_parts
 from lazy.scheduler.decompose import decomposed
 from lazy.scheduler.program import Program
 from lazy.scheduler.rewrites import rewritten
@@ -57,7 +58,8 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
         if key not in existing:
             node = Node(node.op, inputs, node.shape, node.dtype, node.params)
             node.device, fusion = device, limits[device]
-            better = rewritten(node) or (decomposed(node, fusion) if fusion else None)
+            better = in_parts(node) or rewritten(node)
+            better = better or (decomposed(node, fusion) if fusion else None)
             if better is None:
                 positions[node] = position
             existing[key] = node if better is None else normal(better, position, device)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
@@ -23,13 +23,16 @@ _MOST_PIECES = 64
 
 
 class Bounds(NamedTuple):
-    """Indices must lie in `range(lowest, size)`."""
+    """Indices must lie in `range(lowest, size)`. With a message, this checks any other condition."""
 
     lowest: int
     size: int
+    error: type[Exception] = IndexError
+    message: str = ""
 
     def complaint(self, index: int, origin: Origin | None) -> str:
-        return f"index {index} is out of bounds for an axis of size {self.size}, at {origin}"
+        fault = self.message or f"index {index} is out of bounds for an axis of size {self.size}"
+        return f"{fault}, at {origin}"
 
 
 def zeros_like(x: Node) -> Node:
@@ -80,8 +83,48 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Node(Op.CAST, (x,), x.shape, dtype)
 
 
+def real(z: Node) -> Node:
+    return cast(z, dtypes.real_of(z.dtype))
+
+
+def imag(z: Node) -> Node:
+    if z.dtype not in dtypes.COMPLEX:
+        return zeros_like(z)
+    return Node(Op.IMAG, (z,), z.shape, dtypes.real_of(z.dtype))
+
+
+def complex_(real: Node, imag: Node) -> Node:
+    """Complex nodes may be moved, chosen, negated and summed. Other arithmetic takes the parts."""
+    return Node(Op.COMPLEX, (real, imag), real.shape, dtypes.complex_of(real.dtype))
+
+
+def conj(z: Node) -> Node:
+    return complex_(real(z), -imag(z)) if z.dtype in dtypes.COMPLEX else z
+
+
+def number(value: Any, shape: Shape, dtype: DType) -> Node:
+    """A Python number as a run-time argument, or as two if the dtype is complex."""
+    if dtype in dtypes.COMPLEX:
+        parts = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
+        return complex_(*(scalar(part, shape, dtypes.real_of(dtype)) for part in parts))
+    if isinstance(value, complex):
+        if dtype != dtypes.bool_:
+            raise TypeError(f"the complex number {value} does not fit in {dtype}")
+        value = bool(value)
+    return scalar(value, shape, dtype)
+
+
 def where(condition: Node, chosen: Node | float, otherwise: Node | float) -> Node:
     return apply(Op.WHERE, condition, chosen, otherwise)
+
+
+def required(x: Node, holds: Node, error: type[Exception], message: str) -> Node:
+    """x, whose realization raises the error unless `holds` is true everywhere."""
+    if not holds.size:
+        return x
+    broken = reshape(reduce(Op.MAXIMUM, cast(~holds, dtypes.int32), range(len(holds.shape))), ())
+    checked = mark(Op.CHECKED, broken, Bounds(0, 1, error, message))
+    return where(broadcast(checked.equals(0), x.shape), x, 0)
 
 
 def _view(op: Op, x: Node, shape: Shape, params: object = None, *starts: Node) -> Node:

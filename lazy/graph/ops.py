@@ -19,12 +19,14 @@ class Op(StrEnum):
     VARIABLE = auto()  # x; a weak reference to the tensor whose `.grad` backward() fills
     IDENTITY = auto()  # x. Marks an argument of grad().
     DETACH = auto()  # x. Stops gradients.
-    CHECKED = auto()  # indices; the Bounds outside which realizing them raises IndexError
+    CHECKED = auto()  # indices; the Bounds outside which realizing them raises an error
 
     COPY = auto()  # x, brought into the memory of the node's own device
 
     # Elementwise. Inputs have the result's shape, and one dtype apart from WHERE's condition.
-    CAST = auto()
+    CAST = auto()  # From complex to float, this takes the real part.
+    IMAG = auto()
+    COMPLEX = auto()  # the real and imaginary parts
     NEGATIVE = auto()
     ABS = auto()
     INVERT = auto()

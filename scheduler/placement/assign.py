@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.registry import HOST_DEVICES, device_named
+from lazy.graph.dtypes import COMPLEX
+from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.program import Program
@@ -23,7 +25,7 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
         inputs = tuple(nodes[source] for source in each.inputs)
         nodes.append(Node(each.op, inputs, each.shape, each.dtype, each.params))
         device = memories[each.params] if each.op is Op.DATA else each.device or default
-        if each.op is Op.CALL and device not in HOST_DEVICES:
+        if device not in HOST_DEVICES and _needs_host(nodes[-1], device):
             device = "cpu"
         if device not in HOST_DEVICES and (why := device_named(device).refusal(nodes[-1])):
             if each.device:
@@ -33,3 +35,11 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
             device = device if each.op is Op.DATA else "cpu"
         assigned.append(each._replace(device=device))
     return program._replace(instructions=tuple(assigned))
+
+
+def _needs_host(node: Node, gpu: str) -> bool:
+    """Library calls, which also split and join complex arrays, need a GPU with an array library."""
+    if node.op is Op.CALL and not isinstance(node.params, ArrayRoutine):
+        return True
+    calls = node.op is Op.CALL or any(each.dtype in COMPLEX for each in (node, *node.inputs))
+    return calls and node.op is not Op.DATA and not hasattr(device_named(gpu), "library")

@@ -1,0 +1,74 @@
+"""Rewrites complex nodes as work on their real and imaginary parts, which kernels can fuse.
+
+Complex arrays are stored interleaved, as in NumPy. One is split where it enters a chain of
+arithmetic, and interleaved again only if it is a result or goes to a library.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lazy.graph import build, dtypes
+from lazy.graph.calls import call
+from lazy.graph.dtypes import COMPLEX
+from lazy.graph.library import ArrayRoutine
+from lazy.graph.node import Node, decode, literal
+from lazy.graph.ops import ELEMENTWISE, Op
+
+_WHOLE = {Op.DATA, Op.COPY, Op.CALL}
+_PARTWISE = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE}
+
+
+@dataclass(frozen=True)
+class Part(ArrayRoutine):
+    which: str
+
+    @property
+    def name(self) -> str:
+        return self.which
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return getattr(arrays[0], self.which)
+
+
+@dataclass(frozen=True)
+class Interleave(ArrayRoutine):
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        whole = xp.empty(arrays[0].shape, dtypes.complex_of(arrays[0].dtype))
+        whole.real, whole.imag = arrays
+        return whole
+
+
+def in_parts(node: Node) -> Node | None:
+    """None unless the node computes with complex values. Its inputs are rewritten already."""
+    op, inputs = node.op, node.inputs
+    is_complex = node.dtype in COMPLEX
+    if not (is_complex or (inputs and inputs[0].dtype in COMPLEX)) or op in _WHOLE or not node.size:
+        return None
+    if op is Op.IMAG:
+        return _part(inputs[0], "imag")
+    if not is_complex:
+        real, imag = (build.cast(_part(inputs[0], each), node.dtype) for each in ("real", "imag"))
+        return real | imag if node.dtype == dtypes.bool_ else real
+    parts = inputs if op is Op.COMPLEX else [_computed(node, each) for each in ("real", "imag")]
+    return call(Interleave(), parts, node.shape, node.dtype)
+
+
+def _computed(node: Node, which: str) -> Node:
+    dtype = dtypes.real_of(node.dtype)
+    if node.op is Op.LITERAL:
+        return literal(getattr(decode(node.params, node.dtype), which), node.shape, dtype)
+    if node.op is Op.CAST:
+        return build.cast(_part(node.inputs[0], which), dtype)
+    assert node.op in _PARTWISE or node.op not in {*ELEMENTWISE, Op.SCALAR, Op.MATMUL}, node
+    inputs = tuple(_part(each, which) if each.dtype in COMPLEX else each for each in node.inputs)
+    return Node(node.op, inputs, node.shape, dtype, node.params)
+
+
+def _part(z: Node, which: str) -> Node:
+    if z.dtype not in COMPLEX:
+        return z if which == "real" else build.zeros_like(z)
+    if isinstance(z.params, Interleave):
+        return z.inputs[which == "imag"]
+    return call(Part(which), [z], z.shape, dtypes.real_of(z.dtype))
