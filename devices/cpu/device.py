@@ -83,6 +83,10 @@ class _Launcher:
     def compile(self) -> bool:
         return self.device.compile_all([self]) > 0
 
+    def code(self) -> str:
+        """The LLVM IR, which is generated but not compiled."""
+        return "\n\n".join(str(generate()) for _, generate in self.sources)
+
     def passes(self) -> Sequence[Pass]:
         raise NotImplementedError
 

@@ -20,6 +20,7 @@ from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value, select
 
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 # The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
 _ROUTINE, _ARGUMENTS, _TASKS, _SCRATCH, _SCRATCH_BYTES = range(5)
@@ -39,7 +40,10 @@ def thread_count() -> int:
     setting = os.environ.get("LAZY_NUM_THREADS", "").strip()
     if not setting:
         usable = getattr(os, "sched_getaffinity", None)
-        return len(usable(0)) if usable else os.cpu_count() or 1
+        cores = os.cpu_count() or 1
+        # Ranks that mpiexec started on this host share it, unless it bound each to fewer cores.
+        ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ), 1)
+        return max(1, min(len(usable(0)) if usable else cores, cores // ranks))
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"LAZY_NUM_THREADS must be a positive whole number, not {setting!r}")
     return int(setting)

@@ -57,6 +57,9 @@ class KernelLauncher:
     def compile(self) -> bool:
         return self._variant(None).is_new
 
+    def code(self) -> str:
+        return "\n".join(dispatch.source for dispatch in self._mapped.dispatches)
+
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         outputs, workspace = self._new(self._outputs), self._new(self._mapped.workspace)
         self._variant(arguments).run(inputs, outputs + workspace, arguments)

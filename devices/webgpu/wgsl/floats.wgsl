@@ -38,7 +38,13 @@ fn divide_$F(a: $F, b: $F) -> $F { return opaque_$F(a / distinct_$F(b)); }
 fn reciprocal_$F(x: $F) -> $F { return divide_$F(opaque_$F(1.0), x); }
 fn sqrt_$F(x: $F) -> $F { return opaque_$F(sqrt(x)); }
 fn floor_$F(x: $F) -> $F { return opaque_$F(floor(x)); }
-fn round_$F(x: $F) -> $F { return opaque_$F(round(x)); }
+// Not `round`, which Mesa gets wrong for float64 on some CPUs.
+fn round_$F(x: $F) -> $F {
+  let below = floor_$F(abs(x));
+  let excess = abs(x) - below;
+  let rises = excess > 0.5 || (excess == 0.5 && floor_$F(below * 0.5) * 2.0 != below);
+  return copysign_$F(select(below, below + 1.0, rises), x);
+}
 
 // The size of a finite x is `significand(x) * 2^(exponent(x) - bias - $FRACTION)`.
 fn exponent_$F(x: $F) -> u32 { return max(u32(size_bits_$F(x) >> $FRACTION), 1u); }

@@ -1,0 +1,10 @@
+"""The units of work that pending tensors become on the cpu device."""
+
+from lazy.scheduler.planner import make_plan
+from lazy.scheduler.program import capture
+
+
+def works_of(*tensors):
+    program = capture([tensor._node for tensor in tensors], "cpu").program
+    placed = tuple(each._replace(device="cpu") for each in program.instructions)
+    return [step.work for step in make_plan(program._replace(instructions=placed)).steps]
