@@ -13,6 +13,7 @@ from lazy.modes import recording, setting
 from lazy.scheduler import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of
+from lazy.transforms.nesting import transforming
 
 
 def _trace(
@@ -23,7 +24,7 @@ def _trace(
     for node in watched:
         if node.dtype not in dtypes.FLOATS:
             raise TypeError(f"only float tensors have gradients, not {node.dtype}")
-    with setting(recording, True):
+    with setting(recording, True), setting(transforming, True):
         result = function(*trees.with_leaves(primals, map(Tensor._of, watched)))
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with has_aux=True, the function must return a pair (output, aux)")
