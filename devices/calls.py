@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lazy.devices.host import snapshot
+from lazy.devices.host import PooledBuffer
 from lazy.fusion.ir import Call
 from lazy.graph.node import Buffer
 
@@ -28,6 +28,7 @@ class CallLauncher:
             array = next(buffers).view(shape).view() if math.prod(shape) else np.empty(shape, dtype)
             array.flags.writeable = False
             arrays.append(array)
+        result = PooledBuffer(math.prod(work.shape), work.dtype, self.device)
         with np.errstate(all="ignore"):
-            result = np.asarray(work.routine.run(np, *arrays)).reshape(work.shape)
-            return [snapshot(result, work.dtype, self.device)]
+            work.routine.run_into(result.view(work.shape), *arrays)
+        return [result]

@@ -60,7 +60,7 @@ class Handle:
         return self._node.op is Op.VARIABLE and self._node.params() is self
 
     def _become_variable(self, value: Node) -> None:
-        if value.dtype not in dtypes.FLOATS:
+        if value.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors can need gradients, not {value.dtype}")
         self._point_at(build.variable(value, weakref.ref(self)))
 

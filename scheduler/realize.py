@@ -78,7 +78,7 @@ def _run(targets: Sequence[Node]) -> None:
             for update in [update for update in updates if fault.node in update.graph]:
                 update.roll_back()
             drop_gradients_of(fault.node)
-            raise IndexError(*fault.args) from None
+            raise fault.node.params.error(*fault.args) from None
 
 
 def _run_batches(batches: Sequence[Batch]) -> None:

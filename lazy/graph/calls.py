@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
@@ -27,6 +30,10 @@ class Routine(ABC):
     @abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Any:
         """The result, by NumPy or its like. The arrays are read-only, and have any strides."""
+
+    def run_into(self, result: NDArray[Any], *arrays: NDArray[Any]) -> None:
+        """Writes the result into a host array that the plan has counted."""
+        np.copyto(result, np.asarray(self.run(np, *arrays)).reshape(result.shape), "unsafe")
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         """The gradient of one input, from `g`, that of the result `y`."""

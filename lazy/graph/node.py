@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.graph import dtypes
-from lazy.graph.dtypes import FLOATS, DType
+from lazy.graph.dtypes import FLOATS, INEXACT, DType
 from lazy.graph.ops import COMPARISONS, Op
 
 Shape: TypeAlias = tuple[int, ...]
@@ -71,6 +72,7 @@ class Node:
         "handles",
         "held_from",
         "held_until",
+        "hooks",
         "inputs",
         "op",
         "origin",
@@ -92,6 +94,7 @@ class Node:
         self.buffer: Buffer | None = None
         self.origin: Origin | None = None
         self.budget: int | None = None  # The one that a tensor was built under.
+        self.hooks: Callable[[Node], Node] | None = None  # They may replace its gradient.
         # How many tensors point here, and the span of `Clock.reads` over which any did.
         self.handles = self.held_from = self.held_until = 0
 
@@ -104,7 +107,7 @@ class Node:
             if source.buffer is None and source.pending_since < since:
                 since = source.pending_since
             device = device or source.device
-        differentiable = tracking and dtype in FLOATS and op is not Op.DETACH
+        differentiable = tracking and dtype in INEXACT and op is not Op.DETACH
         self.tracking: Tracking = tracking if differentiable else _UNTRACKED
         self.pending_since: int = since
         self.device: str | None = device
