@@ -1,9 +1,10 @@
 """Neural network layers."""
 
-from lazy.nn import functional
+from lazy.nn import functional, utils
 from lazy.nn.attention import MultiheadAttention
+from lazy.nn.containers import ModuleList, Sequential
 from lazy.nn.layers import GELU, CrossEntropyLoss, Dropout, Embedding, LayerNorm, Linear, ReLU
-from lazy.nn.module import Module, ModuleList, Parameter, Sequential
+from lazy.nn.module import Module, Parameter
 
 __all__ = [
     "GELU",
@@ -19,4 +20,5 @@ __all__ = [
     "ReLU",
     "Sequential",
     "functional",
+    "utils",
 ]

@@ -1,11 +1,20 @@
-"""Modules, which own parameters, and the containers that hold modules."""
+"""Modules, which own parameters, buffers and other modules."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
 
+from lazy.functions.creation import asarray
+from lazy.graph import dtypes
+from lazy.modes import no_grad
+from lazy.nn import assignments, gradients, loading
+from lazy.nn.hooks import RemovableHandle
+from lazy.nn.scopes import forward_in_scope
 from lazy.tensor import Tensor, TensorLike
+from lazy.tracing import keyed
+
+T = TypeVar("T")
 
 
 class Parameter(Tensor):
@@ -18,103 +27,216 @@ class Parameter(Tensor):
 class Module:
     """Owns the parameters and modules that are its attributes. Subclasses define `forward`."""
 
-    training = True
+    # These are replaced and never changed in place, so a subclass need not call `__init__`.
+    _training = True
+    _buffers: Mapping[str, bool] = {}  # Whether each belongs in `state_dict`.
+    _hooks: tuple[RemovableHandle, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        for hook in self._hooks:
+            args = hook.before(self, args)
+        before = {name: buffer._node for name, buffer in self._own_buffers()}
+        output = forward_in_scope(self, args, kwargs)
+        for name, buffer in self._own_buffers():
+            assignments.adopt_in_forward(buffer, before.get(name, buffer._node))
+        for hook in self._hooks:
+            output = hook.after(self, args, output)
+        return output
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
-    def _members(self) -> Iterable[tuple[str, Any]]:
-        return vars(self).items()
+    def register_buffer(self, name: str, tensor: TensorLike, persistent: bool = True) -> None:
+        """Adds state that is saved with the parameters, if `persistent`, but is not trained."""
+        self._add(name, None if tensor is None else asarray(tensor).detach())
+        self._buffers = {**self._buffers, name: persistent}
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        if not isinstance(param, Parameter | None):
+            raise TypeError(f"{name!r} must be a Parameter or None, not {type(param).__name__}")
+        self._add(name, param)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        if not isinstance(module, Module | None):
+            raise TypeError(f"{name!r} must be a Module or None, not {type(module).__name__}")
+        self._add(name, module)
+
+    def _add(self, name: str, member: object) -> None:
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise ValueError(f"{name!r} cannot name a member of {type(self).__name__}")
+        setattr(self, name, member)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, args)` before `forward`. It may return other arguments."""
+        return RemovableHandle(self, before=hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after `forward`. It may return another output."""
+        return RemovableHandle(self, after=hook)
+
+    def _own(self, kind: type[T]) -> list[tuple[str, T]]:
+        return [(name, each) for name, each in vars(self).items() if isinstance(each, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        members = ((name, getattr(self, name, None)) for name in self._buffers)
+        return [(name, each) for name, each in members if isinstance(each, Tensor)]
+
+    def _walk(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Module]]:
+        """Every path to a module, so a shared one comes more than once."""
+        waiting: list[tuple[str, Module, tuple[Module, ...]]] = [(prefix, self, ())]
+        while waiting:
+            path, module, above = waiting.pop()
+            if not any(module is each for each in above):
+                yield path, module
+                for name, child in reversed(module._own(Module)) if recurse else ():
+                    waiting.append((_joined(path, name), child, (*above, module)))
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return ((name, member) for name, member in self._members() if isinstance(member, Module))
+        return _once(self._own(Module))
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
 
-    def named_modules(self) -> Iterator[tuple[str, Module]]:
+    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """This module and all below it, each once, with dotted names."""
-        seen: set[int] = set()
-        waiting: list[tuple[str, Module]] = [("", self)]
-        while waiting:
-            path, module = waiting.pop()
-            if id(module) not in seen:
-                seen.add(id(module))
-                yield path, module
-                below = [(_joined(path, name), child) for name, child in module.named_children()]
-                waiting += reversed(below)
+        return _once(self._walk(prefix))
 
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Each parameter once, even if it is shared."""
-        seen: set[int] = set()
-        for path, module in self.named_modules():
-            for name, member in module._members():
-                if isinstance(member, Parameter) and id(member) not in seen:
-                    seen.add(id(member))
-                    yield _joined(path, name), member
+    def get_submodule(self, target: str) -> Module:
+        for path, module in self._walk():
+            if path == target:
+                return module
+        raise AttributeError(f"{type(self).__name__} has no module {target!r}")
 
-    def parameters(self) -> Iterator[Parameter]:
-        return (parameter for _, parameter in self.named_parameters())
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, even if it is shared."""
+        return _once(
+            (_joined(path, name), parameter)
+            for path, module in self._walk(prefix, recurse)
+            for name, parameter in module._own(Parameter)
+        )
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return _once(
+            (_joined(path, name), buffer)
+            for path, module in self._walk(prefix, recurse)
+            for name, buffer in module._own_buffers()
+        )
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _state(self) -> dict[str, Tensor]:
+        state: dict[str, Tensor] = {}
+        for path, module in self._walk():
+            saved = [(name, each) for name, each in module._own_buffers() if module._buffers[name]]
+            state |= {_joined(path, n): each for n, each in [*module._own(Parameter), *saved]}
+        return state
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The values now of the parameters and buffers. A shared one has each of its names."""
+        return {key: tensor.detach() for key, tensor in self._state().items()}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, TensorLike], strict: bool = True
+    ) -> loading.IncompatibleKeys:
+        """Takes all of the values, in this module's dtypes, or raises and takes none.
+
+        A shared tensor needs only one of its names, which is how safetensors files keep it.
+        """
+        owner, state = type(self).__name__, self._state()
+        loading.compare_keys(owner, state_dict, state, strict=False)
+        given = {tensor for key, tensor in state.items() if key in state_dict}
+        needed = {key: None for key in state if key in state_dict or state[key] not in given}
+        keys = loading.compare_keys(owner, state_dict, needed, strict=strict)
+        values = {
+            tensor: loading.fitted(key, state_dict[key], tensor.shape, tensor.dtype)
+            for key, tensor in state.items()
+            if key in state_dict
+        }
+        for tensor, value in values.items():
+            loading.overwrite(tensor, value)
+        return keys
+
+    @property
+    def training(self) -> bool:
+        return keyed(lambda: self._training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = mode
 
     def train(self, mode: bool = True) -> Self:
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
         return self.train(False)
 
-    def zero_grad(self) -> None:
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """With False, freezes the parameters: no gradient or update is planned for them."""
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        gradients.clear_gradients(self.parameters(), set_to_none)
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on every module, children before their parent."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def to(self, device: Any = None, dtype: Any = None) -> Self:
+        """Pins the parameters and buffers to a device, or casts the float ones, in place."""
+        if not isinstance(device, str | None):
+            device, dtype = None, device
+        if dtype is not None and dtypes.as_dtype(dtype) not in dtypes.FLOATS:
+            raise TypeError(f"a module can be cast only to a float dtype, not {dtype}")
+        with no_grad():
+            for tensor in (*self.parameters(), *self.buffers()):
+                casts = dtype is not None and tensor.dtype in dtypes.FLOATS
+                value = tensor.astype(dtype if casts else tensor.dtype)
+                tensor._assign((value if device is None else value.to(device))._node)
+        return self
+
+    def __repr__(self) -> str:
+        own = [f"{name}={each.dtype}{list(each.shape)}" for name, each in self._own(Parameter)]
+        children = [f"\n({name}): {child!r}" for name, child in self._own(Module)]
+        below = "".join(children).replace("\n", "\n  ") + "\n" * bool(children)
+        return f"{type(self).__name__}({', '.join(own)}{below})"
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
 
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-class ModuleList(Module):
-    """A list whose modules are owned, which those in a plain list are not."""
-
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        self._modules: list[Module] = []
-        for module in modules:
-            self.append(module)
-
-    def append(self, module: Module) -> Self:
-        if not isinstance(module, Module):
-            raise TypeError(f"{type(self).__name__} holds modules, not {type(module).__name__}")
-        self._modules.append(module)
-        return self
-
-    def _members(self) -> Iterable[tuple[str, Any]]:
-        return [*((str(n), module) for n, module in enumerate(self._modules)), *super()._members()]
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[Module]:
-        return iter(self._modules)
-
-    def __getitem__(self, position: int) -> Module:
-        return self._modules[position]
-
-
-class Sequential(ModuleList):
-    def __init__(self, *modules: Module) -> None:
-        super().__init__(modules)
-
-    def __getitem__(self, position: int | slice) -> Module:
-        chosen = self._modules[position]
-        return Sequential(*chosen) if isinstance(chosen, list) else chosen
-
-    def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+def _once(members: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    """Each member under the first of its names."""
+    first: dict[int, tuple[str, T]] = {}
+    for name, member in members:
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())

@@ -1,6 +1,20 @@
-"""Optimizers."""
+"""Optimizers, learning-rate schedules, loss scaling and weight averaging."""
 
+from lazy.optim import lr_scheduler
+from lazy.optim.adam import LAMB, Adam, AdamW, RAdam
+from lazy.optim.descent import SGD, Adagrad, RMSprop
 from lazy.optim.optimizer import Optimizer
-from lazy.optim.rules import SGD, AdamW
+from lazy.optim.scaling import GradScaler
 
-__all__ = ["SGD", "AdamW", "Optimizer"]
+__all__ = [
+    "LAMB",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "GradScaler",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "lr_scheduler",
+]

@@ -1,27 +1,37 @@
-"""What all optimizers share: parameter groups, state, and the deferred step."""
+"""What all optimizers share: parameter groups, state, master weights and the deferred step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from numbers import Real
 from typing import Any, TypeAlias
 
-from lazy.functions.creation import zeros_like
-from lazy.graph import build, dtypes
-from lazy.graph.node import Node
-from lazy.graph.ops import Op
-from lazy.modes import no_grad, setting
-from lazy.scheduler.realize import building_together, finish
+from lazy.functions.creation import full_like
+from lazy.functions.elementwise import where
+from lazy.graph import dtypes
+from lazy.nn import assignments, gradients, loading
+from lazy.optim import restoring
+from lazy.scheduler.realize import finish
 from lazy.scheduler.updates import Update
 from lazy.tensor import Tensor
+from lazy.tracing import keyed, live, replayed
 
 Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
 State: TypeAlias = dict[str, Any]
+Moments: TypeAlias = dict[str, Tensor]
+# A number or, once steps may be skipped, a tensor. Rules use only operators on it.
+Count: TypeAlias = Any
 
 
 class Optimizer:
-    """Settings in `param_groups` may change between steps, and nothing is compiled again."""
+    """Settings in `param_groups` may change between steps, and nothing is compiled again.
 
-    def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
+    A float16 or bfloat16 parameter is stepped in float32, from a master copy in its state.
+    """
+
+    def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an iterable of tensors, not one tensor")
         given: list[Any] = list(params)
@@ -49,83 +59,167 @@ class Optimizer:
         self._check(group)
         self.param_groups.append(group)
 
-    def zero_grad(self) -> None:
-        for parameter in self._parameters():
-            parameter.grad = None
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        gradients.clear_gradients(self._parameters(), set_to_none)
 
-    def step(self) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Takes a step, which is computed with the next request that shares its graph.
 
         The step before it, if it is still pending, is computed first.
         """
-        if self._pending:
-            finish(self._pending)
-        state, earlier = self.state, dict(self.state)
-        with no_grad(), setting(building_together, True):
-            stepped = {
-                parameter: self._stepped(parameter, parameter.grad, group)
-                for group in self.param_groups
-                for parameter in group["params"]
-                if parameter.grad is not None and parameter.requires_grad
-            }
-            changes: dict[Node, Node] = {}
-            for parameter, (value, before, after) in stepped.items():
-                old = parameter._node
-                parameter._become_variable(value._node)
-                changes[parameter._node] = old
-                state[parameter] = after
-                changes.update({after[name]._node: before[name]._node for name in before})
+        loss = closure() if closure else None
+        self._step(None)
+        return loss
 
-        parameters = list(stepped)
+    def _step(self, is_taken: Tensor | None) -> None:
+        """Where `is_taken` turns out false, parameters and state keep their values."""
+        changes = assignments.take_forward_changes()
+        try:
+            self._finish()
+            keyed(self._structure)
+            values: dict[Tensor, Tensor] = {}
+            stepped: list[Tensor] = []
+            with gradients.building_step():
+                for group in self.param_groups:
+                    settings = {name: _setting(group, name) for name in self.defaults}
+                    for parameter in group["params"]:
+                        if parameter.grad is not None and parameter.requires_grad:
+                            values |= self._stepped(parameter, settings, is_taken)
+                            stepped.append(parameter)
+        except BaseException:
+            Update(changes, [], lambda: None).roll_back()
+            raise
+        changes |= assignments.assign(values)
+        states = [self.state[parameter] for parameter in stepped]
+
+        def count(steps: int) -> None:
+            for state in states:
+                if not isinstance(state["step"], Tensor):
+                    state["step"] += steps
 
         def undo() -> None:
-            state.clear()
-            state.update(earlier)
-            for parameter in parameters:
-                parameter.grad = None
+            count(-1)
+            gradients.clear_gradients(stepped, set_to_none=True)
 
+        replayed(lambda: count(1))
         losses = dict.fromkeys(loss for parameter in stepped for loss in parameter._losses)
         wanted = [loss for loss in losses if loss.size == 1 or loss.handles]
         self._pending = Update(changes, wanted, undo) if changes else None
-        for parameter in parameters:
+        for parameter in stepped:
             parameter._update = self._pending
+
+    def _finish(self) -> None:
+        if self._pending:
+            finish(self._pending)
+
+    def _structure(self) -> tuple[object, ...]:
+        """Which tensors a step reads and writes."""
+        parts: list[object] = list(map(id, self.param_groups))
+        for parameter in self._parameters():
+            parts += [id(parameter), parameter.requires_grad]
+            state = self.state.get(parameter, {})
+            parts += [id(each) for each in state.values() if isinstance(each, Tensor)]
+        return tuple(parts)
+
+    def _stepped(
+        self, parameter: Tensor, settings: Group, is_taken: Tensor | None
+    ) -> dict[Tensor, Tensor]:
+        """The next value of the parameter and of each tensor of its state."""
+        assert parameter.grad is not None
+        wide, state = dtypes.accumulator(parameter.dtype), self._state_of(parameter, settings)
+        if is_taken is not None and not isinstance(state["step"], Tensor):
+            state["step"] = full_like(is_taken, state["step"], wide)
+        counts_itself = isinstance(state["step"], Tensor)
+        step = 1 + (state["step"] if counts_itself else live(lambda: self.state[parameter]["step"]))
+
+        value, gradient = parameter.astype(wide), parameter.grad.astype(wide)
+        if has_master := wide != parameter.dtype:
+            # A master counts only while it rounds to the parameter, which the user may have set.
+            value = where(
+                state["master"].astype(parameter.dtype) == parameter, state["master"], value
+            )
+        moments = {name: state[name] for name in self._moments(settings)}
+        gradient = -gradient if settings.get("maximize") else gradient
+        value, moments = self._rule(value, gradient, moments, step, settings)
+
+        after = {parameter: value} | {state[name]: each for name, each in moments.items()}
+        after |= {state["master"]: value} if has_master else {}
+        after |= {state["step"]: step} if counts_itself else {}
+        if is_taken is None:
+            return after
+        return {tensor: where(is_taken, new, tensor) for tensor, new in after.items()}
+
+    def _starting_values(self, parameter: Tensor, group: Group) -> dict[str, float]:
+        return self._moments(group) | ({"master": 0} if parameter.dtype in dtypes.HALVES else {})
+
+    def _state_of(self, parameter: Tensor, group: Group) -> State:
+        state, wide = self.state.setdefault(parameter, {}), dtypes.accumulator(parameter.dtype)
+        state.setdefault("step", 0)
+        for name, start in self._starting_values(parameter, group).items():
+            if name not in state:
+                state[name] = full_like(parameter, start, wide)
+        return state
+
+    def state_dict(self) -> dict[str, Any]:
+        """PyTorch's structure, in which parameters are numbered through the groups."""
+        self._finish()
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        saved = {}
+        for group in self.param_groups:
+            for parameter in filter(self.state.__contains__, group["params"]):
+                state = self._state_of(parameter, group)
+                tensors = {n: state[n].detach() for n in self._starting_values(parameter, group)}
+                saved[numbers[parameter]] = {"step": int(state["step"]), **tensors}
+        groups = [g | {"params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
+        return {"state": saved, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes all of the settings and state, or raises and takes none."""
+        groups, states = restoring.checked(self, state_dict)
+        self._finish()
+        for group, saved in zip(self.param_groups, groups, strict=True):
+            group.update(saved)
+        for parameter in self.state.keys() - states.keys():
+            del self.state[parameter]
+        for parameter, saved in states.items():
+            state = self.state.setdefault(parameter, {})
+            for name, value in saved.items():
+                if isinstance(value, Tensor) and name in state:
+                    loading.overwrite(state[name], value)
+                else:
+                    state[name] = value
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pending": None}
-
-    def _stepped(
-        self, parameter: Tensor, gradient: Tensor, group: Group
-    ) -> tuple[Tensor, dict[str, Tensor], State]:
-        """The parameter's next value, its moments now, and its next state."""
-        wide = dtypes.accumulator(parameter.dtype)
-        state = self.state.get(parameter, {})
-        step = state.get("step", 0) + 1
-        before = {
-            name: state[name] if name in state else zeros_like(parameter, wide)
-            for name in self._moments(group)
-        }
-        value, moments = self._rule(
-            parameter.astype(wide), gradient.astype(wide), before, step, group
-        )
-        marked = {
-            name: Tensor._of(build.mark(Op.DETACH, each._node)) for name, each in moments.items()
-        }
-        return value.astype(parameter.dtype), before, {"step": step, **marked}
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _check(self, group: Group) -> None:
-        for name, value in group.items():
-            if name in self.defaults and isinstance(value, int | float) and not value >= 0:
-                raise ValueError(f"{name} must not be negative, but is {value}")
+        for name, default in self.defaults.items():
+            if isinstance(default, int | float) and not isinstance(group[name], Real):
+                raise TypeError(f"{name} must be a number, not {group[name]!r}")
+            if isinstance(group[name], Real) and not group[name] >= 0:
+                raise ValueError(f"{name} must not be negative, but is {group[name]}")
 
-    def _moments(self, group: Group) -> list[str]:
-        """The names of the tensors, at first zero, that are kept beside each parameter."""
-        return []
+    def _moments(self, group: Group) -> dict[str, float]:
+        """The tensors that are kept beside each parameter, and the value at which each starts."""
+        return {}
 
     def _rule(
-        self, value: Tensor, gradient: Tensor, moments: dict[str, Tensor], step: int, group: Group
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
         """The next value and moments. Steps count from one."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+
+def _setting(group: Group, name: str) -> Any:
+    """Read so that a traced step follows later changes."""
+    if isinstance(group[name], tuple | list):
+        return [live(partial(_item, group, name, n)) for n in range(len(group[name]))]
+    read = partial(group.__getitem__, name)
+    return keyed(read) if isinstance(group[name], bool) else live(read)
+
+
+def _item(group: Group, name: str, position: int) -> Any:
+    return group[name][position]

@@ -1,0 +1,79 @@
+"""Checks saved state against what it is for, so that a bad entry is named and changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+from lazy.functions.creation import asarray
+from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
+from lazy.modes import no_grad
+from lazy.tensor import Tensor
+
+_MOST_KEYS_NAMED = 20
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def compare_keys(
+    owner: str, saved: Any, expected: Collection[str], *, strict: bool = True
+) -> IncompatibleKeys:
+    if not isinstance(saved, Mapping):
+        raise TypeError(f"the state of {owner} must be a dict, not {type(saved).__name__}")
+    keys = IncompatibleKeys(
+        [key for key in expected if key not in saved], [key for key in saved if key not in expected]
+    )
+    problems = [
+        f"{kind} {_listed(names)}"
+        for kind, names in zip(("is missing", "has the unexpected"), keys, strict=True)
+        if names
+    ]
+    if strict and problems:
+        raise ValueError(f"the state of {owner} {' and '.join(problems)}")
+    return keys
+
+
+def _listed(keys: list[str]) -> str:
+    more = f" and {len(keys) - _MOST_KEYS_NAMED} more" if len(keys) > _MOST_KEYS_NAMED else ""
+    return f"key{'s' * (len(keys) > 1)} {', '.join(map(repr, keys[:_MOST_KEYS_NAMED]))}{more}"
+
+
+def fitted(key: str, saved: Any, shape: Shape, dtype: DType) -> Tensor:
+    """A saved array, which must have this shape, in this dtype."""
+    try:
+        value = asarray(saved).detach()
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{key!r} is not an array of numbers: {error}") from None
+    if value.shape != shape:
+        raise ValueError(f"{key!r} has the shape {value.shape}, but {shape} is needed")
+    if value.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
+        raise ValueError(f"{key!r} holds {value.dtype}, but {dtype} is needed")
+    return value.astype(dtype)
+
+
+def count_from(key: str, saved: Any, least: int = 0) -> int:
+    """A saved count, which PyTorch keeps as a float tensor in places."""
+    try:
+        if (count := int(saved)) == float(saved) and count >= least:
+            return count
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{key!r} must be a whole number of at least {least}, not {saved!r}")
+
+
+def number_from(key: str, saved: Any) -> float:
+    if not isinstance(saved, Real):
+        raise ValueError(f"{key!r} must be a number, not {saved!r}")
+    return float(saved)
+
+
+def overwrite(tensor: Tensor, value: Tensor) -> None:
+    """Gives a tensor another value. It keeps its identity, its device and its need of gradients."""
+    with no_grad():
+        tensor._assign((value if tensor.device == "auto" else value.to(tensor.device))._node)

@@ -1,0 +1,157 @@
+"""Adam and its relatives, with PyTorch's arguments and defaults."""
+
+from __future__ import annotations
+
+from lazy.functions.creation import full_like
+from lazy.functions.elementwise import expm1, log1p, maximum, sqrt, where
+from lazy.optim.descent import average, with_decay
+from lazy.optim.optimizer import Count, Group, Moments, Optimizer, Params
+from lazy.tensor import Tensor
+
+
+class _TwoMoments(Optimizer):
+    """Keeps running means of the gradient and of its square, from which subclasses find a move."""
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(f"betas must be two numbers in [0, 1), not {group['betas']}")
+
+    def _moments(self, group: Group) -> dict[str, float]:
+        return {"exp_avg": 0, "exp_avg_sq": 0}
+
+    def _averaged(self, moments: Moments, gradient: Tensor, group: Group) -> Moments:
+        first, second = group["betas"]
+        return {
+            "exp_avg": average(moments["exp_avg"], gradient, first),
+            "exp_avg_sq": average(moments["exp_avg_sq"], gradient * gradient, second),
+        }
+
+
+def _decayed(value: Tensor, gradient: Tensor, group: Group) -> tuple[Tensor, Tensor]:
+    if group["decoupled_weight_decay"]:
+        return value * (1 - group["lr"] * group["weight_decay"]), gradient
+    return value, with_decay(gradient, value, group)
+
+
+def _bias_correction(beta: float, step: Count) -> Count:
+    """`1 - beta ** step`, which for a count in float32 would lose most of its digits."""
+    if isinstance(step, Tensor):
+        return -expm1(step * log1p(full_like(step, beta - 1)))
+    return 1 - beta**step
+
+
+def _spread(mean_square: Tensor, step: Count, group: Group) -> Tensor:
+    unbiased = sqrt(mean_square) * (1 / _bias_correction(group["betas"][1], step) ** 0.5)
+    spread: Tensor = unbiased + group["eps"]
+    return spread
+
+
+class Adam(_TwoMoments):
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        settings |= {"amsgrad": amsgrad, "maximize": maximize}
+        super().__init__(params, settings | {"decoupled_weight_decay": decoupled_weight_decay})
+
+    def _moments(self, group: Group) -> dict[str, float]:
+        return super()._moments(group) | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
+
+    def _rule(
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
+        value, gradient = _decayed(value, gradient, group)
+        after = self._averaged(moments, gradient, group)
+        mean_square = after["exp_avg_sq"]
+        if group["amsgrad"]:
+            after["max_exp_avg_sq"] = mean_square = maximum(moments["max_exp_avg_sq"], mean_square)
+        rate = group["lr"] / _bias_correction(group["betas"][0], step)
+        return value - after["exp_avg"] / _spread(mean_square, step, group) * rate, after
+
+
+class AdamW(Adam):
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = (lr, betas, eps, weight_decay, amsgrad)
+        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
+
+
+class RAdam(_TwoMoments):
+    """Rectified Adam (Liu et al., 2020): plain momentum until the variance can be trusted."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        settings |= {"decoupled_weight_decay": decoupled_weight_decay, "maximize": maximize}
+        super().__init__(params, settings)
+
+    def _rule(
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
+        value, gradient = _decayed(value, gradient, group)
+        after, (first, second) = self._averaged(moments, gradient, group), group["betas"]
+        correction = _bias_correction(second, step)
+        longest = 2 / (1 - second) - 1
+        length = longest - 2 * step * (1 - correction) / correction
+        # Both phases are one formula, so that the switch compiles nothing: at first, rise is zero.
+        is_trusted = (length > 5) * 1.0
+        rise = (length - 4) * (length - 2) * longest * is_trusted
+        run = (longest - 4) * (longest - 2) * length * is_trusted + (1 - is_trusted)
+        scale = (rise / run * correction) ** 0.5 / (sqrt(after["exp_avg_sq"]) + group["eps"])
+        rate = group["lr"] / _bias_correction(first, step)
+        return value - after["exp_avg"] * (scale + (1 - is_trusted)) * rate, after
+
+
+class LAMB(_TwoMoments):
+    """Adam with each tensor's move scaled to that tensor's norm (You et al., 2020)."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 1e-2,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, settings | {"maximize": maximize})
+
+    def _rule(
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
+        after = self._averaged(moments, gradient, group)
+        mean = after["exp_avg"] * (1 / _bias_correction(group["betas"][0], step))
+        move = with_decay(mean / _spread(after["exp_avg_sq"], step, group), value, group)
+        size, distance = (sqrt((each * each).sum()) for each in (value, move))
+        trust = where((size > 0) & (distance > 0), size / distance, 1)
+        return value - move * (trust * group["lr"]), after

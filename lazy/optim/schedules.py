@@ -1,0 +1,206 @@
+"""What schedules share, and those that multiply the rate by a factor."""
+
+from __future__ import annotations
+
+import bisect
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from lazy.nn import loading
+from lazy.optim.optimizer import Optimizer
+from lazy.tracing import replayed
+
+
+class Schedule:
+    """Sets an optimizer's rates. Its attributes are its state, apart from those in `_unsaved`."""
+
+    _unsaved: tuple[str, ...] = ("optimizer",)
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"a schedule needs an optimizer, not {type(optimizer).__name__}")
+        self.optimizer, self.last_epoch = optimizer, 0
+
+    def get_last_lr(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Iterable[float]) -> None:
+        # A group that was added later keeps its own rate.
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            group["lr"] = rate
+
+    def _for_each_group(self, name: str, value: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(value) if isinstance(value, list | tuple) else [value] * count
+        if len(values) != count:
+            raise ValueError(f"{name} has {len(values)} values for {count} parameter groups")
+        return values
+
+    def state_dict(self) -> dict[str, Any]:
+        """The rates themselves are in the optimizer's state."""
+        return copy.deepcopy({n: each for n, each in vars(self).items() if n not in self._unsaved})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._check(state_dict)
+        self._take(state_dict)
+
+    def _check(self, saved: Mapping[str, Any]) -> None:
+        own = self.state_dict()
+        loading.compare_keys(type(self).__name__, saved, own)
+        for key, value in own.items():
+            if isinstance(value, int | float):
+                loading.number_from(key, saved[key])
+            elif not isinstance(
+                saved[key], list | tuple if isinstance(value, list) else type(value)
+            ):
+                raise ValueError(f"{key!r} must be a {type(value).__name__}, not {saved[key]!r}")
+
+    def _take(self, saved: Mapping[str, Any]) -> None:
+        vars(self).update(copy.deepcopy(dict(saved)))
+
+
+class LRScheduler(Schedule):
+    """A subclass defines `get_lr`, which gives each group's rate for the epoch `last_epoch`."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        super().__init__(optimizer)
+        for group in optimizer.param_groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
+        self._enter(0)
+
+    def get_lr(self) -> list[float]:
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
+
+    def step(self) -> None:
+        replayed(lambda: self._enter(self.last_epoch + 1))
+
+    def _enter(self, epoch: int) -> None:
+        self.last_epoch = epoch
+        self._set_rates(self.get_lr())
+
+
+class _Scaling(LRScheduler):
+    """Scales the current rates, so that several such schedules can drive one optimizer."""
+
+    def get_lr(self) -> list[float]:
+        return [rate * self._factor(self.last_epoch) for rate in self.get_last_lr()]
+
+    def _factor(self, epoch: int) -> float:
+        """This epoch's rate over the last one's."""
+        raise NotImplementedError
+
+
+class StepLR(_Scaling):
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        self.step_size, self.gamma = loading.count_from("step_size", step_size, 1), gamma
+        super().__init__(optimizer)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma if epoch and epoch % self.step_size == 0 else 1
+
+
+class ExponentialLR(StepLR):
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        super().__init__(optimizer, 1, gamma)
+
+
+class MultiStepLR(_Scaling):
+    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1) -> None:
+        self.milestones, self.gamma = list(milestones), gamma
+        super().__init__(optimizer)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** self.milestones.count(epoch)
+
+
+class LinearLR(_Scaling):
+    """A warm-up, or with `end_factor` below `start_factor` a linear decay."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(f"cannot go from a factor of {start_factor} to one of {end_factor}")
+        self.start_factor, self.end_factor = start_factor, end_factor
+        self.total_iters = loading.count_from("total_iters", total_iters)
+        super().__init__(optimizer)
+
+    def _factor(self, epoch: int) -> float:
+        if not 0 < epoch <= self.total_iters:
+            return 1 if epoch else self.start_factor
+        slope = (self.end_factor - self.start_factor) / self.total_iters
+        return max(0, self.start_factor + slope * epoch) / (self.start_factor + slope * (epoch - 1))
+
+
+class ConstantLR(_Scaling):
+    def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5) -> None:
+        if not 0 < factor <= 1:
+            raise ValueError(f"factor must be in (0, 1], not {factor}")
+        self.factor, self.total_iters = factor, loading.count_from("total_iters", total_iters)
+        super().__init__(optimizer)
+
+    def _factor(self, epoch: int) -> float:
+        return self.factor ** ((epoch == 0) - (epoch == self.total_iters))
+
+
+class LambdaLR(LRScheduler):
+    """The first rate times a function of the epoch. The function is not part of the state."""
+
+    _unsaved = ("optimizer", "lr_lambdas")
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+    ) -> None:
+        self.optimizer = optimizer
+        self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+
+class SequentialLR(LRScheduler):
+    """Runs schedules one after another, each from the first rates: a warm-up, then a decay."""
+
+    _unsaved = ("optimizer", "_schedulers")
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+    ) -> None:
+        if len(milestones) != len(schedulers) - 1 or list(milestones) != sorted(milestones):
+            raise ValueError(f"{milestones} are not the epochs between {len(schedulers)} schedules")
+        if not all(isinstance(s, LRScheduler) and s.optimizer is optimizer for s in schedulers):
+            raise ValueError("each schedule must be of this optimizer, and need no metric")
+        self._schedulers, self._milestones = list(schedulers), list(milestones)
+        super().__init__(optimizer)
+
+    def _enter(self, epoch: int) -> None:
+        self.last_epoch, turn = epoch, bisect.bisect_right(self._milestones, epoch)
+        start = [0, *self._milestones][turn]
+        if epoch == start:
+            self._set_rates(self._schedulers[turn].base_lrs)
+        self._schedulers[turn]._enter(epoch - start)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
+
+    def _check(self, saved: Mapping[str, Any]) -> None:
+        super()._check(saved)
+        if len(saved["_schedulers"]) != len(self._schedulers):
+            raise ValueError(f"'_schedulers' must hold {len(self._schedulers)} states")
+        for schedule, state in zip(self._schedulers, saved["_schedulers"], strict=True):
+            schedule._check(state)
+
+    def _take(self, saved: Mapping[str, Any]) -> None:
+        super()._take({key: value for key, value in saved.items() if key != "_schedulers"})
+        for schedule, state in zip(self._schedulers, saved["_schedulers"], strict=True):
+            schedule._take(state)
