@@ -1,6 +1,6 @@
 """A lazy array engine: ops build a graph, and fused kernels compute it when data is asked for."""
 
-from lazy import files, functions, linalg, nn, optim, random, requests, transforms
+from lazy import fft, files, functions, linalg, nn, optim, random, requests, transforms
 from lazy.devices.contract import DeviceError
 from lazy.files import *  # noqa: F403
 from lazy.functions import *  # noqa: F403
@@ -16,6 +16,7 @@ __all__ = [
     "DeviceError",
     "Tensor",
     "available_devices",
+    "fft",
     "linalg",
     "memory_budget",
     "nn",
@@ -24,4 +25,4 @@ __all__ = [
     "random",
     "use_device",
 ]
-__all__ += [*files.__all__, *functions.__all__, *requests.__all__, *transforms.__all__]
+__all__ += [*files.__all__, *functions.NAMES, *requests.__all__, *transforms.__all__]

@@ -17,6 +17,7 @@ from lazy.graph.traversal import stamp
 from lazy.interop import Readable
 from lazy.modes import no_grad, setting
 from lazy.scheduler import backward
+from lazy.scheduler.hooks import Hooks, RemovableHandle
 from lazy.scheduler.placement.pins import as_pin
 from lazy.scheduler.realize import building_together, realize_if_overgrown
 from lazy.scheduler.updates import BackwardPass, Update
@@ -33,6 +34,7 @@ _Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
 
 # A loop that never clears its gradients must not keep every loss's graph alive.
 _MOST_REMEMBERED_LOSSES = 64
+_PRECISE = (dtypes.float64, dtypes.complex128)
 
 
 def node_of(obj: TensorLike, python_floats: DType = dtypes.float32) -> Node:
@@ -66,10 +68,10 @@ def operands_of(*objects: TensorLike) -> list[Operand]:
         elif isinstance(obj, np.generic):
             dtypes.as_dtype(obj.dtype)
             operands.append(obj.item())
-        elif isinstance(obj, int | float):
+        elif isinstance(obj, int | float | complex):
             operands.append(obj)
         else:
-            precise = any(isinstance(each, Tensor) and each.dtype == "float64" for each in objects)
+            precise = any(isinstance(each, Tensor) and each.dtype in _PRECISE for each in objects)
             operands.append(node_of(obj, dtypes.float64 if precise else dtypes.float32))
     return operands
 
@@ -83,9 +85,15 @@ def _operator(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
     compute = partial(elementwise, function) if isinstance(function, Op) else function
 
     def method(self: Tensor, other: TensorLike) -> Tensor:
-        if other is None or isinstance(other, str):
+        left = self._node
+        if isinstance(other, Tensor):
+            right: Operand = other._node
+        elif type(other) in (float, int):
+            right = other
+        elif other is None or isinstance(other, str):
             return NotImplemented  # type: ignore[no-any-return]
-        left, right = operands_of(self, other)
+        else:
+            right = operands_of(self, other)[1]
         return Tensor._of(compute(right, left) if reflected else compute(left, right))
 
     return method
@@ -103,7 +111,7 @@ def _operators(function: _Binary | Op) -> tuple[_Operator, _Operator, _Operator]
             raise ValueError(f"a result of shape {result.shape} does not fit in {self.shape}")
         if any(result.dtype not in kind and self.dtype in kind for kind in _NARROW_KINDS):
             raise TypeError(f"a result of dtype {result.dtype} does not fit in {self.dtype}")
-        self._assign(build.cast(result._node, self.dtype))
+        self._assign(arithmetic.converted(result._node, self.dtype))
         return self
 
     return plain, _operator(function, reflected=True), in_place
@@ -116,10 +124,20 @@ def _matmul(left: Operand, right: Operand) -> Node:
     return arithmetic.matmul(*(x if isinstance(x, Node) else from_host(x) for x in (left, right)))
 
 
+def _method(name: str) -> Callable[..., Any]:
+    """The method that calls a function of the namespace, which is built on this module."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"`lazy.{name}` of this tensor."
+    return method
+
+
 class Tensor(Readable):
     """An array whose value is fixed when it is built, and computed when it is asked for."""
 
-    __array_priority__ = 100  # So that `ndarray + tensor` comes here and stays lazy.
+    _hooks: Hooks | None = None
     _grad: Tensor | None = None
     # What `grad` is the gradient of. An optimizer computes these along with its step.
     _losses: tuple[Node, ...] = ()
@@ -132,6 +150,7 @@ class Tensor(Readable):
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has left here."""
         return self._grad
 
     @grad.setter
@@ -170,6 +189,22 @@ class Tensor(Readable):
                 sums += [] if earlier is None else [leaf._grad._node]
         realize_if_overgrown(*sums)  # Only sums grow from one call to the next.
 
+    def register_hook(self, hook: Callable[[Tensor], TensorLike]) -> RemovableHandle:
+        """Calls the hook with the gradient of this tensor, which any result but None replaces."""
+        if not self.requires_grad:
+            raise RuntimeError("a tensor that needs no gradient cannot have a gradient hook")
+
+        def on_node(gradient: Node) -> Node:
+            replacement = hook(Tensor._of(gradient))
+            return gradient if replacement is None else as_gradient_for(gradient, replacement)
+
+        if self._is_variable:
+            hooks = self._hooks = self._hooks or Hooks()
+        else:
+            known = self._node.hooks
+            hooks = self._node.hooks = known if isinstance(known, Hooks) else Hooks()
+        return hooks.add(on_node)
+
     @property
     def data(self) -> Tensor:
         """As in PyTorch: the value, outside the reach of gradients."""
@@ -193,10 +228,19 @@ class Tensor(Readable):
         node.shed_history()
         return Tensor._of(node)
 
-    def astype(self, dtype: Any) -> Tensor:
-        return Tensor._of(build.cast(self._node, dtypes.as_dtype(dtype)))
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """The Array API's name for `to`."""
+        if stream is not None:
+            raise ValueError("each device has one stream, so none can be chosen")
+        return self.to(device)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+        """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
+        node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
+        return self if node is self._node and not copy else Tensor._of(node)
 
     def copy(self) -> Tensor:
+        """A tensor that later assignments to this one do not reach. No data moves."""
         return Tensor._of(self._node)
 
     def __copy__(self) -> Self:
@@ -231,6 +275,9 @@ class Tensor(Readable):
     __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
     __hash__ = Readable.__hash__
 
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))
 
@@ -255,10 +302,35 @@ class Tensor(Readable):
     def __contains__(self, value: TensorLike) -> bool:
         return bool((self == value).any())
 
+    def fill(self, value: TensorLike) -> None:
+        """Assigns one value to every element."""
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        """Sorts this tensor in place, as NumPy's method does."""
+        self[...] = self.__array_namespace__().sort(self, axis)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return Tensor._of(build.real(self._node))
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return Tensor._of(build.imag(self._node))
+
+    def conj(self) -> Tensor:
+        """The complex conjugate."""
+        return Tensor._of(build.conj(self._node))
+
+    conjugate = conj
+
     def reshape(self, *shape: Any) -> Tensor:
         return Tensor._of(shapes.reshape(self._node, shape[0] if len(shape) == 1 else shape))
 
     def flatten(self) -> Tensor:
+        """The elements along one axis, in C order."""
         return self.reshape(self.size)
 
     ravel = flatten
@@ -275,10 +347,12 @@ class Tensor(Readable):
 
     @property
     def T(self) -> Tensor:
+        """With the axes reversed."""
         return self.transpose()
 
     @property
     def mT(self) -> Tensor:
+        """With the last two axes swapped."""
         return self.swapaxes(-1, -2)
 
     def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
@@ -319,7 +393,14 @@ class Tensor(Readable):
         return Tensor._of(reductions.truth(Op.MINIMUM, self._node, axis, keepdims))
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Tensor:
-        return Tensor._of(reductions.cumulative_sum(self._node, axis, dtype))
+        return Tensor._of(reductions.cumulative(Op.ADD, self._node, axis, dtype))
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Tensor:
+        return Tensor._of(reductions.cumulative(Op.MULTIPLY, self._node, axis, dtype))
+
+    argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
+    repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
+    take, topk, trace = map(_method, ["take", "topk", "trace"])
 
 
 def as_gradient_for(output: Node, gradient: TensorLike) -> Node:

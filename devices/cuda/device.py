@@ -39,6 +39,7 @@ class CudaDevice:
 
     def __init__(self, name: str, cupy: Any) -> None:
         self.gpu = driver.Gpu(cupy, name)
+        self.memory = self.gpu
         self.description = self.gpu.describe()
         self.functions = Functions(self.gpu)
 

@@ -56,6 +56,9 @@ class KernelLauncher:
         self._allocated = (*kernel.outputs, *self._mapped.workspace)
         self.workspace_bytes = sum(array.nbytes for array in self._mapped.workspace)
 
+    def code(self) -> str:
+        return "\n".join(dispatch.source for dispatch in self._mapped.dispatches)
+
     def compile(self) -> bool:
         dispatches, arrays = self._mapped.dispatches, (*self._kernel.inputs, *self._allocated)
         is_new = any(dispatch.source not in self._functions.loaded for dispatch in dispatches)

@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build, dtypes
-from lazy.graph.node import Node, literal, scalar
+from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.scheduler.placement.pins import use_device
 from lazy.semantics import arithmetic
-from lazy.semantics.conversion import from_foreign, from_host, to_host
-from lazy.semantics.shapes import ShapeLike, as_shape
+from lazy.semantics.conversion import from_foreign, from_host, from_host_in_order, to_host
+from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, operands_of
+
+__all__ = [
+    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "identity", "linspace", "meshgrid", "ones", "ones_like", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def finished(node: Node, device: str | None, requires_grad: bool = False) -> Tensor:
@@ -41,27 +46,49 @@ def asarray(
 ) -> Tensor:
     """A snapshot of the object. With `copy=False`, or of a read-only memory map, a loan of it.
 
-    Arrays keep their dtype. Python floats give float32, and ints int64.
+    Arrays keep their dtype. Python floats give float32, ints int64 and complex numbers complex64.
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
-        return finished(from_host(obj, wanted, copy), device, requires_grad)
-    node = node_of(obj, dtypes.float32 if wanted is None else dtypes.floating(wanted))
+        return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)
+    node = node_of(
+        obj, dtypes.real_of(dtypes.floating(dtypes.float32 if wanted is None else wanted))
+    )
+    converted = node if wanted is None else arithmetic.converted(node, wanted)
+    if copy is False:
+        if converted is not node or not isinstance(obj, Tensor):
+            raise ValueError("copy=False cannot convert or join tensors")
+        if device in (None, obj.device) and not requires_grad:
+            return obj
     if copy and node.buffer is not None and not node.tracking:  # Its memory may be borrowed.
         return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
     if requires_grad and node.op is Op.VARIABLE:
-        node = build.detach(node)
-    return finished(node if wanted is None else build.cast(node, wanted), device, requires_grad)
+        converted = build.detach(converted)
+    return finished(converted, device, requires_grad)
+
+
+def array(
+    obj: TensorLike, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = True
+) -> Tensor:
+    """`asarray`, except that it never borrows memory unless it is told to."""
+    return asarray(obj, dtype, device=device, copy=copy)
+
+
+def copy(x: TensorLike, /) -> Tensor:
+    """A tensor that later changes to x do not reach."""
+    return asarray(x, copy=True)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of another library's array, or with `copy=True` on a copy of it."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"a {type(x).__name__} does not support DLPack; use asarray")
+    if isinstance(x, Tensor):
+        return asarray(x.detach(), device=device, copy=copy or None)
     node = from_foreign(x)
     if copy:
         pin = device or (node.buffer.location if node.buffer else None)
-        return finished(from_host(to_host(node)), None if pin == "cpu" else pin)
+        return finished(from_host(to_host(node)), device or (None if pin == "cpu" else pin))
     return finished(node, device)
 
 
@@ -77,38 +104,48 @@ def full(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """One value, or an array that broadcasts to the shape, everywhere."""
     (value,), lengths = operands_of(fill_value), as_shape(shape)
     wanted = _dtype(dtype, getattr(fill_value, "dtype", arithmetic.common_dtype([value])))
     if isinstance(value, Node):
-        return finished(build.broadcast(build.cast(value, wanted), lengths), device, requires_grad)
-    return finished(scalar(value, lengths, wanted), device, requires_grad)
+        repeated = build.broadcast(arithmetic.converted(value, wanted), lengths)
+        return finished(repeated, device, requires_grad)
+    return finished(build.number(value, lengths, wanted), device, requires_grad)
 
 
 def zeros(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
+    """Zeros, which take no memory until they are realized."""
     return finished(literal(0, as_shape(shape), _dtype(dtype)), device, requires_grad)
 
 
 def ones(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
+    """Ones, which take no memory until they are realized."""
     return finished(literal(1, as_shape(shape), _dtype(dtype)), device, requires_grad)
 
 
 def full_like(
     x: TensorLike, /, fill_value: TensorLike, dtype: Any = None, *, device: str | None = None
 ) -> Tensor:
+    """`full`, with the shape, dtype and device of x."""
     model = node_of(x)
     return full(model.shape, fill_value, _dtype(dtype, model.dtype), device=device or model.device)
 
 
 def zeros_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """`zeros`, with the shape, dtype and device of x."""
     return full_like(x, 0, dtype, device=device)
 
 
 def ones_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """`ones`, with the shape, dtype and device of x."""
     return full_like(x, 1, dtype, device=device)
+
+
+empty, empty_like = zeros, zeros_like
 
 
 def arange(
@@ -120,23 +157,27 @@ def arange(
     *,
     device: str | None = None,
 ) -> Tensor:
+    """Values from `start` in steps, up to but not including `stop`."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
     first, end, stride = (np.asarray(each).item() for each in bounds)
     if stride == 0:
         raise ValueError("arange needs a step other than zero")
     natural = dtypes.promote_with_scalar(dtypes.int64, first + end + stride)
-    exact = natural == dtypes.int64
+    result, exact = _dtype(dtype, natural), natural == dtypes.int64
     count = len(range(first, end, stride)) if exact else max(0, math.ceil((end - first) / stride))
     working = build.index_dtype(abs(first) + abs(end) + abs(stride)) if exact else dtypes.float64
+    if exact and max(abs(first), abs(end), abs(stride)) >> 63:
+        working = dtypes.float64 if result in dtypes.INEXACT else dtypes.uint64
+        stride = stride if result in dtypes.INEXACT else stride % 2**64  # A step down wraps around.
     values = build.iota(as_shape(count)[0], working)
     values = arithmetic.elementwise(Op.MULTIPLY, values, stride)
     values = arithmetic.elementwise(Op.ADD, values, first)
-    return finished(build.cast(values, _dtype(dtype, natural)), device)
+    return finished(build.cast(values, result), device)
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: TensorLike,
+    stop: TensorLike,
     /,
     num: int = 50,
     *,
@@ -144,11 +185,16 @@ def linspace(
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
-    steps = arange(as_shape(num)[0], dtype=dtypes.float64, device=device)
-    values = steps * ((stop - start) / max(1, num - endpoint)) + start
+    """Evenly spaced values, along a new first axis if the ends are arrays."""
+    ends = operands_of(start, stop)
+    natural = dtypes.floating(arithmetic.common_dtype(ends))
+    wide = dtypes.promote(natural, dtypes.float64)
+    first, last = map(Tensor._of, arithmetic.matched(ends, wide))
+    steps = arange(as_shape(num)[0], device=device).reshape(num, *[1] * first.ndim)
+    values = steps * ((last - first) / max(1, num - endpoint)) + first
     if endpoint and num > 1:
-        values[-1] = stop
-    return values.astype(_dtype(dtype))
+        values[-1] = last
+    return values.astype(_dtype(dtype, natural))
 
 
 def eye(
@@ -160,5 +206,26 @@ def eye(
     *,
     device: str | None = None,
 ) -> Tensor:
+    """A matrix with ones on its `k`th diagonal."""
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return (arange(rows, device=device)[:, None] + k == arange(columns)).astype(_dtype(dtype))
+
+
+def identity(n: int, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """The identity matrix."""
+    return eye(n, dtype=dtype, device=device)
+
+
+def meshgrid(*arrays: TensorLike, indexing: str = "xy", sparse: bool = False) -> list[Tensor]:
+    """Each vector repeated over the grid of all. With "xy", the first two axes are swapped."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        build.reshape(x, build.with_length((1,) * len(axes), axis, x.size))
+        for x, axis in zip(map(node_of, arrays), axes, strict=True)
+    ]
+    grid = broadcast_shapes(*(line.shape for line in lines))
+    return [Tensor._of(line if sparse else build.broadcast(line, grid)) for line in lines]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from lazy.functions.creation import asarray
 from lazy.graph import dtypes
@@ -12,138 +12,218 @@ from lazy.graph.ops import Op
 from lazy.semantics import arithmetic
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
 
+__all__ = [
+    "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip",
+    "conj", "conjugate", "copysign", "cos", "divide", "equal", "erf", "exp", "expm1", "floor",
+    "floor_divide", "greater", "greater_equal", "imag", "invert", "isfinite", "isinf", "isnan",
+    "left_shift", "less", "less_equal", "log", "log1p", "log2", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal",
+    "positive", "pow", "power", "real", "reciprocal", "remainder", "right_shift", "rint", "round",
+    "sigmoid", "sign", "signbit", "sin", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
+    "trunc", "where",
+]  # fmt: skip
 
-def _unary(op: Op, name: str | None = None) -> Callable[[TensorLike], Tensor]:
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def named(function: Function, name: str, summary: str) -> Function:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return function
+
+
+def _unary(op: Op, summary: str, name: str | None = None) -> Callable[[TensorLike], Tensor]:
     def function(x: TensorLike, /) -> Tensor:
         return Tensor._of(arithmetic.elementwise(op, node_of(x)))
 
-    function.__name__ = function.__qualname__ = name or op.value
-    return function
+    return named(function, name or op.value, summary)
 
 
-def _binary(op: Op, name: str | None = None) -> Callable[[TensorLike, TensorLike], Tensor]:
+def _binary(
+    op: Op, summary: str, name: str | None = None
+) -> Callable[[TensorLike, TensorLike], Tensor]:
     def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return Tensor._of(arithmetic.elementwise(op, *operands_of(x1, x2)))
 
-    function.__name__ = function.__qualname__ = name or op.value
-    return function
+    return named(function, name or op.value, summary)
 
 
-negative = _unary(Op.NEGATIVE)
-abs = _unary(Op.ABS)
-floor = _unary(Op.FLOOR)
-round = _unary(Op.ROUND)
-sqrt = _unary(Op.SQRT)
-reciprocal = _unary(Op.RECIPROCAL)
-exp = _unary(Op.EXP)
-expm1 = _unary(Op.EXPM1)
-log = _unary(Op.LOG)
-log1p = _unary(Op.LOG1P)
-log2 = _unary(Op.LOG2)
-sin = _unary(Op.SIN)
-cos = _unary(Op.COS)
-tan = _unary(Op.TAN)
-tanh = _unary(Op.TANH)
-sigmoid = _unary(Op.SIGMOID)
-erf = _unary(Op.ERF)
-bitwise_invert = _unary(Op.INVERT, "bitwise_invert")
+negative = _unary(Op.NEGATIVE, "`-x`.")
+abs = _unary(Op.ABS, "The magnitude. Its gradient at zero is zero.")
+floor = _unary(Op.FLOOR, "Rounds down.")
+rint = _unary(Op.ROUND, "Rounds to the nearest integer, and a half to the even one.", "rint")
+sqrt = _unary(Op.SQRT, "The square root.")
+reciprocal = _unary(Op.RECIPROCAL, "`1 / x`.")
+exp = _unary(Op.EXP, "`e ** x`.")
+expm1 = _unary(Op.EXPM1, "`exp(x) - 1`, accurate near zero.")
+log = _unary(Op.LOG, "The natural logarithm.")
+log1p = _unary(Op.LOG1P, "`log(1 + x)`, accurate near zero.")
+log2 = _unary(Op.LOG2, "The logarithm to base 2.")
+sin = _unary(Op.SIN, "The sine.")
+cos = _unary(Op.COS, "The cosine.")
+tan = _unary(Op.TAN, "The tangent.")
+tanh = _unary(Op.TANH, "The hyperbolic tangent.")
+sigmoid = _unary(Op.SIGMOID, "`1 / (1 + exp(-x))`, without overflow.")
+erf = _unary(Op.ERF, "The error function.")
+bitwise_invert = _unary(Op.INVERT, "`~x`.", "bitwise_invert")
 
-add = _binary(Op.ADD)
-subtract = _binary(Op.SUBTRACT)
-multiply = _binary(Op.MULTIPLY)
-divide = _binary(Op.DIVIDE)
-floor_divide = _binary(Op.FLOOR_DIVIDE)
-remainder = _binary(Op.REMAINDER)
-atan2 = _binary(Op.ATAN2)
-maximum = _binary(Op.MAXIMUM)
-minimum = _binary(Op.MINIMUM)
-copysign = _binary(Op.COPYSIGN)
-less = _binary(Op.LESS)
-less_equal = _binary(Op.LESS_EQUAL)
-equal = _binary(Op.EQUAL)
-bitwise_and = _binary(Op.AND, "bitwise_and")
-bitwise_or = _binary(Op.OR, "bitwise_or")
-bitwise_xor = _binary(Op.XOR, "bitwise_xor")
-bitwise_left_shift = _binary(Op.LEFT_SHIFT, "bitwise_left_shift")
-bitwise_right_shift = _binary(Op.RIGHT_SHIFT, "bitwise_right_shift")
-
-
-def astype(x: TensorLike, dtype: Any, /) -> Tensor:
-    return asarray(x).astype(dtype)
+add = _binary(Op.ADD, "`x1 + x2`.")
+subtract = _binary(Op.SUBTRACT, "`x1 - x2`.")
+multiply = _binary(Op.MULTIPLY, "`x1 * x2`.")
+divide = _binary(Op.DIVIDE, "`x1 / x2`. Integers give float32.")
+floor_divide = _binary(Op.FLOOR_DIVIDE, "`x1 // x2`.")
+remainder = _binary(Op.REMAINDER, "`x1 % x2`, which has the sign of `x2`.")
+atan2 = _binary(Op.ATAN2, "The angle of the point whose y is `x1` and whose x is `x2`.")
+maximum = _binary(Op.MAXIMUM, "The larger, or NaN if either is. A tie shares the gradient.")
+minimum = _binary(Op.MINIMUM, "The smaller, or NaN if either is. A tie shares the gradient.")
+copysign = _binary(Op.COPYSIGN, "The magnitude of `x1` with the sign of `x2`.")
+less = _binary(Op.LESS, "`x1 < x2`.")
+less_equal = _binary(Op.LESS_EQUAL, "`x1 <= x2`.")
+equal = _binary(Op.EQUAL, "`x1 == x2`.")
+bitwise_and = _binary(Op.AND, "`x1 & x2`.", "bitwise_and")
+bitwise_or = _binary(Op.OR, "The bits that are set in either.", "bitwise_or")
+bitwise_xor = _binary(Op.XOR, "`x1 ^ x2`.", "bitwise_xor")
+bitwise_left_shift = _binary(Op.LEFT_SHIFT, "`x1 << x2`.", "bitwise_left_shift")
+bitwise_right_shift = _binary(Op.RIGHT_SHIFT, "`x1 >> x2`.", "bitwise_right_shift")
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """A branch that is not taken adds nothing to a gradient, even where it is NaN or infinite."""
+    """`x1` where the condition holds, else `x2`.
+
+    A branch that is not taken adds nothing to a gradient, even where it is NaN or infinite.
+    """
     return Tensor._of(arithmetic.where(*operands_of(condition), *operands_of(x1, x2)))
 
 
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
+    """x held between the bounds that are given."""
     return asarray(x).clip(min, max)
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 ** x2`."""
     return Tensor._of(arithmetic.power(*operands_of(x1, x2)))
 
 
 def positive(x: TensorLike, /) -> Tensor:
+    """`+x`."""
     return asarray(x)
 
 
 def square(x: TensorLike, /) -> Tensor:
+    """`x * x`."""
     return asarray(x) ** 2
 
 
+def real(x: TensorLike, /) -> Tensor:
+    """The real part."""
+    return asarray(x).real
+
+
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part."""
+    return asarray(x).imag
+
+
+def conj(x: TensorLike, /) -> Tensor:
+    """The complex conjugate."""
+    return asarray(x).conj()
+
+
 def sign(x: TensorLike, /) -> Tensor:
+    """`x / abs(x)`, and zero at zero."""
     x = asarray(x)
+    if x.dtype in dtypes.COMPLEX:
+        return where(x == 0, 0, x / abs(x))
     signs = (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
     return where(isnan(x), x * 0, signs)
 
 
-def ceil(x: TensorLike, /) -> Tensor:
+def signbit(x: TensorLike, /) -> Tensor:
+    """Whether the sign is negative, as it is for -0.0."""
+    return copysign(1, asarray(x)) < 0
+
+
+def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
+    """Rounds to a number of decimal places, and a half to the even neighbour."""
     x = asarray(x)
-    return -floor(-x) if x.dtype in dtypes.FLOATS else x
+    if decimals == 0 or (decimals > 0 and x.dtype not in dtypes.INEXACT):
+        return rint(x)
+    if decimals > 0:
+        return rint(x * 10.0**decimals) / 10.0**decimals
+    inexact = x if x.dtype in dtypes.INEXACT else x.astype(dtypes.float64)
+    return (rint(inexact / 10.0**-decimals) * 10.0**-decimals).astype(x.dtype)
+
+
+def ceil(x: TensorLike, /) -> Tensor:
+    """Rounds up."""
+    x = asarray(x)
+    return -floor(-x) if x.dtype in dtypes.INEXACT else x
 
 
 def trunc(x: TensorLike, /) -> Tensor:
+    """Rounds towards zero."""
     x = asarray(x)
     return where(x < 0, ceil(x), floor(x))
 
 
 def greater(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 > x2`."""
     return less(x2, x1)
 
 
 def greater_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 >= x2`."""
     return less_equal(x2, x1)
 
 
 def not_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 != x2`."""
     return ~equal(x1, x2)
 
 
 def isnan(x: TensorLike, /) -> Tensor:
+    """Whether either part is NaN."""
     return not_equal(tensor := asarray(x), tensor)
 
 
 def isinf(x: TensorLike, /) -> Tensor:
-    return abs(x) == math.inf
+    """Whether either part is infinite."""
+    x = asarray(x)
+    return isinf(x.real) | isinf(x.imag) if x.dtype in dtypes.COMPLEX else abs(x) == math.inf
 
 
 def isfinite(x: TensorLike, /) -> Tensor:
-    return abs(x) < math.inf
+    """Whether no part is NaN or infinite."""
+    x = asarray(x)
+    return isfinite(x.real) & isfinite(x.imag) if x.dtype in dtypes.COMPLEX else abs(x) < math.inf
 
 
 def logical_not(x: TensorLike, /) -> Tensor:
-    return ~astype(x, bool)
+    """Whether x is zero."""
+    return ~asarray(x, bool)
 
 
 def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return astype(x1, bool) & astype(x2, bool)
+    """Whether neither is zero."""
+    return asarray(x1, bool) & asarray(x2, bool)
 
 
 def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return astype(x1, bool) | astype(x2, bool)
+    """Whether either is not zero."""
+    return asarray(x1, bool) | asarray(x2, bool)
 
 
 def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return astype(x1, bool) ^ astype(x2, bool)
+    """Whether exactly one is zero."""
+    return asarray(x1, bool) ^ asarray(x2, bool)
+
+
+absolute, around, conjugate, invert, mod, power = abs, round, conj, bitwise_invert, remainder, pow
+arctan2, left_shift, right_shift, true_divide = (
+    atan2,
+    bitwise_left_shift,
+    bitwise_right_shift,
+    divide,
+)

@@ -1,31 +1,44 @@
-"""Functions that rearrange, join and pick elements."""
+"""Functions that rearrange and join elements."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
-from lazy.functions.creation import arange, asarray, full
+from lazy.functions.creation import arange, asarray
 from lazy.functions.elementwise import where
 from lazy.graph import build, dtypes
-from lazy.graph.ops import Op
-from lazy.semantics import arithmetic, indexing, shapes
+from lazy.semantics import arithmetic, shapes
 from lazy.semantics.shapes import Axes, ShapeLike, as_axes, as_axis
-from lazy.tensor import Tensor, TensorLike, key_of, node_of, operands_of
+from lazy.tensor import Tensor, TensorLike, node_of
+
+__all__ = [
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "column_stack", "concat", "concatenate",
+    "diag", "diagonal", "expand_dims", "flip", "hstack", "matrix_transpose", "moveaxis",
+    "permute_dims", "ravel", "reshape", "split", "squeeze", "stack", "swapaxes", "transpose",
+    "tril", "triu", "unstack", "vstack",
+]  # fmt: skip
 
 
-def reshape(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The elements in another shape, one of whose lengths may be -1. It is never an alias."""
     return asarray(x).reshape(shape)
 
 
+def ravel(x: TensorLike, /) -> Tensor:
+    """The elements along one axis, in C order."""
+    return asarray(x).flatten()
+
+
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """Without axes of length one."""
     return asarray(x).squeeze(axis)
 
 
 def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """With new axes of length one."""
     x = asarray(x)
     rank = x.ndim + len(shapes.integers(axis))
     added, lengths = as_axes(axis, rank), iter(x.shape)
@@ -33,6 +46,7 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 
 def permute_dims(x: TensorLike, /, axes: Axes = None) -> Tensor:
+    """With the axes in the given order, or reversed."""
     return asarray(x).transpose(axes)
 
 
@@ -40,16 +54,19 @@ transpose = permute_dims
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
+    """With the last two axes swapped."""
     return asarray(x).mT
 
 
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
+    """With two axes swapped."""
     return asarray(x).swapaxes(axis1, axis2)
 
 
 def moveaxis(
     x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Tensor:
+    """With axes moved to new places."""
     node = node_of(x)
     sources, destinations = (as_axes(axes, len(node.shape)) for axes in (source, destination))
     if len(sources) != len(destinations):
@@ -58,10 +75,24 @@ def moveaxis(
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """Repeated to a shape, which takes no memory."""
     return Tensor._of(build.broadcast(node_of(x), shapes.as_shape(shape)))
 
 
+def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+    """The arrays, each repeated to the shape that they have together."""
+    tensors = [asarray(array) for array in arrays]
+    shape = shapes.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return [broadcast_to(tensor, shape) for tensor in tensors]
+
+
+def broadcast_shapes(*lengths: ShapeLike) -> tuple[int, ...]:
+    """The shape that arrays of these shapes have together."""
+    return shapes.broadcast_shapes(*map(shapes.as_shape, lengths))
+
+
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """Reversed along axes."""
     node = node_of(x)
     for each in as_axes(axis, len(node.shape)):
         node = build.flip(node, each)
@@ -69,7 +100,7 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
 
 
 def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
-    """With `axis=None`, joins the flattened arrays."""
+    """Joins along an axis. With `axis=None`, joins the flattened arrays."""
     pieces = [node_of(array) for array in arrays]
     if not pieces:
         raise ValueError("there are no arrays to join")
@@ -83,10 +114,27 @@ concatenate = concat
 
 
 def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
+    """Joins along a new axis."""
     tensors = [asarray(array) for array in arrays]
     if len({tensor.shape for tensor in tensors}) > 1:
         raise ValueError(f"cannot stack shapes {', '.join(str(each.shape) for each in tensors)}")
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
+
+
+def vstack(arrays: Iterable[TensorLike], /) -> Tensor:
+    """Joins along the first axis, taking vectors as rows."""
+    return concat(x.reshape(1, x.size) if x.ndim < 2 else x for x in map(asarray, arrays))
+
+
+def hstack(arrays: Iterable[TensorLike], /) -> Tensor:
+    """Joins vectors end to end, and other arrays along their second axis."""
+    tensors = [x if x.ndim else x[None] for x in map(asarray, arrays)]
+    return concat(tensors, int(any(x.ndim > 1 for x in tensors)))
+
+
+def column_stack(arrays: Iterable[TensorLike], /) -> Tensor:
+    """Joins along the second axis, taking vectors as columns."""
+    return concat((x.reshape(x.size, 1) if x.ndim < 2 else x for x in map(asarray, arrays)), 1)
 
 
 def split(
@@ -106,31 +154,10 @@ def split(
 
 
 def unstack(x: TensorLike, /, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis."""
     x = asarray(x)
     length = x.shape[as_axis(axis, x.ndim)]
     return tuple(piece.squeeze(axis) for piece in split(x, length, axis)) if length else ()
-
-
-def pad(x: TensorLike, /, pad_width: Any, *, constant_values: TensorLike = 0) -> Tensor:
-    """Adds one value around x: a width, a (before, after) pair, or a pair for each axis."""
-    node, widths = node_of(x), np.asarray(pad_width)
-    if widths.dtype.kind not in "iu":
-        raise TypeError(f"pad widths must be integers, not {pad_width!r}")
-    fits = widths.shape[-1:] in ((), (1,), (2,)) and widths.shape[:-1] in (
-        (),
-        (1,),
-        (len(node.shape),),
-    )
-    if not fits or (widths < 0).any():
-        raise ValueError(f"cannot pad shape {node.shape} by {pad_width}")
-    if asarray(constant_values).ndim:
-        raise ValueError("constant_values must be a single value")
-    pairs = list(
-        zip(np.broadcast_to(widths, (len(node.shape), 2)).tolist(), node.shape, strict=True)
-    )
-    base = full([sum(pair) + length for pair, length in pairs], constant_values, node.dtype)
-    ranges = [range(before, before + length) for (before, _), length in pairs]
-    return Tensor._of(build.embed(base._node, node, ranges, fixed=True))
 
 
 def _diagonals(x: Tensor) -> Tensor:
@@ -143,46 +170,37 @@ def _diagonals(x: Tensor) -> Tensor:
 
 
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
+    """With zeros above the `k`th diagonal."""
     x = asarray(x)
     return where(_diagonals(x) <= k, x, False)
 
 
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
+    """With zeros below the `k`th diagonal."""
     x = asarray(x)
     return where(_diagonals(x) >= k, x, False)
 
 
-def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
-    """With no axis, takes from the flattened array."""
-    source = asarray(x).flatten() if axis is None else asarray(x)
-    return source[(slice(None),) * as_axis(axis or 0, source.ndim) + (_integers(indices),)]
+def diagonal(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """A diagonal of two axes, as the last axis."""
+    node = node_of(x)
+    axes = as_axes((axis1, axis2), len(node.shape))
+    spans = [
+        range(max(0, start), node.shape[n])
+        for n, start in zip(axes, (-offset, offset), strict=True)
+    ]
+    for axis, span in zip(axes, spans, strict=True):
+        node = build.piece(node, axis, span[: min(map(len, spans))])
+    return Tensor._of(build.diagonal(node, *axes))
 
 
-def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
-    x, chosen = asarray(x), _integers(indices)
-    if chosen.ndim != x.ndim:
-        raise ValueError(f"indices of shape {chosen.shape} do not fit shape {x.shape}")
-    axis = as_axis(axis, x.ndim)
-    shape = shapes.broadcast_shapes(build.with_length(x.shape, axis, 1), chosen.shape)
-    source = build.broadcast(x._node, build.with_length(shape, axis, x.shape[axis]))
-    key = [build.positions(shape, each, build.index_dtype(shape[each])) for each in range(x.ndim)]
-    key[axis] = build.broadcast(indexing.checked(chosen._node, x.shape[axis]), shape)
-    return Tensor._of(build.gather(source, key))
-
-
-def _integers(indices: TensorLike) -> Tensor:
-    chosen = asarray(indices)
-    if chosen.size and chosen.dtype not in dtypes.INTEGERS:
-        raise IndexError(f"indices must be integers, not {chosen.dtype}")
-    return chosen if chosen.size else chosen.astype(dtypes.int64)
-
-
-def scatter_add(x: TensorLike, key: Any, values: TensorLike, /) -> Tensor:
-    """x with `values` added at `x[key]`, once for each time the key names a place.
-
-    This is `numpy.add.at`, except that it gives a new tensor.
-    """
+def diag(x: TensorLike, /, k: int = 0) -> Tensor:
+    """The `k`th diagonal of a matrix, or the matrix that has a vector there."""
     x = asarray(x)
-    if x.dtype == dtypes.bool_:
-        raise TypeError("scatter_add needs numbers, not bool")
-    return Tensor._of(indexing.put(x._node, key_of(key), operands_of(x, values)[1], Op.ADD))
+    if x.ndim not in (1, 2):
+        raise ValueError(f"shape {x.shape} is neither a vector nor a matrix")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    size = x.size + abs(k)
+    rows = broadcast_to(Tensor._of(build.extend(x._node, 0, size, 0)), (size, size))
+    return where(_diagonals(rows) == k, rows.mT if k > 0 else rows, False)

@@ -23,7 +23,7 @@ _MOST_PIECES = 64
 
 
 class Bounds(NamedTuple):
-    """Indices must lie in `range(lowest, size)`. With a message, this checks any other condition."""
+    """Indices must lie in `range(lowest, size)`. With a message, this checks something else."""
 
     lowest: int
     size: int
@@ -249,6 +249,21 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
 def gather(x: Node, indices: Sequence[Node]) -> Node:
     """`x[*indices]`. An index outside its axis is clamped; CHECKED is what reports it."""
     return Node(Op.GATHER, (x, *indices), indices[0].shape + x.shape[len(indices) :], x.dtype)
+
+
+def gather_along(x: Node, indices: Node, axis: int) -> Node:
+    """Picks along one axis, with indices that match x on the others."""
+    shape = indices.shape
+    key = [positions(shape, each, index_dtype(length)) for each, length in enumerate(shape)]
+    return gather(x, [*key[:axis], indices, *key[axis + 1 :]])
+
+
+def diagonal(x: Node, first: int, second: int) -> Node:
+    """Two axes of one length give way to their diagonal, which comes last."""
+    others, length = [n for n in range(len(x.shape)) if n not in (first, second)], x.shape[first]
+    moved = permute(x, [*others, first, second])
+    flat = reshape(moved, (*moved.shape[:-2], length * length))
+    return piece(flat, len(others), range(0, length * length, length + 1))
 
 
 def scatter(base: Node, updates: Node, indices: Sequence[Node], combine: Op | None) -> Node:

@@ -76,6 +76,11 @@ def promote_with_scalar(dtype: DType, scalar: complex) -> DType:
     return int64 if dtype == bool_ and not isinstance(scalar, bool) else dtype
 
 
+def require_lossless_kind(source: DType, target: DType) -> None:
+    if source in COMPLEX and target not in COMPLEX and target != bool_:
+        raise TypeError(f"{source} does not fit in {target}; take its real part or its abs")
+
+
 def floating(dtype: DType) -> DType:
     """The dtype that a float function gives for this input."""
     return dtype if dtype in INEXACT else float32

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lazy.graph import build, dtypes
 from lazy.graph.build import cast
-from lazy.graph.dtypes import FLOATS, INTEGERS, DType
+from lazy.graph.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, DType
 from lazy.graph.node import Node, apply, literal, scalar
-from lazy.graph.ops import COMPARISONS, TRANSCENDENTAL, Op
+from lazy.graph.ops import COMPARISONS, ELEMENTWISE, TRANSCENDENTAL, Op
+from lazy.semantics import complex_math
 from lazy.semantics.shapes import broadcast_shapes
 
-Operand: TypeAlias = Node | bool | int | float
+Operand: TypeAlias = Node | complex
 
 _FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.RECIPROCAL, Op.DIVIDE, Op.COPYSIGN}
 _BITWISE = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
@@ -22,6 +23,15 @@ _ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: 
 _NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
 _ROUNDING = {Op.FLOOR, Op.ROUND}
 _WIDEN_BOOLS = {Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
+_KEEP_FLOATS = ELEMENTWISE - _BITWISE - COMPARISONS
+# Up to here a complex power is multiplied out, as in NumPy.
+_MOST_MULTIPLIED = 100
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    """A cast that the user asked for, which must not drop an imaginary part."""
+    dtypes.require_lossless_kind(x.dtype, dtype)
+    return cast(x, dtype)
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
@@ -29,7 +39,7 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
     if len(typed) == 1:
         (dtype,) = typed
     else:  # Floats alone decide, even among integers that have no common dtype.
-        dtype = functools.reduce(dtypes.promote, typed & FLOATS or typed, dtypes.bool_)
+        dtype = functools.reduce(dtypes.promote, typed & INEXACT or typed, dtypes.bool_)
     for operand in operands:
         if not isinstance(operand, Node):
             dtype = dtypes.promote_with_scalar(dtype, operand)
@@ -42,13 +52,32 @@ def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...])
     return [
         build.broadcast(cast(each, dtype), shape)
         if isinstance(each, Node)
-        else scalar(each, shape, dtype)
+        else build.number(each, shape, dtype)
         for each in operands
     ]
 
 
-def elementwise(op: Op, *operands: Operand) -> Node:
+def elementwise(op: Op, *operands: Any) -> Node:
+    """One or two operands. Floats that need no promoting or broadcasting take a short path."""
+    first, last = operands[0], operands[-1]
+    model = first if type(first) is Node else last
+    if type(model) is Node and (dtype := model.dtype) in FLOATS and op in _KEEP_FLOATS:
+        other, shape = last if model is first else first, model.shape
+        if type(other) is Node:
+            if other.dtype is dtype and other.shape == shape:
+                return Node(op, operands, shape, dtype)
+        elif not isinstance(other, complex):
+            number = scalar(other, shape, dtype)
+            return Node(op, (model, number) if model is first else (number, model), shape, dtype)
+    return _promoted(op, operands)
+
+
+def _promoted(op: Op, operands: Sequence[Any]) -> Node:
     dtype = common_dtype(operands)
+    if dtype in COMPLEX:
+        if op not in complex_math.OPERATIONS:
+            raise TypeError(f"{op} needs real numbers, not {dtype}")
+        return complex_math.OPERATIONS[op](*matched(operands, dtype))
     if op in _FLOAT_FUNCTIONS:
         dtype = dtypes.floating(dtype)
     elif op in _BITWISE and dtype in FLOATS:
@@ -72,11 +101,16 @@ def elementwise(op: Op, *operands: Operand) -> Node:
     return Node(op, tuple(inputs), inputs[0].shape, dtypes.bool_ if op in COMPARISONS else dtype)
 
 
-def power(base: Operand, exponent: Operand) -> Node:
+def power(base: Operand, exponent: Any) -> Node:
     """The exponents that have a cheaper formula get it."""
-    if isinstance(base, Node) and not isinstance(exponent, Node):
+    if isinstance(base, Node) and not isinstance(exponent, Node | complex):
         dtype = common_dtype([base, exponent])
-        if exponent < 0 and dtype not in FLOATS:
+        if dtype in COMPLEX:
+            if abs(exponent) <= _MOST_MULTIPLIED and exponent == int(exponent):
+                return complex_math.whole_power(base, int(exponent))
+            if exponent == 0.5:
+                return elementwise(Op.SQRT, base)
+        if exponent < 0 and dtype not in INEXACT:
             raise ValueError(f"{dtype} cannot be raised to the negative power {exponent}")
         if exponent in (-1, 0.5):
             return apply(Op.SQRT if exponent > 0 else Op.RECIPROCAL, cast(base, dtype))
@@ -96,7 +130,12 @@ def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Node:
     return build.where(build.broadcast(test, yes.shape), yes, no)
 
 
-def clip(x: Node, lowest: Operand | None, highest: Operand | None) -> Node:
+def clip(x: Node, lowest: Any, highest: Any) -> Node:
+    """A bound is an operand or None. One beyond the range of an integer dtype clips nothing."""
+    if x.dtype in INTEGERS:
+        least, most = dtypes.extremes(x.dtype)
+        lowest = None if isinstance(lowest, int) and lowest < least else lowest
+        highest = None if isinstance(highest, int) and highest > most else highest
     raised = x if lowest is None else elementwise(Op.MAXIMUM, x, lowest)
     return raised if highest is None else elementwise(Op.MINIMUM, raised, highest)
 
@@ -119,4 +158,8 @@ def matmul(left: Node, right: Node) -> Node:
         first = build.reshape(first, (math.prod(first.shape[:-1]), depth))
     else:
         first, second = (build.broadcast(each, batch + each.shape[-2:]) for each in (first, second))
-    return build.reshape(build.matmul(first, second), batch + rows + columns)
+    if dtype in COMPLEX:
+        product = complex_math.multiply(first, second, build.matmul)
+    else:
+        product = build.matmul(first, second)
+    return build.reshape(product, batch + rows + columns)

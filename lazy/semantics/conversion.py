@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,12 @@ from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, snapshot
 from lazy.devices.registry import HOST_DEVICES, canonical, device_named
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler import lifetime, replicas
-from lazy.scheduler.realize import lock
+from lazy.scheduler.realize import lock, realize
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
 
@@ -26,18 +28,15 @@ def from_host(
     python_floats: DType = dtypes.float32,
 ) -> Node:
     """A realized node with a snapshot of the object, or with its memory if that may be borrowed."""
-    if type(obj).__name__ == "MaskedArray":
-        raise TypeError("a masked array would lose its mask; pass array.filled(value) instead")
-    if isinstance(obj, list | tuple | int | float) and not isinstance(obj, np.generic):
+    if isinstance(obj, list | tuple | int | float | complex) and not isinstance(obj, np.generic):
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
-        array = np.asarray(obj, dtype if dtype in dtypes.INTEGERS else None)
-        if dtype is None and array.dtype == dtypes.float64 and not _holds_float64(obj):
-            dtype = python_floats
+        array, own_dtype = _from_python(obj, dtype, python_floats)
     else:
-        array = np.asarray(obj)
-    own_dtype = dtypes.as_dtype(array.dtype)
+        array = _from_array_like(obj)
+        own_dtype = dtypes.as_dtype(array.dtype)
     dtype = own_dtype if dtype is None else dtype
+    dtypes.require_lossless_kind(own_dtype, dtype)
 
     node = Node(Op.DATA, (), array.shape, dtype)
     can_borrow = array.dtype == dtype
@@ -52,6 +51,15 @@ def from_host(
     return node
 
 
+def from_host_in_order(obj: Any, dtype: DType | None, copy: bool | None) -> Node:
+    """The same, except that kernels read a transposed memory map in place, through a view."""
+    if _is_read_only_map(obj) and not obj.flags.c_contiguous and not copy:
+        order = np.argsort(obj.strides)[::-1]
+        if (stored := obj.transpose(order)).flags.c_contiguous:
+            return build.permute(from_host(stored, dtype, copy), np.argsort(order).tolist())
+    return from_host(obj, dtype, copy)
+
+
 def to_host(node: Node) -> NDArray[Any]:
     """A read-only view of a realized node."""
     assert node.buffer is not None
@@ -59,6 +67,12 @@ def to_host(node: Node) -> NDArray[Any]:
         view = node.buffer.view(node.shape).view()
     view.flags.writeable = False
     return view
+
+
+def realized(node: Node) -> NDArray[Any]:
+    """Computes a node now, for work whose shape depends on its values."""
+    realize([node])
+    return to_host(node)
 
 
 def exported(node: Node) -> Any:
@@ -88,11 +102,50 @@ def from_foreign(obj: Any) -> Node:
     return node
 
 
-def _holds_float64(obj: Any) -> bool:
-    """Whether any of the nested numbers is one of NumPy's float64s, which keep their dtype."""
-    if not isinstance(obj, list | tuple):
-        return getattr(obj, "dtype", None) == "float64"
-    return not set(map(type, obj)) <= {bool, int, float} and any(map(_holds_float64, obj))
+def _from_array_like(obj: Any) -> NDArray[Any]:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(obj, masked.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass array.filled(value) instead")
+    if type(obj) is not np.ndarray and str(getattr(obj, "dtype", "")) == "torch.bfloat16":
+        return np.asarray(obj.float()).astype(dtypes.bfloat16)  # PyTorch cannot tell NumPy of it.
+    return _of_numbers(np.asarray(obj))
+
+
+def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in "SUT":
+        raise TypeError("a tensor holds numbers, not strings")
+    if array.dtype.kind == "O":
+        strangers = (each for each in array.flat if not isinstance(each, int | float))
+        kind = type(next(strangers, array.flat[0] if array.size else object())).__name__
+        raise TypeError(f"a tensor holds numbers of one dtype, not Python objects such as {kind}")
+    return array
+
+
+def _from_python(
+    obj: Any, wanted: DType | None, python_floats: DType
+) -> tuple[NDArray[Any], DType]:
+    """Nested numbers as an array, and their natural dtype. NumPy's among them keep theirs."""
+    typed = {_from_array_like(each).dtype for each in _not_python_numbers([obj])}
+    try:
+        array = np.asarray(obj)
+    except ValueError:
+        raise ValueError("the nested lists are ragged: their lengths differ") from None
+    # Integers are converted directly, since large ones would come through floats or objects.
+    if array.dtype.kind == "O" or (wanted in dtypes.INTEGERS and array.dtype.kind != "c"):
+        array = np.asarray(obj, dtypes.int64 if wanted is None else wanted)
+    dtype = dtypes.as_dtype(array.dtype)
+    if dtypes.real_of(dtype) == dtypes.float64 and not typed & {dtypes.float64, dtypes.complex128}:
+        dtype = dtypes.complex_of(python_floats) if dtype in dtypes.COMPLEX else python_floats
+    return array, dtype
+
+
+def _not_python_numbers(nested: Any) -> Iterator[Any]:
+    kinds = set(map(type, nested)) - {bool, int, float, complex}
+    for each in nested if kinds else ():
+        if isinstance(each, list | tuple):
+            yield from _not_python_numbers(each)
+        elif type(each) in kinds and (hasattr(each, "dtype") or not isinstance(each, int | float)):
+            yield each
 
 
 def _is_read_only_map(obj: Any) -> bool:

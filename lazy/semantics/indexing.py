@@ -11,11 +11,10 @@ import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.build import Bounds, cast
-from lazy.graph.node import Node, Shape, scalar
+from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
-from lazy.scheduler.realize import realize
-from lazy.semantics.arithmetic import Operand
-from lazy.semantics.conversion import from_host, to_host
+from lazy.semantics.arithmetic import Operand, converted
+from lazy.semantics.conversion import from_host, realized
 from lazy.semantics.shapes import broadcast_shapes, move_axes
 from lazy.source import user_line
 
@@ -84,11 +83,11 @@ def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
 
 def _fitted(value: Operand, x: Node, shape: Shape) -> Node:
     if not isinstance(value, Node):
-        return scalar(value, shape, x.dtype)
+        return build.number(value, shape, x.dtype)
     lengths = value.shape
     while len(lengths) > len(shape) and lengths[0] == 1:
         lengths = lengths[1:]
-    return build.broadcast(build.reshape(cast(value, x.dtype), lengths), shape)
+    return build.broadcast(build.reshape(converted(value, x.dtype), lengths), shape)
 
 
 def _is_mask(entry: Any) -> bool:
@@ -172,5 +171,4 @@ def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
     """Realizes the mask, because the result's shape depends on it."""
     if mask.shape != sizes:
         raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
-    realize([mask])
-    return [from_host(indices) for indices in np.nonzero(np.atleast_1d(to_host(mask)))]
+    return [from_host(each) for each in np.nonzero(np.atleast_1d(realized(mask)))]

@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 from lazy.graph import build, dtypes
 from lazy.graph.build import cast
+from lazy.graph.calls import call
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, apply, scalar
+from lazy.graph.node import Node, apply
 from lazy.graph.ops import Op
-from lazy.semantics.shapes import Axes, as_axes, as_axis, without_axes
+from lazy.semantics.arithmetic import converted, elementwise
+from lazy.semantics.routines.floats import Cumprod
+from lazy.semantics.shapes import Axes, as_axes, as_axis, swap_axes, without_axes
+
+
+def require_real(x: Node, purpose: str) -> Node:
+    if x.dtype in dtypes.COMPLEX:
+        raise TypeError(f"{purpose} needs real numbers, not {x.dtype}")
+    return x
 
 
 def reduce(combine: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
     axes = as_axes(axis, len(x.shape))
+    if x.dtype in dtypes.COMPLEX and combine is Op.MULTIPLY:
+        return _shaped(functools.reduce(_last_product, axes, x), axes, keepdims)
+    if combine is not Op.ADD:
+        require_real(x, combine)
     return _shaped(build.reduce(combine, x, axes), axes, keepdims)
 
 
 def total(combine: Op, x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
     """A sum or a product."""
-    x = cast(x, _total_dtype(x, dtype))
+    x = converted(x, _total_dtype(x, dtype))
     if x.dtype == dtypes.bool_:
         return cast(total(combine, x, axis, None, keepdims), dtypes.bool_)
     return reduce(combine, x, axis, keepdims)
@@ -37,7 +51,7 @@ def truth(combine: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
 def mean(x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
     axes = as_axes(axis, len(x.shape))
     result = dtypes.floating(x.dtype) if dtype is None else dtypes.as_dtype(dtype)
-    wide = cast(x, dtypes.accumulator(dtypes.floating(result)))
+    wide = converted(x, dtypes.accumulator(dtypes.floating(result)))
     return _shaped(cast(_average(wide, axes, 0), result), axes, keepdims)
 
 
@@ -46,10 +60,15 @@ def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool
     axes, result = as_axes(axis, len(x.shape)), dtypes.floating(x.dtype)
     wide = cast(x, dtypes.accumulator(result))
     deviation = wide - build.broadcast(_average(wide, axes, 0), x.shape)
-    variance = _average(deviation * deviation, axes, correction)
+    variance = _average(squared_size(deviation), axes, correction)
     if root:  # Constant data gets the gradient 0, where the root's own is infinite.
         variance = build.where(variance.equals(0), 0, apply(Op.SQRT, variance))
-    return _shaped(cast(variance, result), axes, keepdims)
+    return _shaped(cast(variance, dtypes.real_of(result)), axes, keepdims)
+
+
+def squared_size(x: Node) -> Node:
+    real, imag = build.real(x), build.imag(x)
+    return real * real + imag * imag if x.dtype in dtypes.COMPLEX else x * x
 
 
 def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:
@@ -57,7 +76,7 @@ def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:
     if axis is None:
         found = position_of(combine, build.reshape(x, (x.size,)), 0, False)
         return build.reshape(found, (1,) * len(x.shape) if keepdims else ())
-    x, axis = build.detach(x), as_axis(axis, len(x.shape))
+    x, axis = build.detach(require_real(x, combine)), as_axis(axis, len(x.shape))
     wins = x.equals(build.broadcast(build.reduce(combine, x, [axis]), x.shape))
     if x.dtype in dtypes.FLOATS:
         wins |= ~x.equals(x)
@@ -66,19 +85,31 @@ def position_of(combine: Op, x: Node, axis: int | None, keepdims: bool) -> Node:
     return cast(reduce(Op.MINIMUM, build.where(wins, index, length), axis, keepdims), dtypes.int64)
 
 
-def cumulative_sum(x: Node, axis: int | None, dtype: Any) -> Node:
-    """Runs over the flattened array if there is no axis."""
+def cumulative(combine: Op, x: Node, axis: int | None, dtype: Any) -> Node:
+    """A running sum or product, over the flattened array if there is no axis."""
     if axis is None:
         x, axis = build.reshape(x, (x.size,)), 0
     result = _total_dtype(x, dtype)
-    x = cast(cast(x, result), dtypes.int64 if result == dtypes.bool_ else result)
-    return cast(build.running_sum(x, as_axis(axis, len(x.shape))), result)
+    x = cast(converted(x, result), dtypes.int64 if result == dtypes.bool_ else result)
+    scan = build.running_sum if combine is Op.ADD else _running_product
+    return cast(scan(x, as_axis(axis, len(x.shape))), result)
+
+
+def _running_product(x: Node, axis: int) -> Node:
+    rows = swap_axes(cast(x, dtypes.accumulator(x.dtype)), axis, -1)
+    return swap_axes(call(Cumprod(), [rows], rows.shape, rows.dtype), axis, -1)
+
+
+def _last_product(x: Node, axis: int) -> Node:
+    length = max(1, x.shape[axis])
+    products = _running_product(build.extend(x, axis, length, 1), axis)
+    return build.piece(products, axis, range(length - 1, length))
 
 
 def _total_dtype(x: Node, requested: Any) -> DType:
     if requested is not None:
         return dtypes.as_dtype(requested)
-    if x.dtype in dtypes.FLOATS:
+    if x.dtype in dtypes.INEXACT:
         return x.dtype
     return dtypes.uint64 if x.dtype in dtypes.UNSIGNED else dtypes.int64
 
@@ -86,7 +117,7 @@ def _total_dtype(x: Node, requested: Any) -> DType:
 def _average(x: Node, axes: tuple[int, ...], correction: float) -> Node:
     summed = build.reduce(Op.ADD, x, axes)
     count = max(0, math.prod(x.shape[axis] for axis in axes) - correction)
-    return summed / scalar(count, summed.shape, summed.dtype)
+    return elementwise(Op.DIVIDE, summed, count)
 
 
 def _shaped(reduced: Node, axes: tuple[int, ...], keepdims: bool) -> Node:

@@ -28,7 +28,7 @@ def test_asarray_dtypes(value, dtype):
 
 
 @pytest.mark.parametrize(
-    "bad", ["text", [1, None], np.ones(2, complex), np.ma.ones(2), [[1], [1, 2]]]
+    "bad", ["text", [1, None], np.ones(2, "M8[s]"), np.ma.ones(2), [[1], [1, 2]]]
 )
 def test_what_is_not_an_array_of_numbers_is_refused(bad):
     with pytest.raises((TypeError, ValueError)):
@@ -173,7 +173,7 @@ MISTAKES = [
     (TypeError, "bool", lambda x: -(x > 0)),
     (TypeError, "uint64", lambda x: x.astype("uint64") + x.astype("int8")),
     (TypeError, "float32.*int64", lambda x: add_in_place(x.astype(int), 0.5)),
-    (TypeError, "complex", lambda x: x.astype(complex)),
+    (TypeError, "complex", lambda x: (x * 1j).astype(float)),
     (TypeError, "str", lambda x: x + "1"),
     (TypeError, "Linear", lambda x: lazy.realize(lazy.nn.Linear(1, 1))),
     (OverflowError, "300", lambda x: x.astype("uint8") + 300),

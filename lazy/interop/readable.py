@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import dtypes
 from lazy.handle import Handle
+from lazy.interop import dispatch
 from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import exported, to_host
-from lazy.trees import map_leaves
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
 
 class Readable(Handle):
@@ -26,27 +31,50 @@ class Readable(Handle):
             raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
         return view if copy is False else view.astype(dtype or self.dtype, order="C")
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Shares the memory, so a write through it changes this tensor and pending work."""
-        return exported(self.realize()._node).__dlpack__(**options)
+        source = exported(self.realize()._node)
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        given = {
+            name: value for name, value in {**options, "copy": copy}.items() if value is not None
+        }
+        return source.__dlpack__(**given)
 
-    def __dlpack_device__(self) -> Any:
+    def __dlpack_device__(self, /) -> Any:
         return exported(self.realize()._node).__dlpack_device__()
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"lazy has the Array API up to {API_VERSIONS[-1]}, not {api_version}")
+        return sys.modules["lazy"]
+
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions get realized arrays."""
+        return dispatch.array_function(function, args, kwargs)
 
-        def on_host(leaf: Any) -> Any:
-            return leaf.numpy(copy=False) if isinstance(leaf, Readable) else leaf
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return dispatch.array_ufunc(ufunc, method, inputs, kwargs)
 
-        return function(*map_leaves(on_host, args), **map_leaves(on_host, kwargs))
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
 
     def item(self) -> Any:
+        """The one element, as a Python number."""
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
         return self.numpy(copy=False).item()
 
     def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
         return self.numpy(copy=False).tolist()
 
     def __bool__(self) -> bool:
@@ -59,6 +87,9 @@ class Readable(Handle):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> int:
         if self.ndim or self.dtype not in dtypes.INTEGERS:
@@ -77,6 +108,10 @@ class Readable(Handle):
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
+        """Never computes or downloads, so it shows only values that are in main memory already."""
+        name, gradient = type(self).__name__, ", requires_grad" if self.requires_grad else ""
+        if self.location in HOST_DEVICES and self.size:
+            values = np.array2string(to_host(self._node), separator=", ", prefix=f"{name}(")
+            return f"{name}({values}, {self.dtype}{list(self.shape)}{gradient})"
         state = f"on {self.location}" if self.is_realized else "pending"
-        gradient = ", requires_grad" if self.requires_grad else ""
-        return f"{type(self).__name__}({self.dtype}{list(self.shape)}, {state}{gradient})"
+        return f"{name}({self.dtype}{list(self.shape)}, {state}{gradient})"

@@ -1,0 +1,157 @@
+"""Elementwise functions of floats that are composed of the primitive ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from lazy.functions.creation import asarray
+from lazy.functions.data_types import finfo
+from lazy.functions.elementwise import atan2, equal, isfinite, isnan, named, sin, where
+from lazy.graph import build, dtypes
+from lazy.graph.calls import call
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.semantics import arithmetic, complex_math, formulas, gamma
+from lazy.semantics.routines.floats import NextAfter
+from lazy.tensor import Tensor, TensorLike, operands_of
+
+__all__ = [
+    "acos", "acosh", "allclose", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctanh", "array_equal", "asin", "asinh", "atan", "atanh", "cosh", "deg2rad", "exp2",
+    "gammaln", "hypot", "isclose", "log10", "logaddexp", "nan_to_num", "nextafter", "rad2deg",
+    "sinc", "sinh",
+]  # fmt: skip
+
+
+def _as_floats(*objects: TensorLike) -> list[Node]:
+    operands = operands_of(*objects)
+    return arithmetic.matched(operands, dtypes.floating(arithmetic.common_dtype(operands)))
+
+
+def _of_reals(formula: Callable[..., Node], *objects: TensorLike) -> Tensor:
+    """16-bit floats are rounded once, at the end."""
+    nodes = _as_floats(*objects)
+    if (dtype := nodes[0].dtype) in dtypes.COMPLEX:
+        raise TypeError(f"{formula.__name__} needs real numbers, not {dtype}")
+    wide = (build.cast(node, dtypes.accumulator(dtype)) for node in nodes)
+    return Tensor._of(build.cast(formula(*wide), dtype))
+
+
+def _analytic(
+    formula: Callable[[Node], Node], in_numpy: str, summary: str
+) -> Callable[[TensorLike], Tensor]:
+    def function(x: TensorLike, /) -> Tensor:
+        x = asarray(x)
+        if x.dtype in dtypes.COMPLEX:
+            return Tensor._of(complex_math.analytic(in_numpy, x._node))
+        return _of_reals(formula, x)
+
+    return named(function, formula.__name__, summary)
+
+
+asin = arcsin = _analytic(formulas.asin, "arcsin", "The inverse sine.")
+acos = arccos = _analytic(formulas.acos, "arccos", "The inverse cosine.")
+atan = arctan = _analytic(formulas.atan, "arctan", "The inverse tangent.")
+sinh = _analytic(formulas.sinh, "sinh", "The hyperbolic sine.")
+cosh = _analytic(formulas.cosh, "cosh", "The hyperbolic cosine.")
+asinh = arcsinh = _analytic(formulas.asinh, "arcsinh", "The inverse hyperbolic sine.")
+acosh = arccosh = _analytic(formulas.acosh, "arccosh", "The inverse hyperbolic cosine.")
+atanh = arctanh = _analytic(formulas.atanh, "arctanh", "The inverse hyperbolic tangent.")
+
+
+def log10(x: TensorLike, /) -> Tensor:
+    """The logarithm to base 10."""
+    x = asarray(x)
+    if x.dtype in dtypes.COMPLEX:
+        natural = arithmetic.elementwise(Op.LOG, x._node)
+        return Tensor._of(complex_math.scaled(natural, math.log10(math.e)))
+    return _of_reals(formulas.log10, x)
+
+
+def exp2(x: TensorLike, /) -> Tensor:
+    """`2 ** x`."""
+    return 2.0 ** asarray(x)
+
+
+def gammaln(x: TensorLike, /) -> Tensor:
+    """The logarithm of the gamma function's magnitude."""
+    return _of_reals(gamma.gammaln, asarray(x))
+
+
+def hypot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`sqrt(x1**2 + x2**2)`, without overflow."""
+    return _of_reals(formulas.hypot, x1, x2)
+
+
+def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    return _of_reals(formulas.logaddexp, x1, x2)
+
+
+def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The float next to `x1` in the direction of `x2`."""
+    start, goal = _as_floats(x1, x2)
+    if start.dtype in dtypes.COMPLEX:
+        raise TypeError(f"nextafter needs real numbers, not {start.dtype}")
+    return Tensor._of(call(NextAfter(), [start, goal], start.shape, start.dtype))
+
+
+def angle(z: TensorLike, /) -> Tensor:
+    """The angle of a complex number, in radians."""
+    z = asarray(z)
+    return atan2(z.imag, z.real)
+
+
+def deg2rad(x: TensorLike, /) -> Tensor:
+    """Degrees as radians."""
+    return asarray(x) * (math.pi / 180)
+
+
+def rad2deg(x: TensorLike, /) -> Tensor:
+    """Radians as degrees."""
+    return asarray(x) * (180 / math.pi)
+
+
+def sinc(x: TensorLike, /) -> Tensor:
+    """`sin(pi x) / (pi x)`, and one at zero."""
+    turned = asarray(x) * math.pi
+    return where(turned == 0, 1 - turned * turned / 6, sin(turned) / turned)
+
+
+def nan_to_num(
+    x: TensorLike, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities, these by default with the largest finite values."""
+    x = asarray(x)
+    if x.dtype in dtypes.COMPLEX:
+        parts = (
+            nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)
+        )
+        return Tensor._of(build.complex_(*(part._node for part in parts)))
+    if x.dtype not in dtypes.FLOATS:
+        return asarray(x)
+    most = finfo(x).max
+    high, low = most if posinf is None else posinf, -most if neginf is None else neginf
+    return where(x == math.inf, high, where(x == -math.inf, low, where(isnan(x), nan, x)))
+
+
+def isclose(
+    a: TensorLike, b: TensorLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
+    a, b = map(Tensor._of, _as_floats(a, b))
+    close: Tensor = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(
+    a: TensorLike, b: TensorLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere. It realizes the answer."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+def array_equal(a: TensorLike, b: TensorLike, /) -> bool:
+    """Whether the shapes and all elements are equal. It realizes the answer."""
+    return asarray(a).shape == asarray(b).shape and bool(equal(a, b).all())

@@ -1,0 +1,112 @@
+"""Matrix products and tensor contractions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lazy.functions.creation import asarray
+from lazy.functions.manipulation import diagonal, moveaxis, stack, unstack
+from lazy.graph import dtypes
+from lazy.semantics import arithmetic
+from lazy.semantics import einsum as summation
+from lazy.semantics.shapes import as_axes, as_axis, without_axes
+from lazy.tensor import Tensor, TensorLike, node_of, operands_of
+
+__all__ = ["cross", "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot"]
+
+
+def _both(x1: TensorLike, x2: TensorLike) -> tuple[Tensor, Tensor]:
+    """Python floats take their precision from the other operand."""
+    operands = operands_of(x1, x2)
+    dtype = arithmetic.common_dtype(operands)
+    left, right = (Tensor._of(*arithmetic.matched([each], dtype)) for each in operands)
+    return left, right
+
+
+def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 @ x2`."""
+    left, right = _both(x1, x2)
+    return left @ right
+
+
+def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) -> Tensor:
+    """Sums products over pairs of axes: those listed, or a number from the end of `x1`."""
+    left, right = _both(x1, x2)
+    pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    inner, matching = (as_axes(each, x.ndim) for each, x in zip(pairs, (left, right), strict=True))
+    if (shared := [left.shape[n] for n in inner]) != [right.shape[n] for n in matching]:
+        raise ValueError(f"shapes {left.shape} and {right.shape} differ along the axes {axes}")
+    rows, columns = without_axes(left.shape, inner), without_axes(right.shape, matching)
+    left = moveaxis(left, inner, range(len(rows), left.ndim))
+    right = moveaxis(right, matching, range(len(matching)))
+    depth = math.prod(shared)
+    product = left.reshape(math.prod(rows), depth) @ right.reshape(depth, math.prod(columns))
+    return product.reshape(rows + columns)
+
+
+def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Sums products over the last axis of `x1` and the last but one of `x2`."""
+    left, right = _both(x1, x2)
+    if not left.ndim or not right.ndim:
+        return left * right
+    return tensordot(left, right, (-1, -min(2, right.ndim)))
+
+
+def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The product of each element of `x1` with each of `x2`, as a matrix."""
+    left, right = _both(x1, x2)
+    return left.flatten()[:, None] * right.flatten()
+
+
+def _vectors(x1: TensorLike, x2: TensorLike, axis: int) -> tuple[Tensor, Tensor]:
+    left, right = (moveaxis(x, as_axis(axis, x.ndim), -1) for x in _both(x1, x2))
+    if left.shape[-1] != right.shape[-1]:
+        raise ValueError(f"vectors of lengths {left.shape[-1]} and {right.shape[-1]} do not match")
+    return left, right
+
+
+def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The dot products of vectors along an axis, those of `x1` conjugated."""
+    left, right = _vectors(x1, x2, axis)
+    wide = dtypes.accumulator(left.dtype)
+    return (left.conj().astype(wide) * right).sum(-1, wide).astype(left.dtype)
+
+
+def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The cross products of vectors of three elements along an axis."""
+    a, b = (unstack(vectors, axis=-1) for vectors in _vectors(x1, x2, axis))
+    if len(a) != 3:
+        raise ValueError(f"a cross product needs vectors of 3 elements, not {len(a)}")
+    return stack([a[n - 2] * b[n - 1] - a[n - 1] * b[n - 2] for n in range(3)], axis)
+
+
+def trace(
+    x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
+) -> Tensor:
+    """The sum of a diagonal."""
+    return diagonal(asarray(x), offset, axis1, axis2).sum(-1, dtype)
+
+
+def einsum(*operands: Any, optimize: Any = True) -> Tensor:
+    """Einstein summation, in either of NumPy's notations.
+
+    It always runs as pairwise matrix products in a cheap order, whatever `optimize` says.
+    """
+    if operands and isinstance(operands[0], str):
+        subscripts, *arrays = operands
+    else:
+        arrays, lists = list(operands[:-1:2]), operands[1::2]
+        subscripts = ",".join(map(_as_subscripts, lists))
+        subscripts += f"->{_as_subscripts(operands[-1])}" if len(operands) % 2 else ""
+    return Tensor._of(summation.einsum(subscripts, [node_of(array) for array in arrays]))
+
+
+def _as_subscripts(labels: Sequence[Any]) -> str:
+    if not all(
+        each is ... or 0 <= operator.index(each) < len(summation.LETTERS) for each in labels
+    ):
+        raise ValueError(f"the subscripts {labels} are not all in range({len(summation.LETTERS)})")
+    return "".join("..." if each is ... else summation.LETTERS[each] for each in labels)

@@ -1,0 +1,139 @@
+"""Quantiles and weighted averages."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lazy.functions.creation import asarray, full
+from lazy.functions.elementwise import ceil, divide, floor, isinf, isnan, maximum, rint, where
+from lazy.functions.manipulation import moveaxis
+from lazy.functions.picking import take_along_axis
+from lazy.functions.sorting import sort
+from lazy.graph import build, dtypes
+from lazy.semantics.reductions import require_real
+from lazy.semantics.shapes import Axes, as_axes, without_axes
+from lazy.tensor import Tensor, TensorLike, node_of
+
+__all__ = ["average", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
+
+_METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
+
+
+def _quantiles(
+    x: Tensor, q: TensorLike, axis: Axes, method: str, keepdims: bool, *, skips_nan: bool
+) -> Tensor:
+    if method not in _METHODS:
+        raise NotImplementedError(f"the methods are {', '.join(_METHODS)}, and not {method!r}")
+    require_real(x._node, "a quantile")
+    shares, axes = _shares(q), as_axes(axis, x.ndim)
+    kept, length = without_axes(x.shape, axes), math.prod(x.shape[each] for each in axes)
+    rows = moveaxis(x, axes, range(len(kept), x.ndim)).reshape((*kept, length))
+    ordered = sort(rows) if length else full((*kept, 1), math.nan, dtypes.floating(x.dtype))
+    count = (~isnan(ordered)).sum(-1, keepdims=True) if skips_nan else full(1, length)
+    place = shares.reshape(*[1] * len(kept), shares.size) * maximum(count - 1, 0)
+
+    def at(whole: Tensor) -> Tensor:
+        return take_along_axis(ordered, whole.astype(build.index_dtype(length)))
+
+    if method in ("linear", "midpoint"):
+        share = 0.5 if method == "midpoint" else place - floor(place)
+        found = _between(at(floor(place)), at(ceil(place)), share)
+    else:
+        found = at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
+    if not skips_nan and x.dtype in dtypes.FLOATS:
+        found = where(isnan(ordered[..., -1:]), math.nan, found)
+    shape = [1 if n in axes else size for n, size in enumerate(x.shape)] if keepdims else kept
+    return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))
+
+
+def _shares(q: TensorLike) -> Tensor:
+    shares, complaint = asarray(q, dtypes.float64), "quantiles must be between 0 and 1"
+    if isinstance(q, Tensor):
+        inside = ((shares >= 0) & (shares <= 1))._node
+        return Tensor._of(build.required(shares._node, inside, ValueError, complaint))
+    if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        raise ValueError(complaint)
+    return shares
+
+
+def _between(low: Tensor, high: Tensor, share: TensorLike) -> Tensor:
+    """Measured from the nearer end, so that each end is met exactly."""
+    result = dtypes.floating(low.dtype)
+    low, high, share = (asarray(each, dtypes.accumulator(result)) for each in (low, high, share))
+    gap = where((low == high) & isinf(low), 0, high - low)
+    return where(share < 0.5, low + gap * share, high - gap * (1 - share)).astype(result)
+
+
+def quantile(
+    x: TensorLike,
+    q: TensorLike,
+    /,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """The values below which the shares `q` of the data lie. The axes of `q` come first.
+
+    The methods are NumPy's linear, lower, higher, nearest and midpoint.
+    """
+    return _quantiles(asarray(x), q, axis, method, keepdims, skips_nan=False)
+
+
+def nanquantile(
+    x: TensorLike,
+    q: TensorLike,
+    /,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """`quantile` of the values that are not NaN."""
+    return _quantiles(asarray(x), q, axis, method, keepdims, skips_nan=True)
+
+
+def percentile(
+    x: TensorLike,
+    q: TensorLike,
+    /,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Tensor:
+    """`quantile`, with `q` out of 100."""
+    return quantile(x, np.divide(q, 100), axis, method=method, keepdims=keepdims)
+
+
+def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The middle value, or the mean of the middle two."""
+    return quantile(x, 0.5, axis, method="midpoint", keepdims=keepdims)
+
+
+def nanmedian(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`median` of the values that are not NaN."""
+    return nanquantile(x, 0.5, axis, method="midpoint", keepdims=keepdims)
+
+
+def average(
+    x: TensorLike, /, axis: Axes = None, weights: TensorLike = None, *, keepdims: bool = False
+) -> Tensor:
+    """The mean under weights, which have the shape of x or that of the axes."""
+    if weights is None:
+        return asarray(x).mean(axis, keepdims=keepdims)
+    x = asarray(x)
+    weights, axes = (
+        Tensor._of(node_of(weights, dtypes.real_of(dtypes.floating(x.dtype)))),
+        as_axes(axis, x.ndim),
+    )
+    if weights.shape != x.shape:
+        if weights.shape != tuple(x.shape[each] for each in axes):
+            raise ValueError(
+                f"weights of shape {weights.shape} do not fit axes {axis} of {x.shape}"
+            )
+        spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
+        weights = moveaxis(spaced, range(len(axes)), axes)
+    return divide(*(each.sum(axis, keepdims=keepdims) for each in (x * weights, weights)))

@@ -1,0 +1,121 @@
+"""Answers NumPy's functions and ufuncs with our own of the same name, so that they stay lazy."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from lazy.handle import Handle
+from lazy.interop.fallback import by_numpy, from_shapes, written
+
+_NAMESPACES = {
+    "numpy": "lazy.functions",
+    "numpy.lib.stride_tricks": "lazy.functions",
+    "numpy.linalg": "lazy.linalg",
+    "numpy.fft": "lazy.fft",
+}
+_RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
+_HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
+_NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
+_OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
+_FOLDS = {
+    ("add", "reduce"): "sum",
+    ("multiply", "reduce"): "prod",
+    ("maximum", "reduce"): "max",
+    ("minimum", "reduce"): "min",
+    ("logical_and", "reduce"): "all",
+    ("logical_or", "reduce"): "any",
+    ("logaddexp", "reduce"): "logsumexp",
+    ("add", "accumulate"): "cumsum",
+    ("multiply", "accumulate"): "cumprod",
+}
+# What we raise for a function, an argument or a dtype that NumPy may well accept.
+_BEYOND_US = (NotImplementedError, TypeError)
+
+_signature = functools.cache(inspect.signature)
+
+
+@functools.cache
+def _ours(name: str | None, module: str = "numpy") -> Any:
+    namespace = importlib.import_module(_NAMESPACES[module]) if module in _NAMESPACES else None
+    if namespace is None or name not in namespace.__all__:
+        raise NotImplementedError
+    return getattr(namespace, str(name))
+
+
+def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = f"{function.__module__}.{function.__name__}"
+    if function in _NEED_NO_VALUES:
+        return from_shapes(function, args, kwargs)
+    try:
+        is_search = function is np.where and len(args) == 1
+        ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
+        positional, named = _translated(function, ours, args, kwargs)
+        out = named.pop("out", None)
+        result = ours(*positional, **named)
+    except _BEYOND_US:
+        return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
+    return result if out is None else written(name, result, out)
+
+
+def _translated(
+    theirs: Any, ours: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """NumPy's arguments as ours: the leading ones by position, and the others by name."""
+    try:
+        signature = _signature(theirs)
+    except ValueError:  # Before NumPy 2.4, functions written in C have none.
+        return list(args), dict(kwargs)
+    known = _signature(ours).parameters
+    leading = sum(each.kind is Parameter.POSITIONAL_ONLY for each in known.values())
+    positional, named = [], {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            positional += value
+        elif parameter.kind is Parameter.VAR_KEYWORD:
+            named.update(value)
+        elif len(positional) < leading:
+            positional.append(value)
+        elif name not in _HINTS and not _is_default(value, parameter.default):
+            named[_RENAMED.get(name, name)] = value
+    return positional, named
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (isinstance(value, str) and value == default)
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name, options = ufunc.__name__, dict(kwargs)
+    is_numpys = getattr(np, name, None) is ufunc
+    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
+    out = options.pop("out", None)
+    try:
+        own_name = name if is_numpys else _OF_SCIPY.get(name) if is_scipys else None
+        result = _applied(own_name, method, inputs, options)
+    except _BEYOND_US:
+        return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
+    return result if out is None else written(label, result, *out)
+
+
+def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if method == "__call__":
+        return _ours(name)(*inputs, **options)
+    if method == "outer":
+        left, right = map(_ours("asarray"), inputs)
+        return _ours(name)(left.reshape(left.shape + (1,) * right.ndim), right, **options)
+    if (name, method) == ("add", "at") and isinstance(inputs[0], Handle):
+        target: Any = inputs[0]
+        target[...] = _ours("scatter_add")(*inputs)
+        return None
+    given = {key: value for key, value in options.items() if key != "dtype" or value is not None}
+    return _ours(_FOLDS.get((str(name), method)))(*inputs, **{"axis": 0, **given})

@@ -1,0 +1,77 @@
+"""Runs a NumPy function that we lack on realized values, unless that would cut a gradient."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazy.graph import dtypes
+from lazy.handle import Handle
+from lazy.modes import recording
+from lazy.scheduler.realize import realize
+from lazy.semantics.conversion import realized
+from lazy.trees import leaves, map_leaves
+
+# These change their first argument.
+_WRITERS = (".copyto", ".fill_diagonal", ".place", ".put", ".put_along_axis", ".putmask", ".at")
+
+
+def from_shapes(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Answers a question about shapes or dtypes, for which nothing need be computed."""
+
+    def blank(leaf: Any) -> Any:
+        is_tensor = isinstance(leaf, Handle)
+        return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) if is_tensor else leaf
+
+    return function(*map_leaves(blank, args), **map_leaves(blank, kwargs))
+
+
+def by_numpy(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    tensors: dict[int, Any] = {id(x): x for x in leaves([args, kwargs]) if isinstance(x, Handle)}
+    realize([tensor._node for tensor in tensors.values()])
+    copies = {key: realized(tensor._node).copy() for key, tensor in tensors.items()}
+    arrays, options = map_leaves(lambda leaf: copies.get(id(leaf), leaf), [args, kwargs])
+    result = function(*arrays, **options)
+
+    targets = leaves([args[:1] if name.endswith(_WRITERS) else None, kwargs.get("out")])
+    if any(map(_could_have_gradient, leaves([result, targets]))):
+        _refuse_to_cut(name, list(tensors.values()))
+    for target in targets:
+        if id(target) in tensors:
+            target[...] = copies[id(target)]
+    warnings.warn(
+        f"lazy has no {name} for these arguments, so the tensors were realized for NumPy",
+        stacklevel=4,
+    )
+    originals = {id(copies[id(x)]): x for x in targets if id(x) in tensors}
+    return map_leaves(lambda leaf: originals.get(id(leaf), leaf), result) if originals else result
+
+
+def written(name: str, result: Any, out: Any) -> Any:
+    """Puts a result where `out=` says."""
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"a result of dtype {result.dtype} does not fit in {out.dtype}")
+    if isinstance(out, Handle):
+        target: Any = out
+        target[...] = result
+    else:
+        _refuse_to_cut(f"{name} into a NumPy array", [result])
+        np.copyto(out, realized(result._node))
+    return out
+
+
+def _could_have_gradient(value: Any) -> bool:
+    return isinstance(value, float | complex) or getattr(value, "dtype", None) in dtypes.INEXACT
+
+
+def _refuse_to_cut(name: str, tensors: Sequence[Handle]) -> None:
+    if recording.get() and any(tensor.requires_grad for tensor in tensors):
+        raise TypeError(
+            f"{name} would run in NumPy, which would cut the gradient; "
+            "detach() the tensor if it needs none"
+        )

@@ -1,0 +1,150 @@
+"""Solvers and factorisations of stacks of matrices, as deferred library calls with gradients."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from lazy.functions.creation import asarray, eye, full
+from lazy.functions.elementwise import isfinite, isnan
+from lazy.functions.manipulation import broadcast_to
+from lazy.graph import build, dtypes
+from lazy.graph.node import Node
+from lazy.semantics.routines import factorisations, inverses
+from lazy.semantics.routines.matrices import adjoint
+from lazy.semantics.shapes import broadcast_shapes
+from lazy.tensor import Tensor, TensorLike, node_of
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def _matrices(x: TensorLike, *, square: bool = False) -> Node:
+    """In a dtype that LAPACK has."""
+    a = node_of(x)
+    if len(a.shape) < 2 or (square and a.shape[-1] != a.shape[-2]):
+        raise LinAlgError(f"shape {a.shape} is not that of {'square ' * square}matrices")
+    return build.cast(a, dtypes.accumulator(dtypes.floating(a.dtype)))
+
+
+def _unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Node) -> Tensor:
+    """A routine that gives up gives only NaN, which is an error unless it was given one."""
+    result = Tensor._of(routine.of(*inputs))
+    holds = ~isnan(result).all() if result.size else asarray(True)
+    for each in inputs:
+        holds |= ~isfinite(Tensor._of(each)).all()
+    return Tensor._of(build.required(result._node, holds._node, LinAlgError, complaint))
+
+
+def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The x for which `x1 @ x == x2`, where `x2` is one vector or a stack of matrices."""
+    a, b = _matrices(x1, square=True), node_of(x2, dtypes.real_of(_matrices(x1).dtype))
+    if len(b.shape) == 1:
+        return solve(x1, Tensor._of(b)[:, None])[..., 0]
+    if b.shape[-2:-1] != a.shape[-1:]:
+        raise ValueError(f"cannot solve matrices of shape {a.shape} for shape {b.shape}")
+    batch, dtype = broadcast_shapes(a.shape[:-2], b.shape[:-2]), dtypes.promote(a.dtype, b.dtype)
+    a, b = (build.broadcast(build.cast(x, dtype), batch + x.shape[-2:]) for x in (a, b))
+    return _unless_failed(inverses.Solve(), "the matrix is singular", a, b)
+
+
+def inv(x: TensorLike, /) -> Tensor:
+    """The inverse."""
+    return _unless_failed(inverses.Inv(), "the matrix is singular", _matrices(x, square=True))
+
+
+def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
+    """The triangular square root of a Hermitian, positive definite matrix."""
+    a, complaint = _matrices(x, square=True), "the matrix is not positive definite"
+    lower = _unless_failed(factorisations.Cholesky(), complaint, adjoint(a) if upper else a)
+    return lower.mT.conj() if upper else lower
+
+
+def det(x: TensorLike, /) -> Tensor:
+    """The determinant. Its gradient is right for singular matrices too."""
+    return Tensor._of(inverses.Det().of(_matrices(x, square=True)))
+
+
+def slogdet(x: TensorLike, /) -> SlogdetResult:
+    """The determinant's sign and the logarithm of its magnitude."""
+    both = Tensor._of(inverses.Slogdet().of(_matrices(x, square=True)))
+    return SlogdetResult(both[..., 0], both[..., 1].real)
+
+
+def eigh(x: TensorLike, /) -> EighResult:
+    """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
+    return EighResult(*map(Tensor._of, factorisations.Eigh().factors(_matrices(x, square=True))))
+
+
+def eigvalsh(x: TensorLike, /) -> Tensor:
+    """The ascending eigenvalues of a Hermitian matrix."""
+    return Tensor._of(*factorisations.Eigh(False).factors(_matrices(x, square=True)))
+
+
+def qr(x: TensorLike, /, mode: str = "reduced") -> QRResult:
+    """Orthonormal columns, "reduced" or "complete", and an upper triangle."""
+    if mode not in ("reduced", "complete"):
+        error = NotImplementedError if mode in ("r", "raw") else ValueError
+        raise error(f"mode must be 'reduced' or 'complete', not {mode!r}")
+    return QRResult(*map(Tensor._of, factorisations.Qr(mode).factors(_matrices(x))))
+
+
+def svd(x: TensorLike, /, full_matrices: bool = True) -> SVDResult:
+    """The singular value decomposition."""
+    factors = factorisations.Svd(bool(full_matrices)).factors(_matrices(x))
+    return SVDResult(*map(Tensor._of, factors))
+
+
+def svdvals(x: TensorLike, /) -> Tensor:
+    """The descending singular values."""
+    return Tensor._of(*factorisations.Svdvals().factors(_matrices(x)))
+
+
+def _tolerances(a: Node, rtol: Any) -> Tensor:
+    dtype = dtypes.real_of(a.dtype)
+    default = max(a.shape[-2:]) * float(np.finfo(dtype).eps)
+    return full(a.shape[:-2], default if rtol is None else rtol, dtype)
+
+
+def pinv(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
+    """The pseudo-inverse, without singular values below `rtol` times the largest."""
+    a = _matrices(x)
+    return Tensor._of(inverses.Pinv().of(a, _tolerances(a, rtol)._node))
+
+
+def matrix_rank(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
+    """How many singular values are above `rtol` times the largest."""
+    values = svdvals(x)
+    return (values > values[..., :1] * _tolerances(_matrices(x), rtol)[..., None]).sum(-1)
+
+
+def matrix_power(x: TensorLike, n: int, /) -> Tensor:
+    """The product of `n` copies of a matrix, or of its inverse if `n` is negative."""
+    shape, n = _matrices(x, square=True).shape, operator.index(n)
+    result = base = inv(x) if n < 0 else asarray(x)
+    if n == 0:
+        return broadcast_to(eye(shape[-1], dtype=base.dtype, device=base._node.device), shape)
+    for bit in bin(abs(n))[3:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result

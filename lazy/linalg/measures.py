@@ -1,0 +1,86 @@
+"""Norms, and the standard's forms of the diagonal, trace and outer product."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lazy.functions import manipulation, products
+from lazy.functions.creation import asarray
+from lazy.functions.elementwise import sqrt, where
+from lazy.graph import dtypes
+from lazy.linalg.decompositions import svdvals
+from lazy.semantics.reductions import squared_size
+from lazy.semantics.shapes import Axes, as_axes
+from lazy.tensor import Tensor, TensorLike
+
+
+def vector_norm(
+    x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
+    """The norm over the axes. Its gradient at the origin is zero."""
+    x = asarray(x)
+    dtype = dtypes.floating(x.dtype)
+    wide = x.astype(dtypes.accumulator(dtype))
+    if ord == 0:
+        norm = (wide != 0).sum(axis, keepdims=keepdims)
+    elif math.isinf(ord):
+        norm = _extreme(abs(wide), ord, axis, keepdims)
+    else:
+        powers = Tensor._of(squared_size(wide._node)) if ord == 2 else abs(wide) ** ord
+        total = powers.sum(axis, keepdims=keepdims)
+        root = sqrt(total) if ord == 2 else total ** (1 / ord)
+        norm = where(total == 0, root.detach(), root)
+    return asarray(norm, dtypes.real_of(dtype))
+
+
+def _extreme(sizes: Tensor, sign: float, axis: Axes, keepdims: bool = False) -> Tensor:
+    """The largest of no magnitudes is zero."""
+    largest = Tensor.max if sizes.size else Tensor.sum
+    return (largest if sign > 0 else Tensor.min)(sizes, axis, keepdims=keepdims)
+
+
+def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
+    """The norm of matrices: "fro", "nuc", or plus or minus 1, 2 or infinity."""
+    x = asarray(x)
+    if ord == "fro":
+        norm = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        norm = svdvals(x).sum(-1)
+    elif isinstance(ord, str) or abs(ord) not in (1, 2, math.inf):
+        raise ValueError(f"matrices have no norm of order {ord!r}")
+    elif abs(ord) == 2:
+        norm = _extreme(svdvals(x), ord, -1)
+    else:
+        norm = _extreme(vector_norm(x, axis=-2 if abs(ord) == 1 else -1, ord=1), ord, -1)
+    return norm[..., None, None] if keepdims else norm
+
+
+def norm(x: TensorLike, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """NumPy's choice of `vector_norm` for one axis, or `matrix_norm` for two."""
+    x = asarray(x)
+    axes = as_axes(axis, x.ndim)
+    if ord is None or len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError(f"a norm of order {ord!r} needs one or two axes, not {len(axes)}")
+    found = matrix_norm(manipulation.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return manipulation.expand_dims(found, axes) if keepdims else found
+
+
+def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
+    """A diagonal of each matrix."""
+    return manipulation.diagonal(x, offset, -2, -1)
+
+
+def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
+    """The sum of a diagonal of each matrix."""
+    return products.trace(x, offset, -2, -1, dtype)
+
+
+def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The outer product of two vectors."""
+    shapes = [asarray(x).shape for x in (x1, x2)]
+    if any(len(each) != 1 for each in shapes):
+        raise ValueError(f"shapes {shapes[0]} and {shapes[1]} are not both those of vectors")
+    return products.outer(x1, x2)

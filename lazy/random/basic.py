@@ -1,0 +1,168 @@
+"""Distributions that are formulas of uniform bits, and so fuse with the work around them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from lazy.functions.creation import asarray
+from lazy.functions.elementwise import cos, exp, less, log, log1p, sqrt, tan, where
+from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
+from lazy.random.stream import long_words, unit
+from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
+from lazy.tensor import Tensor, TensorLike, operands_of
+
+
+def shape_for(shape: ShapeLike, *parameters: TensorLike) -> tuple[int, ...]:
+    """Parameters that are arrays broadcast with the shape, and each element gets its own draw."""
+    others = (getattr(each, "shape", ()) for each in operands_of(*parameters))
+    return broadcast_shapes(as_shape(shape), *others)
+
+
+def _inside(shape: ShapeLike, dtype: DType, device: str | None) -> Tensor:
+    """Uniform, and neither zero nor one."""
+    wide = dtypes.accumulator(dtype)
+    drawn = unit(shape, wide, device)
+    return where(drawn == 0, 2.0**-54 if wide == dtypes.float64 else 2.0**-25, drawn)
+
+
+def float_dtype(requested: Any) -> DType:
+    dtype = dtypes.as_dtype(dtypes.float32 if requested is None else requested)
+    if dtype not in dtypes.FLOATS:
+        raise TypeError(f"this distribution needs a float dtype, not {dtype}")
+    return dtype
+
+
+def uniform(
+    shape: ShapeLike = (),
+    low: TensorLike = 0.0,
+    high: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Uniform from `low` up to `high`."""
+    drawn = unit(shape_for(shape, low, high), float_dtype(dtype), device)
+    return asarray(drawn * (high - low) + low, drawn.dtype)
+
+
+def normal(
+    shape: ShapeLike = (),
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Normal, with the mean `loc` and the standard deviation `scale`."""
+    result, shape = float_dtype(dtype), shape_for(shape, loc, scale)
+    # Box and Muller's transform.
+    radius, turn = (unit(shape, dtypes.accumulator(result), device) for _ in range(2))
+    standard = sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn)
+    return asarray(standard * scale + loc, result)
+
+
+def integers(
+    low: int,
+    high: int | None = None,
+    shape: ShapeLike = (),
+    *,
+    dtype: Any = dtypes.int64,
+    device: str | None = None,
+) -> Tensor:
+    """Uniform over `range(low, high)`, or over `range(low)`."""
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    result = dtypes.as_dtype(dtype)
+    if result in dtypes.INEXACT:
+        raise TypeError(f"integers needs an integer dtype, not {result}")
+    lowest, highest = dtypes.extremes(result)
+    if not lowest <= low < high <= highest + 1:
+        raise ValueError(f"range({low}, {high}) is empty or does not fit in {result}")
+    words = long_words(shape, device)
+    offsets = words % (high - low) if high - low < 1 << 64 else words
+    return (offsets + low % (1 << 64)).astype(result)
+
+
+def bernoulli(p: TensorLike = 0.5, shape: ShapeLike | None = None) -> Tensor:
+    """True with probability `p`."""
+    return less(unit(asarray(p).shape if shape is None else shape, dtypes.float32, None), p)
+
+
+def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
+    """Indices along an axis, drawn with the probabilities `softmax(logits)`."""
+    scores = asarray(logits)
+    return (scores - log(-log(unit(scores.shape, dtypes.float32, None) + 2.0**-26))).argmax(axis)
+
+
+def exponential(
+    shape: ShapeLike = (), scale: TensorLike = 1.0, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """Exponential, with the mean `scale`."""
+    drawn = _inside(shape_for(shape, scale), result := float_dtype(dtype), device)
+    return asarray(-log(drawn) * scale, result)
+
+
+def laplace(
+    shape: ShapeLike = (),
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Exponential on both sides of `loc`."""
+    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
+    return asarray(where(drawn < 0.5, log(2 * drawn), -log(2 - 2 * drawn)) * scale + loc, result)
+
+
+def logistic(
+    shape: ShapeLike = (),
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Logistic, around `loc`."""
+    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
+    return asarray((log(drawn) - log1p(-drawn)) * scale + loc, result)
+
+
+def gumbel(
+    shape: ShapeLike = (),
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Gumbel's distribution of maxima, with the mode `loc`."""
+    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
+    return asarray(-log(-log(drawn)) * scale + loc, result)
+
+
+def cauchy(
+    shape: ShapeLike = (),
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """Cauchy's, with the median `loc`."""
+    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
+    return asarray(tan(math.pi * (drawn - 0.5)) * scale + loc, result)
+
+
+def lognormal(
+    shape: ShapeLike = (),
+    mean: TensorLike = 0.0,
+    sigma: TensorLike = 1.0,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """The exponential of a normal draw with this mean and standard deviation."""
+    return exp(normal(shape, mean, sigma, dtype=dtype, device=device))

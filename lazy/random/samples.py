@@ -1,0 +1,156 @@
+"""Distributions that need rejection or sorting, which a library call does from a drawn seed."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lazy.functions.creation import arange, asarray, full
+from lazy.functions.elementwise import add, exp, log, where
+from lazy.functions.picking import take
+from lazy.functions.reductions import logsumexp
+from lazy.functions.sorting import argsort, searchsorted, topk
+from lazy.graph import build, dtypes
+from lazy.graph.calls import Routine, call
+from lazy.graph.dtypes import DType
+from lazy.linalg import cholesky
+from lazy.random.basic import exponential, float_dtype, gumbel, integers, normal, shape_for, uniform
+from lazy.random.stream import long_words, words
+from lazy.semantics.shapes import ShapeLike, as_axis, as_shape
+from lazy.tensor import Tensor, TensorLike
+
+
+@dataclass(frozen=True)
+class Sample(Routine):
+    """A method of NumPy's generator, from a seed and parameters that are known to be valid."""
+
+    method: str
+
+    @property
+    def name(self) -> str:
+        return self.method
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        seed, *parameters = arrays
+        return getattr(np.random.default_rng(seed), self.method)(*parameters)
+
+
+def _valid(value: TensorLike, dtype: DType, low: float, high: float, complaint: str) -> Tensor:
+    """A bad number raises now, and a bad tensor when it is realized."""
+    if isinstance(value, int | float) and not low <= value <= high:
+        raise ValueError(f"{complaint}, not {value}")
+    tensor = asarray(value, dtype)
+    inside = (tensor >= low) & (tensor <= high)
+    checked = build.required(tensor._node, inside._node, ValueError, complaint)
+    # The check is reported after the plan has run, so the generator must get something valid.
+    return where(inside, Tensor._of(checked), low)
+
+
+def _positive(value: TensorLike, name: str) -> Tensor:
+    return _valid(value, dtypes.float64, 1e-300, 1e300, f"{name} must be positive and finite")
+
+
+def _sample(method: str, shape: ShapeLike, dtype: DType, *parameters: Tensor) -> Tensor:
+    lengths = shape_for(shape, *parameters)
+    inputs = [words(4, None)._node, *(build.broadcast(x._node, lengths) for x in parameters)]
+    return Tensor._of(call(Sample(method), inputs, lengths, dtype))
+
+
+def gamma(
+    a: TensorLike, scale: TensorLike = 1.0, shape: ShapeLike = (), *, dtype: Any = None
+) -> Tensor:
+    """Gamma, with the shape parameter `a`. Only `scale` can have a gradient."""
+    result = float_dtype(dtype)
+    standard = _sample("standard_gamma", shape_for(shape, scale), result, _positive(a, "a"))
+    return asarray(standard * scale, result)
+
+
+def beta(a: TensorLike, b: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
+    """Beta, between zero and one."""
+    return _sample("beta", shape, float_dtype(dtype), _positive(a, "a"), _positive(b, "b"))
+
+
+def chisquare(df: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
+    """Chi-squared, with `df` degrees of freedom."""
+    return _sample("chisquare", shape, float_dtype(dtype), _positive(df, "df"))
+
+
+def standard_t(df: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
+    """Student's t, with `df` degrees of freedom."""
+    return _sample("standard_t", shape, float_dtype(dtype), _positive(df, "df"))
+
+
+def dirichlet(alpha: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
+    """Shares that sum to one along a last axis, which `shape` leaves out."""
+    alpha, result = _positive(alpha, "alpha"), float_dtype(dtype)
+    lengths = (*as_shape(shape), 1)
+    # A gamma draw with a small alpha underflows, but its logarithm can be had from alpha + 1.
+    logs = log(gamma(alpha + 1, 1.0, lengths, dtype=dtypes.float64))
+    logs -= exponential(logs.shape, dtype=dtypes.float64) / alpha
+    return exp(logs - logsumexp(logs, -1, keepdims=True)).astype(result)
+
+
+def poisson(lam: TensorLike = 1.0, shape: ShapeLike = ()) -> Tensor:
+    """Counts of events that happen `lam` times on average."""
+    rate = _valid(lam, dtypes.float64, 0, 1e18, "lam must be between 0 and 1e18")
+    return _sample("poisson", shape, dtypes.int64, rate)
+
+
+def binomial(n: TensorLike, p: TensorLike, shape: ShapeLike = ()) -> Tensor:
+    """How many of `n` trials succeed, each with the probability `p`."""
+    trials = _valid(n, dtypes.int64, 0, 2**62, "n must be between 0 and 2**62")
+    chance = _valid(p, dtypes.float64, 0, 1, "p must be between 0 and 1")
+    return _sample("binomial", shape, dtypes.int64, trials, chance)
+
+
+def geometric(p: TensorLike, shape: ShapeLike = ()) -> Tensor:
+    """How many trials it takes to succeed, each with the probability `p`."""
+    chance = _valid(p, dtypes.float64, 1e-300, 1, "p must be above 0 and at most 1")
+    return _sample("geometric", shape, dtypes.int64, chance)
+
+
+def multivariate_normal(mean: TensorLike, cov: TensorLike, shape: ShapeLike = ()) -> Tensor:
+    """Normal vectors along a last axis. The covariance must be positive definite."""
+    root = cholesky(cov)
+    lengths = shape_for((*as_shape(shape), 1), mean, root[..., 0])
+    standard = normal(lengths, dtype=root.dtype)
+    return add((standard[..., None, :] @ root.mT)[..., 0, :], mean)
+
+
+def _population(x: TensorLike) -> Tensor:
+    return asarray(x) if np.ndim(x) else arange(*as_shape(x))
+
+
+def permutation(x: TensorLike, axis: int = 0) -> Tensor:
+    """x shuffled along an axis, or `arange(x)` shuffled."""
+    population = _population(x)
+    length = population.shape[as_axis(axis, population.ndim)]
+    return take(population, argsort(long_words(length, None)), axis)
+
+
+def choice(
+    a: TensorLike, shape: ShapeLike = (), replace: bool = True, p: TensorLike = None
+) -> Tensor:
+    """Rows of `a`, or numbers below it, drawn evenly or in proportion to the weights `p`."""
+    population, lengths = _population(a), as_shape(shape)
+    size, count = len(population), math.prod(lengths)
+    if count > (size if not replace or not size else count):
+        raise ValueError(f"cannot choose {count} from a population of {size}")
+    if p is None and replace:
+        return take(population, integers(max(1, size), shape=lengths), 0)
+    weights = _valid(
+        full(size, 1) if p is None else p, dtypes.float64, 0, 1e300, "p must not be negative"
+    )
+    if weights.shape != (size,):
+        raise ValueError(f"weights of shape {weights.shape} do not fit a population of {size}")
+    if replace:
+        totals = weights.cumsum()
+        places = searchsorted(totals[:-1], uniform(count, dtype="float64") * totals[-1], "right")
+    else:
+        places = topk(log(weights) + gumbel(size, dtype="float64"), count).indices
+    enough = (weights > 0).sum() >= (1 if replace else count)
+    checked = build.required(places._node, enough._node, ValueError, "too few weights are positive")
+    return take(population, Tensor._of(checked).reshape(lengths), 0)

@@ -1,0 +1,1 @@
+"""The library calls behind sorting, FFT and factorisations, each with its gradient."""

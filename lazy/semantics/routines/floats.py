@@ -1,0 +1,43 @@
+"""What primitives cannot compose: running products, and stepping to a neighbouring float."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lazy.graph import build
+from lazy.graph.library import ArrayRoutine
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.semantics.arithmetic import elementwise
+
+
+@dataclass(frozen=True)
+class Cumprod(ArrayRoutine):
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return xp.cumprod(arrays[0], axis=-1, dtype=arrays[0].dtype)
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        """Solves `s[i] = g[i] + x[i + 1] s[i + 1]` by doubling. It never divides by a zero."""
+        axis, length = len(y.shape) - 1, y.shape[-1]
+
+        def ahead(row: Node, by: int) -> Node:
+            return build.extend(build.piece(row, axis, range(by, length)), axis, length, 0)
+
+        link, reach = ahead(build.conj(inputs[0]), 1), 1
+        while reach < length:
+            g = g + elementwise(Op.MULTIPLY, link, ahead(g, reach))
+            link, reach = elementwise(Op.MULTIPLY, link, ahead(link, reach)), 2 * reach
+        before = build.piece(build.flip(build.conj(y), axis), axis, range(1, length))
+        return elementwise(Op.MULTIPLY, g, build.flip(build.extend(before, axis, length, 1), axis))
+
+
+@dataclass(frozen=True)
+class NextAfter(ArrayRoutine):
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        start, goal = arrays
+        return xp.where(start == goal, goal, xp.nextafter(start, goal))
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        return g if which == 0 else build.zeros_like(g)

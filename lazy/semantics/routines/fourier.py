@@ -1,0 +1,52 @@
+"""Discrete Fourier transforms over axes that already have their final lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lazy.graph import build, dtypes
+from lazy.graph.calls import call
+from lazy.graph.library import ArrayRoutine
+from lazy.graph.node import Node, literal
+from lazy.semantics.complex_math import scaled
+
+OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+@dataclass(frozen=True)
+class Fourier(ArrayRoutine):
+    is_inverse: bool
+    is_real: bool  # Then the spectrum has only the first half of the last of the axes.
+    axes: tuple[int, ...]  # Counted from the end.
+    lengths: tuple[int, ...]  # Of the signal.
+    norm: str
+
+    @property
+    def name(self) -> str:
+        return "i" * self.is_inverse + "r" * self.is_real + "fftn"
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return getattr(xp.fft, self.name)(arrays[0], self.lengths, self.axes, self.norm)
+
+    def of(self, x: Node) -> Node:
+        shape, dtype = list(x.shape), dtypes.complex_of(x.dtype)
+        if self.is_real and self.is_inverse:
+            shape[self.axes[-1]], dtype = self.lengths[-1], dtypes.real_of(dtype)
+        elif self.is_real:
+            shape[self.axes[-1]] = self.lengths[-1] // 2 + 1
+        return call(self, [x], tuple(shape), dtype)
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        adjoint = replace(self, is_inverse=not self.is_inverse, norm=OPPOSITE_NORMS[self.norm])
+        if not self.is_real:
+            return build.cast(adjoint.of(g), inputs[0].dtype)
+        # A frequency whose mirror image is left out counts twice in the inverse.
+        shape, axis = (inputs[0] if self.is_inverse else y).shape, len(y.shape) + self.axes[-1]
+        place = build.positions(shape, axis, build.index_dtype(shape[axis]))
+        is_mirrored = (place > 0) & (place < (self.lengths[-1] + 1) // 2)
+        counts = build.where(is_mirrored, 2, literal(1, shape, dtypes.real_of(y.dtype)))
+        if self.is_inverse:
+            return scaled(adjoint.of(g), counts)
+        return adjoint.of(scaled(g, build.where(counts > 1, 0.5, counts)))
