@@ -123,11 +123,8 @@ def pad(
     if widths.dtype.kind not in "iu":
         raise TypeError(f"pad widths must be integers, not {pad_width!r}")
     if mode not in _PAD_MODES:
-        error = (
-            NotImplementedError
-            if callable(mode) or mode in ("linear_ramp", "empty")
-            else ValueError
-        )
+        is_numpys = mode in ("linear_ramp", "empty") or not isinstance(mode, str)
+        error = NotImplementedError if is_numpys else ValueError
         raise error(f"the pad modes are {', '.join(_PAD_MODES)}, and not {mode!r}")
     if not _is_for_sides(widths.shape, x.ndim) or (widths < 0).any():
         raise ValueError(f"cannot pad shape {x.shape} by {pad_width}")
