@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from lazy.fusion.terms import Atom, Loop, Term
+
+_RANK = operator.attrgetter("rank")
 
 
 @dataclass(eq=False)
@@ -111,7 +114,7 @@ def _sum(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
             constant += atom.low * weight
         else:
             weights[atom] = weights.get(atom, 0) + weight
-    atoms = tuple(sorted((atom for atom, weight in weights.items() if weight), key=id))
+    atoms = tuple(sorted((atom for atom, weight in weights.items() if weight), key=_RANK))
     return Index(atoms, tuple(weights[atom] for atom in atoms), constant)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -55,6 +57,17 @@ class Atom(Term):
     low: int
     high: int
 
+    @functools.cached_property
+    def rank(self) -> tuple[int, ...]:
+        """Orders the atoms of a sum alike in every process, so that generated code can be cached."""
+        digests: dict[Term, int] = {}
+        for term in walk([self]):
+            members = (member for field in term.fields for member in _members(field))
+            spelled = [digests[each] if isinstance(each, Term) else each for each in members]
+            text = f"{type(term).__name__}{spelled}"
+            digests[term] = int.from_bytes(hashlib.sha256(text.encode()).digest())
+        return (1, digests[self])
+
 
 @dataclass(eq=False)
 class Loop(Atom):
@@ -68,6 +81,7 @@ class Loop(Atom):
 
     def __post_init__(self) -> None:
         self.low, self.high = 0, self.extent - 1
+        self.rank = (0, *self.depth, self.extent)
 
     def free_loops(self) -> frozenset[Loop]:
         return frozenset({self})

@@ -6,27 +6,45 @@ from lazy.devices.cpu import formats
 from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.schedule import NEAR_STEPS, Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
+from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.values import BOOL, I8, POINTER, U64, Value, lesser
 from lazy.fusion.index import as_index
 from lazy.fusion.ir import Array, Load, Role, Store
+from lazy.fusion.terms import walk
 
 _LINE_BYTES = 64
 
 
 def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
-    """Where each scratch array begins in one thread's scratch, and the size of it all."""
+    """Where each scratch array begins in one thread's scratch, and the size of it all.
+
+    An array takes the place of those that no stage needs any more.
+    """
     rows_at_once = schedule.across_rows.lanes if schedule.across_rows else 1
-    kernel, starts, end = schedule.kernel, {}, 0
-    for array in kernel.scratch:
-        starts[array] = end
-        nbytes = array.size // kernel.rows * rows_at_once * array.dtype.itemsize
-        end += -(-nbytes // _LINE_BYTES) * _LINE_BYTES
-    return starts, end
+    kernel = schedule.kernel
+    used = [
+        [term.array for term in walk(stage.stores) if isinstance(term, Load | Store)]
+        for stage in kernel.stages
+    ]
+    last = {array: number for number, arrays in enumerate(used) for array in arrays}
+    places: dict[Array, range] = {}
+    for number, arrays in enumerate(used):
+        for array in arrays:
+            if array.role is Role.SCRATCH and array not in places:
+                start, nbytes = 0, array.nbytes // kernel.rows * rows_at_once
+                nbytes += -nbytes % _LINE_BYTES
+                live = (place for other, place in places.items() if last[other] >= number)
+                for taken in sorted(live, key=lambda place: place.start):
+                    if start + nbytes > taken.start:
+                        start = taken.stop
+                places[array] = range(start, start + nbytes)
+    end = max((place.stop for place in places.values()), default=0)
+    return {array: place.start for array, place in places.items()}, end
 
 
 class Memory:
-    def __init__(self, function: Function, schedule: Schedule, target: Target):
+    def __init__(self, function: Function, sizes: Sizes, schedule: Schedule, target: Target):
         kernel = schedule.kernel
         self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
         arguments, _, _, scratch = function.parameters
@@ -35,22 +53,30 @@ class Memory:
             for slot, array in enumerate(kernel.inputs + kernel.outputs)
         }
         for array, start in scratch_layout(schedule)[0].items():
-            self.pointers[array] = function.address(scratch, I8, start)
+            place = sizes.given(f"scratch {array.slot}", start)
+            self.pointers[array] = function.address(scratch, I8, place)
 
     def load(self, load: Load, scope: Scope) -> Value:
+        if load in scope.carried:
+            return scope.carried[load].get()
+        return formats.unpack(self._load_stored(load, scope), load.dtype, self.target)
+
+    def _load_stored(self, load: Load, scope: Scope) -> Value:
+        element = formats.memory_type(load.dtype)
+        if load in scope.buffered:
+            return self.function.load(element.times(scope.lanes_of(load)), scope.buffered[load])
         guard = scope.values[load.guard] if load.guard else None
-        element, offsets = formats.memory_type(load.dtype), self._offsets(load, scope)
+        offsets = self._offsets(load, scope)
         if offsets.spread is None and offsets.step in NEAR_STEPS:
-            stored = self._load_span(load.array, offsets, _mask(scope, guard), scope)
-            return formats.unpack(stored, load.dtype, self.target)
+            return self._load_span(load.array, offsets, _mask(scope, guard), scope)
         pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
         along_row = scope.vector is not None and scope.innermost is scope.vector.loop
         if along_row and lanes > pointer.type.lanes and load.array in scope.prefetched:
+            distance = scope.sizes.given("prefetch", scope.prefetched[load.array])
+            ahead = self.function.address(pointer, I8, distance)
             for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
-                ahead = scope.prefetched[load.array] + line
-                self.function.prefetch(self.function.address(pointer, I8, ahead), level=2)
-        stored = self.function.load(element.times(lanes), pointer, mask)
-        return formats.unpack(stored, load.dtype, self.target)
+                self.function.prefetch(self.function.address(ahead, I8, line), level=2)
+        return self.function.load(element.times(lanes), pointer, mask)
 
     def _load_span(self, array: Array, offsets: Offsets, mask: Value | None, scope: Scope) -> Value:
         """Lanes that lie close together are read as one run and then shuffled into place."""
@@ -71,15 +97,29 @@ class Memory:
         return function.load(element.times(width), pointer, wanted).shuffle(places)
 
     def store(self, store: Store, scope: Scope) -> None:
-        dtype, value = store.array.dtype, scope.values[store.value]
+        stored = formats.pack(scope.values[store.value], store.array.dtype, self.target)
+        if store in scope.buffered:
+            self.function.store(stored.splat(scope.lanes_of(store)), scope.buffered[store])
+            return
         pointer, lanes, mask = self._locate(store.array, self._offsets(store, scope), scope, None)
-        stored = formats.pack(value, dtype, self.target).splat(lanes)
+        stored, is_run = stored.splat(lanes), lanes > pointer.type.lanes
         if store.adds:
             stored = self.function.load(stored.type, pointer, mask) + stored
-        if mask is None and lanes > pointer.type.lanes and self._bypasses_cache(store, scope):
+        if is_run and scope.active:
+            self.store_first(scope.active, stored, pointer)
+        elif is_run and mask is None and self._bypasses_cache(store, scope):
             self.function.store_past_cache(stored, pointer)
         else:
             self.function.store(stored, pointer, mask)
+
+    def store_first(self, count: int, value: Value, pointer: Value) -> None:
+        """Writes the first lanes in ever smaller pieces: AMD's masked stores are slow."""
+        done = 0
+        while done < count:
+            lanes = 1 << ((count - done).bit_length() - 1)
+            piece = value.shuffle(range(done, done + lanes))
+            self.function.store(piece, self.function.address(pointer, value.type, done))
+            done += lanes
 
     def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
         """Only whole, aligned lines can. Outputs begin on one."""
@@ -87,7 +127,11 @@ class Memory:
         per_line = _LINE_BYTES // store.array.dtype.itemsize
         _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
         aligned = skew is as_index(0) and scope.vector.lanes % per_line == 0
-        return aligned and store.array in self.schedule.streams.bypassing
+        return (
+            aligned
+            and not self.schedule.is_epilogue
+            and store.array in self.schedule.streams.bypassing
+        )
 
     def _locate(
         self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None
@@ -97,7 +141,9 @@ class Memory:
         if offsets.step == 0 and offsets.spread is None:
             size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size
             # One element cannot be masked, so a guarded read is steered inside the array instead.
-            offset = offsets.base if guard is None else lesser(offsets.base.to(U64), size - 1)
+            offset = offsets.base
+            if guard is not None:
+                offset = lesser(offset.to(U64), scope.sizes.given("last", size - 1).to(U64))
             return address(self.pointers[array], element, offset), 1, None
 
         assert scope.vector

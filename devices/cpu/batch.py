@@ -23,10 +23,12 @@ class Patch(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """One turn of the thread pool, as plain data."""
+    """One turn of the thread pool, whose tasks share a range of positions."""
 
     routine: int
     tasks: int
+    positions: int
+    grain: int  # Each task starts at a multiple of this.
     words: Sequence[int]
     patches: Sequence[Patch]
     scratch_offset: int = 0  # Into the workspace.
@@ -62,8 +64,9 @@ class Batch:
             # A scalar's slot is told from an address's by its complement.
             sources = [*inputs, *outputs, workspace, *(~slot for slot in scalars)]
             for each in launcher.passes():
-                records += [each.routine, each.tasks, workspace, each.scratch_offset]
-                records += [each.scratch_bytes, len(each.words), len(each.patches), *each.words]
+                records += [each.routine, each.tasks, each.positions, each.grain]
+                records += [each.scratch_bytes, workspace, each.scratch_offset]
+                records += [len(each.words), len(each.patches), *each.words]
                 for word, operand, weight in each.patches:
                     records += [word, sources[operand], weight]
                 longest = max(longest, len(each.words))

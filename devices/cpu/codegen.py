@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from lazy.devices.cpu import elementwise, formats
 from lazy.devices.cpu.access import Memory
-from lazy.devices.cpu.function import Function
-from lazy.devices.cpu.schedule import Nest, Schedule, Vector
+from lazy.devices.cpu.function import Variable
+from lazy.devices.cpu.loops import last_steps, row_steps, runs, whole_steps
+from lazy.devices.cpu.schedule import Nest, Schedule, Vector, carried_loads
 from lazy.devices.cpu.scope import Scope, index_type
+from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.threads import task_function
-from lazy.devices.cpu.values import BOOL, I32, I64, Operand, Type, Value, greater, lesser, select
+from lazy.devices.cpu.transposes import transposing_steps
+from lazy.devices.cpu.values import BOOL, I64, Operand, Value, greater, lesser, select
 from lazy.fusion.hoisting import waves
 from lazy.fusion.index import Quotient, Remainder
 from lazy.fusion.ir import (
@@ -36,8 +40,14 @@ from lazy.graph.ops import Op, identity_of
 _SUM_BLOCK = 32
 
 
-def generate(schedule: Schedule, target: Target) -> Function:
-    return _Generator(schedule, target).function
+class Generated(NamedTuple):
+    text: str
+    numbers: list[int]  # They follow the inputs, outputs and arguments in the argument block.
+
+
+def generate(schedule: Schedule, target: Target) -> Generated:
+    generator = _Generator(schedule, target)
+    return Generated(str(generator.function), generator.sizes.numbers)
 
 
 class _Generator:
@@ -45,43 +55,41 @@ class _Generator:
         kernel = schedule.kernel
         self.kernel, self.schedule, self.target = kernel, schedule, target
         self.function = task_function()
-        self.memory = Memory(self.function, schedule, target)
-        _, task, tasks, _ = self.function.parameters
-
-        scope = Scope(self.function)
-        if kernel.domain:
-            self._define(kernel.stores, scope)
-        first, last = (n * schedule.pieces // tasks for n in (task, task + 1))
-        with self.function.loop(first, last) as piece:
-            for row in self._rows(piece, scope):
-                for stage in kernel.stages:
-                    loops = stage.serial + self._ordered(stage.parallel, stage, row)
-                    staged = replace(row, prefetched=schedule.streams.prefetched[stage])
-                    self._stage(loops, stage.stores, self._vector(stage, row), staged)
+        self.sizes = Sizes(self.function, kernel, schedule.leading)
+        self.memory = Memory(self.function, self.sizes, schedule, target)
+        for row in self._rows(Scope(self.function, self.sizes)):
+            for stage in kernel.stages:
+                carried = {
+                    load: self.function.variable(self._nothing(load, row))
+                    for load in carried_loads(stage)
+                }
+                prefetched = schedule.streams.prefetched[stage]
+                loops = stage.serial + self._ordered(stage.parallel, stage, row)
+                scope = replace(row, prefetched=prefetched, carried=carried)
+                self._stage(loops, stage.stores, self._vector(stage, row), scope)
         if schedule.streams.bypassing:
             self.function.do("fence seq_cst")
 
-    def _rows(self, piece: Value, scope: Scope) -> Iterator[Scope]:
-        vector, chunk = self.schedule.across_rows, self.schedule.chunk
-        if vector:
-            chunks = -(-vector.loop.extent // chunk)
-            if self.schedule.in_strips:
-                others = self.schedule.pieces // chunks
-                start, piece = piece // others * chunk, piece % others
-            else:
-                start, piece = piece % chunks * chunk, piece // chunks
-        for loop in reversed(self.kernel.domain):
-            if not vector or loop is not vector.loop:
-                scope, piece = scope.entering(loop, piece % loop.extent), piece // loop.extent
-        if not vector:
-            yield scope
-            return
-        self._define(self.kernel.stores, scope)
-        stop = lesser(start + chunk, vector.loop.extent)
-        yield from self._steps(vector.loop, vector, scope, start, stop)
-        if vector.loop.extent % vector.lanes:
-            with self.function.when(stop.equals(vector.loop.extent)):
-                yield from self._tail(vector.loop, vector, scope)
+    def _nothing(self, load: Load, scope: Scope) -> Value:
+        type_ = formats.register_type(load.dtype).times(scope.lanes_of(load))
+        return self.function.constant(type_, 0)
+
+    def _rows(self, scope: Scope) -> Iterator[Scope]:
+        schedule, stores = self.schedule, self.kernel.stores
+        if self.kernel.domain:
+            self._define(stores, scope)
+        for outer, start, stop in runs(schedule, scope):
+            if not schedule.across_rows:
+                yield outer
+                continue
+            self._define(stores, outer)
+            for step in row_steps(schedule, outer, start, stop):
+                if partner := schedule.partner:
+                    self._define(stores, step)
+                    extent = self.sizes.extent(partner, is_vector=False)
+                    yield from transposing_steps(self.memory, stores, partner, step, 0, extent)
+                else:
+                    yield step
 
     def _stage(
         self, loops: Sequence[Loop], stores: Sequence[Store], vector: Vector | None, scope: Scope
@@ -90,11 +98,15 @@ class _Generator:
         if not loops:
             for store in stores:
                 self.memory.store(store, scope)
+            for variable in scope.carried.values():
+                variable.set(scope.values[stores[0].value])
             return
         loop = loops[0]
-        for inner in self._steps(loop, vector, scope, 0, loop.extent):
+        along = vector if vector and vector.loop is loop else None
+        extent = self.sizes.extent(loop, along is not None)
+        for inner in self._steps(stores, loop, along, scope, 0, extent):
             self._stage(loops[1:], stores, vector, inner)
-        for inner in self._tail(loop, vector, scope):
+        for inner in last_steps(along, scope, 0, extent) if along else ():
             self._stage(loops[1:], stores, vector, inner)
 
     def _vector(self, nest: Nest, scope: Scope) -> Vector | None:
@@ -106,23 +118,17 @@ class _Generator:
         return tuple(sorted(loops, key=lambda loop: bool(vector and loop is vector.loop)))
 
     def _steps(
-        self, loop: Loop, vector: Vector | None, scope: Scope, start: Operand, stop: Operand
+        self,
+        roots: Sequence[Term],
+        loop: Loop,
+        along: Vector | None,
+        scope: Scope,
+        start: Operand,
+        stop: Operand,
     ) -> Iterator[Scope]:
-        """Opens a loop over the whole steps in a range, and yields the scope of its body."""
-        width = _width(loop, vector)
-        if width <= loop.extent:
-            with self.function.loop(start, stop - (width - 1), width) as counter:
-                inner = scope.entering(loop, counter)
-                yield inner if width == 1 else replace(inner, vector=vector)
-
-    def _tail(self, loop: Loop, vector: Vector | None, scope: Scope) -> Iterator[Scope]:
-        """Yields the scope of a last, masked step, if the loop needs one."""
-        width = _width(loop, vector)
-        if left := loop.extent % width:
-            inner = scope.entering(loop, self.function.constant(I64, loop.extent - left))
-            yield replace(
-                inner, vector=vector, mask=self.function.constants(I32, range(width)) < left
-            )
+        if along:
+            return whole_steps(along, scope, start, stop)
+        return transposing_steps(self.memory, roots, loop, scope, start, stop)
 
     def _define(self, roots: Sequence[Term], scope: Scope) -> None:
         """Computes every term under the roots that the loops opened so far determine."""
@@ -156,20 +162,20 @@ class _Generator:
             case Position(index, dtype):
                 return scope.index_value(index, formats.register_type(dtype))
             case Clamped(value, low, high):
-                return lesser(greater(scope.values[value].to(I64), low), high)
+                lowest, highest = (self.sizes.if_large("bound", each) for each in (low, high))
+                return lesser(greater(scope.values[value].to(I64), lowest), highest)
             case InRange(index, size):
                 if index.low >= 0 and index.high < size:
                     return self.function.constant(BOOL, 1)
-                return (
-                    _unsigned(scope.index_value(index, index_type(index.low, index.high, size)))
-                    < size
-                )
+                position = scope.index_value(index, index_type(index.low, index.high, size))
+                limit = self.sizes.limit(index, size).to(position.type.element)
+                return position.unsigned() < limit.unsigned()
         assert isinstance(term, Quotient | Remainder)
         # Shifted by whole periods until it is never negative, a truncating division floors.
         periods = min(0, term.dividend.low // term.divisor)
         dividend = term.dividend - periods * term.divisor
         element = index_type(dividend.high, term.divisor, periods)
-        shifted = _unsigned(scope.index_value(dividend, element))
+        shifted = scope.index_value(dividend, element).unsigned()
         if isinstance(term, Remainder):
             return (shifted % term.divisor).to(element)
         return (shifted // term.divisor).to(element) + periods
@@ -179,10 +185,7 @@ class _Generator:
         vector = self._vector(first, scope)
         totals = self._totals(reductions, self._ordered(first.over, first, scope), vector, scope)
         for reduction, total in zip(reductions, totals, strict=True):
-            while vector and (half := total.type.lanes // 2):
-                halves = (total.shuffle(range(start, start + half)) for start in (0, half))
-                total = elementwise.CODE[reduction.combine](*halves)
-            scope.values[reduction] = total
+            scope.values[reduction] = _folded(reduction, total) if vector else total
 
     def _totals(
         self,
@@ -196,52 +199,62 @@ class _Generator:
         if not loops:
             return [scope.values[reduction.body] for reduction in reductions]
         loop, function = loops[0], self.function
-        identities = [
-            function.constant(
-                formats.register_type(each.dtype).times(
-                    vector.lanes if vector else scope.lanes_of(each)
-                ),
-                identity_of(each.combine, each.dtype),
-            )
-            for each in reductions
-        ]
+        along = vector if vector and vector.loop is loop else None
+        width, bodies = along.lanes if along else 1, [each.body for each in reductions]
+        extent = self.sizes.extent(loop, along is not None)
 
-        def combined(totals: Sequence[Value], values: Sequence[Value]) -> list[Value]:
-            triples = zip(reductions, totals, values, strict=True)
-            return [elementwise.CODE[each.combine](total, value) for each, total, value in triples]
+        def identity(reduction: Reduce, lanes: int) -> Value:
+            type_ = formats.register_type(reduction.dtype).times(lanes)
+            return function.constant(type_, identity_of(reduction.combine, reduction.dtype))
+
+        def add(accumulators: Sequence[Variable], values: Sequence[Value]) -> None:
+            for reduction, total, value in zip(reductions, accumulators, values, strict=True):
+                total.set(elementwise.CODE[reduction.combine](total.get(), value))
 
         def over(start: Operand, stop: Operand, span: int) -> list[Value]:
             """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
-            accumulators = [function.variable(identity) for identity in identities]
-
-            def add(values: Sequence[Value]) -> None:
-                totals = combined([each.get() for each in accumulators], values)
-                for accumulator, total in zip(accumulators, totals, strict=True):
-                    accumulator.set(total)
-
+            accumulators = [
+                function.variable(identity(each, vector.lanes if vector else scope.lanes_of(each)))
+                for each in reductions
+            ]
             if span == width:
-                for inner in self._steps(loop, vector, scope, start, stop):
-                    add(self._totals(reductions, loops[1:], vector, inner))
+                for inner in self._steps(bodies, loop, along, scope, start, stop):
+                    add(accumulators, self._totals(reductions, loops[1:], vector, inner))
             else:
                 with function.loop(start, stop, span) as block:
-                    add(over(block, lesser(block + span, stop), span // _SUM_BLOCK))
+                    add(accumulators, over(block, lesser(block + span, stop), span // _SUM_BLOCK))
             return [accumulator.get() for accumulator in accumulators]
 
-        span = width = _width(loop, vector)
+        span = width
         rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
+        if rounds and loop in self.schedule.leading:
+            span *= _SUM_BLOCK  # Even if it is short, so that it shares a long one's code.
         while rounds and loop.extent > 2 * _SUM_BLOCK * span:
             span *= _SUM_BLOCK
-        totals = over(0, loop.extent, span)
-        for inner in self._tail(loop, vector, scope):
+        totals = over(0, extent, span)
+        if not along:
+            return totals
+        # The last steps may be narrower than the others, and add to the first lanes.
+        lanes = along.narrowed().lanes if isinstance(extent, Value) else width
+        rests = [function.variable(identity(each, lanes)) for each in reductions]
+        has_rest = False
+        for inner in last_steps(along, scope, 0, extent):
             assert inner.mask is not None
-            pairs = zip(self._totals(reductions, (), vector, inner), identities, strict=True)
-            totals = combined(totals, [select(inner.mask, value, rest) for value, rest in pairs])
+            pairs = zip(reductions, self._totals(reductions, (), vector, inner), strict=True)
+            add(rests, [select(inner.mask, value, identity(each, lanes)) for each, value in pairs])
+            has_rest = True
+        for number, reduction in enumerate(reductions if has_rest else ()):
+            rest = _widened(rests[number].get(), identity(reduction, lanes), width)
+            totals[number] = elementwise.CODE[reduction.combine](totals[number], rest)
         return totals
 
 
-def _width(loop: Loop, vector: Vector | None) -> int:
-    return vector.lanes if vector and loop is vector.loop else 1
+def _folded(reduction: Reduce, total: Value) -> Value:
+    while half := total.type.lanes // 2:
+        halves = (total.shuffle(range(start, start + half)) for start in (0, half))
+        total = elementwise.CODE[reduction.combine](*halves)
+    return total
 
 
-def _unsigned(value: Value) -> Value:
-    return value.to(Type("u", value.type.bits))
+def _widened(value: Value, filler: Value, lanes: int) -> Value:
+    return value.shuffle([min(lane, value.type.lanes) for lane in range(lanes)], filler)

@@ -9,20 +9,16 @@ import functools
 import hashlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from lazy import devices, fusion
 from lazy.devices import disk_cache
-from lazy.devices.cpu.function import ENTRY, Function
+from lazy.devices.cpu.function import ENTRY
 from lazy.devices.cpu.target import Target
-
-# A description, which tells a function from every other, and what generates the function.
-Source = tuple[str, Callable[[], Function]]
 
 _library_numbers = itertools.count()
 _this_thread = threading.local()
@@ -38,37 +34,28 @@ class Routine:
         self.address: int = self._linked[ENTRY]
 
 
-def load_all(sources: Sequence[Source], target: Target, threads: int = 1) -> list[Routine]:
-    """Loads functions from the disk cache, or generates and compiles them."""
+def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Routine]:
+    """Loads modules of LLVM IR from the disk cache, or compiles them as they come."""
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
-    prefix = "\n".join([_generator_digest(), llvmlite.__version__, machine, ""])
-    codes = [disk_cache.read(prefix + description) for description, _ in sources]
-    missing = [number for number, code in enumerate(codes) if code is None]
-    generating = threading.Lock()  # Terms are interned in a table that is not for two threads.
+    prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
 
-    def build(number: int) -> None:
-        description, generate = sources[number]
-        with generating:
-            text = str(generate())
-        codes[number] = code = object_code(text, target)
-        disk_cache.write(prefix + description, code)
+    def build(text: str) -> bytes:
+        disk_cache.write(prefix + text, code := object_code(text, target))
+        return code
 
-    if threads > 1 and len(missing) > 1:
-        _initialize()
-        # One thread more than there are cores: one is always writing the next function.
-        compilers = concurrent.futures.ThreadPoolExecutor(threads + 1, "lazy-compiler")
-        try:
-            list(compilers.map(build, missing))
-        finally:
-            compilers.shutdown(cancel_futures=True)
-    else:
-        for number in missing:
-            build(number)
-    return [Routine(code) for code in codes if code is not None]
+    if threads == 1:
+        return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+    _initialize()
+    compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
+    try:
+        codes = [disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts]
+        return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+    finally:
+        compilers.shutdown(cancel_futures=True)
 
 
-def assembly(function: Function, target: Target) -> str:
-    with _optimized(str(function), target) as module:
+def assembly(text: str, target: Target) -> str:
+    with _optimized(text, target) as module:
         return str(_target_machine(target).emit_assembly(module))
 
 
@@ -141,8 +128,6 @@ def _linker() -> Any:
 
 
 @functools.cache
-def _generator_digest() -> str:
-    """Changes whenever the code generator does, so stale machine code is never loaded."""
-    folders = [*fusion.__path__, *devices.__path__]
-    sources = [path for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _own_digest() -> str:
+    """Changes with the passes and options here, so stale machine code is never loaded."""
+    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

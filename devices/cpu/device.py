@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import struct
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lazy.devices import host
@@ -17,7 +18,6 @@ from lazy.devices.cpu.schedule import schedule
 from lazy.devices.cpu.threads import ThreadPool, thread_count
 from lazy.fusion.ir import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
-from lazy.fusion.text import kernel_text
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
@@ -45,7 +45,7 @@ class CpuDevice(host.HostDevice):
         self.description = f"{instruction_set.cpu}, {bits}-bit vectors, {threads} thread(s)"
         self.target, self.pool = instruction_set, ThreadPool(threads)
         # Machine code lives for as long as a launcher has it.
-        self.routines = weakref.WeakValueDictionary[str, compiler.Routine]()
+        self.routines = weakref.WeakValueDictionary[bytes, compiler.Routine]()
 
     def prepare(self, work: Work) -> KernelLauncher | MatmulLauncher:
         if isinstance(work, Kernel):
@@ -55,16 +55,27 @@ class CpuDevice(host.HostDevice):
 
     def compile_all(self, launchers: Iterable[Any]) -> int:
         """Compiles this device's launchers side by side. Gives how many routines were new."""
-        waiting = [each for each in launchers if each.routines is None]
-        sources = dict(source for each in waiting for source in each.sources)
-        loaded = {text: known for text in sources if (known := self.routines.get(text))}
-        new = [source for source in sources.items() if source[0] not in loaded]
-        compiled = compiler.load_all(new, self.target, self.pool.size)
-        for (text, _), routine in zip(new, compiled, strict=True):
-            loaded[text] = self.routines[text] = routine
-        for each in waiting:
-            each.routines = [loaded[text] for text, _ in each.sources]
-        return len(new)
+        waiting = [each for each in dict.fromkeys(launchers) if each.routines is None]
+        needed: dict[_Launcher, list[bytes]] = {}
+        loaded: dict[bytes, compiler.Routine | None] = {}
+
+        def new_texts() -> Iterator[str]:
+            for launcher in waiting:
+                for text in launcher.generate():
+                    key = hashlib.sha256(text.encode()).digest()
+                    needed.setdefault(launcher, []).append(key)
+                    if key not in loaded:
+                        loaded[key] = self.routines.get(key)
+                        if loaded[key] is None:
+                            yield text
+
+        threads = self.pool.size if len(waiting) > 1 else 1
+        compiled = compiler.load_all(new_texts(), self.target, threads)
+        missing = [key for key, routine in loaded.items() if routine is None]
+        self.routines.update(zip(missing, compiled, strict=True))
+        for launcher, keys in needed.items():
+            launcher.routines = [self.routines[key] for key in keys]
+        return len(compiled)
 
     def batch(self, launches: Sequence[tuple[Any, ...]]) -> Batch:
         """Each launch is a `Launch`, or a tuple like one, whose launcher is compiled."""
@@ -75,8 +86,8 @@ class _Launcher:
     workspace_bytes: int
     outputs: Sequence[tuple[int, DType]]
 
-    def __init__(self, device: CpuDevice, *sources: compiler.Source) -> None:
-        self.device, self.sources = device, sources
+    def __init__(self, device: CpuDevice) -> None:
+        self.device = device
         self.routines: list[compiler.Routine] | None = None
         self._alone: Batch | None = None
 
@@ -85,7 +96,11 @@ class _Launcher:
 
     def code(self) -> str:
         """The LLVM IR, which is generated but not compiled."""
-        return "\n\n".join(str(generate()) for _, generate in self.sources)
+        return "\n\n".join(self.generate())
+
+    def generate(self) -> list[str]:
+        """A module of LLVM IR for each of its routines."""
+        raise NotImplementedError
 
     def passes(self) -> Sequence[Pass]:
         raise NotImplementedError
@@ -119,35 +134,42 @@ class _Launcher:
 
 class KernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
-        plan, threads = schedule(kernel, device.target), device.pool.size
-        source = kernel_text(kernel), lambda: codegen.generate(plan, device.target)
-        super().__init__(device, source)
-        most = min(plan.pieces, _TASKS_PER_THREAD * threads if threads > 1 else 1)
+        super().__init__(device)
+        self._plan = plan = schedule(kernel, device.target)
+        threads, grains = device.pool.size, -(-plan.positions // plan.grain)
+        most = min(grains, _TASKS_PER_THREAD * threads if threads > 1 else 1)
         self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))
         self._scratch_bytes = scratch_layout(plan)[1]
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
         self.outputs = [(array.size, array.dtype) for array in kernel.outputs]
-        self._kernel = kernel
+
+    def generate(self) -> list[str]:
+        text, self._numbers = codegen.generate(self._plan, self.device.target)
+        return [text]
 
     def passes(self) -> Sequence[Pass]:
         assert self.routines
-        arrays = len(self._kernel.inputs) + len(self._kernel.outputs)
-        words = arrays + len(self._kernel.arguments)
-        patches = [Patch(word, word + (word >= arrays)) for word in range(words)]
-        routine = self.routines[0].address
-        return [Pass(routine, self._tasks, [0] * words, patches, 0, self._scratch_bytes)]
+        plan, kernel = self._plan, self._plan.kernel
+        arrays = len(kernel.inputs) + len(kernel.outputs)
+        given = arrays + len(kernel.arguments)
+        patches = [Patch(word, word + (word >= arrays)) for word in range(given)]
+        shares, words = (self._tasks, plan.positions, plan.grain), [0] * given + self._numbers
+        return [Pass(self.routines[0].address, *shares, words, patches, 0, self._scratch_bytes)]
 
 
 class MatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
+        super().__init__(device)
         self._multiplier = multiplier = Multiplier(work, device.target, device.pool.size)
-        super().__init__(device, (multiplier.description, multiplier.generate))
         self.workspace_bytes = multiplier.workspace_bytes
         self.outputs = [(math.prod(work.batch) * work.rows * work.columns, work.dtype)]
 
+    def generate(self) -> list[str]:
+        return self._multiplier.generate()
+
     def passes(self) -> Sequence[Pass]:
         assert self.routines
-        return self._multiplier.passes(self.routines[0].address)
+        return self._multiplier.passes(*(routine.address for routine in self.routines))
 
 
 def open_device(name: str) -> CpuDevice:

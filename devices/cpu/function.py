@@ -19,14 +19,14 @@ class Function:
         self.parameters = [Value(self, type_, f"%p{n}") for n, type_ in enumerate(parameters)]
         self._numbers = itertools.count()
         self._globals: dict[str, str] = {}
-        self._stack_slots: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
 
     def __str__(self) -> str:
         signature = ", ".join(map(str, self.parameters))
         # Without the width, LLVM halves 512-bit vectors on CPUs that it tunes for 256.
         header = f'define void @{ENTRY}({signature}) nounwind "min-legal-vector-width"="512" {{'
-        body = [*self._stack_slots, *self._lines, "ret void"]
+        body = [*self._entry, *self._lines, "ret void"]
         return "\n".join([*self._globals.values(), header, *body, "}"])
 
     def do(self, instruction: str) -> None:
@@ -120,11 +120,22 @@ class Function:
         return self.load(type_, self.address(block, I64, slot))
 
     def variable(self, initial: Value) -> Variable:
-        slot = Value(self, POINTER, f"%v{next(self._numbers)}")
-        self._stack_slots.append(f"{slot.name} = alloca {initial.type}")
+        with self.at_entry():
+            slot = self.emit(POINTER, f"alloca {initial.type}")
         variable = Variable(slot, initial.type)
         variable.set(initial)
         return variable
+
+    def stack_array(self, element: Type, count: int) -> Value:
+        with self.at_entry():
+            return self.emit(POINTER, f"alloca [{count} x {element}], align 64")
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """The block's instructions run once, before all others."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

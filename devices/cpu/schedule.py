@@ -7,10 +7,12 @@ goes to the fewest estimated instructions, and depends on shapes alone, never on
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
+from lazy.devices.cpu.sizes import leading_loops
 from lazy.devices.cpu.staging import placements, with_staged_loads
 from lazy.devices.cpu.streams import Streams, plan_streams
 from lazy.devices.cpu.target import Target
@@ -20,20 +22,27 @@ from lazy.fusion.ir import Apply, Expr, Kernel, Load, Reduce, Role, Stage, Store
 from lazy.fusion.terms import Loop, Term, walk
 from lazy.graph import dtypes
 
-# In instructions, from latencies and throughputs on Ice Lake.
+# In instructions, from latencies and throughputs on Ice Lake and Zen 3.
 _SCATTERED_LANE_COST = 1.5
-_FOLD_LANES_COST = 10
+_TRANSPOSED_COST = 5
+_FOLD_LANES_COST = 50  # A chain of shuffles, during which little else can run.
+_NEGLIGIBLE_COST = 64  # A short loop is vectorised like a long one, and so shares its code.
 _DIVISION_COST = 4
-_UNROLLED_BODY_COST = 160  # Past this, independent work no longer hides any latency.
-_CHUNK_COST = 8192  # Enough work to hide the cost of finding where a chunk is.
+_UNROLLED_BODY_COST = 640  # Past this, the time to compile outweighs the latency that is hidden.
+_TASK_COST = 8192  # A step that costs more is worth a thread of its own.
+_BUSY_STEPS = 8  # With fewer, some threads have nothing to do.
 # Distances between lanes at which loading all that lies between them beats a gather.
 NEAR_STEPS = frozenset({-4, -3, -2, -1, 2, 3, 4})
-_TRANSPOSED_STRIP = 64  # Cache lines that a transpose reads along at once.
+MOST_INTERLEAVED = 4  # Dense rows up to this long are shuffled straight out of whole vectors.
 
 
 class Vector(NamedTuple):
     loop: Loop
     lanes: int  # May be several registers wide, which unrolls the loop.
+    register_lanes: int
+
+    def narrowed(self) -> Vector:
+        return self._replace(lanes=min(self.lanes, self.register_lanes))
 
 
 Nest: TypeAlias = Stage | Reduce
@@ -44,21 +53,39 @@ _Placed: TypeAlias = list[tuple[Term, tuple[Loop, ...]]]
 
 @dataclass(frozen=True)
 class Schedule:
+    """A task is a range of positions. Those count through the outer loops and the vector loop."""
+
     kernel: Kernel  # With any stages that the schedule adds.
-    across_rows: Vector | None
-    inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
-    chunk: int  # How much of the loop `across_rows` one piece of work covers.
-    in_strips: bool  # Whether one chunk is run for every row before the next chunk starts.
+    leading: frozenset[Loop]
     stage_costs: list[float]
+    inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
+    across_rows: Vector | None = None
+    partner: Loop | None = None  # A loop of the domain that runs inside the one in lanes.
+    is_epilogue: bool = False  # Then positions are rows, and a range may start at any of them.
 
     @property
     def cost(self) -> float:
         return sum(self.stage_costs)
 
     @property
-    def pieces(self) -> int:
-        along = self.across_rows.loop.extent if self.across_rows else 1
-        return self.kernel.rows // along * -(-along // self.chunk)
+    def outer(self) -> tuple[Loop, ...]:
+        inside = (self.across_rows and self.across_rows.loop, self.partner)
+        return tuple(loop for loop in self.kernel.domain if loop not in inside)
+
+    @property
+    def grain(self) -> int:
+        """Tasks start at multiples of this."""
+        return self.across_rows.lanes if self.across_rows else 1
+
+    @property
+    def pitch(self) -> int:
+        """The positions for each turn of the outer loops."""
+        extent = self.across_rows.loop.extent if self.across_rows else 1
+        return extent + -extent % self.grain if self.outer and not self.is_epilogue else extent
+
+    @property
+    def positions(self) -> int:
+        return trips(self.outer) * self.pitch
 
     @functools.cached_property
     def streams(self) -> Streams:
@@ -66,33 +93,50 @@ class Schedule:
 
 
 def schedule(kernel: Kernel, target: Target) -> Schedule:
-    terms = walk(kernel.stores)
-    used = {term.dtype for term in terms if isinstance(term, Expr)}
-    widest = max([4, *(dtype.itemsize for dtype in used & dtypes.FLOATS)])
-    chooser = _Chooser(kernel.domain, target.vector_bytes // widest)
-
+    chooser = _Chooser(kernel, target)
     inner: dict[Nest, Vector] = {}
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
-    best = Schedule(kernel, None, inner, 1, False, costs)
+    options = [Schedule(kernel, chooser.leading, costs, inner)]
     for loop in kernel.domain:
         staged = with_staged_loads(kernel, loop)
-        costs = [chooser.cost(_placed(stage, kernel.domain), loop) for stage in staged.stages]
-        if (cost := sum(costs)) <= best.cost:
-            vector = chooser.widened(loop, walk(staged.stores), kernel.rows // 8)
-            steps = _CHUNK_COST * kernel.rows // (cost * vector.lanes + 1)
-            chunk = vector.lanes * max(1, int(steps))
-            if in_strips := any(_transposes(term, loop, kernel) for term in walk(staged.stores)):
-                chunk = max(vector.lanes, _TRANSPOSED_STRIP)
-            best = Schedule(staged, vector, {}, chunk, in_strips, costs)
-    return best
+        accesses = [term for term in walk(staged.stores) if isinstance(term, Load | Store)]
+        options.append(chooser.across(staged, loop, None))
+        for other in kernel.domain:
+            if other is not loop and any(is_transposable(each, loop, other) for each in accesses):
+                options.append(chooser.across(staged, loop, other))
+    return min(reversed(options), key=_duration)
 
 
-def _transposes(term: Term, vector: Loop, kernel: Kernel) -> bool:
-    """Whether each lane is on a cache line of its own, which the next rows will use too."""
-    if not isinstance(term, Load | Store) or term.array.role is Role.SCRATCH:
-        return False
-    weights = {loop: abs(weight) for loop, weight in loop_weights(term.offset).items()}
-    return weights.get(vector, 0) >= 16 and any(weights.get(each) == 1 for each in kernel.domain)
+def schedule_epilogue(kernel: Kernel, target: Target) -> Schedule:
+    """For an elementwise kernel that a matmul runs on each piece of a row as it finishes it."""
+    plan = _Chooser(kernel, target).across(kernel, kernel.domain[-1], None)
+    return replace(plan, is_epilogue=True)
+
+
+def is_transposable(access: Load | Store, vector: Loop, along: Loop) -> bool:
+    """Whether its lanes lie apart, and each moves to the next element as `along` turns."""
+    is_plain = access.guard is None if isinstance(access, Load) else not access.adds
+    weights = loop_weights(access.offset)
+    return (
+        is_plain
+        and access.array.role is not Role.SCRATCH
+        and weights.get(along) == 1
+        and weights.get(vector, 0) not in (0, 1)
+    )
+
+
+def carried_loads(stage: Stage) -> list[Load]:
+    """A running sum's read of the element that it wrote last."""
+    if stage.parallel or not stage.serial:
+        return []
+    store = stage.stores[0]
+    loads = (term for term in walk([store]) if isinstance(term, Load))
+    return [load for load in loads if (load.array, load.offset) == (store.array, store.offset - 1)]
+
+
+def _duration(plan: Schedule) -> float:
+    steps = -(-plan.positions // plan.grain)
+    return max(plan.cost / min(steps, _BUSY_STEPS), min(plan.cost, _TASK_COST))
 
 
 def _placed(nest: Nest, around: tuple[Loop, ...]) -> _Placed:
@@ -102,8 +146,26 @@ def _placed(nest: Nest, around: tuple[Loop, ...]) -> _Placed:
 
 
 class _Chooser:
-    def __init__(self, domain: tuple[Loop, ...], lanes: int) -> None:
-        self.domain, self.lanes = domain, lanes
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        used = {term.dtype for term in walk(kernel.stores) if isinstance(term, Expr)}
+        widest = max([4, *(dtype.itemsize for dtype in used & dtypes.FLOATS)])
+        self.domain, self.lanes = kernel.domain, target.vector_bytes // widest
+        self.leading = leading_loops(kernel)
+        self.carried = {load for stage in kernel.stages for load in carried_loads(stage)}
+
+    def across(self, kernel: Kernel, loop: Loop, partner: Loop | None) -> Schedule:
+        """The schedule with rows in lanes."""
+        inside = (loop, partner) if partner else (loop,)
+        order = (*(each for each in kernel.domain if each not in inside), *inside)
+        placed = [_placed(stage, order) for stage in kernel.stages]
+        costs = [self.cost(each, loop) for each in placed]
+        vector = self.widened(loop, [each for stage in placed for each in stage])
+        rows = kernel.rows // (partner.extent if partner else 1)
+        while vector.lanes > self.lanes and rows < _BUSY_STEPS * vector.lanes:
+            if sum(costs) < _BUSY_STEPS * _TASK_COST:
+                break
+            vector = vector._replace(lanes=vector.lanes // 2)
+        return Schedule(kernel, self.leading, costs, {}, vector, partner)
 
     def choose(self, nest: Nest, around: tuple[Loop, ...], choices: dict[Nest, Vector]) -> float:
         """Vectorises one of the nest's own loops, or else the reductions in it. Gives the cost."""
@@ -117,9 +179,8 @@ class _Chooser:
             if isinstance(term, Reduce) and term in nested:
                 best += self.choose(term, loops, inside)
         for loop in nest.parallel if isinstance(nest, Stage) else nest.over:
-            if (cost := self.cost(placed, loop)) <= best:
-                vector = self.widened(loop, [term for term, _ in placed], loop.extent)
-                best, inside = cost, {nest: vector}
+            if (cost := self.cost(placed, loop)) <= best + (0 if nest in inside else _NEGLIGIBLE_COST):
+                best, inside = cost, {nest: self.widened(loop, placed)}
         choices.update(inside)
         return best
 
@@ -132,18 +193,22 @@ class _Chooser:
             runs = trips(loops)
             if vector is not None and vector in loops:
                 runs = runs // vector.extent * -(-vector.extent // self.lanes)
-            total += runs * self._cost_once(term, vector)
+            total += runs * self._cost_once(term, loops, vector)
         return total
 
-    def _cost_once(self, term: Term, vector: Loop | None) -> float:
+    def _cost_once(self, term: Term, loops: tuple[Loop, ...], vector: Loop | None) -> float:
         if isinstance(term, Load | Store):
-            if vector is None or vector not in term.offset.loops:
+            if vector is None or vector not in term.offset.loops or term in self.carried:
                 return 1
             # Each lane gets a row of scratch to itself, interleaved with the others.
             interleaved = term.array.role is Role.SCRATCH and vector in self.domain
             step = loop_weights(term.offset).get(vector, 0)
             if interleaved or step == 1:
                 return 1
+            if loops[-1] is not vector and is_transposable(term, vector, loops[-1]):
+                length = loops[-1].extent
+                is_dense = step == length <= MOST_INTERLEAVED
+                return _TRANSPOSED_COST * (1 if is_dense else 1 + -length % self.lanes / length)
             if isinstance(term, Load) and step in NEAR_STEPS:
                 return 2 * abs(step)
             return _SCATTERED_LANE_COST * min(self.lanes, max(4, vector.extent))
@@ -153,12 +218,16 @@ class _Chooser:
             _DIVISION_COST if isinstance(term, Quotient | Remainder) else isinstance(term, Reduce)
         )
 
-    def widened(self, loop: Loop, terms: Sequence[Term], most: int) -> Vector:
-        """Unrolls a light body, above all one that would wait on its own accumulator."""
-        body = sum(self._cost_once(term, loop) for term in terms if loop in term.loops)
-        accumulates = any(isinstance(term, Reduce) for term in terms)
+    def widened(self, loop: Loop, placed: _Placed) -> Vector:
+        """Unrolls a loop, so that it does not wait on one long chain or on its own accumulator."""
+        inside = (each for each in placed if loop in each[0].loops)
+        body = sum(self._cost_once(term, loops, loop) for term, loops in inside)
+        # A leading loop's width does not depend on its length, and so neither does the code.
+        most = math.inf if loop in self.leading else loop.extent
         lanes = self.lanes
-        for _ in range(2 if accumulates else 1):
-            if 2 * lanes <= min(most, loop.extent) and (body := 2 * body) <= _UNROLLED_BODY_COST:
+        for unrolled in (2, 4):
+            if 2 * lanes <= most and unrolled * body <= _UNROLLED_BODY_COST:
                 lanes *= 2
-        return Vector(loop, min(lanes, 1 << (loop.extent - 1).bit_length()))
+        while lanes >= 2 * most:
+            lanes //= 2
+        return Vector(loop, lanes, self.lanes)

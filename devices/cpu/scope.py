@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.function import Function, Variable
 from lazy.devices.cpu.schedule import Vector
+from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.values import I32, I64, Type, Value
 from lazy.fusion.index import Index, Within
-from lazy.fusion.ir import Array
+from lazy.fusion.ir import Array, Load, Store
 from lazy.fusion.terms import Atom, Loop, Term
 
 
@@ -25,12 +26,18 @@ class Offsets(NamedTuple):
 @dataclass(frozen=True)
 class Scope:
     function: Function
+    sizes: Sizes
     values: dict[Term, Value] = field(default_factory=dict)  # The vector loop's is its first lane.
     bound: frozenset[Loop] = frozenset()
     vector: Vector | None = None
     mask: Value | None = None  # The lanes that are inside the vector loop, in its last step.
+    active: int | None = None  # How many lanes those are, if that is known.
     innermost: Loop | None = None
     prefetched: dict[Array, int] = field(default_factory=dict)
+    # Where on the stack a load finds its lanes, or a store leaves them.
+    buffered: dict[Load | Store, Value] = field(default_factory=dict)
+    # The loads of what the loop stored one step ago, which is still in a register.
+    carried: dict[Load, Variable] = field(default_factory=dict)
 
     def entering(self, loop: Loop, counter: Value) -> Scope:
         values = {**self.values, loop: counter}
@@ -41,15 +48,16 @@ class Scope:
 
     def offsets(self, index: Index) -> Offsets:
         terms, constant = _unwrapped(index)
-        base, step, varying = self.function.constant(I64, constant), 0, []
+        base, step, varying = self.sizes.start(index, constant), 0, []
         for atom, weight in terms:
             value = self.values[atom]
             if value.type.lanes > 1:
                 varying.append((atom, weight))
                 continue
-            base += value.to(I64) * weight
             if self.vector and atom is self.vector.loop:
-                step += weight
+                base, step = base + value * weight, step + weight
+            else:
+                base += value.to(I64) * self.sizes.stride(atom, weight)
         reach = abs(step) * (self.vector.lanes if self.vector else 0)
         reach += sum(abs(weight) * max(-atom.low, atom.high) for atom, weight in varying)
         moves = [self.values[atom].to(index_type(reach)) * weight for atom, weight in varying]

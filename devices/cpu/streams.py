@@ -1,4 +1,4 @@
-"""Plans the traffic of arrays too large for the cache: what to fetch early and what to bypass."""
+"""Plans the traffic of a kernel's arrays: what to fetch early and what to bypass."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from lazy.fusion.ir import Array, Kernel, Load, Role, Stage
 from lazy.fusion.terms import walk
 
 # Measured on Ice Lake, with 1.25 MB of L2 a core. Hardware prefetch stops at each 4 KB page.
-_LEAST_PREFETCHED_BYTES = 4 << 20
 _LEAST_DISTANCE_BYTES = 2048
 _MOST_DISTANCE_BYTES = 256 << 10
 # The next kernel would find little of such an output in any cache.
@@ -28,13 +27,14 @@ def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
     prefetched: dict[Stage, dict[Array, int]] = {}
     read: set[Array] = set()
     for _, stage in sorted(zip(stage_costs, kernel.stages, strict=True), key=lambda each: -each[0]):
-        arrays = {term.array for term in walk(stage.stores) if isinstance(term, Load)} - read
-        read |= arrays
+        loads = [term for term in walk(stage.stores) if isinstance(term, Load)]
         prefetched[stage] = {
-            array: _distance(array, kernel)
-            for array in arrays
-            if array.role is Role.INPUT and array.nbytes >= _LEAST_PREFETCHED_BYTES
+            load.array: _distance(load.array, kernel)
+            for load in loads
+            if load.array.role is Role.INPUT and load.array not in read
+            if load.loops.issuperset(kernel.domain)
         }
+        read |= {load.array for load in loads}
     large = frozenset(array for array in kernel.outputs if array.nbytes >= _LEAST_BYPASSING_BYTES)
     revisited = read.union(
         store.array for stage in kernel.stages if stage.serial for store in stage.stores

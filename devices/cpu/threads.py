@@ -1,6 +1,6 @@
 """A persistent pool of threads that share the tasks of one launch.
 
-A task is a call `routine(arguments, task, tasks, scratch)`. Each thread starts on its own run of
+A task is a call `routine(arguments, first, stop, scratch)`. Each thread starts on its own run of
 tasks, so that it meets the same rows in one kernel after another, and then takes what the others
 have left. Workers wait in machine code, outside the GIL, and return to Python only to sleep.
 """
@@ -16,14 +16,14 @@ from typing import Any
 from lazy.devices.cpu import compiler
 from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.target import Target, host
-from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value, select
+from lazy.devices.cpu.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
 
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 # The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
-_ROUTINE, _ARGUMENTS, _TASKS, _SCRATCH, _SCRATCH_BYTES = range(5)
+_ROUTINE, _TASKS, _POSITIONS, _GRAIN, _SCRATCH_BYTES, _SCRATCH, _ARGUMENTS = range(7)
 _LINE = 16
 # Only Python can wake a worker, so none sleeps while a table is being walked.
 _WALKING, _FINISHED, _UNCLAIMED = _LINE, 2 * _LINE, 3 * _LINE
@@ -34,6 +34,10 @@ Words = ctypes.Array[ctypes.c_uint64]
 def task_function() -> Function:
     """An empty function with a task's signature."""
     return Function(POINTER, I64, I64, POINTER)
+
+
+def call_task(routine: Value, arguments: Value, first: Value, stop: Value, scratch: Value) -> None:
+    routine.function.do(f"call void {routine.name}({arguments}, {first}, {stop}, {scratch})")
 
 
 def thread_count() -> int:
@@ -54,13 +58,8 @@ class ThreadPool:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._routines = compiler.load_all(
-            [
-                (f"walk on {size}", lambda: _walk(size, host())),
-                (f"serve on {size}", lambda: _serve(size, host())),
-            ],
-            host(),
-        )
+        texts = [str(generate(size, host())) for generate in (_walk, _serve)]
+        self._routines = compiler.load_all(texts, host(), size)
         word = ctypes.c_void_p
         self._walk = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
         self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
@@ -113,7 +112,7 @@ def _walk(size: int, target: Target) -> Function:
     with function.loop(function.load(I64, progress), stop) as launch:
         cursor.set(word(table, launch))
         with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
-            routine, tasks, workspace, offset, scratch_bytes, words, patches = read(7)
+            *slots, workspace, offset, words, patches = read(9)
             with function.loop(0, words) as place:
                 function.store(read(1)[0], function.address(block, I64, place))
             with function.loop(0, patches):
@@ -122,7 +121,7 @@ def _walk(size: int, target: Target) -> Function:
                 moved = word(array, select(source < 0, ~source, source)) * weight
                 function.store(word(block, place) + moved, function.address(block, I64, place))
             scratch = word(addresses, workspace) + offset
-            _launch(state, [routine, block, tasks, scratch, scratch_bytes], size, target)
+            _launch(state, [*slots, scratch, block], size, target)
         function.store(launch + 1, progress)
     _atomic_store(function.constant(I64, 0), walking)
     return function
@@ -158,7 +157,10 @@ def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> 
         I8,
         thread * function.argument(state, _SCRATCH_BYTES, I64),
     )
-    function.do(f"call void {routine.name}({arguments}, {number(tasks)}, {tasks}, {scratch})")
+    positions, grain = (function.argument(state, slot, I64) for slot in (_POSITIONS, _GRAIN))
+    task, grains = number(tasks), (positions + grain - 1) // grain
+    first, stop = (lesser(n * grains // tasks * grain, positions) for n in (task, task + 1))
+    call_task(routine, arguments, first, stop, scratch)
 
 
 def _serve(size: int, target: Target) -> Function:

@@ -171,6 +171,9 @@ class Value:
             name = "trunc" if new.bits < old.bits else "sext" if old.kind == "i" else "zext"
         return self.function.emit(new, f"{name} {self} to {new}")
 
+    def unsigned(self) -> Value:
+        return self.to(Type("u", self.type.bits))
+
     def view(self, element: Type) -> Value:
         """The same bits, read as lanes of another type."""
         new = element.times(self.type.bits * self.type.lanes // element.bits)

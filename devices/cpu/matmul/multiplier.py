@@ -7,7 +7,6 @@ import math
 
 from lazy.devices.cpu import formats
 from lazy.devices.cpu.batch import Pass, Patch
-from lazy.devices.cpu.function import Function
 from lazy.devices.cpu.matmul.blocking import choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import PACKED_ROWS, Arguments, generate_task
@@ -79,8 +78,8 @@ class Multiplier:
         )
         self._words = [*arguments, *(word for axis in reversed(axes) for word in axis)]
 
-    def generate(self) -> Function:
-        return generate_task(self._blocking.tile)
+    def generate(self) -> list[str]:
+        return [str(generate_task(self._blocking.tile))]
 
     def passes(self, routine: int) -> list[Pass]:
         work, tasks, is_sliced = self._work, self._blocking.tasks, self._blocking.slices > 1
@@ -96,8 +95,28 @@ class Multiplier:
             words[word] = operand.start * work.dtype.itemsize
             for weight in operand.argument_weights:
                 patches.append(Patch(word, next(scalars), weight * work.dtype.itemsize))
-        passes = [Pass(routine, tasks, words, patches, self._partials_bytes, self._scratch_bytes)]
+        passes = [
+            Pass(
+                routine,
+                tasks,
+                self._blocking.jobs,
+                1,
+                words,
+                patches,
+                self._partials_bytes,
+                self._scratch_bytes,
+            )
+        ]
         if is_sliced:
             words = [*words[:_ADDS_SLICES], 1, *words[_ADDS_SLICES + 1 :]]
-            passes.append(Pass(routine, min(tasks, self._threads), words, patches))
+            passes.append(
+                Pass(
+                    routine,
+                    min(tasks, self._threads),
+                    math.prod(work.batch) * work.rows * work.columns,
+                    1,
+                    words,
+                    patches,
+                )
+            )
         return passes

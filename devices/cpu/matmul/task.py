@@ -50,14 +50,13 @@ ADDRESS_SLOTS = 4
 
 def generate_task(tile: Tile) -> Function:
     function = task_function()
-    block, task, tasks, scratch = function.parameters
+    block, first, stop, scratch = function.parameters
     types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(Arguments._fields) - ADDRESS_SLOTS)
     given = Arguments(*(function.argument(block, *slot) for slot in enumerate(types)))
-    first, stop = task * given.jobs // tasks, (task + 1) * given.jobs // tasks
     with function.when(given.adds_slices.equals(0)), function.loop(first, stop) as job:
         _multiply_block(tile, given, *_locate(tile, given, block, job), scratch)
     with function.when(given.adds_slices.differs(0)):
-        _add_slices(tile, given, task, tasks)
+        _add_slices(tile, given, first, stop)
     return function
 
 
@@ -132,12 +131,11 @@ def _either(condition: Value, chosen: Matrix, otherwise: Matrix) -> Matrix:
     )
 
 
-def _add_slices(tile: Tile, given: Arguments[Value], task: Value, tasks: Value) -> None:
-    function, vector = task.function, tile.vector
+def _add_slices(tile: Tile, given: Arguments[Value], start: Value, stop: Value) -> None:
+    function, vector = start.function, tile.vector
     size = given.matrices * given.rows * given.columns
     partials = dense(vector.element, given.products, given.slices, size)
-    stop = (task + 1) * size // tasks
-    with function.loop(task * size // tasks, stop, vector.lanes) as first:
+    with function.loop(start, stop, vector.lanes) as first:
         mask = positions(first, vector.lanes) < stop
         total = function.variable(function.constant(vector, 0))
         with function.loop(0, given.slices) as slice_:

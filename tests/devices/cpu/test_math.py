@@ -208,7 +208,7 @@ def test_avx2_gives_the_same_bits(name: str, bits: int) -> None:
 @both_widths
 def test_aarch64_code_calls_out_only_for_huge_angles(name: str, bits: int) -> None:
     function = generate(name, bits, (4,) * CASES[name].operands)
-    called = re.findall(r"\sbl\s+(\w+)", compiler.assembly(function, AARCH64))
+    called = re.findall(r"\sbl\s+(\w+)", compiler.assembly(str(function), AARCH64))
     assert called == ([name] if name in ("sin", "cos", "tan") else [])
 
 

@@ -172,15 +172,15 @@ def test_narrower_vectors_give_right_results(target, dtype):
 
 @each_dtype
 def test_arm_gets_vector_multiply_adds(dtype):
-    _, generate = plan(*operands(64, 64, 64, dtype), target=NEON).sources[0]
-    assert "fmla" in compiler.assembly(generate(), NEON)
+    (text,) = plan(*operands(64, 64, 64, dtype), target=NEON).generate()
+    assert "fmla" in compiler.assembly(text, NEON)
 
 
 def test_a_few_routines_serve_every_product():
     plans = [
         plan(*map(layout, operands(*shape))) for shape in SHAPES for layout in LAYOUTS.values()
     ]
-    assert len({each.sources[0][0] for each in plans}) <= 3
+    assert len({each.code() for each in plans}) <= 3
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
