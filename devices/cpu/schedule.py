@@ -179,7 +179,9 @@ class _Chooser:
             if isinstance(term, Reduce) and term in nested:
                 best += self.choose(term, loops, inside)
         for loop in nest.parallel if isinstance(nest, Stage) else nest.over:
-            if (cost := self.cost(placed, loop)) <= best + (0 if nest in inside else _NEGLIGIBLE_COST):
+            if (cost := self.cost(placed, loop)) <= best + (
+                0 if nest in inside else _NEGLIGIBLE_COST
+            ):
                 best, inside = cost, {nest: self.widened(loop, placed)}
         choices.update(inside)
         return best
