@@ -260,7 +260,7 @@ class Tensor(Readable):
     __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
     __mul__, __rmul__, __imul__ = _operators(Op.MULTIPLY)
     __truediv__, __rtruediv__, __itruediv__ = _operators(Op.DIVIDE)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(Op.FLOOR_DIVIDE)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(Op.REMAINDER)
     __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
     __matmul__, __rmatmul__, __imatmul__ = _operators(_matmul)

@@ -7,13 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from lazy.devices.contract import DeviceError
-from lazy.devices.cuda import buffers, driver, matmul
+from lazy.devices.contract import DeviceError, Launcher
+from lazy.devices.cuda import buffers, calls, driver, matmul
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
 from lazy.devices.cuda.launcher import KernelLauncher
 from lazy.devices.cuda.packing import Packer
-from lazy.fusion.ir import Kernel, Matmul, Work
+from lazy.fusion.ir import Call, Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
@@ -61,6 +61,11 @@ class CudaDevice:
             return str(error)
         return None
 
+    @functools.cached_property
+    def library(self) -> Any:
+        """CuPy, if its own kernels and libraries work here. Else library calls run on the host."""
+        return self.gpu.cupy if calls.can_run_routines(self.gpu) else None
+
     def receive(self, array: NDArray[Any]) -> Buffer:
         return buffers.upload(self.gpu, array)
 
@@ -85,7 +90,9 @@ class CudaDevice:
         packer.compile()
         return packer(borrowed.memory), shape, dtype
 
-    def prepare(self, work: Work) -> KernelLauncher | matmul.MatmulLauncher:
+    def prepare(self, work: Work) -> Launcher:
+        if isinstance(work, Call):
+            return calls.CallLauncher(work, self.gpu)
         if isinstance(work, Kernel):
             return KernelLauncher(work, self.functions)
         assert isinstance(work, Matmul)

@@ -72,7 +72,6 @@ add = _binary(Op.ADD, "`x1 + x2`.")
 subtract = _binary(Op.SUBTRACT, "`x1 - x2`.")
 multiply = _binary(Op.MULTIPLY, "`x1 * x2`.")
 divide = _binary(Op.DIVIDE, "`x1 / x2`. Integers give float32.")
-floor_divide = _binary(Op.FLOOR_DIVIDE, "`x1 // x2`.")
 remainder = _binary(Op.REMAINDER, "`x1 % x2`, which has the sign of `x2`.")
 atan2 = _binary(Op.ATAN2, "The angle of the point whose y is `x1` and whose x is `x2`.")
 maximum = _binary(Op.MAXIMUM, "The larger, or NaN if either is. A tie shares the gradient.")
@@ -99,6 +98,11 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
     """x held between the bounds that are given."""
     return asarray(x).clip(min, max)
+
+
+def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 // x2`, which is `x1 / x2` if either is infinite."""
+    return Tensor._of(arithmetic.floor_divide(*operands_of(x1, x2)))
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:

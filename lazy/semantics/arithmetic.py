@@ -13,6 +13,7 @@ from lazy.graph.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, DType
 from lazy.graph.node import Node, apply, literal, scalar
 from lazy.graph.ops import COMPARISONS, ELEMENTWISE, TRANSCENDENTAL, Op
 from lazy.semantics import complex_math
+from lazy.semantics.formulas import is_infinite
 from lazy.semantics.shapes import broadcast_shapes
 
 Operand: TypeAlias = Node | complex
@@ -99,6 +100,15 @@ def _promoted(op: Op, operands: Sequence[Any]) -> Node:
     if op in _ROUNDING and dtype not in FLOATS:
         return inputs[0]
     return Node(op, tuple(inputs), inputs[0].shape, dtypes.bool_ if op in COMPARISONS else dtype)
+
+
+def floor_divide(dividend: Operand, divisor: Operand) -> Node:
+    """With an infinite operand the Array API prefers the plain quotient to Python's answer."""
+    quotient = elementwise(Op.FLOOR_DIVIDE, dividend, divisor)
+    if quotient.dtype not in FLOATS:
+        return quotient
+    a, b = map(build.detach, quotient.inputs)
+    return build.where(is_infinite(a) | is_infinite(b), a / b, quotient)
 
 
 def power(base: Operand, exponent: Any) -> Node:

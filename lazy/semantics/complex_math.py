@@ -60,6 +60,7 @@ def _exp(z: Node) -> Node:
 def _expm1(z: Node) -> Node:
     whole, half_sine = _exp(z), apply(Op.SIN, imag(z) * 0.5)
     near = apply(Op.EXPM1, real(z)) * apply(Op.COS, imag(z)) - half_sine * half_sine * 2
+    near = near + 0  # The standard has no negative zero here.
     return complex_(where(apply(Op.ABS, real(z)) < 1, near, real(whole) - 1), imag(whole))
 
 

@@ -252,9 +252,18 @@ class Cuda(SimpleNamespace):
     """`cupy.cuda`."""
 
 
+class Library(SimpleNamespace):
+    """`cupy`, whose array functions are NumPy's on the emulated memory."""
+
+    def __getattr__(self, name):
+        _stream_for()
+        return getattr(np, name)
+
+
 pool = MemoryPool()
-cupy = SimpleNamespace(
+cupy = Library(
     ndarray=Array,
+    asarray=lambda array: array.host if isinstance(array, Array) else np.asarray(array),
     from_dlpack=from_dlpack,
     get_default_memory_pool=lambda: pool,
     cuda=Cuda(

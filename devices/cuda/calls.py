@@ -1,0 +1,63 @@
+"""Runs a library call with CuPy, on memory that stays on the GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lazy.devices.cuda import buffers
+from lazy.devices.cuda.driver import Gpu
+from lazy.devices.cuda.launcher import memory_of
+from lazy.fusion.ir import Call
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Buffer, Shape
+
+
+def can_run_routines(gpu: Gpu) -> bool:
+    """Unlike our kernels, CuPy's need the CUDA headers, cuFFT and cuSOLVER."""
+    with gpu:
+        try:
+            matrix = gpu.cupy.eye(2, dtype=np.float32)
+            gpu.cupy.fft.fftn(gpu.cupy.linalg.inv(matrix + matrix))
+        except Exception:  # A failed compile has no narrower type that needs no CuPy to name.
+            return False
+    return True
+
+
+def _raising() -> Any:
+    """CuPy reports a failed factorisation only if it is asked to."""
+    extras = sys.modules.get("cupyx")
+    return extras.errstate(linalg="raise") if extras else contextlib.nullcontext()
+
+
+@dataclass(frozen=True)
+class CallLauncher:
+    work: Call
+    gpu: Gpu
+    workspace_bytes = 0
+
+    def compile(self) -> bool:
+        return False
+
+    def _array(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
+        return self.gpu.cupy.asarray(self.gpu.cupy.ndarray(shape, dtype, memory_of(buffer)))
+
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> list[Buffer]:
+        work, cupy, given = self.work, self.gpu.cupy, iter(inputs)
+        with self.gpu, _raising(), np.errstate(all="ignore"):
+            arrays = [
+                self._array(next(given), shape, dtype)
+                if math.prod(shape)
+                else cupy.empty(shape, dtype)
+                for shape, dtype in work.inputs
+            ]
+            result = buffers.empty(self.gpu, math.prod(work.shape), work.dtype)
+            computed = cupy.asarray(work.routine.run(cupy, *arrays)).reshape(work.shape)
+            cupy.copyto(self._array(result, work.shape, work.dtype), computed, "unsafe")
+        return [result]
