@@ -27,14 +27,20 @@ def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), tree)
 
 
-def leaves_like(model: Any, tree: Any) -> list[Any]:
-    """The parts of a tree that stand where the model's leaves do."""
+def leaves_like(model: Any, tree: Any, spread: tuple[type, ...] = ()) -> list[Any]:
+    """The parts of a tree that stand where the model's leaves do.
+
+    A part of one of the `spread` types stands for all the leaves below its place.
+    """
+    if isinstance(tree, spread):
+        return [tree] * len(leaves(model))
     if isinstance(model, dict):
         if not isinstance(tree, dict) or tree.keys() != model.keys():
             raise ValueError(f"expected a dict with the keys {list(model)}")
-        return leaves_like(list(model.values()), [tree[key] for key in model])
+        return leaves_like(list(model.values()), [tree[key] for key in model], spread)
     if isinstance(model, list | tuple):
         if not isinstance(tree, list | tuple) or len(tree) != len(model):
             raise ValueError(f"expected a list or tuple of {len(model)}")
-        return [leaf for pair in zip(model, tree, strict=True) for leaf in leaves_like(*pair)]
+        pairs = zip(model, tree, strict=True)
+        return [leaf for branch, part in pairs for leaf in leaves_like(branch, part, spread)]
     return [] if model is None else [tree]

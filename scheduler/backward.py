@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.graph import build
-from lazy.graph.node import Node, Origin, Tracking
+from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp, topological
-from lazy.scheduler import gradients
+from lazy.scheduler import custom, gradients
+from lazy.scheduler.hooks import after_leaves_hooks
 
 
 class _Cotangent(NamedTuple):
@@ -38,29 +39,60 @@ class Tape:
     variables: Sequence[Node]
     steps: dict[Node, tuple[Node, ...]]
 
-    def pull_back(self, seeds: Iterable[tuple[Node, Node]]) -> list[Node]:
+    def pull_back(
+        self, seeds: Iterable[tuple[Node, Node]], *, with_hooks: bool = True
+    ) -> list[Node]:
         """The gradient of each variable, given pairs of an output and its gradient."""
         arriving: dict[Node, list[_Cotangent]] = {
             node: [] for node in (*self.variables, *self.steps)
         }
+        at_ports: dict[Node, dict[int, Node]] = {}  # By joint.
+
+        def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
+            total = _total(parts)
+            return _Cotangent(node.hooks(total.masked())) if node.hooks and with_hooks else total
+
         for output, seed in seeds:
             if output in arriving:
                 arriving[output].append(_Cotangent(seed))
         for node, inputs in reversed(self.steps.items()):
-            if parts := arriving.pop(node):
-                total = _total(parts)
-                origin = node.origin and Origin(*node.origin[:3], True)
+            if node in at_ports:
+                for which, gradient in _by_custom_rule(node, inputs, at_ports.pop(node)).items():
+                    arriving.get(inputs[which], []).append(_Cotangent(gradient))
+            elif parts := arriving.pop(node):
+                total = total_for(node, parts)
+                if type(node.params) is custom.Port:
+                    at_ports.setdefault(inputs[0], {})[node.params.position] = total.masked()
+                    continue
+                origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
                     if source in arriving and (part := _propagate(total, node, inputs, which)):
                         assert (part.value.shape, part.value.dtype) == (source.shape, source.dtype)
                         stamp(part.value, origin, node.device)
                         arriving[source].append(part)
-        return [
-            _total(arriving[variable]).masked()
-            if arriving[variable]
-            else build.zeros_like(variable)
-            for variable in self.variables
-        ]
+
+        results = []
+        for variable in self.variables:
+            parts = arriving[variable] or [_Cotangent(build.zeros_like(variable))]
+            origin = _backward(parts[-1].value.origin)
+            results.append(stamp(total_for(variable, parts).masked(), origin, None))
+        return after_leaves_hooks(self.variables, results) if with_hooks else results
+
+
+def _backward(origin: Origin | None) -> Origin | None:
+    return origin and Origin(*origin[:3], True)
+
+
+def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:
+    (rule, count), start = joint.params, Clock.ticks
+    gradients = [known.get(n) or build.zeros_like(value) for n, value in enumerate(inputs[count:])]
+    found: dict[int, Node] = rule(inputs[:count], gradients)
+    for node in topological(
+        found.values(), lambda node: node.inputs if node.serial > start else ()
+    ):
+        if node.serial > start:
+            node.origin = _backward(node.origin)
+    return found
 
 
 def _total(parts: list[_Cotangent]) -> _Cotangent:
@@ -102,7 +134,7 @@ def _history(outputs: Iterable[Node]) -> list[Node]:
 
     def tracked_inputs(node: Node) -> list[Node]:
         ends_here = node.op is Op.VARIABLE or node.tracking is not Tracking.LIVE
-        return [] if ends_here else [source for source in node.inputs if source.tracking]
+        return [] if ends_here else [each for each in custom.sources(node) if each.tracking]
 
     return topological((output for output in outputs if output.tracking), tracked_inputs)
 
@@ -111,9 +143,9 @@ def _tape(history: list[Node], variables: Sequence[Node]) -> Tape:
     reached = set(variables)
     steps = {}
     for node in history:
-        if node.op is not Op.VARIABLE and not reached.isdisjoint(node.inputs):
+        if node.op is not Op.VARIABLE and not reached.isdisjoint(inputs := custom.sources(node)):
             reached.add(node)
-            steps[node] = node.inputs
+            steps[node] = inputs
     return Tape(variables, steps)
 
 
@@ -128,8 +160,7 @@ def trace_to_leaves(output: Node, *, release: bool) -> Tape:
             )
     tape = _tape(history, [node for node in history if node.op is Op.VARIABLE])
     for node in tape.steps if release else ():
-        node.tracking = Tracking.RELEASED
-        node.shed_history()
+        custom.set_tracking(node, Tracking.RELEASED)
     return tape
 
 
@@ -151,10 +182,11 @@ def trace_watched(outputs: Iterable[Node], watched: Sequence[Node]) -> Tape:
 def shed_released_history(node: Node) -> None:
     """Releases the part of a node's history from which no gradient can reach a variable."""
     for ancestor in _history([node]):
-        if ancestor.tracking is Tracking.LIVE and ancestor.op not in (Op.VARIABLE, Op.IDENTITY):
+        is_start = ancestor.op in (Op.VARIABLE, Op.IDENTITY) and not custom.has_rule(ancestor)
+        if ancestor.tracking is Tracking.LIVE and not is_start:
             _inherit_tracking(ancestor)
 
 
 def _inherit_tracking(node: Node) -> None:
-    node.tracking = max((source.tracking for source in node.inputs), default=node.tracking)
-    node.shed_history()
+    inherited = max((source.tracking for source in custom.sources(node)), default=node.tracking)
+    custom.set_tracking(node, inherited)

@@ -1,5 +1,19 @@
 """Functions that turn one function of tensors into another. They compose."""
 
+from lazy.transforms.custom import custom_vjp
+from lazy.transforms.forward import jvp
+from lazy.transforms.jacobians import hessian, jacfwd, jacobian
+from lazy.transforms.mapped import vmap
 from lazy.transforms.reverse import grad, value_and_grad, vjp
 
-__all__ = ["grad", "value_and_grad", "vjp"]
+__all__ = [
+    "custom_vjp",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

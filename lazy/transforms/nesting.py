@@ -1,5 +1,6 @@
-"""Whether a transform is calling the user's function, whose graph must then stay pending."""
+"""Which transforms are calling the user's function, whose graph must then stay pending."""
 
 from contextvars import ContextVar
 
 transforming = ContextVar("transforming", default=False)
+mapping = ContextVar("mapping", default=False)  # Whether one of them is vmap.

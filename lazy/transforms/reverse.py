@@ -1,14 +1,15 @@
-"""Derivatives of functions over nested lists, tuples and dicts of tensors. They compose."""
+"""Reverse-mode derivatives of functions over nested lists, tuples and dicts of tensors."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazy import trees
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
+from lazy.graph.ops import Op
 from lazy.modes import recording, setting
 from lazy.scheduler import backward
 from lazy.scheduler.realize import building_together
@@ -16,13 +17,30 @@ from lazy.tensor import Tensor, as_gradient_for, node_of
 from lazy.transforms.nesting import transforming
 
 
-def _trace(
-    function: Callable[..., Any], primals: Sequence[Any], has_aux: bool
-) -> tuple[Any, Any, Callable[[Sequence[Node]], Any]]:
-    """Calls the function. Gives its output, its aux, and the pullback of the output's leaves."""
+class Traced(NamedTuple):
+    """One call of a function."""
+
+    primals: Sequence[Any]
+    output: Any
+    aux: Any
+    outputs: list[Node]  # The leaves of the output.
+    tape: backward.Tape
+
+    def pull_back(self, seeds: Sequence[Node]) -> Any:
+        gradients = self.tape.pull_back(zip(self.outputs, seeds, strict=True))
+        return trees.with_leaves(self.primals, map(result_of, gradients))
+
+
+def result_of(node: Node) -> Tensor:
+    """A tensor for a node that a transform derived. The marker takes on the active budget."""
+    with setting(building_together, True):
+        return Tensor._of(node if node.origin is None else build.mark(Op.IDENTITY, node))
+
+
+def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> Traced:
     watched = [backward.watch(node_of(leaf)) for leaf in trees.leaves(primals)]
     for node in watched:
-        if node.dtype not in dtypes.FLOATS:
+        if node.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors have gradients, not {node.dtype}")
     with setting(recording, True), setting(transforming, True):
         result = function(*trees.with_leaves(primals, map(Tensor._of, watched)))
@@ -33,14 +51,36 @@ def _trace(
     outputs = [node_of(leaf) for leaf in trees.leaves(output)]
     extras = [leaf._node for leaf in trees.leaves(aux) if isinstance(leaf, Tensor)]
     tape = backward.trace_watched([*outputs, *extras], watched)
-
-    def pull_back(seeds: Sequence[Node]) -> Any:
-        gradients = tape.pull_back(zip(outputs, seeds, strict=True))
-        with setting(building_together, True):
-            return trees.with_leaves(primals, map(Tensor._of, gradients))
-
     aux = trees.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, aux)
-    return trees.with_leaves(output, map(Tensor._of, outputs)), aux, pull_back
+    return Traced(primals, trees.with_leaves(output, map(Tensor._of, outputs)), aux, outputs, tape)
+
+
+def trace_arguments(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Traced:
+    """Its primals are the argument that `argnums` names, or a tuple of those that it lists."""
+    positions = argument_positions(argnums, len(args), "argnums")
+
+    def of_chosen(*primals: Any) -> Any:
+        replaced = dict(enumerate(args)) | dict(zip(positions, primals, strict=True))
+        return function(*replaced.values(), **kwargs)
+
+    traced = trace(of_chosen, tuple(args[n] for n in positions), has_aux)
+    return traced._replace(primals=traced.primals[0]) if isinstance(argnums, int) else traced
+
+
+def argument_positions(argnums: int | Sequence[int], count: int, name: str) -> list[int]:
+    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-count <= position < count for position in chosen):
+        raise TypeError(f"{name}={argnums} needs more than {count} positional argument(s)")
+    positions = [position % count for position in chosen]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{name}={argnums} names an argument twice")
+    return positions
 
 
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -48,40 +88,29 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
 
     The pullback takes a gradient for the output, and gives a tuple with one for each primal.
     """
-    output, aux, pull_back = _trace(function, primals, has_aux)
-    outputs = [leaf._node for leaf in trees.leaves(output)]
+    traced = trace(function, primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        return pull_back(list(map(as_gradient_for, outputs, trees.leaves_like(output, cotangent))))
+        given = trees.leaves_like(traced.output, cotangent)
+        return traced.pull_back(list(map(as_gradient_for, traced.outputs, given)))
 
-    return (output, pullback, aux) if has_aux else (output, pullback)
+    output = trees.map_leaves(Tensor.copy, traced.output)
+    return (output, pullback, traced.aux) if has_aux else (output, pullback)
 
 
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
     """A function that gives `(value, gradient)`, or `((value, aux), gradient)`."""
-    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(function)
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if not all(-len(args) <= position < len(args) for position in chosen):
-            raise TypeError(f"argnums={argnums} needs more than {len(args)} positional argument(s)")
-        positions = [position % len(args) for position in chosen]
-        if len(set(positions)) < len(positions):
-            raise ValueError(f"argnums={argnums} names an argument twice")
-
-        def of_chosen(*primals: Any) -> Any:
-            replaced = dict(enumerate(args)) | dict(zip(positions, primals, strict=True))
-            return function(*replaced.values(), **kwargs)
-
-        value, aux, pull_back = _trace(of_chosen, tuple(args[n] for n in positions), has_aux)
+        traced = trace_arguments(function, argnums, has_aux, args, kwargs)
+        value = traced.output
         if not isinstance(value, Tensor) or value.shape or value.dtype not in dtypes.FLOATS:
             raise TypeError(f"a gradient needs a function that gives one float, not {value!r}")
-        gradients = pull_back([literal(1, (), value.dtype)])
-        return (value, aux) if has_aux else value, gradients[0] if isinstance(
-            argnums, int
-        ) else gradients
+        gradients = traced.pull_back([literal(1, (), value.dtype)])
+        return (value, traced.aux) if has_aux else value, gradients
 
     return evaluate
 

@@ -1,0 +1,116 @@
+"""Builds a graph for one stand-in example, and then the same graph for the whole batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from lazy.graph import build
+from lazy.graph.calls import Routine, call
+from lazy.graph.node import Clock, Node
+from lazy.graph.ops import MARKERS, Op
+from lazy.graph.traversal import stamp, topological
+from lazy.modes import setting
+from lazy.scheduler import custom
+from lazy.scheduler.hooks import Hook
+from lazy.scheduler.realize import building_together
+from lazy.transforms.batching import RULES
+from lazy.transforms.nesting import mapping, transforming
+
+
+@dataclass(frozen=True)
+class Example(Routine):
+    """Stands for every example of its input at once, so it has no value."""
+
+    def run(self, xp: Any, *arrays: Any) -> NoReturn:
+        raise TypeError(
+            "this tensor differs between the examples of a vmap, so it has no one value to read, "
+            "branch on or use as a mask; use where(), or return it from the mapped function"
+        )
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> NoReturn:
+        raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
+
+
+class Batch:
+    def __init__(self, size: int) -> None:
+        self.size, self._start = size, Clock.ticks
+        self._whole: dict[Node, Node] = {}  # For each node that differs between examples.
+
+    def example_of(self, x: Node) -> Node:
+        """A stand-in for each slice of x along its first axis."""
+        example = call(Example(), [x], x.shape[1:], x.dtype)
+        self._whole[example] = x
+        return example
+
+    def varies(self, node: Node) -> bool:
+        """Whether a node that `stacked` has seen differs between examples."""
+        return node in self._whole
+
+    def stacked(self, outputs: Sequence[Node]) -> list[Node]:
+        """The outputs of all the examples, along a new first axis."""
+        whole = self._whole
+        for node in topological(outputs, self._sources):
+            sources = custom.sources(node)
+            if node not in whole and any(source in whole for source in sources):
+                whole[node] = self._batched(node, [whole.get(each, each) for each in sources])
+            if node in whole and node.hooks:
+                whole[node] = build.mark(Op.IDENTITY, whole[node])
+                whole[node].hooks = _batched_hook(node.hooks)
+        return [
+            build.broadcast(whole.get(node, node), (self.size, *node.shape)) for node in outputs
+        ]
+
+    def _sources(self, node: Node) -> Sequence[Node]:
+        may_vary = node.serial > self._start or node.op in MARKERS  # These take an earlier serial.
+        return custom.sources(node) if may_vary and node not in self._whole else ()
+
+    def _batched(self, node: Node, inputs: list[Node]) -> Node:
+        if custom.has_rule(node):
+            return inputs[0]
+        if isinstance(node.params, custom.Port):
+            return custom.value_at(inputs[0], node.params.position)
+        if isinstance(node.params, custom.Joint):
+            return self._batched_joint(node, inputs)
+        batched = RULES[node.op](node, inputs, self.size)
+        if batched not in inputs:
+            stamp(batched, node.origin, node.device).device = node.device
+        return batched
+
+    def _batched_joint(self, joint: Node, inputs: list[Node]) -> Node:
+        size, (rule, count) = self.size, joint.params
+        varying = list(map(self.varies, joint.inputs[:count]))
+
+        def batched_rule(saved: Sequence[Node], gradients: Sequence[Node]) -> dict[int, Node]:
+            with batch_of(size) as batch:
+                pairs = zip(saved, varying, strict=True)
+                examples = [batch.example_of(x) if varies else x for x, varies in pairs]
+                found = rule(examples, list(map(batch.example_of, gradients)))
+            return {
+                n: each
+                if varying[n]
+                else build.reshape(build.reduce(Op.ADD, each, [0]), each.shape[1:])
+                for n, each in zip(found, batch.stacked([*found.values()]), strict=True)
+            }
+
+        pairs = zip(inputs[count:], joint.inputs[count:], strict=True)
+        values = [build.broadcast(value, (size, *one.shape)) for value, one in pairs]
+        params = custom.Joint(batched_rule, count)
+        return Node(Op.CALL, (*inputs[:count], *values), (), joint.dtype, params)
+
+
+@contextmanager
+def batch_of(size: int) -> Iterator[Batch]:
+    """Inside the block, no graph realizes itself."""
+    with setting(transforming, True), setting(mapping, True), setting(building_together, True):
+        yield Batch(size)
+
+
+def _batched_hook(hook: Hook) -> Hook:
+    def for_each_example(gradient: Node) -> Node:
+        with batch_of(gradient.shape[0]) as batch:
+            return batch.stacked([hook(batch.example_of(gradient))])[0]
+
+    return for_each_example

@@ -1,0 +1,61 @@
+"""Values whose gradient comes from a rule of their own, and not from how they were computed.
+
+Such a value is an IDENTITY whose `params` is a *port*. The ports of one rule lead to its *joint*,
+whose inputs are what the rule reads and then the values. Gradients and `vmap` follow these side
+edges. A plan follows only `inputs`, so the rule costs nothing until it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from lazy.graph import build, dtypes
+from lazy.graph.node import Node, Tracking
+from lazy.graph.ops import Op
+
+# From the saved nodes and the values' gradients to the gradients of saved nodes, by position.
+Rule: TypeAlias = Callable[[Sequence[Node], Sequence[Node]], dict[int, Node]]
+
+
+class Joint(NamedTuple):
+    rule: Rule
+    saved_count: int
+
+
+class Port(NamedTuple):
+    position: int  # Among the values.
+
+
+def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list[Node]:
+    """The same values, whose gradients flow only through the rule into what is saved."""
+    values = list(map(build.detach, values))
+    joint = Node(Op.CALL, (*saved, *values), (), dtypes.float32, Joint(rule, len(saved)))
+    return [value_at(joint, position) for position in range(len(values))]
+
+
+def value_at(joint: Node, position: int) -> Node:
+    value: Node = joint.inputs[joint.params.saved_count + position]
+    port = Node(Op.CALL, (joint,), value.shape, value.dtype, Port(position))
+    if not port.tracking:
+        return value
+    marker = build.mark(Op.IDENTITY, value, port)
+    marker.tracking = port.tracking
+    return marker
+
+
+def has_rule(node: Node) -> bool:
+    return type(node.params) is Node
+
+
+def sources(node: Node) -> tuple[Node, ...]:
+    """Where a node's gradient goes."""
+    return (node.params,) if type(node.params) is Node else node.inputs
+
+
+def set_tracking(node: Node, tracking: Tracking) -> None:
+    """Also lets go of what only a gradient needed, if none can flow now."""
+    node.tracking = tracking
+    if tracking is not Tracking.LIVE and has_rule(node):
+        node.params = None
+    node.shed_history()
