@@ -43,7 +43,7 @@ def load(path: PathLike, *, verify: bool = True) -> dict[str, Tensor]:
 
     If the file has checksums, it is streamed through once to check them, unless `verify` is false.
     """
-    return {name: _borrowed(array) for name, array in read_arrays(Path(path), verify).items()}
+    return {name: borrowed(array) for name, array in read_arrays(Path(path), verify).items()}
 
 
 def read_arrays(path: Path, verify: bool) -> Arrays:
@@ -70,11 +70,11 @@ def _as_tensor(name: object, value: TensorLike) -> Tensor:
     if not isinstance(name, str):
         raise TypeError(f"the names of tensors must be strings, not {name!r}")
     try:
-        return _borrowed(value)
+        return borrowed(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"cannot save {name!r}, a {type(value).__name__}: {error}") from None
 
 
-def _borrowed(value: TensorLike) -> Tensor:
+def borrowed(value: TensorLike) -> Tensor:
     can_borrow = isinstance(value, np.ndarray) and value.dtype.isnative
     return asarray(value, copy=False if can_borrow else None)
