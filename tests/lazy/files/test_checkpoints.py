@@ -29,7 +29,7 @@ def new_run(seed, width=96):
     )
 
 
-def losses_of(steps, parts, batches, rows=700):
+def losses_of(steps, parts, batches, rows):
     losses = []
     for _ in range(steps):
         x = batches.standard_normal((rows, 40), np.float32)
@@ -42,29 +42,30 @@ def losses_of(steps, parts, batches, rows=700):
     return losses
 
 
-def assert_resumes_bit_for_bit(path):
-    unbroken = losses_of(7, *new_run(0))
+def assert_resumes_bit_for_bit(path, rows):
+    unbroken = losses_of(7, *new_run(0), rows)
     gc.collect()
     parts, batches = new_run(0)
-    first = losses_of(3, parts, batches)
+    first = losses_of(3, parts, batches, rows)
     lazy.save_checkpoint(path, **parts, batches=batches, step=3)
     parts, batches = new_run(1)
     gc.collect()
     assert lazy.load_checkpoint(path, **parts, batches=batches) == {"step": 3}
-    assert first + losses_of(4, parts, batches) == unbroken
+    assert first + losses_of(4, parts, batches, rows) == unbroken
 
 
+@pytest.mark.parametrize("device", ["numpy", "cpu", "webgpu"], indirect=True)
 def test_resuming_gives_the_same_losses_bit_for_bit(device, tmp_path):
-    assert_resumes_bit_for_bit(tmp_path / "run.safetensors")
+    assert_resumes_bit_for_bit(tmp_path / "run.safetensors", rows=50)
 
 
 def test_resuming_under_a_budget_gives_the_same_losses_bit_for_bit(path, cpu):
     gc.collect()
     with lazy.profile() as plain:
-        losses_of(1, *new_run(0))
+        losses_of(1, *new_run(0), rows=700)
     gc.collect()
     with lazy.memory_budget(held_bytes() + int(0.6 * plain.peak_bytes)):
-        assert_resumes_bit_for_bit(path)
+        assert_resumes_bit_for_bit(path, rows=700)
 
 
 def test_plain_data_comes_back_as_it_was(path):

@@ -169,6 +169,12 @@ def test_each_example_draws_its_own_numbers_unless_told_otherwise(host_device):
     assert len(np.unique(lazy.vmap(lambda: earlier + 0, axis_size=3)().numpy())) == 7
 
 
+def test_draws_that_a_library_makes_differ_between_examples_too():
+    assert (
+        len(np.unique(lazy.vmap(lambda shape: lazy.random.gamma(shape))(np.ones(4)).numpy())) == 4
+    )
+
+
 def test_each_examples_gradient_sees_its_own_dropout_mask(host_device):
     def function(x):
         return (dropped := F.dropout(x)).sum(), dropped
