@@ -1,16 +1,34 @@
-"""Layers, with PyTorch's arguments, weight layouts and initial distributions."""
+"""Linear maps, look-ups, dropout and reshaping, with PyTorch's arguments and initial weights."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from lazy import random
-from lazy.functions.creation import ones, zeros
+from lazy.functions.creation import asarray
+from lazy.graph.build import with_length
 from lazy.nn import functional
+from lazy.nn.functional.basics import probability
 from lazy.nn.module import Module, Parameter
-from lazy.semantics.shapes import as_shape
+from lazy.semantics.shapes import as_axis, integers
 from lazy.tensor import Tensor, TensorLike
+from lazy.tracing import keyed
+
+
+def drawn(shape: Sequence[int], fan_in: int, dtype: Any) -> Parameter:
+    """What most of PyTorch's layers start with."""
+    bound = max(1, fan_in) ** -0.5
+    return Parameter(random.uniform(shape, -bound, bound, dtype=dtype))
+
+
+class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Takes any arguments, so that it can stand in for any layer."""
+
+    def forward(self, input: Any) -> Any:
+        return input
 
 
 class Linear(Module):
@@ -18,73 +36,64 @@ class Linear(Module):
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        bound = max(1, in_features) ** -0.5
-
-        def drawn(*shape: int) -> Parameter:
-            return Parameter(random.uniform(shape, -bound, bound, dtype=dtype))
-
-        self.weight = drawn(out_features, in_features)
-        self.bias = drawn(out_features) if bias else None
+        self.weight = drawn((out_features, in_features), in_features, dtype)
+        self.bias = drawn((out_features,), in_features, dtype) if bias else None
 
     def forward(self, input: TensorLike) -> Tensor:
         return functional.linear(input, self.weight, self.bias)
 
 
 class Embedding(Module):
-    def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: Any = None) -> None:
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.weight = Parameter(random.normal((num_embeddings, embedding_dim), dtype=dtype))
-
-    def forward(self, input: TensorLike) -> Tensor:
-        return functional.embedding(input, self.weight)
-
-
-class LayerNorm(Module):
     def __init__(
         self,
-        normalized_shape: int | Sequence[int],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
         *,
         dtype: Any = None,
     ) -> None:
-        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
-        self.weight = Parameter(ones(normalized_shape, dtype)) if elementwise_affine else None
-        self.bias = (
-            Parameter(zeros(normalized_shape, dtype)) if elementwise_affine and bias else None
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx, rows = (
+            padding_idx,
+            random.normal((num_embeddings, embedding_dim), dtype=dtype),
         )
+        if padding_idx is not None:
+            rows[padding_idx] = 0
+        self.weight = Parameter(rows)
 
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+        return functional.embedding(input, self.weight, self.padding_idx)
 
 
 class Dropout(Module):
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = functional.probability(p)
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        self.p, self.inplace = probability(p), inplace
 
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.dropout(input, self.p, self.training)
+        return functional.dropout(input, keyed(lambda: self.p), self.training, self.inplace)
 
 
-class GELU(Module):
-    def __init__(self, approximate: str = "none") -> None:
-        self.approximate = approximate
+class Dropout2d(Dropout):
+    def forward(self, input: TensorLike) -> Tensor:
+        return functional.dropout2d(input, keyed(lambda: self.p), self.training, self.inplace)
+
+
+class Flatten(Module):
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.gelu(input, self.approximate)
+        x = asarray(input)
+        start, stop = as_axis(self.start_dim, x.ndim), as_axis(self.end_dim, x.ndim) + 1
+        if start >= stop:
+            raise ValueError(f"axis {self.start_dim} of {x.shape} comes after axis {self.end_dim}")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
 
-class ReLU(Module):
+class Unflatten(Module):
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self.dim, self.unflattened_size = dim, integers(unflattened_size)
+
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.relu(input)
-
-
-class CrossEntropyLoss(Module):
-    def __init__(self, *, ignore_index: int = -100, reduction: str = "mean") -> None:
-        self.ignore_index, self.reduction = ignore_index, reduction
-
-    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
-        return functional.cross_entropy(
-            input, target, ignore_index=self.ignore_index, reduction=self.reduction
-        )
+        x = asarray(input)
+        return x.reshape(with_length(x.shape, as_axis(self.dim, x.ndim), *self.unflattened_size))

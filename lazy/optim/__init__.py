@@ -1,6 +1,6 @@
 """Optimizers, learning-rate schedules, loss scaling and weight averaging."""
 
-from lazy.optim import lr_scheduler
+from lazy.optim import lr_scheduler, swa_utils
 from lazy.optim.adam import LAMB, Adam, AdamW, RAdam
 from lazy.optim.descent import SGD, Adagrad, RMSprop
 from lazy.optim.optimizer import Optimizer
@@ -17,4 +17,5 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "lr_scheduler",
+    "swa_utils",
 ]

@@ -152,6 +152,6 @@ class LAMB(_TwoMoments):
         after = self._averaged(moments, gradient, group)
         mean = after["exp_avg"] * (1 / _bias_correction(group["betas"][0], step))
         move = with_decay(mean / _spread(after["exp_avg_sq"], step, group), value, group)
-        size, distance = (sqrt((each * each).sum()) for each in (value, move))
+        size, distance = (sqrt(self._share.sum(each * each)) for each in (value, move))
         trust = where((size > 0) & (distance > 0), size / distance, 1)
         return value - move * (trust * group["lr"]), after

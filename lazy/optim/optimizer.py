@@ -12,6 +12,7 @@ from lazy.functions.elementwise import where
 from lazy.graph import dtypes
 from lazy.nn import assignments, gradients, loading
 from lazy.optim import restoring
+from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.updates import Update
 from lazy.tensor import Tensor
@@ -30,6 +31,8 @@ class Optimizer:
 
     A float16 or bfloat16 parameter is stepped in float32, from a master copy in its state.
     """
+
+    _share = Share()
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -86,6 +89,9 @@ class Optimizer:
                         if parameter.grad is not None and parameter.requires_grad:
                             values |= self._stepped(parameter, settings, is_taken)
                             stepped.append(parameter)
+                parts = [values[each].astype(each.dtype) for each in stepped]
+                wholes = self._share.joined(parts, [each.shape for each in stepped])
+                values.update(zip(stepped, wholes, strict=True))
         except BaseException:
             Update(changes, [], lambda: None).roll_back()
             raise
@@ -132,12 +138,11 @@ class Optimizer:
         counts_itself = isinstance(state["step"], Tensor)
         step = 1 + (state["step"] if counts_itself else live(lambda: self.state[parameter]["step"]))
 
-        value, gradient = parameter.astype(wide), parameter.grad.astype(wide)
+        own = self._share.of(parameter)
+        value, gradient = own.astype(wide), self._share.of(parameter.grad).astype(wide)
         if has_master := wide != parameter.dtype:
             # A master counts only while it rounds to the parameter, which the user may have set.
-            value = where(
-                state["master"].astype(parameter.dtype) == parameter, state["master"], value
-            )
+            value = where(state["master"].astype(own.dtype) == own, state["master"], value)
         moments = {name: state[name] for name in self._moments(settings)}
         gradient = -gradient if settings.get("maximize") else gradient
         value, moments = self._rule(value, gradient, moments, step, settings)
@@ -147,7 +152,10 @@ class Optimizer:
         after |= {state["step"]: step} if counts_itself else {}
         if is_taken is None:
             return after
-        return {tensor: where(is_taken, new, tensor) for tensor, new in after.items()}
+        return {
+            tensor: where(is_taken, new, own if tensor is parameter else tensor)
+            for tensor, new in after.items()
+        }
 
     def _starting_values(self, parameter: Tensor, group: Group) -> dict[str, float]:
         return self._moments(group) | ({"master": 0} if parameter.dtype in dtypes.HALVES else {})
@@ -157,7 +165,7 @@ class Optimizer:
         state.setdefault("step", 0)
         for name, start in self._starting_values(parameter, group).items():
             if name not in state:
-                state[name] = full_like(parameter, start, wide)
+                state[name] = full_like(self._share.of(parameter), start, wide)
         return state
 
     def state_dict(self) -> dict[str, Any]:
@@ -168,7 +176,10 @@ class Optimizer:
         for group in self.param_groups:
             for parameter in filter(self.state.__contains__, group["params"]):
                 state = self._state_of(parameter, group)
-                tensors = {n: state[n].detach() for n in self._starting_values(parameter, group)}
+                names = list(self._starting_values(parameter, group))
+                parts = [state[name].detach() for name in names]
+                wholes = self._share.joined(parts, [parameter.shape] * len(names))
+                tensors = dict(zip(names, wholes, strict=True))
                 saved[numbers[parameter]] = {"step": int(state["step"]), **tensors}
         groups = [g | {"params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
         return {"state": saved, "param_groups": groups}

@@ -53,5 +53,6 @@ def _state(optimizer: Optimizer, key: str, saved: State, parameter: Tensor, grou
     state: State = {"step": loading.count_from(f"{key}.step", saved.get("step", 1))}
     wide = dtypes.accumulator(parameter.dtype)
     for name in filter(saved.__contains__, optimizer._starting_values(parameter, group)):
-        state[name] = loading.fitted(f"{key}.{name}", saved[name], parameter.shape, wide)
+        whole = loading.fitted(f"{key}.{name}", saved[name], parameter.shape, wide)
+        state[name] = optimizer._share.of(whole)
     return state

@@ -1,0 +1,43 @@
+"""Attention, which a budget cuts into blocks of queries like any other product of this form."""
+
+from __future__ import annotations
+
+import math
+
+from lazy.functions.creation import asarray, ones
+from lazy.functions.elementwise import where
+from lazy.functions.manipulation import tril
+from lazy.graph import dtypes
+from lazy.nn.functional.activations import softmax
+from lazy.nn.functional.basics import dropout
+from lazy.nn.functional.precision import widened
+from lazy.tensor import Tensor, TensorLike
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, mask: TensorLike, is_causal: bool, scale: float | None
+) -> Tensor:
+    query, dtype = widened(query)  # Scores in float16 could overflow before they are scaled.
+    scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = where(tril(ones(scores.shape[-2:], bool)), scores, -math.inf)
+    if mask is None:
+        return softmax(scores).astype(dtype)
+    mask = asarray(mask)
+    scores = where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + mask
+    sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
+    return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores))).astype(dtype)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: TensorLike = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """A boolean mask is True where a query may look; a float one is added to the scores."""
+    return dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p) @ value

@@ -1,0 +1,112 @@
+"""The sliding windows under convolution and pooling.
+
+They work with channels last, where a window is made of long runs and a product's rows are pixels.
+The permutations to and from PyTorch's layout cancel between layers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+from lazy.functions.creation import asarray
+from lazy.functions.manipulation import moveaxis
+from lazy.graph import build
+from lazy.graph.node import Node, Shape, literal
+from lazy.graph.ops import Op
+from lazy.scheduler.gradients import STRUCTURAL
+from lazy.semantics.shapes import integers
+from lazy.tensor import Tensor, TensorLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
+# One number for all spatial axes, or one for each.
+Sizes: TypeAlias = int | Sequence[int]
+
+
+def per_axis(name: str, given: Sizes, rank: int, least: int = 1) -> tuple[int, ...]:
+    sizes = integers(given)
+    if len(sizes) not in (1, rank) or min(sizes) < least:
+        raise ValueError(f"{name} needs 1 or {rank} numbers of at least {least}, not {given}")
+    return sizes * (rank // len(sizes))
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis, which is padded before and after."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def covered(self, count: int) -> int:
+        """The least length, without the padding, that has this many windows."""
+        return (count - 1) * self.stride + self.span - self.before - self.after
+
+
+def slides_for(
+    rank: int, size: Sizes, stride: Sizes, dilation: Sizes, padding: Sizes
+) -> list[Slide]:
+    named = {"kernel_size": size, "stride": stride, "dilation": dilation}
+    settings = [per_axis(name, given, rank) for name, given in named.items()]
+    return list(map(Slide, *settings, *[per_axis("padding", padding, rank, least=0)] * 2))
+
+
+def channels_last(input: TensorLike, rank: int) -> Tensor:
+    """([batch,] channels, *space) as (batch, *space, channels)."""
+    x = asarray(input)
+    if x.ndim not in (rank + 1, rank + 2):
+        raise ValueError(f"shape {x.shape} is not ([batch,] channels, and {rank} spatial axes)")
+    return moveaxis(x if x.ndim == rank + 2 else x[None], 1, -1)
+
+
+def channels_first(x: Tensor, like: Tensor) -> Tensor:
+    """Undoes what `channels_last` did to `like`."""
+    x = moveaxis(x, -1, 1)
+    return x if x.ndim == like.ndim else x.squeeze(0)
+
+
+def windows(x: Tensor, slides: Sequence[Slide], filler: float = 0) -> Tensor:
+    """A view of (batch, *space, channels) as (batch, *positions, *window, channels)."""
+    node, rank = x._node, len(slides)
+    for axis, slide in enumerate(slides, 1):
+        if slide.span > slide.before + x.shape[axis] + slide.after:
+            spans = tuple(each.span for each in slides)
+            raise ValueError(f"a window of {spans} does not fit in {x.shape[1:-1]} and its padding")
+    margins = [(0, 0), *((slide.before, slide.after) for slide in slides), (0, 0)]
+    padded = tuple(sum(pair) + length for pair, length in zip(margins, x.shape, strict=True))
+    inside = [range(pair[0], pair[0] + n) for pair, n in zip(margins, x.shape, strict=True)]
+    node = build.embed(literal(filler, padded, x.dtype), node, inside, fixed=True)
+    for number, slide in enumerate(slides):
+        node = build.window(node, 1 + 2 * number, slide.size, slide.stride, slide.dilation)
+    positions, places = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
+    return Tensor._of(build.permute(node, [0, *positions, *places, 2 * rank + 1]))
+
+
+def overlap_added(x: Tensor, slides: Sequence[Slide], space: Shape) -> Tensor:
+    """The transpose of `windows`: adds each one where it would have come from in `space`."""
+    rank = len(slides)
+    paired = (axis + offset for axis in range(1, rank + 1) for offset in (0, rank))
+    node = build.permute(x._node, [0, *paired, 2 * rank + 1])
+    for axis, (slide, length) in enumerate(zip(slides, space, strict=True), 1):
+        reach = slide.before + slide.covered(node.shape[axis]) + slide.after
+        source = Node(Op.DATA, (), (*node.shape[:axis], reach, *node.shape[axis + 2 :]), x.dtype)
+        view = build.window(source, axis, slide.size, slide.stride, slide.dilation)
+        node = STRUCTURAL[Op.WINDOW](node, view, [source], 0)
+        node = build.extend(node, axis, max(reach, slide.before + length), 0)
+        node = build.piece(node, axis, range(slide.before, slide.before + length))
+    return Tensor._of(node)
+
+
+def for_each_rank(function: Callable[Concatenate[int, P], T], name: str) -> list[Callable[P, T]]:
+    """The function for one, two and three spatial axes."""
+    versions = [functools.partial(function, rank) for rank in (1, 2, 3)]
+    for rank, version in enumerate(versions, 1):
+        vars(version).update(__name__=name.format(rank), __doc__=function.__doc__)
+    return list(versions)
