@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lazy.fusion.anchors import Access, Formula, find_anchors
+from lazy.fusion.epilogues import with_epilogues
 from lazy.fusion.groups import group
-from lazy.fusion.ir import Call, Copy, Matmul, Primitive, Role, Work
+from lazy.fusion.ir import Call, Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lower import Lowering
 from lazy.fusion.operands import strided_operand
 from lazy.fusion.split import split_loops
+from lazy.fusion.units import Fused, Unit
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
-
-
-@dataclass(frozen=True)
-class Unit:
-    """One launch, with the nodes that stand for its inputs, outputs and arguments."""
-
-    work: Work | Copy
-    inputs: tuple[Node, ...]
-    outputs: tuple[Node, ...]
-    arguments: tuple[Node, ...]
-    computed: tuple[Node, ...]
-
-
-@dataclass(frozen=True)
-class Fused:
-    units: list[Unit]
-    results: list[Node]  # For each output, the stored node that has the same elements.
-    refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
 
 
 def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
@@ -68,7 +51,7 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
         for each in grouping.groups
     ]
-    return Fused(units, results, grouping.refusals)
+    return with_epilogues(Fused(units, results, grouping.refusals), limits)
 
 
 def _is_given(node: Node) -> bool:

@@ -181,7 +181,11 @@ class Strided:
 
 @dataclass(frozen=True)
 class Matmul:
-    """A library call on two inputs, whose result is contiguous."""
+    """A product of two inputs, which is contiguous.
+
+    With an epilogue the product is not stored, but is that elementwise kernel's last input. The
+    launch then has the kernel's other inputs and its arguments after its own, and its outputs.
+    """
 
     dtype: DType
     batch: Shape
@@ -190,6 +194,7 @@ class Matmul:
     depth: int
     left: Strided
     right: Strided
+    epilogue: Kernel | None = None
 
 
 @dataclass(frozen=True)

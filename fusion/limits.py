@@ -24,6 +24,7 @@ class Limits:
     bindings: int = sys.maxsize  # The most inputs and outputs of one kernel: at least four.
     binding_bytes: int = sys.maxsize  # A larger array takes a binding for each part of this size.
     least_itemsize: int = 1  # Narrower elements take this much room.
+    has_epilogues: bool = False  # Whether a matmul can run an elementwise kernel on its product.
 
     def bytes_of(self, node: Node) -> int:
         return node.size * max(node.dtype.itemsize, self.least_itemsize)

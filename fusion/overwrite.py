@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir import Kernel, Load
+from lazy.fusion.ir import Kernel, Load, Matmul
 from lazy.fusion.terms import Loop, walk
 
 
@@ -10,8 +10,11 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
     """Whether no old element is read once the new one is there, when a row's stages run in order.
 
     The stage that first writes the output may read the input at the offset that it writes, and
-    earlier stages anywhere in their own row.
+    earlier stages anywhere in their own row. A buffer that is several of a launch's inputs, as
+    when a matmul's epilogue reads an operand, must pass for each.
     """
+    if isinstance(work, Matmul) and work.epilogue and input_number >= 2:
+        return may_overwrite(work.epilogue, input_number - 2, output_number)
     if not isinstance(work, Kernel):
         return False
     source, target = work.inputs[input_number], work.outputs[output_number]

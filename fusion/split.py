@@ -6,7 +6,7 @@ Lowering gives each loop nest a single counter, so axes that nothing tells apart
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -42,12 +42,17 @@ def _best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
     return None
 
 
-def substituted(stage: Stage, split: dict[Term, Any]) -> Stage:
-    """The stage with indices in place of some loops, or values in place of some values."""
+def substituted(
+    stage: Stage, split: dict[Term, Any], adjust: Callable[[Term], Term] = lambda term: term
+) -> Stage:
+    """The stage with indices in place of some loops, or values in place of some values.
+
+    `adjust` may replace any other term, once its parts have been replaced.
+    """
     new = dict(split)
     for term in walk(stage.stores):
         if term not in new:
-            rebuilt = term if isinstance(term, Loop) else term.rebuilt(new)
+            rebuilt = term if isinstance(term, Loop) else adjust(term.rebuilt(new))
             new[term] = as_index(rebuilt) if isinstance(rebuilt, Atom) else rebuilt
     stores = tuple(new[store] for store in stage.stores)
     return Stage(refined(stage.serial, split), refined(stage.parallel, split), stores)

@@ -59,7 +59,7 @@ class Atom(Term):
 
     @functools.cached_property
     def rank(self) -> tuple[int, ...]:
-        """Orders the atoms of a sum alike in every process, so that generated code can be cached."""
+        """Orders the atoms of a sum alike in every process, so that its code can be cached."""
         digests: dict[Term, int] = {}
         for term in walk([self]):
             members = (member for field in term.fields for member in _members(field))

@@ -7,8 +7,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from lazy.devices.registry import device_named
-from lazy.fusion.fuse import Fused, Unit, fuse
+from lazy.fusion.fuse import fuse
 from lazy.fusion.limits import DeviceLimits
+from lazy.fusion.units import Fused, Unit
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.launchers import launcher_for

@@ -52,6 +52,8 @@ class Memory:
             array: function.argument(arguments, slot, POINTER)
             for slot, array in enumerate(kernel.inputs + kernel.outputs)
         }
+        if schedule.is_epilogue:
+            self.pointers[kernel.inputs[-1]] = scratch
         for array, start in scratch_layout(schedule)[0].items():
             place = sizes.given(f"scratch {array.slot}", start)
             self.pointers[array] = function.address(scratch, I8, place)
@@ -127,11 +129,7 @@ class Memory:
         per_line = _LINE_BYTES // store.array.dtype.itemsize
         _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
         aligned = skew is as_index(0) and scope.vector.lanes % per_line == 0
-        return (
-            aligned
-            and not self.schedule.is_epilogue
-            and store.array in self.schedule.streams.bypassing
-        )
+        return aligned and store.array in self.schedule.streams.bypassing
 
     def _locate(
         self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None

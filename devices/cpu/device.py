@@ -37,6 +37,7 @@ class CpuDevice(host.HostDevice):
         parallel_rows=8,
         launch_cost=100_000,
         byte_cost=3,
+        has_epilogues=True,
     )
 
     def __init__(self, name: str, instruction_set: target.Target, threads: int) -> None:
@@ -163,6 +164,8 @@ class MatmulLauncher(_Launcher):
         self._multiplier = multiplier = Multiplier(work, device.target, device.pool.size)
         self.workspace_bytes = multiplier.workspace_bytes
         self.outputs = [(math.prod(work.batch) * work.rows * work.columns, work.dtype)]
+        if work.epilogue:
+            self.outputs = [(array.size, array.dtype) for array in work.epilogue.outputs]
 
     def generate(self) -> list[str]:
         return self._multiplier.generate()

@@ -89,6 +89,8 @@ class Schedule:
 
     @functools.cached_property
     def streams(self) -> Streams:
+        if self.is_epilogue:  # The matmul fetches for it, and its ranges are not aligned.
+            return Streams({stage: {} for stage in self.kernel.stages}, frozenset())
         return plan_streams(self.kernel, self.stage_costs)
 
 

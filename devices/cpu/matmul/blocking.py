@@ -6,22 +6,48 @@ Only the cuts along the depth affect the result's bits, and they depend on the s
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from lazy.devices.cpu.matmul.arguments import LeftIs
+from lazy.devices.cpu.matmul.task import PACKED_ROWS
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.values import Type
 
-# All measured on two Ice Lake cores (48 KB of L1 and 1.25 MB of L2 each). Costs are counted in
-# vector multiply-adds, of which a core does two a cycle.
+# Measured on Ice Lake (48 KB of L1 and 1.25 MB of L2 a core) and Zen 3 (32 KB and 512 KB). Costs
+# are counted in vector multiply-adds, of which a core does two a cycle.
 _BLOCK_DEPTH = 256
 _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512, 256 KB with AVX2.
+_FEW_ROWS = 48  # With no more, reading the right takes as long as multiplying by it.
+_FEW_ROWS_BLOCK_DEPTH = 64
 _SLICE_DEPTH = 1024  # Shallower slices spend too long adding up their partial products.
 _MOST_SLICES = 64
 _PARTIALS_BYTES = 1 << 20
+_HELD_BYTES = 512 << 10  # Of unfinished sums that wait for an epilogue.
+_L1_WAY_BYTES = 4096  # Rows this far apart compete for one set of the cache.
+_NEAR_STEP_BYTES = 256  # A left with steps in depth up to this long is read where it lies.
 _FETCH_COST = 24  # Of packing one vector of an operand that comes from beyond L2.
 _TASK_COST = 20_000  # The least work worth handing to another thread.
 _STRAGGLE = 0.25  # The part of a task for which the last thread keeps the others waiting.
 _TASKS_PER_THREAD = 16
+_OTHER_TILE_COST = 1.05  # Another tile is another routine to compile.
+
+
+class Problem(NamedTuple):
+    element: Type
+    matrices: int
+    rows: int
+    columns: int
+    depth: int
+    left_row_stride: int
+    left_depth_stride: int
+    right_depth_stride: int
+    right_column_stride: int
+    finish_cost: float  # Of the epilogue, for each element. Zero if there is none.
+
+    @property
+    def itemsize(self) -> int:
+        return self.element.bits // 8
 
 
 @dataclass(frozen=True)
@@ -29,59 +55,93 @@ class Blocking:
     """A job is one block of one output matrix, over one slice of the depth; a task runs several."""
 
     tile: Tile
+    left_is: LeftIs
     block_rows: int
     block_columns: int
-    block_depth: int
+    block_depth: int  # What a tile sums in its registers.
+    packed_depth: int  # Whole blocks, which are packed at once.
     slice_depth: int
     slices: int
+    held_elements: int
     jobs: int
     tasks: int
 
+    @property
+    def packed_left_elements(self) -> int:
+        rows = {LeftIs.IN_PLACE: 0, LeftIs.COPIED: self.tile.rows, LeftIs.PACKED: PACKED_ROWS}
+        return rows[self.left_is] * (self.block_depth + self.tile.steps_per_turn)
 
-def choose_blocking(
-    element: Type, matrices: int, rows: int, columns: int, depth: int, target: Target, threads: int
-) -> Blocking:
+
+def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
     """Weighs large blocks, which pack less, against small ones, which share out evenly."""
-    tile = _choose_tile(element, columns, target)
-    slices = _count_slices(matrices * rows * columns * element.bits // 8, depth)
+    _, matrices, rows, columns, depth, *_ = problem
+    tile = _choose_tile(problem, target)
+    left_is, lanes = _choose_left(problem, tile), tile.vector.lanes
+    slices = _count_slices(matrices * rows * columns * problem.itemsize, depth)
     slice_depth = _even_part(depth, slices, 1)
     slices = _parts(depth, slice_depth)
-    block_depth = _even_part(slice_depth, _parts(slice_depth, _BLOCK_DEPTH), 1)
-    lanes = tile.vector.lanes
+    deepest = _FEW_ROWS_BLOCK_DEPTH if rows <= _FEW_ROWS < columns else _BLOCK_DEPTH
+    block_depth = _even_part(slice_depth, _parts(slice_depth, deepest), 1)
+    packed_elements = _BLOCK_VECTORS * lanes
+
+    def packed_depth(width: int) -> int:
+        """A narrow block is packed deep, so that operands are read in long runs."""
+        blocks = 1 if left_is is LeftIs.PACKED else max(1, packed_elements // width // block_depth)
+        return min(blocks, _parts(slice_depth, block_depth)) * block_depth
+
+    def held_elements(height: int, width: int) -> int:
+        if not problem.finish_cost or slices > 1:
+            return 0
+        return width * (tile.rows if packed_depth(width) >= depth else height)
 
     def count_jobs(height: int, width: int) -> int:
         return matrices * slices * _parts(rows, height) * _parts(columns, width)
 
     def job_cost(height: int, width: int) -> float:
-        return slice_depth * (height * width + _FETCH_COST * (height + width)) / lanes
+        multiplying = slice_depth * (height * width + _FETCH_COST * (height + width)) / lanes
+        return multiplying + height * width * problem.finish_cost
 
     def duration(block: tuple[int, int]) -> float:
         turns = _parts(count_jobs(*block), threads)
         return job_cost(*block) * (turns + (_STRAGGLE if threads > 1 else 0))
 
-    widest = _BLOCK_VECTORS // _BLOCK_DEPTH * lanes
-    heights = _candidates(rows, 1, tile.rows, threads)
-    widths = _candidates(columns, _parts(columns, widest), tile.columns, threads)
+    widest = packed_elements // deepest
+    if rows <= _FEW_ROWS and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
+        widest = max(tile.columns, packed_elements // slice_depth)
+    blocks = []
+    for width in _candidates(columns, _parts(columns, widest), tile.columns, threads):
+        fewest = max(1, _parts(held_elements(rows, width) * problem.itemsize, _HELD_BYTES))
+        blocks += [(height, width) for height in _candidates(rows, fewest, tile.rows, threads)]
     worthwhile = max(1, int(matrices * slices * job_cost(rows, columns) / _TASK_COST))
-    blocks = [(height, width) for width in widths for height in heights]
     block = min(blocks, key=duration) if worthwhile > 1 else blocks[0]
     jobs = count_jobs(*block)
     tasks = min(jobs, worthwhile, _TASKS_PER_THREAD * threads if threads > 1 else 1)
-    return Blocking(tile, *block, block_depth, slice_depth, slices, jobs, tasks)
+    depths = block_depth, packed_depth(block[1]), slice_depth
+    return Blocking(tile, left_is, *block, *depths, slices, held_elements(*block), jobs, tasks)
 
 
-def _choose_tile(element: Type, columns: int, target: Target) -> Tile:
-    """The widest tile that leaves few lanes empty, since wider ones load less per multiply-add."""
-    vector = element.times(target.vector_bytes * 8 // element.bits)
+def _choose_tile(problem: Problem, target: Target) -> Tile:
+    """The tile that wastes least on the edges. Large ones load less for each multiply-add."""
+    vector = problem.element.times(target.vector_bytes // problem.itemsize)
     # Three quarters of the registers hold sums; the rest hold a row of the right and a left value.
-    widest = Tile(vector, 6, target.vector_registers // 8)
-    narrower = [Tile(vector, 8, vectors) for vectors in (2, 1) if vectors < widest.vectors]
+    usual = Tile(vector, 6, target.vector_registers // 8)
+    others = [Tile(vector, 8, vectors) for vectors in (2, 1) if vectors < usual.vectors]
+    others.append(Tile(vector, 4, usual.vectors))
 
     def cost(tile: Tile) -> float:
-        loads = tile.rows + tile.vectors
-        return _parts(columns, tile.columns) * (tile.vectors + loads / tile.rows / 2)
+        tiles = _parts(problem.rows, tile.rows) * _parts(problem.columns, tile.columns)
+        step = tile.rows * tile.vectors + (tile.rows + tile.vectors) / 2
+        return tiles * step * (1 if tile is usual else _OTHER_TILE_COST)
 
-    return min([widest, *narrower], key=cost)
+    return min([usual, *others], key=cost)
+
+
+def _choose_left(problem: Problem, tile: Tile) -> LeftIs:
+    down, along = abs(problem.left_row_stride), abs(problem.left_depth_stride)
+    if along > down and along * problem.itemsize > _NEAR_STEP_BYTES:
+        return LeftIs.PACKED
+    collide = problem.left_depth_stride == 1 and down * problem.itemsize % _L1_WAY_BYTES == 0
+    return LeftIs.COPIED if collide and problem.columns > 2 * tile.columns else LeftIs.IN_PLACE
 
 
 def _count_slices(output_bytes: int, depth: int) -> int:

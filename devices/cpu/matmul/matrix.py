@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from lazy.devices.cpu.values import I64, Type, Value, lesser
+from lazy.devices.cpu.values import I64, Type, Value, lesser, select
 
 LINE_BYTES = 64
 
@@ -46,6 +46,16 @@ class Matrix:
 def dense(element: Type, start: Value, rows: Value, columns: Value | int) -> Matrix:
     width = rows.like(columns)
     return Matrix(element, start, rows, width, width, rows.like(1))
+
+
+def either(condition: Value, chosen: Matrix, otherwise: Matrix) -> Matrix:
+    """One of two matrices that have the same shape."""
+    return replace(
+        otherwise,
+        start=select(condition, chosen.start, otherwise.start),
+        row_stride=select(condition, chosen.row_stride, otherwise.row_stride),
+        column_stride=select(condition, chosen.column_stride, otherwise.column_stride),
+    )
 
 
 def positions(first: Value, lanes: int) -> Value:

@@ -1,122 +1,130 @@
-"""Plans one product's arguments and workspace, and launches its tasks."""
+"""Plans one product's arguments and workspace, and describes its launch."""
 
 from __future__ import annotations
 
 import itertools
 import math
 
-from lazy.devices.cpu import formats
+from lazy.devices.cpu import codegen, formats
 from lazy.devices.cpu.batch import Pass, Patch
-from lazy.devices.cpu.matmul.blocking import choose_blocking
+from lazy.devices.cpu.matmul.arguments import Arguments
+from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
-from lazy.devices.cpu.matmul.task import PACKED_ROWS, Arguments, generate_task
+from lazy.devices.cpu.matmul.task import task_text
+from lazy.devices.cpu.schedule import schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir import Matmul
 
-_ADDS_SLICES = Arguments._fields.index("adds_slices")
+_SLOT = Arguments._fields.index
 
 
 class Multiplier:
     """Multiplies (*batch, rows, depth) by (*batch, depth, columns) into a contiguous output.
 
     Strides count elements, and may be zero or negative. Sizes and strides are run-time arguments,
-    so all products with the same `description` share one routine.
+    so all products with the same tile share one routine.
     """
 
     def __init__(self, work: Matmul, target: Target, threads: int) -> None:
-        self._work, element = work, formats.register_type(work.dtype)
-        batch, rows, columns, depth = work.batch, work.rows, work.columns, work.depth
-        left_strides, right_strides = work.left.strides, work.right.strides
-        *left_batch, row_stride, depth_stride = left_strides
-        axes = list(zip(batch, left_batch, right_strides[:-2], strict=True))
+        self._work, self._target, self._threads = work, target, threads
+        self._size = math.prod(work.batch) * work.rows * work.columns
+        self._epilogue = work.epilogue and schedule_epilogue(work.epilogue, target)
+        element, rows = formats.register_type(work.dtype), work.rows
+        *left_batch, row_stride, depth_stride = work.left.strides
+        axes = list(zip(work.batch, left_batch, work.right.strides[:-2], strict=True))
         # Evenly spaced matrices that share their right operand are one tall matrix.
         while axes and axes[-1][1:] == (rows * row_stride, 0):
             rows *= axes.pop()[0]
-        matrices = math.prod(size for size, _, _ in axes)
-        blocking = choose_blocking(element, matrices, rows, columns, depth, target, threads)
-        tile = blocking.tile
-        # A tile reads the left where it lies, unless each step in depth would jump to a new line.
-        packs_left = abs(depth_stride) > max(1, abs(row_stride))
+        self._axes, matrices = axes[::-1], math.prod(size for size, _, _ in axes)
+        strides = (row_stride, depth_stride, work.right.strides[-2], work.right.strides[-1])
+        finish_cost = self._epilogue.cost / self._size if self._epilogue else 0
+        problem = Problem(element, matrices, rows, work.columns, work.depth, *strides, finish_cost)
+        self._blocking = blocking = choose_blocking(problem, target, threads)
 
         def room(elements: int) -> int:
-            return -(-elements * element.bits // 8 // LINE_BYTES) * LINE_BYTES
+            return -(-elements * work.dtype.itemsize // LINE_BYTES) * LINE_BYTES
 
-        packed_right = room(blocking.block_depth * blocking.block_columns)
-        packed_left = room(blocking.block_depth * PACKED_ROWS) if packs_left else 0
-        partials = blocking.slices * matrices * rows * columns if blocking.slices > 1 else 0
-        self._blocking, self._threads = blocking, threads
-        self._partials_bytes = room(partials)
-        self._scratch_bytes = packed_right + packed_left + room(tile.rows * tile.columns)
+        parts = [
+            room(blocking.packed_depth * blocking.block_columns),
+            room(blocking.packed_left_elements),
+            room(blocking.tile.rows * blocking.tile.columns),
+            room(blocking.held_elements),
+        ]
+        packed_left, spare_tile, held, self._scratch_bytes = itertools.accumulate(parts)
+        self._partials_bytes = room(blocking.slices * self._size if blocking.slices > 1 else 0)
         scratches = threads if blocking.tasks > 1 else 1
         self.workspace_bytes = self._partials_bytes + scratches * self._scratch_bytes
-        self.description = f"matmul of {tile.rows} by {tile.vectors} of {tile.vector}"
-
-        arguments = Arguments(
-            left=0,
-            right=0,
+        self._arguments = Arguments(
+            left=work.left.start * work.dtype.itemsize,
+            right=work.right.start * work.dtype.itemsize,
             out=0,
             products=0,
+            epilogue=0,
             adds_slices=0,
             matrices=matrices,
             rows=rows,
-            columns=columns,
-            depth=depth,
+            columns=work.columns,
+            depth=work.depth,
             left_row_stride=row_stride,
             left_depth_stride=depth_stride,
-            right_depth_stride=right_strides[-2],
-            right_column_stride=right_strides[-1],
+            right_depth_stride=work.right.strides[-2],
+            right_column_stride=work.right.strides[-1],
             block_rows=blocking.block_rows,
             block_columns=blocking.block_columns,
             block_depth=blocking.block_depth,
+            packed_depth=blocking.packed_depth,
             slice_depth=blocking.slice_depth,
             slices=blocking.slices,
-            jobs=blocking.jobs,
-            packs_left=int(packs_left),
-            packed_left_offset=packed_right,
-            spare_tile_offset=packed_right + packed_left,
+            left_is=blocking.left_is,
+            packed_left_offset=packed_left,
+            spare_tile_offset=spare_tile,
+            held_offset=held if blocking.held_elements else 0,
             batch_axes=len(axes),
+            streams=0,
         )
-        self._words = [*arguments, *(word for axis in reversed(axes) for word in axis)]
 
     def generate(self) -> list[str]:
-        return [str(generate_task(self._blocking.tile))]
+        texts = [task_text(self._blocking.tile)]
+        if self._epilogue:
+            text, self._epilogue_numbers = codegen.generate(self._epilogue, self._target)
+            texts.append(text)
+        return texts
 
-    def passes(self, routine: int) -> list[Pass]:
-        work, tasks, is_sliced = self._work, self._blocking.tasks, self._blocking.slices > 1
-        out, workspace = 2, 3
-        patches = [
-            Patch(0, 0),
-            Patch(1, 1),
-            Patch(2, out),
-            Patch(3, workspace if is_sliced else out),
-        ]
-        words, scalars = list(self._words), itertools.count(workspace + 1)
-        for word, operand in enumerate((work.left, work.right)):
-            words[word] = operand.start * work.dtype.itemsize
+    def passes(self, routine: int, epilogue: int = 0) -> list[Pass]:
+        work, blocking, kernel = self._work, self._blocking, self._work.epilogue
+        arrays = (*kernel.inputs[:-1], *kernel.outputs) if kernel else ()
+        workspace = 2 + (len(arrays) or 1)  # The operands before it are the inputs and outputs.
+        scalars, out = itertools.count(workspace + 1), workspace if kernel else 2
+        patches = [Patch(_SLOT("left"), 0), Patch(_SLOT("right"), 1), Patch(_SLOT("out"), out)]
+        patches.append(Patch(_SLOT("products"), workspace if blocking.slices > 1 else out))
+        for side, operand in (("left", work.left), ("right", work.right)):
             for weight in operand.argument_weights:
-                patches.append(Patch(word, next(scalars), weight * work.dtype.itemsize))
-        passes = [
-            Pass(
-                routine,
-                tasks,
-                self._blocking.jobs,
-                1,
-                words,
-                patches,
-                self._partials_bytes,
-                self._scratch_bytes,
-            )
-        ]
-        if is_sliced:
-            words = [*words[:_ADDS_SLICES], 1, *words[_ADDS_SLICES + 1 :]]
-            passes.append(
-                Pass(
-                    routine,
-                    min(tasks, self._threads),
-                    math.prod(work.batch) * work.rows * work.columns,
-                    1,
-                    words,
-                    patches,
-                )
-            )
+                patches.append(Patch(_SLOT(side), next(scalars), weight * work.dtype.itemsize))
+        streams = [number for number, array in enumerate(arrays) if array.size == self._size]
+        arguments = self._arguments._replace(epilogue=epilogue, streams=len(streams))
+        words = [*arguments, *itertools.chain(*self._axes)]
+
+        def append(operand: int) -> None:
+            patches.append(Patch(len(words), operand))
+            words.append(0)
+
+        for number in streams:
+            append(2 + number)
+            words.append(arrays[number].dtype.itemsize)
+        if kernel:
+            for number in range(len(arrays)):
+                if number == len(kernel.inputs) - 1:
+                    words.append(0)  # The product's slot.
+                append(2 + number)
+            for _ in kernel.arguments:
+                append(next(scalars))
+            words += self._epilogue_numbers
+
+        scratch = self._partials_bytes, self._scratch_bytes
+        passes = [Pass(routine, blocking.tasks, blocking.jobs, 1, words, patches, *scratch)]
+        if blocking.slices > 1:
+            adding = words.copy()
+            adding[_SLOT("adds_slices")] = 1
+            tasks = min(blocking.tasks, self._threads)
+            passes.append(Pass(routine, tasks, self._size, 1, adding, patches))
         return passes

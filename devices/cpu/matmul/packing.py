@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
+from lazy.devices.cpu.shuffles import transposed
 from lazy.devices.cpu.values import Type, Value, lesser
 
 _ROWS_AT_ONCE = 8  # Few enough to share one set of L1, whatever their stride.
@@ -40,6 +41,18 @@ def pack(block: Matrix, panels: Panels) -> None:
         _gather(block, panels)
 
 
+def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
+    """Both have contiguous rows, and the copy's have room for a whole last vector."""
+    function, whole = block.start.function, block.columns & -vector.lanes
+    mask = positions(whole, vector.lanes) < block.columns
+    with function.loop(0, block.rows) as row:
+        source, target = block.at(row, 0), copy.at(row, 0)
+        with function.loop(0, whole, vector.lanes) as column:
+            values = function.load(vector, function.address(source, vector, column))
+            function.store(values, function.address(target, vector, column))
+        function.store(function.load(vector, block.at(row, whole), mask), copy.at(row, whole))
+
+
 def _copy(block: Matrix, panels: Panels) -> None:
     function, width = block.start.function, panels.width
     panel_row = block.element.times(width)
@@ -71,20 +84,8 @@ def _transpose(block: Matrix, panels: Panels) -> None:
             column = lesser(first + offset + lane, block.columns - 1)
             square.append(function.load(panels.vector, block.at(top, column)))
         corner = panels.panel(first).at(top, offset)
-        for lane, values in enumerate(_transposed(square)):
+        for lane, values in enumerate(transposed(square)):
             function.store(values, function.address(corner, block.element, lane * panels.width))
-
-
-def _transposed(square: list[Value]) -> list[Value]:
-    """Swaps the off-diagonal quarters of the square, then those of each quarter, and so on."""
-    rows, lanes = list(square), len(square)
-    for half in (lanes >> level for level in range(1, lanes.bit_length())):
-        lefts = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
-        rights = [lane + half for lane in lefts]
-        for top in (row for row in range(lanes) if not row & half):
-            upper, lower = rows[top], rows[top + half]
-            rows[top], rows[top + half] = upper.shuffle(lefts, lower), upper.shuffle(rights, lower)
-    return rows
 
 
 def _gather(block: Matrix, panels: Panels) -> None:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
+from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
 from lazy.devices.cpu.values import Type, Value, intrinsic, lesser
 
-# Measured on Ice Lake.
-_STEPS_PER_PREFETCH = 16  # Spread out, since a burst would stall the loads that the sums wait for.
-_PANEL_ROWS_AHEAD = 8
+_PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.
 
 
 @dataclass(frozen=True)
@@ -24,20 +22,30 @@ class Tile:
     def columns(self) -> int:
         return self.vectors * self.vector.lanes
 
-    def multiply(self, strip: Matrix, panel: Matrix, out: Matrix) -> list[list[Value]]:
-        """The tile's sums, by row. Those beyond the edges of `out` mean nothing."""
+    @property
+    def steps_per_turn(self) -> int:
+        """A turn uses up one cache line of each row of the left."""
+        return LINE_BYTES * 8 // self.vector.bits
+
+    def multiply(
+        self, strip: Matrix, panel: Matrix, out: Matrix, upcoming: Matrix
+    ) -> list[list[Value]]:
+        """The tile's sums, by row. Those beyond the edges of `out` mean nothing.
+
+        Meanwhile it fetches `out`, and one column of `upcoming` in each turn.
+        """
         function, lanes, depth = out.start.function, self.vector.lanes, panel.rows
         zero = function.constant(self.vector, 0)
         sums = [[function.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
         # A short strip repeats its last row, so that the loop needs no masks.
         starts = [strip.at(lesser(row, strip.rows - 1), 0) for row in range(self.rows)]
-        with function.loop(0, depth, _STEPS_PER_PREFETCH) as first:
-            # Meanwhile, fetch this tile of the output and the next strip.
-            out_row = lesser(first // _STEPS_PER_PREFETCH, self.rows - 1)
-            out.prefetch(out_row, 0, self.columns, level=2)
+        with function.loop(0, depth, self.steps_per_turn) as first:
+            # Spread out, since a burst would stall the loads that the sums wait for.
+            turn = first // self.steps_per_turn
+            out.prefetch(lesser(turn, self.rows - 1), 0, self.columns, level=2)
             for row in range(self.rows):
-                strip.prefetch(self.rows + row, first, 1, level=2)
-            with function.loop(first, lesser(first + _STEPS_PER_PREFETCH, depth)) as step:
+                upcoming.prefetch(row, turn, 1, level=2)
+            with function.loop(first, lesser(first + self.steps_per_turn, depth)) as step:
                 panel.prefetch(step + _PANEL_ROWS_AHEAD, 0, self.columns, level=1)
                 rights = [
                     function.load(self.vector, panel.at(step, column))
@@ -62,11 +70,11 @@ class Tile:
         is_whole = out.rows.equals(self.rows) & out.columns.equals(self.columns)
         with function.when(is_whole & ~adds):
             for total, row, column in placed:
-                write(total, out.at(row, column))
+                function.store(total, out.at(row, column))
         with function.when(is_whole & adds):
             for total, row, column in placed:
                 address = out.at(row, column)
-                write(function.load(self.vector, address) + total, address)
+                function.store(function.load(self.vector, address) + total, address)
         with function.when(~is_whole):
             spilled = dense(out.element, spare, out.rows, self.columns)
             for total, row, column in placed:
@@ -74,9 +82,6 @@ class Tile:
             with function.loop(0, out.rows) as line, function.loop(0, out.columns, lanes) as first:
                 mask, address = positions(first, lanes) < out.columns, out.at(line, first)
                 earlier = function.load(self.vector, address, mask & adds)
-                write(earlier + function.load(self.vector, spilled.at(line, first)), address, mask)
-
-
-def write(sums: Value, address: Value, mask: Value | None = None) -> None:
-    """The one place where sums, running or finished, reach the output."""
-    sums.function.store(sums, address, mask)
+                function.store(
+                    earlier + function.load(self.vector, spilled.at(line, first)), address, mask
+                )

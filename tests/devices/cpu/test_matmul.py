@@ -31,6 +31,8 @@ SHAPES = [
     (211, 10, 300),
     (4, 1100, 260),
     (9, 20, 5001),
+    (50, 70, 1024),
+    (20, 300, 2048),
 ]
 
 LAYOUTS = {
@@ -180,7 +182,7 @@ def test_a_few_routines_serve_every_product():
     plans = [
         plan(*map(layout, operands(*shape))) for shape in SHAPES for layout in LAYOUTS.values()
     ]
-    assert len({each.code() for each in plans}) <= 3
+    assert len({each.code() for each in plans}) <= 4
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])

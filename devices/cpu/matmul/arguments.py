@@ -1,0 +1,54 @@
+"""The matmul routine's argument block, for the code that fills it and the code that reads it."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
+
+from lazy.devices.cpu.values import Value
+
+Word = TypeVar("Word", int, Value)
+
+
+class LeftIs(IntEnum):
+    """How a tile gets its rows of the left operand."""
+
+    IN_PLACE = 0
+    COPIED = 1  # A strip at a time, since its rows would evict each other from L1.
+    PACKED = 2  # Many strips at a time, since each step in depth would jump to a new line.
+
+
+class Arguments(NamedTuple, Generic[Word]):
+    """After these come (size, left stride, right stride) for each batch axis, last first; then
+    (address, itemsize) for each array that the epilogue streams; then the epilogue's own block.
+    """
+
+    left: Word
+    right: Word
+    out: Word  # With an epilogue, where the partial outputs are added up.
+    products: Word  # Where jobs write: the output itself, or one partial output per slice.
+    epilogue: Word  # A routine, or zero.
+    adds_slices: Word  # Set for the launch that adds the partial outputs up.
+    matrices: Word
+    rows: Word
+    columns: Word
+    depth: Word
+    left_row_stride: Word
+    left_depth_stride: Word
+    right_depth_stride: Word
+    right_column_stride: Word
+    block_rows: Word
+    block_columns: Word
+    block_depth: Word
+    packed_depth: Word
+    slice_depth: Word
+    slices: Word
+    left_is: Word
+    packed_left_offset: Word  # Bytes into a thread's scratch, which starts with the packed right.
+    spare_tile_offset: Word
+    held_offset: Word  # Of the sums that wait for the epilogue, or zero if jobs write them out.
+    batch_axes: Word
+    streams: Word
+
+
+ADDRESS_SLOTS = 5
