@@ -1,4 +1,7 @@
-"""Trains a small byte-level GPT on a text file, then lets it write."""
+"""Trains a small byte-level GPT on a text file, then lets it write.
+
+Under `mpiexec -n 2`, the ranks share each batch.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,10 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from tqdm import trange
+from tqdm import tqdm
 
 import lazy
-from lazy import nn
+from lazy import distributed, nn
 from lazy.nn.functional import cross_entropy
 
 BYTES = 256
@@ -58,26 +61,50 @@ def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
     windows = np.lib.stride_tricks.sliding_window_view(text, options.context + 1)
     random = np.random.default_rng(options.seed)
     optimizer = lazy.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0.1)
+    samples = len(distributed.shard(range(options.batch)))
+    distributed.data_parallel(optimizer, samples=samples, shard_state=options.shard_state)
+    state = {"model": model, "optimizer": optimizer, "batches": random}
+    losses = resume(options.checkpoint, state)
     launches: Counter[str] = Counter()
     compiles = last_compile = peak_bytes = 0
 
-    for step in (progress := trange(1, options.steps + 1, unit="step", mininterval=0.5)):
+    steps = range(len(losses) + 1, options.steps + 1)
+    look = {"unit": "step", "mininterval": 0.5, "disable": distributed.rank() > 0}
+    for step in (progress := tqdm(steps, initial=len(losses), total=options.steps, **look)):
         done = step / (options.steps + 1)
         optimizer.param_groups[0]["lr"] = options.lr * min(done / WARM_UP_SHARE, 1, 2 * (1 - done))
         with lazy.profile() as profile:
-            loss = loss_on(model, random.choice(windows, options.batch))
+            loss = loss_on(model, distributed.shard(random.choice(windows, options.batch)))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-            progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
+            losses.append(distributed.all_reduce(loss.detach() * (samples / options.batch)).item())
+        progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
         launches.update(event.device for event in profile.events)
         peak_bytes = max(peak_bytes, profile.peak_bytes)
         if profile.compiles:
             compiles, last_compile = compiles + profile.compiles, step
+        if options.checkpoint and (step % options.save_every == 0 or step == options.steps):
+            distributed.save_checkpoint(options.checkpoint, **state, losses=losses)
 
+    if distributed.rank() > 0 or not steps:
+        return
     places = " and ".join(f"{count} on {device}" for device, count in launches.items())
     print(f"Kernel launches: {places}. Compiled {compiles}, the last in step {last_compile}.")
     print(f"Peak memory: {peak_bytes / 1e6:.1f} MB.")
+
+
+def resume(checkpoint: Path | None, state: dict[str, object]) -> list[float]:
+    """Restores the state, if there is a checkpoint yet. Gives the losses so far."""
+    if not (checkpoint and checkpoint.exists()):
+        return []
+    try:
+        losses = lazy.load_checkpoint(checkpoint, **state)["losses"]
+    except (ValueError, OSError) as error:
+        raise SystemExit(f"--checkpoint: {error}") from None
+    if distributed.rank() == 0:
+        print(f"Resuming after step {len(losses)}.")
+    return losses
 
 
 @lazy.no_grad()
@@ -144,6 +171,9 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     parser.add_argument("--sample", type=positive, default=400, help="bytes to generate")
     parser.add_argument("--seed", type=int, default=0, help="seed of weights and batches")
     parser.add_argument("--budget", help="memory for the engine, as in 40MB")
+    parser.add_argument("--checkpoint", type=Path, help="a .safetensors file to save and resume")
+    parser.add_argument("--save-every", type=positive, default=100, help="steps between saves")
+    parser.add_argument("--shard-state", action="store_true", help="split AdamW's state by rank")
     options = parser.parse_args()
     try:
         data = options.file.read_bytes() if options.file else "\n".join(topics.values()).encode()
@@ -151,6 +181,12 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
         parser.error(f"cannot read {options.file}: {error.strerror}")
     if len(data) < (least := HELD_OUT_SHARE * (options.context + 11)):
         parser.error(f"the text has {len(data)} bytes, and this --context needs {least}")
+    if (path := options.checkpoint) and not (
+        path.parent.is_dir() and path.suffix == ".safetensors"
+    ):
+        parser.error("--checkpoint must end in .safetensors, and its folder must exist")
+    if options.batch < distributed.size():
+        parser.error("--batch must give each rank a window")
     if options.width % options.heads:
         parser.error("--width must be a multiple of --heads")
     if not (0 <= options.dropout < 1 and 0 < options.lr < math.inf and options.seed >= 0):
@@ -163,9 +199,13 @@ def run(options: argparse.Namespace, data: bytes) -> None:
     training, held_out = split_text(text)
     lazy.random.seed(options.seed)
     model = GPT(options.context, options.width, options.heads, options.layers, options.dropout)
-    print(f"{len(text):,} bytes of text, {sum(each.size for each in model.parameters()):,} weights")
+    if distributed.rank() == 0:
+        weights = sum(each.size for each in model.parameters())
+        print(f"{len(text):,} bytes of text, {weights:,} weights, {distributed.size()} rank(s)")
 
     train(model, training, options)
+    if distributed.rank() > 0:
+        return
     model.eval()
     loss = held_out_loss(model, held_out, options.context, options.batch)
     print(f"Held-out loss: {loss:.3f} nats a byte. Bigram entropy: {bigram_entropy(text):.3f}.")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed, topological
 from lazy.scheduler import lifetime
+from lazy.scheduler.effects import with_effects
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.program import Captured, capture
 from lazy.scheduler.updates import BackwardPass, Update, pending_updates
@@ -72,16 +73,12 @@ def _metrics(update: Update) -> list[Node]:
     return [node for node in kept if node in of_step and node not in of_later]
 
 
-def _distinct(batches: Iterable[Batch]) -> list[Batch]:
-    """Leaves out what is realized, or will be by an earlier batch."""
+def _distinct(batches: Sequence[Batch]) -> list[Batch]:
+    """Leaves out what is realized, or will be by an earlier batch. Adds what effects need."""
     seen: set[Node] = set()
     remaining = []
-    for batch in batches:
-        new = [
-            node
-            for node in dict.fromkeys(batch.outputs)
-            if node.buffer is None and node not in seen
-        ]
+    for batch, outputs in zip(batches, with_effects([b.outputs for b in batches]), strict=True):
+        new = [node for node in dict.fromkeys(outputs) if node.buffer is None and node not in seen]
         seen.update(new)
         if new:
             remaining.append(batch._replace(outputs=new))

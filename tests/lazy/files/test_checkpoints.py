@@ -21,7 +21,7 @@ def path(request, tmp_path):
 def new_run(seed, width=96):
     lazy.random.seed(seed)
     layers = [nn.Linear(40, width), nn.LayerNorm(width), nn.GELU(), nn.Dropout(0.2)]
-    model = nn.Sequential(*layers, nn.Linear(width, 7))
+    model = nn.Sequential(*layers, nn.Linear(width, 7), nn.BatchNorm1d(7))
     optimizer = optim.AdamW(model.parameters(), lr=0.01)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 10)
     return {"model": model, "optimizer": optimizer, "schedule": schedule}, np.random.default_rng(
