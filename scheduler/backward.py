@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler import custom, gradients
 from lazy.scheduler.hooks import after_leaves_hooks
+
+# Set while vmap builds the graph of one example, which must not get into any lasting state.
+mapping = ContextVar("mapping", default=False)
 
 
 class _Cotangent(NamedTuple):
@@ -151,6 +155,8 @@ def _tape(history: list[Node], variables: Sequence[Node]) -> Tape:
 
 def trace_to_leaves(output: Node, *, release: bool) -> Tape:
     """The tape for `backward()`, from every VARIABLE behind the output."""
+    if mapping.get():
+        raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
     history = _history([output])
     for node in history:
         if node.tracking is Tracking.RELEASED:

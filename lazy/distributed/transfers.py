@@ -18,8 +18,8 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, Origin
 from lazy.graph.traversal import stamp
 from lazy.scheduler import effects
+from lazy.scheduler.backward import mapping
 from lazy.tracing import untraceable
-from lazy.transforms.nesting import mapping
 
 
 def _exchange() -> Exchange:

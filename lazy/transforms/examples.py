@@ -14,10 +14,11 @@ from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import stamp, topological
 from lazy.modes import setting
 from lazy.scheduler import custom
+from lazy.scheduler.backward import mapping
 from lazy.scheduler.hooks import Hook
 from lazy.scheduler.realize import building_together
 from lazy.transforms.batching import RULES
-from lazy.transforms.nesting import mapping, transforming
+from lazy.transforms.nesting import transforming
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,6 @@ class Example(Routine):
             "this tensor differs between the examples of a vmap, so it has no one value to read, "
             "branch on or use as a mask; use where(), or return it from the mapped function"
         )
-
-    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> NoReturn:
-        raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
 
 
 class Batch:

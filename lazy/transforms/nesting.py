@@ -1,6 +1,5 @@
-"""Which transforms are calling the user's function, whose graph must then stay pending."""
+"""Whether a transform is calling the user's function, whose graph must then stay pending."""
 
 from contextvars import ContextVar
 
 transforming = ContextVar("transforming", default=False)
-mapping = ContextVar("mapping", default=False)  # Whether one of them is vmap.
