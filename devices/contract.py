@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from lazy.fusion.ir import Work
 from lazy.fusion.limits import Limits
-from lazy.graph.node import Buffer, Node
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Buffer, Node, Shape
 
 
 class DeviceError(RuntimeError):
@@ -30,18 +31,27 @@ class Launcher(Protocol):
         """Allocates the outputs and fills them, or queues the work that will."""
 
 
-@runtime_checkable
-class PlacingLauncher(Protocol):
-    """A launcher in host memory that can also write where it is told to."""
+class Sized(Protocol):
+    @property
+    def shape(self) -> Shape: ...
 
-    def run_into(
-        self,
-        inputs: Sequence[int],
-        arguments: Sequence[bytes],
-        outputs: Sequence[int],
-        workspace: int,
-    ) -> None:
-        """Takes addresses. Those of the outputs and the workspace are multiples of 64."""
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Memory(Protocol):
+    """What a budget needs to know of where a device keeps its buffers."""
+
+    def held_bytes(self) -> int:
+        """In live buffers, with the ends of their blocks that they do not use."""
+
+    def obtainable_bytes(self) -> int | None:
+        """What is left, with what the pool can hand out again, if the device can tell."""
+
+    def room_for(self, array: Sized) -> int: ...
+
+    def limit_pool(self, ceiling: int | None) -> None:
+        """From now on live buffers and free blocks together take no more, if that can be."""
 
 
 class Device(Protocol):
@@ -56,6 +66,9 @@ class Device(Protocol):
     @property
     def limits(self) -> Limits | None:
         """How far to fuse. With limits a device gets kernels and matmuls; without, primitives."""
+
+    @property
+    def memory(self) -> Memory: ...
 
     def free_bytes(self) -> int | None:
         """The memory that is left, if the device can tell."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.contract import Sized
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.graph.dtypes import DType
@@ -79,9 +80,12 @@ class _Pool:
             blocks.append(block)
             self.pooled += size
 
+    def held_bytes(self) -> int:
+        return Usage.live - Usage.on_gpus + self.slack
+
     def make_room(self, nbytes: int) -> None:
         if self.ceiling is not None:
-            self._shrink_to(self.ceiling - Usage.live - self.slack - nbytes)
+            self._shrink_to(self.ceiling - self.held_bytes() - nbytes)
 
     def _shrink_to(self, nbytes: int) -> None:
         for size in list(self._free) if self.pooled > nbytes else ():
@@ -148,28 +152,22 @@ def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> Pooled
     return buffer
 
 
-@contextlib.contextmanager
-def pool_within(ceiling: int | None) -> Iterator[None]:
-    """Inside the block, free blocks are kept only in the room that live buffers leave."""
-    pool = PooledBuffer._pool
-    pool.ceiling = ceiling
-    try:
+class HostMemory:
+    def held_bytes(self) -> int:
+        return PooledBuffer._pool.held_bytes()
+
+    def obtainable_bytes(self) -> int | None:
+        available = available_bytes()
+        return None if available is None else available + PooledBuffer._pool.pooled
+
+    def room_for(self, array: Sized) -> int:
+        return math.prod(array.shape) * array.dtype.itemsize
+
+    def limit_pool(self, ceiling: int | None) -> None:
+        pool = PooledBuffer._pool
+        pool.make_room(0)  # What was freed last may be beyond the ceiling so far.
+        pool.ceiling = ceiling
         pool.make_room(0)
-        yield
-    finally:
-        pool.make_room(0)
-        pool.ceiling = None
-
-
-def held_bytes() -> int:
-    """In live buffers, and in the ends of their blocks that they do not use."""
-    return Usage.live + PooledBuffer._pool.slack
-
-
-def obtainable_bytes() -> int | None:
-    """What the system can still give, and what the pool can hand out again."""
-    available = available_bytes()
-    return None if available is None else available + PooledBuffer._pool.pooled
 
 
 def flattening_bytes(buffer: Buffer | None) -> int:
@@ -198,6 +196,7 @@ class HostDevice:
     """The part of the device contract that is the same for whatever runs in main memory."""
 
     is_software = False
+    memory = HostMemory()
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 
 from lazy.devices.contract import Device, DeviceError
 
 HOST_DEVICES = ("numpy", "cpu")
+HOST = HOST_DEVICES[0]  # The name of the memory that they share.
 GPU_KINDS = ("cuda", "webgpu")
 
 opened: dict[str, Device] = {}
@@ -36,7 +38,7 @@ def device_named(name: str) -> Device:
 
 def memory_of(name: str) -> str:
     """Devices with the same memory read each other's buffers without a copy."""
-    return HOST_DEVICES[0] if name in HOST_DEVICES else name
+    return HOST if name in HOST_DEVICES else name
 
 
 def survey(kinds: Iterable[str] = (*HOST_DEVICES, *GPU_KINDS)) -> dict[str, Device | str]:
@@ -54,3 +56,15 @@ def survey(kinds: Iterable[str] = (*HOST_DEVICES, *GPU_KINDS)) -> dict[str, Devi
 
 def _back_end(kind: str) -> ModuleType:
     return importlib.import_module(f"lazy.devices.{kind}.device")
+
+
+@contextmanager
+def pools_within(ceilings: Mapping[str, int]) -> Iterator[None]:
+    """Inside the block, each memory keeps free blocks only in the room that live buffers leave."""
+    try:
+        for name, ceiling in ceilings.items():
+            device_named(name).memory.limit_pool(ceiling)
+        yield
+    finally:
+        for name in ceilings:
+            device_named(name).memory.limit_pool(None)

@@ -6,6 +6,7 @@ class Usage:
 
     live = 0
     peak = 0
+    on_gpus = 0  # Of the live bytes.
 
     @classmethod
     def add(cls, nbytes: int) -> None:

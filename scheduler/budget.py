@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from fractions import Fraction
 
-from lazy.graph.node import Node
+from lazy.graph.node import Budget, Node
 
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 
-_active: ContextVar[int | None] = ContextVar("budget", default=None)
+_active: ContextVar[Budget | None] = ContextVar("budget", default=None)
 active_budget = _active.get
 
 
@@ -53,21 +53,29 @@ def format_size(nbytes: int) -> str:
 
 
 @contextmanager
-def memory_budget(limit: float | str) -> Iterator[None]:
-    """Limits the bytes that the engine holds, for what this thread or task builds or realizes."""
-    token = _active.set(parse_size(limit))
+def memory_budget(
+    limit: float | str, *, spill_dir: str | os.PathLike[str] | None = None
+) -> Iterator[None]:
+    """Limits the bytes that the engine holds on each device, in this thread or task.
+
+    With `spill_dir`, what cannot fit in main memory in any other way goes to files in that folder.
+    """
+    folder = "" if spill_dir is None else os.path.abspath(spill_dir)
+    if folder and not os.path.isdir(folder):
+        raise NotADirectoryError(f"spill_dir must be a folder that exists, and {folder} is not")
+    token = _active.set(Budget(parse_size(limit), folder))
     try:
         yield
     finally:
         _active.reset(token)
 
 
-def budget_for(outputs: Iterable[Node]) -> int | None:
+def budget_for(outputs: Iterable[Node]) -> Budget | None:
     """The active budget, else the one that the outputs were built under, else the environment's."""
-    limit = _active.get() or min((node.budget for node in outputs if node.budget), default=None)
-    if limit or not (setting := os.environ.get("LAZY_MEMORY_BUDGET", "").strip()):
-        return limit
+    budget = _active.get() or min((node.budget for node in outputs if node.budget), default=None)
+    if budget or not (setting := os.environ.get("LAZY_MEMORY_BUDGET", "").strip()):
+        return budget
     try:
-        return parse_size(setting)
+        return Budget(parse_size(setting))
     except ValueError as error:
         raise ValueError(f"LAZY_MEMORY_BUDGET: {error}") from None

@@ -66,7 +66,7 @@ def explain_nodes(targets: Sequence[Node]) -> Explanation:
     kernels: list[KernelSummary] = []
     with lock:
         scheduled, _ = schedule(batches_for(targets))
-    for captured, executable, _ in scheduled:
+    for (captured, *_), executable, *_ in scheduled:
         kernels += _summaries(executable.plan, captured, len(kernels) + 1)
     peaks = (each.captured.held_bytes + each.executable.extra_bytes for each in scheduled)
     return Explanation(kernels, max(peaks, default=0), [each.choice for each in scheduled])

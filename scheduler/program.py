@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
-from lazy.graph.ops import MARKERS, Op
+from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import topological
+
+_PASSING = MARKERS | VIEWS
 
 
 class Instruction(NamedTuple):
@@ -27,6 +31,14 @@ class Program(NamedTuple):
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
     default_device: str | None  # Unpinned work follows pinned work, if there is any.
+    checkpointed: tuple[frozenset[int], ...] = ()  # The positions inside each checkpoint.
+    backward: frozenset[int] = frozenset()  # Listed only if anything is checkpointed.
+
+
+class Checkpoint(NamedTuple):
+    """The `params` of the markers of a checkpointed function's results."""
+
+    began: int  # The nodes that it built have later serials.
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class Captured:
     data: list[Node]  # By slot.
     scalars: list[bytes]  # By slot.
     nodes: list[Node]  # By position; they know their lines of source.
+    graph: Sequence[Node] = ()  # Every node that was visited, each after its inputs.
 
     @property
     def held_bytes(self) -> int:
@@ -42,6 +55,14 @@ class Captured:
         buffers = {node.buffer for node in self.data if node.buffer}
         coming = sum(node.nbytes for node in self.data if not node.buffer)
         return coming + sum(buffer.nbytes for buffer in buffers)
+
+
+def identity_of_array(node: Node) -> tuple[int, int]:
+    """A tensor and its detached twin are one input.
+
+    Two equal results are not, even though they share a buffer: next time they may differ.
+    """
+    return node.serial, id(node.buffer or node)
 
 
 def capture(
@@ -56,6 +77,7 @@ def capture(
     nodes: list[Node] = []
     data: list[Node] = []
     scalars: list[bytes] = []
+    checkpoints: list[Node] = []
     # A node's position or, for a scalar, its value.
     numbers: dict[Node, Any] = {}
     computed: dict[Any, int] = {}
@@ -75,18 +97,19 @@ def capture(
     def pending_inputs(node: Node) -> tuple[Node, ...]:
         return node.inputs if node.buffer is None and node not in given else ()
 
-    for node in topological(outputs, pending_inputs):
+    graph = topological(outputs, pending_inputs)
+    for node in graph:
         op, device = node.op, node.device or ambient_device
         if node.buffer is not None or node in given:
-            # A tensor and its detached twin are one input. Two equal results are not, even though
-            # they share a buffer: next time they may differ.
-            array = (node.serial, id(node.buffer or node))
+            array = identity_of_array(node)
             if array not in computed:
                 computed[array] = emit(node, Op.DATA, (), len(data), None)
                 data.append(node)
             numbers[node] = computed[array]
         elif op in MARKERS:
             numbers[node] = numbers[node.inputs[0]]
+            if type(node.params) is Checkpoint:
+                checkpoints.append(node)
         elif op is Op.SCALAR:
             numbers[node] = (node.params, node.shape, node.dtype)
         else:
@@ -100,4 +123,27 @@ def capture(
     results = tuple(position(node, node.device or ambient_device) for node in outputs)
     pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
     default_device = ambient_device or next(filter(None, pins), None)
-    return Captured(Program(tuple(instructions), results, default_device), data, scalars, nodes)
+    program = Program(tuple(instructions), results, default_device)
+    if checkpoints:
+        backward = (n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward)
+        inside = _inside(checkpoints, numbers)
+        program = program._replace(checkpointed=inside, backward=frozenset(backward))
+    return Captured(program, data, scalars, nodes, graph)
+
+
+def _inside(checkpoints: Sequence[Node], numbers: Mapping[Node, Any]) -> tuple[frozenset[int], ...]:
+    """The positions of what each checkpointed function built on the way to its results."""
+    by_call: defaultdict[Checkpoint, list[Node]] = defaultdict(list)
+    for marker in checkpoints:
+        by_call[marker.params].append(marker)
+    insides = []
+    for (began,), markers in by_call.items():
+        built = topological(markers, partial(_pending_inputs_since, began))
+        results = topological(markers, lambda n: n.inputs[:1] if n.op in _PASSING else ())
+        inside = {numbers.get(n) for n in built} - {numbers.get(n) for n in results}
+        insides.append(frozenset(number for number in inside if isinstance(number, int)))
+    return tuple(insides)
+
+
+def _pending_inputs_since(serial: int, node: Node) -> list[Node]:
+    return [each for each in node.inputs if each.serial > serial and each.buffer is None]

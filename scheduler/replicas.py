@@ -18,7 +18,12 @@ def copies_of(original: Buffer) -> dict[str, Buffer]:
     }
 
 
-def remember(original: Buffer, replica: Buffer) -> None:
+def are_any() -> bool:
+    return bool(_replicas)
+
+
+def remember(original: Buffer | None, replica: Buffer) -> None:
+    assert original is not None
     _replicas.setdefault(original, {})[memory_of(replica.location)] = replica
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from lazy.devices.host import flattening_bytes, held_bytes, obtainable_bytes
-from lazy.devices.registry import HOST_DEVICES
-from lazy.graph.node import Node
+from lazy.devices.host import flattening_bytes
+from lazy.devices.registry import HOST, device_named
+from lazy.graph.node import Budget, Node
 from lazy.scheduler.batches import Batch
 from lazy.scheduler.budget import BudgetError, budget_for, format_size
-from lazy.scheduler.cache import record_of
+from lazy.scheduler.cache import Record, record_of
 from lazy.scheduler.executor import Executable
 from lazy.scheduler.memory import usage
+from lazy.scheduler.ownership import movable_inputs, shared_bytes, spent_inputs
 from lazy.scheduler.placement.choice import Choice
-from lazy.scheduler.plan import Loop, Plan, Slot
+from lazy.scheduler.plan import Plan, Slot
 from lazy.scheduler.program import Captured
 
 # A retry may hold a little more than the attempt that failed, such as the next batch.
@@ -25,46 +27,131 @@ _SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the sy
 _SHARE_OF_AVAILABLE = 0.8  # The rest is for Python, the compiler and other processes.
 
 
-class Scheduled(NamedTuple):
+class Request(NamedTuple):
     captured: Captured
+    record: Record
+    spent: Mapping[int, Sequence[Node]]  # The nodes of each input that the plan may consume.
+    outputs: Sequence[Node] = ()
+
+
+class Scheduled(NamedTuple):
+    request: Request
     executable: Executable
     choice: Choice
+    limits: Mapping[str, int]  # On each memory that the plan writes and that has one.
+    spill_dir: str = ""
+    evicted: Sequence[Sequence[Node]] = ()  # The nodes of each input that moves there first.
+
+    @property
+    def captured(self) -> Captured:
+        return self.request.captured
 
 
 def schedule(batches: Sequence[Batch]) -> tuple[list[Scheduled], int | None]:
     """The plans, and the limit that they keep: the user's, or the machine's if that binds."""
-    if limit := budget_for(node for batch in batches for node in batch.outputs):
-        return _within(batches, limit, "a budget of"), limit
-    scheduled = _within(batches, None)
-    on_host = (each.executable for each in scheduled if each.executable.devices <= {*HOST_DEVICES})
-    needed = max((each.extra_bytes for each in on_host), default=0)
-    obtainable = obtainable_bytes() if needed > _SURELY_AVAILABLE_BYTES else None
-    if obtainable is None or needed <= obtainable:
-        return scheduled, None
-    limit = held_bytes() + max(1, int(_SHARE_OF_AVAILABLE * obtainable))
-    return _within(batches, limit, "the available"), limit
+    budget = budget_for(node for batch in batches for node in batch.outputs)
+    scheduled = schedule_requests(_requests(batches), budget)
+    limits = [limit for each in scheduled for limit in each.limits.values()]
+    return scheduled, min(limits, default=None)
 
 
-def _within(batches: Sequence[Batch], limit: int | None, kind: str = "") -> list[Scheduled]:
-    scheduled: list[Scheduled] = []
+def _requests(batches: Sequence[Batch]) -> list[Request]:
+    requests: list[Request] = []
     given: set[Node] = set()
-    held, worst = held_bytes(), (0, 0)
+    holders: list[Iterable[Node]] = [given]
     for batch in batches:
         captured = batch.capture(given)
-        fixed = held + sum(flattening_bytes(node.buffer) for node in captured.data) if limit else 0
-        executable, choice = record_of(captured.program).prepare(captured, limit and limit - fixed)
-        if executable.extra_bytes:
-            worst = max(worst, (fixed + executable.extra_bytes, len(scheduled)))
-        scheduled.append(Scheduled(captured, executable, choice))
+        holders += [batch.outputs, captured.graph, captured.nodes, captured.data]
+        updating = [part for update in batch.updates for part in update.containers()]
+        replaced = {node.serial for update in batch.updates for node in update.changes.values()}
+        spent = spent_inputs(captured, batch.outputs, given, holders + updating, replaced)
+        requests.append(Request(captured, record_of(captured.program), spent, batch.outputs))
         given.update(batch.outputs)
-        held += sum(node.nbytes for node in batch.outputs)
-    if limit and worst[0] > limit:
-        raise _refusal(f"{kind} {format_size(limit)}", worst[0], scheduled[worst[1]])
+    return requests
+
+
+def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> list[Scheduled]:
+    if budget:
+        return _within(requests, {None: budget.limit}, "a budget of", budget.spill_dir)
+    scheduled = []
+    for request in requests:
+        prepared = request.record.prepare(request.captured, frozenset(request.spent))
+        scheduled.append(Scheduled(request, *prepared, {}))
+    limits: dict[str | None, int] = {}
+    for each in scheduled:
+        for name, needed in each.executable.needs.items():
+            if needed > _SURELY_AVAILABLE_BYTES:
+                memory = device_named(name).memory
+                if (obtainable := memory.obtainable_bytes()) is not None and needed > obtainable:
+                    limits[name] = memory.held_bytes() + int(_SHARE_OF_AVAILABLE * obtainable)
+    return _within(requests, limits, "the available") if limits else scheduled
+
+
+def _within(
+    requests: Sequence[Request], limits: Mapping[str | None, int], kind: str, spill_dir: str = ""
+) -> list[Scheduled]:
+    """The limit under None is that of every memory."""
+    scheduled: list[Scheduled] = []
+    added: Counter[str] = Counter()  # By the plans so far.
+    on_disk: set[Node] = set()  # Of their results.
+    worst: tuple[int, int, int, str] | None = None
+
+    def held(name: str) -> int:
+        return device_named(name).memory.held_bytes() + added[name] + copied * (name == HOST)
+
+    def allowance(name: str) -> int | None:
+        limit = limits.get(name, limits.get(None))
+        return None if limit is None else limit - held(name)
+
+    for request in requests:
+        captured, record, spent, outputs = request
+        spent = {slot: nodes for slot, nodes in spent.items() if nodes[0] not in on_disk}
+        copied = sum(flattening_bytes(node.buffer) for node in captured.data)
+        copied += sum(map(shared_bytes, spent.values()))
+        executable, choice = record.prepare(captured, frozenset(spent), allowance, bool(spill_dir))
+        evicted: list[list[Node]] = []
+        room = allowance(HOST)
+        if spill_dir and room is not None and (lacking := executable.needs.get(HOST, 0) - room) > 0:
+            evicted = movable_inputs(captured, lacking, on_disk)
+            freed = sum(nodes[0].nbytes for nodes in evicted)
+            added[HOST] -= freed
+            other, _ = record.prepare(captured, frozenset(), allowance, may_use_disk=True)
+            if other.needs.get(HOST, 0) <= room + freed:
+                executable = other
+            else:  # The refusal then tells what would do without the disk.
+                added[HOST] += freed
+        binding = {}
+        for name, needed in executable.needs.items():
+            if (room := allowance(name)) is not None:
+                binding[name] = room + held(name)
+                if needed > max(0, room):
+                    this = (held(name) + needed, needed, len(scheduled), name)
+                    worst = max(worst or this, this)
+        scheduled.append(Scheduled(request, executable, choice, binding, spill_dir, evicted))
+        if request is not requests[-1]:
+            added.update(_growth(plan := executable.plan))
+            on_disk.update(
+                n for n, slot in zip(outputs, plan.results, strict=True) if slot in plan.on_disk
+            )
+    if worst:
+        total, extra, number, name = worst
+        limit = f"{kind} {format_size(scheduled[number].limits[name])}"
+        raise _refusal(limit + f" on {name}" * (name != HOST), total, extra, scheduled[number])
     return scheduled
 
 
-def _refusal(limit: str, needed: int, scheduled: Scheduled) -> BudgetError:
-    minimum, extra = math.ceil(needed * _MARGIN), scheduled.executable.extra_bytes
+def _growth(plan: Plan) -> Counter[str]:
+    """What a plan leaves behind in each memory. Equal results count apart: they may part."""
+    growth: Counter[str] = Counter()
+    for name in usage.memories(plan):
+        sizes = usage.sizes_in(plan, name)
+        growth[name] += sum(sizes[n] for n in (*plan.results, *plan.arrivals.values()))
+        growth[name] -= sum(sizes[n] for n in plan.consumed)
+    return growth
+
+
+def _refusal(limit: str, needed: int, extra: int, scheduled: Scheduled) -> BudgetError:
+    minimum = math.ceil(needed * _MARGIN)
     lines = [
         f"no plan fits {limit}; {format_size(minimum)} ({minimum} bytes) would do for this "
         f"request. Tensors hold {format_size(needed - extra)} already, and the leanest plan needs "
@@ -80,9 +167,7 @@ def _refusal(limit: str, needed: int, scheduled: Scheduled) -> BudgetError:
 def _at_peak(plan: Plan) -> list[Slot]:
     if not plan.steps:
         return []
-    step = plan.steps[number := usage.peak(plan).step]
-    live = usage.live_at(plan, number)
-    if not isinstance(step.work, Loop):
-        return [plan.slots[slot] for slot in live]
-    outside = [plan.slots[slot] for slot in live if slot not in step.outputs]
-    return outside + _at_peak(step.work.bodies[0][0])
+    number = usage.peak(plan).step
+    live = [plan.slots[slot] for slot in usage.live_at(plan, number)]
+    loop = plan.steps[number].loop
+    return live + _at_peak(loop.bodies[0].plan) if loop else live

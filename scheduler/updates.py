@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed
@@ -32,8 +32,12 @@ class Update:
             self._graph = {node: None for node in needed(self.outputs) if node.buffer is None}
         return self._graph
 
+    def containers(self) -> list[Iterable[Node]]:
+        """Those in which it holds nodes until it is finished."""
+        return [self.changes, self.changes.values(), self.outputs, self._graph or ()]
+
     def finish(self) -> None:
-        del _pending[self]
+        _pending.pop(self, None)
         self.changes, self.outputs, self._graph = {}, [], None
         self._undo = lambda: None  # It refers to the parameters, which refer to this.
 

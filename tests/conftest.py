@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -60,3 +61,9 @@ def host_device(request):
 def cpu():
     with lazy.use_device("cpu"):
         yield
+
+
+@pytest.fixture
+def collected():
+    """Tensors that earlier tests left in cycles would count against a budget."""
+    gc.collect()

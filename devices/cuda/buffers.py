@@ -25,9 +25,13 @@ class CudaBuffer:
     def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:
         self.gpu, self.memory, self.dtype, self.nbytes = gpu, memory, dtype, size * dtype.itemsize
         self._usage.add(self.nbytes)
+        self._usage.on_gpus += self.nbytes
+        gpu.lent += gpu.in_blocks(self.nbytes)
 
     def __del__(self) -> None:
         self._usage.live -= self.nbytes
+        self._usage.on_gpus -= self.nbytes
+        self.gpu.lent -= self.gpu.in_blocks(self.nbytes)
 
     @property
     def location(self) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import math
 import os
 import sys
 from typing import Any
 
-from lazy.devices.contract import DeviceError
+from lazy.devices.contract import DeviceError, Sized
 
 INSTALL = "run pip install '.[cuda]' in the project's folder"
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -55,6 +56,8 @@ class Gpu:
     once: its next writer is queued behind its last reader.
     """
 
+    _BLOCK_BYTES = 512  # CuPy's pool rounds every size up to a multiple.
+
     def __init__(self, cupy: Any, name: str) -> None:
         self.cupy, self.name = cupy, name
         self.index = int(name.partition(":")[2] or 0)
@@ -63,6 +66,8 @@ class Gpu:
         self.device = cupy.cuda.Device(self.index)
         self._pool = cupy.get_default_memory_pool()
         self._process = os.getpid()
+        self._ceiling: int | None = None
+        self.lent = 0  # The bytes of the pool's blocks that our buffers have.
         try:
             with self.device:
                 # A blocking stream, which keeps in order with other libraries' default stream.
@@ -93,15 +98,37 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> Any:
         """A `MemoryPointer` to pooled memory. The GPU must be current."""
+        self._make_room(self.in_blocks(nbytes))
         return self._pool.malloc(nbytes)
 
-    def free_bytes(self) -> int:
+    def in_blocks(self, nbytes: int) -> int:
+        return -(-nbytes // self._BLOCK_BYTES) * self._BLOCK_BYTES
+
+    def room_for(self, array: Sized) -> int:
+        return self.in_blocks(math.prod(array.shape) * array.dtype.itemsize)
+
+    def held_bytes(self) -> int:
+        return self.lent
+
+    def limit_pool(self, ceiling: int | None) -> None:
+        self._ceiling = ceiling
+        with self:
+            self._make_room(0)
+
+    def _make_room(self, nbytes: int) -> None:
+        """CuPy's pool can only give up all of its free blocks at once."""
+        if self._ceiling and self.lent + self._pool.free_bytes() + nbytes > self._ceiling:
+            self._pool.free_all_blocks()
+
+    def obtainable_bytes(self) -> int:
         with self:
             unclaimed, _ = self.cupy.cuda.runtime.memGetInfo()
             free: int = unclaimed + self._pool.free_bytes()
             if limit := self._pool.get_limit():
                 free = min(free, max(0, limit - self._pool.used_bytes()))
             return free
+
+    free_bytes = obtainable_bytes
 
     def wait(self) -> None:
         with self:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.contract import Sized
 from lazy.devices.usage import Usage
 from lazy.devices.webgpu.adapters import check_process
 from lazy.devices.webgpu.capabilities import Capabilities
@@ -35,17 +37,46 @@ class Memory:
         # Lent ones too, or the collector would finalize them along with an array in a cycle.
         self._owned: set[Any] = set()
         self._held = self._lent = self._most_lent = 0
+        self._ceiling: int | None = None
         self.allocations = 0
+
+    def held_bytes(self) -> int:
+        with self.queue.lock:
+            self._collect()
+            return self._lent
+
+    def obtainable_bytes(self) -> int | None:
+        """WebGPU does not tell."""
+        return None
+
+    def room_for(self, array: Sized) -> int:
+        nbytes = math.prod(array.shape) * STORED_AS[array.dtype].itemsize
+        return -(-nbytes // _LEAST_BYTES) * _LEAST_BYTES
+
+    def limit_pool(self, ceiling: int | None) -> None:
+        with self.queue.lock:
+            self._collect()
+            self._ceiling = ceiling
+            self._make_room(0)
+
+    def _collect(self) -> None:
+        while self.returned:
+            buffer = self.returned.popleft()
+            self._free[buffer.size].append(buffer)
+            self._lent -= buffer.size
+
+    def _make_room(self, nbytes: int) -> None:
+        if self._ceiling is not None and self._held > max(self._lent, self._ceiling - nbytes):
+            self.queue.wait()  # A buffer that is dropped stays until its commands are finished.
+            self._shrink_to(self._ceiling - nbytes)
 
     def take(self, nbytes: int) -> Any:
         check_process()
-        grain = max(_LEAST_BYTES, 1 << max(0, nbytes.bit_length() - 4))
+        # Nearby sizes share buffers, except where a budget has no room for the slack.
+        grain = max(_LEAST_BYTES, 0 if self._ceiling else 1 << max(0, nbytes.bit_length() - 4))
         size = -(-nbytes // grain) * grain
         with self.queue.lock:
-            while self.returned:
-                buffer = self.returned.popleft()
-                self._free[buffer.size].append(buffer)
-                self._lent -= buffer.size
+            self._collect()
             buffer = self._free[size].pop() if self._free[size] else self._allocate(size)
             self._lent += size
             self._most_lent = max(self._most_lent, self._lent)
@@ -54,6 +85,7 @@ class Memory:
     def _allocate(self, size: int) -> Any:
         # Buffers of other sizes may stay, up to as much again as was ever in use at once.
         self._shrink_to(2 * max(self._most_lent, self._lent + size) - size)
+        self._make_room(size)
         buffer = None
         with contextlib.suppress(MemoryError):
             buffer = self.queue.allocate(size)
@@ -84,12 +116,14 @@ class DeviceBuffer:
         itemsize = STORED_AS[dtype].itemsize
         self.nbytes = size * itemsize
         self._usage.add(self.nbytes)
+        self._usage.on_gpus += self.nbytes
         self.parts: list[Any] = []
         for span in self._spans():
             self.parts.append(memory.take((span.stop - span.start) * itemsize))
 
     def __del__(self) -> None:
         self._usage.live -= self.nbytes
+        self._usage.on_gpus -= self.nbytes
         self._memory.returned.extend(self.parts)
 
     @property

@@ -29,6 +29,11 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Budget(NamedTuple):
+    limit: int
+    spill_dir: str = ""
+
+
 class Buffer(Protocol):
     """Realized elements, in the care of a device."""
 
@@ -93,7 +98,7 @@ class Node:
         self.params = params
         self.buffer: Buffer | None = None
         self.origin: Origin | None = None
-        self.budget: int | None = None  # The one that a tensor was built under.
+        self.budget: Budget | None = None  # The one that a tensor was built under.
         self.hooks: Callable[[Node], Node] | None = None  # They may replace its gradient.
         # How many tensors point here, and the span of `Clock.reads` over which any did.
         self.handles = self.held_from = self.held_until = 0

@@ -7,12 +7,12 @@ fitted in the same way.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from lazy.graph.node import Node, Shape
 from lazy.scheduler.memory import usage
-from lazy.scheduler.memory.packing import layout_of
+from lazy.scheduler.memory.order import consuming
+from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.recompute import leanest, recomputed
 from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
 from lazy.scheduler.memory.stitch import relabelled, stitched
@@ -28,6 +28,8 @@ _FEW_BINDINGS = 5
 _LARGE = 4  # Within this factor of the seed.
 _WORTH_WITH_REPEATS = 0.6
 _PACKING_SLACK = 0.04  # Left for the gaps between the packed buffers of a block.
+# Of what a loop holds throughout. Blocks smaller still would save little, and be slow to plan.
+_LEAST_WORKING_SHARE = 0.03
 # The time that recomputing may add without tiling being tried. Inside a loop, more: a second
 # level of loops is seldom faster, and slow to plan.
 _TOLERATED = 0.03
@@ -59,7 +61,7 @@ def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) 
     if not any(_fits(each, allowance) for each in options):
         # One kernel that sums a shared weight's gradients needs all of them in memory at once.
         if any(len(step.inputs) > 2 * _FEW_BINDINGS for step in plan.steps):
-            options.append(replace(make_plan(program, _FEW_BINDINGS), lent=plan.lent))
+            options.append(consuming(make_plan(program, _FEW_BINDINGS), plan.consumed))
         options = [recomputed(each, allowance) or leanest(each, allowance) for each in options]
     return min(
         options, key=lambda each: (max(allowance, usage.peak(each).nbytes), usage.cost(each))
@@ -118,60 +120,56 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
 
 
 def _tiled(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
+    bodies = _bodies(tiling, plain, allowance, scope)
+    outer = scope._replace(loops=scope.loops // 2)
+    before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance, outer)
+    # The last part may free what the others hand it.
+    data = {node: slot for slot, node in enumerate(tiling.graph.data)}
+    inputs = list(enumerate(tiling.after.inputs))
+    spent = [n for n, node in inputs if node not in data or data[node] in plain.consumed]
+    after = consuming(make_plan(tiling.after.program), spent)
+    plan = stitched(tiling, plain, before, bodies, relabelled(after, tiling.after.positions))
+    if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
+        handed = sum(node.nbytes for _, node in inputs if node not in data)
+        after = _fitted_part(tiling.after, after, allowance - handed, outer)
+        return stitched(tiling, plain, before, bodies, after)
+    return plan
+
+
+def _bodies(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> list[Body]:
+    """With the largest blocks that fit beside what the loop reads and carries."""
     units, whole = tiling.region.units, usage.peak(plain).nbytes
-    owned = sum(node.nbytes for node in tiling.graph.data[plain.lent :])
-    held = sum(node.nbytes for node in tiling.before.outputs)
-    carried = sum(node.nbytes for node in tiling.carried)
-    room = allowance - owned - held
-    aim = room - int(_PACKING_SLACK * max(0, room - carried))
+    held = sum(node.nbytes for node in (*tiling.before.outputs, *tiling.carried))
+    room = max(allowance - held, int(_LEAST_WORKING_SHARE * held))
+    aim = int((1 - _PACKING_SLACK) * room)
     fewest = min(
         units // 2, max(-(-units // max(1, scope.blocks)), units * _LEAST_BLOCK_BYTES // whole)
     )
 
     def planned(size: int) -> tuple[Part, Plan]:
         part = tiling.body(size)
-        return part, replace(make_plan(part.program), lent=len(tiling.invariants))
+        accumulated = range(len(tiling.invariants), len(part.inputs))
+        return part, consuming(make_plan(part.program), accumulated)
 
-    # A block's memory is about in proportion to its size, on top of what is carried.
-    size, used = units, whole + carried
+    # A block's memory is about in proportion to its size.
+    size, used = units, whole
     while size == units or (used > aim and size > fewest):
-        wanted = min(size * 7 // 8, size * (aim - carried) // max(1, used - carried))
+        wanted = min(size * 7 // 8, size * aim // max(1, used))
         size = _even_block(units, max(fewest, wanted), fewest)
         part, body = planned(size)
         used = usage.peak(body).nbytes
-        if used > aim and (
-            packed := layout_of(body)
-        ):  # Packed, it updates what it carries in place.
-            used = min(used, carried + packed.arena_bytes)
 
     full = units - units % size
     inner = Scope(min(1, scope.loops - 1), scope.blocks * size // units, _TOLERATED_IN_A_LOOP)
 
     def finished(part: Part, plan: Plan, blocks: range) -> Body:
-        layout = layout_of(plan)
-        if layout and carried + layout.arena_bytes <= room:
-            return Body(relabelled(plan, part.positions), blocks, layout)
-        plan = _fitted_part(part, plan, aim, inner)
-        layout = layout_of(plan)
-        fits = layout and carried + layout.arena_bytes <= max(room, usage.peak(plan).nbytes)
-        return Body(plan, blocks, layout if fits else None)
+        plan = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)
+        return Body(packed_within(plan, max(room, usage.peak(plan).nbytes)), blocks)
 
     bodies = [finished(part, body, range(0, full, size))]
     if full < units:
         bodies.append(finished(*planned(units - full), range(full, full + 1)))
-
-    outer = scope._replace(loops=scope.loops // 2)
-    before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance - owned, outer)
-    # The last part may free what the others hand it, so those inputs count as its own.
-    handed = sum(
-        node.nbytes for node in tiling.after.inputs if node not in tiling.graph.data[: plain.lent]
-    )
-    after = make_plan(tiling.after.program)
-    plan = stitched(tiling, plain.lent, before, bodies, relabelled(after, tiling.after.positions))
-    if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
-        after = _fitted_part(tiling.after, after, allowance - handed, outer)
-        return stitched(tiling, plain.lent, before, bodies, after)
-    return plan
+    return bodies
 
 
 def _fitted_part(part: Part, plan: Plan, allowance: int, scope: Scope) -> Plan:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import replace
 
+from lazy.fusion.ir import Copy
 from lazy.graph.traversal import topological
 from lazy.scheduler.memory.usage import peak
 from lazy.scheduler.plan import Plan
@@ -37,6 +39,18 @@ def ordered(plan: Plan) -> Plan:
             if not waiting[reader]:
                 heapq.heappush(ready, (heights[reader], reader))
 
-    order = topological([*chosen, *range(len(steps))], sources.__getitem__)
-    reordered = replace(plan, steps=tuple(steps[number] for number in order))
-    return min(plan, reordered, key=lambda each: peak(each).nbytes)
+    # Checks come first, because until then no input may be overwritten and nothing sent.
+    checking = [writer[n] for each in plan.checks for n in each[:2] if n in writer]
+    orders = (
+        topological([*checking, *first, *range(len(steps))], sources.__getitem__)
+        for first in ((), chosen)
+    )
+    plans = (replace(plan, steps=tuple(steps[number] for number in order)) for order in orders)
+    return min(plans, key=lambda each: peak(each).nbytes)
+
+
+def consuming(plan: Plan, inputs: Iterable[int]) -> Plan:
+    """The plan that may free or overwrite these inputs, unless it copies them to another device."""
+    copied = (step.inputs[0] for step in plan.steps if isinstance(step.work, Copy))
+    consumed = frozenset(inputs).difference(copied)
+    return ordered(replace(plan, consumed=consumed)) if consumed else plan

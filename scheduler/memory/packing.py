@@ -1,20 +1,24 @@
-"""Gives every buffer of a loop's body a fixed place, so that its blocks allocate nothing.
+"""Gives every temporary of a plan a fixed place in one arena.
 
-Near a budget the pool has no room to keep free blocks of each size, and fresh pages are slow.
+Its launches then allocate nothing, so they can run with no Python between them. And near a budget
+the pool has no room to keep free blocks of each size, and fresh pages are slow.
 """
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
-from lazy.devices.contract import PlacingLauncher
-from lazy.fusion.ir import Kernel, Load
-from lazy.fusion.terms import walk
-from lazy.scheduler.launchers import launcher_for
-from lazy.scheduler.plan import Layout, Loop, Plan, Step
+from lazy.scheduler.memory.usage import packed_bytes
+from lazy.scheduler.plan import Layout, Plan
 
 _ALIGNMENT = 64
-_MOST_PACKED_STEPS = 3000  # Packing is quadratic.
+_LEAST_PERIOD = 32
+# Packing is quadratic in the buffers that are alive at once.
+_MOST_PACKED_STEPS = 3000
 
 
 class _Span(NamedTuple):
@@ -23,77 +27,52 @@ class _Span(NamedTuple):
     last: int
 
 
-def layout_of(body: Plan) -> Layout | None:
-    """None if some step can only allocate for itself."""
-    steps = body.steps
-    if len(steps) > _MOST_PACKED_STEPS or not all(map(_can_be_placed, steps)):
-        return None
-    last = {
-        slot: number for number, step in enumerate(steps) for slot in step.outputs + step.inputs
-    }
-    carried = {result: slot for slot, result in enumerate(body.results, body.lent)}
+def packed_within(plan: Plan, allowance: int) -> Plan:
+    """The plan with a layout, if all its steps can be placed and the result fits."""
+    steps = plan.steps
+    if plan.on_disk or not 0 < len(steps) <= _MOST_PACKED_STEPS:
+        return plan
+    if not all(step.is_placed for step in steps):
+        return plan
+    apart = {plan.origin_of(slot) for slot in plan.kept}.union(range(plan.lent))
+    origins: dict[int, int] = {}
     spans: dict[int, _Span] = {}  # A step's workspace is under the complement of its number.
-    in_place = set()
     for number, step in enumerate(steps):
         spans[~number] = _Span(step.workspace_bytes, number, number)
         for slot in step.outputs:
-            old = carried.get(slot)
-            if old in step.inputs and last[old] == number and _may_overwrite(step, old, slot):
-                in_place.add(slot)
-            else:
-                end = len(steps) if slot in carried else last[slot]
-                spans[slot] = _Span(body.slots[slot].nbytes, number, end)
+            origins[slot] = origins.get(old := plan.reuses.get(slot, slot), old)
+        for slot in step.outputs + step.inputs:
+            if (origin := origins.get(slot, slot)) not in apart:
+                first = spans[origin].first if origin in spans else number
+                spans[origin] = _Span(plan.slots[slot].nbytes, first, number)
 
-    offsets = _first_fit(spans)
-    return Layout(
+    offsets = _first_fit(spans, len(steps))
+    layout = Layout(
         max(offsets[key] + span.nbytes for key, span in spans.items()),
-        {slot: offset for slot, offset in offsets.items() if slot >= 0},
+        {slot: offsets[origin] for slot, origin in origins.items() if origin not in apart},
         tuple(offsets[~number] for number in range(len(steps))),
-        frozenset(in_place),
     )
+    packed = replace(plan, layout=layout)
+    return packed if packed_bytes(packed) <= allowance else plan
 
 
-def _can_be_placed(step: Step) -> bool:
-    work = step.work
-    return not isinstance(work, Loop) and isinstance(
-        launcher_for(step.device, work), PlacingLauncher
-    )
-
-
-def _may_overwrite(step: Step, old: int, new: int) -> bool:
-    """Whether the kernel reads each old element only as it first writes the new one there."""
-    kernel = step.work
-    if not isinstance(kernel, Kernel):
-        return False
-    source, target = kernel.inputs[step.inputs.index(old)], kernel.outputs[step.outputs.index(new)]
-    reads = {
-        (stage, term.offset)
-        for stage in kernel.stages
-        for term in walk(stage.stores)
-        if isinstance(term, Load) and term.array == source
-    }
-    writes = [
-        (stage, each.offset)
-        for stage in kernel.stages
-        for each in stage.stores
-        if each.array == target
-    ]
-    return reads == {writes[0]}
-
-
-def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:
+def _first_fit(spans: dict[int, _Span], steps: int) -> dict[int, int]:
     """Largest first, each at the lowest offset that is free for its whole life."""
     offsets = dict.fromkeys(spans, 0)
-    placed: list[tuple[int, _Span]] = []
+    # What is placed is listed under each period that it touches, which keeps the search local.
+    period = max(_LEAST_PERIOD, math.isqrt(steps))
+    placed: defaultdict[int, list[tuple[int, _Span]]] = defaultdict(list)
+    filled = (each for each in spans.items() if each[1].nbytes)
     for key, span in sorted(
-        spans.items(), key=lambda each: (-each[1].nbytes, each[1].first - each[1].last)
+        filled, key=lambda each: (-each[1].nbytes, each[1].first - each[1].last)
     ):
-        clashing = (
-            each for each in placed if each[1].first <= span.last and span.first <= each[1].last
-        )
-        for start, other in sorted(clashing) if span.nbytes else ():
+        periods = [placed[n] for n in range(span.first // period, span.last // period + 1)]
+        nearby = set(itertools.chain(*periods))
+        clashing = (n for n in nearby if n[1].first <= span.last and span.first <= n[1].last)
+        for start, other in sorted(clashing):
             if offsets[key] + span.nbytes <= start:
                 break
             offsets[key] = max(offsets[key], -(-(start + other.nbytes) // _ALIGNMENT) * _ALIGNMENT)
-        placed += [(offsets[key], span)] if span.nbytes else []
+        for each in periods:
+            each.append((offsets[key], span))
     return offsets

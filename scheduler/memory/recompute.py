@@ -8,12 +8,15 @@ Dynamic Tensor Rematerialization (Kirisame et al., 2021), with the future known.
 from __future__ import annotations
 
 import bisect
+import sys
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from lazy.devices.registry import memory_of
 from lazy.fusion.ir import Call, Primitive
-from lazy.scheduler.memory.usage import peak, step_cost
-from lazy.scheduler.plan import Loop, Plan, Step
+from lazy.scheduler.memory.usage import memories, peak, sizes_in, step_cost
+from lazy.scheduler.plan import Plan, Step
 
 # Past this many runs of each step on average, the simulation is thrashing.
 _MOST_REPEATS = 3
@@ -24,10 +27,32 @@ _BISECTIONS = 7
 
 def recomputed(plan: Plan, allowance: int) -> Plan | None:
     """The plan within the allowance, if recomputing can bring it there."""
-    if any(isinstance(step.work, Primitive) for step in plan.steps):
-        return None  # Unfused views share memory, which the simulation does not model.
+    if _has_views(plan):
+        return None
     simulation = _Simulation(plan, allowance)
-    return simulation.result() if all(map(simulation.run, range(len(plan.steps)))) else None
+    if not all(map(simulation.run, range(len(plan.steps)))):
+        return None
+    result = simulation.result()
+    return result if peak(result).nbytes <= max(0, allowance) else None
+
+
+def with_drops(plan: Plan, drops: Mapping[int, Sequence[int]]) -> Plan:
+    """The plan that lets go of these buffers after these steps, and makes them again if it must."""
+    if _has_views(plan):
+        return plan
+    simulation = _Simulation(plan, sys.maxsize)
+    for now in range(len(plan.steps)):
+        if not simulation.run(now):
+            return plan
+        for slot in simulation.droppable.intersection(drops.get(now, ())):
+            if simulation.can_repeat(slot) and simulation.next_use(slot, now + 1) != now + 1:
+                simulation.drop(slot)
+    return simulation.result()
+
+
+def _has_views(plan: Plan) -> bool:
+    """Unfused views share memory, which the simulation does not model."""
+    return any(isinstance(step.work, Primitive) for step in plan.steps)
 
 
 def leanest(plan: Plan, least: int) -> Plan:
@@ -44,30 +69,38 @@ def leanest(plan: Plan, least: int) -> Plan:
 
 class _Simulation:
     def __init__(self, plan: Plan, allowance: int) -> None:
-        self.plan, self.allowance = plan, allowance
-        self.sizes = [slot.nbytes for slot in plan.slots]
+        self.plan, self.allowance, self.home = plan, allowance, memories(plan)[0]
+        self.sizes = sizes_in(plan, self.home)
         self.costs = [step_cost(plan, step) for step in plan.steps]
         self.uses: defaultdict[int, list[int]] = defaultdict(list)
-        self.writer: dict[int, int] = {}  # Of the buffers that can be made again.
         for number, step in enumerate(plan.steps):
             for slot in step.inputs:
                 self.uses[slot].append(number)
-            can_repeat = all(slot in self.writer or slot in plan.kept for slot in step.inputs)
+        self.ends = {slot: number for number, slots in enumerate(plan.frees) for slot in slots}
+        # Of the buffers that can be made again: by which step, and until when its sources last.
+        self.writer: dict[int, int] = {}
+        self.deadline: dict[int, int] = {}
+        for number, step in enumerate(plan.steps):
             has_effects = isinstance(step.work, Call) and step.work.routine.has_effects
-            if can_repeat and not has_effects and not isinstance(step.work, Loop):
+            if not has_effects and not step.loop:
+                until = min(map(self._available_until, step.inputs), default=len(plan.steps))
                 self.writer.update(dict.fromkeys(step.outputs, number))
+                self.deadline.update(dict.fromkeys(step.outputs, until))
 
         self.slots = list(plan.slots)
         self.steps: list[Step] = []
-        made = {slot for step in plan.steps for slot in step.outputs}
         # The slot that now holds each value, which is a new one after recomputing.
-        self.holder = {slot: slot for slot in range(len(plan.slots)) if slot not in made}
-        self.droppable = set(self.holder) - plan.kept
-        self.total = sum(self.sizes[slot] for slot in self.holder if slot >= plan.lent)
+        self.holder = {slot: slot for slot in range(plan.lent)}
+        self.droppable = set(self.ends).intersection(self.holder)
+        self.total = 0
         self.pinned: Counter[int] = Counter()
 
+    def _available_until(self, slot: int) -> int:
+        """The last step for which a buffer is sure to be there, or can be made again."""
+        return max(self.ends.get(slot, len(self.plan.steps)), self.deadline.get(slot, 0))
+
     def result(self) -> Plan:
-        return replace(self.plan, slots=tuple(self.slots), steps=tuple(self.steps))
+        return replace(self.plan, slots=tuple(self.slots), steps=tuple(self.steps), layout=None)
 
     def run(self, now: int) -> bool:
         """Runs a step, after the repeats that bring back its inputs. False if there is no room."""
@@ -80,12 +113,30 @@ class _Simulation:
                 waiting.append(max(missing))
                 self.pinned.update(steps[waiting[-1]].inputs)
                 continue
-            needed = step.workspace_bytes + sum(self.sizes[slot] for slot in step.outputs)
+            spent = self._overwritten(step, now) if len(waiting) == 1 else []
+            needed = step.workspace_bytes * (memory_of(step.device) == self.home)
+            needed += sum(self.sizes[n] for n in step.outputs) - sum(self.sizes[n] for n in spent)
             if len(self.steps) > _MOST_REPEATS * len(steps) or not self._make_room(needed, now):
                 return False
             self._emit(step, is_repeat=waiting.pop() != now)
             self.pinned.subtract(step.inputs)
+            for slot in spent:
+                self.drop(slot)
         return True
+
+    def _overwritten(self, step: Step, now: int) -> list[int]:
+        """The inputs that a step writes over, apart from those that a repeat might still use."""
+        olds = (self.plan.reuses[slot] for slot in step.outputs if slot in self.plan.reuses)
+        return [slot for slot in olds if self.deadline.get(slot, 0) <= now]
+
+    def can_repeat(self, slot: int) -> bool:
+        """Whether the buffer can be made again for each of its uses."""
+        return self.ends[slot] <= self.deadline.get(slot, -1)
+
+    def drop(self, slot: int) -> None:
+        del self.holder[slot]
+        self.droppable.remove(slot)
+        self.total -= self.sizes[slot]
 
     def _emit(self, step: Step, *, is_repeat: bool) -> None:
         inputs, outputs = tuple(self.holder[slot] for slot in step.inputs), []
@@ -102,40 +153,33 @@ class _Simulation:
         self.steps.append(replace(step, inputs=inputs, outputs=tuple(outputs), is_repeat=repeats))
 
     def _make_room(self, needed: int, now: int) -> bool:
-        excess = self.total + needed - self.allowance
-        if excess <= 0:
+        most = self.allowance - needed
+        if self.total <= most:
             return True
         # Dead buffers linger until now, in case a repeat can use them.
-        free = [slot for slot in sorted(self.droppable) if not self.pinned[slot]]
-        dead = [slot for slot in free if self._next_use(slot, now) is None]
-        live = [slot for slot in set(free).difference(dead) if slot in self.writer]
-        while excess > 0 and (dead or live):
+        free = [n for n in sorted(self.droppable) if self.sizes[n] and not self.pinned[n]]
+        dead = [slot for slot in free if self.ends[slot] < now]
+        live = [slot for slot in free if now <= self.ends[slot] and self.can_repeat(slot)]
+        while self.total > most and (dead or live):
             if dead:
                 slot = dead.pop(0)
             else:
                 live.remove(slot := min(live, key=lambda each: (self._regret(each, now), each)))
-            del self.holder[slot]
-            self.droppable.remove(slot)
-            self.total -= self.sizes[slot]
-            excess -= self.sizes[slot]
-        return excess <= 0
+            self.drop(slot)
+        return self.total <= most
 
-    def _next_use(self, slot: int, now: int) -> int | None:
+    def next_use(self, slot: int, now: int) -> int | None:
         uses = self.uses[slot]
         place = bisect.bisect_left(uses, now)
         return uses[place] if place < len(uses) else None
 
     def _regret(self, slot: int, now: int) -> float:
-        when = self._next_use(slot, now) or now
+        when = self.next_use(slot, now) or now
         repeats = [self.writer[slot]]
         for number in repeats:
             for source in self.plan.steps[number].inputs:
-                lasts = source in self.holder and self.uses[source][-1] >= when
-                if (
-                    not lasts
-                    and source not in self.plan.kept
-                    and self.writer[source] not in repeats
-                ):
+                lasts = source in self.holder and self.ends.get(source, when) >= when
+                if not lasts and self.writer.get(source, number) not in repeats:
                     repeats.append(self.writer[source])
             if len(repeats) > _MOST_PRICED_STEPS:
                 break

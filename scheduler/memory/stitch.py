@@ -11,7 +11,9 @@ from lazy.scheduler.memory.usage import peak
 from lazy.scheduler.plan import Body, Check, Loop, Plan, Slot, Step
 
 
-def stitched(tiling: Tiling, lent: int, before: Plan, bodies: Sequence[Body], after: Plan) -> Plan:
+def stitched(
+    tiling: Tiling, plain: Plan, before: Plan, bodies: Sequence[Body], after: Plan
+) -> Plan:
     """The plans' positions must be those of the whole program already."""
     slots: list[Slot] = []
     slot_of: dict[Node, int] = {}
@@ -37,17 +39,13 @@ def stitched(tiling: Tiling, lent: int, before: Plan, bodies: Sequence[Body], af
     allocate(tiling.graph.data)
     slot_of.update(zip(tiling.before.outputs, inline(tiling.before, before), strict=True))
     inputs = tuple(slot_of[node] for node in tiling.invariants)
-    carried_bytes = sum(node.nbytes for node in tiling.carried)
-    workspace = max(
-        layout.arena_bytes if layout else peak(body).nbytes - carried_bytes
-        for body, _, layout in bodies
-    )
-    loop = Loop(tuple(bodies), tuple(tiling.starts.values()), tiling.fills)
+    workspace = max(peak(body.plan).nbytes for body in bodies)
+    loop = Loop(tuple(bodies), tuple(tiling.starts.values()), tiling.outputs)
     steps.append(
         Step(loop, str(tiling.carried[0].device), inputs, allocate(tiling.carried), workspace)
     )
     results = inline(tiling.after, after)
-    return Plan(tuple(slots), lent, tuple(steps), tuple(checks), results)
+    return Plan(tuple(slots), plain.lent, tuple(steps), tuple(checks), results, plain.consumed)
 
 
 def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple
 
+from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import VIEWS, Op, identity_of
 from lazy.graph.traversal import ancestry, topological
 from lazy.scheduler.memory.region import Region
-from lazy.scheduler.plan import Start
+from lazy.scheduler.plan import Filled, Start
 from lazy.scheduler.program import Instruction, Program
 
 
@@ -77,16 +78,23 @@ class Tiling:
             for slot, length in enumerate(sorted(lengths), free_slot)
         }
 
-    @property
-    def fills(self) -> tuple[bytes, ...]:
-        def fill(node: Node) -> float:
-            reduces = node.op is Op.REDUCE and node not in self.region.axes
-            return identity_of(node.params[0], node.dtype) if reduces else 0
+        # Only main memory can be written a part at a time. Elsewhere each block is an embed.
+        self.filled = {
+            node: Filled(axis, node.shape[axis] // region.units)
+            for node in self.carried
+            if (axis := region.axes.get(node)) is not None and node.device in HOST_DEVICES
+        }
 
-        return tuple(encode(fill(node), node.dtype) for node in self.carried)
+    @property
+    def outputs(self) -> tuple[bytes | Filled, ...]:
+        def first(node: Node) -> bytes:
+            reduces = node.op is Op.REDUCE and node not in self.region.axes
+            return encode(identity_of(node.params[0], node.dtype) if reduces else 0, node.dtype)
+
+        return tuple(self.filled.get(node) or first(node) for node in self.carried)
 
     def body(self, units: int) -> Part:
-        """One block of so many units. Its inputs end with the carried values so far."""
+        """One block of so many units. Its inputs end with the accumulated values so far."""
         blocks: dict[Node, Node] = {}
         positions = dict(self.graph.positions)
 
@@ -108,7 +116,9 @@ class Tiling:
             return Node(Op.SLICE, (source, start), shape, source.dtype, ((axis, 1),))
 
         so_far = {
-            node: adopted(Node(Op.DATA, (), node.shape, node.dtype), node) for node in self.carried
+            node: adopted(Node(Op.DATA, (), node.shape, node.dtype), node)
+            for node in self.carried
+            if node not in self.filled
         }
         results = {}
         for node in self.members:
@@ -118,7 +128,7 @@ class Tiling:
                 results[node] = adopted(_accumulated(node, inputs, so_far[node], start), node)
                 continue
             shape, start = window(node, axis)
-            blocks[node] = adopted(_rebuilt(node, inputs, shape), node)
+            results[node] = blocks[node] = adopted(_rebuilt(node, inputs, shape), node)
             if node in so_far:
                 placed = (so_far[node], blocks[node], start)
                 results[node] = adopted(

@@ -1,12 +1,14 @@
-"""Predicts the memory that a plan takes beyond its lent inputs, and roughly its time."""
+"""Predicts the memory that a plan takes beyond its inputs, and roughly its time."""
 
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lazy.fusion.ir import Matmul, Primitive
+from lazy.devices.registry import HOST, device_named, memory_of
+from lazy.fusion.ir import Copy, Matmul, Primitive
 from lazy.graph.ops import CONSTANTS, VIEWS
 from lazy.scheduler.plan import Plan, Step
 
@@ -20,40 +22,89 @@ class Peak(NamedTuple):
     step: int
 
 
+_peaks: weakref.WeakKeyDictionary[Plan, Peak] = weakref.WeakKeyDictionary()
+
+
+def memories(plan: Plan) -> list[str]:
+    """Those that the plan writes. The first is its home: its GPU's, if it uses one."""
+    written = [memory_of(step.device) for step in plan.steps]
+    return sorted(set(written), key=lambda name: (name == HOST, -written.count(name), name)) or [
+        HOST
+    ]
+
+
+def sizes_in(plan: Plan, memory: str | None) -> list[int]:
+    """The room that each buffer takes in one memory, or with None in any."""
+    readers = (step for step in plan.steps if not isinstance(step.work, Copy))
+    places = {slot: step.device for step in readers for slot in step.inputs}
+    places |= {slot: step.device for step in plan.steps for slot in step.outputs}
+    sizes = [0] * len(plan.slots)
+    for number, device in places.items():
+        slot, place = plan.slots[number], memory_of(device)
+        if memory in (None, place) and number not in plan.on_disk:
+            size = slot.nbytes
+            sizes[number] = size if place == HOST else device_named(place).memory.room_for(slot)
+    return sizes
+
+
 def peak(plan: Plan) -> Peak:
-    return max(
-        (Peak(nbytes, n) for n, (nbytes, _) in enumerate(_history(plan))), default=Peak(0, 0)
-    )
+    """In the plan's home."""
+    if plan not in _peaks:
+        _peaks[plan] = peak_in(plan, memories(plan)[0])
+    return _peaks[plan]
+
+
+def peak_in(plan: Plan, memory: str | None) -> Peak:
+    steps = enumerate(history(plan, memory))
+    return max((Peak(max(0, nbytes), n) for n, (nbytes, _) in steps), default=Peak(0, 0))
 
 
 def live_at(plan: Plan, step: int) -> dict[int, int]:
-    """The bytes of each buffer that exists while a step runs."""
-    return next(dict(live) for number, (_, live) in enumerate(_history(plan)) if number == step)
+    """The bytes of each buffer that exists in the plan's home while a step runs."""
+    steps = enumerate(history(plan, memories(plan)[0]))
+    return next(dict(live) for number, (_, live) in steps if number == step)
 
 
-def _history(plan: Plan) -> Iterator[tuple[int, dict[int, int]]]:
-    made = {slot for step in plan.steps for slot in step.outputs}
-    live = {n: slot.nbytes for n, slot in enumerate(plan.slots) if n >= plan.lent and n not in made}
-    total = sum(live.values())
+def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[int, int]]]:
+    """For each step, the bytes held beyond the inputs, and the buffers that steps have made.
+
+    The bytes fall below zero if the plan frees more of its inputs than it has made.
+    """
+    sizes, reuses, total = sizes_in(plan, memory), plan.reuses, 0
+    reserved = packed_bytes(plan) if plan.layout else None
+    live: dict[int, int] = {}
     # An unfused view takes no memory, but keeps the buffer behind it alive.
     owners: dict[int, int] = {}
-    users = dict.fromkeys(live, 1)
+    users = dict.fromkeys(range(plan.lent), 1)
     for step, frees in zip(plan.steps, plan.frees, strict=True):
         op = step.work.op if isinstance(step.work, Primitive) else None
         for slot in step.outputs:
-            owner = owners[slot] = (
-                owners.get(step.inputs[0], step.inputs[0]) if op in VIEWS else slot
-            )
-            users[owner] = users.get(owner, 0) + 1
-            if op not in VIEWS and op not in CONSTANTS:
-                live[slot] = plan.slots[slot].nbytes
-                total += live[slot]
-        yield total + step.workspace_bytes, live
+            if op in VIEWS or slot in reuses:
+                source = reuses.get(slot, step.inputs[0])
+                owners[slot] = owners.get(source, source)
+                if slot in reuses and source in live:
+                    live[slot] = live.pop(source)
+            elif op in CONSTANTS:
+                sizes[slot] = 0
+            elif sizes[slot]:
+                live[slot] = sizes[slot]
+                total += sizes[slot]
+            users[owners.get(slot, slot)] = users.get(owners.get(slot, slot), 0) + 1
+        workspace = step.workspace_bytes if memory in (None, memory_of(step.device)) else 0
+        yield total + workspace if reserved is None else reserved, live
         for slot in frees:
-            owner = owners.get(slot, slot)
-            users[owner] -= 1
+            users[owner := owners.get(slot, slot)] -= 1
             if not users[owner]:
-                total -= live.pop(owner, 0)
+                total -= sizes[owner]
+                live.pop(slot, None)
+                live.pop(owner, None)
+
+
+def packed_bytes(plan: Plan) -> int:
+    """A plan with a layout takes all its memory at the start."""
+    assert plan.layout
+    apart = {plan.origin_of(slot) for slot in plan.kept}
+    return plan.layout.arena_bytes + sum(plan.slots[n].nbytes for n in apart if n >= plan.lent)
 
 
 def step_cost(plan: Plan, step: Step) -> int:

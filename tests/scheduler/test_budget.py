@@ -1,6 +1,5 @@
 """A memory budget holds, changes no answer beyond rounding, or is refused before anything runs."""
 
-import contextlib
 import gc
 import pickle
 import random
@@ -12,40 +11,16 @@ from hypothesis import strategies as st
 
 import lazy
 from examples import train_gpt
-from lazy.devices.host import PooledBuffer, held_bytes
+from lazy.devices.host import HostMemory
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.nn import functional as F
-from lazy.scheduler import schedule
 from lazy.scheduler.budget import parse_size
+from tests.budgets import held_bytes, minimum_for, realize_within
 from tests.oracles import assert_close, assert_same, normal, this_line
 from tests.random_programs import Program
 
-pytestmark = pytest.mark.usefixtures("cpu")
-
-
-@pytest.fixture(autouse=True)
-def nothing_left_over():
-    gc.collect()
-
-
-def minimum_for(*tensors):
-    with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1):
-        lazy.explain(tensors)
-    minimum = refusal.value.minimum_bytes
-    del refusal  # Its traceback holds the tensors.
-    return minimum
-
-
-def realize_within(budget, *tensors):
-    """Checks that measured <= planned <= budget, and gives the plan."""
-    with lazy.memory_budget(budget), lazy.profile() as profile:
-        plan = lazy.explain(tensors)
-        lazy.realize(tensors)
-    assert profile.peak_bytes <= plan.peak_bytes <= budget
-    assert max(Usage.peak, Usage.live + PooledBuffer._pool.pooled) <= budget
-    assert profile.launches == sum(kernel.launches for kernel in plan.kernels)
-    return plan
+pytestmark = pytest.mark.usefixtures("cpu", "collected")
 
 
 @pytest.mark.parametrize(
@@ -253,15 +228,6 @@ def test_a_bad_index_inside_a_loop_is_still_reported():
         total.item()
 
 
-def test_a_gpu_refuses_a_budget_that_it_cannot_keep(device):
-    refusal = pytest.raises(lazy.DeviceError, match="numpy and cpu")
-    with (
-        lazy.memory_budget("10GB"),
-        contextlib.nullcontext() if device in ("numpy", "cpu") else refusal,
-    ):
-        assert lazy.arange(5000).sum().item() == 12_497_500
-
-
 def test_work_that_cannot_be_tiled_is_recomputed():
     x, weight = lazy.asarray(normal(300, 300) / 17), lazy.asarray(normal(300, 300, seed=1) / 17)
 
@@ -279,7 +245,7 @@ def test_work_that_cannot_be_tiled_is_recomputed():
 
 
 def test_with_no_budget_the_limit_is_the_memory_that_there_is(monkeypatch):
-    monkeypatch.setattr(schedule, "obtainable_bytes", lambda: 30_000_000)
+    monkeypatch.setattr(HostMemory, "obtainable_bytes", lambda _: 30_000_000)
     x = lazy.asarray(normal(5000, 8))
     with lazy.profile() as profile:
         total = (x @ x.T).max().item()

@@ -1,0 +1,60 @@
+"""Buffers in files that have no name, so none is left behind whatever happens."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazy.devices.host import ArrayBuffer
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node
+
+LEAST_FILE_BYTES = 16 << 10  # Each takes a file descriptor and a mapping.
+_CHUNK_BYTES = 1 << 20
+
+
+class DiskBuffer(ArrayBuffer):
+    """Its pages belong to the system's file cache, which gives them up when memory is short."""
+
+    __slots__ = ("_pages",)
+
+    def __init__(self, size: int, dtype: DType, folder: str) -> None:
+        self.nbytes, nbytes = 0, size * dtype.itemsize
+        try:
+            with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+                _reserve(file.fileno(), nbytes)
+                self._pages = mmap.mmap(file.fileno(), nbytes)
+        except OSError as error:
+            reason = f"cannot spill {nbytes:,} bytes: {error.strerror}"
+            raise OSError(error.errno, reason, folder) from None
+        super().__init__(np.frombuffer(self._pages, dtype), "cpu", viewed=self._pages)
+
+    def page_out(self) -> None:
+        """Takes its pages out of the process's resident memory. The file keeps the data."""
+        with contextlib.suppress(AttributeError):
+            self._pages.madvise(mmap.MADV_DONTNEED)
+
+
+def move_to_disk(twins: Sequence[Node], folder: str) -> None:
+    """Gives nodes that share a buffer a file with the same elements instead."""
+    first = twins[0]
+    assert first.buffer
+    file = DiskBuffer(first.size, first.dtype, folder)
+    file.view(first.shape)[...] = first.buffer.view(first.shape)
+    file.page_out()
+    for node in twins:
+        node.buffer = file
+
+
+def _reserve(descriptor: int, nbytes: int) -> None:
+    """Claims the space now. A write through a map to a full disk would kill the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, 0, nbytes)
+        return
+    while nbytes > 0:
+        nbytes -= os.write(descriptor, bytes(min(nbytes, _CHUNK_BYTES)))

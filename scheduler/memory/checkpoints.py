@@ -1,0 +1,59 @@
+"""Recomputes in the backward pass what the user's `checkpoint` says not to keep for it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from lazy.graph.traversal import topological
+from lazy.scheduler.memory.recompute import with_drops
+from lazy.scheduler.plan import Plan
+from lazy.scheduler.program import Program
+
+
+def checkpointed(program: Program, plan: Plan) -> Plan:
+    late = set(program.backward)
+    if not late:
+        return plan
+    for position, each in enumerate(program.instructions):
+        if not late.isdisjoint(each.inputs):
+            late.add(position)
+    plan, forward = _forward_first(plan, late)
+    # Each position's outermost checkpoint.
+    home = {n: inside for inside in sorted(program.checkpointed, key=len) for n in inside}
+
+    dropped: set[int] = set()
+    last: dict[int, int] = {}
+    for now, step in enumerate(plan.steps[:forward]):
+        own = [position for position in step.positions if position in home]
+        for slot in step.inputs:
+            # A kernel that goes on into the next checkpoint must be repeatable without this one.
+            position = plan.slots[slot].position
+            if any(n > position and n not in home.get(position, own) for n in own):
+                dropped.discard(slot)
+        for slot in step.outputs:
+            # A forward kernel may also store a factor of the gradient.
+            if (position := plan.slots[slot].position) in home or (own and position in late):
+                dropped.add(slot)
+        last |= dict.fromkeys(step.inputs + step.outputs, now)
+    drops: defaultdict[int, list[int]] = defaultdict(list)
+    for slot in sorted(dropped):
+        drops[last[slot]].append(slot)
+    return with_drops(plan, drops)
+
+
+def _forward_first(plan: Plan, late: set[int]) -> tuple[Plan, int]:
+    """The forward steps, and how many they are; then each other step as late as it can be."""
+    steps = plan.steps
+    writer = {slot: number for number, step in enumerate(steps) for slot in step.outputs}
+    sources = [sorted({writer[slot] for slot in step.inputs if slot in writer}) for step in steps]
+    early = [n for slot, n in writer.items() if plan.slots[slot].position not in late]
+    forward = topological(early, sources.__getitem__)
+    # The backward pass proper follows from the deepest forward step.
+    depths: list[int] = []
+    for each in sources:
+        depths.append(1 + max((depths[source] for source in each), default=0))
+    deepest = max((depths[number] for number in forward), default=0)
+    following = [number for number, depth in enumerate(depths) if depth > deepest]
+    order = topological([*forward, *following, *range(len(steps))], sources.__getitem__)
+    return replace(plan, steps=tuple(steps[number] for number in order)), len(forward)

@@ -1,0 +1,28 @@
+"""Checks that tests of memory share."""
+
+import pytest
+
+import lazy
+from lazy.devices.host import HostMemory, PooledBuffer
+from lazy.devices.usage import Usage
+
+held_bytes = HostMemory().held_bytes
+
+
+def minimum_for(*tensors):
+    with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1):
+        lazy.explain(tensors)
+    minimum = refusal.value.minimum_bytes
+    del refusal  # Its traceback holds the tensors.
+    return minimum
+
+
+def realize_within(budget, *tensors):
+    """Checks that measured <= planned <= budget, and gives the plan."""
+    with lazy.memory_budget(budget), lazy.profile() as profile:
+        plan = lazy.explain(tensors)
+        lazy.realize(tensors)
+    assert profile.peak_bytes <= plan.peak_bytes <= budget
+    assert max(Usage.peak, Usage.live + PooledBuffer._pool.pooled) <= budget
+    assert profile.launches == sum(kernel.launches for kernel in plan.kernels)
+    return plan
