@@ -6,15 +6,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-import numpy as np
-
 from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
-from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.interop import Readable
+from lazy.interop.operands import (
+    TensorLike,
+    as_gradient_for,
+    holds_tensor,
+    key_of,
+    node_of,
+    operands_of,
+)
 from lazy.modes import no_grad, setting
 from lazy.scheduler import backward
 from lazy.scheduler.hooks import Hooks, RemovableHandle
@@ -27,58 +32,21 @@ from lazy.semantics.conversion import from_host
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
 
-# A tensor, or anything that `asarray` takes.
-TensorLike: TypeAlias = Any
+__all__ = [
+    "Tensor",
+    "TensorLike",
+    "as_gradient_for",
+    "holds_tensor",
+    "key_of",
+    "node_of",
+    "operands_of",
+]
+
 _Binary: TypeAlias = Callable[[Any, Any], Node]
 _Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
 
 # A loop that never clears its gradients must not keep every loss's graph alive.
 _MOST_REMEMBERED_LOSSES = 64
-_PRECISE = (dtypes.float64, dtypes.complex128)
-
-
-def node_of(obj: TensorLike, python_floats: DType = dtypes.float32) -> Node:
-    if isinstance(obj, Tensor):
-        return obj._node
-    if holds_tensor(obj):
-        pieces = [node_of(each, python_floats) for each in obj]
-        dtype = arithmetic.common_dtype(pieces)
-        rows = [build.reshape(build.cast(each, dtype), (1, *each.shape)) for each in pieces]
-        return build.concat(rows, 0)
-    return from_host(obj, python_floats=python_floats)
-
-
-def holds_tensor(obj: object) -> bool:
-    """Whether nested lists have a tensor in them, which NumPy would realize and detach."""
-    if not isinstance(obj, list | tuple):
-        return False
-    kinds = set(map(type, obj))
-    nested = any(issubclass(kind, list | tuple) for kind in kinds)
-    return any(issubclass(kind, Tensor) for kind in kinds) or (
-        nested and any(map(holds_tensor, obj))
-    )
-
-
-def operands_of(*objects: TensorLike) -> list[Operand]:
-    """Nodes, except that numbers stay numbers, which take their dtype from the others."""
-    operands: list[Operand] = []
-    for obj in objects:
-        if isinstance(obj, Tensor):
-            operands.append(obj._node)
-        elif isinstance(obj, np.generic):
-            dtypes.as_dtype(obj.dtype)
-            operands.append(obj.item())
-        elif isinstance(obj, int | float | complex):
-            operands.append(obj)
-        else:
-            precise = any(isinstance(each, Tensor) and each.dtype in _PRECISE for each in objects)
-            operands.append(node_of(obj, dtypes.float64 if precise else dtypes.float32))
-    return operands
-
-
-def key_of(key: Any) -> list[Any]:
-    entries = key if isinstance(key, tuple) else (key,)
-    return [node_of(e) if isinstance(e, Tensor) or holds_tensor(e) else e for e in entries]
 
 
 def _operator(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
@@ -401,10 +369,3 @@ class Tensor(Readable):
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
     take, topk, trace = map(_method, ["take", "topk", "trace"])
-
-
-def as_gradient_for(output: Node, gradient: TensorLike) -> Node:
-    node = node_of(gradient, dtypes.floating(output.dtype))
-    if node.shape != output.shape:
-        raise ValueError(f"expected a gradient of shape {output.shape}, but got {node.shape}")
-    return build.cast(node, output.dtype)

@@ -12,6 +12,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.complex_parts import in_parts
 from lazy.scheduler.decompose import decomposed
+from lazy.scheduler.layouts import in_stored_order
 from lazy.scheduler.program import Program
 from lazy.scheduler.rewrites import rewritten
 
@@ -58,7 +59,7 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
         if key not in existing:
             node = Node(node.op, inputs, node.shape, node.dtype, node.params)
             node.device, fusion = device, limits[device]
-            better = in_parts(node) or rewritten(node)
+            better = in_parts(node) or rewritten(node) or in_stored_order(node)
             better = better or (decomposed(node, fusion) if fusion else None)
             if better is None:
                 positions[node] = position

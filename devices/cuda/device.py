@@ -83,12 +83,16 @@ class CudaDevice:
         is_usable = array.flags.c_contiguous and array.data.ptr % buffers.ALIGNMENT == 0
         if is_usable or not array.size:
             return borrowed, shape, dtype
-        if array.data.ptr % dtype.itemsize:
+        part = dtypes.real_of(dtype)
+        if array.data.ptr % part.itemsize:
             raise DeviceError(f"the array's address is not aligned for {dtype}; copy it first")
-        strides = [stride // dtype.itemsize for stride in array.strides]
-        packer = Packer(shape, strides, dtype, self.functions)
+        # Kernels know only real dtypes, so the parts of a complex number are one more axis.
+        strides = [*(stride // part.itemsize for stride in array.strides), 1]
+        packer = Packer((*shape, dtype.itemsize // part.itemsize), strides, part, self.functions)
         packer.compile()
-        return packer(borrowed.memory), shape, dtype
+        packed = packer(borrowed.memory)
+        packed.dtype = dtype
+        return packed, shape, dtype
 
     def prepare(self, work: Work) -> Launcher:
         if isinstance(work, Call):

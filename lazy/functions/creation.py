@@ -208,7 +208,7 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on its `k`th diagonal."""
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return (arange(rows, device=device)[:, None] + k == arange(columns)).astype(_dtype(dtype))
+    return (arange(columns) - arange(rows, device=device)[:, None] == k).astype(_dtype(dtype))
 
 
 def identity(n: int, dtype: Any = None, *, device: str | None = None) -> Tensor:

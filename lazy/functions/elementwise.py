@@ -7,21 +7,22 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lazy.functions.creation import asarray
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic
+from lazy.semantics.formulas import is_nan
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip",
     "conj", "conjugate", "copysign", "cos", "divide", "equal", "erf", "exp", "expm1", "floor",
-    "floor_divide", "greater", "greater_equal", "imag", "invert", "isfinite", "isinf", "isnan",
-    "left_shift", "less", "less_equal", "log", "log1p", "log2", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal",
-    "positive", "pow", "power", "real", "reciprocal", "remainder", "right_shift", "rint", "round",
-    "sigmoid", "sign", "signbit", "sin", "sqrt", "square", "subtract", "tan", "tanh", "true_divide",
-    "trunc", "where",
+    "floor_divide", "fmax", "fmin", "greater", "greater_equal", "imag", "invert", "isfinite",
+    "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
+    "not_equal", "positive", "pow", "power", "real", "reciprocal", "remainder", "right_shift",
+    "rint", "round", "sigmoid", "sign", "signbit", "sin", "sqrt", "square", "subtract", "tan",
+    "tanh", "true_divide", "trunc", "where",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -204,6 +205,23 @@ def isfinite(x: TensorLike, /) -> Tensor:
     return isfinite(x.real) & isfinite(x.imag) if x.dtype in dtypes.COMPLEX else abs(x) < math.inf
 
 
+def fmax(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The larger, unless it is NaN and the other is not."""
+    return _skipping_nan(Op.MAXIMUM, x1, x2)
+
+
+def fmin(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The smaller, unless it is NaN and the other is not."""
+    return _skipping_nan(Op.MINIMUM, x1, x2)
+
+
+def _skipping_nan(op: Op, x1: TensorLike, x2: TensorLike) -> Tensor:
+    operands = operands_of(x1, x2)
+    a, b = arithmetic.matched(operands, arithmetic.common_dtype(operands))
+    best = arithmetic.elementwise(op, a, b)
+    return Tensor._of(build.where(is_nan(a), b, build.where(is_nan(b), a, best)))
+
+
 def logical_not(x: TensorLike, /) -> Tensor:
     """Whether x is zero."""
     return ~asarray(x, bool)
@@ -224,10 +242,13 @@ def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return asarray(x1, bool) ^ asarray(x2, bool)
 
 
-absolute, around, conjugate, invert, mod, power = abs, round, conj, bitwise_invert, remainder, pow
-arctan2, left_shift, right_shift, true_divide = (
-    atan2,
-    bitwise_left_shift,
-    bitwise_right_shift,
-    divide,
-)
+absolute = abs
+arctan2 = atan2
+around = round
+conjugate = conj
+invert = bitwise_invert
+left_shift = bitwise_left_shift
+mod = remainder
+power = pow
+right_shift = bitwise_right_shift
+true_divide = divide

@@ -15,10 +15,10 @@ from lazy.semantics.shapes import Axes, ShapeLike, as_axes, as_axis
 from lazy.tensor import Tensor, TensorLike, node_of
 
 __all__ = [
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "column_stack", "concat", "concatenate",
-    "diag", "diagonal", "expand_dims", "flip", "hstack", "matrix_transpose", "moveaxis",
-    "permute_dims", "ravel", "reshape", "split", "squeeze", "stack", "swapaxes", "transpose",
-    "tril", "triu", "unstack", "vstack",
+    "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
+    "column_stack", "concat", "concatenate", "diag", "diagonal", "expand_dims", "flip", "hstack",
+    "matrix_transpose", "moveaxis", "permute_dims", "ravel", "reshape", "split", "squeeze", "stack",
+    "swapaxes", "transpose", "tril", "triu", "unstack", "vstack",
 ]  # fmt: skip
 
 
@@ -43,6 +43,18 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     rank = x.ndim + len(shapes.integers(axis))
     added, lengths = as_axes(axis, rank), iter(x.shape)
     return reshape(x, [1 if each in added else next(lengths) for each in range(rank)])
+
+
+def atleast_1d(x: TensorLike, /) -> Tensor:
+    """With a single value as a vector."""
+    tensor = asarray(x)
+    return tensor.reshape(tensor.shape or 1)
+
+
+def atleast_2d(x: TensorLike, /) -> Tensor:
+    """With a vector or a single value as a row."""
+    tensor = asarray(x)
+    return tensor.reshape((1,) * (2 - tensor.ndim) + tensor.shape)
 
 
 def permute_dims(x: TensorLike, /, axes: Axes = None) -> Tensor:
@@ -123,12 +135,12 @@ def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
 
 def vstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins along the first axis, taking vectors as rows."""
-    return concat(x.reshape(1, x.size) if x.ndim < 2 else x for x in map(asarray, arrays))
+    return concat(map(atleast_2d, arrays))
 
 
 def hstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins vectors end to end, and other arrays along their second axis."""
-    tensors = [x if x.ndim else x[None] for x in map(asarray, arrays)]
+    tensors = list(map(atleast_1d, arrays))
     return concat(tensors, int(any(x.ndim > 1 for x in tensors)))
 
 

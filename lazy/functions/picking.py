@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lazy.functions.creation import asarray
+from lazy.functions.manipulation import stack
 from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.semantics import indexing, shapes
@@ -14,7 +15,7 @@ from lazy.semantics.conversion import realized
 from lazy.semantics.shapes import as_axis
 from lazy.tensor import Tensor, TensorLike, key_of, operands_of
 
-__all__ = ["flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
+__all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
 
 
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
@@ -60,6 +61,11 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
         raise ValueError("a tensor with no axes has no indices")
     pin = flags._node.device
     return tuple(asarray(each, device=pin) for each in np.nonzero(realized(flags._node)))
+
+
+def argwhere(x: TensorLike, /) -> Tensor:
+    """`nonzero` as a matrix, with a row for each element."""
+    return stack(nonzero(x), 1)
 
 
 def flatnonzero(x: TensorLike, /) -> Tensor:

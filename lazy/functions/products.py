@@ -15,7 +15,7 @@ from lazy.semantics import einsum as summation
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
 
-__all__ = ["cross", "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot"]
+__all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
 
 def _both(x1: TensorLike, x2: TensorLike) -> tuple[Tensor, Tensor]:
@@ -36,11 +36,11 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) 
     """Sums products over pairs of axes: those listed, or a number from the end of `x1`."""
     left, right = _both(x1, x2)
     pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
-    inner, matching = (as_axes(each, x.ndim) for each, x in zip(pairs, (left, right), strict=True))
-    if (shared := [left.shape[n] for n in inner]) != [right.shape[n] for n in matching]:
+    summed, matching = (as_axes(each, x.ndim) for each, x in zip(pairs, (left, right), strict=True))
+    if (shared := [left.shape[n] for n in summed]) != [right.shape[n] for n in matching]:
         raise ValueError(f"shapes {left.shape} and {right.shape} differ along the axes {axes}")
-    rows, columns = without_axes(left.shape, inner), without_axes(right.shape, matching)
-    left = moveaxis(left, inner, range(len(rows), left.ndim))
+    rows, columns = without_axes(left.shape, summed), without_axes(right.shape, matching)
+    left = moveaxis(left, summed, range(len(rows), left.ndim))
     right = moveaxis(right, matching, range(len(matching)))
     depth = math.prod(shared)
     product = left.reshape(math.prod(rows), depth) @ right.reshape(depth, math.prod(columns))
@@ -53,6 +53,12 @@ def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     if not left.ndim or not right.ndim:
         return left * right
     return tensordot(left, right, (-1, -min(2, right.ndim)))
+
+
+def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Sums products over the last axis of each."""
+    left, right = _both(x1, x2)
+    return tensordot(left, right, (-1, -1)) if left.ndim and right.ndim else left * right
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -15,8 +15,8 @@ from lazy.tensor import Tensor, TensorLike, node_of
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
-    "cumulative_prod", "cumulative_sum", "logsumexp", "max", "mean", "min", "prod", "std", "sum",
-    "var",
+    "cumulative_prod", "cumulative_sum", "logsumexp", "max", "mean", "min", "prod", "ptp", "std",
+    "sum", "var",
 ]  # fmt: skip
 
 
@@ -81,6 +81,11 @@ def max(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
 def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value, or NaN if there is one. Ties share the gradient."""
     return asarray(x).min(axis, keepdims=keepdims)
+
+
+def ptp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The largest value less the smallest."""
+    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
 def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""Quantiles and weighted averages."""
+"""Quantiles, weighted averages and covariance."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from lazy.functions.creation import asarray, full
 from lazy.functions.elementwise import ceil, divide, floor, isinf, isnan, maximum, rint, where
-from lazy.functions.manipulation import moveaxis
+from lazy.functions.manipulation import atleast_2d, moveaxis
 from lazy.functions.picking import take_along_axis
 from lazy.functions.sorting import sort
 from lazy.graph import build, dtypes
@@ -16,7 +16,7 @@ from lazy.semantics.reductions import require_real
 from lazy.semantics.shapes import Axes, as_axes, without_axes
 from lazy.tensor import Tensor, TensorLike, node_of
 
-__all__ = ["average", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
+__all__ = ["average", "cov", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
 
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 
@@ -137,3 +137,12 @@ def average(
         spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
         weights = moveaxis(spaced, range(len(axes)), axes)
     return divide(*(each.sum(axis, keepdims=keepdims) for each in (x * weights, weights)))
+
+
+def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
+    """The covariance matrix of variables, each of which is a row, or else a column."""
+    if (given := asarray(x)).ndim > 2:
+        raise ValueError(f"shape {given.shape} is not that of variables and their observations")
+    rows = atleast_2d(given if rowvar else given.T)
+    deviations = rows - rows.mean(1, keepdims=True)
+    return (deviations @ deviations.T.conj() / max(0, rows.shape[1] - ddof)).squeeze()

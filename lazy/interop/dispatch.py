@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -54,15 +55,16 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
-    try:
+    with contextlib.suppress(*_BEYOND_US):
         is_search = function is np.where and len(args) == 1
         ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
         positional, named = _translated(function, ours, args, kwargs)
+        if function is np.linalg.svd and not named.pop("compute_uv", True):
+            ours, named = _ours("svdvals", function.__module__), {}
         out = named.pop("out", None)
         result = ours(*positional, **named)
-    except _BEYOND_US:
-        return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
-    return result if out is None else written(name, result, out)
+        return result if out is None else written(name, result, out)
+    return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
 
 
 def _translated(
@@ -99,12 +101,11 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
     is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
     label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
     out = options.pop("out", None)
-    try:
+    with contextlib.suppress(*_BEYOND_US):
         own_name = name if is_numpys else _OF_SCIPY.get(name) if is_scipys else None
         result = _applied(own_name, method, inputs, options)
-    except _BEYOND_US:
-        return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
-    return result if out is None else written(label, result, *out)
+        return result if out is None else written(label, result, *out)
+    return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
 
 
 def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

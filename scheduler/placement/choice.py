@@ -103,6 +103,9 @@ def _estimate(name: str, known: Calibration, demand: Demand, inputs: Sequence[In
         else:
             each_run += work.seconds(rates, fuses=name != "numpy")
 
+    if name.startswith("webgpu"):
+        each_run += demand.call_bytes / rates.transfer_bytes
+
     once = 0 if name in registry.opened else rates.start_seconds
     for each in inputs:
         if memory_of(name) not in each.memories:

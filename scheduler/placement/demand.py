@@ -11,7 +11,7 @@ from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.placement.calibration import Rates
 from lazy.scheduler.program import Instruction, Program
 
-_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER}
+_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
@@ -41,6 +41,7 @@ class Demand:
     by_dtypes: dict[frozenset[str], Work]  # Apart, because a device may lack some dtypes.
     largest_array: int  # In elements.
     result_bytes: int
+    call_bytes: int  # Read and written by library calls, which some GPUs leave to the host.
 
 
 def demand_of(program: Program) -> Demand:
@@ -61,7 +62,10 @@ def demand_of(program: Program) -> Demand:
             work.kernels += each.op is not Op.DATA
             work.fused_bytes += _nbytes(each)
     largest = max(math.prod(each.shape) for each in instructions)
-    return Demand(dict(by_dtypes), largest, sum(_nbytes(instructions[each]) for each in outputs))
+    calls = [each for each in instructions if each.op is Op.CALL]
+    touched = calls + [instructions[source] for each in calls for source in each.inputs]
+    results = sum(_nbytes(instructions[each]) for each in outputs)
+    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)))
 
 
 def _nbytes(instruction: Instruction) -> int:

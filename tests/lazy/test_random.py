@@ -6,6 +6,7 @@ import pytest
 import lazy
 from lazy import random
 from lazy.devices.threefry import threefry
+from tests.optional import required
 from tests.oracles import WIDE, assert_same
 
 
@@ -51,3 +52,57 @@ def test_discrete_distributions(cpu):
     assert shares == pytest.approx([0.2, 0, 0.8], rel=0.03)
     with pytest.raises(ValueError, match="int8"):
         random.integers(0, 200, dtype="int8")
+
+
+@pytest.mark.parametrize(
+    ("draw", "name", "arguments"),
+    [
+        (lambda n: random.exponential(n, 2), "expon", (0, 2)),
+        (lambda n: random.laplace(n, 1, 2), "laplace", (1, 2)),
+        (lambda n: random.logistic(n, 1, 2), "logistic", (1, 2)),
+        (lambda n: random.gumbel(n, 1, 2), "gumbel_r", (1, 2)),
+        (lambda n: random.cauchy(n, 1, 2), "cauchy", (1, 2)),
+        (lambda n: random.lognormal(n, 1, 0.5), "lognorm", (0.5, 0, np.e)),
+        (lambda n: random.normal((), lazy.ones(n), 2), "norm", (1, 2)),
+        (lambda n: random.gamma(0.7, 2, n), "gamma", (0.7, 0, 2)),
+        (lambda n: random.beta(2, lazy.full(n, 5)), "beta", (2, 5)),
+        (lambda n: random.chisquare(3, n), "chi2", (3,)),
+        (lambda n: random.standard_t(3, n), "t", (3,)),
+        (lambda n: random.dirichlet([0.5, 1, 2], n)[:, 0], "beta", (0.5, 3)),
+        (lambda n: random.multivariate_normal([1, 2], [[2, 1], [1, 5]], n).sum(1), "norm", (3, 3)),
+        (lambda n: random.poisson(4, n), "poisson", (4,)),
+        (lambda n: random.binomial(10, 0.3, n), "binom", (10, 0.3)),
+        (lambda n: random.geometric(0.3, n), "geom", (0.3,)),
+        (lambda n: random.choice(3, n, p=[1, 2, 1]), "binom", (2, 0.5)),
+        (lambda n: random.choice([3, 4, 5], n), "randint", (3, 6)),
+    ],
+)
+def test_each_distribution_has_its_cumulative_shares(draw, name, arguments, cpu):
+    random.seed(0)
+    drawn, law = draw(WIDE).numpy(), getattr(required("scipy.stats"), name)(*arguments)
+    cuts = law.ppf([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
+    assert (drawn[:, None] <= cuts).mean(0) == pytest.approx(law.cdf(cuts), abs=0.006)
+
+
+def test_draws_without_replacement():
+    shuffled = random.permutation(500).tolist()
+    assert shuffled != sorted(shuffled) == list(range(500))
+    assert sorted(random.choice(5, 3, replace=False, p=[1, 0, 2, 0, 3]).tolist()) == [0, 2, 4]
+    with pytest.raises(ValueError, match="too few"):
+        random.choice(3, 2, replace=False, p=[1, 0, 0]).numpy()
+
+
+def test_a_library_draw_is_fixed_when_built_and_the_stream_can_be_rewound(host_device):
+    state = random.get_state()
+    draw = random.poisson(50, 20)
+    first = (draw + 0).tolist()
+    assert first == draw.tolist() != random.poisson(50, 20).tolist()
+    random.set_state(state)
+    assert random.poisson(50, 20).tolist() == first
+
+
+def test_a_bad_parameter_is_refused_as_soon_as_it_is_known():
+    with pytest.raises(ValueError, match="positive"):
+        random.gamma(-1)
+    with pytest.raises(ValueError, match=r"between 0 and 1, at .*test_random"):
+        random.binomial(3, lazy.ones(4) * 2).numpy()

@@ -161,7 +161,9 @@ def test_an_export_shares_memory_and_orders_the_borrowers_stream(cuda):
     np.testing.assert_array_equal(capsule.host, array)
 
 
-@pytest.mark.parametrize("dtype", [dtypes.bool_, dtypes.bfloat16, dtypes.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [dtypes.bool_, dtypes.bfloat16, dtypes.float64, dtypes.complex64], ids=str
+)
 @pytest.mark.parametrize(
     ("view", "is_shared"),
     [
@@ -197,5 +199,5 @@ def test_arrays_from_elsewhere_are_not_adopted(cuda, second_gpu):
         cuda.adopt(np.ones(3))
     with pytest.raises(DeviceError, match="is on cuda:1"):
         cuda.adopt(foreign_array(second_gpu, np.ones(3)))
-    with pytest.raises(TypeError, match="complex64 is not supported"):
-        cuda.adopt(foreign_array(cuda, np.ones(3, np.complex64)))
+    with pytest.raises(TypeError, match=r"timedelta64.* is not supported"):
+        cuda.adopt(foreign_array(cuda, np.ones(3, "m8[s]")))
