@@ -78,6 +78,8 @@ class Record:
             is_tiny = self._demand.largest_array <= TINY_ELEMENTS
             if is_budgeted and choice.device == "numpy" and not is_tiny:
                 return Choice("cpu", "it fuses, which saves memory", {})
+            if self.program.will_repeat and choice.device == "numpy":
+                return Choice("cpu", "it is replayed, which is worth compiling", {})
             if choice.device in HOST_DEVICES:
                 return choice
             if not (why := self._obstacle(choice.device, inputs, spent, is_budgeted)):

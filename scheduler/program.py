@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import topological
 
 _PASSING = MARKERS | VIEWS
+
+will_repeat = ContextVar("will_repeat", default=False)
 
 
 class Instruction(NamedTuple):
@@ -31,6 +34,7 @@ class Program(NamedTuple):
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
     default_device: str | None  # Unpinned work follows pinned work, if there is any.
+    will_repeat: bool = False  # Whether it is known to be worth compiling, however small.
     checkpointed: tuple[frozenset[int], ...] = ()  # The positions inside each checkpoint.
     backward: frozenset[int] = frozenset()  # Listed only if anything is checkpointed.
 
@@ -123,7 +127,7 @@ def capture(
     results = tuple(position(node, node.device or ambient_device) for node in outputs)
     pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
     default_device = ambient_device or next(filter(None, pins), None)
-    program = Program(tuple(instructions), results, default_device)
+    program = Program(tuple(instructions), results, default_device, will_repeat.get())
     if checkpoints:
         backward = (n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward)
         inside = _inside(checkpoints, numbers)

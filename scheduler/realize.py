@@ -15,10 +15,10 @@ from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed
 from lazy.scheduler import backward, lifetime, watchers
 from lazy.scheduler.batches import Batch, batches_for
-from lazy.scheduler.budget import BudgetError
+from lazy.scheduler.budget import BudgetError, budget_for
 from lazy.scheduler.executor import Execution, IndexFault
 from lazy.scheduler.nans import NanFault
-from lazy.scheduler.schedule import Scheduled, schedule
+from lazy.scheduler.schedule import Request, Scheduled, schedule, schedule_requests
 from lazy.scheduler.updates import Update, drop_gradients_of
 
 # One realization at a time: each can use every core. A fork waits, so its child inherits none.
@@ -30,13 +30,32 @@ if hasattr(os, "register_at_fork"):
 
 # Set while gradients or an update are built: one that realized itself would repeat what they share.
 building_together = ContextVar("building_together", default=False)
+# Set while `jit` traces. It collects the updates that would otherwise have been computed.
+traced_updates: ContextVar[list[Update] | None] = ContextVar("traced_updates", default=None)
 
 
 def realize(targets: Sequence[Node]) -> None:
     """Answers the user's request for data."""
-    if any(node.buffer is None for node in targets):
-        _run(targets)
-        Clock.reads += 1
+    if traced_updates.get() is not None:
+        raise RuntimeError(
+            "a tensor's value cannot be read inside a jitted function, because replays would not "
+            "read it again; return the tensor and read it outside, or choose with lazy.where"
+        )
+    for node in targets:
+        if node.buffer is None:
+            _run(targets)
+            Clock.reads += 1
+            return
+
+
+def run_request(request: Request, batch: Batch) -> None:
+    """Runs a program that is captured already. The caller holds the lock."""
+    try:
+        (scheduled,) = schedule_requests([request], budget_for(()))
+        Run(scheduled, batch).finish()
+    except (IndexFault, NanFault) as fault:
+        raise as_users_error(fault) from None
+    Clock.reads += 1
 
 
 def wait_for(targets: Sequence[Node]) -> None:
@@ -49,7 +68,10 @@ def wait_for(targets: Sequence[Node]) -> None:
 
 
 def finish(update: Update) -> None:
-    _run(update.outputs)
+    if (deferred := traced_updates.get()) is None:
+        _run(update.outputs)
+    else:
+        deferred.append(update)
 
 
 def realize_if_overgrown(*nodes: Node) -> None:
@@ -78,7 +100,7 @@ def _run(targets: Sequence[Node]) -> None:
                 update.roll_back()
             raise
         except (IndexFault, NanFault) as fault:
-            for update in [update for update in updates if fault.node in update.graph]:
+            for update in [update for update in updates if update.is_spoiled_by(fault.node)]:
                 update.roll_back()
             drop_gradients_of(fault.node)
             raise as_users_error(fault) from None

@@ -19,7 +19,7 @@ class Update:
         self, changes: dict[Node, Node], losses: Sequence[Node], undo: Callable[[], None]
     ) -> None:
         """`changes` maps the marker of each new value to the value before it."""
-        self.changes, self.outputs, self._undo = changes, [*changes, *losses], undo
+        self.changes, self.outputs, self.undo = changes, [*changes, *losses], undo
         self._graph: dict[Node, None] | None = None
         self.taken_at = Clock.reads
         Clock.reads += 1
@@ -32,6 +32,9 @@ class Update:
             self._graph = {node: None for node in needed(self.outputs) if node.buffer is None}
         return self._graph
 
+    def is_spoiled_by(self, failed: Node) -> bool:
+        return failed in self.graph
+
     def containers(self) -> list[Iterable[Node]]:
         """Those in which it holds nodes until it is finished."""
         return [self.changes, self.changes.values(), self.outputs, self._graph or ()]
@@ -39,7 +42,7 @@ class Update:
     def finish(self) -> None:
         _pending.pop(self, None)
         self.changes, self.outputs, self._graph = {}, [], None
-        self._undo = lambda: None  # It refers to the parameters, which refer to this.
+        self.undo = lambda: None  # It refers to the parameters, which refer to this.
 
     def roll_back(self) -> None:
         """Gives the markers their old values, which also repairs any graph built on them since."""
@@ -47,7 +50,7 @@ class Update:
             marker.inputs, marker.budget = (before,), None
             if before.buffer is not None:
                 marker.store(before.buffer)
-        self._undo()
+        self.undo()
         self.finish()
 
 

@@ -11,6 +11,7 @@ from tests.devices.cuda.emulator import open_emulated
 from tests.devices.webgpu.adapters import open_at_default_limits
 from tests.optional import missing
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it on import.
 settings.register_profile(
     "seeded",
     derandomize=True,

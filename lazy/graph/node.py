@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from lazy.graph.dtypes import FLOATS, INEXACT, DType
 from lazy.graph.ops import COMPARISONS, Op
 
 Shape: TypeAlias = tuple[int, ...]
+_pack_float32 = struct.Struct("f").pack
 
 
 class Origin(NamedTuple):
@@ -56,7 +58,15 @@ class Tracking(IntEnum):
     LIVE = 2
 
 
-_UNTRACKED = Tracking.NONE  # Looking a member up costs a tenth of building a node.
+# Looking a member up costs a tenth of building a node.
+_UNTRACKED, _SCALAR = Tracking.NONE, Op.SCALAR
+
+
+class Varying:
+    """A number that a trace follows, so that its replays can pass other values in its place."""
+
+    def encoded(self, dtype: DType) -> bytes:
+        raise NotImplementedError
 
 
 class Clock:
@@ -191,11 +201,15 @@ def literal(value: float, shape: Shape, dtype: DType) -> Node:
 
 def scalar(value: float, shape: Shape, dtype: DType) -> Node:
     """A constant that may change from run to run without a new plan."""
-    return Node(Op.SCALAR, (), shape, dtype, encode(value, dtype))
+    is_varying = type(value) is not float and issubclass(type(value), Varying)
+    bits = cast(Varying, value).encoded(dtype) if is_varying else encode(value, dtype)
+    return Node(_SCALAR, (), shape, dtype, bits)
 
 
 def encode(value: float, dtype: DType) -> bytes:
     """Constants are kept as bytes, under which -0.0 differs from 0.0 and NaN equals itself."""
+    if dtype is dtypes.float32 and type(value) is float and -1e38 < value < 1e38:
+        return _pack_float32(value)
     if dtype not in FLOATS:
         return np.array(value, dtype).tobytes()
     if abs(value) < 65504:  # No float dtype overflows here, and errstate is slow.

@@ -106,7 +106,8 @@ def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
         for n, size in usage.live_at(plan, number).items()
     ]
     # Scratch belongs to no one node, so the step's largest stands for it.
-    largest = max((graph.nodes[n] for n in step.positions), key=lambda node: node.nbytes)
+    computed = (graph.nodes[n] for n in step.positions)
+    largest = max(computed, key=lambda node: (bool(node.inputs), node.nbytes))
     return sorted([*live, (largest, step.workspace_bytes)], key=lambda each: -each[1])
 
 
@@ -115,7 +116,8 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
     for node, size in live:
         # A buffer of partial results is larger than its node, whose input has the axis to cut.
         seed = max([node, *node.inputs], key=lambda each: each.size) if size > node.nbytes else node
-        by_shape.setdefault(seed.shape, seed)
+        if seed.inputs:
+            by_shape.setdefault(seed.shape, seed)
     return list(by_shape.values())[:_SEEDS]
 
 

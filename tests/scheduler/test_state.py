@@ -153,7 +153,7 @@ def test_the_update_rides_along_with_the_loss(cpu):
     assert all(each.is_realized for each in training.model.parameters())
     with lazy.profile() as profile:
         training.step().item()
-    assert sum(event.name == "matmul" for event in profile.events) == 2 + 3
+    assert sum("matmul" in event.name.split() for event in profile.events) == 2 + 3
 
 
 def test_a_loop_that_seldom_reads_its_loss_has_one_plan(cpu):

@@ -1,0 +1,44 @@
+"""The tensors that a traced function reads and changes without being given them."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from typing import NamedTuple
+
+from lazy.graph.node import Node
+from lazy.tensor import Tensor
+
+
+class Place(NamedTuple):
+    """A tensor that outlives calls, or its `.grad`, which each backward pass replaces."""
+
+    owner: weakref.ref[Tensor]
+    is_gradient: bool
+
+    def tensor(self) -> Tensor | None:
+        owner = self.owner()
+        return owner._grad if self.is_gradient and owner is not None else owner
+
+    def node(self) -> Node | None:
+        return None if (tensor := self.tensor()) is None else tensor._node
+
+    def assign(self, node: Node | None) -> None:
+        if (tensor := self.owner()) is None:
+            return
+        if self.is_gradient:
+            tensor._grad, tensor._losses = None if node is None else Tensor._of(node), ()
+        else:
+            assert node is not None
+            tensor._point_at(node)
+
+
+def survey() -> list[tuple[Place, Node | None]]:
+    """What every tensor in the process points at. Asking the collector needs no registry."""
+    tensors = [each for each in gc.get_objects() if issubclass(type(each), Tensor) and each._node]
+    gradients = {id(each._grad) for each in tensors}
+    places = [Place(weakref.ref(each), False) for each in tensors if id(each) not in gradients]
+    places += [
+        Place(weakref.ref(n), True) for n in tensors if n._is_variable or n._grad is not None
+    ]
+    return [(place, place.node()) for place in places]

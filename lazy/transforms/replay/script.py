@@ -1,0 +1,108 @@
+"""The Python side of a trace: the numbers that it read and computed, its tests and its effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from lazy.modes import setting
+from lazy.tracing import recorder
+from lazy.transforms.replay.numbers import Live, plain
+
+T = TypeVar("T")
+
+
+class _Kind(Enum):
+    READ = auto()
+    EFFECT = auto()
+    COMPUTE = auto()
+    GUARD = auto()
+
+
+class _Event(NamedTuple):
+    kind: _Kind
+    function: Callable[..., Any]
+    operands: tuple[int, ...] = ()  # Places among the values.
+    result: Any = None  # The place of its value or, for a guard, the outcome.
+
+
+class Script:
+    """Records while it is open, and can then be played again.
+
+    A replay can fail a guard after it has had effects. So reads and effects go into a `past`, from
+    which the next attempt at the same call takes them, whether that is a replay or a trace.
+    """
+
+    def __init__(self, arguments: Sequence[float], past: list[Any]) -> None:
+        self.is_open = self.is_repeatable = True
+        self.arguments = [Live(value, self, n) for n, value in enumerate(arguments)]
+        self._values: list[Any] = list(arguments)
+        self._events: list[_Event] = []
+        self._keys: list[tuple[Callable[[], Any], Any]] = []
+        self._past = iter(past)
+
+    def live(self, read: Callable[[], Any]) -> Any:
+        value = read() if (known := next(self._past, self)) is self else known
+        if type(value) is Live and value.log is self:  # The function has stored an argument there.
+            return value
+        if not isinstance(value := plain(value), int | float):
+            return self.keyed(read)
+        self._events.append(_Event(_Kind.READ, read, (), len(self._values)))
+        return self._new(value)
+
+    def keyed(self, read: Callable[[], T]) -> T:
+        self._keys.append((read, value := read()))
+        return value
+
+    def replayed(self, effect: Callable[[], object]) -> None:
+        self._events.append(_Event(_Kind.EFFECT, effect))
+        if next(self._past, self) is self:
+            with setting(recorder, None):
+                effect()
+
+    def untraceable(self) -> None:
+        self.is_repeatable = False
+
+    def computed(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Live:
+        value, places = function(*map(plain, operands)), self._places(operands)
+        self._events.append(_Event(_Kind.COMPUTE, function, places, len(self._values)))
+        return self._new(value)
+
+    def guarded(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        outcome = function(*map(plain, operands))
+        self._events.append(_Event(_Kind.GUARD, function, self._places(operands), outcome))
+        return outcome
+
+    def _new(self, value: Any) -> Live:
+        self._values.append(value)
+        return Live(value, self, len(self._values) - 1)
+
+    def _places(self, operands: tuple[Any, ...]) -> tuple[int, ...]:
+        return tuple(
+            (each if type(each) is Live and each.log is self else self._new(plain(each))).number
+            for each in operands
+        )
+
+    def settings_hold(self) -> bool:
+        return all(read() == value for read, value in self._keys)
+
+    def play(self, arguments: Sequence[float], past: list[Any]) -> list[Any] | None:
+        """Every number's value now, or None if a test comes out differently."""
+        values, count = [*arguments, *self._values[len(arguments) :]], 0
+        for kind, function, operands, result in self._events:
+            if operands:
+                value = function(*[values[place] for place in operands])
+                if kind is _Kind.COMPUTE:
+                    values[result] = value
+                elif value != result:
+                    return None
+                continue
+            if count == len(past):
+                past.append(plain(function()))
+            if kind is _Kind.READ:
+                if type(past[count]) is not type(values[result]):
+                    return None
+                values[result] = past[count]
+            count += 1
+        return values

@@ -1,0 +1,138 @@
+"""A traced call, which can be made again on new values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from sys import getrefcount
+from typing import Any, NamedTuple
+
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, Shape, Tracking, encode
+from lazy.graph.ops import Op
+from lazy.scheduler.batches import Batch
+from lazy.scheduler.budget import budget_for
+from lazy.scheduler.cache import Record
+from lazy.scheduler.executor import Taken
+from lazy.scheduler.program import Captured, identity_of_array
+from lazy.scheduler.realize import realize, run_request
+from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
+from lazy.tensor import Tensor
+from lazy.transforms.replay.places import Place
+from lazy.transforms.replay.script import Script
+
+
+def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None:
+    """All that a graph built on a node depends on."""
+    if node is None:
+        return None
+    return (node.shape, node.dtype, node.device, node.tracking is Tracking.LIVE)
+
+
+class Read(NamedTuple):
+    slot: int
+    # They all had this value, and the function may have used any of them. Each has its signature.
+    places: list[tuple[Place, object]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    script: Script
+    record: Record
+    stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
+    live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
+    arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
+    reads: list[Read]
+    gradients: list[tuple[Place, bool]]  # Whether each of these leaves had one.
+    results: list[Node]  # Stand-ins.
+    writes: list[tuple[Place, int | None]]  # The result that each gets.
+    assigned_arguments: list[tuple[int, int]]  # The result that each gets.
+    replaced: frozenset[int]  # The slots whose values the call replaces.
+    output: Callable[[list[Node], list[Any]], Any]  # From the results and the script's values.
+    undo: list[Callable[[], None]]  # What the updates did to Python state.
+
+    def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
+        """By slot, or None if the trace does not hold for the tensors as they are now."""
+        if not self.script.settings_hold():
+            return None
+        for place, had_gradient in self.gradients:
+            if (place.node() is not None) != had_gradient:
+                return None
+        data = self.stand_ins.data.copy()
+        for slot, number in self.arguments:
+            data[slot] = arguments[number]._node
+        for slot, places in self.reads:
+            found = None
+            for place, expected in places:
+                if signature(node := place.node()) != expected:
+                    if place.owner() is not None:
+                        return None
+                elif found and node and identity_of_array(found) != identity_of_array(node):
+                    return None
+                else:
+                    found = node
+            if found is None:
+                return None
+            data[slot] = found
+        return data
+
+    def replay(self, arguments: Sequence[Tensor], data: list[Node], values: list[Any]) -> Any:
+        scalars = self.stand_ins.scalars
+        if self.live_scalars:
+            scalars = scalars.copy()
+            for slot, number, dtype in self.live_scalars:
+                scalars[slot] = encode(values[number], dtype)
+        results = [_like(each) for each in self.results]
+        spent: dict[int, list[Node]] = {}
+        try:
+            realize(data)
+            # Those of the tensor, of the list, and of the argument: nothing else has the node.
+            spent = {
+                n: [data[n]] for n in self.replaced if getrefcount(data[n]) == 3 and data[n].size
+            }
+            captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes)
+            run_request(Request(captured, self.record, spent), Batch(results))
+        except BaseException:
+            self._recover(arguments, results, [nodes[0] for nodes in spent.values()])
+            raise
+        self._assign(arguments, results)
+        return self.output(results, values)
+
+    def _recover(self, arguments: Sequence[Tensor], results: list[Node], spent: list[Node]) -> None:
+        """A call that was cut short is undone or, if it has consumed inputs, left to be resumed."""
+        if not any(isinstance(node.buffer, Taken) for node in spent):
+            for undo in self.undo:
+                undo()
+            return
+        for node in results:
+            node.inputs = () if node.buffer else tuple(spent)
+        self._assign(arguments, results)
+
+    def _assign(self, arguments: Sequence[Tensor], results: list[Node]) -> None:
+        for place, number in self.writes:
+            place.assign(None if number is None else results[number])
+        for argument, number in self.assigned_arguments:
+            arguments[argument]._point_at(results[number])
+
+    def scheduled(self) -> list[Scheduled]:
+        """The plan that a replay would run, if nothing else has the values that it replaces."""
+        spent = {slot: [self.stand_ins.data[slot]] for slot in self.replaced}
+        return schedule_requests([Request(self.stand_ins, self.record, spent)], budget_for(()))
+
+
+def _like(model: Node) -> Node:
+    node = Node(model.op, (), model.shape, model.dtype, model.params)
+    node.origin, node.device, node.tracking = model.origin, model.device, model.tracking
+    return node
+
+
+def stand_in(node: Node) -> Node:
+    """A node with no history or buffer. A leaf stays a leaf, and a check keeps its error."""
+    is_leaf = node.op is Op.VARIABLE
+    keeps = is_leaf or node.op is Op.CHECKED
+    twin = Node(
+        node.op if keeps else Op.DATA, (), node.shape, node.dtype, node.params if keeps else None
+    )
+    twin.origin, twin.device = node.origin, node.device
+    twin.tracking = Tracking.LIVE if is_leaf else Tracking.NONE
+    return twin

@@ -1,0 +1,330 @@
+"""A jitted function gives what the function would, call after call, without being called."""
+
+import contextlib
+import copy
+import itertools
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy import nn
+from lazy.devices.cpu.batch import Batch
+from lazy.nn import functional as F
+from tests.budgets import held_bytes
+from tests.oracles import assert_close, assert_same, normal, this_line
+
+
+def counted(function):
+    """The jitted function, whose `calls` counts how often the function itself has run."""
+
+    def counting(*args, **kwargs):
+        jitted.calls += 1
+        return function(*args, **kwargs)
+
+    jitted = lazy.jit(counting)
+    jitted.calls = 0
+    return jitted
+
+
+def test_each_call_has_its_own_answer(device):
+    f = counted(lambda x, scale: {"y": [x * scale + 1, x], "half": scale / 2, "name": "same"})
+    arrays = [normal(37, 101, seed=seed) for seed in range(4)]
+    outputs = [f(lazy.asarray(array), scale=n + 0.5) for n, array in enumerate(arrays)]
+    for n, (output, array) in enumerate(zip(outputs, arrays, strict=True)):
+        assert_same(output["y"][0], array * np.float32(n + 0.5) + 1)
+        assert_same(output["y"][1], array)
+        assert (output["half"], type(output["half"]), output["name"]) == (
+            n / 2 + 0.25,
+            float,
+            "same",
+        )
+    assert f.calls == 1
+
+
+def test_shapes_dtypes_and_other_arguments_key_the_trace():
+    f = counted(lambda x, n: x[:n].sum() * n)
+    for _ in range(2):
+        assert f(np.ones(5, np.float32), 2).item() == 4
+        assert f(np.ones(6, np.float32), 2).item() == 4
+        assert f(np.ones(6, np.int32), 2).dtype == lazy.int64
+        assert f(np.ones(6, np.float32), 3).item() == 9
+    assert f.calls == 4
+    with pytest.raises(TypeError, match="hashable"):
+        f(np.ones(3), {1})
+
+
+def test_numbers_that_are_equal_when_traced_need_not_stay_so():
+    f = counted(lambda x, a, b: x * a - x * b + x * 2.0)
+    assert [f(lazy.ones(()), *pair).item() for pair in [(2.0, 2.0), (5.0, 1.0)]] == [2, 6]
+    assert f.calls == 1
+
+
+def test_a_branch_on_a_float_retraces_and_so_does_any_use_of_its_value():
+    branching = counted(lambda x, s: x * s if s > 0 else x - s**2)
+    assert [branching(lazy.ones(()), s).item() for s in (1.0, -2.0, 3.0, -4.0)] == [1, -3, 3, -15]
+    assert branching.calls == 2
+    for use in (
+        math.sqrt,
+        np.sqrt,
+        lambda s: lazy.asarray(s) ** 0.5,
+        lambda s: float(f"{s}") ** 0.5,
+    ):
+        f = counted(lambda x, s, use=use: x * use(s))
+        assert [f(lazy.ones(()), s).item() for s in (4.0, 9.0, 4.0)] == [2, 3, 2]
+        assert f.calls <= 2
+    powers = lazy.jit(lambda x, s: x**s)
+    assert [powers(lazy.full((), 4.0), s).item() for s in (2.0, 0.5, 1.5, 2.5)] == [16, 2, 8, 32]
+
+
+def test_tensors_that_are_closed_over_are_read_and_assigned_afresh():
+    total, offset = lazy.zeros(3), lazy.ones(3) * 2
+    same = offset.copy()
+
+    @counted
+    def add(x):
+        nonlocal total
+        total += x + offset
+        x *= 2
+
+    x = lazy.ones(3)
+    for _ in range(3):
+        add(x)
+    offset += 10
+    for _ in range(2):
+        add(x)
+    assert (total.tolist(), x.tolist(), same.tolist()) == ([31 + 6 + 24] * 3, [32] * 3, [2] * 3)
+    assert add.calls == 2
+
+
+def test_an_argument_is_not_mistaken_for_the_tensor_that_is_closed_over():
+    first = lazy.asarray([1.0])
+    f = lazy.jit(lambda x: x * 10 + first)
+    assert [f(first).item(), f(lazy.asarray([2.0])).item()] == [11, 21]
+
+
+def test_a_function_that_stores_new_tensors_is_called_every_time():
+    state, history = {"h": lazy.ones(())}, []
+
+    @lazy.jit
+    def advance():
+        history.append(state["h"])
+        state["h"] = state["h"] * 2
+
+    for _ in range(6):
+        advance()
+    assert [each.item() for each in history] == [1, 2, 4, 8, 16, 32]
+
+
+@pytest.mark.parametrize("read", [bool, float, str, np.asarray, lazy.realize])
+def test_reading_a_value_inside_is_an_error(read):
+    with pytest.raises(RuntimeError, match="inside a jitted function"):
+        lazy.jit(lambda x: read(x))(lazy.asarray(1.0))
+
+
+def test_it_composes_with_gradients():
+    cube = lazy.jit(lambda x: x**3)
+    gradient = counted(lazy.grad(cube))
+    assert [gradient(lazy.asarray(x)).item() for x in (1.0, 2.0, 3.0)] == [3, 12, 27]
+    assert gradient.calls == 1
+    for value in (1.0, 2.0):
+        cube(leaf := lazy.asarray(value, requires_grad=True)).backward()
+        cube(leaf * 1).backward()
+        assert leaf.grad.item() == 6 * value**2
+
+
+class Training:
+    def __init__(self, wrap, optimizer=lazy.optim.AdamW, order="backward step clear"):
+        lazy.random.seed(0)
+        self.model = nn.Sequential(
+            nn.Linear(20, 70), nn.BatchNorm1d(70), nn.GELU(), nn.Dropout(0.2), nn.Linear(70, 5)
+        )
+        self.optimizer = optimizer(self.model.parameters(), lr=0.01)
+        self.schedule = lazy.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
+        self.step, self.order = wrap(self._step), order.split()
+
+    def _step(self, inputs, labels):
+        loss, self.line = F.cross_entropy(self.model(inputs), labels), this_line()
+        actions = {
+            "backward": loss.backward,
+            "clip": lambda: nn.utils.clip_grad_norm_(self.model.parameters(), 0.5),
+            "step": self.optimizer.step,
+            "clear": self.optimizer.zero_grad,
+            "schedule": self.schedule.step,
+        }
+        for action in self.order:
+            actions[action]()
+        return loss.detach()
+
+    def batch(self, seed):
+        return self.step(normal(64, 20, seed=seed), (np.arange(64) + seed) % 5)
+
+    def state(self):
+        tensors = [*self.model.state_dict().values()]
+        tensors += [each.grad for each in self.model.parameters() if each.grad is not None]
+        return np.concatenate([each.numpy().ravel() for each in tensors])
+
+
+def plainly(function):
+    return function
+
+
+def assert_same_training(story, most_calls, **settings):
+    outcomes = []
+    for wrap in (plainly, counted):
+        training = Training(wrap, **settings)
+        losses = story(training)
+        outcomes.append(np.concatenate([[each.item() for each in losses], training.state()]))
+    # A bias before a batch norm has only rounding errors for a gradient, which Adam magnifies.
+    assert np.mean(np.isclose(*outcomes, rtol=1e-3, atol=1e-4)) > 0.93
+    np.testing.assert_allclose(outcomes[0][: len(losses)], outcomes[1][: len(losses)], 2e-3)
+    assert training.step.calls <= most_calls
+
+
+def six_steps(training):
+    return [training.batch(seed) for seed in range(6)]
+
+
+def test_a_whole_step_is_replayed(device):
+    assert_same_training(six_steps, 2)
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "clear backward step",
+        "backward clip step clear schedule",
+        "schedule backward step step clear",
+        "backward",
+    ],
+)
+@pytest.mark.parametrize(
+    "optimizer", [lazy.optim.RAdam, partial(lazy.optim.SGD, momentum=0.9, dampening=0.5)]
+)
+def test_the_order_of_a_step_does_not_matter(order, optimizer, cpu):
+    def story(training):
+        return [training.batch(seed) for seed in range(9)]
+
+    assert_same_training(story, 4, optimizer=optimizer, order=order)
+
+
+def test_what_changes_between_calls_is_followed(cpu):
+    def story(training):
+        model, losses = training.model, []
+        saved = {}
+
+        def save():
+            saved.update(
+                model=model.state_dict(), optimizer=copy.deepcopy(training.optimizer.state_dict())
+            )
+
+        changes = [
+            save,
+            lambda: training.optimizer.param_groups[0].update(lr=0.1, betas=(0.5, 0.9)),
+            model.eval,
+            model.train,
+            lambda: model[0].requires_grad_(False),
+            lambda: training._step(normal(8, 20), np.arange(8) % 5),
+            lambda: model.load_state_dict(saved["model"]),
+            lambda: training.optimizer.load_state_dict(saved["optimizer"]),
+            lambda: lazy.random.seed(5),
+        ]
+        for change in changes:
+            losses += [training.batch(seed) for seed in range(3)]
+            change()
+        return [*losses, training.batch(0)]
+
+    assert_same_training(story, 7, optimizer=lambda p, lr: lazy.optim.AdamW(p, lr, eps=1e-3))
+
+
+def test_weights_that_are_still_pending_at_the_first_call_are_inputs():
+    weight = nn.Parameter(lazy.ones(3) * 8)
+    optimizer = lazy.optim.SGD([weight], lr=0.25)
+
+    @counted
+    def step():
+        (weight * weight).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for _ in range(3):
+        step()
+    assert (weight.tolist(), weight.requires_grad) == ([1, 1, 1], True)
+    assert step.calls <= 2
+
+
+def test_a_bad_label_in_a_replay_leaves_the_model_as_it_was(cpu):
+    training = Training(counted)
+    six_steps(training)
+    before = training.state()
+    with pytest.raises(IndexError, match=training.line):
+        training.step(normal(64, 20), np.arange(64))
+    np.testing.assert_array_equal(training.state(), before)
+    assert {state["step"] for state in training.optimizer.state.values()} == {6}
+    assert math.isfinite(training.batch(0).item())
+    assert training.step.calls == 2
+
+
+@pytest.mark.parametrize("fatal", range(6))
+def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatch):
+    states = []
+    for steps in (3, 4):
+        clean = Training(lazy.jit)
+        [clean.batch(seed) for seed in range(steps)]
+        states.append(clean.state())
+    training, calls, original = Training(lazy.jit), itertools.count(), Batch.run
+    [training.batch(seed) for seed in range(3)]
+
+    def failing(*args):
+        original(*args)
+        if next(calls) == fatal:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Batch, "run", failing)
+    with contextlib.suppress(KeyboardInterrupt):
+        training.batch(3)
+    (steps,) = {state["step"] for state in training.optimizer.state.values()}
+    np.testing.assert_array_equal(training.state(), states[steps - 3])
+
+
+def test_a_replay_updates_in_place_and_keeps_a_budget(cpu, collected):
+    before, layer = held_bytes(), nn.Linear(500, 500)
+    optimizer = lazy.optim.AdamW(layer.parameters())
+
+    @counted
+    def step(x):
+        (loss := (lazy.tanh(layer(x)) ** 2).mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    x = lazy.asarray(normal(2000, 500))
+    with lazy.memory_budget(budget := before + x.nbytes + 6 * layer.weight.nbytes):
+        with lazy.profile() as profile:
+            losses = [step(x).item() for _ in range(5)]
+        assert profile.peak_bytes <= budget - before
+    kept = layer.weight.detach()
+    with pytest.raises(lazy.BudgetError), lazy.memory_budget("1MB"):
+        step(x)
+    assert_close(layer.weight, expected := kept.numpy())
+    assert step(x).item() < losses[-1] < losses[0]
+    assert_same(kept, expected)
+    assert step.calls == 2
+
+
+def test_methods_can_be_jitted():
+    class Scaled(nn.Module):
+        def __init__(self, scale):
+            self.scale = nn.Parameter(lazy.full((), scale))
+
+        @lazy.no_grad()
+        @lazy.jit
+        def forward(self, x):
+            return x * self.scale
+
+        twice = lazy.jit(lambda self, x: 2 * self(x))
+
+    first, second = Scaled(2.0), Scaled(3.0)
+    assert [each.twice(np.ones(())).item() for each in (first, second, first)] == [4, 6, 4]
