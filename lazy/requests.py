@@ -9,12 +9,13 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node
-from lazy.scheduler.explain import Explanation, explain_nodes
+from lazy.scheduler.explain import explain_nodes
 from lazy.scheduler.nans import debug_nans
 from lazy.scheduler.profiler import profile
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.scheduler.realize import wait_for
 from lazy.tensor import Tensor
+from lazy.viz.explanation import Explanation
 
 __all__ = ["debug_nans", "explain", "profile", "realize"]
 
@@ -28,7 +29,7 @@ def realize(*tensors: Any) -> None:
 
 def explain(*tensors: Any) -> Explanation:
     """What `realize` would run for the same tensors. Nothing runs, and nothing is compiled."""
-    return explain_nodes(_nodes(tensors))
+    return Explanation(explain_nodes(_nodes(tensors)))
 
 
 def _nodes(tree: Any) -> list[Node]:

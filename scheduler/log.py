@@ -8,7 +8,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from lazy.scheduler.budget import format_size
-from lazy.scheduler.describe import name_of
+from lazy.scheduler.describe import FREE_OPS, counted
 from lazy.scheduler.plan import Step
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ def planned(scheduled: Scheduled, limit: int | None) -> None:
         return
     _logged.add(executable)
     _logger.debug(
-        "planned %d kernel(s) for %s, peak %s%s, on %s because %s",
-        sum(1 for _ in executable.plan.launches()),
+        "planned %s for %s, peak %s%s, on %s because %s",
+        counted(sum(1 for _ in executable.plan.launches()), "kernel"),
         captured.nodes[captured.program.outputs[-1]].origin,
         format_size(captured.held_bytes + executable.extra_bytes),
         f" within {format_size(limit)}" if limit else "",
@@ -54,4 +54,5 @@ def planned(scheduled: Scheduled, limit: int | None) -> None:
 
 
 def compiled(step: Step, seconds: float) -> None:
-    _logger.debug("compiled %s for %s in %.1f ms", name_of(step), step.device, 1000 * seconds)
+    ops = ", ".join(dict.fromkeys([op for op in step.ops if op not in FREE_OPS] or step.ops))
+    _logger.debug("compiled %s for %s in %.1f ms", ops, step.device, 1000 * seconds)

@@ -1,7 +1,7 @@
 """Finds the op that first makes a NaN or an infinity, before a plan runs.
 
 Fused kernels keep no intermediate values, so the program is run beforehand, op by op, in NumPy.
-Each element carries the position of the op that spoiled it, if one did. A mark that reaches a
+Each element is marked with the serial of the op that spoiled it, if one did. A mark that reaches a
 result is a fault. One that a `where` leaves behind is not, which spares masks and guarded formulas.
 """
 
@@ -26,7 +26,7 @@ from lazy.scheduler.schedule import Scheduled
 from lazy.scheduler.watchers import watching
 
 Array = NDArray[Any]
-_CLEAN = np.iinfo(np.int32).max
+_CLEAN = np.iinfo(np.int64).max
 
 
 class NanFault(FloatingPointError):
@@ -59,7 +59,7 @@ def _check(scheduled: Scheduled, limit: int | None) -> None:
 class _Search:
     def __init__(self, captured: Captured) -> None:
         self.captured = captured
-        self.findings: dict[int, str] = {}  # What each marking op did.
+        self.findings: dict[int, tuple[Node, str]] = {}  # What each op did, by its mark.
         self.given_infinity: int | None = None  # The first input that holds one.
 
     def run(self) -> None:
@@ -68,7 +68,8 @@ class _Search:
         readers.update(program.outputs)
         values: dict[int, _Value] = {}
         for position, each in enumerate(program.instructions):
-            values[position] = self._value(position, each, [values[n] for n in each.inputs])
+            node = self.captured.nodes[position]
+            values[position] = self._value(node, each, [values[n] for n in each.inputs])
             readers.subtract(each.inputs)
             for source in {source for source in each.inputs if not readers[source]}:
                 del values[source]
@@ -82,9 +83,9 @@ class _Search:
         if culprit != _CLEAN:
             raise self._fault(culprit)
 
-    def _value(self, position: int, each: Instruction, inputs: list[_Value]) -> _Value:
+    def _value(self, node: Node, each: Instruction, inputs: list[_Value]) -> _Value:
         if each.op is Op.DATA:
-            return self._given(position, each)
+            return self._given(node, each)
         if each.op in (Op.COPY, Op.CHECKED):
             return inputs[0]
         if each.op is Op.SCALAR:
@@ -95,13 +96,13 @@ class _Search:
             return _Value(array, None)
         marks = _inherited(each, inputs)
         if (fresh := _freshly_spoiled(each, array, arrays)) is not None:
-            self.findings[position] = _finding(each, array, arrays, fresh)
+            self.findings[node.serial] = node, _finding(each, array, arrays, fresh)
             marks = np.minimum(
-                np.where(fresh, position, _CLEAN), _CLEAN if marks is None else marks
+                np.where(fresh, node.serial, _CLEAN), _CLEAN if marks is None else marks
             )
         return _Value(array, None if _earliest(marks) == _CLEAN else marks)
 
-    def _given(self, position: int, each: Instruction) -> _Value:
+    def _given(self, node: Node, each: Instruction) -> _Value:
         buffer = self.captured.data[each.params].buffer
         assert buffer is not None
         array = buffer.view(each.shape)
@@ -109,14 +110,14 @@ class _Search:
             return _Value(array, None)
         is_nan = np.isnan(array)
         bad = is_nan if is_nan.any() else np.isinf(array)
-        self.findings[position] = f"an input already held {_first(array, bad)}"
+        self.findings[node.serial] = node, f"an input already held {_first(array, bad)}"
         if self.given_infinity is None and np.isinf(array).any():
-            self.given_infinity = position
-        return _Value(array, np.where(is_nan, position, _CLEAN) if is_nan.any() else None)
+            self.given_infinity = node.serial
+        return _Value(array, np.where(is_nan, node.serial, _CLEAN) if is_nan.any() else None)
 
-    def _fault(self, position: int) -> NanFault:
-        node = self.captured.nodes[position]
-        lines = [self.findings[position]]
+    def _fault(self, mark: int) -> NanFault:
+        node, finding = self.findings[mark]
+        lines = [finding]
         if origin := node.origin:
             role = "in the gradient of" if origin.is_backward else "built at"
             inside = f", in {'.'.join(origin.scope)}" if origin.scope else ""

@@ -1,52 +1,138 @@
-"""`explain` predicts what `profile` then measures."""
+"""`explain` predicts what `profile` then measures, in the user's terms."""
 
+import gc
 import json
+import weakref
+
+import numpy as np
+import pytest
 
 import lazy
-from lazy import nn
+from lazy.devices.usage import Usage
 from tests.oracles import normal, this_line
+from tests.plans import trainer
 
 
-def test_explain_runs_nothing_and_names_the_lines(cpu):
+def saved(plan, folder):
+    plan.save(folder / "plan.json")
+    return json.loads((folder / "plan.json").read_text())
+
+
+def assert_runs_as_explained(*tensors):
+    plan = lazy.explain(tensors)
+    with lazy.profile() as profile:
+        lazy.realize(tensors)
+    assert (plan.launches, plan.peak_bytes) == (profile.launches, profile.peak_bytes)
+    return plan
+
+
+def test_explain_runs_nothing_and_names_the_lines(cpu, tmp_path):
     x = lazy.asarray(normal(301, 203))
     y, line = lazy.exp(x - x.max(axis=1, keepdims=True)).sum(axis=1), this_line()
     with lazy.profile() as profile:
         plan = lazy.explain(y)
+        plan.save(tmp_path / "plan.html")
     assert (profile.launches, profile.compiles, y.is_realized) == (0, 0, False)
     (kernel,) = plan.kernels
     assert (kernel.device, [str(each) for each in kernel.lines]) == ("cpu", [line])
+    assert kernel.name == "max, subtract, exp, sum"
     assert "exp(" in kernel.source
+    assert "define " in kernel.code
     assert str(plan).startswith("1 kernel on cpu")
+    assert "y, line = lazy.exp(x - x.max" in str(plan)
     assert str(lazy.explain(y.realize())) == "nothing to run"
 
 
 def test_explain_says_why_work_was_not_fused(cpu):
     x = lazy.asarray(normal(1000, 1000))
-    assert "not fused: matmul runs by itself" in str(lazy.explain(lazy.exp(x @ x)))
+    assert "not fused: matmul runs by itself" in str(lazy.explain(lazy.exp(x) @ x))
     assert "independent row" in str(lazy.explain(x / x.sum()))
+    with lazy.use_device("numpy"):
+        assert "not fused: numpy runs one op at a time" in str(lazy.explain(lazy.exp(x) * x))
 
 
-def test_a_training_step_is_as_explained(cpu):
-    model = nn.Sequential(nn.Embedding(50, 64), nn.LayerNorm(64), nn.Linear(64, 50))
-    optimizer, tokens = lazy.optim.AdamW(model.parameters()), lazy.arange(3000) % 50
+def test_bytes_and_arithmetic_are_those_of_the_formula(cpu):
+    x, bias = lazy.asarray(normal(300, 200)), lazy.asarray(normal(200))
+    (fused,) = lazy.explain(lazy.exp(x + bias).sum(axis=1)).kernels
+    assert (fused.bytes_moved, fused.flops) == (4 * (300 * 200 + 200 + 300), 3 * 300 * 200)
+    (product,) = lazy.explain(x[:100] @ x.T).kernels
+    assert product.bytes_moved == 4 * (100 * 200 + 200 * 300 + 100 * 300)
+    assert product.flops == 2 * 100 * 200 * 300
+
+
+def test_a_training_step_is_as_explained(host_device):
+    step = trainer(layers=1)
     for _ in range(2):
-        loss = nn.functional.cross_entropy(model(tokens), tokens)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        plan = lazy.explain(loss)
-        with lazy.profile() as profile:
-            loss.item()
-        assert (len(plan.kernels), plan.peak_bytes) == (profile.launches, profile.peak_bytes)
+        plan = assert_runs_as_explained(step())
+        assert len(plan.kernels) == plan.launches
 
 
-def test_a_profile_counts_new_kernels_and_saves_a_trace(cpu, tmp_path):
-    x = lazy.asarray(normal(4111))
-    with lazy.profile() as outer:
-        (x * 3).realize()
-        with lazy.profile() as inner:
-            (x * 4).realize()
-    assert (outer.launches, outer.compiles, inner.launches, inner.compiles) == (2, 1, 1, 0)
-    outer.save(tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["name"] for event in events] == ["multiply"] * 2
+def test_a_step_in_blocks_is_as_explained(cpu):
+    step = trainer(layers=1)
+    gc.collect()
+    loss = step()
+    budget = Usage.live + lazy.explain(loss).peak_bytes // 4
+    with lazy.memory_budget(budget):
+        plan = assert_runs_as_explained(loss)
+    assert plan.launches > len(plan.kernels)
+    assert "for each of" in str(plan)
+
+
+def test_kernels_know_their_phase_and_module(cpu):
+    step = trainer()
+    kernels = lazy.explain(step()).kernels
+    layer = ("Model", "blocks", "1", "mlp", "0")
+    products = [
+        each.phase for each in kernels if each.module[:4] == layer[:4] and "matmul" in each.name
+    ]
+    assert products == ["forward"] * 2 + ["backward"] * 4
+    updates = [each for each in kernels if each.module == layer and "update" in each.phases]
+    assert len(updates) == 2  # The weight's and the bias's.
+
+
+def test_an_update_is_recognised_without_an_optimizer(cpu):
+    w, x = lazy.asarray(normal(200, 200)), lazy.asarray(normal(300, 200))
+    gradient = lazy.grad(lambda w: lazy.tanh(x @ w).sum())(w)
+    phases = [each.phases[-1] for each in lazy.explain(w - 0.1 * gradient).kernels]
+    assert phases[-1] == "update"
+    assert "backward" in phases
+    assert "update" not in [each.phases[-1] for each in lazy.explain(0.1 * gradient).kernels]
+
+
+def test_the_buffers_at_the_peak_account_for_it(cpu, tmp_path):
+    step = trainer()
+    data = saved(lazy.explain(step()), tmp_path)
+    by_role = {}
+    for each in data["holdings"]:
+        if each["first"] <= data["peak_kernel"] <= each["last"]:
+            role = data["buffers"][each["buffer"]]["role"]
+            by_role[role] = by_role.get(role, 0) + each["nbytes"]
+    weights = sum(each.nbytes for each in step.model.parameters())
+    assert (by_role["weights"], by_role["optimizer state"]) == (weights, 2 * weights)
+    assert max(by_role, key=by_role.get) == "saved for backward"
+    assert 0.8 * data["peak_bytes"] < sum(by_role.values()) <= data["peak_bytes"]
+    assert max(each["held_bytes"] for each in data["kernels"]) == data["peak_bytes"]
+
+
+def test_a_copy_between_devices_is_a_kernel_of_its_own(device):
+    x = lazy.asarray(normal(50, 50))
+    there = lazy.exp(x)
+    with lazy.use_device("cpu"):
+        kernels = lazy.explain(there @ there).kernels
+    copies = [each.source for each in kernels if each.is_copy]
+    assert copies[-1:] == ([] if device in ("numpy", "cpu") else ["copy to cpu"])
+    assert [each.device for each in kernels if not each.is_copy] == [device, "cpu"]
+
+
+def test_an_explanation_and_a_profile_keep_no_array_alive(cpu):
+    x = lazy.asarray(np.ones(5000, np.float32))
+    buffer, plan = weakref.ref(x._node.buffer), lazy.explain(x * 2)
+    with lazy.profile() as profile:
+        (x * 2).realize()
+    del x
+    assert (buffer(), plan.launches, profile.launches) == (None, 1, 1)
+
+
+def test_explain_takes_only_tensors():
+    with pytest.raises(TypeError, match="expected tensors"):
+        lazy.explain(object())

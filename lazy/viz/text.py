@@ -1,0 +1,84 @@
+"""Writes a report as text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from lazy.scheduler.budget import format_size
+from lazy.scheduler.describe import counted
+from lazy.scheduler.placement.choice import Choice, Estimate
+from lazy.scheduler.report.records import Kernel, Phase, Report, Storage
+
+_BUFFERS_NAMED = 3
+
+
+def summary(report: Report) -> str:
+    if not report.kernels:
+        return "nothing to run"
+    devices = " and ".join(dict.fromkeys(kernel.device for kernel in report.kernels))
+    budget = f" of {format_size(report.budget_bytes)}" if report.budget_bytes else ""
+    peak = format_size(report.peak_bytes)
+    return f"{counted(len(report.kernels), 'kernel')} on {devices}, peak {peak}{budget}"
+
+
+def in_full(report: Report) -> str:
+    choices = (line for choice in report.choices for line in _choice(choice))
+    blocks = ["\n".join([summary(report), *choices, *_peak(report)])]
+    for number, kernel in enumerate(report.kernels, 1):
+        body = textwrap.indent("\n".join(_facts(report, kernel)), "  ")
+        looped = f", for each of {kernel.launches} blocks" if kernel.launches > 1 else ""
+        again = ", recomputed" if kernel.is_repeat else ""
+        phases = "" if kernel.phases == (Phase.FORWARD,) else f", {' and '.join(kernel.phases)}"
+        title = f"kernel {number} on {kernel.device}{phases}{looped}{again}: {kernel.name}"
+        blocks.append(f"{title}\n{body}")
+    return "\n\n".join(blocks)
+
+
+def candidates(choice: Choice) -> dict[str, str]:
+    """What the planner expected of each device, or why it ruled it out."""
+    return {
+        name: _estimated(each) if isinstance(each, Estimate) else each
+        for name, each in choice.candidates.items()
+    }
+
+
+def _choice(choice: Choice) -> Iterator[str]:
+    yield f"{choice.device} was chosen because {choice.reason}"
+    yield from (f"  {name}: {verdict}" for name, verdict in candidates(choice).items())
+
+
+def _estimated(estimate: Estimate) -> str:
+    once = f", and {1000 * estimate.once:.3g} ms once" if estimate.once else ""
+    note = f", with {estimate.note}" if estimate.note else ""
+    return f"about {1000 * estimate.each_run:.3g} ms a run{once}{note}"
+
+
+def _peak(report: Report) -> Iterator[str]:
+    if report.peak_kernel is None:
+        return
+    alive = report.at_peak()
+    by_role: Counter[str] = Counter()
+    for holding in alive:
+        by_role[report.buffers[holding.buffer].role] += holding.nbytes
+    by_role["scratch"] = report.peak_bytes - by_role.total()
+    shares = (f"{format_size(size)} {role}" for role, size in by_role.most_common() if size > 0)
+    yield f"the peak is at kernel {report.peak_kernel + 1}: {', '.join(shares) or 'nothing'}"
+    for holding in alive[:_BUFFERS_NAMED]:
+        buffer = report.buffers[holding.buffer]
+        op = report.ops[buffer.op]
+        yield f"  {format_size(holding.nbytes):>10}  {buffer.type}  {op.name}  {op.line or ''}"
+
+
+def _facts(report: Report, kernel: Kernel) -> Iterator[str]:
+    yield from (f"from   {line}  {report.source_lines[line]}".rstrip() for line in kernel.lines)
+    if kernel.module:
+        yield f"in     {'.'.join(kernel.module)}"
+    for buffer, writer, unfused in kernel.reads:
+        source = "" if writer is None else f" from kernel {writer + 1}, not fused: {unfused}"
+        yield f"reads  {report.buffers[buffer].type}{source}"
+    for written in (report.buffers[buffer] for buffer in kernel.writes):
+        yield f"writes {written.type}" + f" {written.storage}" * (written.storage != Storage.NEW)
+    yield f"moves  {format_size(kernel.bytes_moved)} for {counted(kernel.flops, 'FLOP', 'FLOP')}"
+    yield textwrap.indent(kernel.source, "| ")

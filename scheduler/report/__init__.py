@@ -1,0 +1,1 @@
+"""Restates plans in the user's terms, as the plain data that `explain` shows."""
