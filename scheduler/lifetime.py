@@ -24,6 +24,7 @@ _held: dict[Node, None] = {}  # Nodes that were pending when a tensor first poin
 
 def count_stored(node: Node) -> None:
     Clock.ticks += node.nbytes // _BYTES_PER_TICK
+    _held.pop(node, None)
 
 
 def hold(node: Node) -> None:
