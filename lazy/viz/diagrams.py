@@ -126,7 +126,13 @@ def _kernel_box(report: Report, number: int) -> Box:
         + f" and {len(written) - 1} more" * (len(written) > 1),
     ]
     style = "copy" if kernel.is_copy else "recomputed" if kernel.is_repeat else str(kernel.phase)
-    return Box("kernel", f"{number + 1}. {kernel.source if kernel.is_copy else kernel.name}", notes, style, number)
+    return Box(
+        "kernel",
+        f"{number + 1}. {kernel.source if kernel.is_copy else kernel.name}",
+        notes,
+        style,
+        number,
+    )
 
 
 def _leaves(box: Box) -> list[Box]:
