@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lazy.devices.cpu import elementwise, formats
 from lazy.devices.cpu.access import Memory
+from lazy.devices.cpu.elementwise import accumulated
 from lazy.devices.cpu.function import Variable
 from lazy.devices.cpu.loops import last_steps, row_steps, runs, whole_steps
 from lazy.devices.cpu.schedule import Nest, Schedule, Vector, carried_loads
@@ -209,7 +210,7 @@ class _Generator:
 
         def add(accumulators: Sequence[Variable], values: Sequence[Value]) -> None:
             for reduction, total, value in zip(reductions, accumulators, values, strict=True):
-                total.set(elementwise.CODE[reduction.combine](total.get(), value))
+                total.set(accumulated(reduction.combine, total.get(), value))
 
         def over(start: Operand, stop: Operand, span: int) -> list[Value]:
             """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
@@ -245,14 +246,14 @@ class _Generator:
             has_rest = True
         for number, reduction in enumerate(reductions if has_rest else ()):
             rest = _widened(rests[number].get(), identity(reduction, lanes), width)
-            totals[number] = elementwise.CODE[reduction.combine](totals[number], rest)
+            totals[number] = accumulated(reduction.combine, totals[number], rest)
         return totals
 
 
 def _folded(reduction: Reduce, total: Value) -> Value:
     while half := total.type.lanes // 2:
         halves = (total.shuffle(range(start, start + half)) for start in (0, half))
-        total = elementwise.CODE[reduction.combine](*halves)
+        total = accumulated(reduction.combine, *halves)
     return total
 
 

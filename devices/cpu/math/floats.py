@@ -13,6 +13,9 @@ from lazy.devices.cpu.values import I32, I64, Operand, Type, Value, fma, intrins
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974945")
 
+# Split like this, a polynomial is as accurate as unsplit. The 14 terms of float32 erf are not.
+_LEAST_SPLIT_TERMS, _UNSPLIT_TERMS = 15, 4
+
 
 @dataclass(frozen=True)
 class Format:
@@ -60,11 +63,22 @@ def copysign(magnitude: Operand, sign: Value) -> Value:
 
 
 def polynomial(x: Value, coefficients: Mapping[int, Sequence[float]]) -> Value:
-    """Horner's rule, with the coefficients for the width of `x`."""
-    *lower, highest = coefficients[x.type.bits]
-    total = x.like(highest)
-    for coefficient in reversed(lower):
-        total = fma(total, x, coefficient)
+    """Horner's rule, with the coefficients for the width of `x`.
+
+    A long one would keep the processor waiting for each step, so its higher terms, which matter
+    less to the rounding, are summed as two chains in `x * x`.
+    """
+    terms = coefficients[x.type.bits]
+    if len(terms) < _LEAST_SPLIT_TERMS:
+        return _horner(x, terms)
+    lower, higher, square = terms[:_UNSPLIT_TERMS], terms[_UNSPLIT_TERMS:], padded_square(x)
+    return _horner(x, [*lower, fma(_horner(square, higher[1::2]), x, _horner(square, higher[::2]))])
+
+
+def _horner(x: Value, terms: Sequence[Operand]) -> Value:
+    total = x.like(terms[-1])
+    for term in reversed(terms[:-1]):
+        total = fma(total, x, term)
     return total
 
 
