@@ -12,6 +12,7 @@ from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lower import Lowering
 from lazy.fusion.operands import strided_operand
 from lazy.fusion.split import split_loops
+from lazy.fusion.stencils import in_tiles
 from lazy.fusion.units import Fused, Unit
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
@@ -51,7 +52,7 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
         for each in grouping.groups
     ]
-    return with_epilogues(Fused(units, results, grouping.refusals), limits)
+    return with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
 
 
 def _is_given(node: Node) -> bool:

@@ -144,17 +144,21 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     return whole + quotient, remainder
 
 
+def unwrapped(index: Index) -> Index:
+    """The same value, without what guards promise about the bounds of its terms."""
+    if not any(isinstance(atom, Within) for atom in index.atoms):
+        return index
+    parts = (
+        (unwrapped(atom.index) if isinstance(atom, Within) else as_index(atom)) * weight
+        for atom, weight in index.terms()
+    )
+    return sum(parts, as_index(index.constant))
+
+
 def loop_weights(index: Index) -> dict[Loop, int]:
     """How far the index moves with each loop, for the loops that it is linear in."""
-    weights: dict[Loop, int] = {}
-    nonlinear: set[Loop] = set()
-    pending = list(index.terms())
-    while pending:
-        atom, weight = pending.pop()
-        if isinstance(atom, Within):
-            pending += [(inner, weight * factor) for inner, factor in atom.index.terms()]
-        elif isinstance(atom, Loop):
-            weights[atom] = weights.get(atom, 0) + weight
-        else:
-            nonlinear |= atom.loops
-    return {loop: weight for loop, weight in weights.items() if loop not in nonlinear}
+    terms = list(unwrapped(index).terms())
+    nonlinear = {loop for atom, _ in terms if not isinstance(atom, Loop) for loop in atom.loops}
+    return {
+        atom: weight for atom, weight in terms if isinstance(atom, Loop) and atom not in nonlinear
+    }

@@ -73,8 +73,8 @@ class Memory:
             return self._load_span(load.array, offsets, _mask(scope, guard), scope)
         pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
         along_row = scope.vector is not None and scope.innermost is scope.vector.loop
-        if along_row and lanes > pointer.type.lanes and load.array in scope.prefetched:
-            distance = scope.sizes.given("prefetch", scope.prefetched[load.array])
+        if along_row and lanes > pointer.type.lanes and load in scope.prefetched:
+            distance = scope.sizes.given("prefetch", scope.prefetched[load])
             ahead = self.function.address(pointer, I8, distance)
             for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
                 self.function.prefetch(self.function.address(ahead, I8, line), level=2)

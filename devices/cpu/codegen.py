@@ -128,7 +128,7 @@ class _Generator:
         stop: Operand,
     ) -> Iterator[Scope]:
         if along:
-            return whole_steps(along, scope, start, stop)
+            return whole_steps(roots, along, scope, start, stop)
         return transposing_steps(self.memory, roots, loop, scope, start, stop)
 
     def _define(self, roots: Sequence[Term], scope: Scope) -> None:

@@ -38,6 +38,7 @@ class CpuDevice(host.HostDevice):
         launch_cost=100_000,
         byte_cost=3,
         has_epilogues=True,
+        tile_bytes=512 << 10,
     )
 
     def __init__(self, name: str, instruction_set: target.Target, threads: int) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from lazy.devices.cpu.guards import with_and_without_guards
 from lazy.devices.cpu.schedule import Schedule, Vector
 from lazy.devices.cpu.scope import Scope
 from lazy.devices.cpu.values import I32, I64, Operand, Value, lesser
-from lazy.fusion.terms import Loop
+from lazy.fusion.terms import Loop, Term
 
 
 def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
@@ -33,23 +34,26 @@ def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value
 
 def row_steps(schedule: Schedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
     """The steps of the vector loop over rows, in one run."""
-    vector = schedule.across_rows
+    vector, stores = schedule.across_rows, schedule.kernel.stores
     assert vector
     if schedule.is_epilogue or not schedule.outer:
-        yield from whole_steps(vector, scope, start, stop)
+        yield from whole_steps(stores, vector, scope, start, stop)
         yield from last_steps(vector, scope, start, stop)
         return
     extent = vector.loop.extent
-    yield from whole_steps(vector, scope, start, lesser(stop, extent))
+    yield from whole_steps(stores, vector, scope, start, lesser(stop, extent))
     if extent % vector.lanes:
         with scope.function.when(stop > extent):
             yield from last_steps(vector, scope, 0, extent)
 
 
-def whole_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:
+def whole_steps(
+    roots: Sequence[Term], vector: Vector, scope: Scope, start: Operand, stop: Operand
+) -> Iterator[Scope]:
     if isinstance(stop, Value) or vector.lanes <= stop:
         with scope.function.loop(start, stop - (vector.lanes - 1), vector.lanes) as counter:
-            yield replace(scope.entering(vector.loop, counter), vector=vector)
+            step = replace(scope.entering(vector.loop, counter), vector=vector)
+            yield from with_and_without_guards(roots, step)
 
 
 def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:

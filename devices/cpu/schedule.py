@@ -31,6 +31,7 @@ _DIVISION_COST = 4
 _UNROLLED_BODY_COST = 640  # Past this, the time to compile outweighs the latency that is hidden.
 _TASK_COST = 8192  # A step that costs more is worth a thread of its own.
 _BUSY_STEPS = 8  # With fewer, some threads have nothing to do.
+_MOST_LANE_SCRATCH = 32 << 10
 # Distances between lanes at which loading all that lies between them beats a gather.
 NEAR_STEPS = frozenset({-4, -3, -2, -1, 2, 3, 4})
 MOST_INTERLEAVED = 4  # Dense rows up to this long are shuffled straight out of whole vectors.
@@ -99,7 +100,9 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     inner: dict[Nest, Vector] = {}
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
     options = [Schedule(kernel, chooser.leading, costs, inner)]
-    for loop in kernel.domain:
+    # With rows in lanes, a thread has the scratch of many rows at once.
+    is_light = sum(array.nbytes for array in kernel.scratch) <= _MOST_LANE_SCRATCH * kernel.rows
+    for loop in kernel.domain if is_light else ():
         staged = with_staged_loads(kernel, loop)
         accesses = [term for term in walk(staged.stores) if isinstance(term, Load | Store)]
         options.append(chooser.across(staged, loop, None))
@@ -151,7 +154,7 @@ class _Chooser:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         used = {term.dtype for term in walk(kernel.stores) if isinstance(term, Expr)}
         widest = max([4, *(dtype.itemsize for dtype in used & dtypes.FLOATS)])
-        self.domain, self.lanes = kernel.domain, target.vector_bytes // widest
+        self.kernel, self.lanes = kernel, target.vector_bytes // widest
         self.leading = leading_loops(kernel)
         self.carried = {load for stage in kernel.stages for load in carried_loads(stage)}
 
@@ -205,9 +208,10 @@ class _Chooser:
             if vector is None or vector not in term.offset.loops or term in self.carried:
                 return 1
             # Each lane gets a row of scratch to itself, interleaved with the others.
-            interleaved = term.array.role is Role.SCRATCH and vector in self.domain
             step = loop_weights(term.offset).get(vector, 0)
-            if interleaved or step == 1:
+            if term.array.role is Role.SCRATCH and vector in self.kernel.domain:
+                step = vector not in self.kernel.row_offset(term.array, term.offset).loops
+            if step == 1:
                 return 1
             if loops[-1] is not vector and is_transposable(term, vector, loops[-1]):
                 length = loops[-1].extent

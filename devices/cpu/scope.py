@@ -9,9 +9,9 @@ from lazy.devices.cpu.function import Function, Variable
 from lazy.devices.cpu.schedule import Vector
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.values import I32, I64, Type, Value
-from lazy.fusion.index import Index, Within
-from lazy.fusion.ir import Array, Load, Store
-from lazy.fusion.terms import Atom, Loop, Term
+from lazy.fusion.index import Index, unwrapped
+from lazy.fusion.ir import Load, Store
+from lazy.fusion.terms import Loop, Term
 
 
 class Offsets(NamedTuple):
@@ -33,7 +33,7 @@ class Scope:
     mask: Value | None = None  # The lanes that are inside the vector loop, in its last step.
     active: int | None = None  # How many lanes those are, if that is known.
     innermost: Loop | None = None
-    prefetched: dict[Array, int] = field(default_factory=dict)
+    prefetched: dict[Load, int] = field(default_factory=dict)
     # Where on the stack a load finds its lanes, or a store leaves them.
     buffered: dict[Load | Store, Value] = field(default_factory=dict)
     # The loads of what the loop stored one step ago, which is still in a register.
@@ -47,9 +47,9 @@ class Scope:
         return self.vector.lanes if self.vector and self.vector.loop in term.loops else 1
 
     def offsets(self, index: Index) -> Offsets:
-        terms, constant = _unwrapped(index)
-        base, step, varying = self.sizes.start(index, constant), 0, []
-        for atom, weight in terms:
+        plain = unwrapped(index)
+        base, step, varying = self.sizes.start(index, plain.constant), 0, []
+        for atom, weight in plain.terms():
             value = self.values[atom]
             if value.type.lanes > 1:
                 varying.append((atom, weight))
@@ -81,17 +81,3 @@ class Scope:
 def index_type(*extremes: int) -> Type:
     """Narrow indices fill half the registers, and have vector multiplies."""
     return I32 if max(map(abs, extremes)) < 1 << 30 else I64
-
-
-def _unwrapped(index: Index) -> tuple[list[tuple[Atom, int]], int]:
-    terms, constant = [], 0
-    pending = [(index, 1)]
-    while pending:
-        inner, factor = pending.pop()
-        constant += inner.constant * factor
-        for atom, weight in inner.terms():
-            if isinstance(atom, Within):
-                pending.append((atom.index, weight * factor))
-            else:
-                terms.append((atom, weight * factor))
-    return terms, constant
