@@ -36,8 +36,11 @@ class Part(ArrayRoutine):
 class Interleave(ArrayRoutine):
     def run(self, xp: Any, *arrays: Any) -> Any:
         whole = xp.empty(arrays[0].shape, dtypes.complex_of(arrays[0].dtype))
-        whole.real, whole.imag = arrays
+        self.run_into(whole, *arrays)
         return whole
+
+    def run_into(self, result: Any, *arrays: Any) -> None:
+        result.real, result.imag = arrays
 
 
 def in_parts(node: Node) -> Node | None:

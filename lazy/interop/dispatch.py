@@ -25,6 +25,7 @@ _NAMESPACES = {
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
 _HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
 _NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
 _FOLDS = {
     ("add", "reduce"): "sum",
@@ -110,6 +111,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
 
 def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if method == "__call__":
+        if name in _COMPARISONS:  # NumPy hands its scalars to these as arrays, which would widen.
+            inputs = [x[()] if type(x) is np.ndarray else x for x in inputs]
         return _ours(name)(*inputs, **options)
     if method == "outer":
         left, right = map(_ours("asarray"), inputs)

@@ -13,6 +13,7 @@ def test_an_array_or_scalar_on_the_left_stays_lazy_and_keeps_the_gradient():
     results = [np.ones(3, "f4") + x, np.eye(3, dtype="f4") @ x, np.float64(2) * x, np.exp(x)]
     assert all(each.requires_grad and each.dtype == "float32" for each in results)
     assert not any(each.is_realized for each in [*results, np.ones(3) < x])
+    assert np.float64(0.1) == lazy.asarray(0.1)
 
 
 def test_questions_about_shape_and_dtype_compute_nothing():

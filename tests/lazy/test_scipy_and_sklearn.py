@@ -1,35 +1,19 @@
 """SciPy and scikit-learn take tensors and return tensors, through the Array API."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import lazy
 from tests.optional import required
 
-required("sklearn")
+sklearn = required("sklearn")
+special = required("scipy.special")
+load_digits = required("sklearn.datasets").load_digits
+PCA = required("sklearn.decomposition").PCA
+LinearDiscriminantAnalysis = required("sklearn.discriminant_analysis").LinearDiscriminantAnalysis
+Ridge = required("sklearn.linear_model").Ridge
 
-
-def test_with_array_api_dispatch_on():
-    """SciPy reads its switch on import, so the checks below run in a process of their own."""
-    environment = {**os.environ, "SCIPY_ARRAY_API": "1"}
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        __file__,
-        "-k",
-        "inner",
-    ]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout
-    assert "skipped" not in result.stdout
+each_precision = pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-9), ("f4", 2e-3)])
 
 
 def assert_matches(found, expected, tolerance):
@@ -39,66 +23,60 @@ def assert_matches(found, expected, tolerance):
     np.testing.assert_allclose(found.numpy(), expected, rtol=0, atol=tolerance * scale)
 
 
-if os.environ.get("SCIPY_ARRAY_API") == "1":
-    import sklearn
-    from scipy import special
-    from sklearn.datasets import load_digits
-    from sklearn.decomposition import PCA
-    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-    from sklearn.linear_model import Ridge
+def assert_alike(use, dtype, tolerance):
+    """`use(x, y)` gives the same arrays for the digits as tensors as it does in NumPy."""
+    x, y = load_digits(return_X_y=True)
+    expected = use(x.astype(dtype), y)
+    with sklearn.config_context(array_api_dispatch=True):
+        found = use(lazy.asarray(x, dtype), lazy.asarray(y))
+    for pair in zip(found, expected, strict=True):
+        assert_matches(*pair, tolerance)
 
-    each_precision = pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-9), ("f4", 2e-3)])
 
-    def assert_alike(use, dtype, tolerance):
-        """`use(x, y)` gives the same arrays for the digits as tensors as it does in NumPy."""
-        x, y = load_digits(return_X_y=True)
-        expected = use(x.astype(dtype), y)
-        with sklearn.config_context(array_api_dispatch=True):
-            found = use(lazy.asarray(x, dtype), lazy.asarray(y))
-        for pair in zip(found, expected, strict=True):
-            assert_matches(*pair, tolerance)
+@each_precision
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh", "randomized"])
+def test_pca(solver, dtype, tolerance, cpu):
+    def use(x, y):
+        pca = PCA(8, svd_solver=solver, power_iteration_normalizer="QR", random_state=0)
+        reduced = pca.fit_transform(x)
+        return reduced, pca.components_, pca.explained_variance_, pca.inverse_transform(reduced)
 
-    @each_precision
-    @pytest.mark.parametrize("solver", ["full", "covariance_eigh", "randomized"])
-    def test_inner_pca(solver, dtype, tolerance, cpu):
-        def use(x, y):
-            pca = PCA(8, svd_solver=solver, power_iteration_normalizer="QR", random_state=0)
-            reduced = pca.fit_transform(x)
-            return reduced, pca.components_, pca.explained_variance_, pca.inverse_transform(reduced)
+    assert_alike(use, dtype, tolerance)
 
-        assert_alike(use, dtype, tolerance)
 
-    @each_precision
-    def test_inner_ridge(dtype, tolerance, cpu):
-        def use(x, y):
-            ridge = Ridge(3.0, solver="svd").fit(x, y.astype(dtype))
-            return ridge.coef_, ridge.intercept_, ridge.predict(x)
+@each_precision
+def test_ridge(dtype, tolerance, cpu):
+    def use(x, y):
+        ridge = Ridge(3.0, solver="svd").fit(x, y.astype(dtype))
+        return ridge.coef_, ridge.intercept_, ridge.predict(x)
 
-        assert_alike(use, dtype, tolerance)
+    assert_alike(use, dtype, tolerance)
 
-    @each_precision
-    def test_inner_linear_discriminant_analysis(dtype, tolerance, cpu):
-        def use(x, y):
-            model = LinearDiscriminantAnalysis().fit(x, y)
-            return (
-                model.means_,
-                model.coef_,
-                model.predict_proba(x),
-                model.predict(x),
-                abs(model.transform(x)),
-            )
 
-        assert_alike(use, dtype, tolerance)
+@each_precision
+def test_linear_discriminant_analysis(dtype, tolerance, cpu):
+    def use(x, y):
+        model = LinearDiscriminantAnalysis().fit(x, y)
+        return (
+            model.means_,
+            model.coef_,
+            model.predict_proba(x),
+            model.predict(x),
+            abs(model.transform(x)),
+        )
 
-    @each_precision
-    def test_inner_logsumexp_and_softmax(dtype, tolerance, cpu):
-        def use(x, y):
-            signed = special.logsumexp(x, axis=0, b=x - 5.25, return_sign=True)
-            return (
-                special.logsumexp(x * 100, axis=1),
-                special.logsumexp(x),
-                *signed,
-                special.softmax(x, axis=1),
-            )
+    assert_alike(use, dtype, tolerance)
 
-        assert_alike(use, dtype, tolerance)
+
+@each_precision
+def test_logsumexp_and_softmax(dtype, tolerance, cpu):
+    def use(x, y):
+        signed = special.logsumexp(x, axis=0, b=x - 5.25, return_sign=True)
+        return (
+            special.logsumexp(x * 100, axis=1),
+            special.logsumexp(x),
+            *signed,
+            special.softmax(x, axis=1),
+        )
+
+    assert_alike(use, dtype, tolerance)

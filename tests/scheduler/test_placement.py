@@ -168,7 +168,7 @@ def test_work_in_a_missing_dtype_runs_elsewhere_with_copies_as_steps(describe):
     assert devices_of(wide @ wide) == {"cpu"}
 
 
-@pytest.mark.parametrize("memory", [{"capacity_bytes": 5_000_000}, {"free": 9_000_000}])
+@pytest.mark.parametrize("memory", [{"capacity_bytes": 5_000_000}, {"free": 7_000_000}])
 def test_a_gpu_with_too_little_memory_is_passed_over(describe, memory):
     describe(**memory)
     plan = lazy.explain(large_product())

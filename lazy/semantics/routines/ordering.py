@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,24 @@ from lazy.graph.calls import call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 
+# A row of up to this many times k is sorted whole, which is then quicker than selecting from it.
+_SORTED_WHOLE = 4
+
+
+def _as_ordered_integers(xp: Any, x: Any) -> Any:
+    """int32s that compare as these float32s sort. Adding zero makes the two zeros one."""
+    bits = xp.ascontiguousarray(xp.where(x == x, x + 0, math.nan)).view(dtypes.int32)
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
 
 def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
+    if x.dtype in (dtypes.float32, dtypes.int32) and x.shape[-1] < 1 << 32:
+        # With its position below it each key is distinct, so the vectorised, unstable sort will do.
+        keys = x if x.dtype == dtypes.int32 else _as_ordered_integers(xp, x)
+        packed = (~keys if descending else keys).astype(dtypes.int64) << 32
+        packed |= xp.arange(x.shape[-1])
+        packed.sort(axis=-1)
+        return packed.astype(dtypes.uint32)
     if descending:
         return x.shape[-1] - 1 - xp.argsort(x[..., ::-1], axis=-1, kind="stable")[..., ::-1]
     return xp.argsort(x, axis=-1, kind="stable")
@@ -58,6 +75,8 @@ class TopK(ArrayRoutine):
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         (x,), k = arrays, self.k
+        if x.shape[-1] <= _SORTED_WHOLE * k:
+            return _stable_order(xp, x, self.largest)[..., :k]
         place = x.shape[-1] - k if self.largest else k - 1
         last = xp.partition(x, place, axis=-1)[..., place, None]
         ties = (x == last) | ((x != x) & (last != last))

@@ -139,9 +139,11 @@ def test_bad_subscripts_are_refused(subscripts):
         lazy.einsum(subscripts, lazy.ones((2, 3)), lazy.ones((3, 4)))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("descending", [False, True])
-def test_sorting_is_stable_and_counts_nan_as_largest(descending, device):
-    x = np.where(np.isnan(GAPPY), np.nan, TIED * np.sign(normal(6, 37, 5, seed=2))).astype("f4")
+def test_sorting_is_stable_and_counts_nan_as_largest(descending, dtype, device):
+    signs = normal(6, 37, 5, seed=2)
+    x = np.copysign(np.where(np.isnan(GAPPY), np.nan, TIED), signs).astype(dtype)
     key = np.nan_to_num(x, nan=99)
     order = np.argsort(-key if descending else key, axis=1, kind="stable")
     assert_same(lazy.argsort(x, 1, descending=descending), order)
