@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node
-from lazy.scheduler.explain import explain_nodes
+from lazy.scheduler.batches import batches_for
 from lazy.scheduler.nans import debug_nans
 from lazy.scheduler.profiler import profile
+from lazy.scheduler.realize import finish_interrupted, lock, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
-from lazy.scheduler.realize import wait_for
+from lazy.scheduler.report.gather import report_on
+from lazy.scheduler.schedule import schedule
 from lazy.tensor import Tensor
+from lazy.transforms.replay.function import Jitted
 from lazy.viz.explanation import Explanation
 
 __all__ = ["debug_nans", "explain", "profile", "realize"]
@@ -28,8 +32,17 @@ def realize(*tensors: Any) -> None:
 
 
 def explain(*tensors: Any) -> Explanation:
-    """What `realize` would run for the same tensors. Nothing runs, and nothing is compiled."""
-    return Explanation(explain_nodes(_nodes(tensors)))
+    """What `realize` would run for the same tensors. Nothing runs, and nothing is compiled.
+
+    Given a jitted function instead, it is what a call like the latest one would run.
+    """
+    only = tensors[0] if len(tensors) == 1 else None
+    function = only.__func__ if isinstance(only, types.MethodType) else only
+    with lock:
+        if isinstance(function, Jitted):
+            return Explanation(report_on(function.scheduled()))
+        finish_interrupted(nodes := _nodes(tensors))
+        return Explanation(report_on(schedule(batches_for(nodes))[0]))
 
 
 def _nodes(tree: Any) -> list[Node]:

@@ -42,7 +42,7 @@ class Largest:
             size = sum(times * workload_of(plan, step).bytes_moved for plan, step, times in steps)
             if size > self._size:
                 self._size, self._executable, self._profile = size, executable, None
-                self.explanation = Explanation(report_on([scheduled], limit))
+                self.explanation = Explanation(report_on([scheduled]))
         self._is_running = executable is self._executable
 
     @property

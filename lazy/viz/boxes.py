@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -98,8 +98,11 @@ def fold_long_runs(root: Box, title: Callable[[Box], str]) -> None:
                 run.title = title(run)
 
 
-def open_within(root: Box, most_boxes: int) -> None:
-    """Opens the largest groups first. A list's members open together, so that they look alike."""
+def open_within(root: Box, most_boxes: int, spared: Collection[Box]) -> None:
+    """Opens the largest groups first. A list's members open together, so that they look alike.
+
+    The `spared` boxes stay closed.
+    """
     sizes: dict[Box, int] = {}
     for box in root.within():
         sizes[box] = 1 if box.kind == "kernel" else sum(map(sizes.__getitem__, box.children)) or 1
@@ -112,7 +115,9 @@ def open_within(root: Box, most_boxes: int) -> None:
         alike = defaultdict(list)
         for box in opening:
             box.is_open = True
-            for child in filter(_hides_something, box.children):
+            for child in (
+                each for each in box.children if _hides_something(each) and each not in spared
+            ):
                 alike[child.kind == "kernel" or re.sub(r"\d+", "", child.title)].append(child)
         families += alike.values()
         families.sort(key=lambda family: max(sizes[box] for box in family))

@@ -11,7 +11,7 @@ from lazy.scheduler.budget import format_size
 from lazy.scheduler.describe import counted, short_line
 from lazy.scheduler.report.records import Kernel, Kind, Operation, Phase, Report
 from lazy.viz.boxes import Arrow, Box, Diagram, fold_long_runs, nested, open_within
-from lazy.viz.grouping import kernel_paths, module_title, op_paths
+from lazy.viz.grouping import FEW_KERNELS, kernel_paths, module_title, op_paths
 
 
 def diagram_of(report: Report, view: str, most_boxes: int) -> Diagram:
@@ -21,7 +21,11 @@ def diagram_of(report: Report, view: str, most_boxes: int) -> Diagram:
     for box in diagram.root.within():
         if box.children and box.kind != "kernel":
             _sum_up(box)
-    open_within(diagram.root, most_boxes)
+    # A first training step has a plan that only makes the weights.
+    plans = [box for box in diagram.root.children if box.kind == "plan"]
+    plans.sort(key=lambda box: _traffic(report, box))
+    is_large = len(report.kernels) > FEW_KERNELS
+    open_within(diagram.root, most_boxes, plans[:-1] if is_large else ())
     return diagram
 
 
@@ -139,6 +143,11 @@ def _leaves(box: Box) -> list[Box]:
     everything = box.within()
     kernels = [each for each in everything if each.kind == "kernel"]
     return kernels or [each for each in everything if not each.children]
+
+
+def _traffic(report: Report, group: Box) -> int:
+    kernels = (report.kernels[box.ref] for box in _leaves(group) if box.ref is not None)
+    return sum(kernel.bytes_moved * kernel.launches for kernel in kernels)
 
 
 def _run_title(run: Box) -> str:

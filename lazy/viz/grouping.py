@@ -13,7 +13,7 @@ from lazy.scheduler.report.records import Operation, Phase, Report
 from lazy.viz.boxes import Level
 
 # Up to here everything is drawn together, and not sorted into phases and modules.
-_FEW_KERNELS = 14
+FEW_KERNELS = 14
 _FEW_OPS = 40
 
 
@@ -36,7 +36,7 @@ def kernel_paths(report: Report) -> list[list[Level]]:
     """A loop goes just inside the innermost phase or module that holds all of its kernels."""
     kernels = report.kernels
     places = [_Place(k.phase, k.module, k.line) for k in kernels]
-    paths = _paths(places, _FEW_KERNELS)
+    paths = _paths(places, FEW_KERNELS)
     members = defaultdict(list)
     for kernel, path in zip(kernels, paths, strict=True):
         for loop in kernel.loops:
@@ -49,7 +49,7 @@ def kernel_paths(report: Report) -> list[list[Level]]:
             path.insert(depths[loop], Level("loop", title, loop))
         by_plan[kernel.plan].append(path)
     for number, own in enumerate(by_plan.values(), 1):
-        if len(kernels) > _FEW_KERNELS:
+        if len(kernels) > FEW_KERNELS:
             _part_at_loops(own)
         for path in own if len(by_plan) > 1 else ():
             path.insert(0, Level("plan", f"Plan {number} of {len(by_plan)}"))

@@ -64,15 +64,16 @@ def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
     for op in ops:
         for source in readers.keys() & op.inputs:
             readers[source].append(op)
-    # A variable shares its serial with its detached twin, which may be what stands for it.
-    variables = {n.serial for n in (*captured.graph, *captured.data) if n.op is Op.VARIABLE}
     for position, own in readers.items():
         data, node = ops[position], captured.nodes[position]
         if own:
             earliest = min(own, key=lambda each: list(Phase).index(each.phase))
             data.phase, data.module = earliest.phase, earliest.module
         is_updated = any(each.phase is Phase.UPDATE for each in own)
-        if own and node.serial in variables and (data.module or is_updated):
+        is_variable = node.op is Op.VARIABLE
+        if (is_variable and data.module) or (
+            is_updated and (is_variable or data.phase is Phase.FORWARD)
+        ):
             data.name, data.line = Role.WEIGHTS, earliest.line  # Its own is that of the last step.
         elif isinstance(node.params, BackwardPass):
             data.name = Role.GRADIENTS

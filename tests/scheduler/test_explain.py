@@ -3,6 +3,7 @@
 import gc
 import json
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -76,6 +77,52 @@ def test_a_step_in_blocks_is_as_explained(cpu):
         plan = assert_runs_as_explained(loss)
     assert plan.launches > len(plan.kernels)
     assert "for each of" in str(plan)
+
+
+@pytest.mark.parametrize("is_budgeted", [False, True])
+def test_a_jitted_step_is_as_explained(cpu, tmp_path, is_budgeted):
+    plain = trainer(layers=1)
+    step = lazy.jit(plain)
+    with pytest.raises(ValueError, match="call it"):
+        lazy.explain(step)
+    step()
+    gc.collect()
+    with (
+        lazy.memory_budget(Usage.live + lazy.explain(step).peak_bytes // 4)
+        if is_budgeted
+        else nullcontext()
+    ):
+        step()
+        with lazy.profile() as profile:
+            plan = lazy.explain(step)
+            assert profile.launches == 0
+            step()
+    assert (plan.launches, plan.peak_bytes) == (profile.launches, profile.peak_bytes)
+    assert (plan.launches > len(plan.kernels)) == is_budgeted
+    assert {phase for each in plan.kernels for phase in each.phases} == {
+        "forward",
+        "backward",
+        "update",
+    }
+    plan.save(tmp_path / "plan.json", profile=profile)
+    data = json.loads((tmp_path / "plan.json").read_text())
+    weights = [each["nbytes"] for each in data["buffers"] if each["role"] == "weights"]
+    assert sum(weights) == sum(each.nbytes for each in plain.model.parameters())
+
+
+def test_a_step_can_be_explained_while_it_is_traced(cpu):
+    plain, plans = trainer(layers=1), []
+
+    @lazy.jit
+    def step():
+        plans.append(lazy.explain(loss := plain()))
+        return loss
+
+    for _ in range(3):
+        step()
+    assert [[each.name for each in plan.kernels] for plan in plans] == [
+        [each.name for each in lazy.explain(step).kernels]
+    ]
 
 
 def test_kernels_know_their_phase_and_module(cpu):

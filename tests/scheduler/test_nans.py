@@ -79,6 +79,14 @@ def test_masks_and_branches_not_taken_are_no_fault(cpu, formula):
         assert_same(actual, unchecked)
 
 
+def test_a_replay_is_checked_too(cpu):
+    step, line = lazy.jit(lambda x: lazy.log(x).sum()), this_line()
+    with lazy.debug_nans():
+        assert [step(tiled([1])).item() for _ in range(2)] == [0, 0]
+        with pytest.raises(FloatingPointError, match=re.escape(line)):
+            step(tiled([1, 0]))
+
+
 def test_a_step_that_fails_leaves_the_model_as_it_was(cpu):
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 1))
     optimizer = lazy.optim.AdamW(model.parameters())

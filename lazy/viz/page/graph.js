@@ -41,6 +41,9 @@ function measure(box) {
 /** Phases, and the stretches around a loop, stand side by side. All else flows downwards. */
 function arrangeInside(box) {
   box.children.forEach(measure);
+  const folded = box.children.filter((child) => isGroup(child) && !child.is_open);
+  const widest = greatest(folded, (child) => child.width);
+  for (const child of folded) child.width = widest;
   box.isRow = box.children.some((child) => ["phase", "stretch"].includes(child.kind));
   const nodes = box.children.map(({ width, height }) =>
     box.isRow ? { length: width, before: 20, after: height - 20 } : { length: height, before: width / 2, after: width / 2 },

@@ -6,7 +6,7 @@ const amount = (share, text) => [faint(shareText(share)), html("b", { class: "am
 
 function overview() {
   if (!plan.kernels.length) {
-    return [html("h2", {}, "Nothing to run"), html("p", {}, "These tensors are computed already. Explain them before you read them.")];
+    return [html("h2", {}, "Nothing to run"), html("p", {}, "These tensors are computed already. Explain them before you read them or, if a jitted function gave them, explain the function.")];
   }
   return [memoryAt(state.moment), isMeasured && slowestLines(), deviceChoices()];
 }
@@ -48,8 +48,26 @@ function memoryAt(moment) {
     ),
     plan.other_bytes > 0.01 * total &&
       html("p", { class: "faint" }, `Other tensors hold ${bytesText(plan.other_bytes)} more, which also counts against the budget.`),
+    byPart(alive, total),
     alive.length && [heading(isPeak ? "The buffers alive at the peak" : "The buffers alive then"), largestBuffers(alive)],
   ];
+}
+
+/** The part of the model that a module is in, with the layers of a stack taken together. */
+function partOf(module) {
+  const names = module.slice(1).map((name) => (/^\d+$/.test(name) ? "*" : name));
+  const below = names.findIndex((name, depth) => name !== "*" && names[depth - 1] === "*");
+  return below < 0 ? (names[0] === "*" ? module[1] : names[0]) : names.slice(0, below + 1).join(".");
+}
+
+function byPart(alive, total) {
+  const parts = grouped(alive, (each) => partOf(plan.ops[plan.buffers[each.buffer].op].module));
+  const rows = [...parts]
+    .map(([part, own]) => ({ part, bytes: sum(own, (each) => each.nbytes) }))
+    .filter(({ part, bytes }) => part && bytes > 0.02 * total)
+    .sort((first, second) => second.bytes - first.bytes);
+  const row = ({ part, bytes }) => div("row tight part", pair(part, amount(bytes / total, bytesText(bytes))));
+  return rows.length > 1 && [heading("By part of the model"), listed(rows, row, 4)];
 }
 
 /** Like buffers, such as one from each layer, share a row. */

@@ -76,6 +76,7 @@ def test_a_step_opens_folded_and_says_where_the_memory_goes(visit, step):
     lead = page.inner_text(".lead")
     assert format_size(plan.peak_bytes) in lead
     assert "is saved for backward" in lead
+    assert page.locator(".part").first.inner_text().startswith("blocks.*.mlp")
     largest = page.locator(".buffer").first.inner_text()
     assert "blocks.*.mlp" in largest
     assert "self.mlp(self.norm(x))" in largest
