@@ -15,6 +15,7 @@ from lazy.semantics import arithmetic
 from lazy.semantics.conversion import from_foreign, from_host, from_host_in_order, to_host
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, operands_of
+from lazy.tracing import recorder
 
 __all__ = [
     "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
@@ -60,7 +61,8 @@ def asarray(
             raise ValueError("copy=False cannot convert or join tensors")
         if device in (None, obj.device) and not requires_grad:
             return obj
-    if copy and node.buffer is not None and not node.tracking:  # Its memory may be borrowed.
+    # Realized memory may be borrowed. In a trace it stands for other values to come.
+    if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
         return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
     if requires_grad and node.op is Op.VARIABLE:
         converted = build.detach(converted)

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
@@ -99,11 +98,10 @@ def _is_default(value: Any, default: Any) -> bool:
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, options = ufunc.__name__, dict(kwargs)
     is_numpys = getattr(np, name, None) is ufunc
-    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
     label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
     out = options.pop("out", None)
     with contextlib.suppress(*_BEYOND_US):
-        own_name = name if is_numpys else _OF_SCIPY.get(name) if is_scipys else None
+        own_name = name if is_numpys else _OF_SCIPY.get(name)
         result = _applied(own_name, method, inputs, options)
         return result if out is None else written(label, result, *out)
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)

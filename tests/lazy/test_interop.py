@@ -1,5 +1,7 @@
 """NumPy's protocols, other libraries' arrays, and printing."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -81,7 +83,8 @@ def test_writes_reach_their_target():
 
 def test_scipys_ufuncs_that_we_have_stay_lazy():
     special, x = required("scipy.special"), normal(9)
-    for function in (special.erf, special.gammaln, special.expit):
+    # With the Array API switched on, as it is here, SciPy wraps its ufuncs.
+    for function in map(inspect.unwrap, (special.erf, special.gammaln, special.expit)):
         found = function(lazy.asarray(x))
         assert not found.is_realized
         np.testing.assert_allclose(found, function(x), atol=1e-5)

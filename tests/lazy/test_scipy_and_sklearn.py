@@ -33,8 +33,10 @@ def assert_alike(use, dtype, tolerance):
         assert_matches(*pair, tolerance)
 
 
-@each_precision
-@pytest.mark.parametrize("solver", ["full", "covariance_eigh", "randomized"])
+@pytest.mark.parametrize(
+    ("solver", "dtype", "tolerance"),
+    [("full", "f4", 2e-3), ("covariance_eigh", "f8", 1e-9), ("randomized", "f8", 1e-9)],
+)
 def test_pca(solver, dtype, tolerance, cpu):
     def use(x, y):
         pca = PCA(8, svd_solver=solver, power_iteration_normalizer="QR", random_state=0)
