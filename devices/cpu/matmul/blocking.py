@@ -126,7 +126,7 @@ def _choose_tile(problem: Problem, target: Target) -> Tile:
     # Three quarters of the registers hold sums; the rest hold a row of the right and a left value.
     usual = Tile(vector, 6, target.vector_registers // 8)
     others = [Tile(vector, 8, vectors) for vectors in (2, 1) if vectors < usual.vectors]
-    others.append(Tile(vector, 4, usual.vectors))
+    others.append(Tile(vector, 4, max(3, usual.vectors)))
 
     def cost(tile: Tile) -> float:
         tiles = _parts(problem.rows, tile.rows) * _parts(problem.columns, tile.columns)

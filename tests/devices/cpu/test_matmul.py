@@ -11,13 +11,11 @@ import pytest
 from lazy.devices.cpu import compiler
 from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.matmul import Multiplier
-from lazy.devices.cpu.target import Target, host
+from lazy.devices.cpu.target import host
 from lazy.fusion.ir import Matmul, Strided
+from tests.devices.cpu.targets import NEON, RUNNABLE
 
 MARGIN, CANARY = 4096, 0xFF  # Those bytes read as NaN, which spoils any sum that they reach.
-AVX2 = Target(host().triple, "haswell", frozenset({"avx", "avx2", "fma"}))
-SSE2 = Target(host().triple, "x86-64", frozenset({"sse2"}))
-NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}))
 
 # Rows, columns, depth.
 SHAPES = [
@@ -163,11 +161,11 @@ def test_operands_may_be_unaligned_and_are_not_read_past_their_ends(shape, gap):
 
 
 @each_dtype
-@pytest.mark.parametrize("target", [AVX2, SSE2], ids=["avx2", "sse2"])
-def test_narrower_vectors_give_right_results(target, dtype):
+@pytest.mark.parametrize("target", RUNNABLE.values(), ids=RUNNABLE)
+def test_other_vectors_give_right_results(target, dtype):
     if not target.features <= host().features:
         pytest.skip("this CPU lacks the instructions")
-    for shape in (101, 47, 300), (13, 2, 2100):
+    for shape in (101, 47, 300), (13, 2, 2100), (8, 100, 1024):
         for layout in "contiguous", "transposed", "spaced and transposed":
             check(*map(LAYOUTS[layout], operands(*shape, dtype)), target=target)
 
