@@ -123,7 +123,8 @@ def _kernel_box(report: Report, number: int) -> Box:
     kernel = report.kernels[number]
     written = sorted((report.buffers[each] for each in kernel.writes), key=lambda b: -b.nbytes)
     kinds = ["recomputed"] if kernel.is_repeat else kernel.phases
-    place = module_title(kernel.module[1:]) or (kernel.line and short_line(kernel.line))
+    line = kernel.line and short_line(kernel.line)
+    place = module_title(kernel.module) if len(kernel.module) > 1 else line
     notes = [
         " · ".join(filter(None, [" + ".join(kinds), kernel.device, place])),
         "".join(each.type for each in written[:1])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazy.graph.node import Origin
-from lazy.scheduler.describe import counted, short_line
+from lazy.scheduler.describe import short_line
 from lazy.scheduler.report.records import Operation, Phase, Report
 from lazy.viz.boxes import Level
 
@@ -45,7 +45,8 @@ def kernel_paths(report: Report) -> list[list[Level]]:
     by_plan = defaultdict(list)
     for kernel, path in zip(kernels, paths, strict=True):
         for loop in reversed(kernel.loops):
-            title = f"Loop over {counted(report.loops[loop], 'block')}"
+            blocks = report.loops[loop]
+            title = f"Loop over {blocks:,} blocks" if blocks > 1 else "The last block"
             path.insert(depths[loop], Level("loop", title, loop))
         by_plan[kernel.plan].append(path)
     for number, own in enumerate(by_plan.values(), 1):

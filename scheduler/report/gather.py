@@ -21,7 +21,7 @@ def report_on(plans: Sequence[Scheduled]) -> Report:
     report = Report(min((limit for each in plans for limit in each.limits.values()), default=None))
     made: dict[int, Buffer] = {}
     for scheduled in plans:
-        Walk(report, scheduled).whole(made)
+        Walk(report, scheduled, made).whole()
     lines = {op.line for op in report.ops if op.line}
     report.source_lines = {line: describe.source_line(line) for line in sorted(lines)}
     if report.budget_bytes:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from lazy.fusion.ir import Copy, Primitive
+from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler import describe
 from lazy.scheduler.memory import usage
@@ -35,17 +37,22 @@ _ROLE_OF_PHASE = {
 }
 
 
-def _input_bytes(scheduled: Scheduled) -> list[int]:
+def _input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
     """By slot: nothing if it is borrowed, on disk or counted already, and more if it is copied."""
+
+    def identity(node: Node) -> int:  # A reference from here would make a buffer look shared.
+        return id(node.buffer or made.get(node.serial) or node)
+
     data, spent = scheduled.captured.data, scheduled.request.spent
-    # By identity alone: a reference from here would make a buffer look shared.
-    counted = {id(twins[0].buffer or twins[0]) for twins in scheduled.evicted}
-    sizes = []
+    counted, sizes = {identity(twins[0]) for twins in scheduled.evicted}, []
     for node in data:
-        sizes.append(0 if id(node.buffer or node) in counted else (node.buffer or node).nbytes)
-        counted.add(id(node.buffer or node))
+        is_spilled = node.serial in made and made[node.serial].storage is Storage.DISK
+        sizes.append(0 if is_spilled or identity(node) in counted else (node.buffer or node).nbytes)
+        counted.add(identity(node))
+    holders = Counter(map(id, made.values()))
     for slot in scheduled.executable.overwritten:
-        sizes[slot] += shared_bytes(spent[slot])
+        will_be_shared = holders[identity(data[slot])] > 1
+        sizes[slot] += data[slot].nbytes if will_be_shared else shared_bytes(spent[slot])
     return sizes
 
 
@@ -63,22 +70,24 @@ def _character(
 
 
 class Walk:
-    def __init__(self, report: Report, scheduled: Scheduled) -> None:
+    def __init__(self, report: Report, scheduled: Scheduled, made: dict[int, Buffer]) -> None:
+        """`made` has the results of the earlier plans by their nodes' serials, and gains these."""
+        self.made = made
         self.report, self.scheduled, self.captured = report, scheduled, scheduled.captured
         self.number, self.first_op = len(report.choices), len(report.ops)
-        self.inputs = _input_bytes(scheduled)
+        self.inputs = _input_bytes(scheduled, made)
         self.input_bytes = sum(self.inputs)
         report.choices.append(scheduled.choice)
         report.ops += operations(self.captured, self.first_op)
 
-    def whole(self, made: dict[int, Buffer]) -> None:
-        """`made` has the results of the earlier plans, by their nodes' serials."""
+    def whole(self) -> None:
         report, captured, executable = self.report, self.captured, self.scheduled.executable
         plan, first = executable.plan, len(report.kernels)
-        report.peak_bytes = max(report.peak_bytes, self.input_bytes + executable.extra_bytes)
+        if plan.steps:
+            report.peak_bytes = max(report.peak_bytes, self.input_bytes + executable.extra_bytes)
         buffers = [self._buffer(plan, slot) for slot in range(len(plan.slots))]
         for buffer, node in zip(buffers, captured.data, strict=False):
-            if earlier := made.get(node.serial):
+            if earlier := self.made.get(node.serial):
                 given = report.buffers[buffer]
                 given.writer = earlier.writer
                 earlier.role = (
@@ -93,7 +102,7 @@ class Walk:
 
         results = [report.buffers[buffers[slot]] for slot in plan.results]
         serials = (node.serial for node in self.scheduled.request.outputs)
-        made.update(zip(serials, results, strict=False))
+        self.made.update(zip(serials, results, strict=False))
         for result in results:
             if result.role in (Role.TEMPORARY, Role.SAVED):
                 result.role = Role.RESULTS

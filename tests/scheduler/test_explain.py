@@ -2,6 +2,7 @@
 
 import gc
 import json
+import random
 import weakref
 from contextlib import nullcontext
 
@@ -9,9 +10,11 @@ import numpy as np
 import pytest
 
 import lazy
+from lazy import nn
 from lazy.devices.usage import Usage
 from tests.oracles import normal, this_line
 from tests.plans import trainer
+from tests.random_programs import Program
 
 
 def saved(plan, folder):
@@ -66,6 +69,15 @@ def test_a_training_step_is_as_explained(host_device):
     for _ in range(2):
         plan = assert_runs_as_explained(step())
         assert len(plan.kernels) == plan.launches
+
+
+@pytest.mark.parametrize("rule", [lazy.optim.AdamW, lazy.optim.SGD])
+def test_a_first_step_which_also_makes_the_weights_is_as_explained(cpu, rule):
+    model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.Linear(64, 64))
+    optimizer, loss = rule(model.parameters()), model(lazy.asarray(normal(500, 64))).var()
+    loss.backward()
+    optimizer.step()
+    assert len(assert_runs_as_explained(loss).choices) == 2
 
 
 def test_a_step_in_blocks_is_as_explained(cpu):
@@ -123,6 +135,14 @@ def test_a_step_can_be_explained_while_it_is_traced(cpu):
     assert [[each.name for each in plan.kernels] for plan in plans] == [
         [each.name for each in lazy.explain(step).kernels]
     ]
+
+
+def test_random_programs_are_as_explained(host_device, tmp_path):
+    for seed in range(40):
+        tensors = [tensor for _, tensor in Program(random.Random(seed)).values[::2]]
+        plan = assert_runs_as_explained(*tensors)
+        plan.save(tmp_path / "plan.dot")
+        assert plan.peak_bytes >= max((each.held_bytes for each in plan.kernels), default=0)
 
 
 def test_kernels_know_their_phase_and_module(cpu):

@@ -1,6 +1,7 @@
 """`debug_nans` stops at the op that first makes a NaN or an infinity."""
 
 import math
+import random
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import lazy
 from lazy import nn
 from tests.oracles import assert_same, normal, this_line, tiled
+from tests.random_programs import Program
 
 
 def fault_of(*tensors):
@@ -77,6 +79,15 @@ def test_masks_and_branches_not_taken_are_no_fault(cpu, formula):
         lazy.realize(checked := value_and_gradient())
     for actual, unchecked in zip(checked, expected, strict=True):
         assert_same(actual, unchecked)
+
+
+def test_no_nan_of_a_random_program_goes_unnoticed():
+    faults = 0
+    for seed in range(300):
+        expected, tensor = Program(random.Random(seed), [np.dtype(np.float32)]).values[-1]
+        if not tensor.is_realized and np.isnan(expected).any():
+            faults += bool(fault_of(tensor))
+    assert faults > 10
 
 
 def test_a_replay_is_checked_too(cpu):

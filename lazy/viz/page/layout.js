@@ -113,6 +113,14 @@ function straighten(ranks) {
       });
     }
   }
+  // Averaging leaves a chain slanted, so each box that follows just one goes straight under it.
+  for (const rank of ranks) {
+    pack(rank, (node) => {
+      const [only, ...others] = node.above.filter((each) => !each.isWire);
+      const isLink = only && !node.isWire && !others.length && only.below.filter((each) => !each.isWire).length === 1;
+      return isLink ? only.across : node.across;
+    });
+  }
 }
 
 /** Makes a long wire straight, if one line is free in all the ranks that it crosses. */

@@ -27,7 +27,9 @@ const isMeasured = plan.kernels.some((kernel) => kernel.seconds !== null);
 const roleStyle = (role) => ROLES[role][0];
 const typeText = (value) => `${value.dtype}[${value.shape.join(", ")}]`;
 const placeText = (line) => `${line.file.split(/[\\/]/).pop()}:${line.line}`;
-const moduleText = (module) => (module.length > 1 ? module.slice(1) : module).join(".");
+const isNumbered = (name) => /^(\d+|\*)$/.test(name);
+/** The model's own name is left out, unless a mere number would remain. */
+const moduleText = (module) => (module.length > 1 && !isNumbered(module[1]) ? module.slice(1) : module).join(".");
 const kernelText = (number) => `${number + 1}. ${plan.kernels[number].name}`;
 const kernelStyle = (kernel) => (kernel.is_copy ? "copy" : kernel.is_repeat ? "recomputed" : kernel.phase);
 

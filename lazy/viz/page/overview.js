@@ -8,7 +8,9 @@ function overview() {
   if (!plan.kernels.length) {
     return [html("h2", {}, "Nothing to run"), html("p", {}, "These tensors are computed already. Explain them before you read them or, if a jitted function gave them, explain the function.")];
   }
-  return [memoryAt(state.moment), isMeasured && slowestLines(), deviceChoices()];
+  const isUnfused = plan.kernels.every((kernel) => kernel.device === "numpy");
+  const advice = html("p", { class: "why" }, "NumPy runs this one op at a time. To see it fused, build it under ", html("code", {}, 'lazy.use_device("cpu")'), ".");
+  return [isUnfused && advice, memoryAt(state.moment), isMeasured && slowestLines(), deviceChoices()];
 }
 
 function memoryAt(moment) {
@@ -55,9 +57,9 @@ function memoryAt(moment) {
 
 /** The part of the model that a module is in, with the layers of a stack taken together. */
 function partOf(module) {
-  const names = module.slice(1).map((name) => (/^\d+$/.test(name) ? "*" : name));
+  const names = module.map((name) => (isNumbered(name) ? "*" : name));
   const below = names.findIndex((name, depth) => name !== "*" && names[depth - 1] === "*");
-  return below < 0 ? (names[0] === "*" ? module[1] : names[0]) : names.slice(0, below + 1).join(".");
+  return moduleText(below < 0 ? module.slice(0, 2) : names.slice(0, below + 1));
 }
 
 function byPart(alive, total) {
@@ -86,7 +88,7 @@ function bufferKind(alike, bytes, mostBytes) {
   const buffers = alike.map((each) => plan.buffers[each.buffer]);
   const [buffer, op] = [buffers[0], plan.ops[buffers[0].op]];
   const module = op.module.map((part, depth) => (buffers.every((each) => plan.ops[each.op].module[depth] === part) ? part : "*"));
-  const name = op.kind === "data" ? op.name : op.phase === "backward" ? `gradient (${op.name})` : op.name;
+  const name = { data: op.name, constant: `fill(${op.name})` }[op.kind] ?? (op.phase === "backward" ? `gradient (${op.name})` : op.name);
   const line = plan.lines[op.line];
   return html(
     "button",
