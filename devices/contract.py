@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
-from lazy.fusion.ir import Work
-from lazy.fusion.limits import Limits
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
+
+if TYPE_CHECKING:
+    from lazy.fusion.ir import Work
+    from lazy.fusion.limits import Limits
 
 
 class DeviceError(RuntimeError):

@@ -56,7 +56,7 @@ class _Pool:
 
     def take(self, nbytes: int) -> _Block:
         # Nearby sizes share blocks, except where a budget has no room for the slack.
-        grain = max(_ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
+        grain = 1 << nbytes.bit_length() - 4 if nbytes > 16 * _ALIGNMENT else _ALIGNMENT
         grain = grain if self.ceiling is None else min(grain, mmap.PAGESIZE)
         size = -(-nbytes // grain) * grain
         try:
@@ -68,7 +68,8 @@ class _Pool:
             self.make_room(size)
             block = _new_block(size)
         self._lent += size
-        self._most_lent = max(self._most_lent, self._lent)
+        if self._lent > self._most_lent:
+            self._most_lent = self._lent
         return block
 
     def give(self, block: _Block) -> None:

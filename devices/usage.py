@@ -1,14 +1,18 @@
-"""Counts the memory that buffers really hold, for `profile`."""
+"""Counts the memory that buffers really hold."""
 
 
-class Usage:
-    """The bytes in live buffers, and the most that there have been since `peak` was last set."""
+class _Usage:
+    __slots__ = ("live", "on_gpus", "peak")
 
-    live = 0
-    peak = 0
-    on_gpus = 0  # Of the live bytes.
+    def __init__(self) -> None:
+        self.live = 0  # The bytes in live buffers.
+        self.on_gpus = 0  # Of those.
+        self.peak = 0  # The most that have been live since this was last set.
 
-    @classmethod
-    def add(cls, nbytes: int) -> None:
-        cls.live += nbytes
-        cls.peak = max(cls.peak, cls.live)
+    def add(self, nbytes: int) -> None:
+        self.live += nbytes
+        if self.live > self.peak:
+            self.peak = self.live
+
+
+Usage = _Usage()

@@ -1,28 +1,60 @@
 """A lazy array engine: ops build a graph, and fused kernels compute it when data is asked for."""
 
-from lazy import fft, files, functions, linalg, nn, optim, random, requests, transforms
+import importlib
+from typing import TYPE_CHECKING
+
+from lazy import functions
 from lazy.devices.contract import DeviceError
-from lazy.files import *  # noqa: F403
 from lazy.functions import *  # noqa: F403
 from lazy.modes import no_grad
-from lazy.requests import *  # noqa: F403
 from lazy.scheduler.budget import BudgetError, memory_budget
 from lazy.scheduler.placement.pins import available_devices, use_device
 from lazy.tensor import Tensor
-from lazy.transforms import *  # noqa: F403
+
+# These load on first use, which halves the time of `import lazy`.
+_PACKAGES = ["fft", "linalg", "nn", "optim", "random"]
+_NAMES = {
+    "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
+    "requests": ["debug_nans", "explain", "profile", "realize"],
+    "transforms": [
+        *("checkpoint", "custom_vjp", "grad", "hessian", "jacfwd", "jacobian", "jit", "jvp"),
+        *("value_and_grad", "vjp", "vmap"),
+    ],
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+
+if TYPE_CHECKING:
+    from lazy import distributed as distributed
+    from lazy import fft as fft
+    from lazy import linalg as linalg
+    from lazy import nn as nn
+    from lazy import optim as optim
+    from lazy import random as random
+    from lazy.files import *  # noqa: F403
+    from lazy.requests import *  # noqa: F403
+    from lazy.transforms import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # Under mpiexec `distributed` joins the other ranks, so `import *` leaves it out.
+        if name in _PACKAGES or name == "distributed":
+            return importlib.import_module(f"lazy.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lazy' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"lazy.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "BudgetError",
     "DeviceError",
     "Tensor",
     "available_devices",
-    "fft",
-    "linalg",
     "memory_budget",
-    "nn",
     "no_grad",
-    "optim",
-    "random",
     "use_device",
 ]
-__all__ += [*files.__all__, *functions.NAMES, *requests.__all__, *transforms.__all__]
+__all__ += [*functions.NAMES, *_PACKAGES, *_HOMES]

@@ -7,7 +7,7 @@ from typing import Self
 
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, Shape
+from lazy.graph.node import Clock, Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
@@ -28,24 +28,24 @@ class Handle:
     def _of(cls, node: Node) -> Self:
         """A handle for a node that the user's current line has just built."""
         handle = object.__new__(cls)
-        handle._point_at(node if recording.get() else build.detach(node))
+        handle._point_at(build.detach(node) if node.tracking and not recording.get() else node, 2)
         return handle
 
-    def _point_at(self, node: Node) -> None:
+    def _point_at(self, node: Node, own_frames: int = 1) -> None:
+        """`own_frames` is how many calls, this one included, are surely inside the package."""
         if node.origin is None:
-            stamp(node, user_line(), pinned_device())
+            stamp(node, user_line(own_frames), pinned_device())
             node.budget = active_budget()
-        if lifetime.may_be_overgrown(node):
+        if Clock.ticks - node.pending_since >= lifetime.TICKS_BETWEEN_LOOKS:
             realize_if_overgrown(node)
         lifetime.hold(node)
-        self._let_go()
-        self._node = node
-
-    def _let_go(self) -> None:
         if self._node:
             self._release(self._node)
+        self._node = node
 
-    __del__ = _let_go
+    def __del__(self) -> None:
+        if self._node:
+            self._release(self._node)
 
     def _assign(self, node: Node) -> None:
         if not self._is_variable:

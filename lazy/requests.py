@@ -13,9 +13,10 @@ from lazy.graph.node import Node
 from lazy.scheduler.batches import batches_for
 from lazy.scheduler.nans import debug_nans
 from lazy.scheduler.profiler import profile
-from lazy.scheduler.realize import finish_interrupted, lock, wait_for
+from lazy.scheduler.realize import lock, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.scheduler.report.gather import report_on
+from lazy.scheduler.running import finish_interrupted
 from lazy.scheduler.schedule import schedule
 from lazy.tensor import Tensor
 from lazy.transforms.replay.function import Jitted

@@ -10,8 +10,9 @@ from lazy.graph.node import Origin
 scope: ContextVar[tuple[str, ...]] = ContextVar("scope", default=())
 
 
-def user_line() -> Origin:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("lazy."):
+def user_line(own_frames: int = 0) -> Origin:
+    """Skipping the calls that are known to be the package's own spares making their frames."""
+    frame = sys._getframe(own_frames + 1)
+    while frame.f_globals.get("__name__", "").startswith("lazy.") and frame.f_back:
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno, scope.get())
+    return tuple.__new__(Origin, (frame.f_code.co_filename, frame.f_lineno, scope.get(), False))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed, topological
 from lazy.scheduler import lifetime
+from lazy.scheduler.capture import capture
 from lazy.scheduler.effects import with_effects
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.program import Captured, capture
+from lazy.scheduler.program import Captured
 from lazy.scheduler.updates import BackwardPass, Update, pending_updates
 
 
@@ -20,9 +21,10 @@ class Batch(NamedTuple):
     outputs: list[Node]
     updates: Sequence[Update] = ()
     passes: Sequence[BackwardPass] = ()  # Those of which it computes a gradient.
+    graph: Sequence[Node] | None = None  # What `needed` lists for the outputs, if that is known.
 
     def capture(self, given: Set[Node] = frozenset()) -> Captured:
-        return capture(self.outputs, ambient_device(), given)
+        return capture(self.outputs, ambient_device(), given, self.graph)
 
 
 def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
@@ -31,18 +33,29 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     `extras` are values that nobody has asked for yet, but that would be costly to compute later.
     """
     graph = needed(targets)
-    work = {node for node in graph if node.buffer is None}
+    candidates = pending_updates()
+    work = {node for node in graph if node.buffer is None} if candidates else set()
     updates: list[Update] = []
-    for update in reversed(pending_updates()):
+    for update in reversed(candidates):
         if not work.isdisjoint(update.graph):
             updates.insert(0, update)
             work.update(update.graph)
     if not updates:
-        passes = [*{n.params: None for n in graph if isinstance(n.params, BackwardPass)}]
+        passes = [*{n.params: None for n in graph if type(n.params) is BackwardPass}]
         # From the second request for gradients of one backward pass, all of them are computed.
         more = [node for each in passes if each.is_partly_realized for node in each.held()]
         more += lifetime.carried_over(graph, Clock.reads)
-        return _distinct([Batch([*targets, *more] if extras else [*targets], (), passes)])
+        if not (
+            batches := _distinct([Batch([*targets, *more] if extras else [*targets], (), passes)])
+        ):
+            return []
+        is_whole = batches[0].outputs == list(targets)
+        return [Batch(batches[0].outputs, (), passes, graph)] if is_whole else batches
+
+    # A forward pass on the weights of a pending step belongs with the request, not with that step.
+    steps = [update for update in updates if update.is_step] or updates
+    updates, forward = steps, [update for update in updates if update not in steps]
+    last = Batch([*(node for update in forward for node in update.outputs), *targets], forward)
 
     outputs = [node for update in updates for node in update.outputs]
     new_values = {node for update in updates for node in update.changes}
@@ -50,9 +63,9 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     for update in updates if extras else ():
         outputs += [*lifetime.carried_over(update.graph, update.taken_at), *_metrics(update)]
     batches = [Batch([node for node in starting_values if node not in new_values])]
-    if new_values.isdisjoint(set(graph).difference(targets)):
+    if not forward and new_values.isdisjoint(set(graph).difference(targets)):
         return _distinct([*batches, Batch([*outputs, *targets], updates)])
-    return _distinct([*batches, Batch(outputs, updates), Batch(list(targets))])
+    return _distinct([*batches, Batch(outputs, updates), last])
 
 
 def _metrics(update: Update) -> list[Node]:
@@ -81,5 +94,5 @@ def _distinct(batches: Sequence[Batch]) -> list[Batch]:
         new = [node for node in dict.fromkeys(outputs) if node.buffer is None and node not in seen]
         seen.update(new)
         if new:
-            remaining.append(batch._replace(outputs=new))
+            remaining.append(Batch(new, batch.updates, batch.passes))
     return remaining

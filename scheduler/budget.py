@@ -9,14 +9,16 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from fractions import Fraction
+from decimal import Decimal
 
 from lazy.graph.node import Budget, Node
+from lazy.scheduler import environment
 
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 
 _active: ContextVar[Budget | None] = ContextVar("budget", default=None)
 active_budget = _active.get
+_from_environment = environment.setting("LAZY_MEMORY_BUDGET")
 
 
 class BudgetError(MemoryError):
@@ -36,7 +38,7 @@ def parse_size(size: float | str) -> int:
     if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower().replace("_", ""))):
         number, prefix, suffix = match.groups()
         power = "kmgt".index(prefix) + 1 if prefix else 0
-        nbytes = int(Fraction(number) * (1000 if suffix == "b" else 1024) ** power)
+        nbytes = int(Decimal(number) * (1000 if suffix == "b" else 1024) ** power)
     elif isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
         nbytes = int(size)
     if nbytes <= 0:
@@ -72,8 +74,10 @@ def memory_budget(
 
 def budget_for(outputs: Iterable[Node]) -> Budget | None:
     """The active budget, else the one that the outputs were built under, else the environment's."""
-    budget = _active.get() or min((node.budget for node in outputs if node.budget), default=None)
-    if budget or not (setting := os.environ.get("LAZY_MEMORY_BUDGET", "").strip()):
+    budget = _active.get()
+    if not budget and (earlier := [node.budget for node in outputs if node.budget]):
+        budget = min(earlier)
+    if budget or not (setting := _from_environment()):
         return budget
     try:
         return Budget(parse_size(setting))

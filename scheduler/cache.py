@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from lazy.devices.contract import DeviceError
-from lazy.devices.registry import HOST_DEVICES, device_named, memory_of
+from lazy.devices.registry import HOST, HOST_DEVICES, device_named, memory_of
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler import replicas
@@ -24,6 +24,8 @@ from lazy.scheduler.program import Captured, Program
 
 _CACHED_PROGRAMS = 256
 _PLANS_PER_PROGRAM = 8  # One for each device, each way that its inputs lie, and each set consumed.
+# Choosing a device takes longer than a small plan runs. A loop moves this much later, at most.
+_RUNS_PER_SKIPPED_CHOICE = 8
 
 # The bytes that a plan may take from a memory, beyond its inputs.
 Allowance: TypeAlias = Callable[[str], int | None]
@@ -40,7 +42,9 @@ class Record:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._runs = 0
+        self._runs = self._choose_again_at = 0
+        self._usual: Prepared | None = None
+        self._usual_spent: frozenset[int] = frozenset()
         self._last_inputs: set[int] = set()
         self._ruled_out: dict[str, str] = {}
         self._plans: dict[tuple[str, _Memories, frozenset[int]], Plans] = {}
@@ -52,7 +56,17 @@ class Record:
 
     def count_run(self, captured: Captured) -> None:
         self._runs += 1
-        self._last_inputs = {node.serial for node in captured.data}
+        if self._runs >= self._choose_again_at:
+            self._last_inputs = {node.serial for node in captured.data}
+
+    def usual(self, captured: Captured, spent: frozenset[int]) -> Prepared | None:
+        """What the last run used, if there is no budget and no reason yet to choose again."""
+        if self._runs >= self._choose_again_at or spent != self._usual_spent:
+            return None
+        for node in captured.data:
+            if node.buffer is None or node.buffer.location not in HOST_DEVICES:
+                return None
+        return self._usual
 
     def prepare(
         self,
@@ -62,13 +76,20 @@ class Record:
         may_use_disk: bool = False,
     ) -> Prepared:
         """`spent` are the inputs that the plan may consume."""
+        if allowance is None and (usual := self.usual(captured, spent)):
+            return usual
         inputs = [self._input(node) for node in captured.data]
         try:
             choice = self._choose(inputs, spent, is_budgeted=allowance is not None)
             plans = self._plans_on(choice.device, inputs, spent)
         except Refused as refused:
             raise DeviceError(f"{refused}, at {captured.nodes[refused.position].origin}") from None
-        return Prepared(plans.within(allowance and allowance(plans.home), may_use_disk), choice)
+        prepared = Prepared(plans.within(allowance and allowance(plans.home), may_use_disk), choice)
+        self._choose_again_at = 0
+        if allowance is None and {plans.home, *prepared.executable.memories} == {HOST}:
+            self._usual, self._usual_spent = prepared, spent
+            self._choose_again_at = self._runs + 1 + self._runs // _RUNS_PER_SKIPPED_CHOICE
+        return prepared
 
     def _choose(self, inputs: list[Input], spent: frozenset[int], *, is_budgeted: bool) -> Choice:
         if pinned := self.program.default_device:

@@ -18,7 +18,10 @@ from lazy.scheduler.ownership import is_exclusive
 from lazy.scheduler.plan import Check, Loop, Plan, Step
 from lazy.scheduler.profiler import active_profiles
 from lazy.scheduler.program import Captured
-from lazy.scheduler.run import PackedRunner, Progress, SteppedRunner, runner_for
+from lazy.scheduler.runners.progress import Progress, Runner
+from lazy.scheduler.runners.stepped import runner_for
+
+SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the system.
 
 
 class IndexFault(IndexError):
@@ -41,9 +44,11 @@ class Executable:
         # From this step on, the run cannot start again, because inputs are gone.
         spoiling = (n for n, slots in enumerate(plan.frees) if plan.consumed.intersection(slots))
         self.point_of_no_return = next(spoiling, None)
+        has_duties = plan.checks or plan.consumed or self.gpus or {*memories} - {HOST}
+        self.is_simple = not has_duties and self.extra_bytes < SURELY_AVAILABLE_BYTES
 
     @functools.cached_property
-    def runner(self) -> PackedRunner | SteppedRunner:
+    def runner(self) -> Runner:
         launchers: dict[int, tuple[Step, Any]] = {}
         for _, step, _ in self.plan.launches():
             assert not isinstance(step.work, Loop)
@@ -51,6 +56,17 @@ class Executable:
             launchers[id(launcher)] = step, launcher
         _compile(list(launchers.values()))
         return runner_for(self.plan)
+
+    def run_simply(self, captured: Captured) -> list[Buffer]:
+        """For a plan that `is_simple`, this does all that an `Execution` would."""
+        plan, buffers = self.plan, [node.buffer for node in captured.data]
+        buffers += [None] * (len(plan.slots) - plan.lent)
+        self.runner.run_simply(Progress(buffers, captured.scalars))
+        return _results(plan, buffers)
+
+
+def _results(plan: Plan, buffers: Sequence[Buffer | None]) -> list[Buffer]:
+    return [buffers[slot] or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results]
 
 
 def _compile(launchers: Sequence[tuple[Step, Any]]) -> None:
@@ -135,7 +151,7 @@ class Execution:
             device_named(name).submit()
         for slot, copy in plan.arrivals.items():
             replicas.remember(self._captured.data[slot].buffer, buffers[copy])
-        return [buffers[slot] or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results]
+        return _results(plan, buffers)
 
     def close(self) -> None:
         """Once the results are stored, there is nothing to resume."""

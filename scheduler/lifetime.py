@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import VIEWS
@@ -16,7 +17,7 @@ LEAST_STRANDED_ARRAYS = 8
 _SURELY_STORABLE_BYTES = 128 << 20
 
 _BYTES_PER_TICK = MOST_STRANDED_BYTES // MOST_PENDING_NODES
-_TICKS_BETWEEN_LOOKS = 2 * MOST_PENDING_NODES
+TICKS_BETWEEN_LOOKS = 2 * MOST_PENDING_NODES
 
 
 _held: dict[Node, None] = {}  # Nodes that were pending when a tensor first pointed at them.
@@ -36,7 +37,7 @@ def hold(node: Node) -> None:
     node.handles += 1
 
 
-def release(node: Node, clock: type[Clock] = Clock, held: dict[Node, None] = _held) -> None:
+def release(node: Node, clock: Any = Clock, held: dict[Node, None] = _held) -> None:
     """The defaults keep this working while the interpreter shuts down."""
     node.handles -= 1
     if not node.handles:
@@ -50,14 +51,10 @@ def held_and_pending() -> list[Node]:
     return list(_held)
 
 
-def may_be_overgrown(node: Node) -> bool:
-    """No graph is larger than what was built and stored since its oldest pending node."""
-    return Clock.ticks - node.pending_since >= _TICKS_BETWEEN_LOOKS and node.buffer is None
-
-
 def has_outgrown_limit(node: Node) -> bool:
     """Whether a pending node should be realized now."""
-    if not may_be_overgrown(node):
+    # No graph is larger than what was built and stored since its oldest pending node.
+    if Clock.ticks - node.pending_since < TICKS_BETWEEN_LOOKS or node.buffer is not None:
         return False
     graph = needed([node])
     pending = [each for each in graph if each.buffer is None]
@@ -66,7 +63,7 @@ def has_outgrown_limit(node: Node) -> bool:
     weight = max(len(pending), stranded_bytes // _BYTES_PER_TICK)
     if weight > MOST_PENDING_NODES and node.nbytes <= _storable_bytes(graph):
         return True
-    since = Clock.ticks - min(weight, _TICKS_BETWEEN_LOOKS - 256)
+    since = Clock.ticks - min(weight, TICKS_BETWEEN_LOOKS - 256)
     for each in pending:
         each.pending_since = since
     return False
@@ -76,8 +73,11 @@ def carried_over(graph: Iterable[Node], now: int) -> list[Node]:
     """Pending values that the user kept across a request or step before `now`: loops' state."""
     graph, carried = list(graph), []
     for node in graph:
-        until = now if node.handles else min(now, node.held_until)
-        if node.buffer is None and node.held_from < until:
+        if (
+            node.buffer is None
+            and node.held_from < now
+            and (node.handles or node.held_from < node.held_until)
+        ):
             while node.buffer is None and node.op in VIEWS:
                 node = node.inputs[0]
             if node.buffer is None and node.inputs:

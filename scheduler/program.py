@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from lazy.graph.dtypes import DType
@@ -45,12 +44,11 @@ class Checkpoint(NamedTuple):
     began: int  # The nodes that it built have later serials.
 
 
-@dataclass(frozen=True)
-class Captured:
+class Captured(NamedTuple):
     program: Program
     data: list[Node]  # By slot.
     scalars: list[bytes]  # By slot.
-    nodes: list[Node]  # By position; they know their lines of source.
+    nodes: Sequence[Node]  # By position; they know their lines of source.
     graph: Sequence[Node] = ()  # Every node that was visited, each after its inputs.
 
     @property
@@ -69,10 +67,21 @@ def identity_of_array(node: Node) -> tuple[int, int]:
     return node.serial, id(node.buffer or node)
 
 
-def capture(
-    outputs: Sequence[Node], ambient_device: str | None, given: Set[Node] = frozenset()
+class _Instructions(tuple[Instruction, ...]):
+    """Remembers its hash, which takes as long as a tenth of building the graph."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+
+def merged(
+    graph: Sequence[Node], outputs: Sequence[Node], ambient_device: str | None, given: Set[Node]
 ) -> Captured:
-    """Lists the work behind the outputs, taking `given` nodes as realized.
+    """The program of a graph, which `needed` has listed, taking `given` nodes as realized.
 
     Common subexpressions merge here, while scalars' values are known. Each use of a scalar still
     gets its own slot, so two that happen to be equal today do not change the program.
@@ -98,10 +107,6 @@ def capture(
         scalars.append(number[0])
         return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
 
-    def pending_inputs(node: Node) -> tuple[Node, ...]:
-        return node.inputs if node.buffer is None and node not in given else ()
-
-    graph = topological(outputs, pending_inputs)
     for node in graph:
         op, device = node.op, node.device or ambient_device
         if node.buffer is not None or node in given:
@@ -127,7 +132,7 @@ def capture(
     results = tuple(position(node, node.device or ambient_device) for node in outputs)
     pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
     default_device = ambient_device or next(filter(None, pins), None)
-    program = Program(tuple(instructions), results, default_device, will_repeat.get())
+    program = Program(_Instructions(instructions), results, default_device, will_repeat.get())
     if checkpoints:
         backward = (n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward)
         inside = _inside(checkpoints, numbers)

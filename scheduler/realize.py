@@ -1,25 +1,19 @@
-"""Computes nodes on request, and undoes the steps that a bad index or a refused budget spoils."""
+"""The ways in which a node comes to be computed: on request, with a step, or when overgrown."""
 
 from __future__ import annotations
 
-import gc
+import functools
+import importlib
 import os
 import threading
-import weakref
 from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import Any
 
-from lazy.devices.disk import move_to_disk
-from lazy.devices.registry import HOST_DEVICES, device_named, pools_within
+from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Clock, Node
-from lazy.graph.traversal import needed
-from lazy.scheduler import backward, lifetime, watchers
-from lazy.scheduler.batches import Batch, batches_for
-from lazy.scheduler.budget import BudgetError, budget_for
-from lazy.scheduler.executor import Execution, IndexFault
-from lazy.scheduler.nans import NanFault
-from lazy.scheduler.schedule import Request, Scheduled, schedule, schedule_requests
-from lazy.scheduler.updates import Update, drop_gradients_of
+from lazy.scheduler import backward, lifetime
+from lazy.scheduler.updates import Update
 
 # One realization at a time: each can use every core. A fork waits, so its child inherits none.
 lock = threading.RLock()
@@ -48,23 +42,12 @@ def realize(targets: Sequence[Node]) -> None:
             return
 
 
-def run_request(request: Request, batch: Batch) -> None:
-    """Runs a program that is captured already. The caller holds the lock."""
-    try:
-        (scheduled,) = schedule_requests([request], budget_for(()))
-        Run(scheduled, batch).finish()
-    except (IndexFault, NanFault) as fault:
-        raise as_users_error(fault) from None
-    Clock.reads += 1
-
-
 def wait_for(targets: Sequence[Node]) -> None:
     """A GPU's results exist as soon as they are queued; this returns when they are computed."""
-    with lock:
-        for location in {node.buffer.location for node in targets if node.buffer}.difference(
-            HOST_DEVICES
-        ):
-            device_named(location).wait()
+    for node in targets:
+        if node.buffer and node.buffer.location not in HOST_DEVICES:
+            with lock:
+                device_named(node.buffer.location).wait()
 
 
 def finish(update: Update) -> None:
@@ -83,86 +66,10 @@ def realize_if_overgrown(*nodes: Node) -> None:
 
 def _run(targets: Sequence[Node]) -> None:
     with lock:
-        finish_interrupted(targets)
-        # Extras must never be what makes a request fail.
-        try:
-            return _run_batches(batches_for(targets))
-        except BudgetError:
-            gc.collect()  # Tensors in dead cycles count until they are collected.
-        except (IndexFault, NanFault):
-            pass
-        batches = batches_for(targets, extras=False)
-        updates = [update for batch in batches for update in batch.updates]
-        try:
-            _run_batches(batches)
-        except BudgetError:
-            for update in updates:
-                update.roll_back()
-            raise
-        except (IndexFault, NanFault) as fault:
-            for update in [update for update in updates if update.is_spoiled_by(fault.node)]:
-                update.roll_back()
-            drop_gradients_of(fault.node)
-            raise as_users_error(fault) from None
+        _running().run(targets)
 
 
-def as_users_error(fault: IndexFault | NanFault) -> Exception:
-    kind: type[Exception] = (
-        fault.node.params.error if isinstance(fault, IndexFault) else FloatingPointError
-    )
-    return kind(*fault.args)
-
-
-def finish_interrupted(targets: Sequence[Node]) -> None:
-    """Resumes the runs behind the targets that were cut short after they had consumed inputs."""
-    for run in list(_unfinished):
-        if run.is_needed_for(targets):
-            run.finish()
-
-
-def _run_batches(batches: Sequence[Batch]) -> None:
-    waiting, _ = schedule(batches)
-    for batch in batches:
-        # Taken off the list, so that a finished batch does not keep its inputs alive.
-        Run(waiting.pop(0), batch).finish()
-
-
-class Run:
-    """Computes a batch and stores its results. Calling `finish` again takes up where it stopped."""
-
-    def __init__(self, scheduled: Scheduled, batch: Batch) -> None:
-        (captured, record, spent, _), executable, _, self._limits, spill_dir, evicted = scheduled
-        if watchers.is_watched():
-            watchers.announce(scheduled, min(self._limits.values(), default=None))
-        record.count_run(captured)
-        for twins in evicted:
-            move_to_disk(twins, spill_dir)
-        with pools_within(self._limits):
-            self._execution = Execution(executable, captured, spent, spill_dir)
-        self._batch = batch
-
-    def finish(self) -> None:
-        batch, execution = self._batch, self._execution
-        try:
-            with pools_within(self._limits):
-                buffers = execution.results(self)
-                for backward_pass in batch.passes:
-                    backward_pass.is_partly_realized = True
-                for node, buffer in zip(batch.outputs, buffers, strict=True):
-                    node.store(buffer)
-                    lifetime.count_stored(node)
-                for update in batch.updates:
-                    update.finish()
-                execution.close()
-        finally:
-            if execution.taken:
-                (_unfinished.add if execution.taken.run else _unfinished.discard)(self)
-
-    def is_needed_for(self, targets: Sequence[Node]) -> bool:
-        """A pending update may ride along with any request, so its run is always needed."""
-        taken = self._execution.taken
-        return bool(self._batch.updates) or any(n.buffer is taken for n in needed(targets))
-
-
-# The inputs that each has consumed keep it alive, for as long as anything can reach those.
-_unfinished: weakref.WeakSet[Run] = weakref.WeakSet()
+@functools.cache
+def _running() -> Any:
+    """The planner and all behind it take as long to import as NumPy, so they wait until used."""
+    return importlib.import_module("lazy.scheduler.running")

@@ -13,7 +13,7 @@ from lazy.graph.node import Budget, Node
 from lazy.scheduler.batches import Batch
 from lazy.scheduler.budget import BudgetError, budget_for, format_size
 from lazy.scheduler.cache import Record, record_of
-from lazy.scheduler.executor import Executable
+from lazy.scheduler.executor import SURELY_AVAILABLE_BYTES, Executable
 from lazy.scheduler.memory import usage
 from lazy.scheduler.ownership import movable_inputs, shared_bytes, spent_inputs
 from lazy.scheduler.placement.choice import Choice
@@ -23,7 +23,6 @@ from lazy.scheduler.program import Captured
 # A retry may hold a little more than the attempt that failed, such as the next batch.
 _MARGIN = 1.01
 _BUFFERS_NAMED = 5
-_SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the system.
 _SHARE_OF_AVAILABLE = 0.8  # The rest is for Python, the compiler and other processes.
 
 
@@ -50,12 +49,12 @@ class Scheduled(NamedTuple):
 def schedule(batches: Sequence[Batch]) -> tuple[list[Scheduled], int | None]:
     """The plans, and the limit that they keep: the user's, or the machine's if that binds."""
     budget = budget_for(node for batch in batches for node in batch.outputs)
-    scheduled = schedule_requests(_requests(batches), budget)
+    scheduled = schedule_requests(requests_for(batches), budget)
     limits = [limit for each in scheduled for limit in each.limits.values()]
     return scheduled, min(limits, default=None)
 
 
-def _requests(batches: Sequence[Batch]) -> list[Request]:
+def requests_for(batches: Sequence[Batch]) -> list[Request]:
     requests: list[Request] = []
     given: set[Node] = set()
     holders: list[Iterable[Node]] = [given]
@@ -80,7 +79,7 @@ def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> lis
     limits: dict[str | None, int] = {}
     for each in scheduled:
         for name, needed in each.executable.needs.items():
-            if needed > _SURELY_AVAILABLE_BYTES:
+            if needed > SURELY_AVAILABLE_BYTES:
                 memory = device_named(name).memory
                 if (obtainable := memory.obtainable_bytes()) is not None and needed > obtainable:
                     limits[name] = memory.held_bytes() + int(_SHARE_OF_AVAILABLE * obtainable)

@@ -15,6 +15,8 @@ _pending: weakref.WeakKeyDictionary[Update, None] = weakref.WeakKeyDictionary()
 class Update:
     """New values for some state, which all take effect or none does."""
 
+    is_step = True  # Else it holds what a forward pass did to buffers, and no step has it yet.
+
     def __init__(
         self, changes: dict[Node, Node], losses: Sequence[Node], undo: Callable[[], None]
     ) -> None:
@@ -56,7 +58,7 @@ class Update:
 
 def pending_updates() -> list[Update]:
     """Oldest first."""
-    return list(_pending)
+    return list(_pending) if _pending else []
 
 
 class BackwardPass:

@@ -112,7 +112,14 @@ EXAMPLE = [str(ROOT / "examples/train_gpt.py"), "--width=96", "--layers=1", "--c
 def test_the_example_learns_a_users_text(tmp_path):
     text = tmp_path / "poème.txt"
     text.write_text("the cat sat on the mat, and the café was shut.\r\n" * 100, encoding="utf-8")
-    output = python(*EXAMPLE, str(text), "--steps=150", "--sample=60", "--lr=0.01")
+    output = python(
+        *EXAMPLE,
+        str(text),
+        "--steps=150",
+        "--sample=60",
+        "--lr=0.01",
+        f"--page={tmp_path}/plan.html",
+    )
     loss, entropy = map(float, re.findall(r"\d+\.\d{3}", output)[:2])
     assert loss < entropy / 3
     assert re.search(r"launches: \d+ on cpu\. Compiled \d+, the last in step 1\.", output)

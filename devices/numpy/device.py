@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lazy.devices.host import ArrayBuffer, HostDevice
-from lazy.devices.numpy.meanings import evaluate
+from lazy.devices.numpy.meanings import evaluate, exact_ufunc
 from lazy.fusion.ir import Primitive, Work
 from lazy.graph.node import Buffer
-from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.graph.ops import CONSTANTS, VIEWS, Op
 
 
 class NumpyDevice(HostDevice):
@@ -39,6 +40,20 @@ class PrimitiveLauncher:
             result = np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=False)
         is_view = primitive.op in VIEWS or primitive.op in CONSTANTS
         return [ArrayBuffer(result, "numpy", inputs if is_view else None)]
+
+
+def bare_function(primitive: Primitive) -> Callable[..., Any]:
+    """From the inputs' arrays, or a scalar's bytes, to the same result as a launcher's."""
+    op, shape, dtype = primitive.op, primitive.shape, primitive.dtype
+    if op is Op.SCALAR:
+        strides = (0,) * len(shape)
+        return lambda bits: np.ndarray(shape, dtype, bits, 0, strides)
+    if op is Op.LITERAL:
+        constant = evaluate(primitive, ())
+        return lambda: constant
+    if shape and (ufunc := exact_ufunc(op, dtype)):
+        return ufunc
+    return lambda *arrays: np.asarray(evaluate(primitive, arrays)).astype(dtype, copy=False)
 
 
 def open_device(name: str) -> NumpyDevice:

@@ -27,6 +27,13 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     return _ELEMENTWISE[primitive.op](*widened)
 
 
+def exact_ufunc(op: Op, dtype: dtypes.DType) -> Callable[..., Any] | None:
+    """The ufunc that needs no widening or rounding to give a result of this dtype, if any."""
+    function = _ELEMENTWISE.get(op)
+    is_wide_float = dtype in (dtypes.float32, dtypes.float64)
+    return function if is_wide_float and isinstance(function, np.ufunc) else None
+
+
 def _sigmoid(x: Array) -> Any:
     decay = np.exp(-np.abs(x))
     return np.where(x < 0, decay, 1) / (1 + decay)

@@ -59,7 +59,7 @@ class Tracking(IntEnum):
 
 
 # Looking a member up costs a tenth of building a node.
-_UNTRACKED, _SCALAR = Tracking.NONE, Op.SCALAR
+_UNTRACKED, _LIVE, _SCALAR, _DETACH = Tracking.NONE, Tracking.LIVE, Op.SCALAR, Op.DETACH
 
 
 class Varying:
@@ -69,11 +69,17 @@ class Varying:
         raise NotImplementedError
 
 
-class Clock:
+class _Clock:
     """Counters from which the scheduler judges how long a graph has been pending."""
 
-    ticks = 0  # Advances with each node built and each array stored.
-    reads = 0  # Advances each time the user asks for data or takes a step.
+    __slots__ = ("reads", "ticks")
+
+    def __init__(self) -> None:
+        self.ticks = 0  # Advances with each node built and each array stored.
+        self.reads = 0  # Advances each time the user asks for data or takes a step.
+
+
+Clock = _Clock()  # Writing to a class would make the interpreter forget all it had learned of it.
 
 
 class Node:
@@ -122,7 +128,7 @@ class Node:
             if source.buffer is None and source.pending_since < since:
                 since = source.pending_since
             device = device or source.device
-        differentiable = tracking and dtype in INEXACT and op is not Op.DETACH
+        differentiable = tracking and dtype in INEXACT and op is not _DETACH
         self.tracking: Tracking = tracking if differentiable else _UNTRACKED
         self.pending_since: int = since
         self.device: str | None = device
@@ -141,7 +147,7 @@ class Node:
 
     def shed_history(self) -> None:
         """Lets go of a realized node's inputs, unless a gradient may still flow to them."""
-        needs_inputs = self.tracking is Tracking.LIVE and self.op is not Op.VARIABLE
+        needs_inputs = self.tracking is _LIVE and self.op is not Op.VARIABLE
         if self.buffer is not None and not needs_inputs:
             self.inputs = ()
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+import operator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from lazy.graph.node import Node, Origin
 
@@ -35,18 +36,45 @@ def ancestry(roots: Iterable[Node]) -> list[Node]:
     return topological(roots, lambda node: node.inputs)
 
 
-def needed(roots: Iterable[Node]) -> list[Node]:
-    """The nodes that realizing the roots would compute, and the realized ones it would read."""
-    return topological(roots, lambda node: node.inputs if node.buffer is None else ())
+def needed(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
+    """The nodes that realizing the roots would compute, and the realized ones it would read.
+
+    Those `given` count as realized. It is `topological` written out, as every request needs it.
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    path: list[tuple[Node, Iterator[Node]]] = []
+    unvisited = iter(roots)
+    while True:
+        for node in unvisited:
+            if node not in seen:
+                seen.add(node)
+                if node.inputs and node.buffer is None and node not in given:
+                    path.append((node, unvisited))
+                    unvisited = iter(node.inputs)
+                    break
+                order.append(node)
+        else:
+            if not path:
+                return order
+            node, unvisited = path.pop()
+            order.append(node)
+
+
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """What takes the items at these places from any list, at C's speed."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def stamp(node: Node, origin: Origin | None, device: str | None) -> Node:
     """Tells the nodes just built on the way to this one which line and device they belong to."""
-    fresh = [node]
-    while fresh and origin is not None:
-        current = fresh.pop()
+    fresh = [node] if origin else []
+    for current in fresh:
         if current.origin is None:
             current.origin = origin
-            current.device = device or current.device
+            if device:
+                current.device = device
             fresh += current.inputs
     return node

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 
 from lazy.graph.traversal import topological
+from lazy.scheduler.memory.order import reordered, short_branches_first, sources_of
 from lazy.scheduler.memory.recompute import with_drops
 from lazy.scheduler.plan import Plan
 from lazy.scheduler.program import Program
@@ -44,16 +44,17 @@ def checkpointed(program: Program, plan: Plan) -> Plan:
 
 def _forward_first(plan: Plan, late: set[int]) -> tuple[Plan, int]:
     """The forward steps, and how many they are; then each other step as late as it can be."""
-    steps = plan.steps
-    writer = {slot: number for number, step in enumerate(steps) for slot in step.outputs}
-    sources = [sorted({writer[slot] for slot in step.inputs if slot in writer}) for step in steps]
-    early = [n for slot, n in writer.items() if plan.slots[slot].position not in late]
+    sources = sources_of(plan)
+    early = [
+        number
+        for number, step in enumerate(plan.steps)
+        if not late.issuperset(plan.slots[slot].position for slot in step.outputs)
+    ]
     forward = topological(early, sources.__getitem__)
     # The backward pass proper follows from the deepest forward step.
     depths: list[int] = []
     for each in sources:
         depths.append(1 + max((depths[source] for source in each), default=0))
     deepest = max((depths[number] for number in forward), default=0)
-    following = [number for number, depth in enumerate(depths) if depth > deepest]
-    order = topological([*forward, *following, *range(len(steps))], sources.__getitem__)
-    return replace(plan, steps=tuple(steps[number] for number in order)), len(forward)
+    following = [n for n in short_branches_first(plan, sources) if depths[n] > deepest]
+    return reordered(plan, [*forward, *following], sources), len(forward)

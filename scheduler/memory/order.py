@@ -6,30 +6,53 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from lazy.fusion.ir import Copy
+from lazy.fusion.ir import Call, Copy
 from lazy.graph.traversal import topological
 from lazy.scheduler.memory.usage import peak
 from lazy.scheduler.plan import Plan
 
 
 def ordered(plan: Plan) -> Plan:
-    """The plan as it is, or with short branches first if that takes less memory.
+    """The plan as it is, or with short branches first if that takes less memory."""
+    sources = sources_of(plan)
+    # Checks come first, because until then no input may be overwritten and nothing sent.
+    checked = {slot for each in plan.checks for slot in each[:2]}
+    checking = [n for n, step in enumerate(plan.steps) if not checked.isdisjoint(step.outputs)]
+    options = (
+        reordered(plan, [*checking, *first], sources)
+        for first in (_sending(plan), short_branches_first(plan, sources))
+    )
+    return min(options, key=lambda each: peak(each).nbytes)
 
-    A weight's gradient and update are such a branch: run at once, they free what they read.
+
+def sources_of(plan: Plan) -> list[list[int]]:
+    """For each step, those whose outputs it reads."""
+    writer = {slot: number for number, step in enumerate(plan.steps) for slot in step.outputs}
+    return [sorted({writer[n] for n in step.inputs if n in writer}) for step in plan.steps]
+
+
+def reordered(plan: Plan, first: Iterable[int], sources: list[list[int]]) -> Plan:
+    """With these steps in this order, each after what it needs, and then the rest."""
+    order = topological([*first, *range(len(sources))], sources.__getitem__)
+    return replace(plan, steps=tuple(plan.steps[number] for number in order))
+
+
+def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
+    """A weight's gradient and update are such a branch: run at once, they free what they read.
+
+    A step that waits for none, such as a dropout mask, is left out until another needs it.
     """
-    steps = plan.steps
-    writer = {slot: number for number, step in enumerate(steps) for slot in step.outputs}
-    sources = [sorted({writer[slot] for slot in step.inputs if slot in writer}) for step in steps]
-    readers: list[list[int]] = [[] for _ in steps]
-    heights = [0] * len(steps)
-    for number in reversed(range(len(steps))):
-        heights[number] = 1 + max((heights[reader] for reader in readers[number]), default=0)
+    count, sending = len(sources), set(_sending(plan))
+    readers: list[list[int]] = [[] for _ in sources]
+    heights = [0] * count
+    for number in reversed(range(count)):
+        later = () if number in sending else readers[number]
+        heights[number] = 1 + max((heights[reader] for reader in later), default=0)
         for source in sources[number]:
             readers[source].append(number)
 
-    # A step that waits for none, such as a dropout mask, is left until another needs it.
     waiting = [sum(bool(sources[source]) for source in each) for each in sources]
-    ready = [(heights[n], n) for n in range(len(steps)) if sources[n] and not waiting[n]]
+    ready = [(heights[n], n) for n in range(count) if sources[n] and not waiting[n]]
     heapq.heapify(ready)
     chosen = []
     while ready:
@@ -38,15 +61,13 @@ def ordered(plan: Plan) -> Plan:
             waiting[reader] -= 1
             if not waiting[reader]:
                 heapq.heappush(ready, (heights[reader], reader))
+    return chosen
 
-    # Checks come first, because until then no input may be overwritten and nothing sent.
-    checking = [writer[n] for each in plan.checks for n in each[:2] if n in writer]
-    orders = (
-        topological([*checking, *first, *range(len(steps))], sources.__getitem__)
-        for first in ((), chosen)
-    )
-    plans = (replace(plan, steps=tuple(steps[number] for number in order)) for order in orders)
-    return min(plans, key=lambda each: peak(each).nbytes)
+
+def _sending(plan: Plan) -> list[int]:
+    """A collective starts as soon as it can, so that it travels while later steps run."""
+    works = enumerate(step.work for step in plan.steps)
+    return [n for n, work in works if isinstance(work, Call) and work.routine.has_effects]
 
 
 def consuming(plan: Plan, inputs: Iterable[int]) -> Plan:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from lazy.devices import registry
+from lazy.scheduler import environment
 
 _pinned: ContextVar[str | None] = ContextVar("device", default=None)
 pinned_device = _pinned.get
+_from_environment = environment.setting("LAZY_DEVICE")
 
 
 def available_devices() -> list[str]:
@@ -40,7 +41,9 @@ def use_device(name: str) -> Iterator[None]:
 
 def ambient_device() -> str | None:
     """The device for work that is pinned to none."""
+    if (pin := _pinned.get()) or not (name := _from_environment()):
+        return pin
     try:
-        return _pinned.get() or as_pin(os.environ.get("LAZY_DEVICE", "").strip() or "auto")
+        return as_pin(name)
     except ValueError as error:
         raise ValueError(f"LAZY_DEVICE: {error}") from None

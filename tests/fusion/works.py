@@ -1,7 +1,7 @@
 """The units of work that pending tensors become on the cpu device."""
 
+from lazy.scheduler.capture import capture
 from lazy.scheduler.planner import make_plan
-from lazy.scheduler.program import capture
 
 
 def works_of(*tensors):

@@ -9,8 +9,9 @@ import lazy
 from lazy import nn
 from lazy.devices.cpu.batch import Batch
 from lazy.devices.host import PooledBuffer
-from lazy.scheduler import plans, run
+from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.runners import packed
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal
 
@@ -157,7 +158,7 @@ def test_weights_that_are_saved_before_a_step_stay_as_they_were():
 
 @pytest.fixture(params=["packed", "stepped"])
 def one_launch_at_a_time(request, monkeypatch):
-    monkeypatch.setattr(run, "_MOST_COST_PER_CALL", 0)
+    monkeypatch.setattr(packed, "_MOST_COST_PER_CALL", 0)
     if request.param == "stepped":
         monkeypatch.setattr(plans, "_MOST_PACKED_BYTES", -1)
     record_of.cache_clear()

@@ -58,7 +58,7 @@ def test_a_running_metric_stays_bounded(cpu):
 
 def test_a_forgotten_total_lets_go_of_released_history(monkeypatch):
     monkeypatch.setattr(lifetime, "MOST_PENDING_NODES", 200)
-    monkeypatch.setattr(lifetime, "_TICKS_BETWEEN_LOOKS", 400)
+    monkeypatch.setattr(lifetime, "TICKS_BETWEEN_LOOKS", 400)
     weight, total = lazy.ones(3, requires_grad=True), 0
     for _ in range(1000):
         loss = (weight * weight).sum()
@@ -153,7 +153,7 @@ def test_the_update_rides_along_with_the_loss(cpu):
     assert all(each.is_realized for each in training.model.parameters())
     with lazy.profile() as profile:
         training.step().item()
-    assert sum("matmul" in event.name.split() for event in profile.events) == 2 + 3
+    assert sum("matmul" in event.name for event in profile.events) == 2 + 3
 
 
 def test_a_loop_that_seldom_reads_its_loss_has_one_plan(cpu):

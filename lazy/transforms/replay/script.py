@@ -85,7 +85,7 @@ class Script:
         )
 
     def settings_hold(self) -> bool:
-        return all(read() == value for read, value in self._keys)
+        return not self._keys or all(read() == value for read, value in self._keys)
 
     def play(self, arguments: Sequence[float], past: list[Any]) -> list[Any] | None:
         """Every number's value now, or None if a test comes out differently."""

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
-from lazy.scheduler.batches import Batch
 from lazy.scheduler.budget import budget_for
 from lazy.scheduler.cache import Record
 from lazy.scheduler.executor import Taken
 from lazy.scheduler.program import Captured, identity_of_array
-from lazy.scheduler.realize import realize, run_request
+from lazy.scheduler.realize import realize
+from lazy.scheduler.running import run_request
 from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
 from lazy.tensor import Tensor
 from lazy.transforms.replay.places import Place
@@ -87,11 +87,11 @@ class Trace:
         try:
             realize(data)
             # Those of the tensor, of the list, and of the argument: nothing else has the node.
-            spent = {
-                n: [data[n]] for n in self.replaced if getrefcount(data[n]) == 3 and data[n].size
-            }
+            for slot in self.replaced:
+                if getrefcount(data[slot]) == 3 and data[slot].size:
+                    spent[slot] = [data[slot]]
             captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes)
-            run_request(Request(captured, self.record, spent), Batch(results))
+            run_request(Request(captured, self.record, spent, results))
         except BaseException:
             self._recover(arguments, results, [nodes[0] for nodes in spent.values()])
             raise

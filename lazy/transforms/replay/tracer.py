@@ -14,8 +14,9 @@ from lazy.graph.ops import Op
 from lazy.modes import setting
 from lazy.scheduler import lifetime
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.capture import capture
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.program import Captured, capture, identity_of_array, will_repeat
+from lazy.scheduler.program import Captured, identity_of_array, will_repeat
 from lazy.scheduler.realize import building_together, finish, realize, traced_updates
 from lazy.scheduler.updates import Update, pending_updates
 from lazy.tensor import Tensor
