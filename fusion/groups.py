@@ -17,9 +17,9 @@ from lazy.fusion.anchors import Formula
 from lazy.fusion.limits import Limits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.graph.traversal import topological
 
 _PLENTY = 4  # Times the rows that keep a device busy.
+_MOST_MOVED = 32  # Groups that one merge may reorder, which keeps planning linear.
 
 
 @dataclass(eq=False)
@@ -141,8 +141,8 @@ class _Merger:
         saved = min(saved, cost - max(early.cost - early.saved, late.cost - late.saved))
         if _time(cost - saved, rows, limits) > apart:
             return f"together they would have only {rows} independent row(s)"
-        if not _make_adjacent(early, late):
-            return "other work must run between them"
+        if reason := _make_adjacent(early, late):
+            return reason
         merged = self._unite(early, late)
         merged.rows, merged.arrays, merged.reread_bytes = rows, arrays, reread_bytes
         merged.cost, merged.saved = cost, saved
@@ -198,24 +198,32 @@ def _time(cost: int, rows: int, limits: Limits) -> float:
     return limits.launch_cost + cost / min(rows, limits.parallel_rows)
 
 
-def _make_adjacent(early: Group, late: Group) -> bool:
-    """Reorders the groups between two so that `early` can stand for both, unless one links them.
+def _make_adjacent(early: Group, late: Group) -> str | None:
+    """Reorders the groups between two so that `early` can stand for both, or says why not.
 
     Only the groups between the two are visited, as in Pearce and Kelly's dynamic topological sort.
     """
 
-    def between(groups: Iterable[Group]) -> list[Group]:
-        return [each for each in groups if early.position < each.position < late.position]
+    def between(start: Group, neighbours: Callable[[Group], Iterable[Group]]) -> list[Group]:
+        found, seen = [start], set[Group]()
+        for current in found:
+            for each in neighbours(current) if len(seen) <= _MOST_MOVED else ():
+                if early.position < each.position < late.position and each not in seen:
+                    seen.add(each)
+                    found.append(each)
+        return found[1:]
 
-    before = topological(between(late.sources), lambda each: between(each.sources))
-    if any(early in each.sources for each in before):
-        return False
-    after = topological(between(early.readers), lambda each: between(each.readers))
+    before = between(late, lambda each: each.sources)
+    after = between(early, lambda each: each.readers)
+    if any(early in each.sources for each in before) or any(late in each.readers for each in after):
+        return "other work must run between them"
+    if max(len(before), len(after)) > _MOST_MOVED:
+        return "they are too far apart in the program"
     positions = sorted(each.position for each in (early, late, *before, *after))
     _renumber(before, positions)
     _renumber(after, positions[len(positions) - len(after) :])
     early.position = positions[len(before)]
-    return True
+    return None
 
 
 def _renumber(groups: list[Group], positions: Sequence[int]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
@@ -118,6 +119,7 @@ def _sum(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
     return Index(atoms, tuple(weights[atom] for atom in atoms), constant)
 
 
+@functools.lru_cache(maxsize=4096)  # Identical layers ask the same again.
 def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     """`divmod`, leaving as little as possible to be divided at run time."""
     whole, rest = index.separated(divisor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -24,6 +25,11 @@ def coordinate(offset: Index, shape: Shape, axis: int) -> Index:
 
 def restride(offset: Index, shape: Sequence[int], strides: Sequence[int]) -> Index:
     """Where the element at a flat offset in `shape` lies in an array with these strides."""
+    return _restrided(offset, tuple(shape), tuple(strides))
+
+
+@functools.lru_cache(maxsize=4096)  # Identical layers ask the same again.
+def _restrided(offset: Index, shape: Shape, strides: Shape) -> Index:
     runs: list[tuple[int, int]] = []  # Axes that stay adjacent need no division between them.
     for length, stride in zip(shape, strides, strict=True):
         if runs and runs[-1][1] == stride * length:
