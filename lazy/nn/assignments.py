@@ -11,6 +11,7 @@ from lazy.graph import build
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import Op
 from lazy.modes import setting
+from lazy.scheduler.backward import mapping
 from lazy.scheduler.realize import building_together, finish
 from lazy.scheduler.updates import Update
 from lazy.tensor import Tensor
@@ -52,6 +53,20 @@ def assign_after_step(stepped: Iterable[Tensor], values: Mapping[Tensor, Tensor]
     finish(Update(assign(values), [], lambda: None))
 
 
+class _ForwardUpdate(Update):
+    """Changes to buffers that no step has taken over yet."""
+
+    is_step = False
+
+    def __init__(self) -> None:
+        super().__init__({}, [], lambda: None)
+        Clock.reads = self.taken_at  # No step was taken, so no activation has outlived one.
+
+    def is_spoiled_by(self, failed: Node) -> bool:
+        """A bad label is not behind the buffers, but it does spoil the pass that changed them."""
+        return True
+
+
 class _Forward(threading.local):
     """What this thread's forward passes have changed since its last step."""
 
@@ -67,10 +82,14 @@ _forward = _Forward()
 
 def assign_in_forward(values: Mapping[Tensor, Tensor]) -> None:
     """Assigns to buffers. The next step computes them, or a request that shares their graph."""
+    if mapping.get():
+        raise TypeError(
+            "a buffer cannot change inside vmap; call eval() first, or use a norm without "
+            "running statistics"
+        )
     changes = assign(values)
     if (update := _forward.pending()) is None:
-        update = Update({}, [], lambda: None)
-        Clock.reads = update.taken_at  # No step was taken, so no activation has outlived one.
+        update = _ForwardUpdate()
         _forward.update = weakref.ref(update)
     _extend(update, changes)
     for buffer in values:

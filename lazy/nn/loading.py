@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
+from lazy.devices.host import flattening_bytes
 from lazy.functions.creation import asarray
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
@@ -54,7 +55,8 @@ def fitted(key: str, saved: Any, shape: Shape, dtype: DType) -> Tensor:
         raise ValueError(f"{key!r} has the shape {value.shape}, but {shape} is needed")
     if value.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
         raise ValueError(f"{key!r} holds {value.dtype}, but {dtype} is needed")
-    return value.astype(dtype)
+    # Many files' tensors are not aligned. Borrowed, those would be copied again for every request.
+    return asarray(value, dtype, copy=flattening_bytes(value._node.buffer) > 0 or None)
 
 
 def count_from(key: str, saved: Any, least: int = 0) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numbers import Real
+
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import expm1, log1p, maximum, sqrt, where
 from lazy.optim.descent import average, with_decay
@@ -14,7 +16,8 @@ class _TwoMoments(Optimizer):
 
     def _check(self, group: Group) -> None:
         super()._check(group)
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+        betas = group["betas"] if isinstance(group["betas"], tuple | list) else ()
+        if len(betas) != 2 or not all(isinstance(b, Real) and 0 <= float(b) < 1 for b in betas):
             raise ValueError(f"betas must be two numbers in [0, 1), not {group['betas']}")
 
     def _moments(self, group: Group) -> dict[str, float]:

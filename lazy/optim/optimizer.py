@@ -79,7 +79,6 @@ class Optimizer:
         changes = assignments.take_forward_changes()
         try:
             self._finish()
-            keyed(self._structure)
             values: dict[Tensor, Tensor] = {}
             stepped: list[Tensor] = []
             with gradients.building_step():
@@ -95,6 +94,7 @@ class Optimizer:
         except BaseException:
             Update(changes, [], lambda: None).roll_back()
             raise
+        keyed(self._structure)  # Only now does all of the state exist.
         changes |= assignments.assign(values)
         states = [self.state[parameter] for parameter in stepped]
 
@@ -122,7 +122,7 @@ class Optimizer:
         """Which tensors a step reads and writes."""
         parts: list[object] = list(map(id, self.param_groups))
         for parameter in self._parameters():
-            parts += [id(parameter), parameter.requires_grad]
+            parts += [id(parameter), parameter.requires_grad, id(self.state.get(parameter))]
             state = self.state.get(parameter, {})
             parts += [id(each) for each in state.values() if isinstance(each, Tensor)]
         return tuple(parts)
