@@ -105,7 +105,11 @@ class Analytic(ArrayRoutine):
         return self.function
 
     def run(self, xp: Any, *arrays: Any) -> Any:
-        return getattr(xp, self.function)(*arrays)
+        (z,) = arrays
+        result = xp.asarray(getattr(xp, self.function)(z))
+        if self.function == "tanh":  # The standard and C99 give this zero different signs.
+            result.imag = xp.where(xp.isinf(z.real), xp.copysign(0, z.imag), result.imag)
+        return result
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         return multiply(g, conj(_SLOPES[self.function](inputs[0], y)))

@@ -169,6 +169,6 @@ def _single(entry: Any, size: int) -> range:
 
 def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
     """Realizes the mask, because the result's shape depends on it."""
-    if mask.shape != sizes:
+    if any(length not in (0, size) for length, size in zip(mask.shape, sizes, strict=True)):
         raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
     return [from_host(each) for each in np.nonzero(np.atleast_1d(realized(mask)))]

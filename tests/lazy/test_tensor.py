@@ -116,6 +116,7 @@ KEYS = [
     np.s_[:, [1, 2], ..., [2, 3]],
     np.s_[[]],
     np.s_[MASK],
+    np.s_[MASK[:, :0]],
     np.s_[:, MASK[0], 2],
     np.s_[True],
     np.s_[1, False],
