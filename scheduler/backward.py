@@ -83,6 +83,7 @@ class Tape:
         return after_leaves_hooks(self.variables, results) if with_hooks else results
 
 
+@functools.lru_cache(maxsize=4096)
 def _backward(origin: Origin | None) -> Origin | None:
     return origin and Origin(*origin[:3], True)
 
@@ -100,6 +101,8 @@ def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node])
 
 
 def _total(parts: list[_Cotangent]) -> _Cotangent:
+    if len(parts) == 1:
+        return parts[0]
     masks = list(dict.fromkeys(part.mask for part in parts))
     if len(masks) == 1:
         return _Cotangent(functools.reduce(operator.add, (part.value for part in parts)), masks[0])
@@ -110,12 +113,12 @@ def _total(parts: list[_Cotangent]) -> _Cotangent:
 def _propagate(
     total: _Cotangent, node: Node, inputs: tuple[Node, ...], which: int
 ) -> _Cotangent | None:
+    if rules := gradients.ELEMENTWISE.get(node.op):
+        rule = rules[which]
+        return _Cotangent(rule(total.value, node, *inputs), total.mask) if rule else None
     if node.op is Op.WHERE:
         taken = inputs[0] if which == 1 else ~inputs[0]
         return _Cotangent(total.value, taken if total.mask is None else total.mask & taken)
-    if node.op in gradients.ELEMENTWISE:
-        rule = gradients.ELEMENTWISE[node.op][which]
-        return _Cotangent(rule(total.value, node, *inputs), total.mask) if rule else None
     move = gradients.STRUCTURAL[node.op]
     if total.mask is not None and node.op in (Op.RESHAPE, Op.PERMUTE):
         return _Cotangent(*(move(each, node, inputs, 0) for each in (total.value, total.mask)))

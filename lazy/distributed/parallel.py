@@ -74,6 +74,8 @@ class _Averaging:
     bucket_bytes: int
 
     def __call__(self, gradients: dict[Tensor, Node]) -> dict[Tensor, Node]:
+        if len(self.optimizer._parameters()) != len(self.parameters):
+            raise RuntimeError("the optimizer has new parameters; call data_parallel on it again")
         # Gradients are ready in about the reverse of the order in which parameters are listed.
         leaves = [each for each in reversed(self.parameters) if each in gradients]
         parts = [build.cast(gradients[each], dtypes.accumulator(each.dtype)) for each in leaves]

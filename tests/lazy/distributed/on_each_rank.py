@@ -138,6 +138,14 @@ def check_misuse_is_named_and_leaves_the_ranks_in_step():
             distributed.reduce_scatter(np.ones(SIZE + 1))
         with pytest.raises(TypeError, match="inside vmap"):
             lazy.vmap(distributed.all_reduce)(np.ones(2))
+        weight = lazy.nn.Parameter(1.0)
+        distributed.data_parallel(lazy.optim.SGD([weight]), samples=-1)
+        with pytest.raises(ValueError, match="not negative"):
+            (weight * 2).backward()
+        optimizer = distributed.data_parallel(lazy.optim.SGD([weight]))
+        optimizer.add_param_group({"params": lazy.nn.Parameter(1.0)})
+        with pytest.raises(RuntimeError, match="call data_parallel on it again"):
+            (weight * 2).backward()
     distributed.barrier()
 
 

@@ -34,8 +34,9 @@ def test_every_rank_passes_its_checks(ranks):
         ),
         ("one and sys.exit('no data')\nd.barrier()", "no data"),
         ("one and os.kill(os.getpid(), 9)\nd.barrier()", "(?i)killed|signal 9"),
+        ("d.all_reduce(lazy.ones(3)[[7 * one]]).item()", "index 7 is out of bounds"),
     ],
-    ids=["shapes", "empty", "unread", "left early", "exception", "exit", "death"],
+    ids=["shapes", "empty", "unread", "left early", "exception", "exit", "death", "bad index"],
 )
 def test_one_ranks_fault_ends_the_job_with_its_message(script, message):
     status, output = run(2, "-c", PRELUDE + script, timeout=60)
