@@ -78,7 +78,10 @@ def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-            losses.append(distributed.all_reduce(loss.detach() * (samples / options.batch)).item())
+            mean = distributed.all_reduce(loss.detach() * (samples / options.batch))
+            if step == options.steps:
+                plan = lazy.explain(mean)  # The whole step: loss, gradients and update.
+            losses.append(mean.item())
         progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
         launches.update(event.device for event in profile.events)
         peak_bytes = max(peak_bytes, profile.peak_bytes)
@@ -92,6 +95,12 @@ def train(model: GPT, text: np.ndarray, options: argparse.Namespace) -> None:
     places = " and ".join(f"{count} on {device}" for device, count in launches.items())
     print(f"Kernel launches: {places}. Compiled {compiles}, the last in step {last_compile}.")
     print(f"Peak memory: {peak_bytes / 1e6:.1f} MB.")
+    try:
+        plan.save(options.page, profile=profile)
+    except OSError as error:
+        print(f"Could not write {options.page}: {error.strerror}.")
+    else:
+        print(f"Open {options.page} to see the kernels of a step, and where its memory goes.")
 
 
 def resume(checkpoint: Path | None, state: dict[str, object]) -> list[float]:
@@ -174,6 +183,9 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
     parser.add_argument("--checkpoint", type=Path, help="a .safetensors file to save and resume")
     parser.add_argument("--save-every", type=positive, default=100, help="steps between saves")
     parser.add_argument("--shard-state", action="store_true", help="split AdamW's state by rank")
+    parser.add_argument(
+        "--page", type=Path, default="plan.html", help="where to draw a step's plan"
+    )
     options = parser.parse_args()
     try:
         data = options.file.read_bytes() if options.file else "\n".join(topics.values()).encode()
@@ -185,6 +197,8 @@ def parse_options() -> tuple[argparse.Namespace, bytes]:
         path.parent.is_dir() and path.suffix == ".safetensors"
     ):
         parser.error("--checkpoint must end in .safetensors, and its folder must exist")
+    if options.page.suffix != ".html":
+        parser.error("--page must end in .html")
     if options.batch < distributed.size():
         parser.error("--batch must give each rank a window")
     if options.width % options.heads:

@@ -20,8 +20,6 @@ class Recorder(Protocol):
 
     def replayed(self, effect: Callable[[], object]) -> None: ...
 
-    def untraceable(self) -> None: ...
-
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
@@ -53,9 +51,3 @@ def replayed(effect: Callable[[], object]) -> None:
         effect()
     else:
         active.replayed(effect)
-
-
-def untraceable() -> None:
-    """Says that what is being built cannot be replayed, so the function is called every time."""
-    if (active := recorder.get()) is not None:
-        active.untraceable()

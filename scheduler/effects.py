@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from lazy.graph import dtypes
 from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, Origin, Shape, literal
-from lazy.graph.traversal import stamp, topological
+from lazy.graph.node import Node, Shape
+from lazy.graph.traversal import topological
 from lazy.scheduler import lifetime
 
 
@@ -22,6 +21,7 @@ from lazy.scheduler import lifetime
 class Receipt(Routine):
     """How many calls have run, given the receipt before a call, and that call's result."""
 
+    has_effects: ClassVar[bool] = True  # So that it runs at once, and lets the next call start.
     # Whether the call's result is dropped if no tensor can reach it. That is safe only for a
     # result that no gradient's history or tape refers to.
     is_droppable: bool
@@ -35,31 +35,28 @@ class Effect(NamedTuple):
     receipt: Node
 
 
-class Chain:
-    last: Node | None = None  # The latest receipt.
+class _Effects:
+    exist = False  # Until they do, no request pays for looking.
 
 
-def in_turn(
+def after(
+    receipt: Node,
     routine: Routine,
     inputs: Sequence[Node],
     shape: Shape,
     dtype: DType,
-    origin: Origin,
     *,
     is_droppable: bool,
 ) -> Effect:
     """A call whose routine gets the number of calls before it, and then the inputs."""
-    before = Chain.last or literal(0, (), dtypes.int64)
-    result = call(routine, [before, *inputs], shape, dtype)
-    receipt = stamp(call(Receipt(is_droppable), [before, result], (), dtypes.int64), origin, None)
-    receipt.device = None  # A pin must not spread along the chain.
-    Chain.last = receipt
-    return Effect(result, receipt)
+    _Effects.exist = True
+    result = call(routine, [receipt, *inputs], shape, dtype)
+    return Effect(result, call(Receipt(is_droppable), [receipt, result], (), receipt.dtype))
 
 
 def with_effects(batches: Sequence[list[Node]]) -> Sequence[list[Node]]:
     """The outputs of some plans, and what they must store so that no effect is needed again."""
-    if Chain.last is None or Chain.last.buffer is not None:
+    if not _Effects.exist:
         return batches
     stored: set[Node] = set()
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lazy.distributed.transfers import Collective, transfer
 from lazy.distributed.world import world
@@ -13,15 +14,23 @@ from lazy.graph.node import Node, Origin
 
 
 def in_buckets(
-    collective: Collective, pieces: Sequence[Node], what: str, origin: Origin, bucket_bytes: int
+    collective: Collective,
+    pieces: Sequence[Node],
+    what: Callable[[], str],
+    origin: Origin,
+    bucket_bytes: int,
 ) -> list[Node]:
     """The answer for each piece; from an all_gather, with a new first axis for the ranks."""
+
+    def description(types: str) -> str:
+        return f"{collective.kind} of {what()}: {types}"
+
     buckets, transfers = _buckets(pieces, bucket_bytes), []
     for bucket in buckets:
         members = [pieces[place] for place in bucket]
         shapes = " ".join(str(list(each.shape)) for each in members)
-        description = f"{collective.kind} of {what}: {members[0].dtype} {shapes}"
-        transfers.append(transfer(collective, members, description, origin, is_droppable=True))
+        describe = functools.partial(description, f"{members[0].dtype} {shapes}")
+        transfers.append(transfer(collective, members, describe, origin, is_droppable=True))
 
     ranks, answers = (world.size,) if collective.kind == "all_gather" else (), {}
     for bucket, sent, following in itertools.zip_longest(buckets, transfers, transfers[1:]):

@@ -146,7 +146,8 @@ def _moved(
 ) -> Node:
     if world.size == 1:
         return build.reshape(x, shape)
-    value = build.reshape(transfer(collective, [x], description, user_line()).answer(), shape)
+    sent = transfer(collective, [x], lambda: description, user_line())
+    value = build.reshape(sent.answer(), shape)
     return with_rule([value], [x], lambda saved, gradients: {0: gradient(*gradients)})[0]
 
 
@@ -157,7 +158,8 @@ def _type(x: Node) -> str:
 def _meet(description: str) -> None:
     if world.size > 1:
         nothing = literal(0, (), dtypes.bool_)
-        realize([transfer(Collective("barrier"), [nothing], description, user_line()).answer()])
+        sent = transfer(Collective("barrier"), [nothing], lambda: description, user_line())
+        realize([sent.answer()])
 
 
 @atexit.register

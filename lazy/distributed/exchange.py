@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,9 @@ _SECONDS_BETWEEN_POLLS = 0.0005
 _PATIENCE = 0.02  # Waiting for a late rank, the thread sleeps this share of the time so far.
 _LONGEST_SLEEP = 0.01
 _MOST_RANKS_NAMED = 8
+
+# Takes the communicator, and gives the request of a non-blocking collective.
+Begin: TypeAlias = Callable[[Any], Any]
 
 
 class Intent(NamedTuple):
@@ -37,7 +40,7 @@ class Exchange:
         self._communicator = communicator
         self._intents: deque[Intent] = deque()  # Of those that have not started.
         self._started = self._finished = 0
-        self._jobs: queue.SimpleQueue[tuple[Intent, Callable[[Any], Any]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Intent, str, Begin]] = queue.SimpleQueue()
         self._progress, self._is_awaited = threading.Condition(), threading.Event()
         self._failure: Exception | None = None  # After one, the ranks are out of step for good.
         self.has_raised = False
@@ -47,8 +50,8 @@ class Exchange:
         """Says what a collective is as it is built. Its routine, which keys plans, cannot."""
         self._intents.append(intent)
 
-    def start(self, number: int, begin: Callable[[Any], Any]) -> None:
-        """`begin` takes the communicator, and gives the request of a non-blocking collective."""
+    def start(self, number: int, layout: str, begin: Begin) -> None:
+        """The layout says what MPI will be given, and has to agree as well."""
         self._raise_failure()
         if number != self._started:
             raise RuntimeError(
@@ -56,7 +59,7 @@ class Exchange:
                 "the ranks cannot go on"
             )
         self._started += 1
-        self._jobs.put((self._intents.popleft(), begin))
+        self._jobs.put((self._intents.popleft(), layout, begin))
 
     def wait(self, number: int) -> None:
         with self._progress:
@@ -83,8 +86,8 @@ class Exchange:
             with self._progress:
                 self._progress.notify_all()
 
-    def _carry_out(self, intent: Intent, begin: Callable[[Any], Any]) -> None:
-        digest = hashlib.blake2b(intent.description.encode(), digest_size=8).digest()
+    def _carry_out(self, intent: Intent, layout: str, begin: Begin) -> None:
+        digest = hashlib.blake2b(f"{intent.description} {layout}".encode(), digest_size=8).digest()
         own, everyones = (
             np.frombuffer(digest, np.int64),
             np.empty(self._communicator.size, np.int64),

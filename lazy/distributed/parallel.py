@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,8 +23,10 @@ from lazy.scheduler.hooks import Hooks
 from lazy.scheduler.realize import realize
 from lazy.source import user_line
 from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.tracing import keyed
 
 SomeOptimizer = TypeVar("SomeOptimizer", bound=Optimizer)
+_BROADCAST = Collective("broadcast")
 
 
 def data_parallel(
@@ -49,7 +52,7 @@ def data_parallel(
 
     others = [*model.parameters(), *model.buffers()] if model else []
     for tensor in dict.fromkeys([*parameters, *others]):  # One at a time, to need little memory.
-        (value,) = in_buckets(Collective("broadcast"), [tensor._node], "weights", user_line(), 0)
+        (value,) = in_buckets(_BROADCAST, [tensor._node], lambda: "weights", user_line(), 0)
         realize([value])
         loading.overwrite(tensor, Tensor._of(value))
     averaging = _Averaging(optimizer, parameters, samples, bucket_bytes)
@@ -87,7 +90,8 @@ class _Averaging:
             # The mean over no samples is NaN.
             weights = (_like(count._node, part) for part in parts)
             parts = [build.where(n > 0, g * n, 0) for n, g in zip(weights, parts, strict=True)]
-        what = self._description(gradients)
+        which = zlib.crc32(bytes(each in gradients for each in self.parameters))
+        what = functools.partial(self._description, len(leaves), which)
         sums = in_buckets(Collective("all_reduce"), parts, what, origin, self.bucket_bytes)
         return {
             leaf: stamp(build.cast(each / _like(total, each), leaf.dtype), origin, None)
@@ -98,17 +102,18 @@ class _Averaging:
         if self.samples is None:
             return None
         count = self.samples() if callable(self.samples) else self.samples
+        if callable(self.samples) and not isinstance(count, Tensor):
+            count = keyed(self.samples)
         node = node_of(count)
         if node.shape or not (isinstance(count, Tensor) or count >= 0):
             raise ValueError(f"samples must be one number that is not negative, not {count!r}")
         return Tensor._of(build.detach(build.cast(node, dtypes.float32)))
 
-    def _description(self, gradients: dict[Tensor, Node]) -> str:
+    def _description(self, count: int, which: int) -> str:
         """Ranks must agree on it: one that has undone a step, or used other layers, is astray."""
         steps = (state.get("step") for state in self.optimizer.state.values())
         taken = max((count for count in steps if isinstance(count, int)), default=0)
-        which = zlib.crc32(bytes(each in gradients for each in self.parameters))
-        return f"gradients after {taken} steps, for {len(gradients)} parameters (set {which:08x})"
+        return f"gradients after {taken} steps, for {count} parameters (set {which:08x})"
 
 
 def _like(number: Node, model: Node) -> Node:

@@ -30,7 +30,7 @@ class RankShare(Share):
     def joined(self, parts: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Tensor]:
         # The last parameters come first, as their gradients do.
         pieces, gather = [part._node for part in reversed(parts)], Collective("all_gather")
-        stacks = in_buckets(gather, pieces, "an optimizer's shards", user_line(), self.bucket_bytes)
+        stacks = in_buckets(gather, pieces, lambda: "shards", user_line(), self.bucket_bytes)
         wholes = []
         for stack, shape in zip(reversed(stacks), shapes, strict=True):
             flat = build.piece(build.reshape(stack, (stack.size,)), 0, range(math.prod(shape)))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,9 +17,16 @@ from lazy.graph import build
 from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, Origin
 from lazy.graph.traversal import stamp
+from lazy.modes import setting
 from lazy.scheduler import effects
 from lazy.scheduler.backward import mapping
-from lazy.tracing import untraceable
+from lazy.scheduler.realize import building_together
+from lazy.tensor import Tensor
+from lazy.tracing import replayed
+
+# Being a tensor, it is state that `jit` reads and assigns like any other.
+last_receipt = Tensor(0)
+last_receipt._node.device = None  # The import may happen under use_device.
 
 
 def _exchange() -> Exchange:
@@ -56,9 +63,10 @@ class Collective(Routine):
         start = given * world.rank if self.kind == "all_gather" else 0
         for piece in pieces:
             data[start : (start := start + piece.size)].reshape(piece.shape)[...] = piece
-        _exchange().start(int(number), lambda communicator: self._begin(communicator, data))
+        layout = f"{self} {data.dtype} {data.size}"
+        _exchange().start(int(number), layout, functools.partial(self._begin, data))
 
-    def _begin(self, communicator: Any, data: NDArray[Any]) -> Any:
+    def _begin(self, data: NDArray[Any], communicator: Any) -> Any:
         in_place = world.mpi.IN_PLACE
         match self.kind:
             case "all_reduce":
@@ -111,17 +119,21 @@ class Transfer(NamedTuple):
 def transfer(
     collective: Collective,
     pieces: Sequence[Node],
-    description: str,
+    describe: Callable[[], str],
     origin: Origin,
     *,
     is_droppable: bool = False,
 ) -> Transfer:
-    """Sends pieces of one dtype. Every rank must give the same description."""
+    """Sends pieces of one dtype. Every rank must describe them in the same words."""
     if mapping.get():
         raise TypeError(f"{collective.kind} cannot run inside vmap or a Jacobian; call it outside")
-    untraceable()
-    whole, length = collective.lengths(sum(math.prod(piece.shape) for piece in pieces))
-    _exchange().announce(Intent(description, origin))
+    replayed(lambda: _exchange().announce(Intent(describe(), origin)))
+    whole, length = collective.lengths(sum(piece.size for piece in pieces))
     inputs, shape, dtype = list(map(build.detach, pieces)), (max(1, whole),), pieces[0].dtype
-    effect = effects.in_turn(collective, inputs, shape, dtype, origin, is_droppable=is_droppable)
+    effect = effects.after(
+        last_receipt._node, collective, inputs, shape, dtype, is_droppable=is_droppable
+    )
+    stamp(effect.receipt, origin, None).device = None  # A pin must not spread along the chain.
+    with setting(building_together, True):
+        last_receipt._point_at(effect.receipt)
     return Transfer(effect, length)

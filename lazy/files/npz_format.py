@@ -83,7 +83,7 @@ def _header(stream: IO[bytes], name: str, member_bytes: int) -> tuple[Shape, boo
     is_first_version = npy.read_magic(stream) == (1, 0)
     reader = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, is_fortran, dtype = reader(stream)
-    if dtype.newbyteorder("=") not in dtypes.ALL:
+    if dtype.newbyteorder("=") not in dtypes.ALL | dtypes.COMPLEX:
         raise ValueError(f"{name!r} has the dtype {dtype}, which is not supported")
     if stream.tell() + math.prod(shape) * dtype.itemsize != member_bytes:
         raise ValueError(f"{name!r} is damaged: its size does not fit its shape {shape}")

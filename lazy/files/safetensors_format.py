@@ -18,7 +18,7 @@ _DTYPES = {
     "BF16": dtypes.bfloat16,
     **{
         f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype
-        for dtype in dtypes.ALL - {dtypes.bool_, dtypes.bfloat16}
+        for dtype in (dtypes.ALL - {dtypes.bool_, dtypes.bfloat16}) | {dtypes.complex64}
     },
 }
 _METADATA = "__metadata__"
@@ -33,6 +33,9 @@ def write(path: Path, arrays: Arrays) -> None:
 
     if _METADATA in arrays:
         raise ValueError(f"safetensors reserves the name {_METADATA!r}")
+    for name, array in arrays.items():
+        if array.dtype not in _DTYPES.values():
+            raise TypeError(f"{name!r} is {array.dtype}, which safetensors cannot hold; use .npz")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     checksums = {
         name: zlib.crc32(array.reshape(-1).view(np.uint8).data, _crc32_of_type(array))

@@ -75,6 +75,8 @@ class Batch:
         batched = RULES[node.op](node, inputs, self.size)
         if batched not in inputs:
             stamp(batched, node.origin, node.device).device = node.device
+            if node.op not in MARKERS:
+                batched.serial = node.serial  # By which `checkpoint` knows what is inside it.
         return batched
 
     def _batched_joint(self, joint: Node, inputs: list[Node]) -> Node:

@@ -35,7 +35,7 @@ class Script:
     """
 
     def __init__(self, arguments: Sequence[float], past: list[Any]) -> None:
-        self.is_open = self.is_repeatable = True
+        self.is_open = True
         self.arguments = [Live(value, self, n) for n, value in enumerate(arguments)]
         self._values: list[Any] = list(arguments)
         self._events: list[_Event] = []
@@ -60,9 +60,6 @@ class Script:
         if next(self._past, self) is self:
             with setting(recorder, None):
                 effect()
-
-    def untraceable(self) -> None:
-        self.is_repeatable = False
 
     def computed(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Live:
         value, places = function(*map(plain, operands)), self._places(operands)

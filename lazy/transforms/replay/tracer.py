@@ -64,7 +64,7 @@ class Tracer:
         keeps_history = any(node.tracking is Tracking.LIVE for node in returned + assigned) or any(
             node.tracking is Tracking.LIVE and node.op is not Op.VARIABLE for node in written
         )
-        if keeps_history or not self._script.is_repeatable:
+        if keeps_history:
             self._hand_back()
             return Outcome(trees.map_leaves(plain, output), None)
 

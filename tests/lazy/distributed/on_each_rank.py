@@ -10,6 +10,7 @@ import pytest
 
 import lazy
 from lazy import distributed
+from lazy.distributed.transfers import last_receipt
 from lazy.distributed.world import world
 from tests.oracles import assert_close, assert_same, normal
 
@@ -65,9 +66,9 @@ def check_gradients_are_those_of_the_sum_of_all_losses():
 def check_nothing_is_sent_until_asked_for_and_explain_shows_it():
     total = distributed.all_reduce(lazy.ones(1000) * RANK) + 1
     with lazy.profile() as profile:
-        text = str(lazy.explain(total))
+        names = [kernel.name for kernel in lazy.explain(total).kernels]
     assert profile.launches == 0
-    assert ("all_reduce" in text) == (SIZE > 1)
+    assert ("all_reduce" in names) == (SIZE > 1)
     assert total[0].item() == sum(range(SIZE)) + 1
 
 
@@ -107,11 +108,8 @@ def check_a_budget_counts_a_collective_and_never_cuts_one_up():
 
 def check_a_transfer_goes_on_while_the_rank_does_something_else():
     if SIZE > 1:
-        from lazy.scheduler.effects import Chain
-        from lazy.scheduler.realize import realize
-
         total = distributed.all_reduce(lazy.ones(2_000_000))
-        realize([Chain.last])  # Starts it, without waiting.
+        last_receipt.realize()  # Starts it, without waiting.
         deadline = time.monotonic() + 60
         while world.exchange._finished < world.exchange._started:
             assert time.monotonic() < deadline

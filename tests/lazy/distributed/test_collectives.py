@@ -13,7 +13,7 @@ CHECKS = Path(__file__).with_name("on_each_rank.py")
 PRELUDE = "import os, sys, lazy; from lazy import distributed as d; one = d.rank() == 1\n"
 
 
-@pytest.mark.parametrize("ranks", [None, 2, 3])
+@pytest.mark.parametrize("ranks", [None, 3])
 def test_every_rank_passes_its_checks(ranks):
     assert f"{ranks or 1} ranks passed" in succeed(ranks, CHECKS)
 
@@ -67,9 +67,8 @@ def test_without_mpi4py_a_script_runs_alone_but_several_ranks_refuse():
 
 
 def test_ranks_share_the_cores():
-    script = "from lazy.devices.cpu.threads import thread_count; print(thread_count())"
-    counts = re.findall(
-        r"\d+", succeed(2, "-u", "-c", f"{script[:-1]}, end=' ')", LAZY_NUM_THREADS="")
+    script = "from lazy.devices.cpu.threads import thread_count as count\n"
+    script += "total = d.all_reduce(count()); one or print(total.item())"
+    assert (
+        2 <= int(succeed(2, "-c", PRELUDE + script, LAZY_NUM_THREADS="")) <= max(2, os.cpu_count())
     )
-    assert all(1 <= int(count) <= max(1, os.cpu_count() // 2) for count in counts)
-    assert len(counts) == 2

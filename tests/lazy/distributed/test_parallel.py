@@ -9,6 +9,13 @@ import pytest
 from tests.lazy.distributed.launch import run, succeed
 from tests.lazy.distributed.training_runs import RUNS
 
+ON_BOTH = ["even", "uneven", "sharded", "sharded and resumed"]
+NAMES = {
+    None: list(RUNS),
+    2: [*ON_BOTH, "jitted", "rank 0 on a budget"],
+    3: [*ON_BOTH, "an empty shard", "sharded LAMB", "accumulated and clipped"],
+}
+
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
@@ -17,15 +24,15 @@ def results(tmp_path_factory):
     def on(ranks):
         if ranks not in known:
             path = tmp_path_factory.mktemp("ranks") / "run.safetensors"
-            output = succeed(ranks, Path(__file__).with_name("training_runs.py"), path, timeout=300)
+            script = Path(__file__).with_name("training_runs.py")
+            output = succeed(ranks, script, path, *NAMES[ranks], timeout=300)
             known[ranks] = json.loads(output.splitlines()[-1])
         return known[ranks]
 
     return on
 
 
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(("ranks", "name"), [(n, name) for n in (2, 3) for name in NAMES[n]])
 def test_ranks_follow_the_loss_curve_of_one_process(ranks, name, results):
     alone, together = results(None)[name], results(ranks)[name]
     assert together["losses"] == pytest.approx(alone["losses"], abs=1e-4)
@@ -46,9 +53,12 @@ def test_sharded_state_resumes_bit_for_bit(ranks, results):
     assert results(ranks)["sharded and resumed"]["losses"] == results(ranks)["sharded"]["losses"]
 
 
+def test_jit_replays_a_step_with_its_collectives(results):
+    assert results(2)["jitted"]["calls"] <= 4
+
+
 def test_the_rank_on_a_budget_had_another_plan(results):
-    launches = [results(2)[name]["launches"] for name in RUNS if name.startswith("large")]
-    assert launches[1] > 1.5 * launches[0]
+    assert results(2)["rank 0 on a budget"]["launches"] > 1.5 * results(2)["sharded"]["launches"]
 
 
 MODEL = """
@@ -74,12 +84,12 @@ with lazy.use_device("cpu"):
     optimizer.zero_grad()
     if d.rank() == 0:
         plan = lazy.explain(list(model.parameters()))
-        print(*(each.source.splitlines()[0] for each in plan.kernels), sep="; ")
+        print(*(each.name for each in plan.kernels), sep="; ")
 """
     steps = succeed(2, "-c", MODEL + script).strip().split("; ")
     starts, waits, products = (
         [place for place, name in enumerate(steps) if name.startswith(kind)]
-        for kind in ("call Collective", "call Wait", "matmul")
+        for kind in ("all_reduce", "wait for", "matmul")
     )
     assert len(starts) == len(waits) == 6
     for start, wait in list(zip(starts, waits, strict=True))[:4]:

@@ -1,4 +1,4 @@
-"""Trains on one global batch in several ways. Prints each way's losses and memory, as JSON."""
+"""Trains on one global batch in each way that it is told. Prints losses and memory, as JSON."""
 
 import contextlib
 import gc
@@ -37,14 +37,16 @@ def trained(
 
     @wrap
     def step(mine):
+        calls.append(None)
         for _ in range(passes):
             (loss := loss_on(model, mine)).backward()
         if clip:
             nn.utils.clip_grad_norm_(model.parameters(), clip)
         optimizer.step()
         optimizer.zero_grad()
-        return loss
+        return loss.detach()
 
+    calls = []
     gc.collect()
     lazy.random.seed(0)
     (model, optimizer), losses = fresh(), []
@@ -68,6 +70,7 @@ def trained(
     optimizer.state.clear()
     return {
         "losses": losses,
+        "calls": len(calls),
         "drift": float(abs(copies - copies[0]).max()),
         "state bytes": distributed.all_gather(held - Usage.live).tolist(),
         "launches": profile.launches,
@@ -77,28 +80,32 @@ def trained(
 RUNS = {
     "even": {},
     "uneven": {"batches": (7, 13), "is_weighted": True},
-    "an empty shard": {"batches": (1, 7), "is_weighted": True},
     "sharded": {"shard_state": True},
     "sharded and resumed": {"shard_state": True, "resumes_at": 3},
-    "sharded LAMB": {
+    "jitted": {"batches": (7, 7, 7, 13), "is_weighted": True, "wrap": lazy.jit},
+    "rank 0 on a budget": {
+        "batches": (96,),
         "shard_state": True,
-        "make_optimizer": lambda w: optim.LAMB(w, 0.03, eps=1e-4),
+        "budget": "1.5MB" if RANK == 0 else None,
+    },
+    "an empty shard": {"batches": (1, 7), "is_weighted": True, "device": "numpy"},
+    "sharded LAMB": {
+        "make_optimizer": lambda weights: optim.LAMB(weights, 0.03, eps=1e-4),
+        "shard_state": True,
+        "device": "numpy",
     },
     "accumulated and clipped": {
         "make_optimizer": lambda weights: optim.SGD(weights, 0.5, momentum=0.9),
         "passes": 2,
         "clip": 0.5,
-    },
-    "large": {"batches": (96,), "shard_state": True},
-    "large, with rank 0 on a budget": {
-        "batches": (96,),
-        "shard_state": True,
-        "budget": "1.5MB" if RANK == 0 else None,
+        "device": "numpy",
     },
 }
 
 if __name__ == "__main__":
-    with lazy.use_device("cpu"):
-        results = {name: trained(**options) for name, options in RUNS.items()}
+    results = {}
+    for name in sys.argv[2:]:
+        with lazy.use_device(RUNS[name].pop("device", "cpu")):
+            results[name] = trained(**RUNS[name])
     if RANK == 0:
         print(json.dumps(results))

@@ -9,8 +9,8 @@ import pytest
 
 import lazy
 from lazy import nn, optim
-from lazy.devices.host import held_bytes
 from lazy.nn import functional as F
+from tests.budgets import held_bytes
 
 
 @pytest.fixture(params=["run.safetensors", "run.npz"])
@@ -54,8 +54,7 @@ def assert_resumes_bit_for_bit(path, rows):
     assert first + losses_of(4, parts, batches, rows) == unbroken
 
 
-@pytest.mark.parametrize("device", ["numpy", "cpu", "webgpu"], indirect=True)
-def test_resuming_gives_the_same_losses_bit_for_bit(device, tmp_path):
+def test_resuming_gives_the_same_losses_bit_for_bit(host_device, tmp_path):
     assert_resumes_bit_for_bit(tmp_path / "run.safetensors", rows=50)
 
 

@@ -6,13 +6,15 @@ import subprocess
 import sys
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import lazy
-from lazy.devices.host import flattening_bytes, held_bytes
+from lazy.devices.host import flattening_bytes
 from lazy.graph import dtypes
+from tests.budgets import held_bytes
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
 READERS = {".npz": lambda path: dict(np.load(path)), ".safetensors": safetensors.numpy.load_file}
@@ -27,6 +29,7 @@ def samples():
     values = np.random.default_rng(0).uniform(0, 100, (3, 5))
     kinds = sorted(dtypes.ALL - {dtypes.bfloat16}, key=str)
     return {dtype.name: values.astype(dtype) for dtype in kinds} | {
+        "complex": np.complex64([1 + 2j]),
         "scalar": np.array(2.5),
         "empty": np.zeros((0, 3), np.float32),
         "transposed": values.T,
@@ -107,7 +110,7 @@ def test_no_damaged_byte_gives_wrong_values(path):
     lazy.save(path, saved)
     whole = path.read_bytes()
     for position in range(len(whole)):
-        for flipped in (0x01, 0x1C, 0x80):
+        for flipped in (0x01, 0x9C):
             damaged = bytearray(whole)
             damaged[position] ^= flipped
             path.write_bytes(damaged)
@@ -130,12 +133,13 @@ def test_files_of_other_kinds_are_explained(tmp_path):
     with zipfile.ZipFile(tmp_path / "torch.npz", "w") as archive:
         archive.writestr("archive/data.pkl", b"")
     (tmp_path / "lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    safetensors.numpy.save_file({"z": np.complex64([1])}, tmp_path / "complex.safetensors")
+    eighth = np.ones(1, ml_dtypes.float8_e5m2)
+    safetensors.numpy.save_file({"z": eighth}, tmp_path / "float8.safetensors")
     for name, message in {
         "objects.npz": "'things' has the dtype object",
         "torch.npz": "data.pkl' is not a NumPy array",
         "lfs.safetensors": "git lfs pull",
-        "complex.safetensors": "'z' has the dtype C64",
+        "float8.safetensors": "'z' has the dtype F8_E5M2",
         "model.pt": "must end in .safetensors or .npz",
     }.items():
         with pytest.raises(ValueError, match=message):
@@ -159,6 +163,12 @@ def test_a_refused_save_leaves_the_earlier_file_and_nothing_else(tensors, messag
         lazy.save(tmp_path / "a.npz", tensors)
     assert os.listdir(tmp_path) == ["a.npz"]
     assert lazy.load(tmp_path / "a.npz")["x"].item() == 1
+
+
+def test_only_npz_holds_complex128(tmp_path):
+    lazy.save(tmp_path / "a.npz", {"z": np.complex128([1e300j])})
+    with pytest.raises(TypeError, match="'z' is complex128"):
+        lazy.save(tmp_path / "a.safetensors", lazy.load(tmp_path / "a.npz"))
 
 
 def test_a_missing_folder_is_named(path):

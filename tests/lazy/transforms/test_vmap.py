@@ -199,7 +199,7 @@ def test_what_examples_share_can_be_read():
 
 def test_a_long_function_does_not_realize_its_stand_ins(monkeypatch):
     monkeypatch.setattr(lifetime, "MOST_PENDING_NODES", 200)
-    monkeypatch.setattr(lifetime, "_TICKS_BETWEEN_LOOKS", 400)
+    monkeypatch.setattr(lifetime, "TICKS_BETWEEN_LOOKS", 400)
 
     def function(x):
         for _ in range(1500):
@@ -232,6 +232,7 @@ X = np.ones((2, 3), np.float32)
         ("or axis_size", lambda: lazy.vmap(lazy.sin, None)(X)),
         ("out_axes=2", lambda: lazy.vmap(lazy.sin, 0, 2)(X)),
         ("out_axes is None", lambda: lazy.vmap(lazy.sin, 0, None)(X)),
+        ("inside vmap", lambda: lazy.vmap(lazy.nn.BatchNorm1d(3))(X[None])),
         ("randomness", lambda: lazy.vmap(lazy.sin, randomness="error")),
         (
             r"use vmap\(grad",
