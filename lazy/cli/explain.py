@@ -64,7 +64,10 @@ def explain_script(script: Path, arguments: Sequence[str], output: Path) -> int 
     if largest.explanation is None:
         print(f"{script} ran no plan, so there is nothing to explain", file=sys.stderr)
         return status or 1
-    largest.explanation.save(output, profile=largest.profile)
+    try:
+        largest.explanation.save(output, profile=largest.profile)
+    except OSError as error:
+        return f"cannot write {output}: {error.strerror}"
     print(f"Wrote {output}: {largest.explanation!r}", file=sys.stderr)
     return status
 

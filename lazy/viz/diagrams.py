@@ -13,9 +13,10 @@ from lazy.scheduler.report.records import Kernel, Kind, Operation, Phase, Report
 from lazy.viz.boxes import Arrow, Box, Diagram, fold_long_runs, nested, open_within
 from lazy.viz.grouping import FEW_KERNELS, kernel_paths, module_title, op_paths
 
+_MOST_BOXES = 44  # About what a laptop's screen shows legibly.
 
-def diagram_of(report: Report, view: str, most_boxes: int) -> Diagram:
-    """It is open as far as that shows no more than so many boxes."""
+
+def diagram_of(report: Report, view: str) -> Diagram:
     diagram = _as_planned(report) if view == "planned" else _as_built(report)
     fold_long_runs(diagram.root, _run_title)
     for box in diagram.root.within():
@@ -25,7 +26,7 @@ def diagram_of(report: Report, view: str, most_boxes: int) -> Diagram:
     plans = [box for box in diagram.root.children if box.kind == "plan"]
     plans.sort(key=lambda box: _traffic(report, box))
     is_large = len(report.kernels) > FEW_KERNELS
-    open_within(diagram.root, most_boxes, plans[:-1] if is_large else ())
+    open_within(diagram.root, _MOST_BOXES, plans[:-1] if is_large else ())
     return diagram
 
 

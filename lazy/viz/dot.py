@@ -11,10 +11,10 @@ from lazy.scheduler.budget import format_size
 from lazy.scheduler.describe import shortened
 from lazy.viz.boxes import Box, Diagram
 
-MOST_BOXES = 60
 # Labelled, curved arrows are most of Graphviz's work. Past this many they are plain lines.
 _MOST_ROUTED_ARROWS = 200
 _NEGLIGIBLE = 0.01  # An arrow with less of the largest one's bytes is faint.
+_MOST_IN_A_ROW = 12  # So few boxes read best from left to right.
 _LABEL_WIDTH = 44
 _MOST_INCHES = 60
 
@@ -44,6 +44,7 @@ def source(diagram: Diagram, caption: str) -> str:
     largest = max((sum(sizes.values()) for sizes in passed.values()), default=0)
     is_crowded = len(passed) > _MOST_ROUTED_ARROWS
 
+    direction = "LR" if len(set(shown.values())) <= _MOST_IN_A_ROW else "TB"
     styles = {box.style for box in names}
     key = (
         f'<font color="{outline}"><b>{style}</b></font>'
@@ -52,10 +53,10 @@ def source(diagram: Diagram, caption: str) -> str:
     )
     lines = [
         "digraph plan {",
-        f'graph [fontname="Helvetica", fontsize=11, nodesep=0.25, ranksep=0.28, pad=0.15, '
-        f'size="{_MOST_INCHES}", labelloc=t, newrank=true, nslimit=20, '
+        f'graph [fontname="Helvetica", fontsize=11, nodesep=0.25, ranksep=0.22, pad=0.15, '
+        f'size="{_MOST_INCHES}", labelloc=t, newrank=true, nslimit=20, rankdir={direction}, '
         f"splines={'line' if is_crowded else 'true'}, "
-        f"label=<{_escaped(caption)}<br/>{'&#160; '.join(key) or ' '}>]",
+        f"label=<{_escaped(caption)}<br/>{'&#160; '.join(key)}<br/> >]",
         'node [fontname="Helvetica", fontsize=10, shape=box, height=0.3, margin="0.12,0.05"]',
         f'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6, color="{_PLAIN[0]}"]',
         *(line for box in diagram.root.children for line in _statements(box, names)),

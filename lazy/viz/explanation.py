@@ -80,7 +80,7 @@ class Explanation:
         elif file_format == "json":
             content = json.dumps(export.as_data(report, times)).encode()
         else:
-            graph = dot.source(diagram_of(report, view, dot.MOST_BOXES), repr(self))
+            graph = dot.source(diagram_of(report, view), repr(self))
             content = graph.encode() if file_format == "dot" else dot.drawn(graph, file_format)
         Path(path).write_bytes(content)
 

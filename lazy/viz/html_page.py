@@ -21,6 +21,7 @@ _SCRIPTS = (
     "model",
     "layout",
     "camera",
+    "wires",
     "graph",
     "memory",
     "details",
@@ -29,16 +30,13 @@ _SCRIPTS = (
     "search",
     "main",
 )
-_MOST_BOXES = 44  # About what a laptop's screen shows legibly.
 _MOST_CODE_CHARACTERS = 1_500_000
 
 
 def page(report: Report, times: Times | None, title: str) -> str:
     data = as_data(report, times)
     data["listings"] = _listings(report, data["kernels"])
-    data["diagrams"] = {
-        view: _flattened(diagram_of(report, view, _MOST_BOXES)) for view in ("planned", "built")
-    }
+    data["diagrams"] = {view: _flattened(diagram_of(report, view)) for view in ("planned", "built")}
     script = "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])
     return Template(_read("page.html")).substitute(
         title=html.escape(title).encode(errors="replace").decode(),

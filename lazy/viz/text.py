@@ -62,7 +62,7 @@ def _peak(report: Report) -> Iterator[str]:
     by_role: Counter[str] = Counter()
     for holding in alive:
         by_role[report.buffers[holding.buffer].role] += holding.nbytes
-    by_role["scratch"] = report.peak_bytes - by_role.total()
+    by_role["scratch and spare"] = report.peak_bytes - by_role.total()
     shares = (f"{format_size(size)} {role}" for role, size in by_role.most_common() if size > 0)
     yield f"the peak is at kernel {report.peak_kernel + 1}: {', '.join(shares) or 'nothing'}"
     for holding in alive[:_BUFFERS_NAMED]:

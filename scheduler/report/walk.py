@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from lazy.fusion.ir import Copy, Primitive
@@ -12,7 +12,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler import describe
 from lazy.scheduler.memory import usage
-from lazy.scheduler.ownership import shared_bytes
+from lazy.scheduler.ownership import is_exclusive
 from lazy.scheduler.plan import Filled, Loop, Plan, Step
 from lazy.scheduler.report.operations import operations
 from lazy.scheduler.report.records import (
@@ -49,10 +49,16 @@ def _input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
         is_spilled = node.serial in made and made[node.serial].storage is Storage.DISK
         sizes.append(0 if is_spilled or identity(node) in counted else (node.buffer or node).nbytes)
         counted.add(identity(node))
-    holders = Counter(map(id, made.values()))
+    sharing = defaultdict(list)
     for slot in scheduled.executable.overwritten:
-        will_be_shared = holders[identity(data[slot])] > 1
-        sizes[slot] += data[slot].nbytes if will_be_shared else shared_bytes(spent[slot])
+        sharing[identity(data[slot])].append(slot)
+    holders = Counter(map(id, made.values()))
+    for key, slots in sharing.items():
+        twins = [node for slot in slots for node in spent[slot]]
+        # If nothing else has the buffer, the last of them keeps it.
+        is_theirs = is_exclusive(twins) if twins[0].buffer else holders[key] <= len(slots)
+        for slot in slots[is_theirs:]:
+            sizes[slot] += data[slot].nbytes
     return sizes
 
 

@@ -16,7 +16,8 @@ function refill(element, ...children) {
   return element;
 }
 
-const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const html = (tag, attributes, ...children) =>
+  filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
@@ -26,11 +27,14 @@ const bold = (text) => html("b", {}, text);
 const swatch = (style) => html("span", { class: `swatch ${style}` });
 const link = (text, onclick) => html("button", { class: "link", onclick }, text);
 const pair = (left, right) => div("pair", html("span", {}, left), html("span", {}, right));
-const bar = (style, share) => html("div", { class: `bar ${style}`, style: `width: ${100 * share}%` });
+const bar = (style, share) =>
+  html("div", { class: `bar ${style}`, style: `width: ${100 * share}%` });
 const fact = (name, value) => html("div", {}, html("dt", {}, name), html("dd", {}, value));
 
-const sum = (items, value = (each) => each) => items.reduce((total, each) => total + value(each), 0);
-const greatest = (items, value = (each) => each) => items.reduce((most, each) => Math.max(most, value(each)), 0);
+const sum = (items, value = (each) => each) =>
+  items.reduce((total, each) => total + value(each), 0);
+const greatest = (items, value = (each) => each) =>
+  items.reduce((most, each) => Math.max(most, value(each)), 0);
 const range = (length) => Array.from({ length }, (_, number) => number);
 const distinct = (items) => [...new Set(items)];
 
@@ -52,13 +56,16 @@ function scaled(value, units) {
 /** As the package prints sizes. */
 function bytesText(bytes) {
   const power = Math.min(3, Math.floor(Math.log10(bytes) / 3));
-  return power > 0 ? `${(bytes / 1000 ** power).toFixed(1)} ${"kMG"[power - 1]}B` : `${bytes} bytes`;
+  return power > 0
+    ? `${(bytes / 1000 ** power).toFixed(1)} ${"kMG"[power - 1]}B`
+    : `${bytes} bytes`;
 }
 
 const flopsText = (flops) => scaled(flops, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
 const secondsText = (seconds) => scaled(seconds * 1e6, ["µs", "ms", "s"]);
 const rateText = (amount, seconds) => (amount / seconds / 1e9).toFixed(1);
-const shareText = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share) || 0}%`);
+const shareText = (share) =>
+  share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share) || 0}%`;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 const ruler = document.createElement("canvas").getContext("2d");

@@ -2,7 +2,10 @@
 
 const camera = { x: 0, y: 0, scale: 1 };
 const MARGIN = 14;
-const LEGIBLE_SCALE = 0.62;
+// Scales.
+const SMALLEST = 0.02;
+const SMALLEST_LEGIBLE = 0.6;
+const COMFORTABLE = 0.78;
 
 function moveCamera(changes) {
   const { x, y, scale } = Object.assign(camera, changes);
@@ -12,16 +15,17 @@ function moveCamera(changes) {
 const viewport = () => byId("graph").getBoundingClientRect();
 
 function zoomBy(factor, x = viewport().width / 2, y = viewport().height / 2) {
-  const scale = Math.min(3, Math.max(0.02, camera.scale * factor));
+  const scale = Math.min(3, Math.max(SMALLEST, camera.scale * factor));
   const ratio = scale / camera.scale;
   moveCamera({ scale, x: x - (x - camera.x) * ratio, y: y - (y - camera.y) * ratio });
 }
 
-/** Shows all of a box, or its top if all of it would be smaller than `leastScale`. */
-function frameBox(box, leastScale = 0.02) {
+/** Shows all of a box or, if that would not be legible and it must be, its top. */
+function frameBox(box, { legibly = false } = {}) {
   const { width, height } = viewport();
-  const fitting = Math.min((width - 2 * MARGIN) / box.width, (height - 2 * MARGIN) / box.height, 1.1);
-  const scale = Math.max(leastScale, fitting);
+  const [across, down] = [(width - 2 * MARGIN) / box.width, (height - 2 * MARGIN) / box.height];
+  const least = legibly ? Math.max(SMALLEST_LEGIBLE, Math.min(across, COMFORTABLE)) : SMALLEST;
+  const scale = Math.max(least, Math.min(across, down, 1.1));
   const x = Math.max(MARGIN, (width - box.width * scale) / 2) - box.x * scale;
   moveCamera({ scale, x, y: Math.max(MARGIN, (height - box.height * scale) / 2) - box.y * scale });
 }
@@ -29,7 +33,8 @@ function frameBox(box, leastScale = 0.02) {
 /** Moves no further than it must for a box to be in sight. */
 function bringIntoView(box) {
   const { width, height } = viewport();
-  const shift = (start, length, room) => Math.max(MARGIN - start, Math.min(0, room - MARGIN - start - length));
+  const shift = (start, length, room) =>
+    Math.max(MARGIN - start, Math.min(0, room - MARGIN - start - length));
   const { x, y, scale } = camera;
   moveCamera({
     x: x + shift(x + box.x * scale, box.width * scale, width),
@@ -39,7 +44,11 @@ function bringIntoView(box) {
 
 function centreOn(box) {
   const [{ width, height }, scale] = [viewport(), Math.max(camera.scale, 0.85)];
-  moveCamera({ scale, x: width / 2 - (box.x + box.width / 2) * scale, y: height / 2 - (box.y + box.height / 2) * scale });
+  moveCamera({
+    scale,
+    x: width / 2 - (box.x + box.width / 2) * scale,
+    y: height / 2 - (box.y + box.height / 2) * scale,
+  });
   bringIntoView(box);
 }
 
@@ -59,6 +68,10 @@ function followPointer(graph) {
   graph.addEventListener("wheel", (event) => {
     event.preventDefault();
     const pixels = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey ? 5 : 1);
-    zoomBy(Math.exp(-pixels / 500), event.clientX - viewport().left, event.clientY - viewport().top);
+    zoomBy(
+      Math.exp(-pixels / 500),
+      event.clientX - viewport().left,
+      event.clientY - viewport().top,
+    );
   });
 }

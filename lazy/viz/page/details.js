@@ -4,14 +4,18 @@ const MOST_LISTED = 12;
 
 const heading = (text) => html("h3", {}, text);
 const chip = (style, text) => html("span", { class: `chip ${style}` }, text);
-const kernelLink = (number) => link(`kernel ${kernelText(number)}`, () => reveal(kernelBoxes.get(number)));
+const kernelLink = (number) =>
+  link(`kernel ${kernelText(number)}`, () => reveal(kernelBoxes.get(number)));
 
 /** The first few rows, and the rest on request. */
 function listed(items, rowOf, most = MOST_LISTED) {
   if (items.length <= most + 1) return items.map(rowOf);
-  const more = div("row", link(`Show ${items.length - most} more`, () => {
-    more.replaceWith(div("", listed(items.slice(most), rowOf, 10 * most)));
-  }));
+  const more = div(
+    "row",
+    link(`Show ${items.length - most} more`, () => {
+      more.replaceWith(div("", listed(items.slice(most), rowOf, 10 * most)));
+    }),
+  );
   return [items.slice(0, most).map(rowOf), more];
 }
 
@@ -44,17 +48,28 @@ function costs(kernels) {
 
 function bufferRow(number, ...below) {
   const buffer = plan.buffers[number];
-  const name = [swatch(roleStyle(buffer.role)), html("code", {}, typeText(buffer)), " ", faint(buffer.role, buffer.storage !== "in memory" && `, ${buffer.storage}`)];
+  const name = [
+    swatch(roleStyle(buffer.role)),
+    html("code", {}, typeText(buffer)),
+    " ",
+    faint(buffer.role, buffer.storage !== "in memory" && `, ${buffer.storage}`),
+  ];
   return div("row", pair(name, bytesText(buffer.nbytes)), below);
 }
 
-const notFused = (way, kernel, reason) => div("why", `${way} `, kernelLink(kernel), div("", faint("Not fused: "), reason));
+const notFused = (way, kernel, reason) =>
+  div("why", `${way} `, kernelLink(kernel), div("", faint("Not fused: "), reason));
 
 function kernelDetails({ ref }) {
   const kernel = plan.kernels[ref];
   const reads = [...grouped(kernel.reads, (read) => read.buffer).values()].map(([first]) => first);
-  const readers = (buffer) => grouped((readersOf.get(ref) ?? []).filter((read) => read.buffer === buffer), (read) => read.reader);
-  const language = { cpu: "LLVM IR", cuda: "CUDA C", webgpu: "WGSL" }[kernel.device.split(":")[0]] ?? "code";
+  const readers = (buffer) =>
+    grouped(
+      (readersOf.get(ref) ?? []).filter((read) => read.buffer === buffer),
+      (read) => read.reader,
+    );
+  const language =
+    { cpu: "LLVM IR", cuda: "CUDA C", webgpu: "WGSL" }[kernel.device.split(":")[0]] ?? "code";
   return [
     html("h2", {}, `Kernel ${kernelText(ref)}`),
     html(
@@ -64,40 +79,75 @@ function kernelDetails({ ref }) {
       kernel.is_repeat && chip("recomputed", "recomputed to save memory"),
       chip("mixed", `on ${kernel.device}`),
       kernel.module.length && chip("mixed", `in ${moduleText(kernel.module)}`),
-      kernel.loops.map((loop) => chip("mixed", `for each of ${counted(plan.loops[loop].blocks, "block")}`)),
+      kernel.loops.map((loop) =>
+        chip("mixed", `for each of ${counted(plan.loops[loop].blocks, "block")}`),
+      ),
     ),
     costs([kernel]),
-    html("p", {}, link(`${bytesText(kernel.held_bytes)} is held while it runs`, () => showMoment(ref))),
+    html(
+      "p",
+      {},
+      link(`${bytesText(kernel.held_bytes)} is held while it runs`, () => showMoment(ref)),
+    ),
     sourceLines(kernel.lines),
     reads.length && heading("Reads"),
-    listed(reads, (read) => bufferRow(read.buffer, read.writer !== null && notFused("From", read.writer, read.unfused))),
+    listed(reads, (read) =>
+      bufferRow(read.buffer, read.writer !== null && notFused("From", read.writer, read.unfused)),
+    ),
     heading("Writes"),
     listed(kernel.writes, (buffer) =>
-      bufferRow(buffer, listed([...readers(buffer).values()], ([read]) => notFused("To", read.reader, read.unfused), 4)),
+      bufferRow(
+        buffer,
+        listed(
+          [...readers(buffer).values()],
+          ([read]) => notFused("To", read.reader, read.unfused),
+          4,
+        ),
+      ),
     ),
     heading("Generated code"),
     html("pre", { id: "source" }, plan.listings[kernel.source]),
-    kernel.code !== null && html("details", {}, html("summary", {}, `As ${language}`), html("pre", {}, plan.listings[kernel.code])),
+    kernel.code !== null &&
+      html(
+        "details",
+        {},
+        html("summary", {}, `As ${language}`),
+        html("pre", {}, plan.listings[kernel.code]),
+      ),
   ];
 }
 
 function opDetails({ ref, title }) {
   const op = plan.ops[ref];
-  const kernels = range(plan.kernels.length).filter((number) => plan.kernels[number].ops.includes(ref));
+  const kernels = range(plan.kernels.length).filter((number) =>
+    plan.kernels[number].ops.includes(ref),
+  );
   const stored = range(plan.buffers.length).filter((number) => plan.buffers[number].op === ref);
-  const unstored = op.kind === "view" ? "Nothing: a view only changes how its input is read." : "Nothing: it is fused into what reads it, and never stored.";
+  const unstored =
+    op.kind === "view"
+      ? "Nothing: a view only changes how its input is read."
+      : "Nothing: it is fused into what reads it, and never stored.";
   const operand = (source) => {
     const { name, kind } = plan.ops[source];
-    const label = kind === "constant" ? `the constant ${name}` : link(name, () => reveal(opBoxes.get(source)));
+    const label =
+      kind === "constant" ? `the constant ${name}` : link(name, () => reveal(opBoxes.get(source)));
     return div("row", pair(label, html("code", {}, typeText(plan.ops[source]))));
   };
   return [
     html("h2", {}, title),
     html("p", {}, html("code", {}, typeText(op))),
-    html("p", {}, chip(op.phase, op.phase), op.module.length && chip("mixed", `in ${moduleText(op.module)}`)),
+    html(
+      "p",
+      {},
+      chip(op.phase, op.phase),
+      op.module.length && chip("mixed", `in ${moduleText(op.module)}`),
+    ),
     sourceLines(op.line === null ? [] : [op.line]),
     op.inputs.length && [heading("Operands"), listed(op.inputs, operand)],
-    kernels.length && [heading("Computed in"), listed(kernels, (number) => div("row", kernelLink(number)))],
+    kernels.length && [
+      heading("Computed in"),
+      listed(kernels, (number) => div("row", kernelLink(number))),
+    ],
     heading("Memory"),
     stored.length ? listed(stored, (buffer) => bufferRow(buffer)) : html("p", {}, unstored),
   ];
@@ -115,20 +165,46 @@ function inputDetails({ ref }) {
 
 function groupDetails(box) {
   const numbers = new Set(kernelsIn(box));
-  const held = aliveAt(plan.peak_kernel).filter((each) => numbers.has(plan.buffers[each.buffer].writer));
-  const ops = boxesIn(box).filter((each) => each.kind === "op").map((each) => plan.ops[each.ref]);
-  const lines = distinct(ops.filter((op) => op.kind === "work" && op.line !== null).map((op) => op.line));
+  const held = aliveAt(plan.peak_kernel).filter((each) =>
+    numbers.has(plan.buffers[each.buffer].writer),
+  );
+  const ops = boxesIn(box)
+    .filter((each) => each.kind === "op")
+    .map((each) => plan.ops[each.ref]);
+  const lines = distinct(
+    ops.filter((op) => op.kind === "work" && op.line !== null).map((op) => op.line),
+  );
   return [
-    html("h2", {}, pathTo(box).slice(1).map((each) => each.title).join(" › ")),
+    html(
+      "h2",
+      {},
+      pathTo(box)
+        .slice(1)
+        .map((each) => each.title)
+        .join(" › "),
+    ),
     html("p", { class: "faint" }, box.notes[0]),
-    box.kind === "loop" && html("p", {}, "To keep the budget, this work runs on one block of an axis at a time."),
+    box.kind === "loop" &&
+      html("p", {}, "To keep the budget, this work runs on one block of an axis at a time."),
     numbers.size && costs([...numbers].map((number) => plan.kernels[number])),
-    held.length && [heading(`What it holds at the peak: ${bytesText(box.held_bytes)}`), largestBuffers(held)],
+    held.length && [
+      heading(`What it holds at the peak: ${bytesText(box.held_bytes)}`),
+      largestBuffers(held),
+    ],
     sourceLines(lines.sort((first, second) => first - second)),
   ];
 }
 
 function details(box) {
-  const describe = { kernel: kernelDetails, op: opDetails, input: inputDetails }[box.kind] ?? groupDetails;
-  return [div("back", link(state.found ? "← Search results" : "← Where the memory goes", () => update({ selected: null }))), describe(box)];
+  const describe =
+    { kernel: kernelDetails, op: opDetails, input: inputDetails }[box.kind] ?? groupDetails;
+  return [
+    div(
+      "back",
+      link(state.found ? "← Search results" : "← Where the memory goes", () =>
+        update({ selected: null }),
+      ),
+    ),
+    describe(box),
+  ];
 }

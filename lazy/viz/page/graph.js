@@ -21,7 +21,10 @@ function captionOf(box) {
   const seconds = isMeasured && boxSeconds(box);
   if (seconds) notes.push(`${notes.pop()} · ${secondsText(seconds)}`);
   const aside = box.kind === "kernel" || box.is_open ? "" : notes.shift();
-  const held = isGroup(box) && box.held_bytes ? bytesText(box.held_bytes) + (box.is_open ? " at the peak" : "") : "";
+  const held =
+    isGroup(box) && box.held_bytes
+      ? bytesText(box.held_bytes) + (box.is_open ? " at the peak" : "")
+      : "";
   return { notes, aside, held };
 }
 
@@ -29,10 +32,14 @@ function measure(box) {
   const { notes, aside, held } = (box.caption = captionOf(box));
   const spaced = (text, font) => (text ? widthOf(text, font) + SPACE : 0);
   const heldWidth = spaced(held, `600 ${NOTE_FONT}`);
-  const besideTitle = (box.children.length ? TOGGLE : 0) + spaced(aside, NOTE_FONT) + (box.is_open ? 0 : heldWidth);
+  const besideTitle =
+    (box.children.length ? TOGGLE : 0) + spaced(aside, NOTE_FONT) + (box.is_open ? 0 : heldWidth);
   const titleWidth = Math.min(widthOf(box.title, TITLE_FONT), WIDEST_TITLE);
-  const noteWidths = notes.map((note) => Math.min(widthOf(note, NOTE_FONT), WIDEST_TITLE + TOGGLE) + heldWidth);
-  box.width = Math.max(isGroup(box) ? GROUP_WIDTH : 0, titleWidth + besideTitle, ...noteWidths) + 2 * PADDING;
+  const noteWidths = notes.map(
+    (note) => Math.min(widthOf(note, NOTE_FONT), WIDEST_TITLE + TOGGLE) + heldWidth,
+  );
+  box.width =
+    Math.max(isGroup(box) ? GROUP_WIDTH : 0, titleWidth + besideTitle, ...noteWidths) + 2 * PADDING;
   box.height = box.kind === "root" ? 0 : LINE * (notes.length + 1) + (isGroup(box) ? 14 : 10);
   if (box.is_open && box.children.length) arrangeInside(box);
   box.titleRoom = box.width - 2 * PADDING - besideTitle;
@@ -46,12 +53,29 @@ function arrangeInside(box) {
   for (const child of folded) child.width = widest;
   box.isRow = box.children.some((child) => ["phase", "stretch"].includes(child.kind));
   const nodes = box.children.map(({ width, height }) =>
-    box.isRow ? { length: width, before: 20, after: height - 20 } : { length: height, before: width / 2, after: width / 2 },
+    box.isRow
+      ? { length: width, before: 20, after: height - 20 }
+      : { length: height, before: width / 2, after: width / 2 },
   );
-  box.edges = [...box.links.values()].map((link) => ({ link, from: nodes[link.from.place], to: nodes[link.to.place] }));
-  const gap = box.isRow ? 66 : !box.edges.length ? 10 : box.edges.some((edge) => edge.link.buffers.size) ? 23 : 19;
+  box.edges = [...box.links.values()].map((link) => ({
+    link,
+    from: nodes[link.from.place],
+    to: nodes[link.to.place],
+  }));
+  const gap = box.isRow
+    ? 66
+    : !box.edges.length
+      ? 10
+      : box.edges.some((edge) => edge.link.buffers.size)
+        ? 23
+        : 19;
   const hasGroups = box.children.some(isGroup);
-  const { length, breadth } = layOut(nodes, box.edges, gap, box.isRow ? 99 : hasGroups || !box.edges.length ? 1 : 4);
+  const { length, breadth } = layOut(
+    nodes,
+    box.edges,
+    gap,
+    box.isRow ? 99 : hasGroups || !box.edges.length ? 1 : 4,
+  );
 
   for (const { link, points } of box.edges) link.arrival = points.at(-1)[1];
 
@@ -70,8 +94,16 @@ function painted(box, x, y) {
   const card = box.kind !== "root" && cardOf(box);
   if (!box.is_open || !box.children.length) return [card];
   const [left, top] = [x + box.inset.x, y + box.inset.y];
-  const wires = svg("g", { transform: `translate(${left} ${top})` }, box.edges.map((edge) => wireOf(edge, box.isRow)));
-  return [card, wires, box.children.map((child) => painted(child, left + child.offset.x, top + child.offset.y))];
+  const wires = svg(
+    "g",
+    { transform: `translate(${left} ${top})` },
+    box.edges.map((edge) => wireOf(edge, box.isRow)),
+  );
+  return [
+    card,
+    wires,
+    box.children.map((child) => painted(child, left + child.offset.x, top + child.offset.y)),
+  ];
 }
 
 function cardOf(box) {
@@ -79,7 +111,13 @@ function cardOf(box) {
   const { notes, aside, held } = box.caption;
   const [canFold, name] = [box.children.length > 0, clipped(title, TITLE_FONT, box.titleRoom)];
   const room = width - 2 * PADDING;
-  const classes = ["box", box.kind, box.style ?? "mixed", box.is_open && "open", box === state.selected && "selected"];
+  const classes = [
+    "box",
+    box.kind,
+    box.style ?? "mixed",
+    box.is_open && "open",
+    box === state.selected && "selected",
+  ];
   const isFound = state.found && state.found.around.has(box);
   const choose = () => (isGroup(box) ? toggle(box, { selected: box }) : update({ selected: box }));
   const rx = box.style === "data" && !canFold ? 2 : 7;
@@ -97,15 +135,44 @@ function cardOf(box) {
         box.card.focus();
       },
     },
-    svg("title", {}, [title, ...box.notes, held && `holds ${bytesText(box.held_bytes)} at the peak`].join("\n").trim()),
+    svg(
+      "title",
+      {},
+      [title, ...box.notes, held && `holds ${bytesText(box.held_bytes)} at the peak`]
+        .join("\n")
+        .trim(),
+    ),
     isGroup(box) && !box.is_open && svg("rect", { class: "stack", x: 3, y: 3, width, height, rx }),
     svg("rect", { class: "frame", width, height, rx }),
     svg("text", { class: "title", x: PADDING, y: 17 }, name),
-    aside && svg("text", { class: "note", x: PADDING + widthOf(name, TITLE_FONT) + SPACE, y: 17 }, aside),
-    notes.map((note, row) => svg("text", { class: "note", x: PADDING, y: 31 + LINE * row }, clipped(note, NOTE_FONT, room))),
-    held && svg("text", { class: "held", x: width - PADDING - (box.is_open ? 0 : TOGGLE), y: box.is_open ? 31 : 17 }, held),
-    held && !box.is_open &&
-      svg("rect", { class: "share", x: PADDING, y: height - 6, height: 3, width: (room * box.held_bytes) / plan.peak_bytes }),
+    aside &&
+      svg("text", { class: "note", x: PADDING + widthOf(name, TITLE_FONT) + SPACE, y: 17 }, aside),
+    notes.map((note, row) =>
+      svg(
+        "text",
+        { class: "note", x: PADDING, y: 31 + LINE * row },
+        clipped(note, NOTE_FONT, room),
+      ),
+    ),
+    held &&
+      svg(
+        "text",
+        {
+          class: "held",
+          x: width - PADDING - (box.is_open ? 0 : TOGGLE),
+          y: box.is_open ? 31 : 17,
+        },
+        held,
+      ),
+    held &&
+      !box.is_open &&
+      svg("rect", {
+        class: "share",
+        x: PADDING,
+        y: height - 6,
+        height: 3,
+        width: (room * box.held_bytes) / plan.peak_bytes,
+      }),
     canFold && toggleOf(box),
   ));
 }
@@ -135,56 +202,6 @@ function toggle(box, changes) {
   bringIntoView(box);
 }
 
-function wireOf({ link, points, isReversed }, isRow) {
-  const HEAD = 7;
-  const [pointsUp, pointsDown] = [isReversed || !!link.isMutual, !isReversed || !!link.isMutual];
-  const at = (along, across) => (isRow ? `${along} ${across}` : `${across} ${along}`);
-  const stops = points.map(([along, across], number) => [
-    along + HEAD * (pointsUp && along === points[0][0]) - HEAD * (pointsDown && number === points.length - 1),
-    across,
-  ]);
-  const curves = stops.slice(1).map(([along, across], number) => {
-    const middle = (stops[number][0] + along) / 2;
-    return `C${at(middle, stops[number][1])} ${at(middle, across)} ${at(along, across)}`;
-  });
-  const bytes = linkBytes(link);
-  const isLit = !state.selected?.is_open && [link.from, link.to].includes(state.selected);
-  const wire = svg("path", {
-    class: isLit ? "wire lit" : "wire",
-    d: `M${at(...stops[0])}${curves.join("")}`,
-    "stroke-width": 1.1 + 2.5 * Math.min(1, Math.sqrt(bytes / plan.peak_bytes) || 0),
-    "marker-start": pointsUp ? "url(#head)" : "none",
-    "marker-end": pointsDown ? "url(#head)" : "none",
-  });
-  // Sizes would crowd one another, so only the heaviest link into each box has its own.
-  const rivals = [...link.to.parent.links.values()].filter((each) => each.to === link.to);
-  if (!bytes || isReversed || link !== rivals.reduce((best, each) => (linkBytes(each) > linkBytes(best) ? each : best))) return wire;
-  const [along, across] = points.at(-1);
-  const side = rivals.some((each) => each.arrival > across) ? -1 : 1;
-  const place = isRow ? { x: along - 35, y: across - 7, "text-anchor": "middle" } : { x: across + 7 * side, y: along - 8, "text-anchor": side > 0 ? "start" : "end" };
-  return [wire, svg("text", { class: "size", ...place }, bytesText(bytes))];
-}
-
-/** Links stop at the edges of groups. These go all the way, for the selected box. */
-function farWires(diagram, chosen) {
-  if (!chosen || isGroup(chosen) || shownFor(chosen) !== chosen) return [];
-  const kernelOr = (box) => (box !== chosen && box.parent.kind === "kernel" ? box.parent : box);
-  const ends = diagram.arrows
-    .map((arrow) => [arrow.source, arrow.target].map((box) => shownFor(kernelOr(box))))
-    .filter(([from, to]) => (from === chosen) !== (to === chosen))
-    .filter(([from, to]) => from.parent !== to.parent || !from.parent.links.has(`${from.place} ${to.place}`))
-    .filter(([from, to]) => !pathTo(from).includes(to) && !pathTo(to).includes(from));
-  const paths = ends.map(([from, to]) => {
-    const way = to.x + to.width / 2 >= from.x + from.width / 2 ? 1 : -1;
-    const isBeside = way > 0 ? to.x > from.x + from.width : from.x > to.x + to.width;
-    const side = isBeside ? -way : way;
-    const [x1, y1] = [from.x + (way > 0 ? from.width : 0), from.y + 20];
-    const [x2, y2] = [to.x + (side > 0 ? to.width + 7 : -7), to.y + 20];
-    return `M${x1} ${y1}C${x1 + 60 * way} ${y1} ${x2 + 60 * side} ${y2} ${x2} ${y2}`;
-  });
-  return distinct(paths).map((d) => svg("path", { class: "wire lit far", d, "marker-end": "url(#head)" }));
-}
-
 function drawGraph() {
   const diagram = currentDiagram();
   measure(diagram.root);
@@ -194,9 +211,14 @@ function drawGraph() {
 /** Opens every closed box that is in sight, or closes every innermost open one. */
 function refold(wanted) {
   const { boxes, root } = currentDiagram();
-  const foldable = boxes.filter((box) => box !== root && box.children.length && shownFor(box) === box);
-  const level = foldable.filter((box) => (wanted ? !box.is_open : box.is_open && !box.children.some((each) => each.is_open)));
-  for (const box of wanted && level.some(isGroup) ? level.filter(isGroup) : level) box.is_open = wanted;
+  const foldable = boxes.filter(
+    (box) => box !== root && box.children.length && shownFor(box) === box,
+  );
+  const level = foldable.filter((box) =>
+    wanted ? !box.is_open : box.is_open && !box.children.some((each) => each.is_open),
+  );
+  for (const box of wanted && level.some(isGroup) ? level.filter(isGroup) : level)
+    box.is_open = wanted;
   update({});
   frameBox(root);
 }

@@ -23,7 +23,10 @@ function layOut(nodes, edges, rankGap, mostInARank) {
   for (const node of nodes) tighten(node.wires ?? [], ranks);
 
   const everything = ranks.flat();
-  const start = everything.reduce((least, node) => Math.min(least, node.across - node.before), Infinity);
+  const start = everything.reduce(
+    (least, node) => Math.min(least, node.across - node.before),
+    Infinity,
+  );
   for (const node of everything) node.across -= start;
   let along = 0;
   for (const rank of ranks) {
@@ -33,7 +36,10 @@ function layOut(nodes, edges, rankGap, mostInARank) {
   }
   nodes.forEach(placePorts);
   for (const edge of edges) edge.points = route(edge);
-  return { length: along - rankGap, breadth: greatest(everything, (node) => node.across + node.after) };
+  return {
+    length: along - rankGap,
+    breadth: greatest(everything, (node) => node.across + node.after),
+  };
 }
 
 /** Sources first. Folding can make cycles, which are broken at their earliest node. */
@@ -48,13 +54,17 @@ function flowOrder(nodes, edges) {
 }
 
 function ranked(order, edges, mostInARank) {
-  const [arriving, leaving] = [grouped(edges, (edge) => edge.lower), grouped(edges, (edge) => edge.upper)];
+  const [arriving, leaving] = [
+    grouped(edges, (edge) => edge.lower),
+    grouped(edges, (edge) => edge.upper),
+  ];
   const counts = [];
   const settle = (node, rank) => (counts[(node.rank = rank)] = (counts[rank] ?? 0) + 1);
   const withRoom = (rank) => (counts[rank] >= mostInARank ? withRoom(rank + 1) : rank);
   for (const node of order) {
     node.rank = 0;
-    if (arriving.has(node)) settle(node, withRoom(greatest(arriving.get(node), (edge) => edge.upper.rank + 1)));
+    if (arriving.has(node))
+      settle(node, withRoom(greatest(arriving.get(node), (edge) => edge.upper.rank + 1)));
   }
   // What has no source sinks to just above its first reader. What has no reader either goes last.
   const unfed = order.filter((node) => !arriving.has(node));
@@ -95,7 +105,8 @@ function untangle(ranks) {
   for (let sweep = 0; sweep <= 2 * SWEEPS; sweep++) {
     const side = sweep % 2 ? "below" : "above";
     for (const rank of sweep % 2 ? ranks.toReversed() : ranks) {
-      for (const node of rank) node.wish = node[side].length ? mean(node[side], (n) => n.across) : node.across;
+      for (const node of rank)
+        node.wish = node[side].length ? mean(node[side], (n) => n.across) : node.across;
       number(rank.sort((first, second) => first.wish - second.wish));
     }
   }
@@ -109,7 +120,9 @@ function straighten(ranks) {
       pack(rank, (node) => {
         const neighbours = [...node.above, ...node.below];
         const alike = neighbours.filter((each) => each.isWire === node.isWire);
-        return neighbours.length ? mean(alike.length ? alike : neighbours, (each) => each.across) : node.across;
+        return neighbours.length
+          ? mean(alike.length ? alike : neighbours, (each) => each.across)
+          : node.across;
       });
     }
   }
@@ -117,7 +130,11 @@ function straighten(ranks) {
   for (const rank of ranks) {
     pack(rank, (node) => {
       const [only, ...others] = node.above.filter((each) => !each.isWire);
-      const isLink = only && !node.isWire && !others.length && only.below.filter((each) => !each.isWire).length === 1;
+      const isLink =
+        only &&
+        !node.isWire &&
+        !others.length &&
+        only.below.filter((each) => !each.isWire).length === 1;
       return isLink ? only.across : node.across;
     });
   }
@@ -134,7 +151,13 @@ function tighten(wires, ranks) {
   });
   const own = wires.filter(Boolean);
   if (!own.length || least > most) return;
-  const across = Math.max(least, Math.min(most, mean(own, (wire) => wire.across)));
+  const across = Math.max(
+    least,
+    Math.min(
+      most,
+      mean(own, (wire) => wire.across),
+    ),
+  );
   for (const wire of own) wire.across = across;
 }
 
@@ -144,7 +167,9 @@ function pack(rank, wishOf) {
   let offset = 0;
   rank.forEach((node, place) => {
     const previous = rank[place - 1];
-    if (previous) offset += previous.after + node.before + (previous.isWire || node.isWire ? WIRE_GAP : BOX_GAP);
+    if (previous)
+      offset +=
+        previous.after + node.before + (previous.isWire || node.isWire ? WIRE_GAP : BOX_GAP);
     const weight = node.isWire ? 0.05 : 1;
     let pool = { members: [[node, offset]], weight, start: wishOf(node) - offset };
     while (pools.length && pools.at(-1).start > pool.start) {
@@ -155,22 +180,29 @@ function pack(rank, wishOf) {
     }
     pools.push(pool);
   });
-  for (const { members, start } of pools) for (const [node, at] of members) node.across = start + at;
+  for (const { members, start } of pools)
+    for (const [node, at] of members) node.across = start + at;
 }
 
 /** Gives each node a port for each neighbour, as nearly opposite to it as the node reaches. */
 function placePorts(node) {
-  const within = (box, across) => Math.max(box.across - 0.7 * box.before, Math.min(box.across + 0.7 * box.after, across));
+  const within = (box, across) =>
+    Math.max(box.across - 0.7 * box.before, Math.min(box.across + 0.7 * box.after, across));
   const reach = (box) => Math.min(box.before, box.after);
   node.ports = new Map();
   for (const others of [node.above, node.below]) {
-    const ports = others.toSorted((first, second) => first.across - second.across).map((other) => ({ other, isWire: true, before: 1, after: 1 }));
+    const ports = others
+      .toSorted((first, second) => first.across - second.across)
+      .map((other) => ({ other, isWire: true, before: 1, after: 1 }));
     pack(ports, ({ other }) => {
       const share = reach(node) / (reach(node) + reach(other));
       return within(node, node.across + share * (other.across - node.across));
     });
     for (const { other, across } of ports) {
-      node.ports.set(other, Math.max(node.across - node.before + 4, Math.min(node.across + node.after - 4, across)));
+      node.ports.set(
+        other,
+        Math.max(node.across - node.before + 4, Math.min(node.across + node.after - 4, across)),
+      );
     }
   }
 }
@@ -181,7 +213,10 @@ function route({ stops, upper, lower }) {
   return [
     [upper.along + upper.length, leaving],
     [upper.rankEnd, leaving],
-    ...stops.slice(1, -1).flatMap((wire) => [[wire.along, wire.across], [wire.rankEnd, wire.across]]),
+    ...stops.slice(1, -1).flatMap((wire) => [
+      [wire.along, wire.across],
+      [wire.rankEnd, wire.across],
+    ]),
     [lower.along, lower.ports.get(stops.at(-2))],
   ];
 }

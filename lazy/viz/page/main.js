@@ -5,13 +5,21 @@ function update(changes) {
   Object.assign(state, changes);
   if (state.view !== before.view) state.found = search(byId("search").value, state.view);
   const isTable = state.view === "table";
-  for (const tab of document.querySelectorAll("[data-view]")) tab.setAttribute("aria-pressed", tab.dataset.view === state.view);
+  for (const tab of document.querySelectorAll("[data-view]"))
+    tab.setAttribute("aria-pressed", tab.dataset.view === state.view);
   for (const id of ["graph", "tools", "hint"]) byId(id).toggleAttribute("hidden", isTable);
   byId("table").hidden = !isTable;
   (isTable ? drawTable : drawGraph)();
-  if (state.view !== before.view && !isTable) frameBox(currentDiagram().root, LEGIBLE_SCALE);
+  if (state.view !== before.view && !isTable) frameBox(currentDiagram().root, { legibly: true });
   drawChart();
-  refill(byId("panel"), state.selected ? details(state.selected) : state.found ? searchResults(state.found) : overview());
+  refill(
+    byId("panel"),
+    state.selected
+      ? details(state.selected)
+      : state.found
+        ? searchResults(state.found)
+        : overview(),
+  );
   if (state.selected !== before.selected) byId("panel").scrollTop = 0;
 }
 
@@ -48,14 +56,25 @@ function drawTotals() {
   );
   const entry = (style, name, title) => html("li", { title }, swatch(style), name);
   const styles = new Set(diagrams.planned.boxes.map((box) => box.style));
-  const kinds = ["forward", "backward", "update", "recomputed", "copy"].filter((style) => styles.has(style));
-  refill(byId("key"), kinds.map((style) => entry(style, style, "")));
-  const roles = Object.keys(ROLES).filter((role) => usage[role].some((bytes) => bytes > NEGLIGIBLE * plan.peak_bytes));
-  refill(byId("roles"), roles.map((role) => entry(roleStyle(role), role, ROLES[role][1])));
+  const kinds = ["forward", "backward", "update", "recomputed", "copy"].filter((style) =>
+    styles.has(style),
+  );
+  refill(
+    byId("key"),
+    kinds.map((style) => entry(style, style, "")),
+  );
+  const roles = Object.keys(ROLES).filter((role) =>
+    usage[role].some((bytes) => bytes > NEGLIGIBLE * plan.peak_bytes),
+  );
+  refill(
+    byId("roles"),
+    roles.map((role) => entry(roleStyle(role), role, ROLES[role][1])),
+  );
 }
 
 function listen() {
-  for (const tab of document.querySelectorAll("[data-view]")) tab.onclick = () => update({ view: tab.dataset.view, selected: null });
+  for (const tab of document.querySelectorAll("[data-view]"))
+    tab.onclick = () => update({ view: tab.dataset.view, selected: null });
   byId("unfold").onclick = () => refold(true);
   byId("fold").onclick = () => refold(false);
   byId("zoom-in").onclick = () => zoomBy(1.3);
@@ -67,7 +86,8 @@ function listen() {
   field.oninput = () => update({ found: search(field.value, state.view), selected: null });
   field.onkeydown = ({ key }) => {
     const matches = state.found?.matches ?? [];
-    if (key === "Enter" && matches.length) reveal(matches[(matches.indexOf(state.selected) + 1) % matches.length]);
+    if (key === "Enter" && matches.length)
+      reveal(matches[(matches.indexOf(state.selected) + 1) % matches.length]);
   };
   document.onkeydown = (event) => {
     if (event.key === "Escape") showMoment(plan.peak_kernel);
@@ -81,7 +101,7 @@ function listen() {
   let isFramed = false;
   new ResizeObserver(() => {
     drawChart();
-    if (!isFramed) frameBox(currentDiagram().root, LEGIBLE_SCALE);
+    if (!isFramed) frameBox(currentDiagram().root, { legibly: true });
     isFramed ||= viewport().width > 0;
   }).observe(byId("memory"));
 }

@@ -4,7 +4,7 @@ const CHART_MARGINS = { left: 66, right: 16, top: 22, bottom: 24 };
 const LOOP_ROW = 15;
 const LEAST_NAMED_WIDTH = 55;
 
-const bytesInUse = (number) => plan.kernels[number].held_bytes - usage.scratch[number];
+const bytesInUse = (number) => plan.kernels[number].held_bytes - usage[SPARE][number];
 
 /** Runs of kernels for which `valueOf` gives the same, as [value, first, end]. */
 function runsOf(valueOf) {
@@ -28,7 +28,8 @@ function drawChart() {
   const ceiling = Math.max(plan.peak_bytes, budget, 1);
   const x = (number) => left + ((width - left - right) * number) / count;
   const y = (bytes) => floor - ((floor - top) * bytes) / ceiling;
-  const across = (style, bytes) => svg("path", { class: style, d: `M${left} ${y(bytes)}H${x(count)}` });
+  const across = (style, bytes) =>
+    svg("path", { class: style, d: `M${left} ${y(bytes)}H${x(count)}` });
   const flag = (number, text) => {
     const half = widthOf(text, "600 11px") / 2;
     const middle = Math.max(left + half, Math.min(x(count) - half, x(number + 0.5)));
@@ -45,22 +46,41 @@ function drawChart() {
     chart,
     ticksTo(ceiling).map((bytes) => [
       across("grid", bytes),
-      svg("text", { class: "note", x: left - 7, y: y(bytes) + 4, "text-anchor": "end" }, bytes ? bytesText(bytes).replace(".0", "") : "0"),
+      svg(
+        "text",
+        { class: "note", x: left - 7, y: y(bytes) + 4, "text-anchor": "end" },
+        bytes ? bytesText(bytes).replace(".0", "") : "0",
+      ),
     ]),
     areas(x, y),
     budget && across("budget", budget),
-    budget && svg("text", { class: "flag", x: x(count) - 4, y: y(budget) + 14, "text-anchor": "end" }, `Budget: ${bytesText(budget)}`),
+    budget &&
+      svg(
+        "text",
+        { class: "flag", x: x(count) - 4, y: y(budget) + 14, "text-anchor": "end" },
+        `Budget: ${bytesText(budget)}`,
+      ),
     phaseBands(x, floor + 5),
     loopBrackets(x, floor + 24),
-    runsOf((_, number) => chosen.has(number)).map(([isChosen, first, end]) =>
-      isChosen && svg("rect", { class: "chosen", x: x(first), y: floor, width: Math.max(2, x(end) - x(first)), height: 4 }),
+    runsOf((_, number) => chosen.has(number)).map(
+      ([isChosen, first, end]) =>
+        isChosen &&
+        svg("rect", {
+          class: "chosen",
+          x: x(first),
+          y: floor,
+          width: Math.max(2, x(end) - x(first)),
+          height: 4,
+        }),
     ),
     pointer,
   );
 
   const within = (number) => Math.max(0, Math.min(count - 1, number));
-  const under = (event) => within(Math.floor((event.clientX - chart.getBoundingClientRect().left - left) / (x(1) - left)));
-  chart.onpointermove = (event) => refill(pointer, cursor("moment", state.moment)[0], cursor("pointer", under(event)));
+  const under = (event) =>
+    within(Math.floor((event.clientX - chart.getBoundingClientRect().left - left) / (x(1) - left)));
+  chart.onpointermove = (event) =>
+    refill(pointer, cursor("moment", state.moment)[0], cursor("pointer", under(event)));
   chart.onpointerleave = () => refill(pointer, cursor("moment", state.moment));
   chart.onclick = (event) => showMoment(under(event));
   chart.onkeydown = ({ key }) => {
@@ -72,7 +92,9 @@ function drawChart() {
 function momentText(number) {
   const held = plan.kernels[number].held_bytes;
   if (number === plan.peak_kernel) return `Peak: ${bytesText(held)}`;
-  return usage.scratch[number] > 0.05 * held ? `${bytesText(bytesInUse(number))} in use of ${bytesText(held)}` : bytesText(held);
+  return usage[SPARE][number] > 0.05 * held
+    ? `${bytesText(bytesInUse(number))} in use of ${bytesText(held)}`
+    : bytesText(held);
 }
 
 function ticksTo(ceiling) {
@@ -86,8 +108,12 @@ function areas(x, y) {
   const count = plan.kernels.length;
   const each = Math.max(1, Math.floor(1 / (x(1) - x(0))));
   const columns = range(Math.ceil(count / each)).map((column) => {
-    const numbers = range(Math.min(each, count - column * each)).map((number) => column * each + number);
-    const kernel = numbers.reduce((best, number) => (bytesInUse(number) > bytesInUse(best) ? number : best));
+    const numbers = range(Math.min(each, count - column * each)).map(
+      (number) => column * each + number,
+    );
+    const kernel = numbers.reduce((best, number) =>
+      bytesInUse(number) > bytesInUse(best) ? number : best,
+    );
     return { kernel, end: numbers.at(-1) + 1, bytes: 0 };
   });
   const outline = () => columns.map((column) => `V${y(column.bytes)}H${x(column.end)}`).join("");
@@ -102,14 +128,26 @@ function areas(x, y) {
 /** The band names the kernels if they are few, and otherwise the phases. */
 function phaseBands(x, top) {
   const bands = runsOf(kernelStyle).map(([style, first, end]) =>
-    svg("rect", { class: `band ${style}`, x: x(first), y: top, width: x(end) - x(first), height: 15 }),
+    svg("rect", {
+      class: `band ${style}`,
+      x: x(first),
+      y: top,
+      width: x(end) - x(first),
+      height: 15,
+    }),
   );
   const labels = x(1) - x(0) > LEAST_NAMED_WIDTH ? kernelLabels(x) : phaseLabels(x);
-  return [bands, labels.map(({ name, middle }) => svg("text", { class: "phase", x: middle, y: top + 11 }, name))];
+  return [
+    bands,
+    labels.map(({ name, middle }) => svg("text", { class: "phase", x: middle, y: top + 11 }, name)),
+  ];
 }
 
 const kernelLabels = (x) =>
-  plan.kernels.map((_, number) => ({ name: clipped(kernelText(number), NOTE_FONT, x(1) - x(0) - 8), middle: x(number + 0.5) }));
+  plan.kernels.map((_, number) => ({
+    name: clipped(kernelText(number), NOTE_FONT, x(1) - x(0) - 8),
+    middle: x(number + 0.5),
+  }));
 
 /** A name stands in the middle of its phase's kernels. Phases that take turns share one. */
 function phaseLabels(x) {
@@ -118,7 +156,9 @@ function phaseLabels(x) {
   for (const [name, own] of numbers) {
     if (x(own.length) - x(0) < widthOf(name, NOTE_FONT)) continue;
     const middle = x(own[own.length >> 1] + (own.length % 2) / 2);
-    const near = labels.find((each) => Math.abs(each.middle - middle) < widthOf(each.name + name, NOTE_FONT) / 2);
+    const near = labels.find(
+      (each) => Math.abs(each.middle - middle) < widthOf(each.name + name, NOTE_FONT) / 2,
+    );
     if (near) near.name += ` and ${name}`;
     else labels.push({ name, middle });
   }
@@ -129,10 +169,18 @@ function loopBrackets(x, top) {
   return runsOf((kernel) => kernel.loops[0]).map(([loop, first, end]) => {
     if (loop === undefined) return null;
     const [blocks, room] = [plan.loops[loop].blocks, x(end) - x(first)];
-    const label = [blocks > 1 ? `repeated for each of ${counted(blocks, "block")}` : "the last block", `×${blocks}`].find((text) => widthOf(text, NOTE_FONT) < room);
+    const label = [
+      blocks > 1 ? `repeated for each of ${counted(blocks, "block")}` : "the last block",
+      `×${blocks}`,
+    ].find((text) => widthOf(text, NOTE_FONT) < room);
     return [
       svg("path", { class: "bracket", d: `M${x(first) + 1} ${top - 2}v4H${x(end) - 1}v-4` }),
-      label && svg("text", { class: "flag", x: (x(first) + x(end)) / 2, y: top + 7, "text-anchor": "middle" }, label),
+      label &&
+        svg(
+          "text",
+          { class: "flag", x: (x(first) + x(end)) / 2, y: top + 7, "text-anchor": "middle" },
+          label,
+        ),
     ];
   });
 }

@@ -2,6 +2,8 @@
 
 const plan = JSON.parse(byId("plan").textContent);
 
+const SPARE = "scratch and spare";
+
 /** Each role's style and meaning, from the bottom of the chart up. */
 const ROLES = {
   weights: ["weights", "the model's parameters"],
@@ -13,7 +15,7 @@ const ROLES = {
   recomputed: ["recomputed", "values that were dropped to save memory, and made again"],
   temporaries: ["temporaries", "values on their way from one kernel to another"],
   gradients: ["gradients", "what the backward pass computes"],
-  scratch: ["scratch", "kernels' working space, and room set aside for other buffers"],
+  [SPARE]: ["scratch", "kernels' working space, and room set aside for other buffers"],
 };
 
 const state = {
@@ -29,9 +31,11 @@ const typeText = (value) => `${value.dtype}[${value.shape.join(", ")}]`;
 const placeText = (line) => `${line.file.split(/[\\/]/).pop()}:${line.line}`;
 const isNumbered = (name) => /^(\d+|\*)$/.test(name);
 /** The model's own name is left out, unless a mere number would remain. */
-const moduleText = (module) => (module.length > 1 && !isNumbered(module[1]) ? module.slice(1) : module).join(".");
+const moduleText = (module) =>
+  (module.length > 1 && !isNumbered(module[1]) ? module.slice(1) : module).join(".");
 const kernelText = (number) => `${number + 1}. ${plan.kernels[number].name}`;
-const kernelStyle = (kernel) => (kernel.is_copy ? "copy" : kernel.is_repeat ? "recomputed" : kernel.phase);
+const kernelStyle = (kernel) =>
+  kernel.is_copy ? "copy" : kernel.is_repeat ? "recomputed" : kernel.phase;
 
 const readersOf = grouped(
   plan.kernels.flatMap((kernel, reader) => kernel.reads.map((read) => ({ ...read, reader }))),
@@ -49,10 +53,14 @@ for (const bytes of Object.values(usage)) {
   for (let number = 1; number < bytes.length; number++) bytes[number] += bytes[number - 1];
 }
 plan.kernels.forEach((kernel, number) => {
-  usage.scratch[number] = Math.max(0, kernel.held_bytes - sum(Object.values(usage), (bytes) => bytes[number]));
+  usage[SPARE][number] = Math.max(
+    0,
+    kernel.held_bytes - sum(Object.values(usage), (bytes) => bytes[number]),
+  );
 });
 
-const aliveAt = (moment) => plan.holdings.filter((each) => each.nbytes && each.first <= moment && moment <= each.last);
+const aliveAt = (moment) =>
+  plan.holdings.filter((each) => each.nbytes && each.first <= moment && moment <= each.last);
 
 /** The boxes around a box, outermost first, and then itself. */
 function pathTo(box) {
@@ -95,7 +103,11 @@ function prepared({ boxes, arrows }) {
     box.notes ??= [];
     box.links = new Map();
   }
-  arrows = arrows.map(([source, target, buffer]) => ({ source: boxes[source], target: boxes[target], buffer }));
+  arrows = arrows.map(([source, target, buffer]) => ({
+    source: boxes[source],
+    target: boxes[target],
+    buffer,
+  }));
   for (const { source, target, buffer } of arrows) {
     const [down, up] = [pathTo(source), pathTo(target)];
     const depth = down.findIndex((box, level) => box !== up[level]);
@@ -114,6 +126,7 @@ function prepared({ boxes, arrows }) {
 const diagrams = { planned: prepared(plan.diagrams.planned), built: prepared(plan.diagrams.built) };
 const currentDiagram = () => diagrams[state.view] ?? diagrams.planned;
 
-const byRef = (diagram, kind) => new Map(diagram.boxes.filter((box) => box.kind === kind).map((box) => [box.ref, box]));
+const byRef = (diagram, kind) =>
+  new Map(diagram.boxes.filter((box) => box.kind === kind).map((box) => [box.ref, box]));
 const kernelBoxes = byRef(diagrams.planned, "kernel");
 const opBoxes = byRef(diagrams.built, "op");

@@ -6,11 +6,29 @@ const amount = (share, text) => [faint(shareText(share)), html("b", { class: "am
 
 function overview() {
   if (!plan.kernels.length) {
-    return [html("h2", {}, "Nothing to run"), html("p", {}, "These tensors are computed already. Explain them before you read them or, if a jitted function gave them, explain the function.")];
+    return [
+      html("h2", {}, "Nothing to run"),
+      html(
+        "p",
+        {},
+        "These tensors are computed already. Explain them before you read them or, if a jitted function gave them, explain the function.",
+      ),
+    ];
   }
   const isUnfused = plan.kernels.every((kernel) => kernel.device === "numpy");
-  const advice = html("p", { class: "why" }, "NumPy runs this one op at a time. To see it fused, build it under ", html("code", {}, 'lazy.use_device("cpu")'), ".");
-  return [isUnfused && advice, memoryAt(state.moment), isMeasured && slowestLines(), deviceChoices()];
+  const advice = html(
+    "p",
+    { class: "why" },
+    "NumPy runs this one op at a time. To see it fused, build it under ",
+    html("code", {}, 'lazy.use_device("cpu")'),
+    ".",
+  );
+  return [
+    isUnfused && advice,
+    memoryAt(state.moment),
+    isMeasured && slowestLines(),
+    deviceChoices(),
+  ];
 }
 
 function memoryAt(moment) {
@@ -20,13 +38,19 @@ function memoryAt(moment) {
     .map((role) => ({ role, bytes: usage[role][moment] }))
     .filter((each) => each.bytes > NEGLIGIBLE * total)
     .sort((first, second) => second.bytes - first.bytes);
-  const most = shares.find((each) => isPeak || each.role !== "scratch");
+  const most = shares.find((each) => isPeak || each.role !== SPARE);
   const where = kernel.module.length ? ` of ${moduleText(kernel.module)}` : "";
-  const when = { forward: "the forward pass", backward: "the backward pass", update: "the update" }[kernel.phase];
+  const when = { forward: "the forward pass", backward: "the backward pass", update: "the update" }[
+    kernel.phase
+  ];
   const hasPhases = plan.kernels.some((each) => each.phases[0] !== kernel.phases[0]);
   const alive = aliveAt(moment);
   return [
-    !isPeak && div("back", link("← Back to the peak", () => showMoment(plan.peak_kernel))),
+    !isPeak &&
+      div(
+        "back",
+        link("← Back to the peak", () => showMoment(plan.peak_kernel)),
+      ),
     html("h2", {}, isPeak ? "Where the memory goes" : `Memory during kernel ${moment + 1}`),
     html(
       "p",
@@ -38,9 +62,20 @@ function memoryAt(moment) {
       link(`kernel ${moment + 1}`, () => reveal(kernelBoxes.get(moment))),
       hasPhases && `, in ${when}${where}`,
       ".",
-      most && [most === shares[0] ? " The largest share, " : " The largest share in use, ", shareText(most.bytes / total), ", is ", bold(most.role), `: ${ROLES[most.role][1]}.`],
+      most && [
+        most === shares[0] ? " The largest share, " : " The largest share in use, ",
+        shareText(most.bytes / total),
+        ", is ",
+        bold(most.role),
+        `: ${ROLES[most.role][1]}.`,
+      ],
     ),
-    div("split", shares.map(({ role, bytes }) => html("span", { class: roleStyle(role), style: `flex: ${bytes / total}` }))),
+    div(
+      "split",
+      shares.map(({ role, bytes }) =>
+        html("span", { class: roleStyle(role), style: `flex: ${bytes / total}` }),
+      ),
+    ),
     shares.map(({ role, bytes }) =>
       html(
         "div",
@@ -49,9 +84,16 @@ function memoryAt(moment) {
       ),
     ),
     plan.other_bytes > 0.01 * total &&
-      html("p", { class: "faint" }, `Other tensors hold ${bytesText(plan.other_bytes)} more, which also counts against the budget.`),
+      html(
+        "p",
+        { class: "faint" },
+        `Other tensors hold ${bytesText(plan.other_bytes)} more, which also counts against the budget.`,
+      ),
     byPart(alive, total),
-    alive.length && [heading(isPeak ? "The buffers alive at the peak" : "The buffers alive then"), largestBuffers(alive)],
+    alive.length && [
+      heading(isPeak ? "The buffers alive at the peak" : "The buffers alive then"),
+      largestBuffers(alive),
+    ],
   ];
 }
 
@@ -59,7 +101,8 @@ function memoryAt(moment) {
 function partOf(module) {
   const names = module.map((name) => (isNumbered(name) ? "*" : name));
   const below = names.findIndex((name, depth) => name !== "*" && names[depth - 1] === "*");
-  return moduleText(below < 0 ? module.slice(0, 2) : names.slice(0, below + 1));
+  if (below >= 0) return moduleText(names.slice(0, below + 1));
+  return moduleText(names[2] === "*" ? names.slice(0, 3) : module.slice(0, 2));
 }
 
 function byPart(alive, total) {
@@ -68,7 +111,8 @@ function byPart(alive, total) {
     .map(([part, own]) => ({ part, bytes: sum(own, (each) => each.nbytes) }))
     .filter(({ part, bytes }) => part && bytes > 0.02 * total)
     .sort((first, second) => second.bytes - first.bytes);
-  const row = ({ part, bytes }) => div("row tight part", pair(part, amount(bytes / total, bytesText(bytes))));
+  const row = ({ part, bytes }) =>
+    div("row tight part", pair(part, amount(bytes / total, bytesText(bytes))));
   return rows.length > 1 && [heading("By part of the model"), listed(rows, row, 4)];
 }
 
@@ -80,27 +124,47 @@ function largestBuffers(holdings) {
     return [role, name, line, typeText(plan.buffers[buffer]), module.length].join();
   };
   const bytesOf = (alike) => sum(alike, (each) => each.nbytes);
-  const kinds = [...grouped(holdings, kindOf).values()].sort((first, second) => bytesOf(second) - bytesOf(first));
+  const kinds = [...grouped(holdings, kindOf).values()].sort(
+    (first, second) => bytesOf(second) - bytesOf(first),
+  );
   return listed(kinds, (alike) => bufferKind(alike, bytesOf(alike), bytesOf(kinds[0])), 6);
 }
 
 function bufferKind(alike, bytes, mostBytes) {
   const buffers = alike.map((each) => plan.buffers[each.buffer]);
   const [buffer, op] = [buffers[0], plan.ops[buffers[0].op]];
-  const module = op.module.map((part, depth) => (buffers.every((each) => plan.ops[each.op].module[depth] === part) ? part : "*"));
-  const name = { data: op.name, constant: `fill(${op.name})` }[op.kind] ?? (op.phase === "backward" ? `gradient (${op.name})` : op.name);
+  const module = op.module.map((part, depth) =>
+    buffers.every((each) => plan.ops[each.op].module[depth] === part) ? part : "*",
+  );
+  const name =
+    { data: op.name, constant: `fill(${op.name})` }[op.kind] ??
+    (op.phase === "backward" ? `gradient (${op.name})` : op.name);
   const line = plan.lines[op.line];
   return html(
     "button",
-    { class: "row buffer", onclick: () => reveal(kernelBoxes.get(buffer.writer) ?? opBoxes.get(buffer.op)) },
+    {
+      class: "row buffer",
+      onclick: () => reveal(kernelBoxes.get(buffer.writer) ?? opBoxes.get(buffer.op)),
+    },
     pair([bold(name), module.length && ` in ${moduleText(module)}`], bold(bytesText(bytes))),
     bar(roleStyle(buffer.role), bytes / mostBytes),
-    div("small", alike.length > 1 && `${alike.length} × `, html("code", {}, typeText(buffer)), op.kind !== "data" && faint(` · ${buffer.role}`)),
+    div(
+      "small",
+      alike.length > 1 && `${alike.length} × `,
+      html("code", {}, typeText(buffer)),
+      op.kind !== "data" && faint(` · ${buffer.role}`),
+    ),
     line && lineRow(line),
   );
 }
 
-const lineRow = (line) => html("div", { class: "small faint clipped", title: line.text }, `${placeText(line)} `, html("code", {}, line.text));
+const lineRow = (line) =>
+  html(
+    "div",
+    { class: "small faint clipped", title: line.text },
+    `${placeText(line)} `,
+    html("code", {}, line.text),
+  );
 
 function slowestLines() {
   const shares = plan.kernels.flatMap((kernel, number) =>
@@ -125,8 +189,16 @@ function slowestLines() {
 
 function deviceChoices() {
   const choice = ({ device, reason, candidates }, number) => [
-    html("p", {}, plan.choices.length > 1 && `Plan ${number + 1}: `, bold(device), ` was chosen because ${reason}.`),
-    Object.entries(candidates).map(([name, verdict]) => div("row small", bold(name), " ", faint(verdict))),
+    html(
+      "p",
+      {},
+      plan.choices.length > 1 && `Plan ${number + 1}: `,
+      bold(device),
+      ` was chosen because ${reason}.`,
+    ),
+    Object.entries(candidates).map(([name, verdict]) =>
+      div("row small", bold(name), " ", faint(verdict)),
+    ),
   ];
   return [html("h2", { class: "later" }, "Which device, and why"), plan.choices.map(choice)];
 }

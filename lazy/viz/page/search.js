@@ -1,6 +1,7 @@
 // Finds the kernels or ops whose name, module, shape or source line has every word of a query.
 
-const lineWords = (number) => (number === null ? "" : `${placeText(plan.lines[number])} ${plan.lines[number].text}`);
+const lineWords = (number) =>
+  number === null ? "" : `${placeText(plan.lines[number])} ${plan.lines[number].text}`;
 const compact = (text) => text.toLowerCase().replaceAll(", ", ",");
 
 function wordsOf(box) {
@@ -10,7 +11,13 @@ function wordsOf(box) {
   }
   const kernel = plan.kernels[box.ref];
   const types = kernel.writes.map((buffer) => typeText(plan.buffers[buffer]));
-  return [box.title, box.notes[0], kernel.module.join("."), ...types, ...kernel.lines.map(lineWords)];
+  return [
+    box.title,
+    box.notes[0],
+    kernel.module.join("."),
+    ...types,
+    ...kernel.lines.map(lineWords),
+  ];
 }
 
 /** The matches, those in a title first, and every box around them. Null for no query. */
@@ -34,7 +41,12 @@ function searchResults({ matches }) {
       "button",
       { class: "row match", onclick: () => reveal(box) },
       div("clipped", swatch(box.style), bold(box.title)),
-      div("small", [record.phase ?? record.phases.join(" + "), moduleText(record.module)].filter(Boolean).join(" in ")),
+      div(
+        "small",
+        [record.phase ?? record.phases.join(" + "), moduleText(record.module)]
+          .filter(Boolean)
+          .join(" in "),
+      ),
       line && lineRow(line),
     );
   };

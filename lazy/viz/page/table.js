@@ -4,19 +4,41 @@ const MOST_ROWS = 1000;
 
 const movedBy = (kernel) => kernel.bytes_moved * kernel.launches;
 const flopsOf = (kernel) => kernel.flops * kernel.launches;
-const perSecond = (amountOf) => (kernel) => (kernel.seconds ? amountOf(kernel) / kernel.seconds / 1e9 : 0);
+const perSecond = (amountOf) => (kernel) =>
+  kernel.seconds ? amountOf(kernel) / kernel.seconds / 1e9 : 0;
 
 /** A column has a value to sort by, and may have its own way to show it. */
 const COLUMNS = [
-  { name: "Kernel", value: (_, number) => number, show: (number) => [swatch(kernelStyle(plan.kernels[number])), kernelText(number)] },
-  { name: "Phase", value: (kernel) => (kernel.is_repeat ? "recomputed" : kernel.phases.join(" + ")) },
-  { name: "Where", value: (kernel) => moduleText(kernel.module) || (kernel.line === null ? "" : placeText(plan.lines[kernel.line])) },
+  {
+    name: "Kernel",
+    value: (_, number) => number,
+    show: (number) => [swatch(kernelStyle(plan.kernels[number])), kernelText(number)],
+  },
+  {
+    name: "Phase",
+    value: (kernel) => (kernel.is_repeat ? "recomputed" : kernel.phases.join(" + ")),
+  },
+  {
+    name: "Where",
+    value: (kernel) =>
+      moduleText(kernel.module) || (kernel.line === null ? "" : placeText(plan.lines[kernel.line])),
+  },
   { name: "Moves", value: movedBy, show: bytesText, isNumber: true },
   { name: "Arithmetic", value: flopsOf, show: flopsText, isNumber: true },
   ...(isMeasured
     ? [
-        { name: "GB/s", value: perSecond(movedBy), show: (rate) => rate.toFixed(1), isNumber: true },
-        { name: "GFLOP/s", value: perSecond(flopsOf), show: (rate) => rate.toFixed(1), isNumber: true },
+        {
+          name: "GB/s",
+          value: perSecond(movedBy),
+          show: (rate) => rate.toFixed(1),
+          isNumber: true,
+        },
+        {
+          name: "GFLOP/s",
+          value: perSecond(flopsOf),
+          show: (rate) => rate.toFixed(1),
+          isNumber: true,
+        },
         { name: "Time", value: (kernel) => kernel.seconds ?? 0, show: secondsText, isNumber: true },
       ]
     : []),
@@ -25,26 +47,46 @@ let sortedBy = isMeasured ? COLUMNS.at(-1) : COLUMNS[0];
 
 function drawTable() {
   const valueOf = (column, number) => column.value(plan.kernels[number], number);
-  const numbers = range(plan.kernels.length).filter((number) => !state.found || state.found.around.has(kernelBoxes.get(number)));
+  const numbers = range(plan.kernels.length).filter(
+    (number) => !state.found || state.found.around.has(kernelBoxes.get(number)),
+  );
   numbers.sort((first, second) => {
     const [left, right] = [valueOf(sortedBy, first), valueOf(sortedBy, second)];
     return ((left > right) - (left < right)) * (sortedBy.isNumber ? -1 : 1);
   });
-  const cell = (tag, column, content) => html(tag, { class: column.isNumber ? "number" : "" }, content);
+  const cell = (tag, column, content) =>
+    html(tag, { class: column.isNumber ? "number" : "" }, content);
   const sortBy = (column) => {
     sortedBy = column;
     drawTable();
   };
-  const header = (column) => cell("th", column, link(column.name + (column === sortedBy ? " ▾" : ""), () => sortBy(column)));
+  const header = (column) =>
+    cell(
+      "th",
+      column,
+      link(column.name + (column === sortedBy ? " ▾" : ""), () => sortBy(column)),
+    );
   const row = (number) =>
     html(
       "tr",
-      { class: state.selected === kernelBoxes.get(number) ? "selected" : "", onclick: () => update({ selected: kernelBoxes.get(number) }) },
+      {
+        class: state.selected === kernelBoxes.get(number) ? "selected" : "",
+        onclick: () => update({ selected: kernelBoxes.get(number) }),
+      },
       COLUMNS.map((column) => cell("td", column, (column.show ?? String)(valueOf(column, number)))),
     );
   refill(
     byId("table"),
-    html("table", {}, html("thead", {}, html("tr", {}, COLUMNS.map(header))), html("tbody", {}, numbers.slice(0, MOST_ROWS).map(row))),
-    numbers.length > MOST_ROWS && div("row faint", `Sort or search to see the other ${counted(numbers.length - MOST_ROWS, "kernel")}.`),
+    html(
+      "table",
+      {},
+      html("thead", {}, html("tr", {}, COLUMNS.map(header))),
+      html("tbody", {}, numbers.slice(0, MOST_ROWS).map(row)),
+    ),
+    numbers.length > MOST_ROWS &&
+      div(
+        "row faint",
+        `Sort or search to see the other ${counted(numbers.length - MOST_ROWS, "kernel")}.`,
+      ),
   );
 }
