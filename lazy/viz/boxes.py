@@ -99,29 +99,29 @@ def fold_long_runs(root: Box, title: Callable[[Box], str]) -> None:
 
 
 def open_within(root: Box, most_boxes: int, spared: Collection[Box]) -> None:
-    """Opens the largest groups first. A list's members open together, so that they look alike.
+    """Opens the largest groups first. Those named alike, as layers are, open together.
 
     The `spared` boxes stay closed.
     """
     sizes: dict[Box, int] = {}
     for box in root.within():
         sizes[box] = 1 if box.kind == "kernel" else sum(map(sizes.__getitem__, box.children)) or 1
-    families: list[list[Box]] = []
-    opening, count = [root], 0
+    families: defaultdict[str, list[Box]] = defaultdict(list)
+    opening, count = [root], len(root.children)
     while opening:
-        count += sum(len(box.children) for box in opening)
-        if count > most_boxes and opening != [root]:
-            return
-        alike = defaultdict(list)
         for box in opening:
             box.is_open = True
-            for child in (
-                each for each in box.children if _hides_something(each) and each not in spared
-            ):
-                alike[child.kind == "kernel" or re.sub(r"\d+", "", child.title)].append(child)
-        families += alike.values()
-        families.sort(key=lambda family: max(sizes[box] for box in family))
-        opening = families.pop() if families else []
+            for child in box.children:
+                if _hides_something(child) and child not in spared:
+                    family = "" if child.kind == "kernel" else re.sub(r"\d+", "0", child.title)
+                    families[family].append(child)
+        largest = max(
+            families, key=lambda name: max(map(sizes.__getitem__, families[name])), default=""
+        )
+        opening = families.pop(largest, [])
+        count += sum(len(box.children) for box in opening)
+        if count > most_boxes:
+            return
 
 
 def _hides_something(box: Box) -> bool:

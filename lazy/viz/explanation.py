@@ -17,7 +17,7 @@ from lazy.viz.diagrams import diagram_of
 View = Literal["planned", "built"]
 
 _SUFFIXES = (".html", ".svg", ".png", ".dot", ".json")
-_FRAME_PIXELS = 720
+_FRAME_PIXELS = 800
 
 
 class Explanation:

@@ -73,7 +73,7 @@ def test_a_training_step_is_as_explained(host_device):
 
 @pytest.mark.parametrize("rule", [lazy.optim.AdamW, lazy.optim.SGD])
 def test_a_first_step_which_also_makes_the_weights_is_as_explained(cpu, rule):
-    model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.Linear(64, 64))
+    model = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.LayerNorm(64), nn.LayerNorm(64))
     optimizer, loss = rule(model.parameters()), model(lazy.asarray(normal(500, 64))).var()
     loss.backward()
     optimizer.step()
