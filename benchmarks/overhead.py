@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -133,7 +134,28 @@ def scaling() -> None:
         print(f"ten times the {name}: {few:.3f} s and {many:.3f} s, {many / few:.1f}x")
 
 
-MEASURES = [imports, first_steps, tiny_graphs, lengths, scaling]
+def blocks() -> None:
+    """Attention whole and in blocks, with scores that the pool keeps and that it does not."""
+
+    def run(arrays: list[lazy.Tensor], budget: str | None) -> None:
+        q, k, v = arrays
+        with lazy.memory_budget(budget) if budget else contextlib.nullcontext():
+            (lazy.nn.functional.softmax(q @ k.mT / 8) @ v).realize()
+
+    def apart(q: lazy.Tensor, k: lazy.Tensor, v: lazy.Tensor) -> None:
+        scores = (q @ k.mT / 8).realize()
+        scores = lazy.nn.functional.softmax(scores).realize()
+        (scores @ v).realize()
+
+    short = [lazy.random.normal((8, 2048, 64)).realize() for _ in range(3)]
+    whole, tiled = [in_turns({"": partial(run, short, each)}, 9)[""] for each in (None, "24MB")]
+    print(f"attention at 2,048 tokens: whole {whole:.3f} s, in 7 MB blocks {tiled:.3f} s")
+    long = [lazy.random.normal((8, 9000, 64)).realize() for _ in range(3)]
+    times = in_turns({"whole": partial(apart, *long), "planned": partial(run, long, None)}, 3)
+    print("attention at 9,000 tokens:", ", ".join(f"{n} {t:.2f} s" for n, t in times.items()))
+
+
+MEASURES = [imports, first_steps, tiny_graphs, lengths, scaling, blocks]
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from lazy.graph.node import Buffer, Node, Shape
 
 _ALIGNMENT = 64
 # A fresh page costs a fault and its zeroing, several times what a fused kernel spends on it.
-_MOST_POOLED_BYTES = 2 << 30
+MOST_POOLED_BYTES = 2 << 30
 # From here on a block is mapped by itself. The C allocator would keep it after it was freed.
 _LEAST_MAPPED_BYTES = 128 << 10
 _POPULATE_WRITE = 23  # Linux's advice to fault every page in at once, which takes half the time.
@@ -75,7 +75,7 @@ class _Pool:
     def give(self, block: _Block) -> None:
         size = block.memory.size
         self._lent -= size
-        if self.pooled + size <= _MOST_POOLED_BYTES:
+        if self.pooled + size <= MOST_POOLED_BYTES:
             # Reinserted, so that the sizes which have been idle longest come first.
             self._free[size] = blocks = self._free.pop(size, [])
             blocks.append(block)

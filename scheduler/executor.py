@@ -116,15 +116,15 @@ class Execution:
         self._elsewhere = Usage.live - captured.held_bytes if self._profiles else 0
         Usage.peak = Usage.live
 
-        shared = [slot for slot in executable.overwritten if not is_exclusive(spent[slot])]
+        for slot in executable.overwritten:
+            if not is_exclusive(spent[slot]):
+                _give_own_buffer(spent[slot])
         buffers: list[Any] = [node.buffer for node in captured.data]
         if executable.gpus or replicas.are_any():
             pairs = zip(buffers, executable.memories, strict=True)
             buffers = [replicas.copies_of(original)[near] for original, near in pairs]
             for slot in executable.overwritten:
                 replicas.forget(buffers[slot])
-        for slot in shared:
-            buffers[slot] = snapshot(buffers[slot].view((-1,)), plan.slots[slot].dtype)
         buffers += [None] * (len(plan.slots) - plan.lent)
         self._progress = Progress(buffers, captured.scalars, None, spill_dir)
 
@@ -165,6 +165,13 @@ class Execution:
             device_named(step.device).wait()
         for profile in self._profiles:
             profile.launched(plan, step, self._captured, started, Usage.peak - self._elsewhere)
+
+
+def _give_own_buffer(twins: Sequence[Node]) -> None:
+    assert twins[0].buffer
+    copy = snapshot(twins[0].buffer.view((-1,)), twins[0].dtype)
+    for node in twins:
+        node.buffer = copy
 
 
 def _verify(check: Check, buffers: Sequence[Buffer], node: Node) -> None:

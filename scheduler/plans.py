@@ -6,10 +6,11 @@ import functools
 from collections import OrderedDict
 from collections.abc import Sequence
 
+from lazy.devices import host
 from lazy.devices.registry import HOST
 from lazy.scheduler.executor import Executable
 from lazy.scheduler.memory import usage
-from lazy.scheduler.memory.fit import fitted
+from lazy.scheduler.memory.fit import fitted, tiled
 from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.spill import spilled_to_disk, spilled_to_host
 from lazy.scheduler.plan import Plan
@@ -23,6 +24,7 @@ _ABOVE_RESULTS = 1.03
 # What packing may add to the peak, for launches with no Python between them. A plan that needs a
 # larger arena takes too long for that to matter, and the pool would not keep the arena.
 _PACKING_GROWTH, _PACKING_EXTRA_BYTES, _MOST_PACKED_BYTES = 1.25, 8 << 20, 1 << 30
+_WORTH_REUSED_PAGES = 1.3  # By the cost model, which knows nothing of page faults.
 
 
 class Plans:
@@ -33,12 +35,20 @@ class Plans:
 
     @functools.cached_property
     def fastest(self) -> Executable:
-        most = int(_PACKING_GROWTH * usage.peak(self._plain).nbytes) + _PACKING_EXTRA_BYTES
-        return self._executable(self._plain, min(most, _MOST_PACKED_BYTES))
+        plan, peak = self._plain, usage.peak(self._plain).nbytes
+        if self.home == HOST and peak - self._least_allowance > host.MOST_POOLED_BYTES:
+            # It would fault in fresh pages on every run, which takes longer than its arithmetic.
+            blocks = tiled(self._program, plan, self._least_allowance + host.MOST_POOLED_BYTES // 4)
+            if blocks and usage.cost(blocks) <= _WORTH_REUSED_PAGES * usage.cost(plan):
+                plan = blocks
+        most = int(_PACKING_GROWTH * peak) + _PACKING_EXTRA_BYTES
+        return self._executable(plan, min(most, _MOST_PACKED_BYTES))
 
     def within(self, allowance: int | None, may_use_disk: bool = False) -> Executable:
         """The plan to use with this many bytes beyond its inputs. If none fits, the leanest."""
-        if allowance is None or self._needs(self.fastest) <= allowance:
+        if allowance is None:
+            return self.fastest
+        if usage.peak(self._plain).nbytes <= allowance and self._needs(self.fastest) <= allowance:
             return self.fastest
         allowance = max(0, allowance)
         for made_for, known in self._budgeted.items():

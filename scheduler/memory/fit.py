@@ -56,8 +56,8 @@ def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) 
         if usage.cost(cheap) <= (1 + scope.tolerated) * usage.cost(plan):
             return cheap
         options.append(cheap)
-    if scope.loops and (tiling := _best_tiling(Graph(program), plan, scope)):
-        options.append(_tiled(tiling, plan, allowance, scope))
+    if blocks := tiled(program, plan, allowance, scope):
+        options.append(blocks)
     if not any(_fits(each, allowance) for each in options):
         # One kernel that sums a shared weight's gradients needs all of them in memory at once.
         if any(len(step.inputs) > 2 * _FEW_BINDINGS for step in plan.steps):
@@ -66,6 +66,12 @@ def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) 
     return min(
         options, key=lambda each: (max(allowance, usage.peak(each).nbytes), usage.cost(each))
     )
+
+
+def tiled(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) -> Plan | None:
+    """With the region that covers most of the peak in a loop, if there is one."""
+    tiling = _best_tiling(Graph(program), plan, scope) if scope.loops else None
+    return _with_loop(tiling, plan, allowance, scope) if tiling else None
 
 
 def _fits(plan: Plan, allowance: int) -> bool:
@@ -121,7 +127,7 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
     return list(by_shape.values())[:_SEEDS]
 
 
-def _tiled(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
+def _with_loop(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
     bodies = _bodies(tiling, plain, allowance, scope)
     outer = scope._replace(loops=scope.loops // 2)
     before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance, outer)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import lazy
 from examples import train_gpt
+from lazy.devices import host
 from lazy.devices.host import HostMemory
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
@@ -307,3 +308,12 @@ def test_a_loop_that_fills_a_large_result_takes_blocks_as_large_as_fit():
     plan = realize_within(held_bytes() + y.nbytes + 3_000_000, y)
     assert 1 < max(kernel.launches for kernel in plan.kernels) < 100
     assert_close(y, np.tanh(x @ wide) @ narrow)
+
+
+def test_with_no_budget_what_the_pool_would_not_keep_runs_in_blocks(monkeypatch):
+    monkeypatch.setattr(host, "MOST_POOLED_BYTES", 16 << 20)
+    q, v = normal(3001, 8), normal(3001, 8, seed=1)
+    output = F.softmax(lazy.asarray(q) @ q.T) @ v
+    assert lazy.explain(output).peak_bytes < 6 << 20
+    weights = np.exp((q @ q.T).astype(np.float64))
+    assert_close(output, weights / weights.sum(1, keepdims=True) @ v, 1e-4)
