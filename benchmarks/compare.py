@@ -19,8 +19,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import ENGINES
+from benchmarks.machine import measure_machine
 from benchmarks.workloads import WORKLOADS
 
+OURS = ["lazy", "lazy jit"]
 SECONDS_PER_TURN = 0.25
 PAUSE_SECONDS = 0.15  # Lets the last engine's threads stop spinning.
 SAMPLED_ELEMENTS = 100_000
@@ -40,13 +42,19 @@ def _load(engine_name: str, workload_name: str) -> list[np.ndarray]:
     """In an engine's process: warms a workload up, and gives a sample of each output."""
     _loaded.clear()
     engine, workload = ENGINES[engine_name][1](), WORKLOADS[workload_name]
-    arrays = [engine.upload(each) for each in workload.inputs(np.random.default_rng(0))]
+    inputs = workload.inputs(np.random.default_rng(0))
+    arrays = [engine.upload(each) for each in inputs]
     run = engine.prepare(workload.function)
     _loaded["run"] = lambda: run(*arrays)
     for _ in range(3):
         outputs = run(*arrays)
     flat = [engine.download(output).ravel() for output in outputs]
+    _loaded["bytes"] = sum(each.nbytes for each in [*inputs, *flat])
     return [each[:: 1 + each.size // SAMPLED_ELEMENTS].copy() for each in flat]
+
+
+def _bytes_touched() -> int:
+    return int(_loaded["bytes"])
 
 
 def _turn() -> list[float]:
@@ -75,7 +83,7 @@ def measure(
         try:
             samples[name] = process.submit(_load, name, workload).result()
         except Exception as error:
-            if name == "lazy":
+            if name in OURS:
                 raise
             print(f"{name} cannot run {workload}: {error!r:.200}", file=sys.stderr)
     times: dict[str, list[float]] = {name: [] for name in samples}
@@ -87,40 +95,51 @@ def measure(
     return {name: statistics.median(each) for name, each in times.items()}, differing
 
 
+def speed_up(times: dict[str, float], ours: str) -> float | None:
+    """Against the fastest peer."""
+    peers = [each for name, each in times.items() if name not in OURS]
+    return min(peers) / times[ours] if peers else None
+
+
 def summarise(table: dict[str, dict[str, float]], peers: Sequence[str]) -> None:
-    groups = {"first five workloads": list(WORKLOADS)[:5], "all workloads run": list(table)}
-    for title, workloads in groups.items():
-        for peer in peers if set(workloads) <= set(table) else ():
-            ratios = [table[w][peer] / table[w]["lazy"] for w in workloads if peer in table[w]]
-            if ratios:
-                speed = statistics.geometric_mean(ratios)
-                print(
-                    f"{title}: {speed:.2f}x the speed of {peer} (geometric mean of {len(ratios)})"
-                )
+    for ours in OURS:
+        if ratios := [ratio for times in table.values() if (ratio := speed_up(times, ours))]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"{ours} against the fastest peer: {mean:.2f}x, at worst {min(ratios):.2f}x")
+    for peer in peers:
+        if ratios := [times[peer] / times["lazy"] for times in table.values() if peer in times]:
+            print(f"lazy against {peer}: {statistics.geometric_mean(ratios):.2f}x")
+    print("These are geometric means.")
 
 
 def main() -> int:
-    installed = [name for name, (module, _) in ENGINES.items() if importlib.util.find_spec(module)]
+    others = {name: module for name, (module, _) in ENGINES.items() if name not in OURS}
+    installed = [name for name, module in others.items() if importlib.util.find_spec(module)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="*", choices=installed[1:], default=installed[1:])
+    parser.add_argument("--peers", nargs="*", choices=installed, default=installed)
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
     options = parser.parse_args()
 
     os.environ.update(BEST_CONDITIONS)
     for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(forced, None)
-    names, context = ["lazy", *options.peers], multiprocessing.get_context("spawn")
+    names, context = [*OURS, *options.peers], multiprocessing.get_context("spawn")
     processes = {name: ProcessPoolExecutor(1, context) for name in names}
+    machine = processes["lazy"].submit(measure_machine).result()
+    print(f"The machine does {machine.gigaflops:.0f} GFLOP/s and {machine.gigabytes:.0f} GB/s.\n")
 
-    print(f"| Median ms | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
+    columns = ["Floor", *names, "Speed-up", "With jit"]
+    print(f"| Median ms | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     table, mismatches = {}, []
     for workload in options.workloads:
-        table[workload], differing = measure(workload, processes, max(1, options.rounds))
-        cells = [
-            f"{table[workload][name]:.1f}" if name in table[workload] else "" for name in names
-        ]
+        times, differing = measure(workload, processes, max(1, options.rounds))
+        moving = processes["lazy"].submit(_bytes_touched).result() / machine.gigabytes
+        floor = max(moving, 2 * WORKLOADS[workload].multiply_adds / machine.gigaflops) / 1e6
+        cells = [f"{floor:.1f}", *(f"{times[name]:.1f}" if name in times else "" for name in names)]
+        cells += [f"{ratio:.2f}" if (ratio := speed_up(times, ours)) else "" for ours in OURS]
         print(f"| {workload} | {' | '.join(cells)} |", flush=True)
+        table[workload] = times
         mismatches += [f"{name} and lazy disagree on {workload}" for name in differing]
     print()
     summarise(table, options.peers)

@@ -39,11 +39,16 @@ def _waiting(function: Function, wait: Callable[[Any], Any]) -> Function:
     return run
 
 
-def _lazy() -> Engine:
+def _lazy(jitted: bool = False) -> Engine:
     import lazy
 
     xp = _namespace(lazy, erf=lazy.erf, permute=lazy.permute_dims, grad=_functional_grad(lazy.grad))
-    return Engine(lazy.asarray, np.asarray, lambda f: _waiting(partial(f, xp), lazy.realize))
+
+    def prepare(function: Function) -> Function:
+        bound = partial(function, xp)
+        return _waiting(lazy.jit(bound) if jitted else bound, lazy.realize)
+
+    return Engine(lazy.asarray, np.asarray, prepare)
 
 
 def _numpy() -> Engine:
@@ -116,6 +121,7 @@ def _mlx() -> Engine:
 # Each engine's package, and how to open it.
 ENGINES: dict[str, tuple[str, Callable[[], Engine]]] = {
     "lazy": ("lazy", _lazy),
+    "lazy jit": ("lazy", partial(_lazy, True)),
     "numpy": ("numpy", _numpy),
     "jax": ("jax", _jax),
     "torch": ("torch", partial(_torch, False)),

@@ -18,6 +18,7 @@ class Workload:
     inputs: Callable[[np.random.Generator], Sequence[np.ndarray]]
     function: Callable[..., Sequence[Array]]
     needs_gradients: bool = False
+    multiply_adds: int = 0  # In its matmuls.
 
 
 def normal(*shapes: tuple[int, ...], scale: float = 1) -> Callable[..., list[np.ndarray]]:
@@ -154,6 +155,9 @@ def gpt_step(xp: Namespace, tokens: Array, labels: Array, mask: Array, *weights:
 
 
 SQUARE = (4096, 4096)
+# Each product is done once forward and twice backward, but the data needs no gradient.
+MLP_PRODUCTS = 256 * 512 * (2 * 784 + 3 * 512 + 3 * 10)
+GPT_PRODUCTS = 3 * BATCH * LENGTH * WIDTH * (LAYERS * (12 * WIDTH + 2 * LENGTH) + VOCABULARY)
 WORKLOADS = {
     "bias-gelu-residual": Workload(normal(SQUARE, (4096,), SQUARE), bias_gelu_residual),
     "black-scholes": Workload(option_inputs, black_scholes),
@@ -165,8 +169,10 @@ WORKLOADS = {
     "nearest-centroid": Workload(normal((50000, 32), (64, 32)), nearest_centroid),
     "n-body": Workload(normal((4096, 3), (4096,)), n_body),
     "stencil": Workload(normal((3000, 3000)), stencil),
-    "attention": Workload(normal(*[(8, 2048, 64)] * 3), attention),
-    "matmul": Workload(normal((2048, 2048), (2048, 2048)), lambda xp, a, b: [a @ b]),
-    "mlp-step": Workload(mlp_inputs, mlp_step, True),
-    "gpt-step": Workload(gpt_inputs, gpt_step, True),
+    "attention": Workload(normal(*[(8, 2048, 64)] * 3), attention, False, 2 * 8 * 2048**2 * 64),
+    "matmul": Workload(
+        normal((2048, 2048), (2048, 2048)), lambda xp, a, b: [a @ b], False, 2048**3
+    ),
+    "mlp-step": Workload(mlp_inputs, mlp_step, True, MLP_PRODUCTS),
+    "gpt-step": Workload(gpt_inputs, gpt_step, True, GPT_PRODUCTS),
 }
