@@ -20,8 +20,10 @@ import numpy as np
 
 from benchmarks.engines import ENGINES
 from benchmarks.machine import measure_machine
+from benchmarks.variations import VARIATIONS
 from benchmarks.workloads import WORKLOADS
 
+KNOWN = WORKLOADS | VARIATIONS
 OURS = ["lazy", "lazy jit"]
 SECONDS_PER_TURN = 0.25
 PAUSE_SECONDS = 0.15  # Lets the last engine's threads stop spinning.
@@ -41,7 +43,7 @@ _loaded: dict[str, Any] = {}
 def _load(engine_name: str, workload_name: str) -> list[np.ndarray]:
     """In an engine's process: warms a workload up, and gives a sample of each output."""
     _loaded.clear()
-    engine, workload = ENGINES[engine_name][1](), WORKLOADS[workload_name]
+    engine, workload = ENGINES[engine_name][1](), KNOWN[workload_name]
     inputs = workload.inputs(np.random.default_rng(0))
     arrays = [engine.upload(each) for each in inputs]
     run = engine.prepare(workload.function)
@@ -78,7 +80,7 @@ def measure(
     """Each engine's median time, and the engines whose results differ from the first one's."""
     samples = {}
     for name, process in processes.items():
-        if name == "numpy" and WORKLOADS[workload].needs_gradients:
+        if name == "numpy" and KNOWN[workload].needs_gradients:
             continue
         try:
             samples[name] = process.submit(_load, name, workload).result()
@@ -116,7 +118,14 @@ def main() -> int:
     others = {name: module for name, (module, _) in ENGINES.items() if name not in OURS}
     installed = [name for name, module in others.items() if importlib.util.find_spec(module)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=KNOWN, default=list(WORKLOADS))
+    parser.add_argument(
+        "--variations",
+        action="store_const",
+        dest="workloads",
+        const=list(VARIATIONS),
+        help="run odd sizes, float64 and other axes instead",
+    )
     parser.add_argument("--peers", nargs="*", choices=installed, default=installed)
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
     options = parser.parse_args()
@@ -135,7 +144,7 @@ def main() -> int:
     for workload in options.workloads:
         times, differing = measure(workload, processes, max(1, options.rounds))
         moving = processes["lazy"].submit(_bytes_touched).result() / machine.gigabytes
-        floor = max(moving, 2 * WORKLOADS[workload].multiply_adds / machine.gigaflops) / 1e6
+        floor = max(moving, 2 * KNOWN[workload].multiply_adds / machine.gigaflops) / 1e6
         cells = [f"{floor:.1f}", *(f"{times[name]:.1f}" if name in times else "" for name in names)]
         cells += [f"{ratio:.2f}" if (ratio := speed_up(times, ours)) else "" for ours in OURS]
         print(f"| {workload} | {' | '.join(cells)} |", flush=True)

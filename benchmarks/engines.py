@@ -68,7 +68,12 @@ def _jax() -> Engine:
     def prepare(function: Function) -> Function:
         return _waiting(jax.jit(partial(function, xp)), jax.block_until_ready)
 
-    return Engine(jnp.asarray, np.asarray, prepare)
+    def upload(array: np.ndarray) -> Any:
+        if array.dtype.kind == "f":
+            jax.config.update("jax_enable_x64", array.dtype == np.float64)
+        return jnp.asarray(array)
+
+    return Engine(upload, np.asarray, prepare)
 
 
 def _torch(compiled: bool) -> Engine:

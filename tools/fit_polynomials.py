@@ -82,15 +82,6 @@ FITS = [
         terms={64: 7},
     ),
     Fit(
-        "TANH",
-        "(exp(2 a) - 1) / 2 = a + a^2 P(a), as closely as tanh(a) needs until it rounds to 1",
-        target=lambda a: (mp.expm1(2 * a) / 2 - a) / a**2,
-        weight=lambda a: (2 * a / (mp.exp(2 * a) + 1)) ** 2 / mp.tanh(a) * strictness(mp.tanh(a)),
-        start=0,
-        stop={32: 9.0, 64: 19.0},
-        terms={32: 14, 64: 32},
-    ),
-    Fit(
         "ERF",
         "2 - 2 sqrt(1 - erf(a)) = a + a P(a), as closely as erf(a) needs: a <= 4, or 2 in float64",
         target=lambda a: (2 - 2 * mp.sqrt(mp.erfc(a))) / a - 1,

@@ -43,15 +43,31 @@ def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Rou
         disk_cache.write(prefix + text, code := object_code(text, target))
         return code
 
-    if threads == 1:
-        return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+    with _instructions_in_written_order():
+        if threads == 1:
+            return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+        compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
+        try:
+            codes = [
+                disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts
+            ]
+            return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+        finally:
+            compilers.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _instructions_in_written_order() -> Iterator[None]:
+    """To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
+
+    That is up to half again as slow on Zen 3. The option is shared with any other user of llvmlite.
+    """
     _initialize()
-    compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
+    llvm.set_option("lazy", "-enable-misched=false")
     try:
-        codes = [disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts]
-        return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+        yield
     finally:
-        compilers.shutdown(cancel_futures=True)
+        llvm.set_option("lazy", "-enable-misched=true")
 
 
 def assembly(text: str, target: Target) -> str:
