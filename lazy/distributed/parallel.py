@@ -14,7 +14,7 @@ from lazy.distributed.sharding import RankShare
 from lazy.distributed.transfers import Collective
 from lazy.distributed.world import world
 from lazy.graph import build, dtypes
-from lazy.graph.node import Node, Origin
+from lazy.graph.node import Node, Origin, literal
 from lazy.graph.traversal import stamp
 from lazy.nn import Module, loading
 from lazy.optim import Optimizer
@@ -84,7 +84,7 @@ class _Averaging:
         parts = [build.cast(gradients[each], dtypes.accumulator(each.dtype)) for each in leaves]
         origin, count = Origin(*user_line()[:3], True), self._count()
         if count is None:
-            total = node_of(world.size)
+            total = literal(world.size, (), dtypes.float32)
         else:
             total = all_reduce(count)._node
             # The mean over no samples is NaN.

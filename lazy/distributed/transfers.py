@@ -84,6 +84,8 @@ class Collective(Routine):
 class Wait(Routine):
     """Copies the answer out once it is there. Doing so again does no harm."""
 
+    # No step is undone after a failed wait, so a plan need not keep its inputs for that.
+    has_effects: ClassVar[bool] = True
     kind: str
 
     @property

@@ -96,6 +96,26 @@ with lazy.use_device("cpu"):
         assert any(start < place < wait for place in products), steps
 
 
+def test_a_step_holds_only_a_few_buckets_and_sharding_lowers_its_peak():
+    script = """
+import sys, lazy
+from lazy import distributed as d, nn
+model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(16)))
+optimizer = lazy.optim.AdamW(model.parameters())
+d.data_parallel(optimizer, shard_state=sys.argv[1] == "sharded", bucket_size="100kB")
+for _ in range(2):
+    with lazy.use_device("cpu"), lazy.profile() as profile:
+        (loss := model(lazy.ones((4, 256))).sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+d.rank() or print(profile.peak_bytes / sum(each.nbytes for each in model.parameters()))
+"""
+    # In sizes of the model. Weights and moments are 3, or 2 if sharded; all gradients would be 1.
+    assert float(succeed(2, "-c", script, "whole")) < 3.5
+    assert float(succeed(2, "-c", script, "sharded")) < 3
+
+
 def test_ranks_that_used_different_layers_are_told_so():
     script = "model[d.rank() + 1](x).sum().backward(); optimizer.step(); d.barrier()"
     status, output = run(2, "-c", MODEL + script)
