@@ -10,6 +10,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from lazy.distributed.transfers import Collective, transfer
@@ -88,10 +89,9 @@ def broadcast(x: TensorLike, root: int = 0) -> Tensor:
         is_root = scalar(root == world.rank, g.shape, dtypes.bool_)
         return build.where(is_root, _all_reduce(g, "gradient"), 0)
 
+    collective = Collective("broadcast", root)
     description = f"broadcast from rank {root} of {_type(node)}"
-    return Tensor._of(
-        _moved(Collective("broadcast", root), node, node.shape, description, gradient)
-    )
+    return Tensor._of(_moved(collective, node, node.shape, description, gradient))
 
 
 def _summed(
@@ -108,13 +108,9 @@ def _summed(
 
 
 def _all_reduce(x: Node, op: str) -> Node:
-    wide, description = (
-        build.cast(x, dtypes.accumulator(x.dtype)),
-        f"all_reduce ({op}) of {_type(x)}",
-    )
-    total = _moved(
-        Collective("all_reduce"), wide, x.shape, description, lambda g: _all_reduce(g, "gradient")
-    )
+    wide = build.cast(x, dtypes.accumulator(x.dtype))
+    description, gradient = f"all_reduce ({op}) of {_type(x)}", partial(_all_reduce, op="gradient")
+    total = _moved(Collective("all_reduce"), wide, x.shape, description, gradient)
     return build.cast(total, x.dtype)
 
 
@@ -131,10 +127,8 @@ def _reduce_scatter(parts: Node, op: str) -> Node:
 
 
 def _stacked(x: Node, description: str) -> Node:
-    shape = (world.size, *x.shape)
-    return _moved(
-        Collective("all_gather"), x, shape, description, lambda g: _reduce_scatter(g, "gradient")
-    )
+    shape, gradient = (world.size, *x.shape), partial(_reduce_scatter, op="gradient")
+    return _moved(Collective("all_gather"), x, shape, description, gradient)
 
 
 def _moved(
