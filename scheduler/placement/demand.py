@@ -15,12 +15,15 @@ _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
+# NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
+_SECONDS_PER_BLAS_CALL = 1e-6
 
 
 @dataclass
 class Work:
     additions: int = 0
     matmul_flops: int = 0
+    matrices: int = 0
     nodes: int = 0
     unfused_bytes: int = 0
     kernels: int = 0
@@ -32,6 +35,7 @@ class Work:
         return (
             max(traffic, self.additions / rates.additions)
             + self.matmul_flops / rates.matmul_flops
+            + (0 if fuses else self.matrices * _SECONDS_PER_BLAS_CALL)
             + launch * (self.kernels if fuses else self.nodes)
         )
 
@@ -53,6 +57,7 @@ def demand_of(program: Program) -> Demand:
         work.nodes += each.op is not Op.DATA
         if each.op is Op.MATMUL:
             work.matmul_flops += 2 * math.prod(each.shape) * sources[0].shape[-1]
+            work.matrices += math.prod(each.shape[:-2])
             work.fused_bytes += 2 * sum(map(_nbytes, sources))
         elif each.op not in _FREE:
             work.additions += cost_of(each.op) * max(math.prod(s.shape) for s in (each, *sources))

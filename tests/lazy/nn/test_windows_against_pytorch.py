@@ -1,6 +1,5 @@
 """Convolution and pooling agree with PyTorch for any geometry, or both refuse it."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +9,10 @@ import lazy
 from tests.oracles import normal
 from tests.pytorch import assert_trains_alike, torch
 
-pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("on_numpy")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("on_numpy"),
+]
 
 
 @pytest.fixture
@@ -41,16 +43,22 @@ def compare(name, *arrays, **options):
 examples = settings(max_examples=25)
 
 
-
 @examples
-@given(pairs(1, 9), pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 2), pairs(1, 2), st.integers(1, 3))
+@given(
+    pairs(1, 9), pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 2), pairs(1, 2), st.integers(1, 3)
+)
 def test_convolution(space, size, stride, padding, dilation, channels, groups):
-    x, weight = normal(2, channels[0] * groups, *space), normal(channels[1] * groups, channels[0], *size)
+    x, weight = (
+        normal(2, channels[0] * groups, *space),
+        normal(channels[1] * groups, channels[0], *size),
+    )
     compare("conv2d", x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
 
 
 @examples
-@given(pairs(1, 6), pairs(1, 4), pairs(1, 3), pairs(0, 2), pairs(1, 2), pairs(0, 1), st.integers(1, 2))
+@given(
+    pairs(1, 6), pairs(1, 4), pairs(1, 3), pairs(0, 2), pairs(1, 2), pairs(0, 1), st.integers(1, 2)
+)
 def test_transposed_convolution(space, size, stride, padding, dilation, extra, groups):
     options = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": extra}
     compare("conv_transpose2d", normal(2, 4, *space), normal(4, 3, *size), groups=groups, **options)
@@ -65,7 +73,11 @@ def test_pooling(space, size, stride, padding, ceil_mode, counts_padding):
 
 
 @examples
-@given(pairs(1, 12), pairs(1, 14), st.sampled_from(["nearest", "nearest-exact", "bilinear", "bicubic", "area"]))
+@given(
+    pairs(1, 12),
+    pairs(1, 14),
+    st.sampled_from(["nearest", "nearest-exact", "bilinear", "bicubic", "area"]),
+)
 def test_resizing(space, size, mode):
     compare("interpolate", normal(2, 3, *space), size=size, mode=mode)
     compare("adaptive_max_pool2d", np.round(normal(2, 3, *space)), output_size=size)
