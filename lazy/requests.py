@@ -42,6 +42,11 @@ def explain(*tensors: Any) -> Explanation:
     with lock:
         if isinstance(function, Jitted):
             return Explanation(report_on(function.scheduled()))
+        if callable(only):
+            raise TypeError(
+                f"explain takes tensors or a jitted function, not a {type(only).__name__}; "
+                "call it, and explain what it returns"
+            )
         finish_interrupted(nodes := _nodes(tensors))
         return Explanation(report_on(schedule(batches_for(nodes))[0]))
 

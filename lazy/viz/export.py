@@ -46,6 +46,8 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
         "peak_kernel": report.peak_kernel,
         "budget_bytes": report.budget_bytes,
         "other_bytes": report.other_bytes,
+        "home": report.home,
+        "home_bytes": report.home_bytes,
         "choices": [
             {"device": each.device, "reason": each.reason, "candidates": candidates(each)}
             for each in report.choices

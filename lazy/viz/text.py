@@ -19,6 +19,8 @@ def summary(report: Report) -> str:
         return "nothing to run"
     devices = " and ".join(dict.fromkeys(kernel.device for kernel in report.kernels))
     budget = f" of {format_size(report.budget_bytes)}" if report.budget_bytes else ""
+    if report.home:
+        budget = f", with {format_size(max(report.home_bytes))}{budget} on {report.home}"
     peak = format_size(report.peak_bytes)
     return f"{counted(len(report.kernels), 'kernel')} on {devices}, peak {peak}{budget}"
 

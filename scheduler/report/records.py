@@ -130,6 +130,8 @@ class Report:
     other_bytes: int = 0  # In tensors that count against the budget, but that no plan reads.
     peak_bytes: int = 0
     peak_kernel: int | None = None
+    home: str | None = None  # The device that does the work, if others hold some of the data.
+    home_bytes: list[int] = field(default_factory=list)  # Held there during each kernel.
     choices: list[Choice] = field(default_factory=list)  # Of a device, for each plan.
     ops: list[Operation] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from lazy.fusion.ir import Copy, Primitive
-from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler import describe
 from lazy.scheduler.memory import usage
-from lazy.scheduler.ownership import is_exclusive
 from lazy.scheduler.plan import Filled, Loop, Plan, Step
+from lazy.scheduler.report.inputs import input_bytes
 from lazy.scheduler.report.operations import operations
 from lazy.scheduler.report.records import (
     Buffer,
@@ -37,31 +35,6 @@ _ROLE_OF_PHASE = {
 }
 
 
-def _input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
-    """By slot: nothing if it is borrowed, on disk or counted already, and more if it is copied."""
-
-    def identity(node: Node) -> int:  # A reference from here would make a buffer look shared.
-        return id(node.buffer or made.get(node.serial) or node)
-
-    data, spent = scheduled.captured.data, scheduled.request.spent
-    counted, sizes = {identity(twins[0]) for twins in scheduled.evicted}, []
-    for node in data:
-        is_spilled = node.serial in made and made[node.serial].storage is Storage.DISK
-        sizes.append(0 if is_spilled or identity(node) in counted else (node.buffer or node).nbytes)
-        counted.add(identity(node))
-    sharing = defaultdict(list)
-    for slot in scheduled.executable.overwritten:
-        sharing[identity(data[slot])].append(slot)
-    holders = Counter(map(id, made.values()))
-    for key, slots in sharing.items():
-        twins = [node for slot in slots for node in spent[slot]]
-        # If nothing else has the buffer, the last of them keeps it.
-        is_theirs = is_exclusive(twins) if twins[0].buffer else holders[key] <= len(slots)
-        for slot in slots[is_theirs:]:
-            sizes[slot] += data[slot].nbytes
-    return sizes
-
-
 def _character(
     report: Report, ops: Sequence[int], written: Sequence[Buffer]
 ) -> tuple[Operation, tuple[Phase, ...]]:
@@ -81,8 +54,7 @@ class Walk:
         self.made = made
         self.report, self.scheduled, self.captured = report, scheduled, scheduled.captured
         self.number, self.first_op = len(report.choices), len(report.ops)
-        self.inputs = _input_bytes(scheduled, made)
-        self.input_bytes = sum(self.inputs)
+        self.inputs = input_bytes(scheduled, made)
         report.choices.append(scheduled.choice)
         report.ops += operations(self.captured, self.first_op)
 
@@ -90,7 +62,7 @@ class Walk:
         report, captured, executable = self.report, self.captured, self.scheduled.executable
         plan, first = executable.plan, len(report.kernels)
         if plan.steps:
-            report.peak_bytes = max(report.peak_bytes, self.input_bytes + executable.extra_bytes)
+            report.peak_bytes = max(report.peak_bytes, sum(self.inputs) + executable.extra_bytes)
         buffers = [self._buffer(plan, slot) for slot in range(len(plan.slots))]
         for buffer, node in zip(buffers, captured.data, strict=False):
             if earlier := self.made.get(node.serial):
@@ -100,6 +72,7 @@ class Walk:
                     given.role if given.role in (Role.WEIGHTS, Role.STATE) else earlier.role
                 )
         ends = self._steps(plan, buffers, range(len(plan.slots)), (), None)
+        self._note_home(ends)
         freed = {slot: end for end, slots in zip(ends, plan.frees, strict=True) for slot in slots}
         overwritten = set(plan.reuses.values())
         for slot, nbytes in enumerate(self.inputs if ends else ()):
@@ -112,6 +85,17 @@ class Walk:
         for result in results:
             if result.role in (Role.TEMPORARY, Role.SAVED):
                 result.role = Role.RESULTS
+
+    def _note_home(self, ends: Sequence[int]) -> None:
+        """A budget is for each device, so a plan on several is judged on its main one."""
+        report, executable = self.report, self.scheduled.executable
+        home, *others = usage.memories(executable.plan)
+        pairs = zip(self.inputs, executable.memories, strict=True)
+        lent = sum(nbytes for nbytes, memory in pairs if memory == home)
+        for end, (total, _) in zip(ends, usage.history(executable.plan, home), strict=True):
+            report.home_bytes += [lent + total] * (end + 1 - len(report.home_bytes))
+        if others or lent < sum(self.inputs):
+            report.home = home
 
     def _buffer(self, plan: Plan, slot: int) -> int:
         shape, dtype, position = plan.slots[slot]
@@ -133,6 +117,7 @@ class Walk:
     ) -> list[int]:
         """Gives each step's last kernel. `own` are the slots that no outer plan counts."""
         kernels, own, ends = self.report.kernels, set(own), []
+        lent = sum(self.inputs)
         since: dict[int, tuple[int, int]] = {}  # The bytes and first kernel of each live slot.
 
         def close(slots: Iterable[int]) -> None:
@@ -143,7 +128,7 @@ class Walk:
         for step, (total, live) in zip(plan.steps, usage.history(plan), strict=True):
             close(since.keys() - live.keys())
             since |= {n: (live[n], len(kernels)) for n in (live.keys() - since.keys()) & own}
-            held = self.input_bytes + total if reserved is None else reserved
+            held = lent + total if reserved is None else reserved
             if isinstance(step.work, Loop):
                 self._loop(step, step.work, buffers, loops, held)
             else:

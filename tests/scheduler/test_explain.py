@@ -191,6 +191,20 @@ def test_a_copy_between_devices_is_a_kernel_of_its_own(device):
     assert [each.device for each in kernels if not each.is_copy] == [device, "cpu"]
 
 
+def test_the_copy_of_a_strided_input_is_counted(host_device):
+    borrowed = lazy.asarray(normal(300, 400)[::2, ::3], copy=False)
+    assert_runs_as_explained(lazy.exp(borrowed).sum(axis=0))
+
+
+@pytest.mark.parametrize("device", ["webgpu"], indirect=True)
+def test_a_gpus_share_is_set_against_the_budget(device):
+    with lazy.use_device("cpu"):
+        x = lazy.asarray(normal(500, 500))
+    with lazy.memory_budget("1GB"):
+        plan = assert_runs_as_explained(lazy.exp(x))
+    assert repr(plan).endswith("peak 3.0 MB, with 2.0 MB of 1.0 GB on webgpu")
+
+
 def test_an_explanation_and_a_profile_keep_no_array_alive(cpu):
     x = lazy.asarray(np.ones(5000, np.float32))
     buffer, plan = weakref.ref(x._node.buffer), lazy.explain(x * 2)
@@ -203,3 +217,5 @@ def test_an_explanation_and_a_profile_keep_no_array_alive(cpu):
 def test_explain_takes_only_tensors():
     with pytest.raises(TypeError, match="expected tensors"):
         lazy.explain(object())
+    with pytest.raises(TypeError, match="explain what it returns"):
+        lazy.explain(nn.ReLU())

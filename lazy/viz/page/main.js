@@ -43,13 +43,12 @@ function setTheme(theme) {
 
 function drawTotals() {
   const { kernels } = plan;
-  const budget = plan.budget_bytes ? ` of ${bytesText(plan.budget_bytes)}` : "";
   const ops = plan.ops.filter((op) => op.kind === "work").length;
   refill(
     byId("totals"),
     fact(`${counted(ops, "op")} in`, counted(kernels.length, "kernel")),
     fact("Device", distinct(kernels.map((kernel) => kernel.device)).join(" and ") || "none"),
-    fact("Peak memory", bytesText(plan.peak_bytes) + budget),
+    fact("Peak memory", bytesText(plan.peak_bytes) + limitText(greatest(plan.home_bytes), "of")),
     fact("Reads and writes", bytesText(sum(kernels, movedBy))),
     fact("Arithmetic", flopsText(sum(kernels, flopsOf))),
     isMeasured && fact("Measured time", secondsText(sum(kernels, (kernel) => kernel.seconds))),

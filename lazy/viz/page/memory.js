@@ -53,12 +53,13 @@ function drawChart() {
       ),
     ]),
     areas(x, y),
+    plan.home && homeLine(x, y),
     budget && across("budget", budget),
     budget &&
       svg(
         "text",
         { class: "flag", x: x(count) - 4, y: y(budget) + 14, "text-anchor": "end" },
-        `Budget: ${bytesText(budget)}`,
+        `Budget: ${bytesText(budget)}${plan.home ? " for each device" : ""}`,
       ),
     phaseBands(x, floor + 5),
     loopBrackets(x, floor + 24),
@@ -123,6 +124,16 @@ function areas(x, y) {
     return usage[role].some(Boolean) && svg("path", { class: `area ${roleStyle(role)}`, d });
   });
   return [layers.reverse(), svg("path", { class: "total", d: `M${x(0)} ${y(0)}${outline()}` })];
+}
+
+function homeLine(x, y) {
+  const runs = runsOf((_, number) => plan.home_bytes[number]);
+  const steps = runs.map(([bytes, , end]) => `V${y(bytes)}H${x(end)}`).join("");
+  const [bytes, first] = runs.reduce((best, run) => (run[0] > best[0] ? run : best));
+  return [
+    svg("path", { class: "home", d: `M${x(0)} ${y(0)}${steps}` }),
+    svg("text", { class: "flag", x: x(first) + 4, y: y(bytes) + 14 }, `on ${plan.home}`),
+  ];
 }
 
 /** The band names the kernels if they are few, and otherwise the phases. */

@@ -59,6 +59,12 @@ plan.kernels.forEach((kernel, number) => {
   );
 });
 
+/** What follows a total: the budget, which is for each device, beside the share that it limits. */
+function limitText(homeBytes, words) {
+  const budget = plan.budget_bytes ? ` ${words} ${bytesText(plan.budget_bytes)}` : "";
+  return plan.home ? `, with ${bytesText(homeBytes)}${budget} on ${plan.home}` : budget;
+}
+
 const aliveAt = (moment) =>
   plan.holdings.filter((each) => each.nbytes && each.first <= moment && moment <= each.last);
 

@@ -57,7 +57,7 @@ function memoryAt(moment) {
       { class: "lead" },
       isPeak ? "The peak is " : "The plan holds ",
       bold(bytesText(total)),
-      plan.budget_bytes && ` of a budget of ${bytesText(plan.budget_bytes)}`,
+      limitText(plan.home_bytes[moment], "of a budget of"),
       ", during ",
       link(`kernel ${moment + 1}`, () => reveal(kernelBoxes.get(moment))),
       hasPhases && `, in ${when}${where}`,
