@@ -5,11 +5,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazy
-from lazy.devices import registry
 from lazy.devices.cuda import device as cuda
-from tests.devices.cuda.emulator import open_emulated
-from tests.devices.webgpu.adapters import open_at_default_limits
+from tests.gpus import GPUS, opened
 from tests.optional import missing
+from tests.verifier import verifying
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it on import.
 settings.register_profile(
@@ -31,23 +30,22 @@ def private_settings(tmp_path_factory):
     os.environ.pop("LAZY_MEMORY_BUDGET", None)
 
 
-GPUS = {
-    "webgpu": registry.device_named,
-    "webgpu:default": open_at_default_limits,
-    "emulated-cuda": open_emulated,
-}
+@pytest.fixture(scope="session", autouse=True)
+def verified_plans():
+    with verifying():
+        yield
+
+
 REAL_CUDA = cuda.adapter_names()[:1]
 
 
 @pytest.fixture(params=["numpy", "cpu", *GPUS, *REAL_CUDA])
 def device(request):
     """WebGPU runs at its adapter's limits and at the specification's defaults."""
-    name = request.param
-    if name in GPUS and name not in registry.opened:
-        try:
-            registry.opened[name] = GPUS[name](name)
-        except lazy.DeviceError as error:
-            missing(str(error))
+    try:
+        name = opened(request.param)
+    except lazy.DeviceError as error:
+        missing(str(error))
     with lazy.use_device(name):
         yield name
 

@@ -1,24 +1,52 @@
-"""Poisons new host buffers and watches the bytes after them, so that a stray write cannot hide."""
+"""Puts new host buffers between pages that cannot be touched, and poisons them.
+
+So a stray read or write crashes, and an element that no kernel wrote cannot look right by luck.
+"""
 
 import contextlib
+import ctypes
+import mmap
 from unittest import mock
 
-from lazy.devices.host import PooledBuffer
+import numpy as np
 
-POISON, GUARD_BYTES = 0xA5, 256
+from lazy.devices import host
+
+POISON, ALIGNMENT, PAGE = 0xA5, 64, mmap.PAGESIZE
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 @contextlib.contextmanager
 def guarded_memory():
-    guards, take = [], PooledBuffer._pool.take
+    pool, margins, spoiled = host.PooledBuffer._pool, {}, []
+    give = pool.give
 
     def guarded_take(nbytes):
-        block = take(nbytes + GUARD_BYTES)
-        block.memory[:] = POISON
-        guards.append(block.memory[nbytes:])
+        size, inner = (-(-nbytes // unit) * unit for unit in (ALIGNMENT, PAGE))
+        pages = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
+        first, end = PAGE + inner - size, PAGE + inner
+        pages[PAGE:end] = POISON
+        assert not any(_protect(pages.ctypes.data + at, PAGE, 0) for at in (0, end))
+        block = host._Block(pages[first:end], pages.ctypes.data + first)
+        # Alignment leaves a few bytes on each side that the pages cannot watch.
+        margins[block.address] = pages[PAGE:first], pages[first + nbytes : end]
+        pool._lent += size
         return block
 
-    # No block is reused meanwhile, so each guard stays as its buffer's kernels left it.
-    with mock.patch.multiple(PooledBuffer._pool, take=guarded_take, give=lambda block: None):
+    def check(address):
+        if any((margin != POISON).any() for margin in margins.pop(address)):
+            spoiled.append(address)
+
+    def guarded_give(block):
+        if block.address in margins:
+            check(block.address)
+            pool._lent -= block.memory.size
+        else:
+            give(block)
+
+    with mock.patch.multiple(pool, take=guarded_take, give=guarded_give):
         yield
-    assert all((guard == POISON).all() for guard in guards), "a kernel wrote past its buffer"
+    for address in list(margins):
+        check(address)
+    assert not spoiled, "a kernel wrote outside its buffer"

@@ -170,6 +170,8 @@ def binary(program, array, tensor):
     choice = program.random.choice(choices)
 
     def compute(xp, a, b):
+        if choice is operator.floordiv and xp is np and is_float(a.dtype):
+            return np.where(np.isinf(a) | np.isinf(b), a / b, a // b)  # As the Array API prefers.
         return _one_zero(xp, getattr(xp, choice)(a, b)) if isinstance(choice, str) else choice(a, b)
 
     program.both(str(choice), compute, (array, tensor), program.partner(array))

@@ -6,8 +6,12 @@ import gc
 import weakref
 from typing import NamedTuple
 
+from lazy.graph import build
 from lazy.graph.node import Node
+from lazy.graph.ops import MARKERS, Op
 from lazy.tensor import Tensor
+
+_OPAQUE = MARKERS | {Op.DATA}
 
 
 class Place(NamedTuple):
@@ -36,6 +40,10 @@ class Place(NamedTuple):
 def survey() -> list[tuple[Place, Node | None]]:
     """What every tensor in the process points at. Asking the collector needs no registry."""
     tensors = [each for each in gc.get_objects() if issubclass(type(each), Tensor) and each._node]
+    for tensor in tensors:
+        # What is built on a constant or a view may fold it away, and so hide that it was read.
+        if tensor._node.op not in _OPAQUE and not tensor._node.tracking:
+            tensor._point_at(build.mark(Op.DETACH, tensor._node))
     gradients = {id(each._grad) for each in tensors}
     places = [Place(weakref.ref(each), False) for each in tensors if id(each) not in gradients]
     places += [

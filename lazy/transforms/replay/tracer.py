@@ -39,7 +39,8 @@ class Tracer:
             finish(update)
         realize([each._node for each in arguments])
         self._given, self._script = arguments, Script(numbers, past)
-        self._before = survey()
+        with setting(building_together, True):
+            self._before = survey()
         # Each argument gets a node of its own, which tells it from a tensor that is closed over.
         self._inputs = [_own_node(each._node) for each in arguments]
         self._arguments = [Tensor._of(node) for node in self._inputs]

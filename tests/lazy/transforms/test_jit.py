@@ -96,7 +96,19 @@ def test_tensors_that_are_closed_over_are_read_and_assigned_afresh():
     for _ in range(2):
         add(x)
     assert (total.tolist(), x.tolist(), same.tolist()) == ([31 + 6 + 24] * 3, [32] * 3, [2] * 3)
-    assert add.calls == 2
+    assert add.calls == 1
+
+
+@pytest.mark.parametrize("is_realized", [False, True])
+@pytest.mark.parametrize(
+    "make", [lambda: lazy.ones((2, 3)), lambda: lazy.asarray(np.ones((3, 2))).T]
+)
+def test_so_are_constants_and_views(make, is_realized):
+    scale = make().realize() if is_realized else make()
+    f = counted(lambda x: (x * (scale * 1)).sum() + (x * scale).sum())
+    assert [f(np.ones((4, 2, 3))).item() for _ in range(2)] == [48, 48]
+    scale += 2
+    assert (f(np.ones((4, 2, 3))).item(), f.calls) == (144, 1)
 
 
 def test_an_argument_is_not_mistaken_for_the_tensor_that_is_closed_over():

@@ -1,0 +1,1 @@
+"""A differential fuzzer: random programs, run in random ways, against NumPy."""

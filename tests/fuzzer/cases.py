@@ -1,0 +1,154 @@
+"""A case is a program and a way to run it. One that fails is shrunk."""
+
+import contextlib
+import functools
+import gc
+import tempfile
+from dataclasses import dataclass, fields, replace
+from random import Random
+from unittest import mock
+
+import numpy as np
+
+import lazy
+from lazy.devices import registry
+from lazy.devices.cpu import target
+from lazy.devices.cpu.device import CpuDevice
+from lazy.devices.usage import Usage
+from lazy.scheduler import plans
+from lazy.scheduler.cache import record_of
+from tests.fuzzer.programs import Exact, Smooth
+from tests.guarded_memory import guarded_memory
+from tests.random_programs import DTYPES, MOST_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Case:
+    seeds: tuple[int, ...]  # Of the first input, and then of each step.
+    has_gradient: bool = False
+    most: int = MOST_ELEMENTS
+    threads: int = 1
+    budget: float | None = None  # From 0, the least that works, to 1, what it takes with none.
+    spills: bool = False  # Whether the budget is less than the least, with a folder for the rest.
+    is_jitted: bool = False
+    is_packed: bool = True  # An arena has no guard pages inside it.
+    keeps_values: bool = True  # Otherwise plans may write over their inputs.
+    in_turns: bool = False  # Whether each result is a request of its own.
+
+
+def drawn(seed):
+    random = Random(seed)
+    has_gradient, chance = random.random() < 0.2, lambda share: random.random() < share
+    budget = random.choice([0, 0, 0.1, 0.4]) if chance(0.5 if has_gradient else 0.15) else None
+    return Case(
+        tuple(random.getrandbits(32) for _ in range(random.randint(2, 11))),
+        has_gradient,
+        threads=random.choice([1, 1, 2, 3, 5]),
+        budget=budget,
+        spills=budget is not None and chance(0.15),
+        is_jitted=budget is None and chance(0.1),
+        is_packed=chance(0.5),
+        keeps_values=chance(0.5),
+        in_turns=budget is None and chance(0.2),
+    )
+
+
+@functools.cache
+def _cpu_with(threads):
+    return CpuDevice("cpu", target.host(), threads)
+
+
+def check(case, device):
+    """Raises if lazy and NumPy disagree, a budget is broken, or a kernel strays."""
+    record_of.cache_clear()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(registry.opened, cpu=_cpu_with(case.threads)))
+        if not case.is_packed:
+            stack.enter_context(mock.patch.object(plans, "packed_within", lambda plan, _: plan))
+        stack.callback(record_of.cache_clear)
+        stack.enter_context(lazy.use_device(device))
+        stack.enter_context(guarded_memory())
+        program, expected, tensors = (_replayed if case.is_jitted else _built)(case)
+        try:
+            if case.budget is not None:
+                _realize_within_budget(case, device, tensors)
+            for each in tensors if case.in_turns else [tensors]:
+                lazy.realize(each)
+            program.compare(expected, [each.numpy() for each in tensors])
+        except Exception as error:
+            error.add_note("\n".join(program.log))
+            raise
+
+
+def _built(case, tensor_of=lazy.asarray):
+    program = (Smooth if case.has_gradient else Exact)(case.seeds, case.most, DTYPES, tensor_of)
+    expected, tensors = zip(*program.results(), strict=True)
+    if not case.keeps_values:
+        program.values = []
+    return program, expected, list(tensors)
+
+
+def _replayed(case):
+    """Traces on the inputs reversed, and replays on the real ones."""
+    arrays, calls = [], []
+    program, expected, _ = _built(case, lambda array: arrays.append(array) or lazy.asarray(array))
+
+    @lazy.jit
+    def run(inputs):
+        calls.append(remaining := iter(inputs))
+        return _built(case, lambda _: next(remaining))[2]
+
+    run([np.asarray(np.flip(array)) for array in arrays])
+    tensors = run(arrays)
+    assert len(calls) == 1, "it was not replayed"
+    return program, expected, tensors
+
+
+def _realize_within_budget(case, device, tensors):
+    try:
+        with lazy.memory_budget(1):
+            lazy.explain(tensors)
+        return  # There is nothing to compute.
+    except lazy.BudgetError as refusal:
+        least = refusal.minimum_bytes
+    budget = least + int(case.budget * lazy.explain(tensors).peak_bytes)
+    memories = [registry.device_named(name).memory for name in (device, "cpu")]
+    held = max(memory.held_bytes() for memory in memories)
+    if case.spills:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            contextlib.suppress(lazy.BudgetError),
+            lazy.memory_budget((least + held) // 2, spill_dir=folder),
+        ):
+            lazy.realize(tensors)
+        return
+    with lazy.memory_budget(budget), lazy.profile() as profile:
+        planned = lazy.explain(tensors).peak_bytes
+        lazy.realize(tensors)
+    assert profile.peak_bytes <= planned, "it took more than was planned"
+    on_host = device in registry.HOST_DEVICES
+    most = Usage.peak - Usage.on_gpus if on_host else memories[0].held_bytes()
+    assert most <= max(budget, held), "it took more than the budget"
+
+
+def failure_of(case, device):
+    try:
+        check(case, device)
+    except Exception as error:
+        return error
+    return None
+
+
+def shrunk(case, fails):
+    """Takes out steps, settings and elements for as long as it still fails."""
+    while True:
+        seeds = case.seeds
+        simpler = [replace(case, seeds=seeds[:n] + seeds[n + 1 :]) for n in range(1, len(seeds))]
+        simpler += [replace(case, **{each.name: each.default}) for each in fields(case)[3:]]
+        simpler += [
+            replace(case, most=most) for most in (10, 100, 1000, 10_000) if most < case.most
+        ]
+        gc.collect()
+        if (found := next((n for n in simpler if n != case and fails(n)), None)) is None:
+            return case
+        case = found

@@ -1,0 +1,218 @@
+"""Programs that are drawn a step at a time, so that a step can be taken out of one that fails."""
+
+import math
+from random import Random
+
+import numpy as np
+
+import lazy
+from tests import random_programs as exact
+
+
+class Exact(exact.Program):
+    """Of every dtype. Its results must match to the last bit."""
+
+    steps = exact.STEPS
+
+    def __init__(self, seeds, most, dtypes, tensor_of):
+        """`tensor_of` gives the tensor for each new input array."""
+        self.most, self.dtypes, self.tensor_of = most, dtypes, tensor_of
+        self.values, self.log, self.random = [], [], Random(seeds[0])
+        with np.errstate(all="ignore"):
+            self.add("input", *self.fresh(self.shape(), self.dtype()))
+            for seed in seeds[1:]:
+                self.random = Random(seed)
+                self.random.choice(self.steps)(self, *self.pick())
+        self.random = Random(seeds[0] + 1)
+
+    def shape(self, most=math.inf):
+        return super().shape(min(most, self.most))
+
+    def fresh(self, shape, dtype):
+        array = super().fresh(shape, dtype)[0]
+        return array, self.tensor_of(array)
+
+    def results(self):
+        """Pairs of what NumPy gave and a tensor."""
+        return [self.values[-1], *(each for each in self.values if self.random.random() < 0.2)]
+
+    def compare(self, expected, actual):
+        for array, result in zip(expected, actual, strict=True):
+            assert (result.shape, result.dtype) == (array.shape, array.dtype)
+            if exact.is_float(array.dtype):
+                result, array = result.astype(np.float64), array.astype(np.float64)
+            np.testing.assert_array_equal(result, array)
+
+
+STEP = 1e-30  # Of the imaginary part, which then carries a derivative with no rounding of its own.
+
+
+class Smooth(Exact):
+    """Has a gradient. NumPy runs it on complex numbers, which gives the slope in one direction."""
+
+    def __init__(self, seeds, most, dtypes, tensor_of):
+        self.inputs = []
+        self.real = np.dtype("float64" if "float64" in dtypes and seeds[0] % 3 else "float32")
+        super().__init__(seeds, most, dtypes, tensor_of)
+
+    def dtype(self):
+        return self.real
+
+    def shape(self, most=math.inf):
+        if most == math.inf and self.most > 20_000 and self.random.random() < 0.7:
+            batch = self.random.choice([(1200,), (1009,), (8, 130), (3, 4, 64), (259,)])
+            return (*batch, self.random.choice([16, 31, 64]))
+        return tuple(max(1, length) for length in super().shape(most))
+
+    def fresh(self, shape, dtype=None, scale=1):
+        value, direction = (scale * self.generator().normal(size=(2, *shape))).astype(self.real)
+        tensor = lazy.Tensor(self.tensor_of(np.asarray(value)), requires_grad=True)
+        self.inputs.append((tensor, direction))
+        return np.asarray(value + STEP * 1j * np.float64(direction), np.complex128), tensor
+
+    def partner(self, array):
+        fitting = [pair for pair in self.values if exact._broadcasts(pair[0].shape, array.shape)]
+        if self.random.random() < 0.7:
+            return self.random.choice(fitting)
+        return self.fresh(array.shape[self.random.randint(0, array.ndim) :])
+
+    def results(self):
+        chosen, expected, loss = super().results(), 0, 0
+        self.size = 0
+        for array, tensor in chosen:
+            expected, loss = expected + np.sin(array).sum(), loss + lazy.sin(tensor).sum()
+            self.size += (1 + abs(array.real)).sum()
+            self.size_of_slope = getattr(self, "size_of_slope", 0) + abs(array.imag).sum() / STEP
+        loss.backward()
+        leaves = [leaf for leaf, _ in self.inputs]
+        self.directions = [each for leaf, each in self.inputs if leaf.grad is not None]
+        gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
+        self.inputs = []
+        for leaf in leaves:
+            leaf.grad = None
+        return [(expected, loss), *((None, each) for each in gradients)]
+
+    def compare(self, expected, actual):
+        tolerance = 1e-10 if self.real == np.float64 else 2e-5
+        terms = [np.float64(g) * d for g, d in zip(actual[1:], self.directions, strict=True)]
+        slope, size = (sum(pick(each).sum() for each in terms) for pick in (np.asarray, abs))
+        size += self.size_of_slope + 1
+        np.testing.assert_allclose(actual[0], np.real(expected[0]), 0, tolerance * (self.size + 1))
+        np.testing.assert_allclose(slope, np.imag(expected[0]) / STEP, 0, tolerance * size)
+
+
+def _real(xp, x):
+    return x.real if xp is np else x
+
+
+def curve(program, *pair):
+    name, function = program.random.choice(
+        [
+            ("tanh", lambda xp, x: xp.tanh(x)),
+            ("bump", lambda xp, x: xp.exp(-x * x / 4)),
+            ("swish", lambda xp, x: x * (1 + xp.tanh(x / 2)) / 2),
+            ("root", lambda xp, x: xp.sqrt(x * x + 1) - xp.log(x * x + 2)),
+            ("ramp", lambda xp, x: xp.where(_real(xp, x) > 0, x * x / (1 + x * x), 0)),
+        ]
+    )
+    program.both(name, function, pair)
+
+
+def combine(program, *pair):
+    name, function = program.random.choice(
+        [
+            ("add", lambda xp, a, b: a + b),
+            ("subtract", lambda xp, a, b: a - b * 0.5),
+            ("gate", lambda xp, a, b: a * xp.tanh(b)),
+            ("divide", lambda xp, a, b: a / (b * b + 1)),
+        ]
+    )
+    program.both(name, function, pair, program.partner(pair[0]))
+
+
+def normalise(program, array, tensor):
+    if array.ndim and array.size:
+        axis = program.random.choice([-1, -1, *range(array.ndim)])
+
+        def softmax(xp, x):
+            weights = xp.exp(x - _real(xp, x).max(axis, keepdims=True))
+            return weights / weights.sum(axis, keepdims=True)
+
+        def standardise(xp, x):
+            centred = x - x.mean(axis, keepdims=True)
+            return centred / xp.sqrt((centred * centred).mean(axis, keepdims=True) + 0.5)
+
+        def mean(xp, x):
+            return x.mean(axis, keepdims=True)
+
+        def running_mean(xp, x):
+            return x.cumsum(axis) / x.shape[axis]
+
+        function = program.random.choice([softmax, standardise, mean, running_mean])
+        program.both(f"{function.__name__} {axis}", function, (array, tensor))
+
+
+def layer(program, array, tensor):
+    columns = program.random.choice([3, 16, 33, 64, 130])
+    if array.ndim and array.size and array.shape[-1] < 2000:
+        weight = program.fresh((array.shape[-1], columns), scale=array.shape[-1] ** -0.5)
+        program.both("layer", lambda xp, x, w: x @ w, (array, tensor), weight)
+
+
+def attend(program, array, tensor):
+    def mixed(xp, x):
+        return xp.tanh(x @ xp.swapaxes(x, -1, -2) / x.shape[-1]) @ x / x.shape[-2]
+
+    if array.ndim > 1 and 0 < array.size * array.shape[-2] < 30_000_000 and array.shape[-2] < 1100:
+        program.both("attend", mixed, (array, tensor))
+
+
+def sweeps(program, array, tensor):
+    count = program.random.randint(1, 4)
+
+    def swept(xp, u):
+        for _ in range(count):
+            u = (u[..., 2:, 1:-1] + u[..., :-2, 1:-1] + u[..., 1:-1, 2:] - u[..., 1:-1, :-2]) / 2
+        return u
+
+    if array.ndim > 1 and min(array.shape[-2:]) > 2 * count:
+        program.both(f"{count} sweeps", swept, (array, tensor))
+
+
+def windows(program, array, tensor):
+    axis = program.random.randrange(max(1, array.ndim))
+    if 0 < array.ndim < 4 and array.shape[axis] > 3:
+        size = program.random.randint(1, 3)
+
+        def slid(xp, x):
+            return (np.lib.stride_tricks if xp is np else xp).sliding_window_view(x, size, axis)
+
+        program.both(f"windows {axis}", slid, (array, tensor))
+
+
+def assign(program, array, tensor):
+    key = program.key(array.shape, arrays=program.random.random() < 0.4)
+    if array[key].size <= exact.MOST_ELEMENTS:
+
+        def assigned(xp, x, value):
+            x = x * 1 if xp is lazy else np.array(x)
+            x[key] = value
+            return x
+
+        value = program.fresh(array[key].shape[1:])
+        program.both(f"assign {key}", assigned, (array, tensor), value)
+
+
+def checkpointed(program, array, tensor):
+    def steps(_):
+        for step in (layer, curve, normalise):
+            step(program, *program.values[-1])
+        return program.values[-1][1]
+
+    result = lazy.checkpoint(steps)(tensor)
+    program.add("checkpoint", program.values[-1][0], result)
+
+
+Smooth.steps = [curve, combine, normalise, layer] * 3 + [attend, sweeps, windows, assign]
+Smooth.steps += [checkpointed, exact.index, exact.reshape, exact.transpose, exact.pad, exact.concat]
+Exact.steps = [*exact.STEPS, windows]

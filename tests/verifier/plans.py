@@ -1,0 +1,95 @@
+"""What must hold of a plan. It works lifetimes out afresh, and trusts none of the plan's own."""
+
+import math
+
+from lazy.fusion.ir import Call, Kernel, Matmul
+from lazy.scheduler.plan import Filled
+from tests.verifier.kernels import verify_kernel
+
+
+def verify_plan(plan):
+    first, last = dict.fromkeys(range(plan.lent), -1), {}
+    for number, step in enumerate(plan.steps):
+        for slot in step.inputs:
+            assert slot in first, f"step {number} reads buffer {slot} before it is written"
+        for slot in step.outputs:
+            assert first.setdefault(slot, number) == number, f"buffer {slot} is written twice"
+        last |= dict.fromkeys(step.inputs + step.outputs, number)
+        _verify_step(plan, step)
+    checked = [slot for check in plan.checks for slot in check[:2]]
+    for slot in (*plan.results, *checked):
+        assert slot in first or not plan.slots[slot].nbytes, f"result {slot} is never written"
+    last |= dict.fromkeys([*plan.results, *checked, *{*range(plan.lent)} - plan.consumed], math.inf)
+
+    fallible = [first.get(slot, -1) for slot in checked] + [
+        number
+        for number, step in enumerate(plan.steps)
+        if isinstance(step.work, Call) and not step.work.routine.has_effects
+    ]
+    ends = [(slot, number) for number, slots in enumerate(plan.frees) for slot in slots]
+    for slot, number in ends + [(old, first[new]) for new, old in plan.reuses.items()]:
+        assert number >= last[slot], f"buffer {slot} is gone while it is still needed"
+        is_safe = slot >= plan.lent or number > max(fallible, default=-1)
+        assert is_safe, f"input {slot} is gone while the plan can still fail"
+    assert len({*plan.reuses.values()}) == len(plan.reuses), "two outputs share one buffer"
+    if plan.layout:
+        _verify_layout(plan, first, last)
+
+
+def _verify_step(plan, step):
+    work = step.work
+    reads, writes = ([plan.slots[n].nbytes for n in each] for each in (step.inputs, step.outputs))
+    if isinstance(work, Matmul):
+        sides = ((work.rows, work.depth), (work.depth, work.columns))
+        for operand, side, nbytes in zip((work.left, work.right), sides, reads, strict=False):
+            moves = [(n - 1) * s for n, s in zip(work.batch + side, operand.strides, strict=True)]
+            low, high = (operand.start + sum(pick(0, n) for n in moves) for pick in (min, max))
+            is_inside = low >= 0 and high * work.dtype.itemsize < nbytes
+            assert is_inside or operand.argument_weights, "a matmul reads outside its operand"
+        product = math.prod(work.batch) * work.rows * work.columns * work.dtype.itemsize
+        assert work.epilogue or writes == [product], "a product does not fit its buffer"
+        work, reads = work.epilogue, [*reads[2:], product]
+    if isinstance(work, Kernel):
+        verify_kernel(work)
+        assert [array.nbytes for array in work.inputs] == reads, "an input has the wrong size"
+        assert [array.nbytes for array in work.outputs] == writes, "an output has the wrong size"
+    if step.loop:
+        _verify_loop(step.loop, reads, writes)
+
+
+def _verify_loop(loop, reads, writes):
+    summed = [
+        n for n, kind in zip(writes, loop.outputs, strict=True) if not isinstance(kind, Filled)
+    ]
+    filled = [0] * len(writes)
+    for body, blocks in loop.bodies:
+        verify_plan(body)
+        given = [slot.nbytes for slot in body.slots[: body.lent]]
+        assert given == reads + summed, "a loop's body has the wrong inputs"
+        assert min(body.consumed, default=len(reads)) >= len(reads), "a block spoils the next"
+        for number, (kind, slot) in enumerate(zip(loop.outputs, body.results, strict=True)):
+            nbytes = body.slots[slot].nbytes
+            filled[number] = (
+                filled[number] + nbytes * len(blocks) if isinstance(kind, Filled) else nbytes
+            )
+    assert filled == writes, "a loop's blocks do not make up its outputs"
+
+
+def _verify_layout(plan, first, last):
+    layout = plan.layout
+    blocks = [
+        (first[slot], last[slot], offset, plan.slots[slot].nbytes, slot)
+        for slot, offset in layout.offsets.items()
+    ]
+    steps = enumerate(zip(plan.steps, layout.workspaces, strict=True))
+    blocks += [(n, n, offset, step.workspace_bytes, ~n) for n, (step, offset) in steps]
+    alive = []
+    for born, dies, start, nbytes, slot in sorted(block for block in blocks if block[3]):
+        assert dies < math.inf, f"buffer {slot} would not outlive the arena"
+        assert start % 64 == 0 and start + nbytes <= layout.arena_bytes, f"{slot} is misplaced"
+        alive = [each for each in alive if each[0] >= born]
+        for _, other_start, other_bytes, other in alive:
+            is_apart = start + nbytes <= other_start or other_start + other_bytes <= start
+            is_reuse = plan.reuses.get(slot) == other and start == other_start
+            assert is_apart or is_reuse, f"buffers {slot} and {other} overlap while both are alive"
+        alive.append((dies, start, nbytes, slot))
