@@ -38,8 +38,8 @@ class Case:
 
 def drawn(seed):
     random = Random(seed)
-    has_gradient, chance = random.random() < 0.2, lambda share: random.random() < share
-    budget = random.choice([0, 0, 0.1, 0.4]) if chance(0.5 if has_gradient else 0.15) else None
+    has_gradient, chance = random.random() < 0.1, lambda share: random.random() < share
+    budget = random.choice([0, 0, 0.1, 0.4]) if chance(0.3 if has_gradient else 0.08) else None
     return Case(
         tuple(random.getrandbits(32) for _ in range(random.randint(2, 11))),
         has_gradient,

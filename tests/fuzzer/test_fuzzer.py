@@ -1,0 +1,35 @@
+"""A quick, seeded slice of the fuzzer, and the cases with which it has found faults."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.fuzzer.cases import Case, check, drawn, shrunk
+
+FOUND = {
+    "the verifier took a scan of one element for a read before a write": Case(
+        (318694092, 3836461801), has_gradient=True, most=10
+    ),
+}
+
+
+@pytest.mark.parametrize("first", [0, 25])
+def test_random_cases(first, device):
+    for seed in range(first, first + (25 if device in ("numpy", "cpu") else 8)):
+        check(drawn(seed), device)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_gradients_under_the_least_budget(seed):
+    check(replace(drawn(seed), has_gradient=True, budget=0, is_jitted=False), "cpu")
+
+
+@pytest.mark.parametrize("fault", FOUND)
+def test_faults_that_it_has_found(fault):
+    check(FOUND[fault], "cpu")
+
+
+def test_a_failure_is_shrunk_to_what_it_needs():
+    case = Case((1, 2, 3, 4, 5), threads=3, budget=0.1, is_packed=False)
+    small = shrunk(case, lambda each: 4 in each.seeds and each.threads == 3 and each.most > 50)
+    assert small == Case((1, 4), most=100, threads=3)
