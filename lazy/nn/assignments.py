@@ -96,15 +96,19 @@ def assign_in_forward(values: Mapping[Tensor, Tensor]) -> None:
         buffer._update = update
 
 
+def can_join_step(buffer: Tensor, before: Node) -> bool:
+    """Whether a plain assignment has left work pending that no gradient flows through."""
+    node, update = buffer._node, _forward.pending()
+    is_pending = node is not before and node.buffer is None and not node.tracking
+    is_known = update is not None and node in update.changes
+    return is_pending and not is_known and (node.shape, node.dtype) == (before.shape, before.dtype)
+
+
 def adopt_in_forward(buffer: Tensor, before: Node) -> None:
     """Treats a plain assignment to a buffer as if `assign_in_forward` had made it."""
-    node, update = buffer._node, _forward.pending()
-    is_pending = node is not before and node.buffer is None
-    is_known = update is not None and node in update.changes
-    if is_pending and not is_known and (node.shape, node.dtype) == (before.shape, before.dtype):
-        value = buffer.copy()
-        buffer._point_at(before)
-        assign_in_forward({buffer: value})
+    value = buffer.copy()
+    buffer._point_at(before)
+    assign_in_forward({buffer: value})
 
 
 def take_forward_changes() -> Changes:

@@ -35,10 +35,14 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for hook in self._hooks:
             args = hook.before(self, args)
-        before = {name: buffer._node for name, buffer in self._own_buffers()}
+        before = [(name, buffer, buffer._node) for name, buffer in self._own_buffers()]
         output = forward_in_scope(self, args, kwargs)
-        for name, buffer in self._own_buffers():
-            assignments.adopt_in_forward(buffer, before.get(name, buffer._node))
+        for name, buffer, node in before:
+            now = getattr(self, name, None)
+            if isinstance(now, Tensor) and assignments.can_join_step(now, node):
+                # A tensor that has replaced the buffer may have other uses, which must not change.
+                setattr(self, name, buffer := buffer if now is buffer else now.copy())
+                assignments.adopt_in_forward(buffer, node)
         for hook in self._hooks:
             output = hook.after(self, args, output)
         return output

@@ -9,9 +9,9 @@ from lazy.optim.schedules import (
     LinearLR,
     LRScheduler,
     MultiStepLR,
-    SequentialLR,
     StepLR,
 )
+from lazy.optim.sequential import SequentialLR
 
 __all__ = [
     "ConstantLR",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from numbers import Real
@@ -10,8 +11,8 @@ from typing import Any, TypeAlias
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
-from lazy.nn import assignments, gradients, loading
-from lazy.optim import restoring
+from lazy.nn import assignments, gradients
+from lazy.optim import saving
 from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.updates import Update
@@ -42,7 +43,7 @@ class Optimizer:
             raise ValueError("the optimizer was given no parameters")
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: dict[Tensor, State] = {}
+        self.state: dict[Tensor, State] = defaultdict(dict)
         self._pending: Update | None = None
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
@@ -161,7 +162,7 @@ class Optimizer:
         return self._moments(group) | ({"master": 0} if parameter.dtype in dtypes.HALVES else {})
 
     def _state_of(self, parameter: Tensor, group: Group) -> State:
-        state, wide = self.state.setdefault(parameter, {}), dtypes.accumulator(parameter.dtype)
+        state, wide = self.state[parameter], dtypes.accumulator(parameter.dtype)
         state.setdefault("step", 0)
         for name, start in self._starting_values(parameter, group).items():
             if name not in state:
@@ -171,34 +172,12 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """PyTorch's structure, in which parameters are numbered through the groups."""
         self._finish()
-        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
-        saved = {}
-        for group in self.param_groups:
-            for parameter in filter(self.state.__contains__, group["params"]):
-                state = self._state_of(parameter, group)
-                names = list(self._starting_values(parameter, group))
-                parts = [state[name].detach() for name in names]
-                wholes = self._share.joined(parts, [parameter.shape] * len(names))
-                tensors = dict(zip(names, wholes, strict=True))
-                saved[numbers[parameter]] = {"step": int(state["step"]), **tensors}
-        groups = [g | {"params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
-        return {"state": saved, "param_groups": groups}
+        return saving.snapshot(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes all of the settings and state, or raises and takes none."""
-        groups, states = restoring.checked(self, state_dict)
         self._finish()
-        for group, saved in zip(self.param_groups, groups, strict=True):
-            group.update(saved)
-        for parameter in self.state.keys() - states.keys():
-            del self.state[parameter]
-        for parameter, saved in states.items():
-            state = self.state.setdefault(parameter, {})
-            for name, value in saved.items():
-                if isinstance(value, Tensor) and name in state:
-                    loading.overwrite(state[name], value)
-                else:
-                    state[name] = value
+        saving.restore(self, state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pending": None}
@@ -212,6 +191,11 @@ class Optimizer:
                 raise TypeError(f"{name} must be a number, not {group[name]!r}")
             if isinstance(group[name], Real) and not group[name] >= 0:
                 raise ValueError(f"{name} must not be negative, but is {group[name]}")
+
+    @property
+    def _has_rule(self) -> bool:
+        """Else a subclass has its own `step`, as in PyTorch, and keeps any state that it likes."""
+        return type(self)._rule is not Optimizer._rule
 
     def _moments(self, group: Group) -> dict[str, float]:
         """The tensors that are kept beside each parameter, and the value at which each starts."""

@@ -83,6 +83,9 @@ class GradScaler:
         are_finite = self._unscaled.pop(optimizer).are_finite
         optimizer._step(are_finite)
         self._stepped[optimizer] = are_finite
+        for each in optimizer._parameters():  # A later backward pass may add to the gradients.
+            if each.grad is not None and each.grad.dtype != each.dtype:
+                gradients.replace_gradient(each, each.grad.astype(each.dtype))
 
     def update(self) -> None:
         """Sets the scale for the next iteration, after every optimizer has stepped."""

@@ -36,7 +36,7 @@ def class_indices(input: TensorLike, count: int) -> Tensor:
 
 def embedding(input: TensorLike, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that the input names. The row `padding_idx` gets no gradient."""
-    indices = Tensor._of(indexing.checked(asarray(input)._node, len(weight), wraps=False))
+    indices = class_indices(input, len(weight))
     rows = Tensor._of(build.gather(weight._node, [indices._node]))
     if padding_idx is None:
         return rows

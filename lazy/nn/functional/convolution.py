@@ -50,7 +50,8 @@ def _check(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transpos
 
 def _convolved(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tensor:
     """With channels last."""
-    patches, rank = windows(x, slides), len(slides)
+    # Widened only now, so that patches of halves are stored as halves.
+    (patches, _), rank = widened(windows(x, slides)), len(slides)
     pixels, places = patches.shape[: rank + 1], math.prod(weight.shape[2:])
     count, (made, taken) = math.prod(pixels), weight.shape[:2]
     if groups > 1 and taken == 1:  # Too thin for a matmul, and this way no patch is ever stored.
@@ -78,7 +79,7 @@ def convolution(
 ) -> Tensor:
     """`weight` has the shape (out_channels, in_channels / groups, *kernel_size)."""
     input, weight = asarray(input), asarray(weight)
-    x, dtype = widened(channels_last(input, rank))
+    x, dtype = channels_last(input, rank), dtypes.floating(input.dtype)
     _check(x, weight, bias, groups, transposed=False)
     slides = padded_slides(rank, weight.shape[2:], stride, dilation, padding)
     output = _convolved(x, weight, slides, groups)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import exp, log, minimum, sigmoid, sqrt, where
+from lazy.graph import build
 from lazy.graph.dtypes import DType
 from lazy.nn.functional.activations import logsigmoid
 from lazy.nn.functional.distances import pairwise_distance
@@ -72,6 +73,8 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Of probabilities. Their logarithms stop at -100, so that the loss stays finite."""
     x, y, dtype = paired(input, target)
+    holds = ((x >= 0) & (x <= 1))._node
+    x = Tensor._of(build.required(x._node, holds, ValueError, "probabilities must be in [0, 1]"))
     yes, no = (where(log(p) < -100, -100, log(p)) for p in (x, 1 - x))
     losses = -(y * yes + (1 - y) * no)
     return reduced(losses if weight is None else losses * weight, reduction, dtype)

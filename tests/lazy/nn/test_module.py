@@ -156,6 +156,18 @@ def test_statistics_cannot_change_inside_vmap():
     assert values_of(norm) == before
 
 
+def test_an_activation_that_is_kept_in_a_buffer_still_passes_gradients():
+    class Remembering(nn.Module):
+        def forward(self, x):
+            self.last = x = x * 3
+            return x
+
+    layer, x = Remembering(), nn.Parameter([1.0])
+    layer.register_buffer("last", lazy.zeros(1))
+    layer(x).sum().backward()
+    assert x.grad.tolist() == layer.state_dict()["last"].tolist() == [3]
+
+
 IMAGE = np.ones((2, 3, 5, 5), np.float32)
 
 
@@ -176,6 +188,7 @@ IMAGE = np.ones((2, 3, 5, 5), np.float32)
         ("one value", lambda: nn.BatchNorm1d(3)(IMAGE[:1, :, 0, 0])),
         (r"\(1, 3, 4\)", lambda: nn.GRU(5, 4)(IMAGE[0, :, :3], np.ones((3, 4)))),
         (r"\(5, 1\).*\(5,\)", lambda: F.mse_loss(np.ones((5, 1)), np.ones(5))),
+        ("probabilities", lambda: F.binary_cross_entropy(IMAGE * 2, IMAGE).item()),
         ("'avg'", lambda: F.l1_loss(IMAGE, IMAGE, reduction="avg")),
     ],
 )

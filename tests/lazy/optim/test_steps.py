@@ -1,10 +1,13 @@
 """Buffers, clipping, scaling and averaging are part of a step: one plan, undone as one."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import lazy
 from lazy import nn
+from lazy.devices.usage import Usage
 from lazy.nn import functional as F
 from lazy.optim import lr_scheduler, swa_utils
 from tests.oracles import assert_close, normal
@@ -253,3 +256,40 @@ def test_a_jitted_optimizer_follows_its_count_its_rate_and_loaded_state(name, cp
         results.append(weight.tolist())
     assert results[0] == results[1]
     assert len(calls) <= 5
+
+
+def test_an_optimizer_written_in_pytorchs_way_keeps_and_restores_its_own_state():
+    class Signs(lazy.optim.Optimizer):
+        @lazy.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                state = self.state[weight]
+                state["votes"] = state.get("votes", 0) + lazy.sign(weight.grad)
+                weight -= self.param_groups[0]["lr"] * state["votes"]
+
+    weight = nn.Parameter([1.0, -1.0])
+    first, second = Signs([weight], {"lr": 0.25}), Signs([weight], {"lr": 9})
+    (weight * weight).sum().backward()
+    first.step()
+    second.load_state_dict(first.state_dict())
+    second.step()
+    assert weight.tolist() == [0.25, -0.25]
+
+
+def test_a_budget_changes_neither_the_step_nor_the_statistics(cpu):
+    def trained(budget):
+        lazy.random.seed(0)
+        block = nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.Tanh()
+        model = nn.Sequential(*block, nn.MaxPool2d(3, 1, 1), nn.Conv2d(8, 2, 3))
+        with lazy.memory_budget(budget), lazy.profile() as profile:
+            (model(normal(16, 8, 32, 32)) ** 2).mean().backward()
+            lazy.optim.SGD(model.parameters(), 0.1).step()
+            model.zero_grad()
+            return [each.numpy() for each in model.state_dict().values()], profile.peak_bytes
+
+    expected, peak = trained("1GB")
+    gc.collect()
+    lean, lean_peak = trained(Usage.live + peak * 2 // 3)
+    assert lean_peak <= peak * 2 // 3
+    for ours, theirs in zip(lean, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -1,7 +1,8 @@
-"""Checks an optimizer's saved state, which may be PyTorch's, before any of it is taken."""
+"""An optimizer's state in PyTorch's structure, which is checked in full before any is taken."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,43 @@ if TYPE_CHECKING:
     from lazy.optim.optimizer import Group, Optimizer, State
 
 
-def checked(
+def snapshot(optimizer: Optimizer) -> dict[str, Any]:
+    numbers = {parameter: number for number, parameter in enumerate(optimizer._parameters())}
+    states, groups = {}, []
+    for group in optimizer.param_groups:
+        groups.append(group | {"params": [numbers[each] for each in group["params"]]})
+        for parameter in filter(optimizer.state.get, group["params"]):
+            states[numbers[parameter]] = _snapshot_of(optimizer, parameter, group)
+    return {"state": states, "param_groups": groups}
+
+
+def _snapshot_of(optimizer: Optimizer, parameter: Tensor, group: Group) -> State:
+    if not optimizer._has_rule:
+        return copy.deepcopy(optimizer.state[parameter])
+    state = optimizer._state_of(parameter, group)
+    names = list(optimizer._starting_values(parameter, group))
+    parts = [state[name].detach() for name in names]
+    wholes = optimizer._share.joined(parts, [parameter.shape] * len(names))
+    return {"step": int(state["step"]), **dict(zip(names, wholes, strict=True))}
+
+
+def restore(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
+    """Groups and tensors keep their identity, on which a traced step relies."""
+    groups, states = _checked(optimizer, saved)
+    for group, settings in zip(optimizer.param_groups, groups, strict=True):
+        group.update(settings)
+    for parameter in optimizer.state.keys() - states.keys():
+        del optimizer.state[parameter]
+    for parameter, values in states.items():
+        state = optimizer.state[parameter]
+        for name, value in values.items():
+            if isinstance(value, Tensor) and isinstance(state.get(name), Tensor):
+                loading.overwrite(state[name], value)
+            else:
+                state[name] = value
+
+
+def _checked(
     optimizer: Optimizer, saved: Mapping[str, Any]
 ) -> tuple[list[Group], dict[Tensor, State]]:
     """The settings of each group, and the state of each parameter that has any."""
@@ -61,6 +98,8 @@ def _require(key: str, saved: Any, kind: type) -> Any:
 
 def _state(optimizer: Optimizer, key: str, saved: State, parameter: Tensor, group: Group) -> State:
     # PyTorch keeps no master weights, and its SGD does not count steps.
+    if not optimizer._has_rule:
+        return copy.deepcopy(dict(_require(key, saved, Mapping)))
     _require(key, saved, Mapping)
     optional = [name for name in ("step", "master") if name in saved]
     owner = f"{type(optimizer).__name__}'s {key}"
