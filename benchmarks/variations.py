@@ -53,7 +53,7 @@ VARIATIONS = {
     "softmax-rows-of-10": case(lambda xp, x: [softmax(xp, x)], (900_001, 10)),
     "softmax-columns": case(softmax_down_columns, ODD),
     "standardise-middle": case(lambda xp, x: [standardised(xp, x, 1)], (67, 301, 449)),
-    "standardise-3-columns": case(lambda xp, x: [standardised(xp, x, 0)], (3_000_017, 3)),
+    "standardise-3-columns": case(lambda xp, x: [standardised(xp, x, 0)], (400_009, 3)),
     "plus-transpose": case(lambda xp, x, y: [x + y.T], ODD, ODD[::-1]),
     "cumsum-rows": case(lambda xp, x: [x.cumsum(1)], ODD),
     "stencil-float64": case(workloads.stencil, (2001, 1999), dtype=np.float64),

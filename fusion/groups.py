@@ -19,6 +19,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 
 _PLENTY = 4  # Times the rows that keep a device busy.
+_LONG_ROW = 128  # In elements: several cache lines.
 _MOST_MOVED = 32  # Groups that one merge may reorder, which keeps planning linear.
 
 
@@ -94,6 +95,7 @@ class _Merger:
             array
             for array, (reader, *others) in readers.items()
             if not others and array not in stored and anchors[reader].reads[array].once
+            if not (_runs_down_columns(array) and _runs_down_columns(reader))
         }
         self.home: dict[Node, Group] = {}
         for position, (node, formula) in enumerate(anchors.items()):
@@ -173,6 +175,11 @@ class _Merger:
         for reader in late.readers:
             _connect(early, reader, reader.sources.pop(late))
         return early
+
+
+def _runs_down_columns(node: Node) -> bool:
+    """One such reduction inside another would read a little of very many rows at a time."""
+    return node.op is Op.REDUCE and math.prod(node.shape[node.params[1][-1] + 1 :]) >= _LONG_ROW
 
 
 def _connect(source: Group, reader: Group, rows: int) -> None:

@@ -13,7 +13,7 @@ from lazy.graph.ops import Op, identity_of
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
 _BLOCK_ELEMENTS = 8192
 # Down columns, blocks of this many rows keep the partial results small and the prefetchers fed.
-_BLOCK_ROWS = 32
+_BLOCK_ROWS = 16
 # A scan is serial, so a longer one is split; that also bounds the growth of its rounding error.
 _SCAN_BLOCK = 256
 # Every piece of a concat is visited for every element, so longer ones become trees.

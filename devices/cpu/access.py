@@ -8,7 +8,7 @@ from lazy.devices.cpu.schedule import NEAR_STEPS, Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.values import BOOL, I8, POINTER, U64, Value, lesser
+from lazy.devices.cpu.values import BOOL, I8, I64, POINTER, U64, Value, lesser
 from lazy.fusion.index import as_index
 from lazy.fusion.ir import Array, Load, Role, Store
 from lazy.fusion.terms import walk
@@ -72,9 +72,11 @@ class Memory:
         if offsets.spread is None and offsets.step in NEAR_STEPS:
             return self._load_span(load.array, offsets, _mask(scope, guard), scope)
         pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
-        along_row = scope.vector is not None and scope.innermost is scope.vector.loop
-        if along_row and lanes > pointer.type.lanes and load in scope.prefetched:
-            distance = scope.sizes.given("prefetch", scope.prefetched[load])
+        if scope.vector and lanes > pointer.type.lanes and load in scope.prefetched:
+            # Down columns, an inner loop reads more rows than the hardware can follow at once.
+            distance = self.function.constant(I64, lanes * load.dtype.itemsize)
+            if scope.innermost is scope.vector.loop:
+                distance = scope.sizes.given("prefetch", scope.prefetched[load])
             ahead = self.function.address(pointer, I8, distance)
             for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
                 self.function.prefetch(self.function.address(ahead, I8, line), level=2)

@@ -13,7 +13,7 @@ from lazy.fusion.ir import Kernel, Load, Role, Store
 from lazy.fusion.terms import Loop, walk
 
 # Up to this, a number is more likely the program's structure than its size.
-_MOST_STRUCTURAL = 16
+_MOST_STRUCTURAL = 8
 # Past this many elements, a last step that has to find its own length costs nothing to speak of.
 _LONGEST_FIXED_VECTOR_LOOP = 4096
 
