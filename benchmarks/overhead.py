@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -155,7 +157,23 @@ def blocks() -> None:
     print("attention at 9,000 tokens:", ", ".join(f"{n} {t:.2f} s" for n, t in times.items()))
 
 
-MEASURES = [imports, first_steps, tiny_graphs, lengths, scaling, blocks]
+def interruptions() -> None:
+    def interrupt() -> None:
+        sent.append(time.perf_counter())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    x, row, sent = lazy.random.normal((12_000, 12_000)).realize(), lazy.arange(2e6), list[float]()
+    for name, long in {"kernel": lazy.tanh(row[:, None] - row).sum(1), "matmul": x @ x}.items():
+        waits = []
+        for delay in (1.0, 1.3, 1.7):
+            threading.Timer(delay, interrupt).start()
+            with contextlib.suppress(KeyboardInterrupt), lazy.use_device("cpu"):
+                long.realize()
+            waits.append(time.perf_counter() - sent[-1])
+        print(f"Ctrl-C stops one long {name} within {max(waits):.2f} s")
+
+
+MEASURES = [imports, first_steps, tiny_graphs, lengths, scaling, blocks, interruptions]
 
 
 def main() -> None:

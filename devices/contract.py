@@ -72,9 +72,6 @@ class Device(Protocol):
     @property
     def memory(self) -> Memory: ...
 
-    def free_bytes(self) -> int | None:
-        """The memory that is left, if the device can tell."""
-
     def refusal(self, node: Node) -> str | None:
         """Why the device cannot compute or hold a node, if it cannot."""
 

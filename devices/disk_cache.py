@@ -1,16 +1,23 @@
-"""Keeps compiled code between processes. A cache that fails only costs a compile."""
+"""Keeps compiled code between processes. A cache that fails only costs a compile.
+
+It holds machine code that will run, so it is used only while nobody else can write to it.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
+import stat
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
+MOST_BYTES = 256 << 20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# A write looks the folder over with a chance that comes to this many times for each fill of it.
+_LOOKS_PER_FILL = 32
 
 
 def _path(key: str) -> Path:
@@ -22,26 +29,54 @@ def _checksum(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + content).digest()
 
 
+def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "getuid"):  # Windows keeps a user's cache folder private itself.
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def read(key: str) -> bytes | None:
-    """What was written under the key, or None if it is missing or damaged."""
+    """What was written under the key, or None if it is missing, damaged or not private."""
     path = _path(key)
     try:
-        entry = path.read_bytes()
+        with path.open("rb") as file:
+            if not (_is_private(path.parent.stat()) and _is_private(os.fstat(file.fileno()))):
+                return None
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
         return None
-    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    with contextlib.suppress(OSError):
+        os.utime(path)
     return content if checksum == _checksum(path, content) else None
 
 
 def write(key: str, content: bytes) -> None:
     """Stores the entry whole or not at all, readable by this user alone."""
     path = _path(key)
+    checksum = _checksum(path, content)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private(path.parent.stat()):
+            return
         descriptor, draft = tempfile.mkstemp(dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
-                file.write(_checksum(path, content) + content)
+                file.write(checksum + content)
             os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
+        # The checksum is the dice, so that processes need share no count.
+        if int.from_bytes(checksum[:8]) % MOST_BYTES < len(content) * _LOOKS_PER_FILL:
+            _prune(path.parent)
+
+
+def _prune(folder: Path) -> None:
+    """Keeps the entries that were used last, and leaves room for the writes until the next look."""
+    entries = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):
+            entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        if (total := total + size) > MOST_BYTES * 3 // 4:
+            Path(path).unlink(missing_ok=True)

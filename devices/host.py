@@ -202,9 +202,6 @@ class HostDevice:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def free_bytes(self) -> int | None:
-        return None
-
     def refusal(self, node: Node) -> str | None:
         return None
 

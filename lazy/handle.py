@@ -7,8 +7,9 @@ from typing import Self
 
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
+from lazy.graph.limits import require_possible
 from lazy.graph.node import Clock, Node, Shape
-from lazy.graph.ops import Op
+from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
 from lazy.scheduler import lifetime
@@ -34,6 +35,8 @@ class Handle:
     def _point_at(self, node: Node, own_frames: int = 1) -> None:
         """`own_frames` is how many calls, this one included, are surely inside the package."""
         if node.origin is None:
+            if node.op not in ELEMENTWISE:
+                require_possible(node.shape)
             stamp(node, user_line(own_frames), pinned_device())
             node.budget = active_budget()
         if Clock.ticks - node.pending_since >= lifetime.TICKS_BETWEEN_LOOKS:

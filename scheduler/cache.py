@@ -121,7 +121,7 @@ class Record:
             return None
         try:
             needed = self._plans_on(name, inputs, spent).fastest.needs.get(name, 0)
-            free = device_named(name).free_bytes()
+            free = device_named(name).memory.obtainable_bytes()
         except DeviceError as error:
             return str(error)
         return None if free is None or is_budgeted else too_little_memory(needed, free)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence, Set
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from lazy.graph import limits
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
@@ -47,6 +48,11 @@ def capture(
 ) -> Captured:
     """Takes `given` nodes as realized. `graph` is what `needed` lists, if the caller has that."""
     graph = graph or needed(outputs, given)
+    if len(graph) > limits.MOST_PLANNED_NODES:
+        raise limits.GraphTooLarge(
+            f"this request has {len(graph):,} nodes, and one plan can have "
+            f"{limits.MOST_PLANNED_NODES:,}; realize or detach() part of the graph sooner"
+        )
     places = dict(zip(graph, range(len(graph)), strict=True))
     key = (
         _outline(graph, places, given),

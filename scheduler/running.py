@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from lazy.devices.disk import move_to_disk
 from lazy.devices.registry import pools_within
+from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Clock, Node
 from lazy.graph.traversal import needed
 from lazy.scheduler import lifetime, watchers
@@ -28,13 +29,13 @@ def run(targets: Sequence[Node]) -> None:
         return _run_batches(batches_for(targets))
     except BudgetError:
         gc.collect()  # Tensors in dead cycles count until they are collected.
-    except (IndexFault, NanFault):
+    except (IndexFault, NanFault, GraphTooLarge):
         pass
     batches = batches_for(targets, extras=False)
     updates = [update for batch in batches for update in batch.updates]
     try:
         _run_batches(batches)
-    except BudgetError:
+    except (BudgetError, GraphTooLarge):
         for update in updates:
             update.roll_back()
         raise

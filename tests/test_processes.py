@@ -2,34 +2,14 @@
 
 import os
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lazy
 from tests.oracles import assert_close, normal
-
-ROOT = Path(__file__).parent.parent
-SUMS = """
-import hashlib, numpy as np, lazy
-x = lazy.asarray(np.random.default_rng(0).standard_normal((1001, 1003), np.float32))
-def digest():
-    results = [x.sum(), x.sum(0), lazy.exp(x).mean(1), x @ x.T]
-    return hashlib.sha1(b"".join(each.numpy().tobytes() for each in results)).hexdigest()
-"""
-
-
-def python(*arguments, check=True, **settings):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"} | settings
-    finished = subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=300
-    )
-    assert (finished.returncode == 0) == check, finished.stderr
-    return finished.stdout if check else finished.stderr
+from tests.processes import ROOT, SUMS, python
 
 
 def test_sums_have_the_same_bits_at_any_thread_count():

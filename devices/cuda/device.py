@@ -43,9 +43,6 @@ class CudaDevice:
         self.description = self.gpu.describe()
         self.functions = Functions(self.gpu)
 
-    def free_bytes(self) -> int:
-        return self.gpu.free_bytes()
-
     def refusal(self, node: Node) -> str | None:
         if self.gpu.is_inherited:
             return driver.FORKED

@@ -128,8 +128,6 @@ class Gpu:
                 free = min(free, max(0, limit - self._pool.used_bytes()))
             return free
 
-    free_bytes = obtainable_bytes
-
     def wait(self) -> None:
         with self:
             self.stream.synchronize()

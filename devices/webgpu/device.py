@@ -60,10 +60,6 @@ class WebGpuDevice:
             least_itemsize=LEAST_ITEMSIZE,
         )
 
-    def free_bytes(self) -> int | None:
-        """WebGPU does not tell."""
-        return None
-
     def refusal(self, node: Node) -> str | None:
         return self.capabilities.refusal(node)
 

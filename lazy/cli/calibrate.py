@@ -13,6 +13,7 @@ from lazy.cli import check
 from lazy.cli.check import seconds
 from lazy.devices import registry
 from lazy.devices.contract import Device
+from lazy.devices.host import HostDevice
 from lazy.fusion.anchors import cost_of
 from lazy.graph import dtypes
 from lazy.graph.node import literal
@@ -68,7 +69,7 @@ def _rates(name: str, device: Device, start_seconds: float) -> Rates:
         transfer_bytes=x.nbytes / seconds(lambda: lazy.asarray(host, device=name))
         if is_gpu
         else np.inf,
-        capacity_bytes=device.free_bytes(),
+        capacity_bytes=None if isinstance(device, HostDevice) else device.memory.obtainable_bytes(),
         missing_dtypes=sorted(
             str(each) for each in dtypes.ALL if device.refusal(literal(0, (), each))
         ),

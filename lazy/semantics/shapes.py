@@ -10,13 +10,11 @@ from typing import Any, TypeAlias
 from numpy.exceptions import AxisError
 
 from lazy.graph import build
+from lazy.graph.limits import require_possible
 from lazy.graph.node import Node, Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
-
-# Byte offsets are signed 64-bit integers.
-_MOST_ELEMENTS = 1 << 59
 
 
 def integers(value: Any) -> tuple[int, ...]:
@@ -29,8 +27,7 @@ def as_shape(value: ShapeLike) -> Shape:
     shape = integers(value)
     if min(shape, default=0) < 0:
         raise ValueError(f"shape {shape} has a negative length")
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise ValueError(f"shape {shape} has more than 2**59 elements")
+    require_possible(shape)
     return shape
 
 

@@ -22,7 +22,8 @@ class Progress:
     scalars: Sequence[bytes]
     observer: Observer | None = None  # Is told of each launch.
     spill_dir: str = ""
-    done: int = 0
+    done: int = 0  # Steps.
+    pieces: int = 0  # Of the step after those, if it is a long one.
     addresses: bytes = b""
     held: list[object] = field(default_factory=list)  # What the addresses point into.
 

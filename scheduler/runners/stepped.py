@@ -17,7 +17,8 @@ from lazy.devices.registry import device_named
 from lazy.graph import dtypes
 from lazy.graph.node import Buffer, decode, encode
 from lazy.scheduler.plan import Filled, Plan, Slot, Step
-from lazy.scheduler.runners.packed import Launches, PackedRunner, compiled_launcher
+from lazy.scheduler.runners.launches import Launches, calls_for, compiled_launcher
+from lazy.scheduler.runners.packed import PackedRunner
 from lazy.scheduler.runners.progress import Progress, Runner
 from lazy.scheduler.runners.unfused import UnfusedRunner, is_tiny_and_unfused
 
@@ -56,10 +57,12 @@ class SteppedRunner(Runner):
     def _action_for(self, step: Step) -> Any:
         if step.loop:
             return functools.partial(self._loop, [runner_for(n.plan) for n in step.loop.bodies])
-        if any(slot in self._plan.reuses or slot in self._plan.on_disk for slot in step.outputs):
+        plan = self._plan
+        is_directed = any(slot in plan.reuses or slot in plan.on_disk for slot in step.outputs)
+        if is_directed or (step.is_placed and calls_for(plan, step) >= 2):
             order = [*step.inputs, *step.outputs, ~0]
             words = {slot: number for number, slot in enumerate(order)}
-            return functools.partial(self._place, Launches([step], words))
+            return functools.partial(self._place, Launches(plan, [step], words))
         return functools.partial(_launch, compiled_launcher(step))
 
     def _new(self, number: int, progress: Progress) -> Buffer:
@@ -70,12 +73,15 @@ class SteppedRunner(Runner):
 
     def _place(self, launches: Launches, step: Step, progress: Progress) -> None:
         buffers, reuses = progress.buffers, self._plan.reuses
-        for slot in step.outputs:
-            buffers[slot] = buffers[reuses[slot]] if slot in reuses else self._new(slot, progress)
-        used = [buffers[slot] for slot in step.inputs + step.outputs]
-        held = list(map(flat, [*used, PooledBuffer(step.workspace_bytes, dtypes.uint8)]))
-        progress.addresses = struct.pack(f"{len(held)}Q", *(address for address, _ in held))
+        if not progress.pieces:
+            for n in step.outputs:
+                buffers[n] = buffers[reuses[n]] if n in reuses else self._new(n, progress)
+            used = [buffers[slot] for slot in step.inputs + step.outputs]
+            held = list(map(flat, [*used, PooledBuffer(step.workspace_bytes, dtypes.uint8)]))
+            progress.addresses = struct.pack(f"{len(held)}Q", *(address for address, _ in held))
+            progress.held[:] = held
         launches.run(progress, 0, 1)
+        progress.held.clear()
 
     def _loop(self, runners: Sequence[Runner], step: Step, progress: Progress) -> None:
         """It changes only its own outputs, so after an interruption it starts again."""

@@ -17,9 +17,10 @@ from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.usage import Usage
 from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.runners import launches
 from tests.fuzzer.programs import Exact, Smooth
 from tests.guarded_memory import guarded_memory
-from tests.random_programs import DTYPES, MOST_ELEMENTS
+from tests.random_programs import MOST_ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Case:
     is_packed: bool = True  # An arena has no guard pages inside it.
     keeps_values: bool = True  # Otherwise plans may write over their inputs.
     in_turns: bool = False  # Whether each result is a request of its own.
+    in_pieces: bool = False  # As a launch of several seconds would run.
 
 
 def drawn(seed):
@@ -50,6 +52,7 @@ def drawn(seed):
         is_packed=chance(0.5),
         keeps_values=chance(0.5),
         in_turns=budget is None and chance(0.2),
+        in_pieces=chance(0.15),
     )
 
 
@@ -65,6 +68,8 @@ def check(case, device):
         stack.enter_context(mock.patch.dict(registry.opened, cpu=_cpu_with(case.threads)))
         if not case.is_packed:
             stack.enter_context(mock.patch.object(plans, "packed_within", lambda plan, _: plan))
+        if case.in_pieces:
+            stack.enter_context(mock.patch.object(launches, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
         stack.enter_context(lazy.use_device(device))
         stack.enter_context(guarded_memory())
@@ -81,7 +86,7 @@ def check(case, device):
 
 
 def _built(case, tensor_of=lazy.asarray):
-    program = (Smooth if case.has_gradient else Exact)(case.seeds, case.most, DTYPES, tensor_of)
+    program = (Smooth if case.has_gradient else Exact)(case.seeds, case.most, tensor_of)
     expected, tensors = zip(*program.results(), strict=True)
     if not case.keeps_values:
         program.values = []

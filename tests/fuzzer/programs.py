@@ -14,9 +14,9 @@ class Exact(exact.Program):
 
     steps = exact.STEPS
 
-    def __init__(self, seeds, most, dtypes, tensor_of):
+    def __init__(self, seeds, most, tensor_of):
         """`tensor_of` gives the tensor for each new input array."""
-        self.most, self.dtypes, self.tensor_of = most, dtypes, tensor_of
+        self.most, self.dtypes, self.tensor_of = most, exact.DTYPES, tensor_of
         self.values, self.log, self.random = [], [], Random(seeds[0])
         with np.errstate(all="ignore"):
             self.add("input", *self.fresh(self.shape(), self.dtype()))
@@ -50,10 +50,11 @@ STEP = 1e-30  # Of the imaginary part, which then carries a derivative with no r
 class Smooth(Exact):
     """Has a gradient. NumPy runs it on complex numbers, which gives the slope in one direction."""
 
-    def __init__(self, seeds, most, dtypes, tensor_of):
+    def __init__(self, seeds, most, tensor_of):
         self.inputs = []
-        self.real = np.dtype("float64" if "float64" in dtypes and seeds[0] % 3 else "float32")
-        super().__init__(seeds, most, dtypes, tensor_of)
+        is_precise = seeds[0] % 3 and "webgpu" not in lazy.zeros(()).device  # It has no such exp.
+        self.real = np.dtype("float64" if is_precise else "float32")
+        super().__init__(seeds, most, tensor_of)
 
     def dtype(self):
         return self.real
@@ -78,11 +79,11 @@ class Smooth(Exact):
 
     def results(self):
         chosen, expected, loss = super().results(), 0, 0
-        self.size = 0
+        self.size = self.size_of_slope = 0
         for array, tensor in chosen:
             expected, loss = expected + np.sin(array).sum(), loss + lazy.sin(tensor).sum()
             self.size += (1 + abs(array.real)).sum()
-            self.size_of_slope = getattr(self, "size_of_slope", 0) + abs(array.imag).sum() / STEP
+            self.size_of_slope += abs(array.imag).sum() / STEP
         loss.backward()
         leaves = [leaf for leaf, _ in self.inputs]
         self.directions = [each for leaf, each in self.inputs if leaf.grad is not None]

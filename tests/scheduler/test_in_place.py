@@ -11,7 +11,7 @@ from lazy.devices.cpu.batch import Batch
 from lazy.devices.host import PooledBuffer
 from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
-from lazy.scheduler.runners import packed
+from lazy.scheduler.runners import launches
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal
 
@@ -157,8 +157,8 @@ def test_weights_that_are_saved_before_a_step_stay_as_they_were():
 
 
 @pytest.fixture(params=["packed", "stepped"])
-def one_launch_at_a_time(request, monkeypatch):
-    monkeypatch.setattr(packed, "_MOST_COST_PER_CALL", 0)
+def in_small_pieces(request, monkeypatch):
+    monkeypatch.setattr(launches, "_BYTES_PER_CALL", 300_000)
     if request.param == "stepped":
         monkeypatch.setattr(plans, "_MOST_PACKED_BYTES", -1)
     record_of.cache_clear()
@@ -167,9 +167,7 @@ def one_launch_at_a_time(request, monkeypatch):
 
 
 @pytest.mark.parametrize("failure", ["before a launch", "after a launch", "allocation"])
-def test_a_step_that_is_cut_short_anywhere_is_finished_later(
-    failure, one_launch_at_a_time, monkeypatch
-):
+def test_a_step_that_is_cut_short_anywhere_is_finished_later(failure, in_small_pieces, monkeypatch):
     clean = Training()
     losses = [clean.step().item() for _ in range(3)]
     owner, name = (PooledBuffer, "__init__") if failure == "allocation" else (Batch, "run")

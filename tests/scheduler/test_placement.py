@@ -10,6 +10,7 @@ from lazy import nn
 from lazy.devices import registry
 from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.target import host
+from lazy.devices.host import HostMemory
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.placement import calibration
 from lazy.scheduler.placement.calibration import TYPICAL, Known, Rates
@@ -31,10 +32,8 @@ class DescribedGpu(CpuDevice):
 
     def __init__(self, missing=(), free=None):
         super().__init__("gpu", host(), 1)
-        self.missing, self.free, self.received = missing, free, 0
-
-    def free_bytes(self):
-        return self.free
+        self.missing, self.received, self.memory = missing, 0, HostMemory()
+        self.memory.obtainable_bytes = lambda: free
 
     def refusal(self, node):
         lacks = any(str(each.dtype) in self.missing for each in (node, *node.inputs))

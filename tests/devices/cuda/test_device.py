@@ -123,13 +123,13 @@ def test_an_array_with_any_strides_comes_back_unchanged(cuda, dtype):
 
 def test_buffers_are_counted_while_they_live(cuda, monkeypatch):
     gc.collect()
-    live, free = Usage.live, cuda.free_bytes()
+    live, free = Usage.live, cuda.memory.obtainable_bytes()
     buffer = cuda.receive(np.zeros(1000, np.float32))
-    assert (Usage.live - live, free - cuda.free_bytes()) == (4000, 4000)
+    assert (Usage.live - live, free - cuda.memory.obtainable_bytes()) == (4000, 4000)
     del buffer
-    assert (Usage.live, cuda.free_bytes()) == (live, free)
+    assert (Usage.live, cuda.memory.obtainable_bytes()) == (live, free)
     monkeypatch.setattr(emulator.pool, "_limit", emulator.pool.used_bytes() + 77)
-    assert cuda.free_bytes() == 77
+    assert cuda.memory.obtainable_bytes() == 77
 
 
 def test_use_after_a_fork_says_how_to_start_processes(cuda, monkeypatch):
