@@ -33,7 +33,7 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         elif limits[node.device] is None:
             calls[node] = _primitive(node)
         elif node.op is Op.MATMUL:
-            calls[node] = _matmul(node)
+            calls[node] = _matmul(node, limits[node.device])
         return calls[node].inputs if node in calls else node.inputs
 
     nodes = topological(results, sources)
@@ -72,8 +72,9 @@ def _kernel(lowering: Lowering) -> Unit:
     return Unit(kernel, inputs, outputs, tuple(lowering.arguments), tuple(lowering.computed))
 
 
-def _matmul(node: Node) -> Unit:
-    left, right = map(strided_operand, node.inputs)
+def _matmul(node: Node, limits: Limits | None) -> Unit:
+    widens = limits is not None and limits.multiplies_halves
+    left, right = (strided_operand(each, widens) for each in node.inputs)
     *batch, rows, columns = node.shape
     depth = node.inputs[0].shape[-1]
     work = Matmul(node.dtype, tuple(batch), rows, columns, depth, left.layout, right.layout)

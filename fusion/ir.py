@@ -177,6 +177,7 @@ class Strided:
     strides: tuple[int, ...]
     start: int
     argument_weights: tuple[int, ...]
+    half: DType | None = None  # What it is stored as, if that is narrower than the product.
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Limits:
     binding_bytes: int = sys.maxsize  # A larger array takes a binding for each part of this size.
     least_itemsize: int = 1  # Narrower elements take this much room.
     has_epilogues: bool = False  # Whether a matmul can run an elementwise kernel on its product.
+    multiplies_halves: bool = False  # Whether a matmul can widen its operands as it reads them.
     tile_bytes: int = 0  # The scratch in which a stencil may keep a tile, if it may at all.
 
     def bytes_of(self, node: Node) -> int:

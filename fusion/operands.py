@@ -8,6 +8,7 @@ from lazy.fusion import views
 from lazy.fusion.index import Index, as_index
 from lazy.fusion.ir import Argument, Clamped, Strided
 from lazy.fusion.terms import Atom, Loop
+from lazy.graph import dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import VIEWS, Op
 
@@ -18,8 +19,11 @@ class Operand(NamedTuple):
     arguments: tuple[Node, ...]
 
 
-def strided_operand(node: Node) -> Operand:
-    """Reads from the array furthest behind the operand in which it is still evenly strided."""
+def strided_operand(node: Node, widens: bool) -> Operand:
+    """Reads from the array furthest behind the operand in which it is still evenly strided.
+
+    If the matmul `widens`, that may be an array of halves, so no float32 copy of it is kept.
+    """
     loops = [Loop((axis,), length) for axis, length in enumerate(node.shape)]
     starts: dict[Atom, Node] = {}
 
@@ -34,12 +38,23 @@ def strided_operand(node: Node) -> Operand:
     for loop in loops:
         offset = offset * loop.extent + as_index(loop)
     array = node
-    while array.op in VIEWS and array.device == node.device:
+    while array.device == node.device:
+        if widens and _widens_half(array):
+            array = array.inputs[0]
+            continue
+        if array.op not in VIEWS:
+            break
         behind = views.source_offset(array, offset, start_index)
         if not all(isinstance(atom, Loop | Clamped) for atom in behind.atoms):
             break
         array, offset = array.inputs[0], behind
 
     strides = tuple(map(offset.weight_of, loops))
-    layout = Strided(strides, offset.constant, tuple(map(offset.weight_of, starts)))
+    half = None if array.dtype == node.dtype else array.dtype
+    layout = Strided(strides, offset.constant, tuple(map(offset.weight_of, starts)), half)
     return Operand(array, layout, tuple(starts.values()))
+
+
+def _widens_half(node: Node) -> bool:
+    is_cast = node.op is Op.CAST and node.dtype == dtypes.float32
+    return is_cast and node.inputs[0].dtype in dtypes.HALVES

@@ -38,6 +38,7 @@ class CpuDevice(host.HostDevice):
         launch_cost=100_000,
         byte_cost=3,
         has_epilogues=True,
+        multiplies_halves=True,
         tile_bytes=512 << 10,
     )
 

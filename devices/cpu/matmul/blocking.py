@@ -44,6 +44,7 @@ class Problem(NamedTuple):
     right_depth_stride: int
     right_column_stride: int
     finish_cost: float  # Of the epilogue, for each element. Zero if there is none.
+    left_is_half: bool  # Then a tile cannot read it in place.
 
     @property
     def itemsize(self) -> int:
@@ -140,6 +141,8 @@ def _choose_left(problem: Problem, tile: Tile) -> LeftIs:
     down, along = abs(problem.left_row_stride), abs(problem.left_depth_stride)
     if along > down and along * problem.itemsize > _NEAR_STEP_BYTES:
         return LeftIs.PACKED
+    if problem.left_is_half:
+        return LeftIs.COPIED if problem.left_depth_stride == 1 else LeftIs.PACKED
     collide = problem.left_depth_stride == 1 and down * problem.itemsize % _L1_WAY_BYTES == 0
     return LeftIs.COPIED if collide and problem.columns > 2 * tile.columns else LeftIs.IN_PLACE
 

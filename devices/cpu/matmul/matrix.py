@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lazy.devices.cpu.values import I64, Type, Value, lesser, select
@@ -19,6 +20,11 @@ class Matrix:
     columns: Value
     row_stride: Value
     column_stride: Value
+    widen: Callable[[Value], Value] | None = None  # From halves as they are stored, to float32.
+
+    def load(self, address: Value, lanes: int, mask: Value | None = None) -> Value:
+        stored = self.start.function.load(self.element.times(lanes), address, mask)
+        return self.widen(stored) if self.widen else stored
 
     def at(self, row: Value | int, column: Value | int) -> Value:
         """An element's address; a vector of positions gives a vector of addresses."""
@@ -32,9 +38,8 @@ class Matrix:
         return replace(self, start=self.at(0, first), columns=lesser(self.columns - first, most))
 
     def transposed(self) -> Matrix:
-        return Matrix(
-            self.element, self.start, self.columns, self.rows, self.column_stride, self.row_stride
-        )
+        lengths, strides = (self.columns, self.rows), (self.column_stride, self.row_stride)
+        return Matrix(self.element, self.start, *lengths, *strides, self.widen)
 
     def prefetch(self, row: Value | int, column: Value | int, count: int, level: int) -> None:
         """Asks for `count` adjacent elements, which may lie outside the matrix."""

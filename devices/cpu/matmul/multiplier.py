@@ -13,7 +13,7 @@ from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
 from lazy.devices.cpu.schedule import schedule_epilogue
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir import Matmul
+from lazy.fusion.ir import Matmul, Strided
 
 _SLOT = Arguments._fields.index
 
@@ -22,7 +22,7 @@ class Multiplier:
     """Multiplies (*batch, rows, depth) by (*batch, depth, columns) into a contiguous output.
 
     Strides count elements, and may be zero or negative. Sizes and strides are run-time arguments,
-    so all products with the same tile share one routine.
+    so all products with the same tile and operand dtypes share one routine.
     """
 
     def __init__(self, work: Matmul, target: Target, threads: int) -> None:
@@ -38,7 +38,8 @@ class Multiplier:
         self._axes, matrices = axes[::-1], math.prod(size for size, _, _ in axes)
         strides = (row_stride, depth_stride, work.right.strides[-2], work.right.strides[-1])
         finish_cost = self._epilogue.cost / self._size if self._epilogue else 0
-        problem = Problem(element, matrices, rows, work.columns, work.depth, *strides, finish_cost)
+        sizes, left_is_half = (matrices, rows, work.columns, work.depth), work.left.half is not None
+        problem = Problem(element, *sizes, *strides, finish_cost, left_is_half)
         self._blocking = blocking = choose_blocking(problem, target, threads)
 
         def room(elements: int) -> int:
@@ -55,8 +56,8 @@ class Multiplier:
         scratches = threads if blocking.tasks > 1 else 1
         self.workspace_bytes = self._partials_bytes + scratches * self._scratch_bytes
         self._arguments = Arguments(
-            left=work.left.start * work.dtype.itemsize,
-            right=work.right.start * work.dtype.itemsize,
+            left=work.left.start * self._itemsize(work.left),
+            right=work.right.start * self._itemsize(work.right),
             out=0,
             products=0,
             epilogue=0,
@@ -83,8 +84,12 @@ class Multiplier:
             streams=0,
         )
 
+    def _itemsize(self, operand: Strided) -> int:
+        return (self._work.dtype if operand.half is None else operand.half).itemsize
+
     def generate(self) -> list[str]:
-        texts = [task_text(self._blocking.tile)]
+        halves = self._work.left.half, self._work.right.half
+        texts = [task_text(self._blocking.tile, halves, self._target)]
         if self._epilogue:
             text, self._epilogue_numbers = codegen.generate(self._epilogue, self._target)
             texts.append(text)
@@ -99,7 +104,7 @@ class Multiplier:
         patches.append(Patch(_SLOT("products"), workspace if blocking.slices > 1 else out))
         for side, operand in (("left", work.left), ("right", work.right)):
             for weight in operand.argument_weights:
-                patches.append(Patch(_SLOT(side), next(scalars), weight * work.dtype.itemsize))
+                patches.append(Patch(_SLOT(side), next(scalars), weight * self._itemsize(operand)))
         streams = [number for number, array in enumerate(arrays) if array.size == self._size]
         arguments = self._arguments._replace(epilogue=epilogue, streams=len(streams))
         words = [*arguments, *itertools.chain(*self._axes)]

@@ -48,14 +48,13 @@ def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
     with function.loop(0, block.rows) as row:
         source, target = block.at(row, 0), copy.at(row, 0)
         with function.loop(0, whole, vector.lanes) as column:
-            values = function.load(vector, function.address(source, vector, column))
+            values = block.load(function.address(source, block.element, column), vector.lanes)
             function.store(values, function.address(target, vector, column))
-        function.store(function.load(vector, block.at(row, whole), mask), copy.at(row, whole))
+        function.store(block.load(block.at(row, whole), vector.lanes, mask), copy.at(row, whole))
 
 
 def _copy(block: Matrix, panels: Panels) -> None:
     function, width = block.start.function, panels.width
-    panel_row = block.element.times(width)
     whole = block.columns // width * width
     with (
         function.loop(0, block.rows, _ROWS_AT_ONCE) as top,
@@ -63,11 +62,11 @@ def _copy(block: Matrix, panels: Panels) -> None:
         function.loop(top, lesser(top + _ROWS_AT_ONCE, block.rows)) as row,
     ):
         block.prefetch(row + _ROWS_AT_ONCE, column, width, level=2)
-        values = function.load(panel_row, block.at(row, column))
+        values = block.load(block.at(row, column), width)
         function.store(values, panels.panel(column).at(row, 0))
     with function.when(whole < block.columns), function.loop(0, block.rows) as row:
         mask = positions(whole, width) < block.columns
-        values = function.load(panel_row, block.at(row, whole), mask)
+        values = block.load(block.at(row, whole), width, mask)
         function.store(values, panels.panel(whole).at(row, 0))
 
 
@@ -82,10 +81,10 @@ def _transpose(block: Matrix, panels: Panels) -> None:
         square = []
         for lane in range(lanes):
             column = lesser(first + offset + lane, block.columns - 1)
-            square.append(function.load(panels.vector, block.at(top, column)))
+            square.append(block.load(block.at(top, column), lanes))
         corner = panels.panel(first).at(top, offset)
         for lane, values in enumerate(transposed(square)):
-            function.store(values, function.address(corner, block.element, lane * panels.width))
+            function.store(values, function.address(corner, panels.vector, lane * panels.width))
 
 
 def _gather(block: Matrix, panels: Panels) -> None:
@@ -96,5 +95,5 @@ def _gather(block: Matrix, panels: Panels) -> None:
         function.loop(0, panels.width) as offset,
     ):
         column = lesser(first + offset, block.columns - 1)
-        value = function.load(block.element, block.at(row, column))
+        value = block.load(block.at(row, column), 1)
         function.store(value, panels.panel(first).at(row, offset))

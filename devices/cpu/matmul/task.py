@@ -5,25 +5,34 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
+from lazy.devices.cpu.formats import memory_type, unpack
 from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, Arguments, LeftIs
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, pack
 from lazy.devices.cpu.matmul.tile import Tile
+from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.threads import task_function
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
+from lazy.graph.dtypes import DType
 
 PACKED_ROWS = 96  # Of the left at a time: whole tiles and lines. On Ice Lake, more is no faster.
 
 
 @functools.cache
-def task_text(tile: Tile) -> str:
-    return str(_Task(tile).function)
+def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
+    """`halves` has the dtype of each operand that is stored narrower than the product."""
+    return str(_Task(tile, halves, target).function)
 
 
 class _Task:
-    def __init__(self, tile: Tile) -> None:
+    def __init__(self, tile: Tile, halves: tuple[DType | None, ...], target: Target) -> None:
         self.tile, self.element = tile, tile.vector.element
+        self.stored = [self.element if each is None else memory_type(each) for each in halves]
+        self.widen = [
+            None if each is None else functools.partial(unpack, dtype=each, target=target)
+            for each in halves
+        ]
         self.function = function = task_function()
         self.block, first, stop, self.scratch = function.parameters
         types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(Arguments._fields) - ADDRESS_SLOTS)
@@ -45,14 +54,15 @@ class _Task:
         with function.loop(0, given.batch_axes) as axis:
             triple = function.address(self.block, I64, axis * 3 + len(given))
             size, *strides = (function.argument(triple, slot, I64) for slot in range(3))
-            for start, stride in zip((left_start, right_start), strides, strict=True):
-                start.set(function.address(start.get(), element, rest.get() % size * stride))
+            starts = left_start, right_start
+            for start, stored, stride in zip(starts, self.stored, strides, strict=True):
+                start.set(function.address(start.get(), stored, rest.get() % size * stride))
             rest.set(rest.get() // size)
 
-        left_strides = given.left_row_stride, given.left_depth_stride
-        right_strides = given.right_depth_stride, given.right_column_stride
-        left = Matrix(element, left_start.get(), given.rows, given.depth, *left_strides)
-        right = Matrix(element, right_start.get(), given.depth, given.columns, *right_strides)
+        left_axes = given.rows, given.depth, given.left_row_stride, given.left_depth_stride
+        right_axes = given.depth, given.columns, given.right_depth_stride, given.right_column_stride
+        left = Matrix(self.stored[0], left_start.get(), *left_axes, self.widen[0])
+        right = Matrix(self.stored[1], right_start.get(), *right_axes, self.widen[1])
         out_start = function.address(given.products, element, job * given.rows * given.columns)
         out = dense(element, out_start, given.rows, given.columns)
         step = slice_ * given.slice_depth
@@ -116,8 +126,8 @@ class _Task:
         is_packed = given.left_is.equals(LeftIs.PACKED)
         with function.when(is_packed & place.equals(0)):
             pack(block.row_block(row, PACKED_ROWS).transposed(), strips)
-        strip = either(is_packed, strips.panel(place).transposed(), either(is_copied, copy, strip))
-        return strip, upcoming
+        unpacked = copy if strip.widen else either(is_copied, copy, strip)
+        return either(is_packed, strips.panel(place).transposed(), unpacked), upcoming
 
     def _in_scratch(self, offset: Value) -> Value:
         return self.function.address(self.scratch, I8, offset)
