@@ -66,16 +66,16 @@ def _joined(first: Unit, second: Unit, is_kept: bool) -> Unit | str:
     """The two as one launch, or why they cannot be. A product that is kept is an output too."""
     matmul, kernel, (product,) = first.work, second.work, first.outputs
     assert isinstance(matmul, Matmul) and isinstance(kernel, Kernel)
-    terms, (stage, *others) = walk(kernel.stores), kernel.stages
-    if others or stage.serial or stage.parallel or any(isinstance(t, Reduce) for t in terms):
+    terms = walk(kernel.stores)
+    if not kernel.has_a_row_per_element or any(isinstance(t, Reduce) for t in terms):
         return "only elementwise work can finish a matmul"
-    source, own = kernel.inputs[second.inputs.index(product)], stage.stores[0].offset
+    source, own = kernel.inputs[second.inputs.index(product)], kernel.stores[0].offset
     loads = [term for term in terms if isinstance(term, Load)]
     offsets = {load.offset for load in loads if load.array == source}
     sides = (product.size // matmul.rows // matmul.columns, matmul.columns, matmul.rows)
     flipped = views.restride(own, sides, (matmul.rows * matmul.columns, 1, matmul.columns))
     is_flipped = offsets == {flipped} != {own} and not is_kept
-    if kernel.rows != product.size or not kernel.domain or not (is_flipped or offsets == {own}):
+    if kernel.rows != product.size or not (is_flipped or offsets == {own}):
         return "it does not read the product in order"
     last = kernel.domain[-1]
     steps = {

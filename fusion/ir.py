@@ -14,7 +14,7 @@ from enum import StrEnum
 from typing import Any
 
 from lazy.fusion.index import Index, as_index
-from lazy.fusion.terms import Atom, Loop, Term
+from lazy.fusion.terms import Atom, Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.calls import Routine
 from lazy.graph.dtypes import DType
@@ -161,6 +161,14 @@ class Kernel:
     @property
     def stores(self) -> list[Store]:
         return [store for stage in self.stages for store in stage.stores]
+
+    @property
+    def has_a_row_per_element(self) -> bool:
+        """Whether each row computes one element of every output, from the inputs alone."""
+        if not self.domain or len(self.stages) > 1 or self.rows != self.outputs[0].size:
+            return False
+        loads = (term for term in walk(self.stores) if isinstance(term, Load))
+        return all(load.array.role is Role.INPUT for load in loads)
 
     def row_offset(self, array: Array, offset: Index) -> Index:
         """An offset into a scratch array, counted from the start of the current row."""

@@ -11,9 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lazy.fusion.halos import Footprint, choose_tiles
-from lazy.fusion.ir import (
-    Kernel,
-)
+from lazy.fusion.ir import Kernel
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.sweeps import Sweep, tiled_unit
 from lazy.fusion.units import Fused, Unit
@@ -73,9 +71,7 @@ def in_tiles(fused: Fused, limits: DeviceLimits) -> Fused:
 
 def _is_sweep(unit: Unit) -> bool:
     kernel, shapes = unit.work, {node.shape for node in unit.outputs}
-    if not isinstance(kernel, Kernel) or len(kernel.stages) > 1 or len(shapes) > 1:
-        return False
-    return kernel.rows == unit.outputs[0].size > 1
+    return isinstance(kernel, Kernel) and kernel.has_a_row_per_element and len(shapes) == 1
 
 
 def _may_join(unit: Unit, members: Sequence[Unit], limits: Limits) -> bool:
@@ -83,9 +79,9 @@ def _may_join(unit: Unit, members: Sequence[Unit], limits: Limits) -> bool:
     inner = {node for each in together for node in each.outputs}
     outer = {node for each in together for node in each.inputs} - inner
     return (
-        _is_sweep(unit)
-        and (made.device, len(made.shape)) == (last.device, len(last.shape))
+        (made.device, len(made.shape)) == (last.device, len(last.shape))
         and made.nbytes > 2 * limits.cache_bytes
         and sum(len(each.computed) for each in together) <= limits.kernel_length
         and limits.bindings_for([*outer, *members[0].outputs]) <= limits.bindings
+        and _is_sweep(unit)
     )

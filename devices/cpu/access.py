@@ -8,7 +8,7 @@ from lazy.devices.cpu.schedule import NEAR_STEPS, Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.values import BOOL, I8, I64, POINTER, U64, Value, lesser
+from lazy.devices.cpu.values import BOOL, I8, I64, POINTER, U64, Value, lesser, select
 from lazy.fusion.index import as_index
 from lazy.fusion.ir import Array, Load, Role, Store
 from lazy.fusion.terms import walk
@@ -67,10 +67,10 @@ class Memory:
         element = formats.memory_type(load.dtype)
         if load in scope.buffered:
             return self.function.load(element.times(scope.lanes_of(load)), scope.buffered[load])
-        guard = scope.values[load.guard] if load.guard else None
+        guard = scope.values[load.guard] if load.guard and load.guard not in scope.holding else None
         offsets = self._offsets(load, scope)
         if offsets.spread is None and offsets.step in NEAR_STEPS:
-            return self._load_span(load.array, offsets, _mask(scope, guard), scope)
+            return self._load_span(load.array, offsets, guard, scope)
         pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
         if scope.vector and lanes > pointer.type.lanes and load in scope.prefetched:
             # Down columns, an inner loop reads more rows than the hardware can follow at once.
@@ -80,24 +80,32 @@ class Memory:
             ahead = self.function.address(pointer, I8, distance)
             for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
                 self.function.prefetch(self.function.address(ahead, I8, line), level=2)
+        if guard is not None and guard.type.lanes == pointer.type.lanes == 1 < lanes:
+            # A guard that is alike in every lane needs no mask: the read can go elsewhere.
+            nbytes = lanes * load.dtype.itemsize
+            zeros = self.function.table(f"zeros{nbytes}", I8, [0] * nbytes)
+            pointer, guard, mask = select(guard, pointer, zeros), None, scope.mask
+        if scope.active and guard is None and lanes > 1:
+            return self.function.load_first(scope.active, element.times(lanes), pointer)
         return self.function.load(element.times(lanes), pointer, mask)
 
-    def _load_span(self, array: Array, offsets: Offsets, mask: Value | None, scope: Scope) -> Value:
+    def _load_span(
+        self, array: Array, offsets: Offsets, guard: Value | None, scope: Scope
+    ) -> Value:
         """Lanes that lie close together are read as one run and then shuffled into place."""
         assert scope.vector
-        function, element, lanes = (
-            self.function,
-            formats.memory_type(array.dtype),
-            scope.vector.lanes,
-        )
-        width = lanes << (abs(offsets.step) - 1).bit_length()
-        first = 0 if offsets.step > 0 else width - 1
-        places = [first + lane * offsets.step for lane in range(lanes)]
-        on = function.constant(BOOL, 1) if mask is None else mask
-        off = function.constant(BOOL.times(lanes), 0)
-        lane_at = {place: lane for lane, place in enumerate(places)}
-        wanted = on.splat(lanes).shuffle([lane_at.get(place, lanes) for place in range(width)], off)
+        function, element, step = self.function, formats.memory_type(array.dtype), offsets.step
+        lanes, mask = scope.vector.lanes, _mask(scope, guard)
+        active, width = scope.active or lanes, lanes << (abs(step) - 1).bit_length()
+        first = max(0, -step * (active - 1))
+        places = [first + min(lane, active - 1) * step for lane in range(lanes)]
         pointer = function.address(self.pointers[array], element, offsets.base - first)
+        if mask is None or (scope.active and guard is None):
+            run = function.load_first(max(places) + 1, element.times(width), pointer)
+            return run.shuffle(places)
+        off = function.constant(BOOL.times(lanes), 0)
+        lane_at = {place: lane for lane, place in enumerate(places[:active])}
+        wanted = mask.splat(lanes).shuffle([lane_at.get(n, lanes) for n in range(width)], off)
         return function.load(element.times(width), pointer, wanted).shuffle(places)
 
     def store(self, store: Store, scope: Scope) -> None:
@@ -109,21 +117,12 @@ class Memory:
         stored, is_run = stored.splat(lanes), lanes > pointer.type.lanes
         if store.adds:
             stored = self.function.load(stored.type, pointer, mask) + stored
-        if is_run and scope.active:
-            self.store_first(scope.active, stored, pointer)
+        if scope.active and lanes > 1:
+            self.function.store_first(scope.active, stored, pointer)
         elif is_run and mask is None and self._bypasses_cache(store, scope):
             self.function.store_past_cache(stored, pointer)
         else:
             self.function.store(stored, pointer, mask)
-
-    def store_first(self, count: int, value: Value, pointer: Value) -> None:
-        """Writes the first lanes in ever smaller pieces: AMD's masked stores are slow."""
-        done = 0
-        while done < count:
-            lanes = 1 << ((count - done).bit_length() - 1)
-            piece = value.shuffle(range(done, done + lanes))
-            self.function.store(piece, self.function.address(pointer, value.type, done))
-            done += lanes
 
     def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
         """Only whole, aligned lines can. Outputs begin on one."""

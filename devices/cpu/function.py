@@ -81,15 +81,33 @@ class Function:
         name = f"llvm.masked.{name}.{type_.suffix}.{pointer.type.suffix}"
         return self.call(name, type_, pointer, *self._masking(type_, mask), self.constant(type_, 0))
 
+    def load_first(self, count: int, type_: Type, pointer: Value) -> Value:
+        """Reads only the first lanes, with no mask. The others repeat the last of those."""
+        lanes = [min(lane, count - 1) for lane in range(type_.lanes)]
+        if count == 1 or pointer.type.lanes > 1:
+            first = pointer.shuffle(range(count)) if pointer.type.lanes > 1 else pointer
+            loaded = self.load(type_.times(count), first)
+            return loaded.splat(type_.lanes) if count == 1 else loaded.shuffle(lanes)
+        # Two runs that overlap, each a power of two long.
+        long = 1 << (count.bit_length() - 1)
+        head = self.load(type_.times(long), pointer)
+        if long == count:
+            return head.shuffle(lanes)
+        short = max(2, 1 << (count - long - 1).bit_length())
+        rest = self.load(type_.times(short), self.address(pointer, type_, count - short))
+        rest = rest.shuffle([min(lane, short - 1) for lane in range(long)])
+        return head.shuffle([n if n < long else n + long + short - count for n in lanes], rest)
+
+    def store_first(self, count: int, value: Value, pointer: Value) -> None:
+        """Writes only the first lanes, with no mask: AMD's masked stores are slow."""
+        first = pointer.shuffle(range(count)) if pointer.type.lanes > 1 else pointer
+        self.store(value.shuffle(range(count)), first)
+
     def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
         """Writes adjacent lanes, or scatters to a vector of pointers."""
         if mask is None and pointer.type.lanes == 1:
             self.do(f"store {value}, {pointer}, align 1")
             return
-        if mask is not None and pointer.type.lanes == 1 and value.type.kind != "f":
-            # Given a constant mask of one lane, LLVM's x86 back end forgets that the value was
-            # narrowed, and writes the wider integer over the next element.
-            mask = self._opaque(mask.splat(value.type.lanes))
         name = "store" if pointer.type.lanes == 1 else "scatter"
         name = f"llvm.masked.{name}.{value.type.suffix}.{pointer.type.suffix}"
         self.call_void(name, value, pointer, *self._masking(value.type, mask))
@@ -98,17 +116,16 @@ class Function:
         """Writes whole, aligned cache lines. Other threads see them only after a fence."""
         self.do(f"store {value}, {pointer}, align 64, !nontemporal !{{i32 1}}")
 
-    def _opaque(self, mask: Value) -> Value:
-        """The same lanes, but not known to the optimiser."""
-        word = Type("u", mask.type.lanes)
-        hidden = self.emit(I64, f'call i64 asm "", "=r,0"({mask.view(word).to(I64)}) memory(none)')
-        return hidden.to(word).view(BOOL)
-
     def _masking(self, type_: Type, mask: Value | None) -> tuple[Value, Value]:
+        """Hides the mask from the optimiser. Given one that it can partly work out, LLVM's x86
+        back end has read lanes that were off, and written past a lane that was on.
+        """
         alignment = self.constant(I32, type_.bits // 8)
         if mask is None:
             return alignment, self.constant(BOOL.times(type_.lanes), 1)
-        return alignment, mask.splat(type_.lanes)
+        with self.at_entry():
+            zero = self.emit(I32, 'call i32 asm "", "=r,0"(i32 0) memory(none)')
+        return alignment, mask.splat(type_.lanes) ^ zero.splat(type_.lanes).differs(0)
 
     def prefetch(self, pointer: Value, level: int = 1) -> None:
         """Asks for a line to be brought into cache `level`. Any address is safe."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lazy.devices.cpu.guards import with_and_without_guards
+from lazy.devices.cpu.guards import with_and_without_masks
 from lazy.devices.cpu.schedule import Schedule, Vector
 from lazy.devices.cpu.scope import Scope
 from lazy.devices.cpu.values import I32, I64, Operand, Value, lesser
@@ -53,7 +53,7 @@ def whole_steps(
     if isinstance(stop, Value) or vector.lanes <= stop:
         with scope.function.loop(start, stop - (vector.lanes - 1), vector.lanes) as counter:
             step = replace(scope.entering(vector.loop, counter), vector=vector)
-            yield from with_and_without_guards(roots, step)
+            yield from with_and_without_masks(roots, step)
 
 
 def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:

@@ -32,6 +32,7 @@ class Scope:
     vector: Vector | None = None
     mask: Value | None = None  # The lanes that are inside the vector loop, in its last step.
     active: int | None = None  # How many lanes those are, if that is known.
+    holding: frozenset[Term] = frozenset()  # The guards that are known to hold in every lane.
     innermost: Loop | None = None
     prefetched: dict[Load, int] = field(default_factory=dict)
     # Where on the stack a load finds its lanes, or a store leaves them.

@@ -14,7 +14,7 @@ from lazy.devices.cpu.access import Memory
 from lazy.devices.cpu.loops import single_steps
 from lazy.devices.cpu.schedule import MOST_INTERLEAVED, is_transposable
 from lazy.devices.cpu.scope import Scope
-from lazy.devices.cpu.values import I32, Operand, Value, lesser
+from lazy.devices.cpu.values import Operand, Value, lesser
 from lazy.fusion.ir import Load, Store
 from lazy.fusion.terms import Loop, Term, walk
 
@@ -92,14 +92,13 @@ def _move_strip(
                 return
             square = shuffles.transposed(values + values[:1] * (side - width))
             for value, address in zip(square, rows, strict=True):
-                memory.store_first(width, value, address)
+                function.store_first(width, value, address)
             return
         if is_dense:
             run = function.load(element.times(side * width), top)
             values = [run.shuffle(range(number, side * width, width)) for number in range(width)]
         else:
-            mask = function.constants(I32, range(side)) < width if width < side else None
-            values = shuffles.transposed([function.load(vector, each, mask) for each in rows])
+            values = shuffles.transposed([function.load_first(width, vector, at) for at in rows])
         for value, address in zip(values, columns, strict=False):
             function.store(value, address)
 

@@ -10,6 +10,11 @@ FOUND = {
     "the verifier took a scan of one element for a read before a write": Case(
         (318694092, 3836461801), has_gradient=True, most=10
     ),
+    "LLVM read the lanes that a partly constant mask had off": Case(
+        (4114444254, 3214756257, 1863904884, 972974862, 3018216939, 2477466204, 628318961),
+        most=1000,
+    ),
+    "the same, in the last step of a padded sum of columns": drawn(424),
 }
 
 
