@@ -86,7 +86,7 @@ class Remainder(Atom):
 
 @dataclass(eq=False)
 class Within(Atom):
-    """An index that lies in `range(size)` wherever it matters: a guard masks the rest."""
+    """An index that lies in `range(size)` wherever it matters, as when a guard masks the rest."""
 
     index: Index
     size: int

@@ -9,7 +9,7 @@ from typing import Any
 from lazy.fusion import views
 from lazy.fusion.anchors import cost_of
 from lazy.fusion.halos import Box, Reach, Tiles
-from lazy.fusion.index import Index, as_index, unwrapped
+from lazy.fusion.index import Index, as_index, unwrapped, within
 from lazy.fusion.ir import (
     Apply,
     Argument,
@@ -76,8 +76,10 @@ def tiled_unit(sweeps: Sequence[Sweep], tiles: Tiles) -> Unit:
 
     def in_scratch(node: Node, offset: Index) -> tuple[Array, Index]:
         array, origin, room = scratch[node]
-        pairs = zip(_coordinates(offset, node.shape), origin, strict=True)
-        return array, row * math.prod(room) + _flat([at - start for at, start in pairs], room)
+        axes = zip(_coordinates(offset, node.shape), origin, room, strict=True)
+        # The boxes were chosen to hold every read, which the bounds of the terms do not show.
+        inside = [within(at - start, side) for at, start, side in axes]
+        return array, row * math.prod(room) + _flat(inside, room)
 
     def stage_of(sweep: Sweep, box: Box) -> Stage:
         unit, origin = sweep.unit, _origin(corner, box, sweep.shape)

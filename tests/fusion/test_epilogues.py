@@ -91,6 +91,12 @@ def test_a_product_that_another_matmul_reads_first_is_still_right():
     assert_close(lazy.tanh(y) + y @ x, np.tanh(a @ a) + a @ a @ a)
 
 
+def test_a_running_sum_of_single_elements_is_no_epilogue():
+    a = normal(64, 64)
+    x = lazy.asarray(a)
+    assert_close((x @ x)[..., None].cumsum(2), (a @ a)[..., None])
+
+
 def test_a_reduction_of_the_product_stays_apart_and_says_why():
     x = lazy.asarray(normal(100, 100))
     assert "only elementwise work can finish a matmul" in str(lazy.explain((x @ x).max(1)))
