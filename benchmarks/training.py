@@ -112,12 +112,13 @@ def compare(trainers: list[Trainer], rounds: int) -> None:
         losses[trainer.name].append(trainer.step())
         times[trainer.name].append(time.perf_counter() - started)
     medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    peaks = {each.name: each.peak_bytes() for each in trainers}
     print("| | Peak MB | First step, s | Median step, s | lazy's speed against it | Loss |")
     print("|---|--:|--:|--:|--:|--:|")
     for each in trainers:
         seconds, loss = medians[each.name], losses[each.name]
         print(
-            f"| {each.name} | {each.peak_bytes() / 1e6:.0f} | {times[each.name][0]:.1f} "
+            f"| {each.name} | {peaks[each.name] / 1e6:.0f} | {times[each.name][0]:.1f} "
             f"| {seconds:.2f} | {seconds / medians[trainers[0].name]:.2f} "
             f"| {loss[0]:.3f} to {loss[-1]:.3f} |"
         )

@@ -157,12 +157,15 @@ def fine_tune(model: GPT2, tokens: np.ndarray, options: argparse.Namespace) -> N
 @lazy.no_grad()
 def sample(model: GPT2, prompt: list[int], count: int, choices: int = 40) -> list[int]:
     """Continues the prompt, drawing each token from among the likeliest."""
-    written = list(prompt)
+    written, vocabulary = list(prompt), model.wte.num_embeddings
     for _ in range(count):
         seen = written[-model.context :]
         padding = min(-len(seen) % LENGTH_STEP, model.context - len(seen))
         last = model.features(np.array([seen + [0] * padding]))[0, len(seen) - 1]
-        logits, tokens = lazy.topk(model.logits(last), min(choices, model.wte.num_embeddings))
+        # Left alone, distilgpt2 falls into endless newlines. So no token comes thrice in a row.
+        repeated = written[-1] if written[-2:] == written[-1:] * 2 else -1
+        logits = lazy.where(lazy.arange(vocabulary) == repeated, -math.inf, model.logits(last))
+        logits, tokens = lazy.topk(logits, min(choices, vocabulary))
         written.append(tokens[lazy.random.categorical(logits)].item())
     return written
 
