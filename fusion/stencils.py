@@ -6,11 +6,10 @@ scratch, the slightly larger box of every earlier sweep that it depends on.
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lazy.fusion.halos import Footprint, choose_tiles
+from lazy.fusion.halos import Footprint, Tiles, choose_tiles
 from lazy.fusion.ir import Kernel
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.sweeps import Sweep, tiled_unit
@@ -27,46 +26,59 @@ def in_tiles(fused: Fused, limits: DeviceLimits) -> Fused:
             readers[node].add(number)
     for node in fused.results:
         readers[node].add(len(units))
-    sweep = functools.cache(lambda number: Sweep(fused.units[number]))
 
-    def join_to(last: int, fitting: Limits) -> None:
-        """Takes in earlier sweeps for as long as the traffic saved outweighs the work repeated."""
-        members, footprints, tried = [last], list[Footprint](), set[int]()
-        best, least = None, 0
+    for last, unit in reversed(list(units.items())):
+        fitting = limits[unit.outputs[0].device]
+        if last not in units or not fitting or not fitting.tile_bytes or not _is_sweep(unit):
+            continue
+        stencil, members, tried = _Stencil(unit, fitting), {last}, {last}
+        # The latest source goes first, so that by its turn all its readers have had theirs.
         while sources := {writer.get(n, last) for m in members for n in units[m].inputs} - tried:
             tried.add(number := max(sources))
-            if number == last or not _may_join(units[number], [units[m] for m in members], fitting):
-                continue
-            outputs = units[number].outputs
-            if not all(readers[node] <= {*members} for node in outputs):
-                continue
-            footprints = footprints or [Footprint(sweep(last).shape, sweep(last).cost, 0, [])]
-            reads = [
-                (order, reach)
-                for order, member in enumerate(members)
-                for node in outputs
-                for reach in sweep(member).reaches(node)
-            ]
-            itemsize = sum(node.dtype.itemsize for node in outputs)
-            footprint = Footprint(sweep(number).shape, sweep(number).cost, itemsize, reads)
-            alone = footprint.cost_of(footprint.shape)
-            alone += 2 * outputs[0].size * itemsize * fitting.byte_cost
-            least = least or footprints[0].cost_of(footprints[0].shape)
-            tiles = choose_tiles([*footprints, footprint], fitting.tile_bytes)
-            if tiles and tiles.cost < least + alone:
-                members.append(number)
-                footprints.append(footprint)
-                best, least = tiles, tiles.cost
-        if best:
+            is_private = all(readers[node] <= members for node in units[number].outputs)
+            if is_private and stencil.take_in(units[number]):
+                members.add(number)
+        if stencil.tiles:
             for member in members:
                 del units[member]
-            units[last] = tiled_unit([sweep(member) for member in members], best)
-
-    for number in reversed(range(len(fused.units))):
-        fitting = limits[fused.units[number].outputs[0].device]
-        if number in units and fitting and fitting.tile_bytes and _is_sweep(units[number]):
-            join_to(number, fitting)
+            units[last] = tiled_unit(stencil.sweeps, stencil.tiles)
     return Fused([units[number] for number in sorted(units)], fused.results, fused.refusals)
+
+
+class _Stencil:
+    """Grows backwards from its last sweep."""
+
+    def __init__(self, last: Unit, limits: Limits) -> None:
+        self._units, self._limits = [last], limits
+        self.sweeps: list[Sweep] = []  # Not worked out until there is another to join.
+        self._footprints: list[Footprint] = []
+        self.tiles: Tiles | None = None
+
+    def take_in(self, unit: Unit) -> bool:
+        """Adds an earlier sweep, if the traffic saved outweighs the work repeated."""
+        if not _may_join(unit, self._units, self._limits):
+            return False
+        if not self.sweeps:
+            self.sweeps = [last := Sweep(self._units[0])]
+            self._footprints = [Footprint(last.shape, last.cost, 0, [])]
+        reads = [
+            (order, reach)
+            for order, reader in enumerate(self.sweeps)
+            for node in unit.outputs
+            for reach in reader.reaches(node)
+        ]
+        sweep, itemsize = Sweep(unit), sum(node.dtype.itemsize for node in unit.outputs)
+        first, added = self._footprints[0], Footprint(sweep.shape, sweep.cost, itemsize, reads)
+        traffic = 2 * sum(node.nbytes for node in unit.outputs) * self._limits.byte_cost
+        so_far = self.tiles.cost if self.tiles else first.cost_of(first.shape)
+        tiles = choose_tiles([*self._footprints, added], self._limits.tile_bytes)
+        if not tiles or tiles.cost >= so_far + added.cost_of(added.shape) + traffic:
+            return False
+        self._units.append(unit)
+        self.sweeps.append(sweep)
+        self._footprints.append(added)
+        self.tiles = tiles
+        return True
 
 
 def _is_sweep(unit: Unit) -> bool:

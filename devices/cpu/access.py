@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lazy.devices.cpu import formats
+from lazy.devices.cpu.costs import NEAR_STEPS
 from lazy.devices.cpu.function import Function
-from lazy.devices.cpu.schedule import NEAR_STEPS, Schedule
+from lazy.devices.cpu.schedule import Schedule
 from lazy.devices.cpu.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target

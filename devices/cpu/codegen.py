@@ -7,35 +7,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lazy.devices.cpu import elementwise, formats
+from lazy.devices.cpu import formats
 from lazy.devices.cpu.access import Memory
-from lazy.devices.cpu.elementwise import accumulated
-from lazy.devices.cpu.function import Variable
+from lazy.devices.cpu.compute import computed
+from lazy.devices.cpu.costs import carried_loads
 from lazy.devices.cpu.loops import last_steps, row_steps, runs, whole_steps
-from lazy.devices.cpu.schedule import Nest, Schedule, Vector, carried_loads
-from lazy.devices.cpu.scope import Scope, index_type
+from lazy.devices.cpu.schedule import Nest, Schedule, Vector
+from lazy.devices.cpu.scope import Scope
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.threads import task_function
+from lazy.devices.cpu.totals import Totals, folded
 from lazy.devices.cpu.transposes import transposing_steps
-from lazy.devices.cpu.values import BOOL, I64, Operand, Value, greater, lesser, select
+from lazy.devices.cpu.values import Operand, Value, lesser
 from lazy.fusion.hoisting import waves
-from lazy.fusion.index import Quotient, Remainder
 from lazy.fusion.ir import (
-    Apply,
-    Argument,
-    Clamped,
-    Constant,
-    InRange,
     Load,
-    Position,
     Reduce,
     Store,
 )
 from lazy.fusion.terms import Loop, Term
 from lazy.graph import dtypes
-from lazy.graph.node import decode
-from lazy.graph.ops import Op, identity_of
+from lazy.graph.ops import Op
 
 # A float sum adds at most about this many terms before passing its total to the level above.
 _SUM_BLOCK = 32
@@ -54,7 +47,7 @@ def generate(schedule: Schedule, target: Target) -> Generated:
 class _Generator:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         kernel = schedule.kernel
-        self.kernel, self.schedule, self.target = kernel, schedule, target
+        self.kernel, self.schedule = kernel, schedule
         self.function = task_function()
         self.sizes = Sizes(self.function, kernel, schedule.leading)
         self.memory = Memory(self.function, self.sizes, schedule, target)
@@ -140,53 +133,14 @@ class _Generator:
             for reductions in together.values():
                 self._reduce(reductions, scope)
             for term in wave.values:
-                scope.values[term] = self._compute(term, scope)
-
-    def _compute(self, term: Term, scope: Scope) -> Value:
-        match term:
-            case Apply(op, operands, dtype):
-                values = [scope.values[operand] for operand in operands]
-                if op is Op.CAST:
-                    return formats.rounded(formats.convert(values[0], dtype), dtype, self.target)
-                return formats.rounded(elementwise.CODE[op](*values), dtype, self.target)
-            case Load():
-                return self.memory.load(term, scope)
-            case Constant(bits, dtype):
-                return self.function.constant(
-                    formats.register_type(dtype), decode(bits, dtype).item()
-                )
-            case Argument(slot, dtype):
-                slot += len(self.kernel.inputs) + len(self.kernel.outputs)
-                block = self.function.parameters[0]
-                stored = self.function.argument(block, slot, formats.memory_type(dtype))
-                return formats.unpack(stored, dtype, self.target)
-            case Position(index, dtype):
-                return scope.index_value(index, formats.register_type(dtype))
-            case Clamped(value, low, high):
-                lowest, highest = (self.sizes.if_large("bound", each) for each in (low, high))
-                return lesser(greater(scope.values[value].to(I64), lowest), highest)
-            case InRange(index, size):
-                if index.low >= 0 and index.high < size:
-                    return self.function.constant(BOOL, 1)
-                position = scope.index_value(index, index_type(index.low, index.high, size))
-                limit = self.sizes.limit(index, size).to(position.type.element)
-                return position.unsigned() < limit.unsigned()
-        assert isinstance(term, Quotient | Remainder)
-        # Shifted by whole periods until it is never negative, a truncating division floors.
-        periods = min(0, term.dividend.low // term.divisor)
-        dividend = term.dividend - periods * term.divisor
-        element = index_type(dividend.high, term.divisor, periods)
-        shifted = scope.index_value(dividend, element).unsigned()
-        if isinstance(term, Remainder):
-            return (shifted % term.divisor).to(element)
-        return (shifted // term.divisor).to(element) + periods
+                scope.values[term] = computed(term, scope, self.memory)
 
     def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
         first = reductions[0]
         vector = self._vector(first, scope)
         totals = self._totals(reductions, self._ordered(first.over, first, scope), vector, scope)
         for reduction, total in zip(reductions, totals, strict=True):
-            scope.values[reduction] = _folded(reduction, total) if vector else total
+            scope.values[reduction] = folded(reduction, total) if vector else total
 
     def _totals(
         self,
@@ -204,27 +158,18 @@ class _Generator:
         width, bodies = along.lanes if along else 1, [each.body for each in reductions]
         extent = self.sizes.extent(loop, along is not None)
 
-        def identity(reduction: Reduce, lanes: int) -> Value:
-            type_ = formats.register_type(reduction.dtype).times(lanes)
-            return function.constant(type_, identity_of(reduction.combine, reduction.dtype))
+        lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
 
-        def add(accumulators: Sequence[Variable], values: Sequence[Value]) -> None:
-            for reduction, total, value in zip(reductions, accumulators, values, strict=True):
-                total.set(accumulated(reduction.combine, total.get(), value))
-
-        def over(start: Operand, stop: Operand, span: int) -> list[Value]:
+        def over(start: Operand, stop: Operand, span: int) -> Totals:
             """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
-            accumulators = [
-                function.variable(identity(each, vector.lanes if vector else scope.lanes_of(each)))
-                for each in reductions
-            ]
+            totals = Totals(function, reductions, lanes)
             if span == width:
                 for inner in self._steps(bodies, loop, along, scope, start, stop):
-                    add(accumulators, self._totals(reductions, loops[1:], vector, inner))
+                    totals.add(self._totals(reductions, loops[1:], vector, inner))
             else:
                 with function.loop(start, stop, span) as block:
-                    add(accumulators, over(block, lesser(block + span, stop), span // _SUM_BLOCK))
-            return [accumulator.get() for accumulator in accumulators]
+                    totals.add(over(block, lesser(block + span, stop), span // _SUM_BLOCK).get())
+            return totals
 
         span = width
         rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
@@ -233,29 +178,6 @@ class _Generator:
         while rounds and loop.extent > 2 * _SUM_BLOCK * span:
             span *= _SUM_BLOCK
         totals = over(0, extent, span)
-        if not along:
-            return totals
-        # The last steps may be narrower than the others, and add to the first lanes.
-        lanes = along.narrowed().lanes if isinstance(extent, Value) else width
-        rests = [function.variable(identity(each, lanes)) for each in reductions]
-        has_rest = False
-        for inner in last_steps(along, scope, 0, extent):
-            assert inner.mask is not None
-            pairs = zip(reductions, self._totals(reductions, (), vector, inner), strict=True)
-            add(rests, [select(inner.mask, value, identity(each, lanes)) for each, value in pairs])
-            has_rest = True
-        for number, reduction in enumerate(reductions if has_rest else ()):
-            rest = _widened(rests[number].get(), identity(reduction, lanes), width)
-            totals[number] = accumulated(reduction.combine, totals[number], rest)
-        return totals
-
-
-def _folded(reduction: Reduce, total: Value) -> Value:
-    while half := total.type.lanes // 2:
-        halves = (total.shuffle(range(start, start + half)) for start in (0, half))
-        total = accumulated(reduction.combine, *halves)
-    return total
-
-
-def _widened(value: Value, filler: Value, lanes: int) -> Value:
-    return value.shuffle([min(lane, value.type.lanes) for lane in range(lanes)], filler)
+        for inner in last_steps(along, scope, 0, extent) if along else ():
+            totals.add(self._totals(reductions, (), vector, inner), inner.mask)
+        return totals.get()

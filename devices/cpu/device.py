@@ -14,8 +14,8 @@ from lazy.devices.cpu import codegen, compiler, target
 from lazy.devices.cpu.access import scratch_layout
 from lazy.devices.cpu.batch import Batch, Launch, Pass, Patch
 from lazy.devices.cpu.matmul import Multiplier
-from lazy.devices.cpu.schedule import schedule
 from lazy.devices.cpu.threads import ThreadPool, thread_count
+from lazy.devices.cpu.vectorise import schedule
 from lazy.fusion.ir import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes

@@ -61,15 +61,6 @@ def _extreme(pick: Callable[[Value, Value], Value], left: Value, right: Value) -
     return select(left.is_nan(), left, picked) if left.type.kind == "f" else picked
 
 
-def accumulated(combine: Op, total: Value, value: Value) -> Value:
-    """One step of a reduction. An extreme turns into some NaN, more quickly than into that one."""
-    if combine not in (Op.MAXIMUM, Op.MINIMUM) or total.type.kind != "f":
-        return CODE[combine](total, value)
-    picked = (greater if combine is Op.MAXIMUM else lesser)(value, total)
-    bits = picked.view(Type("i", total.type.bits))
-    return (bits | -value.is_nan().to(bits.type.element)).view(total.type.element)
-
-
 def _shift(move: Callable[[Value, Value], Value], value: Value, distance: Value) -> Value:
     """A distance outside the word shifts every bit out, where LLVM would leave it undefined."""
     last = distance.like(value.type.bits - 1)

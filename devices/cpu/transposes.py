@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from lazy.devices.cpu import formats, shuffles
 from lazy.devices.cpu.access import Memory
+from lazy.devices.cpu.costs import MOST_INTERLEAVED, is_transposable
 from lazy.devices.cpu.loops import single_steps
-from lazy.devices.cpu.schedule import MOST_INTERLEAVED, is_transposable
 from lazy.devices.cpu.scope import Scope
 from lazy.devices.cpu.values import Operand, Value, lesser
 from lazy.fusion.ir import Load, Store

@@ -11,8 +11,8 @@ from lazy.devices.cpu.matmul.arguments import Arguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
-from lazy.devices.cpu.schedule import schedule_epilogue
 from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.vectorise import schedule_epilogue
 from lazy.fusion.ir import Matmul, Strided
 
 _SLOT = Arguments._fields.index
