@@ -58,7 +58,7 @@ def _nodes(tree: Any) -> list[Node]:
             nodes.append(leaf._node)
         elif isinstance(leaf, Iterator):
             nodes += _nodes(list(leaf))
-        elif not isinstance(leaf, int | float | str | np.ndarray | np.generic):
+        elif not isinstance(leaf, int | float | complex | str | np.ndarray | np.generic):
             raise TypeError(
                 f"expected tensors in lists, tuples or dicts, not {type(leaf).__name__}"
             )

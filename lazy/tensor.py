@@ -16,9 +16,12 @@ from lazy.interop.operands import (
     TensorLike,
     as_gradient_for,
     holds_tensor,
+    is_array_like,
     key_of,
     node_of,
+    nodes_of,
     operands_of,
+    stored_as,
 )
 from lazy.modes import no_grad, setting
 from lazy.scheduler import backward
@@ -39,7 +42,9 @@ __all__ = [
     "holds_tensor",
     "key_of",
     "node_of",
+    "nodes_of",
     "operands_of",
+    "stored_as",
 ]
 
 _Binary: TypeAlias = Callable[[Any, Any], Node]
@@ -58,10 +63,10 @@ def _operator(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
             right: Operand = other._node
         elif type(other) in (float, int):
             right = other
-        elif other is None or isinstance(other, str):
-            return NotImplemented  # type: ignore[no-any-return]
-        else:
+        elif is_array_like(other):
             right = operands_of(self, other)[1]
+        else:
+            return NotImplemented  # type: ignore[no-any-return]
         return Tensor._of(compute(right, left) if reflected else compute(left, right))
 
     return method
@@ -246,6 +251,9 @@ class Tensor(Readable):
     def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))
 
@@ -262,7 +270,7 @@ class Tensor(Readable):
         return Tensor._of(indexing.get(self._node, key_of(key)))
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        self._assign(indexing.put(self._node, key_of(key), operands_of(self, value)[1]))
+        self._assign(indexing.put(self._node, key_of(key), stored_as(self.dtype, value)))
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[position] for position in range(len(self)))

@@ -20,6 +20,7 @@ from lazy.fusion.ir import Primitive
 from lazy.graph import dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
+from lazy.scheduler.complex_parts import Interleave
 from lazy.scheduler.describe import op_name, source_line
 from lazy.scheduler.program import Captured, Instruction
 from lazy.scheduler.schedule import Scheduled
@@ -78,7 +79,7 @@ class _Search:
         culprit = min((_earliest(each.marks) for each in results), default=_CLEAN)
         # An input's infinity, as in an additive mask, is at fault only if it comes out again.
         if self.given_infinity is not None and culprit == _CLEAN:
-            comes_out = any(_is_inexact(a.dtype) and np.isinf(a).any() for a, _ in results)
+            comes_out = any(a.dtype in dtypes.INEXACT and np.isinf(a).any() for a, _ in results)
             culprit = self.given_infinity if comes_out else _CLEAN
         if culprit != _CLEAN:
             raise self._fault(culprit)
@@ -92,9 +93,9 @@ class _Search:
             each = each._replace(params=self.captured.scalars[each.params])
         arrays = [value.array for value in inputs]
         array = _computed(each, arrays).astype(each.dtype, copy=False)
-        if each.op in CONSTANTS or not _is_inexact(each.dtype):
+        if each.op in CONSTANTS or each.dtype not in dtypes.INEXACT:
             return _Value(array, None)
-        marks = _inherited(each, inputs)
+        marks = _inherited(each, array, inputs)
         if (fresh := _freshly_spoiled(each, array, arrays)) is not None:
             self.findings[node.serial] = node, _finding(each, array, arrays, fresh)
             marks = np.minimum(
@@ -106,7 +107,7 @@ class _Search:
         buffer = self.captured.data[each.params].buffer
         assert buffer is not None
         array = buffer.view(each.shape)
-        if not _is_inexact(each.dtype) or np.isfinite(array).all():
+        if each.dtype not in dtypes.INEXACT or np.isfinite(array).all():
             return _Value(array, None)
         is_nan = np.isnan(array)
         bad = is_nan if is_nan.any() else np.isinf(array)
@@ -127,10 +128,6 @@ class _Search:
         return fault
 
 
-def _is_inexact(dtype: dtypes.DType) -> bool:
-    return dtype in dtypes.FLOATS or dtype.kind == "c"
-
-
 def _earliest(marks: Array | None) -> int:
     return _CLEAN if marks is None else int(marks.min(initial=_CLEAN))
 
@@ -140,13 +137,19 @@ def _computed(each: Instruction, arrays: list[Array]) -> Array:
         return np.zeros(each.shape, each.dtype)
     if each.op is Op.CALL:
         return np.asarray(each.params.run(np, *arrays)).reshape(each.shape)
+    if each.op is Op.COMPLEX:
+        return np.asarray(Interleave().run(np, *arrays))
+    if each.op is Op.IMAG:
+        return arrays[0].imag
+    if each.op is Op.CAST and each.dtype not in (*dtypes.COMPLEX, dtypes.bool_):
+        return arrays[0].real
     shapes = tuple(array.shape for array in arrays)
     return np.asarray(
         evaluate(Primitive(each.op, each.params, shapes, each.shape, each.dtype), arrays)
     )
 
 
-def _inherited(each: Instruction, inputs: list[_Value]) -> Array | None:
+def _inherited(each: Instruction, array: Array, inputs: list[_Value]) -> Array | None:
     """The marks that an op passes on, even where its result is finite again."""
     if all(value.marks is None for value in inputs):
         return None
@@ -156,11 +159,14 @@ def _inherited(each: Instruction, inputs: list[_Value]) -> Array | None:
     if each.op in ELEMENTWISE:
         return np.asarray(np.minimum.reduce(marks))
     earliest = min(map(_earliest, marks))
-    if each.op is Op.CALL:
-        return np.broadcast_to(earliest, each.shape)
+    if (
+        each.op is Op.CALL
+    ):  # A sort keeps a NaN apart. Where none shows, it may be behind any value.
+        is_finite = np.isfinite(array)
+        return np.where(is_finite & ~is_finite.all(), _CLEAN, earliest)
     # NaNs in the marked places show which elements of the result those reach.
     probes = [
-        np.where(own == _CLEAN, 0, np.nan).astype(np.float32) if _is_inexact(a.dtype) else a
+        np.where(own == _CLEAN, 0, np.nan).astype(np.float32) if a.dtype in dtypes.INEXACT else a
         for (a, _), own in zip(inputs, marks, strict=True)
     ]
     return np.where(np.isnan(_computed(each, probes)), earliest, _CLEAN)
@@ -170,7 +176,7 @@ def _freshly_spoiled(each: Instruction, array: Array, operands: list[Array]) -> 
     """Where the op made a NaN from numbers, or an infinity from finite numbers."""
     if np.isfinite(array).all():
         return None
-    floats = [operand for operand in operands if _is_inexact(operand.dtype)]
+    floats = [operand for operand in operands if operand.dtype in dtypes.INEXACT]
     nans, infinities = np.isnan(array), np.isinf(array)
     for operand in floats:
         had_nan, had_either = np.isnan(operand), ~np.isfinite(operand)

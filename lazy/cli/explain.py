@@ -24,9 +24,8 @@ class Largest:
 
     def __init__(self) -> None:
         self.explanation: Explanation | None = None
-        self.running = (
-            Profile()
-        )  # Of the current plan only, so that a long script does not fill it.
+        # Of the current plan only, so that a long script does not fill it.
+        self.running = Profile()
         self._profile: Profile | None = None
         self._size = -1
         self._seen: weakref.WeakSet[Executable] = weakref.WeakSet()

@@ -14,7 +14,7 @@ from lazy.scheduler.placement.pins import use_device
 from lazy.semantics import arithmetic
 from lazy.semantics.conversion import from_foreign, from_host, from_host_in_order, to_host
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
-from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, operands_of
+from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, nodes_of, operands_of, stored_as
 from lazy.tracing import recorder
 
 __all__ = [
@@ -69,6 +69,11 @@ def asarray(
     return finished(converted, device, requires_grad)
 
 
+def asarrays(*objects: TensorLike) -> list[Tensor]:
+    """`asarray` of arrays that are used together, in which float64 sets Python floats' dtype."""
+    return list(map(Tensor._of, nodes_of(*objects)))
+
+
 def array(
     obj: TensorLike, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = True
 ) -> Tensor:
@@ -107,8 +112,10 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """One value, or an array that broadcasts to the shape, everywhere."""
-    (value,), lengths = operands_of(fill_value), as_shape(shape)
-    wanted = _dtype(dtype, getattr(fill_value, "dtype", arithmetic.common_dtype([value])))
+    if dtype is None:
+        dtype = getattr(fill_value, "dtype", arithmetic.common_dtype(operands_of(fill_value)))
+    wanted, lengths = dtypes.as_dtype(dtype), as_shape(shape)
+    value = stored_as(wanted, fill_value)
     if isinstance(value, Node):
         repeated = build.broadcast(arithmetic.converted(value, wanted), lengths)
         return finished(repeated, device, requires_grad)
@@ -196,7 +203,8 @@ def linspace(
     values = steps * ((last - first) / max(1, num - endpoint)) + first
     if endpoint and num > 1:
         values[-1] = last
-    return values.astype(_dtype(dtype, natural))
+    result = _dtype(dtype, natural)
+    return (values // 1 if result in dtypes.INTEGERS else values).astype(result)
 
 
 def eye(
@@ -227,7 +235,7 @@ def meshgrid(*arrays: TensorLike, indexing: str = "xy", sparse: bool = False) ->
         axes[:2] = axes[:2][::-1]
     lines = [
         build.reshape(x, build.with_length((1,) * len(axes), axis, x.size))
-        for x, axis in zip(map(node_of, arrays), axes, strict=True)
+        for x, axis in zip(nodes_of(*arrays), axes, strict=True)
     ]
     grid = broadcast_shapes(*(line.shape for line in lines))
     return [Tensor._of(line if sparse else build.broadcast(line, grid)) for line in lines]

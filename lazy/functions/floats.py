@@ -140,7 +140,10 @@ def isclose(
     a: TensorLike, b: TensorLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
-    a, b = map(Tensor._of, _as_floats(a, b))
+    operands = operands_of(a, b)
+    dtype = arithmetic.common_dtype(operands)
+    dtype = dtype if dtype in dtypes.INEXACT else dtypes.float64  # float32 merges large integers.
+    a, b = map(Tensor._of, arithmetic.matched(operands, dtype))
     close: Tensor = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

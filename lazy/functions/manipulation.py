@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lazy.functions.creation import arange, asarray
+from lazy.functions.creation import arange, asarray, asarrays
 from lazy.functions.elementwise import where
 from lazy.graph import build, dtypes
 from lazy.semantics import arithmetic, shapes
 from lazy.semantics.shapes import Axes, ShapeLike, as_axes, as_axis
-from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.tensor import Tensor, TensorLike, node_of, nodes_of
 
 __all__ = [
     "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
@@ -93,7 +93,7 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """The arrays, each repeated to the shape that they have together."""
-    tensors = [asarray(array) for array in arrays]
+    tensors = asarrays(*arrays)
     shape = shapes.broadcast_shapes(*(tensor.shape for tensor in tensors))
     return [broadcast_to(tensor, shape) for tensor in tensors]
 
@@ -113,7 +113,7 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
 
 def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     """Joins along an axis. With `axis=None`, joins the flattened arrays."""
-    pieces = [node_of(array) for array in arrays]
+    pieces = nodes_of(*arrays)
     if not pieces:
         raise ValueError("there are no arrays to join")
     if axis is None:
@@ -127,7 +127,7 @@ concatenate = concat
 
 def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     """Joins along a new axis."""
-    tensors = [asarray(array) for array in arrays]
+    tensors = asarrays(*arrays)
     if len({tensor.shape for tensor in tensors}) > 1:
         raise ValueError(f"cannot stack shapes {', '.join(str(each.shape) for each in tensors)}")
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
@@ -135,18 +135,18 @@ def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
 
 def vstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins along the first axis, taking vectors as rows."""
-    return concat(map(atleast_2d, arrays))
+    return concat(map(atleast_2d, asarrays(*arrays)))
 
 
 def hstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins vectors end to end, and other arrays along their second axis."""
-    tensors = list(map(atleast_1d, arrays))
+    tensors = list(map(atleast_1d, asarrays(*arrays)))
     return concat(tensors, int(any(x.ndim > 1 for x in tensors)))
 
 
 def column_stack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins along the second axis, taking vectors as columns."""
-    return concat((x.reshape(x.size, 1) if x.ndim < 2 else x for x in map(asarray, arrays)), 1)
+    return concat((x.reshape(x.size, 1) if x.ndim < 2 else x for x in asarrays(*arrays)), 1)
 
 
 def split(

@@ -57,7 +57,8 @@ def nanvar(
     x: TensorLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Tensor:
     """`var` of the values that are not NaN, or NaN if there are too few."""
-    x = asarray(x)
+    if (x := asarray(x)).dtype not in dtypes.INEXACT:
+        return asarray(x).var(axis, ddof=ddof, keepdims=keepdims)
     deviation = where(isnan(x), 0, _widened(x) - nanmean(_widened(x), axis, keepdims=True))
     squares = Tensor._of(squared_size(deviation._node)).sum(axis, keepdims=keepdims)
     count = (~isnan(x)).sum(axis, keepdims=keepdims).astype(squares.dtype) - ddof

@@ -13,7 +13,7 @@ from lazy.graph.ops import Op
 from lazy.semantics import indexing, shapes
 from lazy.semantics.conversion import realized
 from lazy.semantics.shapes import as_axis
-from lazy.tensor import Tensor, TensorLike, key_of, operands_of
+from lazy.tensor import Tensor, TensorLike, key_of, stored_as
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
 
@@ -24,12 +24,12 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     return source[(slice(None),) * as_axis(axis or 0, source.ndim) + (_integers(indices),)]
 
 
-def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
+def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1) -> Tensor:
     """Picks along an axis, with indices of their own for each place on the other axes."""
-    x, chosen = asarray(x), _integers(indices)
+    x, chosen = asarray(x).flatten() if axis is None else asarray(x), _integers(indices)
     if chosen.ndim != x.ndim:
         raise ValueError(f"indices of shape {chosen.shape} do not fit shape {x.shape}")
-    axis = as_axis(axis, x.ndim)
+    axis = as_axis(axis or 0, x.ndim)
     shape = shapes.broadcast_shapes(build.with_length(x.shape, axis, 1), chosen.shape)
     source = build.broadcast(x._node, build.with_length(shape, axis, x.shape[axis]))
     places = build.broadcast(indexing.checked(chosen._node, x.shape[axis]), shape)
@@ -51,7 +51,7 @@ def scatter_add(x: TensorLike, key: Any, values: TensorLike, /) -> Tensor:
     x = asarray(x)
     if x.dtype == dtypes.bool_:
         raise TypeError("scatter_add needs numbers, not bool")
-    return Tensor._of(indexing.put(x._node, key_of(key), operands_of(x, values)[1], Op.ADD))
+    return Tensor._of(indexing.put(x._node, key_of(key), stored_as(x.dtype, values), Op.ADD))
 
 
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:

@@ -13,7 +13,7 @@ from lazy.graph import dtypes
 from lazy.semantics import arithmetic
 from lazy.semantics import einsum as summation
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
-from lazy.tensor import Tensor, TensorLike, node_of, operands_of
+from lazy.tensor import Tensor, TensorLike, nodes_of, operands_of
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
@@ -107,7 +107,7 @@ def einsum(*operands: Any, optimize: Any = True) -> Tensor:
         arrays, lists = list(operands[:-1:2]), operands[1::2]
         subscripts = ",".join(map(_as_subscripts, lists))
         subscripts += f"->{_as_subscripts(operands[-1])}" if len(operands) % 2 else ""
-    return Tensor._of(summation.einsum(subscripts, [node_of(array) for array in arrays]))
+    return Tensor._of(summation.einsum(subscripts, nodes_of(*arrays)))
 
 
 def _as_subscripts(labels: Sequence[Any]) -> str:

@@ -17,7 +17,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.shapes import Axes, ShapeLike, as_axis, as_shape, integers, move_axes
-from lazy.tensor import Tensor, TensorLike, node_of, operands_of
+from lazy.tensor import Tensor, TensorLike, node_of, stored_as
 
 __all__ = ["diff", "pad", "repeat", "roll", "sliding_window_view", "tile"]
 
@@ -130,7 +130,7 @@ def pad(
         raise ValueError(f"cannot pad shape {x.shape} by {pad_width}")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     if mode == "constant":
-        return _padded_with(x, pairs, operands_of(x, constant_values)[1])
+        return _padded_with(x, pairs, stored_as(x.dtype, constant_values))
     for axis, (before, after) in enumerate(pairs):
         if before or after:
             x = _padded_from_itself(x, axis, before, after, mode)
@@ -165,8 +165,11 @@ def _padded_from_itself(x: Tensor, axis: int, before: int, after: int, mode: Any
     if not length:
         raise ValueError(f"cannot pad the empty axis {axis} of shape {x.shape} in mode {mode!r}")
     if mode in _STATISTICS:
-        value = _STATISTICS[mode](x, axis, keepdims=True)
-        value = (value if x.dtype in dtypes.INEXACT else rint(value)).astype(x.dtype)
+        is_rounded = x.dtype in dtypes.INTEGERS and mode in ("mean", "median")
+        value = _STATISTICS[mode](
+            x.astype(dtypes.float64) if is_rounded else x, axis, keepdims=True
+        )
+        value = (rint(value) if is_rounded else value).astype(x.dtype)
         first, last = _repeated(value, axis, before, 1), _repeated(value, axis, after, 1)
     elif mode == "edge":
         first = _repeated(_piece(x, axis, 0, 1), axis, before, 1)

@@ -95,9 +95,13 @@ def searchsorted(
     ordered = asarray(x1) if sorter is None else take(x1, sorter, 0)
     if ordered.ndim != 1:
         raise ValueError(f"only a vector can be searched, not shape {ordered.shape}")
-    operands = operands_of(ordered, x2)
-    dtype = arithmetic.common_dtype(operands)
-    (values,) = arithmetic.matched(operands[1:], dtype)
+    if ordered.dtype in dtypes.INEXACT:
+        operands = operands_of(ordered, x2)
+        dtype = arithmetic.common_dtype(operands)
+        (values,) = arithmetic.matched(operands[1:], dtype)
+    else:  # NumPy's promotion, because ours would merge large integers in float32.
+        values = node_of(x2, dtypes.float64)
+        dtype = np.promote_types(ordered.dtype, dtypes.accumulator(values.dtype))
     inputs = [_as_rows(build.cast(each, dtype), None) for each in (ordered._node, values)]
     places = call(ordering.Search(side), inputs, (values.size,), dtypes.int64)
     return Tensor._of(build.reshape(places, values.shape))
@@ -156,6 +160,8 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     x = asarray(x)
     if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
         raise ValueError("bincount needs a vector, and weights of the same shape")
+    if x.size and x.dtype in dtypes.INEXACT:
+        raise TypeError(f"bincount counts integers, not {x.dtype}")
     low, high = stack([x.min(), x.max()]).tolist() if x.size else (0, -1)
     if low < 0:
         raise ValueError(f"bincount cannot count the negative number {low}")

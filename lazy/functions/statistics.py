@@ -6,15 +6,16 @@ import math
 
 import numpy as np
 
-from lazy.functions.creation import asarray, full
-from lazy.functions.elementwise import ceil, divide, floor, isinf, isnan, maximum, rint, where
+from lazy.functions.creation import asarray, asarrays, full
+from lazy.functions.elementwise import ceil, floor, isfinite, isnan, maximum, rint, where
 from lazy.functions.manipulation import atleast_2d, moveaxis
 from lazy.functions.picking import take_along_axis
 from lazy.functions.sorting import sort
 from lazy.graph import build, dtypes
-from lazy.semantics.reductions import require_real
+from lazy.semantics.arithmetic import common_dtype
+from lazy.semantics.reductions import deviations, require_real
 from lazy.semantics.shapes import Axes, as_axes, without_axes
-from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.tensor import Tensor, TensorLike
 
 __all__ = ["average", "cov", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
 
@@ -62,8 +63,11 @@ def _between(low: Tensor, high: Tensor, share: TensorLike) -> Tensor:
     """Measured from the nearer end, so that each end is met exactly."""
     result = dtypes.floating(low.dtype)
     low, high, share = (asarray(each, dtypes.accumulator(result)) for each in (low, high, share))
-    gap = where((low == high) & isinf(low), 0, high - low)
-    return where(share < 0.5, low + gap * share, high - gap * (1 - share)).astype(result)
+    gap = where((low == high) & ~isfinite(low), 0, high - low)
+    stepped = where(share < 0.5, low + gap * share, high - gap * (1 - share))
+    # A gap may be infinite, or may round, where the middle is neither.
+    is_weighed = (low != high) & (~isfinite(gap) | (share == 0.5))
+    return where(is_weighed, low * (1 - share) + high * share, stepped).astype(result)
 
 
 def quantile(
@@ -105,7 +109,8 @@ def percentile(
     keepdims: bool = False,
 ) -> Tensor:
     """`quantile`, with `q` out of 100."""
-    return quantile(x, np.divide(q, 100), axis, method=method, keepdims=keepdims)
+    shares = q.astype(dtypes.float64) / 100 if isinstance(q, Tensor) else np.divide(q, 100)
+    return quantile(x, shares, axis, method=method, keepdims=keepdims)
 
 
 def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -124,11 +129,9 @@ def average(
     """The mean under weights, which have the shape of x or that of the axes."""
     if weights is None:
         return asarray(x).mean(axis, keepdims=keepdims)
-    x = asarray(x)
-    weights, axes = (
-        Tensor._of(node_of(weights, dtypes.real_of(dtypes.floating(x.dtype)))),
-        as_axes(axis, x.ndim),
-    )
+    x, weights = asarrays(x, weights)
+    axes, result = as_axes(axis, x.ndim), dtypes.floating(common_dtype([x._node, weights._node]))
+    weights = weights.astype(dtypes.accumulator(result))  # So that no product wraps around.
     if weights.shape != x.shape:
         if weights.shape != tuple(x.shape[each] for each in axes):
             raise ValueError(
@@ -136,7 +139,8 @@ def average(
             )
         spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
         weights = moveaxis(spaced, range(len(axes)), axes)
-    return divide(*(each.sum(axis, keepdims=keepdims) for each in (x * weights, weights)))
+    total, weight = (each.sum(axis, keepdims=keepdims) for each in (x * weights, weights))
+    return asarray(total / weight, result)
 
 
 def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
@@ -144,5 +148,6 @@ def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
     if (given := asarray(x)).ndim > 2:
         raise ValueError(f"shape {given.shape} is not that of variables and their observations")
     rows = atleast_2d(given if rowvar else given.T)
-    deviations = rows - rows.mean(1, keepdims=True)
-    return (deviations @ deviations.T.conj() / max(0, rows.shape[1] - ddof)).squeeze()
+    centred = Tensor._of(deviations(rows._node, (1,)))
+    products = centred @ centred.T.conj() / max(0, rows.shape[1] - ddof)
+    return products.squeeze().astype(dtypes.floating(rows.dtype))

@@ -60,7 +60,8 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
         positional, named = _translated(function, ours, args, kwargs)
         if function is np.linalg.svd and not named.pop("compute_uv", True):
-            ours, named = _ours("svdvals", function.__module__), {}
+            ours = _ours("svdvals", function.__module__)
+            named.pop("full_matrices", None)
         out = named.pop("out", None)
         result = ours(*positional, **named)
         return result if out is None else written(name, result, out)
@@ -100,10 +101,11 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
     is_numpys = getattr(np, name, None) is ufunc
     label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
     out = options.pop("out", None)
+    mask = options.pop("where", True) if out and method == "__call__" else True
     with contextlib.suppress(*_BEYOND_US):
         own_name = name if is_numpys else _OF_SCIPY.get(name)
         result = _applied(own_name, method, inputs, options)
-        return result if out is None else written(label, result, *out)
+        return result if out is None else written(label, result, out[0], mask)
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
 
 
@@ -113,7 +115,7 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
             inputs = [x[()] if type(x) is np.ndarray else x for x in inputs]
         return _ours(name)(*inputs, **options)
     if method == "outer":
-        left, right = map(_ours("asarray"), inputs)
+        left, right = importlib.import_module("lazy.functions.creation").asarrays(*inputs)
         return _ours(name)(left.reshape(left.shape + (1,) * right.ndim), right, **options)
     if (name, method) == ("add", "at") and isinstance(inputs[0], Handle):
         target: Any = inputs[0]

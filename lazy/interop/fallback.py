@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lazy.graph import dtypes
 from lazy.handle import Handle
@@ -15,7 +16,7 @@ from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import realized
 from lazy.trees import leaves, map_leaves
 
-# These change their first argument.
+# These write to their first argument, which cuts a gradient even where the values stay the same.
 _WRITERS = (".copyto", ".fill_diagonal", ".place", ".put", ".put_along_axis", ".putmask", ".at")
 
 
@@ -34,11 +35,14 @@ def by_numpy(
 ) -> Any:
     tensors: dict[int, Any] = {id(x): x for x in leaves([args, kwargs]) if isinstance(x, Handle)}
     realize([tensor._node for tensor in tensors.values()])
-    copies = {key: realized(tensor._node).copy() for key, tensor in tensors.items()}
+    values = {key: realized(tensor._node) for key, tensor in tensors.items()}
+    copies = {key: array.copy() for key, array in values.items()}
     arrays, options = map_leaves(lambda leaf: copies.get(id(leaf), leaf), [args, kwargs])
     result = function(*arrays, **options)
 
-    targets = leaves([args[:1] if name.endswith(_WRITERS) else None, kwargs.get("out")])
+    changed = [tensors[key] for key in tensors if not _same_bits(copies[key], values[key])]
+    first = [*args, *kwargs.values()][0] if name.endswith(_WRITERS) else None
+    targets = leaves([changed, first, kwargs.get("out")])
     if any(map(_could_have_gradient, leaves([result, targets]))):
         _refuse_to_cut(name, list(tensors.values()))
     for target in targets:
@@ -52,10 +56,22 @@ def by_numpy(
     return map_leaves(lambda leaf: originals.get(id(leaf), leaf), result) if originals else result
 
 
-def written(name: str, result: Any, out: Any) -> Any:
-    """Puts a result where `out=` says."""
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(f"a result of dtype {result.dtype} does not fit in {out.dtype}")
+def _same_bits(left: NDArray[Any], right: NDArray[Any]) -> bool:
+    return np.array_equal(left.ravel().view(np.uint8), right.ravel().view(np.uint8))
+
+
+def written(name: str, result: Any, out: Any, mask: Any = True) -> Any:
+    """Puts a result where `out=` and `where=` say."""
+    # For a wider `out`, NumPy may compute in its dtype, and so keep what the result has lost.
+    is_wider = result.dtype != out.dtype and np.can_cast(result.dtype, out.dtype)
+    if (
+        is_wider
+        or result.shape != out.shape
+        or not np.can_cast(result.dtype, out.dtype, "same_kind")
+    ):
+        raise NotImplementedError
+    if mask is not True:
+        result = np.where(mask, result.astype(out.dtype), out)
     if isinstance(out, Handle):
         target: Any = out
         target[...] = result

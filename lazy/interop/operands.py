@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,11 +24,34 @@ def node_of(obj: TensorLike, python_floats: DType = dtypes.float32) -> Node:
     if isinstance(obj, Handle):
         return obj._node
     if holds_tensor(obj):
-        pieces = [node_of(each, python_floats) for each in obj]
+        precision = _precision_among(obj, python_floats)
+        pieces = [node_of(each, precision) for each in obj]
         dtype = arithmetic.common_dtype(pieces)
         rows = [build.reshape(build.cast(each, dtype), (1, *each.shape)) for each in pieces]
         return build.concat(rows, 0)
     return from_host(obj, python_floats=python_floats)
+
+
+def nodes_of(*objects: TensorLike) -> list[Node]:
+    """Arrays that are used together, so that Python floats keep their digits beside float64."""
+    precision = _precision_among(objects)
+    return [node_of(each, precision) for each in objects]
+
+
+def _precision_among(objects: Iterable[TensorLike], otherwise: DType = dtypes.float32) -> DType:
+    for each in objects:
+        if isinstance(each, Handle | np.ndarray):
+            if each.dtype in _PRECISE:
+                return dtypes.float64
+        elif holds_tensor(each):
+            otherwise = _precision_among(each, otherwise)
+    return otherwise
+
+
+def is_array_like(obj: object) -> bool:
+    if isinstance(obj, int | float | complex | Sequence):
+        return not isinstance(obj, str)
+    return hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
 
 
 def holds_tensor(obj: object) -> bool:
@@ -53,9 +77,17 @@ def operands_of(*objects: TensorLike) -> list[Operand]:
         elif isinstance(obj, int | float | complex):
             operands.append(obj)
         else:
-            precise = any(isinstance(each, Handle) and each.dtype in _PRECISE for each in objects)
-            operands.append(node_of(obj, dtypes.float64 if precise else dtypes.float32))
+            operands.append(node_of(obj, _precision_among(objects)))
     return operands
+
+
+def stored_as(dtype: DType, value: TensorLike) -> Operand:
+    """A value that is to be written in this dtype. A list is not rounded to float32 on the way."""
+    if not isinstance(value, list | tuple):
+        return operands_of(value)[0]
+    if holds_tensor(value):
+        return node_of(value, dtypes.float64 if dtype in _PRECISE else dtypes.float32)
+    return from_host(value, dtype)
 
 
 def key_of(key: Any) -> list[Any]:

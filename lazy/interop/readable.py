@@ -91,6 +91,11 @@ class Readable(Handle):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    __trunc__ = __int__
+
     def __index__(self) -> int:
         if self.ndim or self.dtype not in dtypes.INTEGERS:
             raise TypeError(f"{self!r} is not a single integer")

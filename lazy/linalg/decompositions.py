@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from lazy.functions.creation import asarray, eye, full
+from lazy.functions.creation import asarray, asarrays, eye, full
 from lazy.functions.elementwise import isfinite, isnan
 from lazy.functions.manipulation import broadcast_to
 from lazy.graph import build, dtypes
@@ -59,9 +59,10 @@ def _unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Nod
 
 def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The x for which `x1 @ x == x2`, where `x2` is one vector or a stack of matrices."""
-    a, b = _matrices(x1, square=True), node_of(x2, dtypes.real_of(_matrices(x1).dtype))
-    if len(b.shape) == 1:
-        return solve(x1, Tensor._of(b)[:, None])[..., 0]
+    x1, x2 = asarrays(x1, x2)
+    if x2.ndim == 1:
+        return solve(x1, x2[:, None])[..., 0]
+    a, b = _matrices(x1, square=True), x2._node
     if b.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"cannot solve matrices of shape {a.shape} for shape {b.shape}")
     batch, dtype = broadcast_shapes(a.shape[:-2], b.shape[:-2]), dtypes.promote(a.dtype, b.dtype)

@@ -28,6 +28,12 @@ def _inside(shape: ShapeLike, dtype: DType, device: str | None) -> Tensor:
     return where(drawn == 0, 2.0**-54 if wide == dtypes.float64 else 2.0**-25, drawn)
 
 
+def placed(standard: Tensor, loc: TensorLike, scale: TensorLike, dtype: DType) -> Tensor:
+    if isinstance(scale, int | float) and scale < 0:
+        raise ValueError(f"scale must not be negative, not {scale}")
+    return asarray(standard * scale + loc, dtype)
+
+
 def float_dtype(requested: Any) -> DType:
     dtype = dtypes.as_dtype(dtypes.float32 if requested is None else requested)
     if dtype not in dtypes.FLOATS:
@@ -45,6 +51,7 @@ def uniform(
 ) -> Tensor:
     """Uniform from `low` up to `high`."""
     drawn = unit(shape_for(shape, low, high), float_dtype(dtype), device)
+    low, high = (asarray(x, drawn.dtype) if isinstance(x, list | tuple) else x for x in (low, high))
     return asarray(drawn * (high - low) + low, drawn.dtype)
 
 
@@ -61,7 +68,7 @@ def normal(
     # Box and Muller's transform.
     radius, turn = (unit(shape, dtypes.accumulator(result), device) for _ in range(2))
     standard = sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn)
-    return asarray(standard * scale + loc, result)
+    return placed(standard, loc, scale, result)
 
 
 def integers(
@@ -87,7 +94,7 @@ def integers(
 
 def bernoulli(p: TensorLike = 0.5, shape: ShapeLike | None = None) -> Tensor:
     """True with probability `p`."""
-    return less(unit(asarray(p).shape if shape is None else shape, dtypes.float32, None), p)
+    return less(unit(shape_for(() if shape is None else shape, p), dtypes.float32, None), p)
 
 
 def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
@@ -101,7 +108,7 @@ def exponential(
 ) -> Tensor:
     """Exponential, with the mean `scale`."""
     drawn = _inside(shape_for(shape, scale), result := float_dtype(dtype), device)
-    return asarray(-log(drawn) * scale, result)
+    return placed(-log(drawn), 0.0, scale, result)
 
 
 def laplace(
@@ -114,7 +121,7 @@ def laplace(
 ) -> Tensor:
     """Exponential on both sides of `loc`."""
     drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return asarray(where(drawn < 0.5, log(2 * drawn), -log(2 - 2 * drawn)) * scale + loc, result)
+    return placed(where(drawn < 0.5, log(2 * drawn), -log(2 - 2 * drawn)), loc, scale, result)
 
 
 def logistic(
@@ -127,7 +134,7 @@ def logistic(
 ) -> Tensor:
     """Logistic, around `loc`."""
     drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return asarray((log(drawn) - log1p(-drawn)) * scale + loc, result)
+    return placed(log(drawn) - log1p(-drawn), loc, scale, result)
 
 
 def gumbel(
@@ -140,7 +147,7 @@ def gumbel(
 ) -> Tensor:
     """Gumbel's distribution of maxima, with the mode `loc`."""
     drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return asarray(-log(-log(drawn)) * scale + loc, result)
+    return placed(-log(-log(drawn)), loc, scale, result)
 
 
 def cauchy(
@@ -153,7 +160,7 @@ def cauchy(
 ) -> Tensor:
     """Cauchy's, with the median `loc`."""
     drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return asarray(tan(math.pi * (drawn - 0.5)) * scale + loc, result)
+    return placed(tan(math.pi * (drawn - 0.5)), loc, scale, result)
 
 
 def lognormal(

@@ -17,7 +17,16 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
 from lazy.linalg import cholesky
-from lazy.random.basic import exponential, float_dtype, gumbel, integers, normal, shape_for, uniform
+from lazy.random.basic import (
+    exponential,
+    float_dtype,
+    gumbel,
+    integers,
+    normal,
+    placed,
+    shape_for,
+    uniform,
+)
 from lazy.random.stream import long_words, words
 from lazy.semantics.shapes import ShapeLike, as_axis, as_shape
 from lazy.tensor import Tensor, TensorLike
@@ -65,7 +74,7 @@ def gamma(
     """Gamma, with the shape parameter `a`. Only `scale` can have a gradient."""
     result = float_dtype(dtype)
     standard = _sample("standard_gamma", shape_for(shape, scale), result, _positive(a, "a"))
-    return asarray(standard * scale, result)
+    return placed(standard, 0.0, scale, result)
 
 
 def beta(a: TensorLike, b: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:

@@ -79,19 +79,14 @@ def _promoted(op: Op, operands: Sequence[Any]) -> Node:
         if op not in complex_math.OPERATIONS:
             raise TypeError(f"{op} needs real numbers, not {dtype}")
         return complex_math.OPERATIONS[op](*matched(operands, dtype))
+    if op in COMPARISONS:
+        arrays = [each for each in operands if isinstance(each, Node)]
+        if len(arrays) == 1 and arrays[0].dtype in INTEGERS:
+            return _compared_exactly(op, arrays[0], operands)
     if op in _FLOAT_FUNCTIONS:
         dtype = dtypes.floating(dtype)
     elif op in _BITWISE and dtype in FLOATS:
         raise TypeError(f"{op} needs integers or bools, not {dtype}")
-    elif op in COMPARISONS and dtype in INTEGERS:
-        lowest, highest = dtypes.extremes(dtype)
-        if not all(isinstance(each, Node) or lowest <= each <= highest for each in operands):
-            # Beyond the dtype's range, a number compares as the infinity on its side does.
-            far = [
-                each if isinstance(each, Node) else math.inf * (-1) ** (each < 0)
-                for each in operands
-            ]
-            return elementwise(op, *far)
     elif dtype == dtypes.bool_:
         if op in _NOT_ON_BOOLS:
             raise TypeError(f"{op} is not defined for bool; use ~ or ^, or cast with astype()")
@@ -100,6 +95,21 @@ def _promoted(op: Op, operands: Sequence[Any]) -> Node:
     if op in _ROUNDING and dtype not in FLOATS:
         return inputs[0]
     return Node(op, tuple(inputs), inputs[0].shape, dtypes.bool_ if op in COMPARISONS else dtype)
+
+
+def _compared_exactly(op: Op, x: Node, operands: Sequence[Any]) -> Node:
+    """Integers and a number, which need be neither whole nor within their dtype's range."""
+    is_first = operands[0] is x
+    number, (lowest, highest) = operands[is_first], dtypes.extremes(x.dtype)
+    if not lowest <= number <= highest:  # It compares as the infinity on its side does.
+        x = cast(x, dtypes.float32)
+        number = -math.inf if number < 0 else math.inf if number > 0 else math.nan
+    elif isinstance(number, float) and number // 1 != number:
+        if op is Op.EQUAL:
+            return _compared_exactly(op, x, (x, math.nan))
+        op, number = Op.LESS_EQUAL if is_first else Op.LESS, number // 1
+    bound = scalar(number, x.shape, x.dtype)
+    return Node(op, (x, bound) if is_first else (bound, x), x.shape, dtypes.bool_)
 
 
 def floor_divide(dividend: Operand, divisor: Operand) -> Node:

@@ -14,7 +14,7 @@ from lazy.graph.build import Bounds, cast
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import Operand, converted
-from lazy.semantics.conversion import from_host, realized
+from lazy.semantics.conversion import from_host, realized, to_host
 from lazy.semantics.shapes import broadcast_shapes, move_axes
 from lazy.source import user_line
 
@@ -171,4 +171,6 @@ def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
     """Realizes the mask, because the result's shape depends on it."""
     if any(length not in (0, size) for length, size in zip(mask.shape, sizes, strict=True)):
         raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
-    return [from_host(each) for each in np.nonzero(np.atleast_1d(realized(mask)))]
+    # One that no tensor ever stood for is the user's own array, which even a trace may read.
+    flags = to_host(mask) if mask.buffer and mask.origin is None else realized(mask)
+    return [from_host(each) for each in np.nonzero(np.atleast_1d(flags))]

@@ -58,12 +58,20 @@ def mean(x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
 def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool) -> Node:
     """The variance or its root, from deviations about the mean, which do not cancel."""
     axes, result = as_axes(axis, len(x.shape)), dtypes.floating(x.dtype)
-    wide = cast(x, dtypes.accumulator(result))
-    deviation = wide - build.broadcast(_average(wide, axes, 0), x.shape)
-    variance = _average(squared_size(deviation), axes, correction)
+    variance = _average(squared_size(deviations(x, axes)), axes, correction)
     if root:  # Constant data gets the gradient 0, where the root's own is infinite.
         variance = build.where(variance.equals(0), 0, apply(Op.SQRT, variance))
     return _shaped(cast(variance, dtypes.real_of(result)), axes, keepdims)
+
+
+def deviations(x: Node, axes: tuple[int, ...]) -> Node:
+    """From the mean, in float32 at least."""
+    if x.dtype in dtypes.INTEGERS and x.dtype.itemsize > 2 and x.size:
+        # Large integers lose the digits in which they differ, unless they are shifted first.
+        least = build.broadcast(build.reduce(Op.MINIMUM, x, axes), x.shape)
+        x = cast(x - least, dtypes.as_dtype(f"u{x.dtype.itemsize}"))
+    wide = cast(x, dtypes.accumulator(dtypes.floating(x.dtype)))
+    return wide - build.broadcast(_average(wide, axes, 0), x.shape)
 
 
 def squared_size(x: Node) -> Node:

@@ -178,3 +178,55 @@ def test_printing_follows_numpy_and_its_options():
             f"{array[0, 0]:+.3e}",
         )
     assert repr(lazy.asarray([[1, 2], [3, 4]])) == "Tensor([[1, 2],\n        [3, 4]], int64[2, 2])"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: np.nan_to_num(x, copy=False),
+        lambda x: np.copyto(src=np.arange(3.0), dst=x),
+        lambda x: np.take(np.arange(3.0), [4, 5, 6], None, x, "wrap"),
+        lambda x: np.divide(np.array([1, 2, 2**24 + 1], like=x), 3, out=x),
+    ],
+)
+def test_whatever_numpy_writes_to_a_tensor_reaches_it(write):
+    x = lazy.asarray(array := np.array([1, np.nan, np.inf]))
+    with pytest.warns(UserWarning, match="lazy has no"):
+        write(x)
+    write(array)
+    assert_same(x, array)
+
+
+def test_an_out_of_the_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match="dimensions"):
+        np.sum(lazy.ones((2, 3)), 0, out=lazy.ones((2, 3)))
+
+
+def test_a_ufunc_with_where_stays_lazy_and_keeps_the_gradient():
+    x = lazy.asarray([2.0, 0.0], requires_grad=True)
+    inverse = np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+    inverse.sum().backward()
+    assert (inverse.tolist(), x.grad.tolist()) == ([0.5, 0], [-0.25, 0])
+
+
+def test_singular_values_keep_their_options():
+    with pytest.warns(UserWarning, match="svd"):
+        found = np.linalg.svd(lazy.asarray([[1.0, 9], [0, 2]]), compute_uv=False, hermitian=True)
+    assert found.tolist() == [2, 1]
+
+
+def test_a_tensor_serves_as_a_python_number_and_defers_to_strangers():
+    x = lazy.asarray([1.0, 2.26])
+    assert (round(x[1], 1), round(x[1]), divmod(5, x)[0].tolist()) == (2.3, 2, [5, 2])
+    assert x[1] == pytest.approx(2.26)
+    assert x not in [object(), None]
+
+
+def test_a_numpy_mask_can_be_used_under_jit():
+    picked = lazy.jit(lambda x: x[np.array([True, False, True])])
+    assert [picked(lazy.arange(3) + n).tolist() for n in range(3)] == [[0, 2], [1, 3], [2, 4]]
+
+
+def test_take_along_no_axis_flattens():
+    x = lazy.asarray([[3, 1], [2, 0]])
+    assert np.take_along_axis(x, np.argsort(x, None), None).tolist() == [0, 1, 2, 3]

@@ -106,3 +106,15 @@ def test_a_bad_parameter_is_refused_as_soon_as_it_is_known():
         random.gamma(-1)
     with pytest.raises(ValueError, match=r"between 0 and 1, at .*test_random"):
         random.binomial(3, lazy.ones(4) * 2).numpy()
+
+
+def test_parameters_may_be_lists_and_each_element_gets_its_own_draw():
+    lazy.random.seed(0)
+    assert lazy.floor(lazy.random.uniform((), [0, 5], [1, 6])).tolist() == [0, 5]
+    assert 400 < lazy.random.bernoulli([0.5] * 1000, ()).sum() < 600
+
+
+@pytest.mark.parametrize("name", ["normal", "exponential", "gumbel", "gamma"])
+def test_a_negative_scale_is_refused(name):
+    with pytest.raises(ValueError, match="scale"):
+        getattr(lazy.random, name)(2, scale=-1)

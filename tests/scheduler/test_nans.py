@@ -117,3 +117,18 @@ def test_a_step_that_fails_leaves_the_model_as_it_was(cpu):
         for parameter, value in zip(model.parameters(), before, strict=True):
             assert_same(parameter, value)
         assert math.isfinite(step(normal(500, 8)))
+
+
+def test_complex_values_are_checked_too():
+    x = lazy.asarray([1.0, 0.0, -1.0])
+    with lazy.debug_nans():
+        assert abs(lazy.fft.fft(x * 1j) * x).numpy() == pytest.approx([0, 0, 3**0.5], abs=1e-6)
+    root, line = lazy.sqrt(x), this_line()
+    assert line in fault_of(lazy.fft.fft(root * 1j).real)
+
+
+def test_a_nan_that_a_sort_sets_aside_is_no_fault():
+    x = lazy.asarray([3, math.nan, 1])
+    with lazy.debug_nans():
+        assert lazy.nanmedian(x).item() == 2
+    assert "already held nan" in fault_of(lazy.sort(x))
