@@ -38,14 +38,20 @@ class Index(Term):
 
     def __add__(self, other: Index | int) -> Index:
         other = as_index(other)
+        if not other.atoms:
+            return Index(self.atoms, self.weights, self.constant + other.constant)
+        if not self.atoms:
+            return other + self
         return _sum([*self.terms(), *other.terms()], self.constant + other.constant)
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Index:
-        scaled = ((atom, weight * factor) for atom, weight in self.terms())
-        return _sum(scaled, self.constant * factor)
+        if factor in (0, 1):
+            return self if factor else as_index(0)
+        weights = tuple(weight * factor for weight in self.weights)
+        return Index(self.atoms, weights, self.constant * factor)
 
     def __floordiv__(self, divisor: int) -> Index:
         return _divide(self, divisor)[0]
@@ -101,7 +107,9 @@ class Within(Atom):
 def as_index(value: Index | Atom | int) -> Index:
     if isinstance(value, Index):
         return value
-    return _sum([(value, 1)], 0) if isinstance(value, Atom) else Index((), (), value)
+    if not isinstance(value, Atom):
+        return Index((), (), value)
+    return Index((value,), (1,), 0) if value.low != value.high else as_index(value.low)
 
 
 def within(index: Index, size: int) -> Index:

@@ -7,6 +7,7 @@ a back end computes each one in the outermost loop that binds all of its `loops`
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -172,10 +173,14 @@ class Kernel:
 
     def row_offset(self, array: Array, offset: Index) -> Index:
         """An offset into a scratch array, counted from the start of the current row."""
+        return offset - self._row * (array.size // self.rows)
+
+    @functools.cached_property
+    def _row(self) -> Index:
         row = as_index(0)
         for loop in self.domain:
             row = row * loop.extent + as_index(loop)
-        return offset - row * (array.size // self.rows)
+        return row
 
 
 @dataclass(frozen=True)

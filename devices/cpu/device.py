@@ -39,7 +39,7 @@ class CpuDevice(host.HostDevice):
         byte_cost=3,
         has_epilogues=True,
         multiplies_halves=True,
-        tile_bytes=512 << 10,
+        tile_bytes=768 << 10,
     )
 
     def __init__(self, name: str, instruction_set: target.Target, threads: int) -> None:

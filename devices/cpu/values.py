@@ -6,6 +6,7 @@ every lane. No instruction carries a fast-math flag, so LLVM may not change a fl
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,11 +26,7 @@ class Type(NamedTuple):
     lanes: int = 1
 
     def __str__(self) -> str:
-        if self.lanes > 1:
-            return f"<{self.lanes} x {self.element}>"
-        if self.kind == "f":
-            return {16: "half", 32: "float", 64: "double"}[self.bits]
-        return "ptr" if self.kind == "p" else f"i{self.bits}"
+        return _name_of(self)
 
     @property
     def element(self) -> Type:
@@ -52,6 +49,15 @@ class Type(NamedTuple):
             return "0x" + struct.pack(">d", number).hex()
         half = 1 << (self.bits - 1)
         return str((int(number) + half) % (2 * half) - half)
+
+
+@functools.cache
+def _name_of(type_: Type) -> str:
+    if type_.lanes > 1:
+        return f"<{type_.lanes} x {type_.element}>"
+    if type_.kind == "f":
+        return {16: "half", 32: "float", 64: "double"}[type_.bits]
+    return "ptr" if type_.kind == "p" else f"i{type_.bits}"
 
 
 BOOL, POINTER = Type("b", 1), Type("p", 64)
@@ -208,6 +214,8 @@ class Value:
 def aligned(*operands: Operand) -> list[Value]:
     """The operands as values of one type and width."""
     values = [operand for operand in operands if isinstance(operand, Value)]
+    if len(values) == len(operands) and all(each.type == values[0].type for each in values):
+        return values
     widest = max(values, key=lambda value: value.type.lanes)
     if any(value.type.element != widest.type.element for value in values):
         raise TypeError(f"operands differ in type: {[value.type for value in values]}")

@@ -24,7 +24,7 @@ _NEGLIGIBLE_COST = 64  # A short loop is vectorised like a long one, and so shar
 _UNROLLED_BODY_COST = 800  # Past this, the time to compile outweighs the latency that is hidden.
 _TASK_COST = 8192  # A step that costs more is worth a thread of its own.
 _BUSY_STEPS = 8  # With fewer, some threads have nothing to do.
-_MOST_LANE_SCRATCH = 32 << 10  # In bytes.
+_MOST_LANE_SCRATCH = 256 << 10  # The bytes of one row.
 
 
 def schedule(kernel: Kernel, target: Target) -> Schedule:
