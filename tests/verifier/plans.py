@@ -44,7 +44,8 @@ def _verify_step(plan, step):
         for operand, side, nbytes in zip((work.left, work.right), sides, reads, strict=False):
             moves = [(n - 1) * s for n, s in zip(work.batch + side, operand.strides, strict=True)]
             low, high = (operand.start + sum(pick(0, n) for n in moves) for pick in (min, max))
-            is_inside = low >= 0 and high * work.dtype.itemsize < nbytes
+            stored = work.dtype if operand.half is None else operand.half
+            is_inside = low >= 0 and high * stored.itemsize < nbytes
             assert is_inside or operand.argument_weights, "a matmul reads outside its operand"
         product = math.prod(work.batch) * work.rows * work.columns * work.dtype.itemsize
         assert work.epilogue or writes == [product], "a product does not fit its buffer"
