@@ -69,13 +69,19 @@ def capture(
         if _Memo.nodes > _MOST_REMEMBERED_NODES:
             _Memo.known, _Memo.nodes = {}, 0
         pairs = zip(captured.nodes, captured.program.instructions, strict=True)
-        sources = [node for node, instruction in pairs if instruction.op is _SCALAR]
+        sources = [_unmarked(node) for node, instruction in pairs if instruction.op is _SCALAR]
         picks = (
             picker([places[n] for n in each]) for each in (captured.data, sources, captured.nodes)
         )
         _Memo.known[key] = _Known(captured.program, *picks)
         _Memo.nodes += len(graph)
     return captured
+
+
+def _unmarked(node: Node) -> Node:
+    while node.op in MARKERS:
+        node = node.inputs[0]
+    return node
 
 
 def _outline(graph: Sequence[Node], places: dict[Node, int], given: Set[Node]) -> Hashable:

@@ -292,3 +292,11 @@ def test_gradients_read_one_at_a_time_share_their_backward_pass(cpu):
     model(normal(20, 30)).sum().backward()
     counts = [launches(abs(each.grad).max()) for each in model.parameters()]
     assert set(counts[2:]) == {1}
+
+
+def test_a_leaf_over_a_pending_scalar_is_read_afresh_each_time():
+    for value in (1.0, 3.0):
+        x = lazy.full(2, value)
+        x.requires_grad = True
+        (x * x).sum().backward()
+        assert x.grad.tolist() == [2 * value] * 2
