@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import lazy
 from examples import train_gpt
+from lazy.scheduler.cache import Record
 
 BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 16, 512, 256, 4, 6
 WINDOWS = np.random.default_rng(0).integers(0, 256, (BATCH, CONTEXT + 1))
@@ -23,18 +26,23 @@ BUDGETS_MB = [150, 200, 400, 800]
 Step = Callable[[], Any]
 
 
-def lazy_trainer() -> Callable[[int | None], float]:
+def lazy_trainer(batch: int = BATCH, *, is_jitted: bool = False) -> Callable[[int | None], float]:
     lazy.random.seed(0)
     model = train_gpt.GPT(CONTEXT, WIDTH, HEADS, LAYERS, dropout=0)
     optimizer = lazy.optim.AdamW(model.parameters())
 
+    def train(windows: Any) -> lazy.Tensor:
+        loss = train_gpt.loss_on(model, windows)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    run = lazy.jit(train) if is_jitted else train
+
     def step(budget: int | None) -> float:
         with lazy.memory_budget(budget) if budget else contextlib.nullcontext():
-            loss = train_gpt.loss_on(model, WINDOWS)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            return loss.item()
+            return run(WINDOWS[:batch]).item()
 
     return step
 
@@ -84,10 +92,25 @@ def torch_step(checkpointed: bool) -> tuple[Step, int]:
     return step, 3 * sum(each.nbytes for each in weights) + max(itertools.accumulate(changes))
 
 
-def resident_peak() -> int:
-    """Linux only."""
+def resident(field: str = "VmHWM") -> int:
+    """The process's peak so far, or another of its sizes. Linux only."""
     status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
+
+
+@contextlib.contextmanager
+def timed_planning() -> Iterator[list[float]]:
+    """The seconds of each search for a device and a plan, which compiles nothing."""
+    times, prepare = [], Record.prepare
+
+    def timed(*arguments: Any) -> Any:
+        started = time.perf_counter()
+        prepared = prepare(*arguments)
+        times.append(time.perf_counter() - started)
+        return prepared
+
+    with mock.patch.object(Record, "prepare", timed):
+        yield times
 
 
 def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
@@ -113,11 +136,16 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="a PNG or SVG to write; needs matplotlib")
     options = parser.parse_args()
 
-    before, step = resident_peak(), lazy_trainer()
-    for _ in range(3):
-        step(BUDGETS_MB[0] * 10**6)
-    growth = (resident_peak() - before) / 1e6
-    print(f"Under {BUDGETS_MB[0]} MB, resident memory grew by {growth:.0f} MB after the imports.")
+    before, step = resident(), lazy_trainer()
+    with lazy.memory_budget(BUDGETS_MB[0] * 10**6), timed_planning() as planning:
+        losses = [step(None) for _ in range(3)]
+    growth = (resident() - before) / 1e6
+    print(f"Under {BUDGETS_MB[0]} MB, planning took {sum(planning):.1f} s over three steps.")
+    print(f"Resident memory grew by {growth:.0f} MB after the imports.")
+    step = lazy_trainer()
+    gc.collect()
+    gap = max(abs(loss - step(None)) for loss in losses)
+    print(f"The losses differ from those with no budget by at most {gap:.1e}.")
     try:
         step(1)
     except lazy.BudgetError as error:

@@ -173,7 +173,31 @@ def interruptions() -> None:
         print(f"Ctrl-C stops one long {name} within {max(waits):.2f} s")
 
 
-MEASURES = [imports, first_steps, tiny_graphs, lengths, scaling, blocks, interruptions]
+def reference_gpt() -> None:
+    """A whole step of the model in benchmarks/memory.py, with no budget."""
+    from benchmarks import memory
+
+    runs = {
+        "lazy": partial(memory.lazy_trainer(), None),
+        "lazy jit": partial(memory.lazy_trainer(is_jitted=True), None),
+        "PyTorch": memory.torch_step(checkpointed=False)[0],
+    }
+    untimed = {name: lambda run=run: [run()] for name, run in runs.items()}  # A loss is no time.
+    in_turns(untimed, 2)
+    times = in_turns(untimed, 5)
+    print("reference GPT:", ", ".join(f"{name} {each:.2f} s" for name, each in times.items()))
+
+
+MEASURES = [
+    imports,
+    first_steps,
+    tiny_graphs,
+    lengths,
+    scaling,
+    blocks,
+    interruptions,
+    reference_gpt,
+]
 
 
 def main() -> None:

@@ -1,0 +1,65 @@
+"""Other work within a budget: long attention, a large memory map, and a long run of training."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import lazy
+from benchmarks import memory
+
+
+def within(budget: str, name: str, build: Callable[[], object]) -> None:
+    for _ in range(2):  # The first run plans and compiles.
+        with lazy.memory_budget(budget), lazy.profile() as profile:
+            started = time.perf_counter()
+            lazy.realize(build())
+            seconds = time.perf_counter() - started
+    print(f"{name} within {budget}: peak {profile.peak_bytes / 1e6:.0f} MB, {seconds:.1f} s")
+
+
+def attention() -> None:
+    def loss(q: lazy.Tensor, k: lazy.Tensor, v: lazy.Tensor) -> lazy.Tensor:
+        return (lazy.nn.functional.softmax(q @ k.T / 8) @ v).sum()
+
+    arrays = [lazy.random.normal((16_384, 64)).realize() for _ in range(3)]
+    gradients = lazy.value_and_grad(loss, (0, 1, 2))
+    within("64MB", "attention and its gradients", lambda: gradients(*arrays))
+
+
+def memory_map() -> None:
+    block = np.random.default_rng(0).standard_normal((4096, 1024), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "large")).open("wb") as file:
+            for _ in range(256):
+                block.tofile(file)
+        x = lazy.asarray(np.memmap(path, np.float32, "r").reshape(-1, 1024))
+        within("128MB", "columns of a 4 GB file", lambda: (x.mean(0), x.var(0)))
+        np.testing.assert_allclose(x.var(0), block.var(0, np.float64), 1e-5)
+
+
+def long_run() -> None:
+    step, marks = memory.lazy_trainer(batch=2), {}
+    for number in range(1, 1001):
+        step(110_000_000)
+        if number in (10, 100, 1000):
+            marks[number] = memory.resident("VmRSS")
+    sizes = ", ".join(f"{nbytes / 1e6:.1f} MB after {number}" for number, nbytes in marks.items())
+    print(f"resident memory in steps of 2 sequences within 110MB: {sizes}")
+
+
+def main() -> None:
+    known = {each.__name__: each for each in (attention, memory_map, long_run)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.budgets", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=known, default=list(known))
+    for name in parser.parse_args().only:
+        known[name]()
+
+
+if __name__ == "__main__":
+    main()
