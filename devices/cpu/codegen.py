@@ -19,19 +19,22 @@ from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.threads import task_function
 from lazy.devices.cpu.totals import Totals, folded
 from lazy.devices.cpu.transposes import transposing_steps
-from lazy.devices.cpu.values import Operand, Value, lesser
+from lazy.devices.cpu.values import I64, Operand, Value, lesser
 from lazy.fusion.hoisting import waves
 from lazy.fusion.ir import (
+    Apply,
     Load,
     Reduce,
+    Role,
     Store,
 )
-from lazy.fusion.terms import Loop, Term
+from lazy.fusion.terms import Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 
 # A float sum adds at most about this many terms before passing its total to the level above.
 _SUM_BLOCK = 32
+_MOST_LIGHT_OPS = 3
 
 
 class Generated(NamedTuple):
@@ -160,12 +163,29 @@ class _Generator:
 
         lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
 
+        def add_step(totals: Totals, inner: Scope) -> None:
+            if loops[1:]:
+                totals.add(self._totals(reductions, loops[1:], vector, inner))
+            else:
+                self._define(bodies, inner)
+                totals.add_bodies(inner.values)
+
         def over(start: Operand, stop: Operand, span: int) -> Totals:
             """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
             totals = Totals(function, reductions, lanes)
-            if span == width:
+            if span == width and not loops[1:] and _waits_on_its_total(bodies, scope):
+                others = Totals(function, reductions, lanes)
+                with function.loop(start, stop - 1, 2) as even:
+                    add_step(totals, scope.entering(loop, even))
+                    add_step(others, scope.entering(loop, even + 1))
+                if loop.extent % 2 or isinstance(extent, Value):
+                    last = function.constant(I64, -1) + stop
+                    with function.when(((last - start) & 1).equals(0)):
+                        add_step(totals, scope.entering(loop, last))
+                totals.add(others.get())
+            elif span == width:
                 for inner in self._steps(bodies, loop, along, scope, start, stop):
-                    totals.add(self._totals(reductions, loops[1:], vector, inner))
+                    add_step(totals, inner)
             else:
                 with function.loop(start, stop, span) as block:
                     totals.add(over(block, lesser(block + span, stop), span // _SUM_BLOCK).get())
@@ -181,3 +201,15 @@ class _Generator:
         for inner in last_steps(along, scope, 0, extent) if along else ():
             totals.add(self._totals(reductions, (), vector, inner), inner.mask)
         return totals.get()
+
+
+def _waits_on_its_total(bodies: Sequence[Term], scope: Scope) -> bool:
+    """Whether one light reduction, of vectors in scratch, would go faster with a second total."""
+    terms = walk(bodies, scope.values.__contains__)
+    vectors = [term for term in terms if isinstance(term, Load) and scope.lanes_of(term) > 1]
+    return (
+        len(bodies) == 1
+        and {load.array.role for load in vectors} == {Role.SCRATCH}
+        and not any(isinstance(term, Reduce) for term in terms)
+        and sum(isinstance(term, Apply) for term in terms) <= _MOST_LIGHT_OPS
+    )

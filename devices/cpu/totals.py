@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lazy.devices.cpu import elementwise, formats
 from lazy.devices.cpu.function import Function
-from lazy.devices.cpu.values import Type, Value, greater, lesser, select
+from lazy.devices.cpu.values import Type, Value, greater, intrinsic, lesser, select
 from lazy.fusion.ir import (
+    Apply,
     Reduce,
 )
+from lazy.fusion.terms import Term
+from lazy.graph import dtypes
 from lazy.graph.ops import Op, identity_of
 
 
@@ -37,6 +40,17 @@ class Totals:
                 places = [min(lane, mask.type.lanes) for lane in range(lanes)]
                 value = select(mask, value, rest).shuffle(places, rest)
             total.set(_combined(self._reductions[number].combine, total.get(), value))
+
+    def add_bodies(self, values: Mapping[Term, Value]) -> None:
+        """Adds one term to each total. A sum of products takes its term as a multiply-add."""
+        for reduction, total in zip(self._reductions, self._variables, strict=True):
+            body = reduction.body
+            is_sum = reduction.combine is Op.ADD and body.dtype in (dtypes.float32, dtypes.float64)
+            if is_sum and isinstance(body, Apply) and body.op is Op.MULTIPLY:
+                factors = (values[operand] for operand in body.operands)
+                total.set(intrinsic("fmuladd", *factors, total.get()))
+            else:
+                total.set(_combined(reduction.combine, total.get(), values[body]))
 
 
 def folded(reduction: Reduce, total: Value) -> Value:
