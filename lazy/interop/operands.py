@@ -51,7 +51,7 @@ def _precision_among(objects: Iterable[TensorLike], otherwise: DType = dtypes.fl
 def is_array_like(obj: object) -> bool:
     if isinstance(obj, int | float | complex | Sequence):
         return not isinstance(obj, str)
-    return hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
+    return any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "shape"))
 
 
 def holds_tensor(obj: object) -> bool:

@@ -96,9 +96,11 @@ def _is_mask(entry: Any) -> bool:
 
 def _as_entry(entry: Any) -> Any:
     """Anything that stands for an array becomes a node."""
-    if not isinstance(entry, list | tuple | range | np.ndarray | bool | np.bool_):
+    is_list = isinstance(entry, list | tuple | range)
+    is_array = hasattr(entry, "__array__") and not isinstance(entry, int | float | np.number)
+    if not (is_list or is_array or isinstance(entry, bool)):
         return entry
-    is_empty_list = not isinstance(entry, np.ndarray) and np.size(entry) == 0
+    is_empty_list = is_list and np.size(entry) == 0
     return from_host(entry, dtypes.int64 if is_empty_list else None)
 
 

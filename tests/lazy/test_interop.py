@@ -132,6 +132,7 @@ def test_pandas_columns():
     pandas = required("pandas")
     table = pandas.DataFrame({"a": [1.5, 2], "b": pandas.array([1, 2], "Int64"), "c": ["x", "y"]})
     assert (lazy.asarray(table["a"]) * table["b"]).tolist() == [1.5, 4]
+    assert lazy.arange(2)[table["a"] > 1.5].tolist() == [1]
     assert lazy.asarray(table[["a", "a"]]).shape == (2, 2)
     with pytest.raises(TypeError, match="str"):
         lazy.asarray(table["c"])
@@ -141,6 +142,7 @@ def test_torch_tensors_and_dlpack_both_ways():
     torch = required("torch")
     theirs = torch.arange(6.0).reshape(2, 3).T
     assert (lazy.ones(2) + theirs).tolist() == (theirs + 1).tolist()
+    assert lazy.arange(3)[torch.tensor([1])].tolist() == [1]
     assert lazy.asarray(theirs.bfloat16()).dtype == lazy.bfloat16
     assert lazy.from_dlpack(theirs).numpy(copy=False).ctypes.data == theirs.data_ptr()
     ours = lazy.asarray(theirs) * 1j

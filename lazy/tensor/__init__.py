@@ -1,4 +1,4 @@
-"""`Tensor`: the operators and methods of a deferred array."""
+"""`Tensor`: a deferred array, with NumPy's operators, indexing and methods."""
 
 from __future__ import annotations
 
@@ -8,93 +8,36 @@ from typing import Any, Self, TypeAlias
 
 from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
-from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
-from lazy.interop import Readable
 from lazy.interop.operands import (
     TensorLike,
     as_gradient_for,
     holds_tensor,
-    is_array_like,
     key_of,
     node_of,
     nodes_of,
     operands_of,
     stored_as,
 )
-from lazy.modes import no_grad, setting
-from lazy.scheduler import backward
-from lazy.scheduler.hooks import Hooks, RemovableHandle
+from lazy.modes import no_grad
 from lazy.scheduler.placement.pins import as_pin
-from lazy.scheduler.realize import building_together, realize_if_overgrown
-from lazy.scheduler.updates import BackwardPass, Update
 from lazy.semantics import arithmetic, indexing, reductions, shapes
-from lazy.semantics.arithmetic import Operand, elementwise
-from lazy.semantics.conversion import from_host
+from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
+from lazy.tensor import operators
+from lazy.tensor.gradients import Differentiable
 
 __all__ = [
-    "Tensor",
-    "TensorLike",
-    "as_gradient_for",
-    "holds_tensor",
-    "key_of",
-    "node_of",
-    "nodes_of",
-    "operands_of",
-    "stored_as",
-]
+    "Tensor", "TensorLike", "as_gradient_for", "holds_tensor", "key_of", "node_of", "nodes_of",
+    "operands_of", "stored_as",
+]  # fmt: skip
 
-_Binary: TypeAlias = Callable[[Any, Any], Node]
+# Named here to give them the type of a method of Tensor, which their module cannot import.
 _Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
-
-# A loop that never clears its gradients must not keep every loss's graph alive.
-_MOST_REMEMBERED_LOSSES = 64
-
-
-def _operator(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
-    compute = partial(elementwise, function) if isinstance(function, Op) else function
-
-    def method(self: Tensor, other: TensorLike) -> Tensor:
-        left = self._node
-        if isinstance(other, Tensor):
-            right: Operand = other._node
-        elif type(other) in (float, int):
-            right = other
-        elif is_array_like(other):
-            right = operands_of(self, other)[1]
-        else:
-            return NotImplemented  # type: ignore[no-any-return]
-        return Tensor._of(compute(right, left) if reflected else compute(left, right))
-
-    return method
-
-
-def _operators(function: _Binary | Op) -> tuple[_Operator, _Operator, _Operator]:
-    """An operator's plain, reflected and in-place methods."""
-    plain = _operator(function)
-
-    def in_place(self: Tensor, other: TensorLike) -> Tensor:
-        result = plain(self, other)
-        if not isinstance(result, Tensor):
-            return result
-        if result.shape != self.shape:
-            raise ValueError(f"a result of shape {result.shape} does not fit in {self.shape}")
-        if any(result.dtype not in kind and self.dtype in kind for kind in _NARROW_KINDS):
-            raise TypeError(f"a result of dtype {result.dtype} does not fit in {self.dtype}")
-        self._assign(arithmetic.converted(result._node, self.dtype))
-        return self
-
-    return plain, _operator(function, reflected=True), in_place
-
-
-_NARROW_KINDS = (dtypes.INTEGERS, {dtypes.bool_})
-
-
-def _matmul(left: Operand, right: Operand) -> Node:
-    return arithmetic.matmul(*(x if isinstance(x, Node) else from_host(x) for x in (left, right)))
+_operator: Callable[..., _Operator] = operators.method_of
+_operators: Callable[..., tuple[_Operator, _Operator, _Operator]] = operators.forms_of
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -107,76 +50,13 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-class Tensor(Readable):
+class Tensor(Differentiable["Tensor"]):
     """An array whose value is fixed when it is built, and computed when it is asked for."""
-
-    _hooks: Hooks | None = None
-    _grad: Tensor | None = None
-    # What `grad` is the gradient of. An optimizer computes these along with its step.
-    _losses: tuple[Node, ...] = ()
-    _update: Update | None = None  # Kept here too, so that it can be undone without its optimizer.
 
     def __init__(self, obj: TensorLike, *, requires_grad: bool = False) -> None:
         """A new leaf with the object's value. `asarray` is the usual way to make a tensor."""
         self._point_at(build.detach(node_of(obj)))
         self.requires_grad = requires_grad
-
-    @property
-    def grad(self) -> Tensor | None:
-        """The sum of the gradients that `backward` has left here."""
-        return self._grad
-
-    @grad.setter
-    def grad(self, gradient: TensorLike) -> None:
-        if gradient is None:
-            self._grad, self._losses = None, ()
-        else:
-            self._grad = Tensor._of(build.detach(as_gradient_for(self._node, gradient)))
-
-    def backward(self, grad: TensorLike = None, retain_graph: bool = False) -> None:
-        """Adds this tensor's gradient to the `.grad` of every leaf behind it. Nothing runs."""
-        output = self._node
-        if not self.requires_grad:
-            raise RuntimeError("this tensor depends on none that has requires_grad=True")
-        if grad is None and self.size != 1:
-            raise ValueError(f"backward() of a tensor of shape {self.shape} needs its gradient")
-        seed = literal(1, self.shape, self.dtype) if grad is None else as_gradient_for(output, grad)
-        tape = backward.trace_to_leaves(output, release=not retain_graph)
-        owners = [variable.params for variable in tape.variables]
-
-        def drop() -> None:
-            for owner in owners:
-                if (leaf := owner()) is not None:
-                    leaf.grad = None
-
-        together, sums = BackwardPass(drop), []
-        with setting(building_together, True):
-            for owner, part in zip(owners, tape.pull_back([(output, seed)]), strict=True):
-                if (leaf := owner()) is None:
-                    continue
-                earlier = leaf._grad
-                total = part if earlier is None else earlier._node + build.detach(part)
-                leaf._grad = Tensor._of(build.mark(Op.DETACH, total, together))
-                pending = [loss for loss in leaf._losses if loss.buffer is None]
-                leaf._losses = (*pending[-_MOST_REMEMBERED_LOSSES:], output)
-                sums += [] if earlier is None else [leaf._grad._node]
-        realize_if_overgrown(*sums)  # Only sums grow from one call to the next.
-
-    def register_hook(self, hook: Callable[[Tensor], TensorLike]) -> RemovableHandle:
-        """Calls the hook with the gradient of this tensor, which any result but None replaces."""
-        if not self.requires_grad:
-            raise RuntimeError("a tensor that needs no gradient cannot have a gradient hook")
-
-        def on_node(gradient: Node) -> Node:
-            replacement = hook(Tensor._of(gradient))
-            return gradient if replacement is None else as_gradient_for(gradient, replacement)
-
-        if self._is_variable:
-            hooks = self._hooks = self._hooks or Hooks()
-        else:
-            known = self._node.hooks
-            hooks = self._node.hooks = known if isinstance(known, Hooks) else Hooks()
-        return hooks.add(on_node)
 
     @property
     def data(self) -> Tensor:
@@ -236,7 +116,7 @@ class Tensor(Readable):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(Op.REMAINDER)
     __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(_matmul)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(operators.matmul)
     __and__, __rand__, __iand__ = _operators(Op.AND)
     __or__, __ror__, __ior__ = _operators(Op.OR)
     __xor__, __rxor__, __ixor__ = _operators(Op.XOR)
@@ -246,7 +126,7 @@ class Tensor(Readable):
     __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, reflected=True)
     __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
     __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
-    __hash__ = Readable.__hash__
+    __hash__ = Differentiable.__hash__
 
     def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -377,3 +257,6 @@ class Tensor(Readable):
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
     take, topk, trace = map(_method, ["take", "topk", "trace"])
+
+
+Tensor._plain = Tensor  # type: ignore[misc]
