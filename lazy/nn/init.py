@@ -59,12 +59,12 @@ def eye_(tensor: Tensor) -> Tensor:
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     return _filled(
-        tensor, random.uniform(tensor.shape, a, b, dtype=dtypes.accumulator(tensor.dtype))
+        tensor, random.uniform(tensor.shape, low=a, high=b, dtype=dtypes.accumulator(tensor.dtype))
     )
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    return _filled(tensor, random.normal(tensor.shape, mean, std, dtype=tensor.dtype))
+    return _filled(tensor, random.normal(tensor.shape, loc=mean, scale=std, dtype=tensor.dtype))
 
 
 def trunc_normal_(
@@ -76,7 +76,9 @@ def trunc_normal_(
     width, dtype = std * math.sqrt(2), dtypes.accumulator(tensor.dtype)
     low, high = (math.erf((end - mean) / width) for end in (a, b))
     short_of_one = 1 - float(np.finfo(dtype).eps)
-    levels = random.uniform(tensor.shape, low, high, dtype=dtype).clip(-short_of_one, short_of_one)
+    levels = random.uniform(tensor.shape, low=low, high=high, dtype=dtype).clip(
+        -short_of_one, short_of_one
+    )
     return _filled(tensor, (_inverse_erf(levels) * width + mean).clip(a, b))
 
 

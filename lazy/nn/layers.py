@@ -20,7 +20,7 @@ from lazy.tracing import keyed
 def drawn(shape: Sequence[int], fan_in: int, dtype: Any) -> Parameter:
     """What most of PyTorch's layers start with."""
     bound = max(1, fan_in) ** -0.5
-    return Parameter(random.uniform(shape, -bound, bound, dtype=dtype))
+    return Parameter(random.uniform(shape, low=-bound, high=bound, dtype=dtype))
 
 
 class Identity(Module):

@@ -43,9 +43,9 @@ def float_dtype(requested: Any) -> DType:
 
 def uniform(
     shape: ShapeLike = (),
+    *,
     low: TensorLike = 0.0,
     high: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -57,9 +57,9 @@ def uniform(
 
 def normal(
     shape: ShapeLike = (),
+    *,
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -104,7 +104,7 @@ def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
 
 
 def exponential(
-    shape: ShapeLike = (), scale: TensorLike = 1.0, *, dtype: Any = None, device: str | None = None
+    shape: ShapeLike = (), *, scale: TensorLike = 1.0, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Exponential, with the mean `scale`."""
     drawn = _inside(shape_for(shape, scale), result := float_dtype(dtype), device)
@@ -113,9 +113,9 @@ def exponential(
 
 def laplace(
     shape: ShapeLike = (),
+    *,
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -126,9 +126,9 @@ def laplace(
 
 def logistic(
     shape: ShapeLike = (),
+    *,
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -139,9 +139,9 @@ def logistic(
 
 def gumbel(
     shape: ShapeLike = (),
+    *,
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -152,9 +152,9 @@ def gumbel(
 
 def cauchy(
     shape: ShapeLike = (),
+    *,
     loc: TensorLike = 0.0,
     scale: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
@@ -165,11 +165,11 @@ def cauchy(
 
 def lognormal(
     shape: ShapeLike = (),
+    *,
     mean: TensorLike = 0.0,
     sigma: TensorLike = 1.0,
-    *,
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
     """The exponential of a normal draw with this mean and standard deviation."""
-    return exp(normal(shape, mean, sigma, dtype=dtype, device=device))
+    return exp(normal(shape, loc=mean, scale=sigma, dtype=dtype, device=device))

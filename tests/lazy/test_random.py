@@ -38,7 +38,7 @@ def test_distributions(dtype, cpu):
     uniform = random.uniform(WIDE, dtype=dtype).numpy().astype(float)
     assert 0 <= uniform.min() < 1e-3 < 0.99 < uniform.max() < 1
     assert np.histogram(uniform, 8, (0, 1))[0] == pytest.approx(WIDE / 8, rel=0.04)
-    normal = random.normal(WIDE, 1, 2, dtype=dtype).numpy().astype(float)
+    normal = random.normal(WIDE, loc=1, scale=2, dtype=dtype).numpy().astype(float)
     assert np.quantile(normal, [0.02275, 0.5, 0.84134]) == pytest.approx([-3, 1, 3], abs=0.05)
     assert abs(np.corrcoef(normal[1:], normal[:-1])[0, 1]) < 0.01
 
@@ -57,13 +57,13 @@ def test_discrete_distributions(cpu):
 @pytest.mark.parametrize(
     ("draw", "name", "arguments"),
     [
-        (lambda n: random.exponential(n, 2), "expon", (0, 2)),
-        (lambda n: random.laplace(n, 1, 2), "laplace", (1, 2)),
-        (lambda n: random.logistic(n, 1, 2), "logistic", (1, 2)),
-        (lambda n: random.gumbel(n, 1, 2), "gumbel_r", (1, 2)),
-        (lambda n: random.cauchy(n, 1, 2), "cauchy", (1, 2)),
-        (lambda n: random.lognormal(n, 1, 0.5), "lognorm", (0.5, 0, np.e)),
-        (lambda n: random.normal((), lazy.ones(n), 2), "norm", (1, 2)),
+        (lambda n: random.exponential(n, scale=2), "expon", (0, 2)),
+        (lambda n: random.laplace(n, loc=1, scale=2), "laplace", (1, 2)),
+        (lambda n: random.logistic(n, loc=1, scale=2), "logistic", (1, 2)),
+        (lambda n: random.gumbel(n, loc=1, scale=2), "gumbel_r", (1, 2)),
+        (lambda n: random.cauchy(n, loc=1, scale=2), "cauchy", (1, 2)),
+        (lambda n: random.lognormal(n, mean=1, sigma=0.5), "lognorm", (0.5, 0, np.e)),
+        (lambda n: random.normal((), loc=lazy.ones(n), scale=2), "norm", (1, 2)),
         (lambda n: random.gamma(0.7, 2, n), "gamma", (0.7, 0, 2)),
         (lambda n: random.beta(2, lazy.full(n, 5)), "beta", (2, 5)),
         (lambda n: random.chisquare(3, n), "chi2", (3,)),
@@ -110,7 +110,7 @@ def test_a_bad_parameter_is_refused_as_soon_as_it_is_known():
 
 def test_parameters_may_be_lists_and_each_element_gets_its_own_draw():
     lazy.random.seed(0)
-    assert lazy.floor(lazy.random.uniform((), [0, 5], [1, 6])).tolist() == [0, 5]
+    assert lazy.floor(lazy.random.uniform((), low=[0, 5], high=[1, 6])).tolist() == [0, 5]
     assert 400 < lazy.random.bernoulli([0.5] * 1000, ()).sum() < 600
 
 
