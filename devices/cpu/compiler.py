@@ -71,7 +71,7 @@ def _instructions_in_written_order() -> Iterator[None]:
 
 
 def assembly(text: str, target: Target) -> str:
-    with _optimized(text, target) as module:
+    with _instructions_in_written_order(), _optimized(text, target) as module:
         return str(_target_machine(target).emit_assembly(module))
 
 

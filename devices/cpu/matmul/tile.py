@@ -46,7 +46,8 @@ class Tile:
             for row in range(self.rows):
                 upcoming.prefetch(row, turn, 1, level=2)
             with function.loop(first, lesser(first + self.steps_per_turn, depth)) as step:
-                panel.prefetch(step + _PANEL_ROWS_AHEAD, 0, self.columns, level=1)
+                if self.columns > self.steps_per_turn:  # The hardware keeps up with a line a step.
+                    panel.prefetch(step + _PANEL_ROWS_AHEAD, 0, self.columns, level=1)
                 rights = [
                     function.load(self.vector, panel.at(step, column))
                     for column in range(0, self.columns, lanes)
