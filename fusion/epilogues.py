@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,10 +21,8 @@ _SHORTEST_ROW = 8  # An epilogue has its last loop in lanes, and a shorter one w
 def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
     units: dict[int, Unit] = dict(enumerate(fused.units))
     writer = {node: number for number, unit in units.items() for node in unit.outputs}
-    readers: defaultdict[Node, list[int]] = defaultdict(list)
-    for number, unit in units.items():
-        for node in unit.inputs:
-            readers[node].append(number)
+    uses = Counter(node for unit in fused.units for node in unit.inputs)
+    first_reader = {node: n for n, unit in reversed(units.items()) for node in unit.inputs}
     refusals, results = dict(fused.refusals), set(fused.results)
 
     for number, unit in enumerate(fused.units):
@@ -35,8 +33,8 @@ def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
             node for node in unit.inputs if node in writer and _is_bare(units, writer, node)
         ]
         for product in sorted(products, key=writer.__getitem__, reverse=True):
-            made, is_first = writer[product], readers[product][0] == number
-            is_kept = product in results or len(readers[product]) > 1
+            made, is_first = writer[product], first_reader[product] == number
+            is_kept = product in results or uses[product] > 1
             joined = _joined(units[made], unit, is_kept)
             if not is_first and any(writer.get(node, 0) > made for node in unit.inputs):
                 joined = "other work must run between them"
@@ -52,7 +50,7 @@ def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
             units[place] = joined
             writer |= dict.fromkeys(joined.outputs, place)
             for node in joined.inputs:
-                readers[node] = sorted(place if n in (made, number) else n for n in readers[node])
+                first_reader[node] = min(first_reader[node], place)
             break
     return Fused([units[number] for number in sorted(units)], fused.results, refusals)
 
