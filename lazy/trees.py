@@ -11,9 +11,12 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: map_leaves(function, branch) for key, branch in tree.items()}
     if isinstance(tree, list | tuple):
-        branches = [map_leaves(function, branch) for branch in tree]
-        return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
+        return with_branches(tree, [map_leaves(function, branch) for branch in tree])
     return None if tree is None else function(tree)
+
+
+def with_branches(model: list[Any] | tuple[Any, ...], branches: list[Any]) -> Any:
+    return type(model)(*branches) if hasattr(model, "_fields") else type(model)(branches)
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -28,7 +28,8 @@ def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
     tensors: dict[str, Any] = {_MANIFEST: None}
     encoded = {name: _encoded(state_of(part), name, tensors) for name, part in parts.items()}
     manifest = {"version": FORMAT_VERSION, "random": random.get_state(), "parts": encoded}
-    tensors[_MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    text = json.dumps(manifest, default=float)  # For floats that a jitted function has stored.
+    tensors[_MANIFEST] = np.frombuffer(text.encode(), np.uint8)
     save(path, tensors)
 
 

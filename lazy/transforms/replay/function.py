@@ -3,88 +3,35 @@
 from __future__ import annotations
 
 import functools
-import gc
 import types
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import numpy as np
-
-from lazy import trees
-from lazy.graph.node import Tracking
-from lazy.modes import recording
-from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.realize import lock
 from lazy.scheduler.schedule import Scheduled
-from lazy.tensor import Tensor
 from lazy.tracing import recorder
 from lazy.transforms.nesting import transforming
-from lazy.transforms.replay.numbers import plain
+from lazy.transforms.replay.arguments import Arguments, Substitution
+from lazy.transforms.replay.places import can_survey
 from lazy.transforms.replay.trace import Trace
-from lazy.transforms.replay.tracer import Tracer
+from lazy.transforms.replay.tracer import trace_call
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _MOST_KEYS = 64
+# Tracing costs more than calling, so after as many in a row with no replay the function just runs.
 _TRACES_PER_KEY = 8
-# A first call may set up state. A function that leaves new tensors behind every time just runs.
-_MOST_INCOMPLETE = 3
 
 
-@dataclass
+@dataclass(slots=True)
 class _Traces:
     """Those of one key, the latest first."""
 
     replayable: list[Trace] = field(default_factory=list)
-    attempts_left: int = _MOST_INCOMPLETE
-
-
-class _Arguments:
-    """A call's tensors and floats, and a key of all else."""
-
-    __slots__ = ("key", "numbers", "tensors")
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tensors: list[Tensor] = []
-        self.numbers: list[float] = []
-        described = (*map(self._described, args), (kwargs and self._described(kwargs)) or None)
-        self.key: Hashable = (described, recording.get(), ambient_device())
-
-    def _described(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            value = Tensor(value)
-        if _is_input(value):
-            self.tensors.append(value)
-            node = value._node
-            return node.shape, node.dtype, node.device
-        if isinstance(value, float | np.floating):
-            self.numbers.append(float(plain(value)))
-            return float
-        if isinstance(value, dict):
-            return dict, *((name, self._described(each)) for name, each in value.items())
-        if isinstance(value, list | tuple):
-            return type(value), *map(self._described, value)
-        return _Same(value) if isinstance(value, Tensor) else (type(value), value)
-
-
-def _is_input(value: Any) -> bool:
-    """A tensor that gradients flow to is known by its identity, like one that is closed over."""
-    return isinstance(value, Tensor) and value._node.tracking is not Tracking.LIVE
-
-
-class _Same:
-    def __init__(self, tensor: Tensor) -> None:
-        self._id, self._tensor = id(tensor), weakref.ref(tensor)
-
-    def __hash__(self) -> int:
-        return self._id
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other._tensor() is self._tensor()
+    attempts_left: int = _TRACES_PER_KEY
 
 
 class Jitted(Generic[P, T]):
@@ -94,25 +41,38 @@ class Jitted(Generic[P, T]):
         self._traces: OrderedDict[Hashable, _Traces] = OrderedDict()
         self._latest: Trace | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with no traces, which would work on the original's tensors."""
+        return Jitted, (self._function,)
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         if recorder.get() is not None or transforming.get():
             return self._function(*args, **kwargs)
-        given, past = _Arguments(args, kwargs), list[Any]()
+        given, past = Arguments(args, kwargs), list[Any]()
+        if given.has_history:
+            return self._call(given)
         with lock:
             traces = self._traces_for(given.key)
             for trace in traces.replayable:
                 if (data := trace.inputs(given.tensors)) is None:
                     continue
                 if (values := trace.script.play(given.numbers, past)) is not None:
-                    self._latest = trace
+                    self._latest, traces.attempts_left = trace, _TRACES_PER_KEY
                     return trace.replay(given.tensors, data, values)  # type: ignore[no-any-return]
-        # Frozen objects are hidden from the survey of tensors.
-        if past or (traces.attempts_left and not gc.get_freeze_count()):
-            return self._trace(traces, given, past, (args, kwargs))
-        return self._function(*args, **kwargs)
+        if traces.attempts_left and not can_survey():
+            traces.attempts_left = 0
+        # Only a trace can take up the effects that a failed replay has had.
+        if past or traces.attempts_left:
+            return self._trace(traces, given, past)
+        return self._call(given)
+
+    def _call(self, given: Arguments) -> T:
+        """The function gets tensors for arrays, as it does when it is traced."""
+        output: T = Substitution(given, given.tensors, given.numbers).call(self._function)
+        return output
 
     def _traces_for(self, key: Hashable) -> _Traces:
         try:
@@ -128,25 +88,14 @@ class Jitted(Generic[P, T]):
                 self._traces.popitem(last=False)
         return traces
 
-    def _trace(self, traces: _Traces, given: _Arguments, past: list[Any], call: Any) -> T:
-        def with_stand_ins(tensors: Iterable[Tensor], numbers: Iterable[Any]) -> Any:
-            tensors, numbers = iter(tensors), iter(numbers)
-
-            def replaced(leaf: Any) -> Any:
-                if isinstance(leaf, np.ndarray) or _is_input(leaf):
-                    return next(tensors)
-                return next(numbers) if isinstance(leaf, float | np.floating) else leaf
-
-            args, kwargs = trees.map_leaves(replaced, call)
-            return self._function(*args, **kwargs)
-
-        output, trace, is_complete = Tracer(given.tensors, given.numbers, past).call(with_stand_ins)
+    def _trace(self, traces: _Traces, given: Arguments, past: list[Any]) -> T:
+        # A trace keeps alive what it is bound to, such as a model that has been replaced.
+        traces.replayable = [each for each in traces.replayable if each.conditions.is_bound()]
+        output, trace, is_complete = trace_call(self._function, given, past)
         self._latest = trace or self._latest
         if trace and is_complete:
             traces.replayable = [trace, *traces.replayable[: _TRACES_PER_KEY - 1]]
-            traces.attempts_left = _MOST_INCOMPLETE
-        else:
-            traces.attempts_left = max(0, traces.attempts_left - 1) if trace else 0
+        traces.attempts_left = max(0, traces.attempts_left - 1) if trace else 0
         return output  # type: ignore[no-any-return]
 
     def scheduled(self) -> list[Scheduled]:

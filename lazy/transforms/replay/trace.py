@@ -18,6 +18,8 @@ from lazy.scheduler.realize import realize
 from lazy.scheduler.running import run_request
 from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
 from lazy.tensor import Tensor
+from lazy.transforms.replay.arguments import aliases
+from lazy.transforms.replay.bindings import Bindings
 from lazy.transforms.replay.places import Place
 from lazy.transforms.replay.script import Script
 
@@ -35,29 +37,51 @@ class Read(NamedTuple):
     places: list[tuple[Place, object]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """What a trace took for granted, apart from its key, its script and the places it reads."""
+
+    bindings: Bindings | None
+    unread: Sequence[tuple[Place, object]]  # Each has its signature.
+    aliases: list[int] | None  # Which arguments are the same tensor, if that matters.
+    closed_over: frozenset[int]  # The ids of the tensors that must not be arguments as well.
+
+    def is_bound(self) -> bool:
+        return self.bindings is None or self.bindings.hold()
+
+    def hold(self, arguments: Sequence[Tensor]) -> bool:
+        for place, expected in self.unread:
+            if signature(place.node()) != expected:
+                return False
+        if self.aliases and self.aliases != aliases(arguments):
+            return False
+        if self.closed_over and not self.closed_over.isdisjoint(map(id, arguments)):
+            return False
+        return self.bindings is None or self.bindings.hold()
+
+
+# With slots, the search for bindings does not enter it.
+@dataclass(frozen=True, slots=True)
 class Trace:
     script: Script
+    conditions: Conditions
     record: Record
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
     live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
     reads: list[Read]
-    gradients: list[tuple[Place, bool]]  # Whether each of these leaves had one.
     results: list[Node]  # Stand-ins.
     writes: list[tuple[Place, int | None]]  # The result that each gets.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
+    replaced_gradients: list[Place]
     output: Callable[[list[Node], list[Any]], Any]  # From the results and the script's values.
     undo: list[Callable[[], None]]  # What the updates did to Python state.
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
         """By slot, or None if the trace does not hold for the tensors as they are now."""
-        if not self.script.settings_hold():
+        if not (self.conditions.hold(arguments) and self.script.settings_hold()):
             return None
-        for place, had_gradient in self.gradients:
-            if (place.node() is not None) != had_gradient:
-                return None
         data = self.stand_ins.data.copy()
         for slot, number in self.arguments:
             data[slot] = arguments[number]._node
@@ -86,10 +110,7 @@ class Trace:
         spent: dict[int, list[Node]] = {}
         try:
             realize(data)
-            # Those of the tensor, of the list, and of the argument: nothing else has the node.
-            for slot in self.replaced:
-                if getrefcount(data[slot]) == 3 and data[slot].size:
-                    spent[slot] = [data[slot]]
+            spent = self._spent(data) if self.replaced else spent
             captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes)
             run_request(Request(captured, self.record, spent, results))
         except BaseException:
@@ -97,6 +118,17 @@ class Trace:
             raise
         self._assign(arguments, results)
         return self.output(results, values)
+
+    def _spent(self, data: list[Node]) -> dict[int, list[Node]]:
+        """The inputs that nothing will be able to reach after the call."""
+        # A new gradient is a new tensor, so the user may keep the old one. Otherwise its only
+        # references are its owner's and that of getrefcount's argument.
+        kept = {
+            id(each.node()) for each in self.replaced_gradients if getrefcount(each.tensor()) > 2
+        }
+        # A node's are its tensor's, the list's and the argument's.
+        unshared = [slot for slot in self.replaced if getrefcount(data[slot]) == 3]
+        return {n: [data[n]] for n in unshared if data[n].size and id(data[n]) not in kept}
 
     def _recover(self, arguments: Sequence[Tensor], results: list[Node], spent: list[Node]) -> None:
         """A call that was cut short is undone or, if it has consumed inputs, left to be resumed."""

@@ -1,0 +1,286 @@
+"""Whatever a script does with its state, a jitted function gives it what a plain one does.
+
+Each story takes `jit`, or a wrapper that does nothing, and yields all that it observes.
+"""
+
+import copy
+import gc
+import math
+from collections import defaultdict
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy import nn, optim
+from lazy.nn import functional as F
+from tests.lazy.transforms.test_jit import counted
+from tests.oracles import normal
+
+STORIES = []
+CALLS = range(5)
+
+
+def story(most_calls=math.inf):
+    """`most_calls` is how often the jitted functions themselves may run, in all."""
+    return lambda tell: STORIES.append(pytest.param(tell, most_calls, id=tell.__name__))
+
+
+def batch(seed):
+    return lazy.asarray(normal(6, 4, seed=seed)), lazy.asarray((np.arange(6) + seed) % 3)
+
+
+def train(model, optimizer, x, y):
+    (loss := F.cross_entropy(model(x), y)).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach()
+
+
+@story(most_calls=8)
+def a_new_optimizer_layer_or_model_takes_over(jit):
+    model = nn.Sequential(nn.Linear(4, 3), nn.Dropout(0.1))
+    optimizer = optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    step = jit(lambda x, y: train(model, optimizer, x, y))
+    yield [step(*batch(n)) for n in CALLS]
+    optimizer = optim.Adam(model.parameters(), 0.1)
+    yield [step(*batch(n)) for n in CALLS]
+    setattr(model, "0", nn.Linear(4, 3).requires_grad_(False))
+    model.add_module("2", nn.Linear(3, 3))
+    yield [step(*batch(n)) for n in CALLS]
+    model = nn.Linear(4, 3)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    yield [step(*batch(n)) for n in CALLS]
+
+
+class Shifted:
+    def __call__(self, x):
+        return x + SHIFTS[-1]
+
+
+SHIFTS = []
+
+
+@story(most_calls=4)
+def names_are_bound_anew_while_the_old_tensors_live_on(jit):
+    SHIFTS[:], holder = [lazy.ones(())], SimpleNamespace(scale=lazy.ones(()))
+    kept, shifted = [holder.scale], Shifted()
+    f = jit(lambda x, holder: shifted(x) * holder[0].scale)
+    holders = (type("Holder", (), vars(holder))(),)
+    for change in (
+        lambda: SHIFTS.append(SHIFTS[0] + 1),
+        lambda: setattr(type(holders[0]), "scale", kept[0] * 3),
+        SHIFTS.pop,
+        list,
+    ):
+        yield [f(lazy.ones(()), holders) for _ in CALLS]
+        change()
+
+
+@story()
+def state_that_is_also_returned_moves_on(jit):
+    state = SimpleNamespace(h=lazy.ones(2))
+
+    @jit
+    def advance(x):
+        state.h = state.h * 2 + x
+        return state.h
+
+    kept = [state.h]
+    kept += [advance(lazy.ones(2)) for _ in range(12)]
+    yield kept
+
+
+@story()
+def buffers_are_swapped(jit):
+    old, new = lazy.ones(2), lazy.zeros(2)
+
+    @jit
+    def advance():
+        nonlocal old, new
+        new[...] = old * 2 + new
+        old, new = new, old
+
+    for _ in CALLS:
+        advance()
+        yield old, new
+
+
+@story()
+def arguments_and_results_are_logged(jit):
+    inputs, outputs = [], []
+    first = jit(lambda x: inputs.append(x) or x + 1)
+    second = jit(lambda x: outputs.append(x * 2) or outputs[-1])
+    yield [second(first(lazy.full((), n))) for n in CALLS], inputs, outputs
+
+
+@story()
+def a_dict_that_is_an_argument_is_changed(jit):
+    @jit
+    def advance(state, rate):
+        state["w"] = state["w"] * rate
+        state["log"].append(rate)
+
+    state = defaultdict(list, w=lazy.ones(2))
+    log = state["log"]
+    for n in CALLS:
+        advance(state, n + 0.5)
+    yield state["w"], log
+
+
+@story(most_calls=2)
+def one_tensor_is_two_arguments(jit):
+    @jit
+    def f(a, b):
+        a += 1
+        return a * b
+
+    x, y = lazy.ones(2), lazy.ones(2)
+    for pair in [(x, y), (x, x), (y, x), (y, y)]:
+        yield f(*pair), x, y
+
+
+@story(most_calls=2)
+def a_copy_is_brought_up_to_date(jit):
+    weights = lazy.asarray([1.0, 2.0])
+    best = weights.copy()
+    keep = jit(lambda: best.fill(weights))
+    for _ in CALLS:
+        keep()
+        yield best
+        weights += 1
+
+
+@story(most_calls=6)
+def gradients_accumulate_and_the_old_ones_are_kept(jit):
+    model = nn.Linear(4, 3)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    accumulate = jit(lambda x, y: F.cross_entropy(model(x), y).backward())
+    finish = jit(lambda: optimizer.step() or optimizer.zero_grad())
+    finish()
+    for _ in range(3):
+        yield [accumulate(*batch(n)) or model.weight.grad for n in CALLS]
+        finish()
+        yield model.weight
+
+
+@story()
+def an_argument_is_made_to_collect_gradients(jit):
+    @jit
+    def f(x):
+        x.requires_grad = True
+        (x * x).sum().backward()
+
+    for n in CALLS:
+        f(x := lazy.asarray([1.0, n]))
+        yield x.grad
+
+
+@story()
+def the_function_raises_after_it_has_changed_an_argument(jit):
+    @jit
+    def f(x, limit):
+        x += 1
+        if limit < 0:
+            raise KeyError
+
+    x = lazy.zeros(2)
+    for limit in (-1.0, 1.0, 1.0, -1.0, 1.0):
+        try:
+            f(x, limit)
+        except KeyError:
+            yield -1
+        yield x
+
+
+@story()
+def a_model_with_a_jitted_method_is_copied(jit):
+    class Model(nn.Linear):
+        def predict(self, x):
+            with lazy.no_grad():
+                return self(x)
+
+    model = Model(4, 3)
+    model.fast = lazy.jit(model.predict) if jit is not plainly else model.predict
+    yield [model.fast(batch(n)[0]) for n in CALLS]
+    twin = copy.deepcopy(model)
+    twin.weight.data = 0
+    yield [twin.fast(batch(n)[0]) for n in CALLS]
+
+
+@story(most_calls=4)
+def two_optimizers_with_loss_scaling_a_schedule_an_average_and_bad_labels(jit):
+    first, second = nn.Linear(4, 4), nn.Linear(4, 3)
+    model = nn.Sequential(first, nn.Tanh(), second)
+    optimizers = [optim.Adam(first.parameters(), 0.1), optim.SGD(second.parameters(), 0.1, 0.9)]
+    scaler, mean = optim.GradScaler(growth_interval=2), optim.swa_utils.AveragedModel(model)
+    schedule = optim.lr_scheduler.StepLR(optimizers[0], 2, 0.5)
+    first.weight.register_hook(lambda gradient: gradient * 2)
+
+    @jit
+    def step(x, y, weight):
+        scaler.scale(loss := F.cross_entropy(model(x), y) * weight).backward()
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+        scaler.update()
+        model.zero_grad()
+        schedule.step()
+        mean.update_parameters(model)
+        return loss.detach()
+
+    for n in range(9):
+        x, y = batch(n)
+        try:
+            yield step(x, y + 7 * (n in (0, 6)), 1e38 if n == 4 else 1.0).item() * (n != 4)
+        except IndexError:
+            yield -1
+        yield list(model.parameters()), list(mean.parameters()), scaler.get_scale()
+
+
+def plainly(function):
+    return function
+
+
+@pytest.mark.parametrize(("tell", "most_calls"), STORIES)
+def test_a_story_goes_the_same_way(tell, most_calls):
+    jitted, observed = [], []
+    for wrap in (plainly, lambda function: jitted.append(counted(function)) or jitted[-1]):
+        lazy.random.seed(0)
+        leaves = (leaf for each in tell(wrap) for leaf in lazy.trees.leaves(each))
+        observed.append(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
+    np.testing.assert_allclose(observed[1], observed[0], rtol=1e-4, atol=1e-5)
+    assert sum(each.calls for each in jitted) <= most_calls
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 2])
+def test_changing_a_tensor_that_is_an_argument_and_closed_over_is_an_error(earlier_calls):
+    total = lazy.ones(2)
+    f = lazy.jit(lambda x: total.fill(total + 1) or x * 2)
+    for _ in range(earlier_calls):
+        f(total.copy())
+    with pytest.raises(ValueError, match="both as an argument and by another name"):
+        f(total)
+
+
+def test_a_function_that_is_never_replayed_stops_being_traced_and_still_gets_tensors():
+    f = lazy.jit(lambda x, s: (x.detach() * math.sqrt(s), lazy.tracing.recorder.get() is None))
+    outcomes = [f(np.ones(()), float(n * n)) for n in range(12)]
+    assert [(y.item(), is_plain) for y, is_plain in outcomes] == [(n, n >= 8) for n in range(12)]
+
+
+def test_tensors_that_the_collector_has_frozen_are_still_followed():
+    scale = lazy.ones(())
+    f = lazy.jit(lambda: scale * 2)
+    gc.freeze()
+    try:
+        assert [scale.fill(n) or f().item() for n in CALLS] == [0, 2, 4, 6, 8]
+    finally:
+        gc.unfreeze()
+
+
+def test_a_rate_that_was_an_argument_can_be_saved(tmp_path):
+    optimizer = optim.SGD(nn.Linear(2, 2).parameters(), 0.1)
+    lazy.jit(lambda rate: optimizer.param_groups[0].update(lr=rate))(0.5)
+    lazy.save_checkpoint(path := tmp_path / "run.npz", optimizer=optimizer)
+    assert lazy.load_checkpoint(path)["optimizer"]["param_groups"][0]["lr"] == 0.5
