@@ -108,7 +108,7 @@ class Live(Varying):
     )
     __float__, __int__, __round__ = _by_value(float), _by_value(int), _by_value(round)
     __hash__, __repr__, __format__ = _by_value(hash), _by_value(repr), _by_value(format)
-    __divmod__ = _by_value(divmod)
+    __divmod__, __rdivmod__ = _by_value(divmod), _by_value(lambda own, other: divmod(other, own))
 
     def __trunc__(self) -> int:
         return int(self)

@@ -57,7 +57,10 @@ def survey() -> list[tuple[Place, Node | None]]:
             # Between tensors that share a node, an assignment would not show.
             node = tensor._node
             if (node.op not in _OPAQUE or node.handles > 1) and not node.tracking:
-                tensor._point_at(build.mark(Op.DETACH, node))
+                marker = build.mark(Op.DETACH, node)
+                # With an origin, it does not take on the active device and budget.
+                marker.origin, marker.budget = node.origin, node.budget
+                tensor._point_at(marker)
     gradients = {id(each._grad) for each in tensors}
     places = [Place(weakref.ref(each), False) for each in tensors if id(each) not in gradients]
     places += [

@@ -112,7 +112,8 @@ class Trace:
             realize(data)
             spent = self._spent(data) if self.replaced else spent
             captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes)
-            run_request(Request(captured, self.record, spent, results))
+            if results:
+                run_request(Request(captured, self.record, spent, results))
         except BaseException:
             self._recover(arguments, results, [nodes[0] for nodes in spent.values()])
             raise

@@ -6,13 +6,19 @@ import gc
 import weakref
 from collections import Counter
 from collections.abc import Callable
+from enum import Enum
+from numbers import Number
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
+from lazy.graph.traversal import needed
 from lazy.modes import setting
 from lazy.scheduler import lifetime
+from lazy.scheduler.budget import BudgetError
 from lazy.scheduler.program import will_repeat
 from lazy.scheduler.realize import building_together, finish, realize, traced_updates
 from lazy.scheduler.updates import pending_updates
@@ -25,6 +31,9 @@ from lazy.transforms.replay.numbers import plain
 from lazy.transforms.replay.places import survey
 from lazy.transforms.replay.script import Script
 from lazy.transforms.replay.trace import Trace
+
+# What a replay can return. Any other object may hide a number, or be changed by the caller.
+_DATA = (Tensor, Number, str, bytes, Enum, np.generic, np.dtype)
 
 
 class Outcome(NamedTuple):
@@ -46,14 +55,37 @@ def trace_call(function: Callable[..., Any], given: Arguments, past: list[Any]) 
 
     handed_out = _observe(function, given, call)
     output = trees.map_leaves(plain, call.output)
-    if call.has_changed_containers or _keeps_history(call):
+    is_data = all(isinstance(leaf, _DATA) for leaf in trees.leaves(output))
+    if call.has_changed_containers or not is_data or _keeps_history(call):
         return Outcome(output, None)
     is_complete = _is_complete(call, handed_out)
     with setting(will_repeat, True):
         trace, results = assemble(call, is_complete)
+        earlier = _earlier_values(call)
         del call  # It holds the old values, which the plan may now write over.
-        realize(results)
+        try:
+            realize(results)
+        except (IndexError, BudgetError):
+            # As after a replay. A running total that kept a bad label would fail every later call.
+            for node in needed(results):
+                for tensor in earlier.get((id(node), node.serial), ()):
+                    tensor._point_at(node)
+            raise
     return Outcome(output, trace, is_complete)
+
+
+def _earlier_values(call: Call) -> dict[tuple[int, int], list[Tensor]]:
+    """The tensors that no update would roll back, by the id and serial of the node each had."""
+    stepped = {node for update in pending_updates() for node in update.changes}
+    pairs = [(call.inputs[number], call.arguments[number]) for number in call.assigned]
+    for place, node in call.before:
+        is_changed = place in call.changes and call.changes[place] not in stepped
+        if node and is_changed and not place.is_gradient and (tensor := place.tensor()) is not None:
+            pairs.append((node, tensor))
+    earlier: dict[tuple[int, int], list[Tensor]] = {}
+    for node, tensor in pairs:
+        earlier.setdefault((id(node), node.serial), []).append(tensor)
+    return earlier
 
 
 def _own_node(node: Node) -> Node:

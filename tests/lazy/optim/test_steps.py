@@ -215,7 +215,7 @@ def test_a_jitted_step_changes_all_state_as_a_plain_one_does(bad_step, cpu):
         return loss
 
     def traced(labels):
-        calls.append(labels)
+        calls.append(None)
         return whole_step(jitted, labels)
 
     for each in (plain, jitted):

@@ -3,6 +3,7 @@
 Each story takes `jit`, or a wrapper that does nothing, and yields all that it observes.
 """
 
+import contextlib
 import copy
 import gc
 import math
@@ -238,6 +239,13 @@ def two_optimizers_with_loss_scaling_a_schedule_an_average_and_bad_labels(jit):
         yield list(model.parameters()), list(mean.parameters()), scaler.get_scale()
 
 
+@story()
+def results_are_objects_or_hold_no_tensor(jit):
+    boxed, bare = jit(lambda s: SimpleNamespace(twice=s * 2)), jit(lambda s: divmod(7, s + 1)[1])
+    for s in (1.0, 2.0, 1.0, 4.0):
+        yield float(boxed(s).twice), bare(s)
+
+
 def plainly(function):
     return function
 
@@ -261,6 +269,23 @@ def test_changing_a_tensor_that_is_an_argument_and_closed_over_is_an_error(earli
         f(total.copy())
     with pytest.raises(ValueError, match="both as an argument and by another name"):
         f(total)
+
+
+@pytest.mark.parametrize("bad_call", [0, 2])
+def test_a_call_with_a_bad_index_assigns_nothing(bad_call):
+    total, count, table = lazy.zeros(()), lazy.zeros(()), lazy.asarray([1.0, 10.0])
+    add = lazy.jit(lambda index, count: total.fill(total + table[index]) or count.fill(count + 1))
+    for n in CALLS:
+        with pytest.raises(IndexError) if n == bad_call else contextlib.nullcontext():
+            add(lazy.asarray(7 if n == bad_call else 1), count)
+    assert (total.item(), count.item()) == (40, 4)
+
+
+def test_tracing_pins_no_other_tensor():
+    bystander = lazy.ones(2) * 2
+    with lazy.use_device("numpy"):
+        lazy.jit(lambda x: x + 1)(np.ones(2))
+    assert bystander.device == "auto"
 
 
 def test_a_function_that_is_never_replayed_stops_being_traced_and_still_gets_tensors():
