@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import NoneType
+from types import MethodType, NoneType
 from typing import Any
 
 from lazy import trees
@@ -37,6 +37,9 @@ class custom_vjp:
         a tuple with the gradient of each other argument, or None for zero.
         """
         self._rules = fwd, bwd
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._rules is None:

@@ -72,7 +72,7 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
         conditions=_conditions(call, arguments, reads, is_complete),
         record=record_of(captured.program),
         stand_ins=Captured(
-            captured.program, data, captured.scalars, list(map(stand_in, captured.nodes))
+            captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
         ),
         live_scalars=[
             (slot, bits.number, bits.dtype)

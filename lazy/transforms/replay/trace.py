@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sys import getrefcount
 from typing import Any, NamedTuple
 
+from lazy.devices.disk import DiskBuffer
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
@@ -111,7 +112,7 @@ class Trace:
         try:
             realize(data)
             spent = self._spent(data) if self.replaced else spent
-            captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes)
+            captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes, data)
             if results:
                 run_request(Request(captured, self.record, spent, results))
         except BaseException:
@@ -128,8 +129,12 @@ class Trace:
             id(each.node()) for each in self.replaced_gradients if getrefcount(each.tensor()) > 2
         }
         # A node's are its tensor's, the list's and the argument's.
-        unshared = [slot for slot in self.replaced if getrefcount(data[slot]) == 3]
-        return {n: [data[n]] for n in unshared if data[n].size and id(data[n]) not in kept}
+        unshared = [(n, data[n]) for n in self.replaced if getrefcount(data[n]) == 3]
+        return {
+            slot: [node]
+            for slot, node in unshared
+            if node.size and id(node) not in kept and not isinstance(node.buffer, DiskBuffer)
+        }
 
     def _recover(self, arguments: Sequence[Tensor], results: list[Node], spent: list[Node]) -> None:
         """A call that was cut short is undone or, if it has consumed inputs, left to be resumed."""

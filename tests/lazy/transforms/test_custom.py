@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -178,3 +179,16 @@ def test_a_misused_hook_is_named():
     with pytest.raises(ValueError, match=r"shape \(\), but got \(2,\)"):
         (x * 2).backward()
     assert x.grad is None
+
+
+def test_a_method_can_have_a_rule():
+    class Reversal:
+        strength = 5
+
+        @partial(lazy.custom_vjp, nondiff_argnums=[0])
+        def apply(self, x):
+            return x
+
+        apply.defvjp(lambda self, x: (x, None), lambda self, _, g: (-self.strength * g,))
+
+    assert lazy.grad(Reversal().apply)(1.0).item() == -5

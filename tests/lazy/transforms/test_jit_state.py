@@ -16,6 +16,7 @@ import pytest
 import lazy
 from lazy import nn, optim
 from lazy.nn import functional as F
+from tests.budgets import held_bytes
 from tests.lazy.transforms.test_jit import counted
 from tests.oracles import normal
 
@@ -279,6 +280,16 @@ def test_a_call_with_a_bad_index_assigns_nothing(bad_call):
         with pytest.raises(IndexError) if n == bad_call else contextlib.nullcontext():
             add(lazy.asarray(7 if n == bad_call else 1), count)
     assert (total.item(), count.item()) == (40, 4)
+
+
+def test_a_replay_moves_its_inputs_to_the_disk(cpu, collected, tmp_path):
+    before = held_bytes()
+    tables = [lazy.asarray(np.full(250_000, n, np.float32)) for n in range(3)]
+    total = counted(lambda: sum((each.fill(each + 1) or each).max() for each in tables))
+    assert total().item() == 6
+    with lazy.memory_budget(before + 2_500_000, spill_dir=tmp_path):
+        assert ([total().item() for _ in range(3)], total.calls) == ([9, 12, 15], 1)
+        assert held_bytes() < before + 2_500_000
 
 
 def test_tracing_pins_no_other_tensor():
