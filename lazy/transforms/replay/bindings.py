@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 from lazy.tensor import Tensor
 
 # These bound the search, which takes the nearest objects first. A longer container is a data set.
-_MOST_OBJECTS = 50_000
+_MOST_MEMBERS = 200_000
 _MOST_ITEMS = 5_000
 _LIBRARIES = {*sys.stdlib_module_names, "lazy", "numpy"}  # Their globals hold no user's tensors.
+_SEQUENCES = {list, deque}
 _PLAIN = {type(None), bool, int, float, str, bytes, ModuleType}
 
 _Read = Callable[[], Any]
@@ -43,29 +44,30 @@ class Reach:
 
     __slots__ = ("_lengths", "_ways_to", "tensors")
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[Any]) -> None:
         self.tensors: list[Tensor] = []
         self._lengths: dict[int, int] = {}
         self._ways_to: defaultdict[int, list[tuple[object, _Read | None]]] = defaultdict(list)
-        found = list(roots)
+        found, members_left = list(roots), _MOST_MEMBERS
         for holder in found:
             if issubclass(type(holder), Tensor):
-                self.tensors.append(holder)  # type: ignore[arg-type]
+                self.tensors.append(holder)
                 continue
-            if type(holder) is list:
+            if type(holder) in _SEQUENCES:
                 self._lengths[id(holder)] = len(holder)
-            for member, read in _members(holder) if len(found) < _MOST_OBJECTS else ():
+            for member, read in _members(holder) if members_left > 0 else ():
+                members_left -= 1
                 if type(member) not in _PLAIN:
                     if id(member) not in self._ways_to:
                         found.append(member)
                     self._ways_to[id(member)].append((holder, read))
 
-    def bindings_to(self, tensors: Iterable[object]) -> Bindings:
+    def bindings_to(self, tensors: Iterable[Any]) -> Bindings:
         """Those on any way to the tensors."""
         bindings, members = Bindings([], [], [], []), list(tensors)
         seen = set(map(id, members))
         for member in members:
-            if type(member) is list:
+            if type(member) in _SEQUENCES:
                 bindings.lists.append(member)
                 bindings.lengths.append(self._lengths[id(member)])
             for holder, read in self._ways_to.get(id(member), ()):
@@ -81,12 +83,12 @@ class Reach:
 def _members(holder: Any) -> Iterator[tuple[object, _Read | None]]:
     """What an object holds. Each comes with a way to read it again, if it can be bound anew."""
     kind = type(holder)  # Unlike isinstance, this runs none of a proxy's code.
-    if issubclass(kind, dict | list | tuple) and len(holder) > _MOST_ITEMS:
+    if issubclass(kind, dict | list | deque | tuple) and len(holder) > _MOST_ITEMS:
         return
     if issubclass(kind, dict):
-        yield from _items(holder, holder)
-    elif kind is list:
-        yield from ((each, partial(holder.__getitem__, n)) for n, each in enumerate(holder))
+        yield from _items(holder, dict.keys(holder))
+    elif kind in _SEQUENCES:
+        yield from ((each, partial(holder.__getitem__, n)) for n, each in enumerate([*holder]))
     elif issubclass(kind, tuple):
         yield from ((each, None) for each in holder)
     elif kind is FunctionType:
@@ -99,12 +101,13 @@ def _members(holder: Any) -> Iterator[tuple[object, _Read | None]]:
         for base in holder.__mro__:
             yield from _items(vars(base), vars(base)) if _is_users(base.__module__) else ()
     elif kind.__dictoffset__ and not issubclass(kind, ModuleType):
-        attributes = object.__getattribute__(holder, "__dict__")
-        yield from ((kind, None), *_items(attributes, attributes))
+        yield from ((kind, None), (object.__getattribute__(holder, "__dict__"), None))
 
 
 def _items(mapping: Mapping[Any, Any], keys: Iterable[Any]) -> list[tuple[object, _Read]]:
-    return [(mapping.get(key), partial(mapping.get, key)) for key in list(keys)]
+    # The `get` of a subclass may load what it gives.
+    get: Any = dict.get if isinstance(mapping, dict) else type(mapping).get
+    return [(get(mapping, key), partial(get, mapping, key)) for key in list(keys)]
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[object, _Read | None]]:

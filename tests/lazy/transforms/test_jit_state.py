@@ -7,7 +7,7 @@ import contextlib
 import copy
 import gc
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,22 +61,25 @@ class Shifted:
         return x + SHIFTS[-1]
 
 
-SHIFTS = []
+SHIFTS = deque()
 
 
 @story(most_calls=4)
 def names_are_bound_anew_while_the_old_tensors_live_on(jit):
-    SHIFTS[:], holder = [lazy.ones(())], SimpleNamespace(scale=lazy.ones(()))
-    kept, shifted = [holder.scale], Shifted()
-    f = jit(lambda x, holder: shifted(x) * holder[0].scale)
-    holders = (type("Holder", (), vars(holder))(),)
+    class Holder:
+        scale = first = lazy.ones(())
+
+    SHIFTS.clear()
+    SHIFTS.append(lazy.ones(()))
+    shifted, holder = Shifted(), Holder()
+    f = jit(lambda x, holder: shifted(x) * holder.scale)
     for change in (
         lambda: SHIFTS.append(SHIFTS[0] + 1),
-        lambda: setattr(type(holders[0]), "scale", kept[0] * 3),
+        lambda: setattr(Holder, "scale", Holder.first * 3),
         SHIFTS.pop,
         list,
     ):
-        yield [f(lazy.ones(()), holders) for _ in CALLS]
+        yield [f(lazy.ones(()), holder) for _ in CALLS]
         change()
 
 
