@@ -17,6 +17,7 @@ from lazy.scheduler.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
 from lazy.source import user_line
+from lazy.tracing import note_assignment
 
 
 class Handle:
@@ -44,6 +45,7 @@ class Handle:
         lifetime.hold(node)
         if self._node:
             self._release(self._node)
+            note_assignment(self)
         self._node = node
 
     def __del__(self) -> None:

@@ -14,6 +14,8 @@ Number = TypeVar("Number", int, float)
 
 
 class Recorder(Protocol):
+    assigned: set[int]
+
     def live(self, read: Callable[[], Any]) -> Any: ...
 
     def keyed(self, read: Callable[[], T]) -> T: ...
@@ -51,3 +53,9 @@ def replayed(effect: Callable[[], object]) -> None:
         effect()
     else:
         active.replayed(effect)
+
+
+def note_assignment(tensor: object) -> None:
+    """To a tensor or its `.grad`. It tells a trace's own changes from those of other threads."""
+    if (active := recorder.get()) is not None:
+        active.assigned.add(id(tensor))

@@ -134,7 +134,13 @@ def merged(
     default_device = ambient_device or next(filter(None, pins), None)
     program = Program(_Instructions(instructions), results, default_device, will_repeat.get())
     if checkpoints:
-        backward = (n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward)
+        backward = {n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward}
+        # What the forward pass also builds, such as an array of ones, belongs to it.
+        backward -= {
+            numbers[node]
+            for node in graph
+            if node.op not in MARKERS and node.origin and not node.origin.is_backward
+        }
         inside = _inside(checkpoints, numbers)
         program = program._replace(checkpointed=inside, backward=frozenset(backward))
     return Captured(program, data, scalars, nodes, graph)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import partial, wraps
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,7 +17,8 @@ from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.updates import Update
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live, replayed
+from lazy.tracing import keyed, live, recorder, replayed
+from lazy.trees import leaves
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
@@ -34,6 +35,18 @@ class Optimizer:
     """
 
     _share = Share()
+
+    def __init_subclass__(cls) -> None:
+        """A `step` of the user's own reads numbers directly, so a trace must key on them all."""
+        if step := vars(cls).get("step"):
+
+            @wraps(step)
+            def keyed_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+                if recorder.get() is not None and not self._has_rule:
+                    keyed(self._numbers)
+                return step(self, *args, **kwargs)
+
+            cls.step = keyed_step  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -127,6 +140,10 @@ class Optimizer:
             state = self.state.get(parameter, {})
             parts += [id(each) for each in state.values() if isinstance(each, Tensor)]
         return tuple(parts)
+
+    def _numbers(self) -> list[object]:
+        values = leaves([self.param_groups, list(self.state.values())])
+        return [each for each in values if isinstance(each, Real)]
 
     def _stepped(
         self, parameter: Tensor, settings: Group, is_taken: Tensor | None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from lazy.nn import loading
 from lazy.optim.optimizer import Optimizer
-from lazy.tracing import replayed
+from lazy.tracing import live, replayed
 
 
 class Schedule:
@@ -22,7 +23,7 @@ class Schedule:
         self.optimizer, self.last_epoch = optimizer, 0
 
     def get_last_lr(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
+        return [live(partial(group.__getitem__, "lr")) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Iterable[float]) -> None:
         # A group that was added later keeps its own rate.

@@ -15,6 +15,7 @@ from lazy.scheduler import backward
 from lazy.scheduler.hooks import Hooks, RemovableHandle
 from lazy.scheduler.realize import building_together, realize_if_overgrown
 from lazy.scheduler.updates import BackwardPass, Update
+from lazy.tracing import note_assignment
 
 T = TypeVar("T", bound="Differentiable[Any]")
 
@@ -37,6 +38,7 @@ class Differentiable(Readable, Generic[T]):
 
     @grad.setter
     def grad(self, gradient: TensorLike) -> None:
+        note_assignment(self)
         if gradient is None:
             self._grad, self._losses = None, ()
         else:
@@ -63,6 +65,7 @@ class Differentiable(Readable, Generic[T]):
             for owner, part in zip(owners, tape.pull_back([(output, seed)]), strict=True):
                 if (leaf := owner()) is None:
                     continue
+                note_assignment(leaf)
                 earlier = leaf._grad
                 total = part if earlier is None else earlier._node + build.detach(part)
                 leaf._grad = self._plain._of(build.mark(Op.DETACH, total, together))

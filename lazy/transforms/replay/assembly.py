@@ -38,6 +38,7 @@ class Call:
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
     updates: list[Update] = field(default_factory=list)  # Those that it asked to have computed.
     has_changed_containers: bool = False
+    is_disturbed: bool = False  # Whether another thread changed a tensor within its reach.
 
     @property
     def returned(self) -> list[Node]:

@@ -36,6 +36,7 @@ class Script:
 
     def __init__(self, arguments: Sequence[float], past: list[Any]) -> None:
         self.is_open = True
+        self.assigned: set[int] = set()  # The ids of the tensors that this thread has assigned to.
         self.arguments = [Live(value, self, n) for n, value in enumerate(arguments)]
         self._values: list[Any] = list(arguments)
         self._events: list[_Event] = []

@@ -110,8 +110,7 @@ def _observe(
             output = substitution.call(function)
     finally:
         call.script.is_open = False
-        alive = ((place, node) for place, node in call.before if place.owner() is not None)
-        call.changes = {place: place.node() for place, node in alive if place.node() is not node}
+        _note_changes(call)
         for number, stand_in in enumerate(arguments):
             if stand_in._node is not call.inputs[number]:
                 call.assigned[number] = stand_in._node
@@ -121,6 +120,17 @@ def _observe(
     existing = {id(place.tensor()) for place, _ in call.before}
     handed_out = [*arguments, *_tensors_in(output)]
     return [weakref.ref(each) for each in handed_out if id(each) not in existing]
+
+
+def _note_changes(call: Call) -> None:
+    for place, node in call.before:
+        if place.owner() is None or place.node() is node:
+            continue
+        if call.script.assigned.isdisjoint([id(place.owner()), id(place.tensor())]):
+            # Another thread's. Had the function read its new value, that would pass for a constant.
+            call.is_disturbed |= id(place.owner()) in map(id, call.reach.tensors)
+        else:
+            call.changes[place] = place.node()
 
 
 def _take_over(tensor: Tensor, stand_in: Tensor) -> None:
@@ -157,7 +167,7 @@ def _is_complete(call: Call, handed_out: list[weakref.ref[Tensor]]) -> bool:
         is_kept = any(tensor() is not None for tensor in handed_out)
         return is_kept or any(node.handles > known[node] for node in new)
 
-    if not call.reach.bindings_to(call.reach.tensors).hold():
+    if call.is_disturbed or not call.reach.bindings_to(call.reach.tensors).hold():
         return False
     if not has_strays():
         return True

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import gc
 import math
+import threading
 from collections import defaultdict, deque
 from types import SimpleNamespace
 
@@ -248,6 +249,46 @@ def results_are_objects_or_hold_no_tensor(jit):
     boxed, bare = jit(lambda s: SimpleNamespace(twice=s * 2)), jit(lambda s: divmod(7, s + 1)[1])
     for s in (1.0, 2.0, 1.0, 4.0):
         yield float(boxed(s).twice), bare(s)
+
+
+@story()
+def another_thread_assigns_during_the_trace(jit):
+    other = lazy.zeros(2)
+    workers = [threading.Thread(target=lambda: other.fill(other + 1) or other.realize())]
+
+    @jit
+    def double(x):
+        while workers:
+            workers[0].start()
+            workers.pop().join()
+        return x * 2
+
+    for _ in CALLS:
+        yield double(lazy.ones(2)), other
+        other += 5
+
+
+@story()
+def an_optimizer_with_its_own_step_counts_and_follows_a_schedule(jit):
+    class Decaying(optim.Optimizer):
+        @lazy.no_grad()
+        def step(self):
+            for weight in (group := self.param_groups[0])["params"]:
+                count = self.state[weight]["count"] = self.state[weight].get("count", 0) + 1
+                weight -= group["lr"] / count * weight.grad
+
+    model = nn.Linear(4, 3)
+    optimizer = Decaying(model.parameters(), {"lr": 0.5})
+    schedule = optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    step = jit(lambda x, y: (train(model, optimizer, x, y), schedule.step()))
+    yield [step(*batch(n)) for n in CALLS]
+
+
+@story(most_calls=1)
+def the_rate_of_a_schedule_is_returned(jit):
+    schedule = optim.lr_scheduler.StepLR(optim.SGD(nn.Linear(1, 1).parameters(), 1.0), 1, 0.5)
+    advance = jit(lambda: schedule.step() or schedule.get_last_lr())
+    yield [advance() for _ in CALLS]
 
 
 def plainly(function):
