@@ -12,8 +12,9 @@ from typing import Any
 from lazy.devices import host
 from lazy.devices.cpu import codegen, compiler, target
 from lazy.devices.cpu.access import scratch_layout
-from lazy.devices.cpu.batch import Batch, Launch, Pass, Patch
+from lazy.devices.cpu.batch import Batch, Described, Launch, Pass, Patch
 from lazy.devices.cpu.matmul import Multiplier
+from lazy.devices.cpu.pieces import pieces_of
 from lazy.devices.cpu.threads import ThreadPool, thread_count
 from lazy.devices.cpu.vectorise import schedule
 from lazy.fusion.ir import Kernel, Matmul, Work
@@ -79,6 +80,10 @@ class CpuDevice(host.HostDevice):
         for launcher, keys in needed.items():
             launcher.routines = [self.routines[key] for key in keys]
         return len(compiled)
+
+    def pieces(self, launcher: Described, count: int) -> Sequence[Described]:
+        """A compiled launcher's work as about so many shorter launches."""
+        return pieces_of(launcher, count, self.pool.size)
 
     def batch(self, launches: Sequence[tuple[Any, ...]]) -> Batch:
         """Each launch is a `Launch`, or a tuple like one, whose launcher is compiled."""

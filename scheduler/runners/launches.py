@@ -43,8 +43,6 @@ class Launches:
         used = sorted({slot for step in steps for slot in step.arguments})
         self._layout, self._pick = struct.Struct("8s" * len(used)), picker(used)
         scalars = {slot: number for number, slot in enumerate(used)}
-        from lazy.devices.cpu.pieces import pieces_of  # It loads the compiler.
-
         device: Any = device_named(steps[0].device)
         entries: list[tuple[Any, ...]] = []
         self._firsts, self._pauses, work = [0], [], 0.0  # The first entry of each step.
@@ -52,9 +50,7 @@ class Launches:
             reads, writes = ([words[n] for n in each] for each in (step.inputs, step.outputs))
             operands = reads, [scalars[n] for n in step.arguments], writes, words[~number]
             calls = calls_for(plan, step)
-            pieces = pieces_of(
-                compiled_launcher(step), min(int(calls), _MOST_PIECES), device.pool.size
-            )
+            pieces = device.pieces(compiled_launcher(step), min(int(calls), _MOST_PIECES))
             for piece in pieces:
                 entries.append((piece, *operands))
                 if (work := work + calls / len(pieces)) >= 1:
