@@ -162,6 +162,7 @@ def interruptions() -> None:
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     x, row, sent = lazy.random.normal((12_000, 12_000)).realize(), lazy.arange(2e6), list[float]()
     for name, long in {"kernel": lazy.tanh(row[:, None] - row).sum(1), "matmul": x @ x}.items():
         waits = []

@@ -21,6 +21,7 @@ from tests.processes import SUMS, python
 
 INTERRUPTED = """
 import os, signal, threading, numpy as np, lazy
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 x = lazy.asarray(np.ones((9000, 9000), np.float32))
 row = lazy.arange(2e6)
 for endless in (lazy.tanh(row[:, None] - row).sum(1), x @ x @ x @ x @ x @ x):
@@ -181,3 +182,22 @@ def test_arrays_of_more_than_two_billion_elements(cpu):
     assert x[::-1][:3].tolist() == [7, 6, 5]
     rows = x[1:].reshape(-1, 8)
     assert rows.sum(0).tolist() == data[1:].reshape(-1, 8).sum(0).tolist()
+
+
+def test_code_loads_where_free_pages_lie_gigabytes_apart():
+    """A kernel reaches its constants by 32-bit offsets, so they must be loaded beside it."""
+    script = """
+import mmap, numpy as np, lazy
+x = lazy.asarray(np.full(5000, 0.5, np.float32))
+(x + 1).realize()
+def reserved(nbytes):
+    return mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE, prot=0)
+filling = [reserved(mmap.PAGESIZE) for _ in range(30_000)]
+walls, holes = zip(*((reserved(3_000_000_000), reserved(mmap.PAGESIZE)) for _ in range(50)))
+for hole in holes:
+    hole.close()
+for function in (lazy.tanh, lazy.exp, lazy.log, lazy.erf):
+    print(f"{function(x).numpy()[-1]:.4f}")
+"""
+    printed = python("-c", script, LAZY_DEVICE="cpu", LAZY_NUM_THREADS="1")
+    assert printed.split() == ["0.4621", "1.6487", "-0.6931", "0.5205"]

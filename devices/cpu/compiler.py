@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -140,7 +141,8 @@ def _initialize() -> None:
 @functools.cache
 def _linker() -> Any:
     _initialize()
-    return llvm.create_lljit_compiler()
+    # JITLink loads an object in one piece. The older linker may put its constants out of reach.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 @functools.cache

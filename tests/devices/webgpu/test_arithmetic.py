@@ -99,7 +99,10 @@ def test_halves_are_rounded(dtype, given):
 def test_float_remainders_are_exact(op, dtype):
     limits = np.finfo(dtype)
     x = np.concatenate([EDGES, [0.1, 7e20, limits.max, limits.smallest_subnormal]]).astype(dtype)
-    assert_same_bits(op(lazy.asarray(x[:, None]), lazy.asarray(x)), op(x[:, None], x))
+    expected = op(x[:, None], x)
+    if op is operator.floordiv:  # With an infinity, the Array API prefers the plain quotient.
+        expected = np.where(np.isinf(x[:, None]) | np.isinf(x), x[:, None] / x, expected)
+    assert_same_bits(op(lazy.asarray(x[:, None]), lazy.asarray(x)), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
