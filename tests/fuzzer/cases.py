@@ -100,7 +100,8 @@ def _replayed(case):
 
     @lazy.jit
     def run(inputs):
-        calls.append(remaining := iter(inputs))
+        calls.append(None)
+        remaining = iter(inputs)
         return _built(case, lambda _: next(remaining))[2]
 
     run([np.asarray(np.flip(array)) for array in arrays])
