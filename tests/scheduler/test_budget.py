@@ -116,7 +116,7 @@ def test_random_programs_are_exact_under_random_budgets(seed):
         array, tensor = program.values[-1]
         total = (tensor == tensor).sum() + (tensor > 0).sum()
         budget = int(minimum_for(total) * source.choice([1, 1, 1.1, 1.5]))
-        with lazy.memory_budget(budget):
+        with lazy.memory_budget(budget), np.errstate(invalid="ignore"):
             assert total.item() == (array == array).sum() + (array > 0).sum()
         assert Usage.peak <= budget
 
