@@ -18,6 +18,7 @@ import numpy as np
 import lazy
 from examples import train_gpt
 from lazy.scheduler.cache import Record
+from lazy.scheduler.placement import calibration
 
 BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 16, 512, 256, 4, 6
 WINDOWS = np.random.default_rng(0).integers(0, 256, (BATCH, CONTEXT + 1))
@@ -136,6 +137,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="a PNG or SVG to write; needs matplotlib")
     options = parser.parse_args()
 
+    calibration.current(measure_if_missing=True)  # That is once for a machine, not for a plan.
     before, step = resident(), lazy_trainer()
     with lazy.memory_budget(BUDGETS_MB[0] * 10**6), timed_planning() as planning:
         losses = [step(None) for _ in range(3)]

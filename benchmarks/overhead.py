@@ -183,9 +183,14 @@ def reference_gpt() -> None:
         "lazy jit": partial(memory.lazy_trainer(is_jitted=True), None),
         "PyTorch": memory.torch_step(checkpointed=False)[0],
     }
-    untimed = {name: lambda run=run: [run()] for name, run in runs.items()}  # A loss is no time.
-    in_turns(untimed, 2)
-    times = in_turns(untimed, 5)
+
+    def warm(run: Callable[[], Any]) -> float:
+        run()  # Refills the pool, and lets the last engine's threads go to sleep.
+        started = time.perf_counter()
+        run()
+        return time.perf_counter() - started
+
+    times = in_turns({name: partial(warm, run) for name, run in runs.items()}, 5)
     print("reference GPT:", ", ".join(f"{name} {each:.2f} s" for name, each in times.items()))
 
 

@@ -6,17 +6,15 @@ the pool has no room to keep free blocks of each size, and fresh pages are slow.
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from lazy.scheduler.memory.usage import packed_bytes
 from lazy.scheduler.plan import Layout, Plan
 
 _ALIGNMENT = 64
-_LEAST_PERIOD = 32
 # Packing is quadratic in the buffers that are alive at once.
 _MOST_PACKED_STEPS = 3000
 
@@ -46,7 +44,7 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
                 first = spans[origin].first if origin in spans else number
                 spans[origin] = _Span(plan.slots[slot].nbytes, first, number)
 
-    offsets = _first_fit(spans, len(steps))
+    offsets = _first_fit(spans)
     layout = Layout(
         max(offsets[key] + span.nbytes for key, span in spans.items()),
         {slot: offsets[origin] for slot, origin in origins.items() if origin not in apart},
@@ -56,23 +54,18 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
     return packed if packed_bytes(packed) <= allowance else plan
 
 
-def _first_fit(spans: dict[int, _Span], steps: int) -> dict[int, int]:
+def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:
     """Largest first, each at the lowest offset that is free for its whole life."""
     offsets = dict.fromkeys(spans, 0)
-    # What is placed is listed under each period that it touches, which keeps the search local.
-    period = max(_LEAST_PERIOD, math.isqrt(steps))
-    placed: defaultdict[int, list[tuple[int, _Span]]] = defaultdict(list)
-    filled = (each for each in spans.items() if each[1].nbytes)
-    for key, span in sorted(
-        filled, key=lambda each: (-each[1].nbytes, each[1].first - each[1].last)
-    ):
-        periods = [placed[n] for n in range(span.first // period, span.last // period + 1)]
-        nearby = set(itertools.chain(*periods))
-        clashing = (n for n in nearby if n[1].first <= span.last and span.first <= n[1].last)
-        for start, other in sorted(clashing):
-            if offsets[key] + span.nbytes <= start:
-                break
-            offsets[key] = max(offsets[key], -(-(start + other.nbytes) // _ALIGNMENT) * _ALIGNMENT)
-        for each in periods:
-            each.append((offsets[key], span))
+    filled = [each for each in spans.items() if each[1].nbytes]
+    filled.sort(key=lambda each: (-each[1].nbytes, each[1].first - each[1].last))
+    firsts, lasts, starts, ends = np.zeros((4, len(filled)), np.int64)
+    for count, (key, (nbytes, first, last)) in enumerate(filled):
+        (clashing,) = np.nonzero((firsts[:count] <= last) & (lasts[:count] >= first))
+        clashing = clashing[np.argsort(starts[clashing], kind="stable")]
+        candidates = np.concatenate([[0], np.maximum.accumulate(ends[clashing])])
+        fits = np.append(candidates[:-1] + nbytes <= starts[clashing], True)
+        offsets[key] = start = int(candidates[fits.argmax()])
+        firsts[count], lasts[count], starts[count] = first, last, start
+        ends[count] = start + -(-nbytes // _ALIGNMENT) * _ALIGNMENT
     return offsets
