@@ -30,7 +30,7 @@ class Handle:
     def _of(cls, node: Node) -> Self:
         """A handle for a node that the user's current line has just built."""
         handle = object.__new__(cls)
-        handle._point_at(build.detach(node) if node.tracking and not recording.get() else node, 2)
+        handle._point_at(build.detach(node) if node.tracking and not recording.get() else node, 3)
         return handle
 
     def _point_at(self, node: Node, own_frames: int = 1) -> None:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from lazy.graph.node import Origin
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("scope", default=())
+_new_tuple = tuple.__new__  # A named tuple's own constructor is twice as slow.
 
 
 def user_line(own_frames: int = 0) -> Origin:
@@ -15,4 +16,4 @@ def user_line(own_frames: int = 0) -> Origin:
     frame = sys._getframe(own_frames + 1)
     while frame.f_globals.get("__name__", "").startswith("lazy.") and frame.f_back:
         frame = frame.f_back
-    return tuple.__new__(Origin, (frame.f_code.co_filename, frame.f_lineno, scope.get(), False))
+    return _new_tuple(Origin, (frame.f_code.co_filename, frame.f_lineno, scope.get(), False))

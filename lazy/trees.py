@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+_BRANCHING = (dict, list, tuple)
+
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same structure with the function applied to each leaf. None is not a leaf."""
+    if not isinstance(tree, _BRANCHING):
+        return None if tree is None else function(tree)
     if isinstance(tree, dict):
         return {key: map_leaves(function, branch) for key, branch in tree.items()}
-    if isinstance(tree, list | tuple):
-        return with_branches(tree, [map_leaves(function, branch) for branch in tree])
-    return None if tree is None else function(tree)
+    return with_branches(tree, [map_leaves(function, branch) for branch in tree])
 
 
 def with_branches(model: list[Any] | tuple[Any, ...], branches: list[Any]) -> Any:
@@ -21,8 +23,16 @@ def with_branches(model: list[Any] | tuple[Any, ...], branches: list[Any]) -> An
 
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    map_leaves(found.append, tree)
+    for branch in tree.values() if isinstance(tree, dict) else _as_branches(tree):
+        if isinstance(branch, _BRANCHING):
+            found += leaves(branch)
+        elif branch is not None:
+            found.append(branch)
     return found
+
+
+def _as_branches(tree: Any) -> Iterable[Any]:
+    return tree if isinstance(tree, _BRANCHING) else (tree,)
 
 
 def with_leaves(tree: Any, new: Iterable[Any]) -> Any:

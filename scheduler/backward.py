@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TypeAlias
 
 from lazy.graph import build
 from lazy.graph.node import Clock, Node, Origin, Tracking
@@ -19,18 +19,15 @@ from lazy.scheduler.hooks import after_leaves_hooks
 # Set while vmap builds the graph of one example, which must not get into any lasting state.
 mapping = ContextVar("mapping", default=False)
 
+_LIVE, _VARIABLE, _WHERE = Tracking.LIVE, Op.VARIABLE, Op.WHERE  # Looking a member up is slow.
 
-class _Cotangent(NamedTuple):
-    """A gradient that counts only where `mask` holds, and may be anything elsewhere.
+# A gradient, and perhaps a mask: it then counts only where that holds, and may be anything
+# elsewhere. Zeroing it at once would let a branch that was not taken add `0 * inf`, which is NaN.
+_Cotangent: TypeAlias = tuple[Node, Node | None]
 
-    Zeroing it at once would let a branch that was not taken add `0 * inf`, which is NaN.
-    """
 
-    value: Node
-    mask: Node | None = None
-
-    def masked(self) -> Node:
-        return self.value if self.mask is None else build.where(self.mask, self.value, 0)
+def _masked(value: Node, mask: Node | None) -> Node:
+    return value if mask is None else build.where(mask, value, 0)
 
 
 @dataclass(frozen=True)
@@ -53,33 +50,35 @@ class Tape:
         at_ports: dict[Node, dict[int, Node]] = {}  # By joint.
 
         def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
-            total = _total(parts)
-            return _Cotangent(node.hooks(total.masked())) if node.hooks and with_hooks else total
+            total = parts[0] if len(parts) == 1 else _total(parts)
+            return (node.hooks(_masked(*total)), None) if node.hooks and with_hooks else total
 
         for output, seed in seeds:
             if output in arriving:
-                arriving[output].append(_Cotangent(seed))
+                arriving[output].append((seed, None))
         for node, inputs in reversed(self.steps.items()):
             if node in at_ports:
                 for which, gradient in _by_custom_rule(node, inputs, at_ports.pop(node)).items():
-                    arriving.get(inputs[which], []).append(_Cotangent(gradient))
+                    arriving.get(inputs[which], []).append((gradient, None))
             elif parts := arriving.pop(node):
-                total = total_for(node, parts)
+                value, mask = total_for(node, parts)
                 if type(node.params) is custom.Port:
-                    at_ports.setdefault(inputs[0], {})[node.params.position] = total.masked()
+                    at_ports.setdefault(inputs[0], {})[node.params.position] = _masked(value, mask)
                     continue
                 origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
-                    if source in arriving and (part := _propagate(total, node, inputs, which)):
-                        assert (part.value.shape, part.value.dtype) == (source.shape, source.dtype)
-                        stamp(part.value, origin, node.device)
+                    if source in arriving and (
+                        part := _propagate(value, mask, node, inputs, which)
+                    ):
+                        gradient = stamp(part[0], origin, node.device)
+                        assert gradient.shape == source.shape and gradient.dtype == source.dtype
                         arriving[source].append(part)
 
         results = []
         for variable in self.variables:
-            parts = arriving[variable] or [_Cotangent(build.zeros_like(variable))]
-            origin = _backward(parts[-1].value.origin)
-            results.append(stamp(total_for(variable, parts).masked(), origin, None))
+            parts = arriving[variable] or [(build.zeros_like(variable), None)]
+            origin = _backward(parts[-1][0].origin)
+            results.append(stamp(_masked(*total_for(variable, parts)), origin, None))
         return after_leaves_hooks(self.variables, results) if with_hooks else results
 
 
@@ -101,32 +100,32 @@ def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node])
 
 
 def _total(parts: list[_Cotangent]) -> _Cotangent:
-    if len(parts) == 1:
-        return parts[0]
-    masks = list(dict.fromkeys(part.mask for part in parts))
-    if len(masks) == 1:
-        return _Cotangent(functools.reduce(operator.add, (part.value for part in parts)), masks[0])
-    value = functools.reduce(operator.add, (part.masked() for part in parts))
-    return _Cotangent(value, None if None in masks else functools.reduce(operator.or_, masks))
+    values, masks = zip(*parts, strict=True)
+    distinct = dict.fromkeys(masks)
+    if len(distinct) == 1:
+        return functools.reduce(operator.add, values), masks[0]
+    total = functools.reduce(operator.add, map(_masked, values, masks))
+    return total, None if None in distinct else functools.reduce(operator.or_, distinct)
 
 
 def _propagate(
-    total: _Cotangent, node: Node, inputs: tuple[Node, ...], which: int
+    value: Node, mask: Node | None, node: Node, inputs: tuple[Node, ...], which: int
 ) -> _Cotangent | None:
     if rules := gradients.ELEMENTWISE.get(node.op):
         rule = rules[which]
-        return _Cotangent(rule(total.value, node, *inputs), total.mask) if rule else None
-    if node.op is Op.WHERE:
+        return (rule(value, node, *inputs), mask) if rule else None
+    if node.op is _WHERE:
         taken = inputs[0] if which == 1 else ~inputs[0]
-        return _Cotangent(total.value, taken if total.mask is None else total.mask & taken)
+        return value, taken if mask is None else mask & taken
     move = gradients.STRUCTURAL[node.op]
-    if total.mask is not None and node.op in (Op.RESHAPE, Op.PERMUTE):
-        return _Cotangent(*(move(each, node, inputs, 0) for each in (total.value, total.mask)))
-    mask = None
-    if total.mask is not None and node.op is Op.BROADCAST and _is_formula(inputs[0]):
-        axes = build.broadcast_axes(inputs[0].shape, node.shape)
-        mask = build.reduce(Op.MAXIMUM, total.mask, axes) if node.size else None
-    return _Cotangent(move(total.masked(), node, inputs, which), mask)
+    if mask is None:
+        return move(value, node, inputs, which), None
+    if node.op in (Op.RESHAPE, Op.PERMUTE):
+        return move(value, node, inputs, 0), move(mask, node, inputs, 0)
+    behind = None
+    if node.op is Op.BROADCAST and node.size and _is_formula(inputs[0]):
+        behind = build.reduce(Op.MAXIMUM, mask, build.broadcast_axes(inputs[0].shape, node.shape))
+    return move(_masked(value, mask), node, inputs, which), behind
 
 
 def _is_formula(node: Node) -> bool:
@@ -136,23 +135,36 @@ def _is_formula(node: Node) -> bool:
     return node.op not in (Op.VARIABLE, Op.MATMUL)
 
 
-def _history(outputs: Iterable[Node]) -> list[Node]:
-    """The tracked nodes behind the outputs, up to where variables or released nodes end them."""
+def _history(outputs: Iterable[Node]) -> dict[Node, tuple[Node, ...]]:
+    """The tracked nodes behind the outputs, each after the sources that it is listed with.
 
-    def tracked_inputs(node: Node) -> list[Node]:
-        ends_here = node.op is Op.VARIABLE or node.tracking is not Tracking.LIVE
-        return [] if ends_here else [each for each in custom.sources(node) if each.tracking]
+    Variables and released nodes end it. It is `topological` written out, as every step needs it.
+    """
+    history: dict[Node, tuple[Node, ...]] = {}
+    path: list[tuple[Node, tuple[Node, ...], Iterator[Node]]] = []
+    unvisited = iter(outputs)
+    while True:
+        for node in unvisited:
+            if node.tracking and node not in history:
+                sources = () if node.op is _VARIABLE else custom.sources(node)
+                if sources and node.tracking is _LIVE:
+                    path.append((node, sources, unvisited))
+                    unvisited = iter(sources)
+                    break
+                history[node] = sources
+        else:
+            if not path:
+                return history
+            node, history[node], unvisited = path.pop()
 
-    return topological((output for output in outputs if output.tracking), tracked_inputs)
 
-
-def _tape(history: list[Node], variables: Sequence[Node]) -> Tape:
+def _tape(history: dict[Node, tuple[Node, ...]], variables: Sequence[Node]) -> Tape:
     reached = set(variables)
     steps = {}
-    for node in history:
-        if node.op is not Op.VARIABLE and not reached.isdisjoint(inputs := custom.sources(node)):
+    for node, sources in history.items():
+        if not reached.isdisjoint(sources):
             reached.add(node)
-            steps[node] = inputs
+            steps[node] = sources
     return Tape(variables, steps)
 
 
@@ -162,12 +174,12 @@ def trace_to_leaves(output: Node, *, release: bool) -> Tape:
         raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
     history = _history([output])
     for node in history:
-        if node.tracking is Tracking.RELEASED:
+        if node.tracking is not _LIVE:
             raise RuntimeError(
                 f"the history of the tensor built at {node.origin} was released by an earlier "
                 "backward(); pass retain_graph=True to that call, or detach() the tensor"
             )
-    tape = _tape(history, [node for node in history if node.op is Op.VARIABLE])
+    tape = _tape(history, [node for node in history if node.op is _VARIABLE])
     for node in tape.steps if release else ():
         custom.set_tracking(node, Tracking.RELEASED)
     return tape
@@ -197,5 +209,9 @@ def shed_released_history(node: Node) -> None:
 
 
 def _inherit_tracking(node: Node) -> None:
-    inherited = max((source.tracking for source in custom.sources(node)), default=node.tracking)
+    sources = custom.sources(node)
+    inherited = sources[0].tracking if sources else node.tracking
+    for source in sources:
+        if source.tracking > inherited:
+            inherited = source.tracking
     custom.set_tracking(node, inherited)

@@ -56,6 +56,7 @@ def sources(node: Node) -> tuple[Node, ...]:
 def set_tracking(node: Node, tracking: Tracking) -> None:
     """Also lets go of what only a gradient needed, if none can flow now."""
     node.tracking = tracking
-    if tracking is not Tracking.LIVE and has_rule(node):
+    if type(node.params) is Node and tracking is not Tracking.LIVE:
         node.params = None
-    node.shed_history()
+    if node.buffer is not None:
+        node.shed_history()

@@ -42,14 +42,17 @@ def spent_inputs(
         for slot, node in enumerate(captured.data)
         if not node.handles and _is_worth_taking(node, node.serial in replaced)
     }
-    if not slots:
-        return {}
-    reached = _reached_from_outside(captured.graph, outputs, given, holders)
-    return {
+    candidates = {
         slot: nodes
         for slot, nodes in _twins(captured, slots).items()
-        if reached.isdisjoint(nodes) and (nodes[0].serial in replaced or is_exclusive(nodes))
+        if nodes[0].serial in replaced or is_exclusive(nodes)
     }
+    if not candidates:
+        return {}
+    reached = _reached_from_outside(
+        captured.graph, outputs, given, [*holders, *candidates.values()]
+    )
+    return {slot: nodes for slot, nodes in candidates.items() if reached.isdisjoint(nodes)}
 
 
 def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[list[Node]]:
@@ -68,7 +71,7 @@ def _twins(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[int
     """All the nodes of some inputs, whose slots are given by their identity."""
     twins: dict[int, list[Node]] = {slot: [] for slot in slots.values()}
     serials = {serial for serial, _ in slots}
-    for node in captured.graph:
+    for node in captured.graph if slots else ():
         if node.serial in serials and (slot := slots.get(identity_of_array(node))) is not None:
             twins[slot].append(node)
     return twins

@@ -5,13 +5,14 @@ These take nodes whose dtypes and ranks already agree; the array functions arran
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, Origin, Shape, Tracking, apply, literal, scalar
+from lazy.graph.node import Node, Origin, Shape, Tracking, apply, encode, literal, scalar
 from lazy.graph.ops import CONSTANTS, Op
 
 # The axis and step of each sliced axis, in order of axis.
@@ -20,6 +21,9 @@ Window: TypeAlias = tuple[tuple[int, int], ...]
 
 # Finding where a piece of a concat begins takes time in proportion to their number.
 _MOST_PIECES = 64
+
+# A loop meets the same shapes in every turn, and working one out costs more than building a node.
+remembered = functools.lru_cache(maxsize=1024)
 
 
 class Bounds(NamedTuple):
@@ -80,7 +84,7 @@ def copy(x: Node) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else Node(Op.CAST, (x,), x.shape, dtype)
+    return x if x.dtype is dtype or x.dtype == dtype else Node(Op.CAST, (x,), x.shape, dtype)
 
 
 def real(z: Node) -> Node:
@@ -138,15 +142,19 @@ def _view(op: Op, x: Node, shape: Shape, params: object = None, *starts: Node) -
 def reshape(x: Node, shape: Shape) -> Node:
     if shape == x.shape:
         return x
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != math.prod(x.shape) or (shape and min(shape) < 0):
         raise ValueError(f"cannot reshape {x.shape} into {shape}")
     return _view(Op.RESHAPE, x, shape)
 
 
 def permute(x: Node, axes: Sequence[int]) -> Node:
-    if list(axes) == list(range(len(x.shape))):
-        return x
-    return _view(Op.PERMUTE, x, tuple(x.shape[axis] for axis in axes), tuple(axes))
+    shape = _permuted(x.shape, axes := tuple(axes))
+    return x if shape is None else _view(Op.PERMUTE, x, shape, axes)
+
+
+@remembered
+def _permuted(shape: Shape, axes: tuple[int, ...]) -> Shape | None:
+    return None if axes == tuple(range(len(shape))) else tuple(shape[axis] for axis in axes)
 
 
 def swap_last_axes(x: Node) -> Node:
@@ -158,15 +166,21 @@ def broadcast(x: Node, shape: Shape) -> Node:
     """Repeats x along new leading axes and along axes of length one."""
     if shape == x.shape:
         return x
-    padded = (1,) * (len(shape) - len(x.shape)) + x.shape
-    if len(padded) > len(shape) or any(
-        old not in (1, new) for old, new in zip(padded, shape, strict=True)
+    x = reshape(x, _padded(x.shape, shape))
+    return x if x.shape == shape else _view(Op.BROADCAST, x, shape)
+
+
+@remembered
+def _padded(small: Shape, large: Shape) -> Shape:
+    padded = (1,) * (len(large) - len(small)) + small
+    if len(padded) > len(large) or any(
+        old not in (1, new) for old, new in zip(padded, large, strict=True)
     ):
-        raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
-    x = reshape(x, padded)
-    return x if padded == shape else _view(Op.BROADCAST, x, shape)
+        raise ValueError(f"cannot broadcast shape {small} to {large}")
+    return padded
 
 
+@remembered
 def broadcast_axes(small: Shape, large: Shape) -> tuple[int, ...]:
     return tuple(axis for axis, length in enumerate(large) if small[axis] != length)
 
@@ -178,14 +192,22 @@ def start_range(size: int, length: int, step: int) -> tuple[int, int]:
 
 
 def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
+    window, starts = _window_and_starts(shape, tuple(ranges), fixed)
+    return window, [Node(op, (), (), dtype, bits) for op, dtype, bits in starts]
+
+
+@remembered
+def _window_and_starts(
+    shape: Shape, ranges: tuple[range, ...], fixed: bool
+) -> tuple[Window, list[tuple[Op, DType, bytes]]]:
     window, starts = [], []
     for axis, (size, taken) in enumerate(zip(shape, ranges, strict=True)):
         if taken != range(size):
-            step = taken.step if len(taken) > 1 else 1
+            step, dtype = taken.step if len(taken) > 1 else 1, index_dtype(size)
             first, last = start_range(size, len(taken), step)
-            constant = literal if fixed or first == last else scalar
+            op = Op.LITERAL if fixed or first == last else Op.SCALAR
             window.append((axis, step))
-            starts.append(constant(taken.start if taken else 0, (), index_dtype(size)))
+            starts.append((op, dtype, encode(taken.start if taken else 0, dtype)))
     return tuple(window), starts
 
 
@@ -275,14 +297,19 @@ def scatter(base: Node, updates: Node, indices: Sequence[Node], combine: Op | No
 
 def reduce(combine: Op, x: Node, axes: Iterable[int]) -> Node:
     """Combines along axes, which stay with length one."""
-    axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
+    axes, shape = _reduced(combine, x.shape, tuple(axes))
     if not axes:
         return x
-    if combine in (Op.MAXIMUM, Op.MINIMUM) and any(x.shape[axis] == 0 for axis in axes):
-        raise ValueError(f"shape {x.shape} has no {combine} along axes {axes}: they are empty")
-    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     wide = cast(x, dtypes.accumulator(x.dtype))
     return cast(Node(Op.REDUCE, (wide,), shape, wide.dtype, (combine, axes)), x.dtype)
+
+
+@remembered
+def _reduced(combine: Op, shape: Shape, axes: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
+    axes = tuple(sorted(axis for axis in axes if shape[axis] != 1))
+    if combine in (Op.MAXIMUM, Op.MINIMUM) and any(shape[axis] == 0 for axis in axes):
+        raise ValueError(f"shape {shape} has no {combine} along axes {axes}: they are empty")
+    return axes, tuple(1 if axis in axes else length for axis, length in enumerate(shape))
 
 
 def running_sum(x: Node, axis: int) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Callable
@@ -59,7 +60,8 @@ class Tracking(IntEnum):
 
 
 # Looking a member up costs a tenth of building a node.
-_UNTRACKED, _LIVE, _SCALAR, _DETACH = Tracking.NONE, Tracking.LIVE, Op.SCALAR, Op.DETACH
+_UNTRACKED, _LIVE = Tracking.NONE, Tracking.LIVE
+_LITERAL, _SCALAR, _VARIABLE, _DETACH = Op.LITERAL, Op.SCALAR, Op.VARIABLE, Op.DETACH
 
 
 class Varying:
@@ -147,8 +149,7 @@ class Node:
 
     def shed_history(self) -> None:
         """Lets go of a realized node's inputs, unless a gradient may still flow to them."""
-        needs_inputs = self.tracking is _LIVE and self.op is not Op.VARIABLE
-        if self.buffer is not None and not needs_inputs:
+        if self.buffer is not None and (self.tracking is not _LIVE or self.op is _VARIABLE):
             self.inputs = ()
 
     def __repr__(self) -> str:
@@ -194,15 +195,19 @@ class Node:
 
 def apply(op: Op, *operands: Node | float) -> Node:
     """An elementwise node. Numbers become literals like the node beside them."""
-    model = [operand for operand in operands if isinstance(operand, Node)][-1]
+    model: Any = operands[-1]
+    if type(model) is not Node:
+        model = [each for each in operands if type(each) is Node][-1]
     shape, dtype = model.shape, model.dtype
-    inputs = [each if isinstance(each, Node) else literal(each, shape, dtype) for each in operands]
-    return Node(op, tuple(inputs), shape, dtypes.bool_ if op in COMPARISONS else dtype)
+    inputs: tuple[Any, ...] = ()
+    for each in operands:
+        inputs += (each if isinstance(each, Node) else literal(each, shape, dtype),)
+    return Node(op, inputs, shape, dtypes.bool_ if op in COMPARISONS else dtype)
 
 
 def literal(value: float, shape: Shape, dtype: DType) -> Node:
     """A constant that is part of the program's structure."""
-    return Node(Op.LITERAL, (), shape, dtype, encode(value, dtype))
+    return Node(_LITERAL, (), shape, dtype, encode(value, dtype))
 
 
 def scalar(value: float, shape: Shape, dtype: DType) -> Node:
@@ -216,12 +221,19 @@ def encode(value: float, dtype: DType) -> bytes:
     """Constants are kept as bytes, under which -0.0 differs from 0.0 and NaN equals itself."""
     if dtype is dtypes.float32 and type(value) is float and -1e38 < value < 1e38:
         return _pack_float32(value)
+    return _encoded_int(value, dtype) if type(value) is int else _encoded(value, dtype)
+
+
+def _encoded(value: float, dtype: DType) -> bytes:
     if dtype not in FLOATS:
         return np.array(value, dtype).tobytes()
     if abs(value) < 65504:  # No float dtype overflows here, and errstate is slow.
         return np.array(float(value), dtype).tobytes()
     with np.errstate(over="ignore"):
         return np.array(float(value), dtype).tobytes()
+
+
+_encoded_int = functools.lru_cache(maxsize=1024)(_encoded)
 
 
 def decode(bits: bytes, dtype: DType) -> Any:

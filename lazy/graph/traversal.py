@@ -70,11 +70,13 @@ def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 def stamp(node: Node, origin: Origin | None, device: str | None) -> Node:
     """Tells the nodes just built on the way to this one which line and device they belong to."""
-    fresh = [node] if origin else []
-    for current in fresh:
-        if current.origin is None:
-            current.origin = origin
+    if origin and node.origin is None:
+        node.origin, fresh = origin, [node]
+        for current in fresh:
             if device:
                 current.device = device
-            fresh += current.inputs
+            for source in current.inputs:
+                if source.origin is None:
+                    source.origin = origin
+                    fresh.append(source)
     return node

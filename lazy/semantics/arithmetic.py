@@ -11,7 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.build import cast
 from lazy.graph.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, DType
 from lazy.graph.node import Node, apply, literal, scalar
-from lazy.graph.ops import COMPARISONS, ELEMENTWISE, TRANSCENDENTAL, Op
+from lazy.graph.ops import COMPARISONS, TRANSCENDENTAL, Op
 from lazy.semantics import complex_math
 from lazy.semantics.formulas import is_infinite
 from lazy.semantics.shapes import broadcast_shapes
@@ -24,7 +24,6 @@ _ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: 
 _NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
 _ROUNDING = {Op.FLOOR, Op.ROUND}
 _WIDEN_BOOLS = {Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
-_KEEP_FLOATS = ELEMENTWISE - _BITWISE - COMPARISONS
 # Up to here a complex power is multiplied out, as in NumPy.
 _MOST_MULTIPLIED = 100
 
@@ -49,7 +48,10 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
 
 def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...]) -> list[Node]:
     """The operands in one dtype, broadcast with each other and with any further shapes."""
-    shape = broadcast_shapes(*[each.shape for each in operands if isinstance(each, Node)], *shapes)
+    for each in operands:
+        if isinstance(each, Node):
+            shapes += (each.shape,)
+    shape = broadcast_shapes(*shapes)
     return [
         build.broadcast(cast(each, dtype), shape)
         if isinstance(each, Node)
@@ -59,17 +61,23 @@ def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...])
 
 
 def elementwise(op: Op, *operands: Any) -> Node:
-    """One or two operands. Floats that need no promoting or broadcasting take a short path."""
+    """One or two operands. Floats that need no promoting take a short path."""
     first, last = operands[0], operands[-1]
     model = first if type(first) is Node else last
-    if type(model) is Node and (dtype := model.dtype) in FLOATS and op in _KEEP_FLOATS:
+    if type(model) is Node and (dtype := model.dtype) in FLOATS and op not in _BITWISE:
         other, shape = last if model is first else first, model.shape
-        if type(other) is Node:
-            if other.dtype is dtype and other.shape == shape:
-                return Node(op, operands, shape, dtype)
-        elif not isinstance(other, complex):
-            number = scalar(other, shape, dtype)
-            return Node(op, (model, number) if model is first else (number, model), shape, dtype)
+        result = dtypes.bool_ if op in COMPARISONS else dtype
+        if type(other) is not Node:
+            if not isinstance(other, complex):
+                number = scalar(other, shape, dtype)
+                return Node(
+                    op, (model, number) if model is first else (number, model), shape, result
+                )
+        elif other.dtype is dtype:
+            if other.shape != shape:
+                shape = broadcast_shapes(shape, other.shape)
+                operands = build.broadcast(first, shape), build.broadcast(last, shape)
+            return Node(op, operands, shape, result)
     return _promoted(op, operands)
 
 
@@ -164,6 +172,8 @@ def matmul(left: Node, right: Node) -> Node:
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
         raise ValueError(f"shapes {left.shape} and {right.shape} cannot be matrix-multiplied")
     dtype, depth = dtypes.promote(left.dtype, right.dtype), left.shape[-1]
+    if len(left.shape) > 1 and len(right.shape) > 1 and left.shape[:-2] == right.shape[:-2]:
+        return _product(cast(left, dtype), cast(right, dtype))
     rows = left.shape[-2:-1]
     columns = right.shape[-1:] if len(right.shape) > 1 else ()
     try:
@@ -178,8 +188,10 @@ def matmul(left: Node, right: Node) -> Node:
         first = build.reshape(first, (math.prod(first.shape[:-1]), depth))
     else:
         first, second = (build.broadcast(each, batch + each.shape[-2:]) for each in (first, second))
-    if dtype in COMPLEX:
-        product = complex_math.multiply(first, second, build.matmul)
-    else:
-        product = build.matmul(first, second)
-    return build.reshape(product, batch + rows + columns)
+    return build.reshape(_product(first, second), batch + rows + columns)
+
+
+def _product(left: Node, right: Node) -> Node:
+    if left.dtype in COMPLEX:
+        return complex_math.multiply(left, right, build.matmul)
+    return build.matmul(left, right)

@@ -18,8 +18,10 @@ from lazy.semantics.conversion import from_host, realized, to_host
 from lazy.semantics.shapes import broadcast_shapes, move_axes
 from lazy.source import user_line
 
+_BASIC = {slice, int, type(None), type(Ellipsis)}
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class _Selection:
     ranges: list[range]  # The slice of each axis.
     sliced_shape: Shape  # After integers drop their axes and None adds its own.
@@ -36,7 +38,7 @@ class _Selection:
     def sliced(self, x: Node) -> Node:
         """The slice, with the axes that arrays index in front."""
         view = build.reshape(build.slice_(x, self.ranges), self.sliced_shape)
-        return move_axes(view, self.axes, range(len(self.axes)))
+        return move_axes(view, self.axes, range(len(self.axes))) if self.axes else view
 
     def taken(self, x: Node) -> Node:
         if not self.indices:
@@ -106,23 +108,20 @@ def _as_entry(entry: Any) -> Any:
 
 def _entries(shape: Shape, key: Sequence[Any]) -> list[Any]:
     """The key with an entry for every axis, and the ellipsis left in."""
-    entries = list(map(_as_entry, key))
-    ellipses = sum(entry is Ellipsis for entry in entries)
-    named = sum(
-        len(entry.shape) if _is_mask(entry) else entry is not None and entry is not Ellipsis
-        for entry in entries
-    )
-    if ellipses > 1:
-        raise IndexError("an index can have only one ellipsis")
+    entries, named, ellipsis = [], 0, None
+    for entry in key:
+        entries.append(entry if type(entry) in _BASIC else (entry := _as_entry(entry)))
+        if entry is Ellipsis:
+            if ellipsis is not None:
+                raise IndexError("an index can have only one ellipsis")
+            ellipsis = len(entries)
+        elif entry is not None:
+            named += len(entry.shape) if _is_mask(entry) else 1
     if named > len(shape):
         raise IndexError(f"{named} indices are too many for shape {shape}")
-
-    expanded: list[Any] = []
-    for entry in entries if ellipses else [*entries, Ellipsis]:
-        expanded.append(entry)
-        if entry is Ellipsis:
-            expanded += [slice(None)] * (len(shape) - named)
-    return expanded
+    place = ellipsis or len(entries)
+    entries[place:place] = [slice(None)] * (len(shape) - named)
+    return entries
 
 
 def _select(shape: Shape, key: Sequence[Any]) -> _Selection:
@@ -148,6 +147,8 @@ def _select(shape: Shape, key: Sequence[Any]) -> _Selection:
             ranges += map(range, sizes)
             lengths += sizes or [1]
 
+    if not arrays:
+        return _Selection(ranges, tuple(lengths), [], [], 0)
     try:
         together = broadcast_shapes(*(index.shape for index in arrays.values()))
     except ValueError as error:

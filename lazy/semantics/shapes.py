@@ -19,7 +19,11 @@ ShapeLike: TypeAlias = int | Sequence[int]
 
 def integers(value: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    if type(value) is int:
+        return (value,)
+    several = type(value) is tuple or (
+        isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    )
     return tuple(map(operator.index, value if several else [value]))
 
 
@@ -41,12 +45,18 @@ def as_axes(axes: Axes, rank: int) -> tuple[int, ...]:
     """None stands for every axis."""
     if axes is None:
         return tuple(range(rank))
-    resolved = tuple(as_axis(axis, rank) for axis in integers(axes))
+    return _resolved(integers(axes), rank)
+
+
+@build.remembered
+def _resolved(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    resolved = tuple(as_axis(axis, rank) for axis in axes)
     if len(set(resolved)) < len(resolved):
         raise ValueError(f"axes {axes} name an axis twice")
     return resolved
 
 
+@build.remembered
 def broadcast_shapes(*shapes: Shape) -> Shape:
     distinct = set(shapes)
     if len(distinct) == 1:
@@ -65,8 +75,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def reshape(x: Node, shape: ShapeLike) -> Node:
     """One length may be -1, for whatever is left."""
     lengths = integers(shape)
-    known = -math.prod(lengths)
-    if lengths.count(-1) == 1 and known > 0 and x.size % known == 0:
+    if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0 and x.size % known == 0:
         lengths = tuple(x.size // known if length == -1 else length for length in lengths)
     return build.reshape(x, lengths)
 

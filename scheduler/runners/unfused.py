@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.numpy.device import bare_function
 from lazy.fusion.ir import Primitive
-from lazy.scheduler.plan import Plan
+from lazy.graph.traversal import picker
+from lazy.scheduler.plan import Plan, Step
 from lazy.scheduler.runners.progress import Progress, Runner
 
 _MOST_BYTES = 1 << 20  # Of all its arrays together, since none is freed before the end.
@@ -24,8 +27,13 @@ class UnfusedRunner(Runner):
     def __init__(self, plan: Plan, careful: Runner) -> None:
         super().__init__(plan)
         self._careful = careful
+
+        def places(step: Step) -> Sequence[int]:
+            """A run keeps its scalars after its arrays."""
+            return [len(plan.slots) + slot for slot in step.arguments] or step.inputs
+
         self._steps = [
-            (bare_function(step.work), step.inputs, step.arguments, step.outputs[0])
+            (bare_function(step.work), picker(places(step)), step.outputs[0])
             for step in plan.steps
             if isinstance(step.work, Primitive)
         ]
@@ -35,16 +43,13 @@ class UnfusedRunner(Runner):
         self._careful.advance(progress, stop)
 
     def run_simply(self, progress: Progress) -> None:
-        plan, buffers, scalars = self._plan, progress.buffers, progress.scalars
-        arrays = buffers.copy()
+        plan, buffers = self._plan, progress.buffers
+        arrays = [*buffers, *progress.scalars]
         for slot in range(plan.lent):
             arrays[slot] = buffers[slot].view(plan.slots[slot].shape)
         with np.errstate(all="ignore"):
-            for function, inputs, arguments, output in self._steps:
-                if arguments:
-                    arrays[output] = function(scalars[arguments[0]])
-                else:
-                    arrays[output] = function(*[arrays[slot] for slot in inputs])
+            for function, pick, output in self._steps:
+                arrays[output] = function(*pick(arrays))
         for slot in self._made:
             array = np.asarray(arrays[slot])
             buffers[slot] = ArrayBuffer(array, "numpy", array.base)
