@@ -15,7 +15,7 @@ class LeftIs(IntEnum):
 
     IN_PLACE = 0
     COPIED = 1  # A strip at a time, since its rows would evict each other from L1.
-    PACKED = 2  # Many strips at a time, since each step in depth would jump to a new line.
+    PACKED = 2  # A band of strips at a time, since each step in depth would jump to a new line.
 
 
 class Arguments(NamedTuple, Generic[Word]):

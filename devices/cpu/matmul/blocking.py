@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.devices.cpu.matmul.arguments import LeftIs
-from lazy.devices.cpu.matmul.task import PACKED_ROWS
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.values import Type
 
-# Measured on Ice Lake (48 KB of L1 and 1.25 MB of L2 a core) and Zen 3 (32 KB and 512 KB). Costs
-# are counted in vector multiply-adds, of which a core does two a cycle.
+# Measured on Ice Lake (48 KB of L1 and 1.25 MB of L2 a core), Zen 3 (32 KB and 512 KB) and Zen 5
+# (48 KB and 1 MB). Costs are counted in vector multiply-adds, of which a core does two a cycle.
 _BLOCK_DEPTH = 256
 _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512, 256 KB with AVX2.
 _FEW_ROWS = 48  # With no more, reading the right takes as long as multiplying by it.
@@ -26,6 +25,8 @@ _PARTIALS_BYTES = 1 << 20
 _HELD_BYTES = 512 << 10  # Of unfinished sums that wait for an epilogue.
 _L1_WAY_BYTES = 4096  # Rows this far apart compete for one set of the cache.
 _NEAR_STEP_BYTES = 256  # A left with steps in depth up to this long is read where it lies.
+_FEW_PANELS = 4  # So is one that is read no more often than this.
+_WIDE_TILE_VECTORS = 4  # And one whose tile takes longer over a step than L2 does over a line.
 _FETCH_COST = 24  # Of packing one vector of an operand that comes from beyond L2.
 _TASK_COST = 20_000  # The least work worth handing to another thread.
 _STRAGGLE = 0.25  # The part of a task for which the last thread keeps the others waiting.
@@ -50,6 +51,12 @@ class Problem(NamedTuple):
     def itemsize(self) -> int:
         return self.element.bits // 8
 
+    @property
+    def left_steps_are_far(self) -> bool:
+        """Whether each step in depth jumps over several lines, as in a large transposed left."""
+        down, along = abs(self.left_row_stride), abs(self.left_depth_stride)
+        return along > down and along * self.itemsize > _NEAR_STEP_BYTES
+
 
 @dataclass(frozen=True)
 class Blocking:
@@ -69,8 +76,9 @@ class Blocking:
 
     @property
     def packed_left_elements(self) -> int:
-        rows = {LeftIs.IN_PLACE: 0, LeftIs.COPIED: self.tile.rows, LeftIs.PACKED: PACKED_ROWS}
-        return rows[self.left_is] * (self.block_depth + self.tile.steps_per_turn)
+        tile = self.tile
+        rows = {LeftIs.IN_PLACE: 0, LeftIs.COPIED: tile.rows, LeftIs.PACKED: tile.band_rows}
+        return rows[self.left_is] * (self.block_depth + tile.steps_per_turn)
 
 
 def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
@@ -87,7 +95,8 @@ def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
 
     def packed_depth(width: int) -> int:
         """A narrow block is packed deep, so that operands are read in long runs."""
-        blocks = 1 if left_is is LeftIs.PACKED else max(1, packed_elements // width // block_depth)
+        by_bands = left_is is LeftIs.PACKED or problem.left_steps_are_far
+        blocks = 1 if by_bands else max(1, packed_elements // width // block_depth)
         return min(blocks, _parts(slice_depth, block_depth)) * block_depth
 
     def held_elements(height: int, width: int) -> int:
@@ -138,13 +147,16 @@ def _choose_tile(problem: Problem, target: Target) -> Tile:
 
 
 def _choose_left(problem: Problem, tile: Tile) -> LeftIs:
-    down, along = abs(problem.left_row_stride), abs(problem.left_depth_stride)
-    if along > down and along * problem.itemsize > _NEAR_STEP_BYTES:
-        return LeftIs.PACKED
+    down, along = problem.left_row_stride, problem.left_depth_stride
     if problem.left_is_half:
-        return LeftIs.COPIED if problem.left_depth_stride == 1 else LeftIs.PACKED
-    collide = problem.left_depth_stride == 1 and down * problem.itemsize % _L1_WAY_BYTES == 0
-    return LeftIs.COPIED if collide and problem.columns > 2 * tile.columns else LeftIs.IN_PLACE
+        return LeftIs.COPIED if along == 1 else LeftIs.PACKED
+    collide = max(abs(down), abs(along)) * problem.itemsize % _L1_WAY_BYTES == 0
+    if problem.left_steps_are_far:
+        is_narrow = problem.columns <= _FEW_PANELS * tile.columns
+        hides_fetches = tile.vectors >= _WIDE_TILE_VECTORS and not collide
+        return LeftIs.IN_PLACE if down == 1 and (is_narrow or hides_fetches) else LeftIs.PACKED
+    is_copied = along == 1 and collide and problem.columns > 2 * tile.columns
+    return LeftIs.COPIED if is_copied else LeftIs.IN_PLACE
 
 
 def _count_slices(output_bytes: int, depth: int) -> int:

@@ -26,13 +26,13 @@ class Panels:
         return dense(self.vector.element, start, self.depth, self.width)
 
 
-def pack(block: Matrix, panels: Panels) -> None:
-    """Reads along whichever axis is contiguous, or gathers if neither is."""
+def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
+    """Copies contiguous rows, or transposes contiguous columns, or else gathers."""
     function, lanes = block.start.function, panels.vector.lanes
     is_gathered = ~block.column_stride.equals(1)
     with function.when(~is_gathered):
         _copy(block, panels)
-    if panels.width % lanes == 0:  # Otherwise the squares would not fit the panels.
+    if transposes:
         is_transposed = is_gathered & block.row_stride.equals(1) & (block.rows >= lanes)
         with function.when(is_transposed):
             _transpose(block, panels)
@@ -50,7 +50,9 @@ def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
         with function.loop(0, whole, vector.lanes) as column:
             values = block.load(function.address(source, block.element, column), vector.lanes)
             function.store(values, function.address(target, vector, column))
-        function.store(block.load(block.at(row, whole), vector.lanes, mask), copy.at(row, whole))
+        with function.when(whole < block.columns):
+            rest = block.load(block.at(row, whole), vector.lanes, mask)
+            function.store(rest, copy.at(row, whole))
 
 
 def _copy(block: Matrix, panels: Panels) -> None:
@@ -64,10 +66,8 @@ def _copy(block: Matrix, panels: Panels) -> None:
         block.prefetch(row + _ROWS_AT_ONCE, column, width, level=2)
         values = block.load(block.at(row, column), width)
         function.store(values, panels.panel(column).at(row, 0))
-    with function.when(whole < block.columns), function.loop(0, block.rows) as row:
-        mask = positions(whole, width) < block.columns
-        values = block.load(block.at(row, whole), width, mask)
-        function.store(values, panels.panel(whole).at(row, 0))
+    with function.when(whole < block.columns):
+        copy_rows(block.column_block(whole, width), panels.panel(whole), panels.vector)
 
 
 def _transpose(block: Matrix, panels: Panels) -> None:

@@ -16,8 +16,6 @@ from lazy.devices.cpu.threads import task_function
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
 from lazy.graph.dtypes import DType
 
-PACKED_ROWS = 96  # Of the left at a time: whole tiles and lines. On Ice Lake, more is no faster.
-
 
 @functools.cache
 def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
@@ -122,12 +120,21 @@ class _Task:
         with function.when(is_copied):
             copy_rows(strip, copy, tile.vector)
 
-        strips, place = Panels(tile.vector, room, block.columns, tile.rows), row % PACKED_ROWS
-        is_packed = given.left_is.equals(LeftIs.PACKED)
+        strips = Panels(tile.vector, room, block.columns, tile.band_rows)
+        place, is_packed = row % tile.band_rows, given.left_is.equals(LeftIs.PACKED)
         with function.when(is_packed & place.equals(0)):
-            pack(block.row_block(row, PACKED_ROWS).transposed(), strips)
+            pack(block.row_block(row, tile.band_rows).transposed(), strips, transposes=False)
+        packed = strips.panel(row.like(0)).column_block(place, tile.rows).transposed()
         unpacked = copy if strip.widen else either(is_copied, copy, strip)
-        return either(is_packed, strips.panel(place).transposed(), unpacked), upcoming
+        upcoming = either(block.row_stride.equals(1), self._next_band(block, row), upcoming)
+        return either(is_packed, packed, unpacked), upcoming
+
+    def _next_band(self, block: Matrix, row: Value) -> Matrix:
+        """One strip's share of fetching the next band of a transposed left: a step in each turn."""
+        tile, line, place = self.tile, self.tile.steps_per_turn, row % self.tile.band_rows
+        below, step = row - place + tile.band_rows, place // tile.rows * block.columns // line
+        start = select(below < block.rows, block.at(below, step), block.at(0, block.columns + step))
+        return replace(block, start=start, row_stride=block.row_stride * line)
 
     def _in_scratch(self, offset: Value) -> Value:
         return self.function.address(self.scratch, I8, offset)

@@ -27,6 +27,11 @@ class Tile:
         """A turn uses up one cache line of each row of the left."""
         return LINE_BYTES * 8 // self.vector.bits
 
+    @property
+    def band_rows(self) -> int:
+        """A transposed left is fetched so many rows at a time: whole tiles, and whole lines."""
+        return self.rows * self.steps_per_turn
+
     def multiply(
         self, strip: Matrix, panel: Matrix, out: Matrix, upcoming: Matrix
     ) -> list[list[Value]]:
