@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _COSTS = {
 _REPEATABLE_COST = 16
 # Under a broadcast the repeats are many, so only about a cast is worth inlining.
 _BROADCASTABLE_COST = 2
+_MOST_HELD = 4  # Temporaries of its own size that one formula reads.
 
 
 def cost_of(op: Op) -> int:
@@ -79,6 +80,7 @@ def find_anchors(
                 node in stored
                 or node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER)
                 or formula.length > fitting.kernel_length // 2
+                or _holds_too_many(node, formula, anchors, stored)
                 or not _worth_inlining(node, formula, uses[node], node in repeated)
             ):
                 anchors[node] = formula
@@ -86,6 +88,19 @@ def find_anchors(
             formulas[node] = _read_of(node)
     # Earlier readers of what was cut off have it inlined, so their formulas are out of date.
     return find_anchors(nodes, stored | cut_off, opaque, limits) if cut_off else anchors
+
+
+def _holds_too_many(
+    node: Node, formula: Formula, anchors: Mapping[Node, Formula], stored: Set[Node]
+) -> bool:
+    """Whether it gathers a little from every turn of a long chain, as a running total does.
+
+    Inlined to the end, it would make each kernel of the chain store all its turns.
+    """
+    if len(formula.reads) <= _MOST_HELD or node.op not in ELEMENTWISE:
+        return False
+    held = (each for each, access in formula.reads.items() if access == ALIGNED)
+    return sum(each in anchors and each not in stored for each in held) > _MOST_HELD
 
 
 def _read_of(array: Node) -> Formula:
