@@ -10,7 +10,7 @@ from typing import TypeAlias
 from lazy.fusion import views
 from lazy.fusion.anchors import ALIGNED, Formula
 from lazy.fusion.groups import Group, Grouping
-from lazy.fusion.index import Index, as_index, within
+from lazy.fusion.index import Index, Within, as_index, within
 from lazy.fusion.ir import (
     Apply,
     Argument,
@@ -27,7 +27,7 @@ from lazy.fusion.ir import (
     Stage,
     Store,
 )
-from lazy.fusion.terms import Loop
+from lazy.fusion.terms import Loop, walk
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import ELEMENTWISE, VIEWS, Op
@@ -143,7 +143,10 @@ class Lowering:
         if node.size == 1:
             offset, guard = as_index(0), None
         if op is Op.DATA or (node in self._anchors and node not in self._inlined):
-            return Load(self._array(node), offset, guard)
+            array = self._array(node)
+            # A read that is in bounds anyway needs no guard, and can then be shared and hoisted.
+            is_safe = guard is None or (array.role is Role.INPUT and _holds_unguarded(offset))
+            return Load(array, offset, None if is_safe else guard)
         self.computed[node] = None
         if op in ELEMENTWISE:
             operands = yield from _each(node.inputs, offset, guard)
@@ -172,6 +175,10 @@ class Lowering:
             window.append((axis, step, self._start(start, *bounds)))
         background = yield base, offset, guard
         return (yield from _overlay(background, inset, window, node, offset, guard))
+
+
+def _holds_unguarded(offset: Index) -> bool:
+    return not any(isinstance(term, Within) for term in walk([offset]))
 
 
 def _loops(depth: int, extent: int) -> tuple[Loop, ...]:
