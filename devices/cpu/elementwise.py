@@ -7,7 +7,18 @@ from collections.abc import Callable
 from functools import partial
 
 from lazy.devices.cpu import math
-from lazy.devices.cpu.values import Type, Value, aligned, greater, intrinsic, lesser, select
+from lazy.devices.cpu.values import (
+    F32,
+    F64,
+    I64,
+    Type,
+    Value,
+    aligned,
+    greater,
+    intrinsic,
+    lesser,
+    select,
+)
 from lazy.devices.threefry import threefry
 from lazy.graph.ops import Op
 
@@ -19,14 +30,40 @@ def _divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
     by_zero = divisor.equals(0)
     if dividend.type.kind == "u":
         safe = select(by_zero, 1, divisor)
-        return select(by_zero, 0, dividend // safe), dividend % safe
+        quotient = _truncated_quotient(dividend, safe)
+        return select(by_zero, 0, quotient), dividend - quotient * safe
     # The hardware traps on zero, and on the least integer divided by -1.
     negates = divisor.equals(-1)
     safe = select(by_zero | negates, 1, divisor)
-    quotient, remainder = dividend // safe, dividend % safe
+    quotient = _truncated_quotient(dividend, safe)
+    remainder = dividend - quotient * safe
     overshot = remainder.differs(0) & ((remainder ^ safe) < 0)
     quotient = select(negates, -dividend, select(overshot, quotient - 1, quotient))
     return select(by_zero, 0, quotient), select(overshot, remainder + safe, remainder)
+
+
+def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
+    """Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.
+
+    Rounding cannot carry their ratio to a whole number: it is at least `1 / divisor` from one.
+    """
+    integer, function = dividend.type.element, dividend.function
+    if dividend.type.lanes == 1:
+        return dividend // divisor
+
+    def through_floats(signed: Type) -> Value:
+        wide = F32 if integer.bits <= 16 else F64
+        return (dividend.to(signed).to(wide) / divisor.to(signed).to(wide)).to(signed).to(integer)
+
+    if integer.bits < 64:
+        return through_floats(integer)
+    sizes = (abs(dividend) | abs(divisor) if integer.kind == "i" else dividend | divisor).unsigned()
+    quotient, is_large = function.variable(dividend), (sizes >= 1 << 52).any()
+    with function.when(is_large):
+        quotient.set(dividend // divisor)
+    with function.when(~is_large):
+        quotient.set(through_floats(I64))
+    return quotient.get()
 
 
 def _float_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
