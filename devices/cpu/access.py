@@ -15,6 +15,7 @@ from lazy.fusion.ir import Array, Load, Role, Store
 from lazy.fusion.terms import walk
 
 _LINE_BYTES = 64
+_STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.
 
 
 def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
@@ -75,7 +76,7 @@ class Memory:
         pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
         if scope.vector and lanes > pointer.type.lanes and load in scope.prefetched:
             # Down columns, an inner loop reads more rows than the hardware can follow at once.
-            distance = self.function.constant(I64, lanes * load.dtype.itemsize)
+            distance = self.function.constant(I64, _STEPS_AHEAD * lanes * load.dtype.itemsize)
             if scope.innermost is scope.vector.loop:
                 distance = scope.sizes.given("prefetch", scope.prefetched[load])
             ahead = self.function.address(pointer, I8, distance)

@@ -19,6 +19,7 @@ from lazy.fusion.ir import Load, Store
 from lazy.fusion.terms import Loop, Term, walk
 
 _STRIP = 16  # A cache line of float32, which is then finished with before it can be evicted.
+_STRIPS_AHEAD, _SHORT_ROW_BYTES = 4, 4096  # Measured on Zen 5.
 
 
 def transposing_steps(
@@ -76,6 +77,9 @@ def _move_strip(
     function, lanes, side = corner.function, corner.vector.lanes, corner.vector.narrowed().lanes
     side, element = min(side, _STRIP), formats.memory_type(access.array.dtype)
     vector, offsets = element.times(side), corner.offsets(access.offset)
+    # The hardware cannot follow so many rows. Short ones end too soon to fetch ahead along them.
+    is_short = abs(offsets.step) * access.array.dtype.itemsize < _SHORT_ROW_BYTES
+    ahead = lanes * offsets.step if is_short else _STRIPS_AHEAD * _STRIP
 
     def move(lane: Value, column: Value | int, width: int) -> None:
         """Moves `width` columns of `side` lanes."""
@@ -85,6 +89,8 @@ def _move_strip(
         left = function.address(buffer, element, lane + column * lanes)
         columns = [function.address(left, element, number * lanes) for number in range(width)]
         is_dense = offsets.step == width <= MOST_INTERLEAVED
+        for row in () if is_dense else rows:
+            function.prefetch(function.address(row, element, ahead), level=2)
         if isinstance(access, Store):
             values = [function.load(vector, address) for address in columns]
             if is_dense:

@@ -85,9 +85,13 @@ class Tile:
             spilled = dense(out.element, spare, out.rows, self.columns)
             for total, row, column in placed:
                 function.store(total, spilled.at(row, column))
-            with function.loop(0, out.rows) as line, function.loop(0, out.columns, lanes) as first:
-                mask, address = positions(first, lanes) < out.columns, out.at(line, first)
-                earlier = function.load(self.vector, address, mask & adds)
-                function.store(
-                    earlier + function.load(self.vector, spilled.at(line, first)), address, mask
-                )
+            with function.loop(0, out.columns, lanes) as first:
+                mask = positions(first, lanes) < out.columns
+                # A read that overlaps the last row's masked write waits for it, even if it is off.
+                with function.when(adds), function.loop(0, out.rows) as line:
+                    earlier = function.load(self.vector, out.at(line, first), mask)
+                    total = earlier + function.load(self.vector, spilled.at(line, first))
+                    function.store(total, spilled.at(line, first))
+                with function.loop(0, out.rows) as line:
+                    total = function.load(self.vector, spilled.at(line, first))
+                    function.store(total, out.at(line, first), mask)

@@ -31,6 +31,7 @@ SHAPES = [
     (9, 20, 5001),
     (50, 70, 1024),
     (20, 300, 2048),
+    (1024, 270, 261),  # Transposed, its left collides in cache and is packed in several bands.
 ]
 
 LAYOUTS = {
