@@ -19,7 +19,7 @@ from lazy.scheduler.placement.demand import Demand
 # Up to here NumPy takes microseconds for an op, and nothing is worth compiling.
 TINY_ELEMENTS = 1024
 # Past this, NumPy's temporaries and its BLAS's spinning threads cost more than estimates show.
-_MOST_NUMPY_SECONDS = 0.002
+_MOST_NUMPY_SECONDS = 0.0005
 # Work that has taken less than this on the CPU cannot repay even looking for a GPU.
 WORTH_CALIBRATING_SECONDS = 2.0
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from lazy.fusion.anchors import cost_of
@@ -17,6 +17,7 @@ _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
 _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
 _SECONDS_PER_BLAS_CALL = 1e-6
+_LINE_BYTES = 64
 
 
 @dataclass
@@ -51,6 +52,11 @@ class Demand:
 def demand_of(program: Program) -> Demand:
     by_dtypes: defaultdict[frozenset[str], Work] = defaultdict(Work)
     instructions, outputs = program.instructions, set(program.outputs)
+    read: Counter[int] = Counter()  # A batch that is cut from a large array reads only its part.
+    for each in instructions:
+        for source in each.inputs:
+            array = instructions[source]
+            read[source] = min(read[source] + _bytes_read(each, array), _nbytes(array))
     for position, each in enumerate(instructions):
         sources = [instructions[source] for source in each.inputs]
         work = by_dtypes[frozenset(str(part.dtype) for part in (each, *sources))]
@@ -63,14 +69,26 @@ def demand_of(program: Program) -> Demand:
             work.additions += cost_of(each.op) * max(math.prod(s.shape) for s in (each, *sources))
         if each.op not in _FREE:
             work.unfused_bytes += sum(map(_nbytes, (each, *sources)))
-        if each.op is Op.DATA or each.op in _ENDS_A_KERNEL or position in outputs:
-            work.kernels += each.op is not Op.DATA
+        elif each.op is Op.SLICE:
+            work.unfused_bytes += _bytes_read(each, sources[0]) - _nbytes(each)
+        if each.op is Op.DATA:
+            work.fused_bytes += _nbytes(each) if position in outputs else read[position]
+        elif each.op in _ENDS_A_KERNEL or position in outputs:
+            work.kernels += 1
             work.fused_bytes += _nbytes(each)
     largest = max(math.prod(each.shape) for each in instructions)
     calls = [each for each in instructions if each.op is Op.CALL]
     touched = calls + [instructions[source] for each in calls for source in each.inputs]
     results = sum(_nbytes(instructions[each]) for each in outputs)
     return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)))
+
+
+def _bytes_read(reader: Instruction, array: Instruction) -> int:
+    """What lies between the elements of a strided row comes along with them."""
+    if reader.op not in (Op.SLICE, Op.GATHER):
+        return _nbytes(array)
+    step = dict(reader.params).get(len(array.shape) - 1, 1) if reader.op is Op.SLICE else 1
+    return math.prod(reader.shape) * min(abs(step) * array.dtype.itemsize, _LINE_BYTES)
 
 
 def _nbytes(instruction: Instruction) -> int:
