@@ -45,6 +45,7 @@ def spent_inputs(
     candidates = {
         slot: nodes
         for slot, nodes in _twins(captured, slots).items()
+        if not any(node.handles for node in nodes)
         if nodes[0].serial in replaced or is_exclusive(nodes)
     }
     if not candidates:
