@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lazy.fusion.aliases import without_reinterpreting
 from lazy.fusion.anchors import Access, Formula, find_anchors
 from lazy.fusion.epilogues import with_epilogues
 from lazy.fusion.groups import group
@@ -52,7 +53,8 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
         for each in grouping.groups
     ]
-    return with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
+    fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
+    return without_reinterpreting(fused, limits)
 
 
 def _is_given(node: Node) -> bool:

@@ -26,6 +26,7 @@ class Limits:
     least_itemsize: int = 1  # Narrower elements take this much room.
     has_epilogues: bool = False  # Whether a matmul can run an elementwise kernel on its product.
     multiplies_halves: bool = False  # Whether a matmul can widen its operands as it reads them.
+    is_untyped: bool = False  # Whether a kernel can take a buffer of any dtype, as mere bytes.
     tile_bytes: int = 0  # The scratch in which a stencil may keep a tile, if it may at all.
 
     def bytes_of(self, node: Node) -> int:

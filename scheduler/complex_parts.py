@@ -1,46 +1,20 @@
 """Rewrites complex nodes as work on their real and imaginary parts, which kernels can fuse.
 
-Complex arrays are stored interleaved, as in NumPy. One is split where it enters a chain of
-arithmetic, and interleaved again only if it is a result or goes to a library.
+Complex arrays are stored interleaved, as in NumPy. One is read as pairs of floats where it enters a
+chain of arithmetic, and paired up again only if it is a result or goes to a library.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.graph.dtypes import COMPLEX
-from lazy.graph.library import ArrayRoutine
+from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node, decode, literal
 from lazy.graph.ops import ELEMENTWISE, Op
 
 _WHOLE = {Op.DATA, Op.COPY, Op.CALL}
 _PARTWISE = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE}
-
-
-@dataclass(frozen=True)
-class Part(ArrayRoutine):
-    which: str
-
-    @property
-    def name(self) -> str:
-        return self.which
-
-    def run(self, xp: Any, *arrays: Any) -> Any:
-        return getattr(arrays[0], self.which)
-
-
-@dataclass(frozen=True)
-class Interleave(ArrayRoutine):
-    def run(self, xp: Any, *arrays: Any) -> Any:
-        whole = xp.empty(arrays[0].shape, dtypes.complex_of(arrays[0].dtype))
-        self.run_into(whole, *arrays)
-        return whole
-
-    def run_into(self, result: Any, *arrays: Any) -> None:
-        result.real, result.imag = arrays
 
 
 def in_parts(node: Node) -> Node | None:
@@ -55,7 +29,8 @@ def in_parts(node: Node) -> Node | None:
         real, imag = (build.cast(_part(inputs[0], each), node.dtype) for each in ("real", "imag"))
         return real | imag if node.dtype == dtypes.bool_ else real
     parts = inputs if op is Op.COMPLEX else [_computed(node, each) for each in ("real", "imag")]
-    return call(Interleave(), parts, node.shape, node.dtype)
+    pairs = build.concat([build.reshape(part, (node.size, 1)) for part in parts], 1)
+    return call(Reinterpret(), [pairs], node.shape, node.dtype)
 
 
 def _computed(node: Node, which: str) -> Node:
@@ -72,6 +47,8 @@ def _computed(node: Node, which: str) -> Node:
 def _part(z: Node, which: str) -> Node:
     if z.dtype not in COMPLEX:
         return z if which == "real" else build.zeros_like(z)
-    if isinstance(z.params, Interleave):
-        return z.inputs[which == "imag"]
-    return call(Part(which), [z], z.shape, dtypes.real_of(z.dtype))
+    column = int(which == "imag")
+    if isinstance(z.params, Reinterpret):
+        return build.reshape(z.inputs[0].inputs[column], z.shape)
+    pairs = call(Reinterpret(), [z], (z.size, 2), dtypes.real_of(z.dtype))
+    return build.reshape(build.piece(pairs, 1, range(column, column + 1)), z.shape)

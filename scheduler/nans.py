@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from lazy.devices.numpy.meanings import evaluate
 from lazy.fusion.ir import Primitive
 from lazy.graph import dtypes
+from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
-from lazy.scheduler.complex_parts import Interleave
 from lazy.scheduler.describe import op_name, source_line
 from lazy.scheduler.program import Captured, Instruction
 from lazy.scheduler.schedule import Scheduled
@@ -138,7 +138,7 @@ def _computed(each: Instruction, arrays: list[Array]) -> Array:
     if each.op is Op.CALL:
         return np.asarray(each.params.run(np, *arrays)).reshape(each.shape)
     if each.op is Op.COMPLEX:
-        return np.asarray(Interleave().run(np, *arrays))
+        return np.asarray(Reinterpret().run(np, np.stack(arrays, -1))).reshape(each.shape)
     if each.op is Op.IMAG:
         return arrays[0].imag
     if each.op is Op.CAST and each.dtype not in (*dtypes.COMPLEX, dtypes.bool_):

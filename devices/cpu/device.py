@@ -40,6 +40,7 @@ class CpuDevice(host.HostDevice):
         byte_cost=3,
         has_epilogues=True,
         multiplies_halves=True,
+        is_untyped=True,
         tile_bytes=768 << 10,
     )
 

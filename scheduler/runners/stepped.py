@@ -59,7 +59,9 @@ class SteppedRunner(Runner):
             return functools.partial(self._loop, [runner_for(n.plan) for n in step.loop.bodies])
         plan = self._plan
         is_directed = any(slot in plan.reuses or slot in plan.on_disk for slot in step.outputs)
-        if is_directed or (step.is_placed and calls_for(plan, step) >= 2):
+        # A kernel that writes complex numbers would allocate them as floats.
+        is_complex = any(plan.slots[slot].dtype in dtypes.COMPLEX for slot in step.outputs)
+        if is_directed or (step.is_placed and (is_complex or calls_for(plan, step) >= 2)):
             order = [*step.inputs, *step.outputs, ~0]
             words = {slot: number for number, slot in enumerate(order)}
             return functools.partial(self._place, Launches(plan, [step], words))

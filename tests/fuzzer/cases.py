@@ -18,7 +18,7 @@ from lazy.devices.usage import Usage
 from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.runners import launches
-from tests.fuzzer.programs import Exact, Smooth
+from tests.fuzzer.programs import Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.random_programs import MOST_ELEMENTS
 
@@ -36,6 +36,7 @@ class Case:
     keeps_values: bool = True  # Otherwise plans may write over their inputs.
     in_turns: bool = False  # Whether each result is a request of its own.
     in_pieces: bool = False  # As a launch of several seconds would run.
+    is_complex: bool = False
 
 
 def drawn(seed):
@@ -53,6 +54,7 @@ def drawn(seed):
         keeps_values=chance(0.5),
         in_turns=budget is None and chance(0.2),
         in_pieces=chance(0.15),
+        is_complex=not has_gradient and chance(0.04),
     )
 
 
@@ -86,7 +88,8 @@ def check(case, device):
 
 
 def _built(case, tensor_of=lazy.asarray):
-    program = (Smooth if case.has_gradient else Exact)(case.seeds, case.most, tensor_of)
+    kind = Smooth if case.has_gradient else Complex if case.is_complex else Exact
+    program = kind(case.seeds, case.most, tensor_of)
     expected, tensors = zip(*program.results(), strict=True)
     if not case.keeps_values:
         program.values = []

@@ -102,6 +102,35 @@ class Smooth(Exact):
         np.testing.assert_allclose(slope, np.imag(expected[0]) / STEP, 0, tolerance * size)
 
 
+class Complex(Smooth):
+    """Moves, adds and multiplies complex numbers, which kernels take as pairs of floats."""
+
+    def fresh(self, shape, dtype=None, scale=1):
+        real, imag = (scale * self.generator().normal(size=(2, *shape))).astype(self.real)
+        array = np.asarray(real + 1j * imag)
+        return array.astype(np.complex128), self.tensor_of(array)
+
+    results = Exact.results
+
+    def compare(self, expected, actual):
+        tolerance = 1e-10 if self.real == np.float64 else 1e-4
+        for array, result in zip(expected, actual, strict=True):
+            assert (result.shape, result.dtype) == (array.shape, np.result_type(self.real, 1j))
+            np.testing.assert_allclose(result, array, 0, tolerance * abs(array).max(initial=1))
+
+
+def mix_parts(program, *pair):
+    name, function = program.random.choice(
+        [
+            ("multiply", lambda xp, a, b: a * b / 2),
+            ("conjugate", lambda xp, a, b: a - xp.conj(b)),
+            ("swap", lambda xp, a, b: a.imag + 1j * b.real),
+            ("centre", lambda xp, a, b: b - a.sum() / (1 + a.size)),
+        ]
+    )
+    program.both(name, function, pair, program.partner(pair[0]))
+
+
 def _real(xp, x):
     return x.real if xp is np else x
 
@@ -216,4 +245,5 @@ def checkpointed(program, array, tensor):
 
 Smooth.steps = [curve, combine, normalise, layer] * 3 + [attend, sweeps, windows, assign]
 Smooth.steps += [checkpointed, exact.index, exact.reshape, exact.transpose, exact.pad, exact.concat]
+Complex.steps = [mix_parts] * 5 + [layer, sweeps, windows, assign, *Smooth.steps[-5:]]
 Exact.steps = [*exact.STEPS, windows]

@@ -38,14 +38,14 @@ def test_on_every_device(function, device):
     assert_matches(function(lazy.asarray(Z)), function(Z.astype(np.complex128)))
 
 
-def test_a_chain_is_split_once_and_is_one_kernel(cpu):
+def test_a_chain_is_one_kernel(cpu):
     z = c = lazy.asarray(Z / 9)
     expected = Z / 9
     for _ in range(4):
         z, expected = z * z + c, expected * expected + Z / 9
     with lazy.profile() as profile:
         assert_matches(z, expected)
-    assert profile.launches == 4  # The two parts, the kernel, and interleaving.
+    assert profile.launches == 1
 
 
 def test_library_calls_stay_on_a_cuda_gpu(device):
