@@ -48,7 +48,7 @@ def explain(*tensors: Any) -> Explanation:
                 "call it, and explain what it returns"
             )
         finish_interrupted(nodes := _nodes(tensors))
-        return Explanation(report_on(schedule(batches_for(nodes))[0]))
+        return Explanation(report_on(schedule(batches_for(nodes))))
 
 
 def _nodes(tree: Any) -> list[Node]:

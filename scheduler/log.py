@@ -36,12 +36,13 @@ def is_on() -> bool:
     return _logger.isEnabledFor(logging.DEBUG)
 
 
-def planned(scheduled: Scheduled, limit: int | None) -> None:
+def planned(scheduled: Scheduled) -> None:
     """Only the first run of a plan is logged, so a loop that is in its stride is silent."""
     captured, executable, choice = scheduled.captured, scheduled.executable, scheduled.choice
     if executable in _logged:
         return
     _logged.add(executable)
+    limit = min(scheduled.limits.values(), default=None)
     _logger.debug(
         "planned %s for %s, peak %s%s, on %s because %s",
         counted(sum(1 for _ in executable.plan.launches()), "kernel"),

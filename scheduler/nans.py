@@ -52,7 +52,7 @@ def debug_nans() -> Iterator[None]:
         yield
 
 
-def _check(scheduled: Scheduled, limit: int | None) -> None:
+def _check(scheduled: Scheduled) -> None:
     with np.errstate(all="ignore"):
         _Search(scheduled.captured).run()
 

@@ -108,7 +108,7 @@ class Run:
     def __init__(self, scheduled: Scheduled, batch: Batch) -> None:
         (captured, record, spent, _), executable, _, self._limits, spill_dir, evicted = scheduled
         if watchers.is_watched():
-            watchers.announce(scheduled, min(self._limits.values(), default=None))
+            watchers.announce(scheduled)
         record.count_run(captured)
         for twins in evicted:
             move_to_disk(twins, spill_dir)

@@ -46,12 +46,9 @@ class Scheduled(NamedTuple):
         return self.request.captured
 
 
-def schedule(batches: Sequence[Batch]) -> tuple[list[Scheduled], int | None]:
-    """The plans, and the limit that they keep: the user's, or the machine's if that binds."""
+def schedule(batches: Sequence[Batch]) -> list[Scheduled]:
     budget = budget_for(node for batch in batches for node in batch.outputs)
-    scheduled = schedule_requests(requests_for(batches), budget)
-    limits = [limit for each in scheduled for limit in each.limits.values()]
-    return scheduled, min(limits, default=None)
+    return schedule_requests(requests_for(batches), budget)
 
 
 def requests_for(batches: Sequence[Batch]) -> list[Request]:

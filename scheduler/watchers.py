@@ -10,7 +10,7 @@ from typing import TypeAlias
 from lazy.scheduler import log
 from lazy.scheduler.schedule import Scheduled
 
-Watcher: TypeAlias = Callable[[Scheduled, int | None], None]
+Watcher: TypeAlias = Callable[[Scheduled], None]
 
 _active: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
 
@@ -20,12 +20,12 @@ def is_watched() -> bool:
     return bool(_active.get()) or log.is_on()
 
 
-def announce(scheduled: Scheduled, limit: int | None) -> None:
-    """`limit` is the budget that the plan keeps. A watcher stops the run by raising."""
+def announce(scheduled: Scheduled) -> None:
+    """A watcher stops the run by raising."""
     if log.is_on():
-        log.planned(scheduled, limit)
+        log.planned(scheduled)
     for watcher in _active.get():
-        watcher(scheduled, limit)
+        watcher(scheduled)
 
 
 @contextmanager

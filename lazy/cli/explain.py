@@ -32,7 +32,7 @@ class Largest:
         self._executable: Executable | None = None
         self._is_running = False
 
-    def consider(self, scheduled: Scheduled, limit: int | None) -> None:
+    def consider(self, scheduled: Scheduled) -> None:
         self._settle()
         executable = scheduled.executable
         if executable not in self._seen:

@@ -25,7 +25,7 @@ def test_a_residual_network_stores_no_activation_with_channels_first(cpu):
     x = nn.functional.relu(norm(first(normal(5, 3, 35, 49))))
     loss = second(second(x) + x).mean((2, 3)).max()
     loss.backward()
-    scheduled, _ = schedule(batches_for([loss._node, first.weight.grad._node]))
+    scheduled = schedule(batches_for([loss._node, first.weight.grad._node]))
     shapes = {slot.shape for each in scheduled for slot in each.executable.plan.slots}
     assert STORED.shape in shapes
     assert STORED.transpose(ORDER).shape not in shapes

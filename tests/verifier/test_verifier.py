@@ -21,7 +21,7 @@ from tests.verifier.plans import verify_plan
 def plan(cpu):
     x = lazy.asarray(normal(64, 64))
     y = lazy.nn.functional.softmax(x @ x) @ (x.T @ x)
-    (scheduled,), _ = schedule(batches_for([y._node]))
+    (scheduled,) = schedule(batches_for([y._node]))
     return scheduled.executable.plan
 
 
