@@ -8,8 +8,10 @@ from lazy.functions import (
     data_types,
     elementwise,
     floats,
+    inspection,
     manipulation,
     missing,
+    padding,
     picking,
     products,
     reductions,
@@ -22,8 +24,10 @@ from lazy.functions.creation import *  # noqa: F403
 from lazy.functions.data_types import *  # noqa: F403
 from lazy.functions.elementwise import *  # noqa: F403
 from lazy.functions.floats import *  # noqa: F403
+from lazy.functions.inspection import *  # noqa: F403
 from lazy.functions.manipulation import *  # noqa: F403
 from lazy.functions.missing import *  # noqa: F403
+from lazy.functions.padding import *  # noqa: F403
 from lazy.functions.picking import *  # noqa: F403
 from lazy.functions.products import *  # noqa: F403
 from lazy.functions.reductions import *  # noqa: F403
@@ -42,9 +46,11 @@ MODULES = (
     statistics,
     manipulation,
     repetition,
+    padding,
     picking,
     sorting,
     products,
+    inspection,
 )
 
 NAMES = [name for module in MODULES for name in module.__all__]

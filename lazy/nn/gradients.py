@@ -1,14 +1,11 @@
-"""Clears, clips and rescales the gradients that parameters have collected. Nothing runs."""
+"""Reads, replaces and clears the gradients that parameters have collected. Nothing runs."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from lazy.functions.creation import zeros
-from lazy.functions.elementwise import minimum
-from lazy.functions.manipulation import stack
 from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.modes import no_grad, setting
@@ -53,38 +50,3 @@ def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
 def compute_with_step(parameter: Tensor, value: Tensor) -> None:
     """Makes a single value that is built on gradients an output of the parameter's next step."""
     parameter._losses = (*parameter._losses, value._node)
-
-
-@building_step()
-def clip_grad_norm_(
-    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
-) -> Tensor:
-    """Scales the gradients so that their joint norm is at most `max_norm`. Gives the old norm."""
-    if not (max_norm >= 0 and norm_type > 0):
-        raise ValueError(f"cannot clip to a norm of {max_norm} and of order {norm_type}")
-    gradients = {key: each for key, each in gradients_of(parameters).items() if each.size}
-    if not gradients:
-        return zeros(())
-    if norm_type == math.inf:
-        norm = stack(abs(each).max() for each in gradients.values()).max()
-    else:
-        sums = stack((abs(each) ** norm_type).sum() for each in gradients.values())
-        norm = sums.sum() ** (1 / norm_type)
-    share = minimum(max_norm / (norm + 1e-6), 1)
-    for parameter, gradient in gradients.items():
-        _clip(parameter, gradient * share)
-        compute_with_step(parameter, norm)
-    return norm
-
-
-@building_step()
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
-    if not clip_value >= 0:
-        raise ValueError(f"clip_value must not be negative, but is {clip_value}")
-    for parameter, gradient in gradients_of(parameters).items():
-        _clip(parameter, gradient.clip(-clip_value, clip_value))
-
-
-def _clip(parameter: Tensor, value: Tensor) -> None:
-    assert parameter.grad is not None
-    replace_gradient(parameter, value.astype(parameter.grad.dtype))

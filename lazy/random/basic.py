@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from lazy.functions.creation import asarray
@@ -19,13 +20,6 @@ def shape_for(shape: ShapeLike, *parameters: TensorLike) -> tuple[int, ...]:
     """Parameters that are arrays broadcast with the shape, and each element gets its own draw."""
     others = (getattr(each, "shape", ()) for each in operands_of(*parameters))
     return broadcast_shapes(as_shape(shape), *others)
-
-
-def _inside(shape: ShapeLike, dtype: DType, device: str | None) -> Tensor:
-    """Uniform, and neither zero nor one."""
-    wide = dtypes.accumulator(dtype)
-    drawn = unit(shape, wide, device)
-    return where(drawn == 0, 2.0**-54 if wide == dtypes.float64 else 2.0**-25, drawn)
 
 
 def placed(standard: Tensor, loc: TensorLike, scale: TensorLike, dtype: DType) -> Tensor:
@@ -103,12 +97,26 @@ def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
     return (scores - log(-log(unit(scores.shape, dtypes.float32, None) + 2.0**-26))).argmax(axis)
 
 
+def _from_uniform(
+    formula: Callable[[Tensor], Tensor],
+    shape: ShapeLike,
+    loc: TensorLike,
+    scale: TensorLike,
+    dtype: Any,
+    device: str | None,
+) -> Tensor:
+    """The formula gives a standard draw from a uniform one, which is neither zero nor one."""
+    wide = dtypes.accumulator(result := float_dtype(dtype))
+    drawn = unit(shape_for(shape, loc, scale), wide, device)
+    inside = where(drawn == 0, 2.0**-54 if wide == dtypes.float64 else 2.0**-25, drawn)
+    return placed(formula(inside), loc, scale, result)
+
+
 def exponential(
     shape: ShapeLike = (), *, scale: TensorLike = 1.0, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Exponential, with the mean `scale`."""
-    drawn = _inside(shape_for(shape, scale), result := float_dtype(dtype), device)
-    return placed(-log(drawn), 0.0, scale, result)
+    return _from_uniform(lambda u: -log(u), shape, 0.0, scale, dtype, device)
 
 
 def laplace(
@@ -120,8 +128,9 @@ def laplace(
     device: str | None = None,
 ) -> Tensor:
     """Exponential on both sides of `loc`."""
-    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return placed(where(drawn < 0.5, log(2 * drawn), -log(2 - 2 * drawn)), loc, scale, result)
+    return _from_uniform(
+        lambda u: where(u < 0.5, log(2 * u), -log(2 - 2 * u)), shape, loc, scale, dtype, device
+    )
 
 
 def logistic(
@@ -133,8 +142,7 @@ def logistic(
     device: str | None = None,
 ) -> Tensor:
     """Logistic, around `loc`."""
-    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return placed(log(drawn) - log1p(-drawn), loc, scale, result)
+    return _from_uniform(lambda u: log(u) - log1p(-u), shape, loc, scale, dtype, device)
 
 
 def gumbel(
@@ -146,8 +154,7 @@ def gumbel(
     device: str | None = None,
 ) -> Tensor:
     """Gumbel's distribution of maxima, with the mode `loc`."""
-    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return placed(-log(-log(drawn)), loc, scale, result)
+    return _from_uniform(lambda u: -log(-log(u)), shape, loc, scale, dtype, device)
 
 
 def cauchy(
@@ -159,8 +166,7 @@ def cauchy(
     device: str | None = None,
 ) -> Tensor:
     """Cauchy's, with the median `loc`."""
-    drawn = _inside(shape_for(shape, loc, scale), result := float_dtype(dtype), device)
-    return placed(tan(math.pi * (drawn - 0.5)), loc, scale, result)
+    return _from_uniform(lambda u: tan(math.pi * (u - 0.5)), shape, loc, scale, dtype, device)
 
 
 def lognormal(
