@@ -1,4 +1,4 @@
-"""Other work within a budget: long attention, a large memory map, and a long run of training."""
+"""Memory in other work: long attention, a large memory map, and two long runs of training."""
 
 from __future__ import annotations
 
@@ -53,8 +53,29 @@ def long_run() -> None:
     print(f"resident memory in steps of 2 sequences within 110MB: {sizes}")
 
 
+def changing_shapes() -> None:
+    """No shape or scalar comes twice, so every step is planned, and each new width is compiled."""
+    random, sizes, compiles = np.random.default_rng(0), [], 0
+    lengths, widths = 64 + random.permutation(1000), 16 + random.permutation(1000)
+    for number in range(10_000):
+        length, width = lengths[number % 1000], widths[number // 10]
+        with lazy.use_device("cpu"), lazy.profile() as profile:
+            x = lazy.asarray(random.random((length, width), np.float32))
+            weight = lazy.asarray(random.random(width, np.float32), requires_grad=True)
+            optimizer = lazy.optim.SGD([weight], lr=random.random())
+            loss = lazy.tanh(x * weight - random.random()).var(1).mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()
+        compiles += profile.compiles
+        sizes.append(memory.resident("VmRSS"))
+    most = " ".join(f"{max(sizes[n : n + 1000]) / 1e6:.0f}" for n in range(0, len(sizes), 1000))
+    print(f"most resident MB in each 1,000 steps of new shapes: {most} ({compiles:,} compiles)")
+
+
 def main() -> None:
-    known = {each.__name__: each for each in (attention, memory_map, long_run)}
+    known = {each.__name__: each for each in (attention, memory_map, long_run, changing_shapes)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.budgets", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=known, default=list(known))
     for name in parser.parse_args().only:
