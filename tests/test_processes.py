@@ -67,6 +67,24 @@ print(digest(), len(generated))
     assert run(other / "under a file") == (answer, compiled)
 
 
+def test_a_read_only_cache_gives_the_same_answer(tmp_path):
+    """Permissions do not stop root, so the process is also refused each write."""
+    script = """
+import errno, sys
+def refuse(event, arguments):
+    if event in ("os.utime", "os.rename", "tempfile.mkstemp"):
+        raise OSError(errno.EROFS, "Read-only file system")
+sys.addaudithook(refuse)
+"""
+    settings = {"LAZY_DEVICE": "cpu", "LAZY_CACHE_DIR": str(tmp_path)}
+    answer = python("-c", SUMS + "print(digest())", **settings)
+    missing, *kept = sorted(tmp_path.glob("*/*"))
+    missing.unlink()
+    missing.parent.chmod(0o500)
+    assert python("-Bc", SUMS + script + "print(digest())", **settings) == answer
+    assert sorted(tmp_path.glob("*/*")) == kept
+
+
 def test_tiny_work_loads_no_compiler_and_no_gpu():
     script = "import lazy, sys; (lazy.ones(3) + 1).numpy(); print(*sys.modules)"
     assert {"llvmlite", "wgpu", "cupy"}.isdisjoint(python("-c", script).split())

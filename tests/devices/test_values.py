@@ -52,6 +52,12 @@ def test_nan_wins_on_either_side():
     assert_same(lazy.minimum(wide([1, nan]), wide([nan, 1])), tiled([nan]))
 
 
+def test_special_arguments_give_exact_results():
+    assert_same(lazy.isnan(wide([nan, inf])), tiled([True, False], bool))
+    assert_same(lazy.tanh(wide([200, -200])), tiled([1, -1]))
+    assert_same(wide([-2, 0]) ** wide([3, 0]), tiled([-8, 1]))
+
+
 def test_a_cast_there_and_back_still_rounds():
     assert_same(wide([2049, 70000]).astype("float16").astype("float32"), tiled([2048, inf]))
 
@@ -127,6 +133,11 @@ def test_an_index_out_of_range_names_its_line(index):
         (taken * 2).sum().item()
     assert f"index {index} " in str(error.value)
     assert line in str(error.value)
+
+
+def test_shapes_that_do_not_broadcast_are_refused_on_their_line():
+    with pytest.raises(ValueError, match=r"\(3,\) and \(4,\)"):
+        lazy.ones(3) + lazy.ones(4)
 
 
 def test_a_write_out_of_range_raises_and_changes_nothing():

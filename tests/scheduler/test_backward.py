@@ -26,6 +26,34 @@ def test_backward_runs_nothing_and_reaches_through_a_chain(device):
     assert_close(gradient, tiled([2, 2 * np.exp(2)]))
 
 
+SLOPES = {
+    lazy.negative: lambda x: -np.ones_like(x),
+    lazy.abs: np.sign,
+    lazy.square: lambda x: 2 * x,
+    lazy.sqrt: lambda x: 0.5 / np.sqrt(x),
+    lazy.reciprocal: lambda x: -1 / x**2,
+    lazy.exp: np.exp,
+    lazy.expm1: np.exp,
+    lazy.log: lambda x: 1 / x,
+    lazy.log1p: lambda x: 1 / (1 + x),
+    lazy.log2: lambda x: 1 / (x * np.log(2)),
+    lazy.sin: np.cos,
+    lazy.cos: lambda x: -np.sin(x),
+    lazy.tan: lambda x: 1 / np.cos(x) ** 2,
+    lazy.tanh: lambda x: 1 / np.cosh(x) ** 2,
+    lazy.sigmoid: lambda x: 0.25 / np.cosh(x / 2) ** 2,
+    lazy.erf: lambda x: 2 / np.sqrt(np.pi) * np.exp(-(x**2)),
+}
+
+
+def test_the_chain_passes_through_each_unary_op(device):
+    points = [0.1, 0.35, 0.6]
+    gradients = [gradient_of(lambda x, f=f: f(2 * x), points) for f in SLOPES]
+    lazy.realize(gradients)
+    for gradient, slope in zip(gradients, SLOPES.values(), strict=True):
+        assert_close(gradient, 2 * slope(2 * tiled(points, np.float64)))
+
+
 def test_only_what_depends_on_a_leaf_needs_a_gradient():
     x, constant = leaf([1, 2]), lazy.asarray([3.0, 4.0])
     assert (x * constant).requires_grad
@@ -69,7 +97,7 @@ def test_the_gradient_of_a_sum_or_mean_is_a_broadcast(axes, device):
     assert_close(x.grad, spread * (1 + upstream.size / x.size))
 
 
-def test_that_broadcast_is_never_stored_on_the_way(host_device):
+def test_that_broadcast_is_never_stored_on_the_way(device):
     x = leaf(normal(1000, 1))
     lazy.broadcast_to(x * 2, (1000, 10_000)).mean().backward()
     with lazy.profile() as profile:
@@ -90,7 +118,7 @@ def test_a_gradient_of_the_wrong_shape_is_refused(shape, given):
     assert f"{shape}, but got {given}" in str(error.value)
 
 
-def test_summing_a_broadcast_scales_instead(host_device):
+def test_summing_a_broadcast_scales_instead(device):
     x = leaf(np.ones((3, 1)))
     total = lazy.broadcast_to(x, (4, 3, 2)).sum()
     total.backward()

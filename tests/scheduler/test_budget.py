@@ -18,7 +18,7 @@ from lazy.devices.usage import Usage
 from lazy.nn import functional as F
 from lazy.scheduler.budget import parse_size
 from tests.budgets import held_bytes, minimum_for, realize_within
-from tests.oracles import assert_close, assert_same, normal, this_line
+from tests.oracles import WIDE, assert_close, assert_same, normal, this_line
 from tests.random_programs import Program
 
 pytestmark = pytest.mark.usefixtures("cpu", "collected")
@@ -144,6 +144,17 @@ def test_dropout_keeps_its_bits_under_the_tightest_budget():
     assert max(kernel.launches for kernel in plan.kernels) > 1
     assert_same(sums[0], sums[1].numpy())
     assert_same(sums[0], y.numpy().sum(1))
+
+
+def test_the_gradient_of_dropout_is_its_output_under_the_tightest_budget(device):
+    x = lazy.asarray(np.ones(WIDE, np.float32), requires_grad=True)
+    y = F.dropout(x, 0.5)
+    y.sum().backward()
+    for each in (y, x.grad):  # Apart, so that the mask is drawn twice.
+        with lazy.memory_budget(minimum_for(each)):
+            each.realize()
+    assert_same(x.grad, y.numpy())
+    assert np.unique(y.numpy()).tolist() == [0, 2]
 
 
 def test_a_memory_map_larger_than_the_budget_streams_through(tmp_path):

@@ -21,12 +21,13 @@ def plans_made():
 def test_pending_work_never_sees_a_later_write(device):
     source = np.arange(5000, dtype=np.float32)
     x = lazy.asarray(source).realize()
-    doubled = x * 2
+    doubled, unread = x * 2, lazy.asarray(source) * 2
     x += 1
     x[5] = 0
     source[:] = 7
     x.numpy()[:] = 9
-    assert_same(doubled, np.arange(5000, dtype=np.float32) * 2)
+    for each in (doubled, unread):
+        assert_same(each, np.arange(5000, dtype=np.float32) * 2)
     assert x[4:7].tolist() == [5, 0, 7]
 
 
@@ -107,9 +108,10 @@ def test_a_loop_that_reads_only_a_summary_does_not_recompute_its_past(cpu):
     assert len(needed([x._node])) <= 3
 
 
-def test_scalars_and_slice_offsets_are_arguments(cpu):
+@pytest.mark.parametrize("device", ["cpu", "webgpu:default", "emulated-cuda"], indirect=True)
+def test_scalars_and_slice_offsets_are_arguments(device):
     data = normal(131, 70)
-    x = lazy.asarray(data)
+    x = (lazy.asarray(data) + 0).realize()  # On the device, so that no first plan has to move it.
     for build, expected in [
         (lambda n: x * (n - 2.0) + 1, lambda n: data * np.float32(n - 2) + 1),
         (lambda n: x[n : n + 32], lambda n: data[n : n + 32]),

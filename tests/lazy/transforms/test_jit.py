@@ -44,6 +44,36 @@ def test_each_call_has_its_own_answer(device):
     assert f.calls == 1
 
 
+def test_each_call_has_its_own_shape_and_dropout_mask(device):
+    def masks(function):
+        lazy.random.seed(0)
+        return [function(lazy.asarray(np.ones(n, np.float32))) for n in (5003, 5003, 70, 5003)]
+
+    f = counted(lambda x: F.dropout(x, 0.5))
+    found = masks(f)
+    for mask, expected in zip(found, masks(lambda x: F.dropout(x, 0.5)), strict=True):
+        assert_same(mask, expected.numpy())
+    assert (found[0] != found[1]).any()
+    assert f.calls == 2
+
+
+def test_each_call_has_its_own_learning_rate(device):
+    weight = nn.Parameter(lazy.asarray(np.zeros(5003, np.float32)))
+    optimizer = lazy.optim.SGD([weight])
+
+    @counted
+    def step():
+        weight.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for rate in (0.5, 2.0, 8.0, 32.0):
+        optimizer.param_groups[0]["lr"] = rate
+        step()
+    assert_same(weight, np.full(5003, -42.5, np.float32))
+    assert step.calls <= 2
+
+
 def test_shapes_dtypes_and_other_arguments_key_the_trace():
     f = counted(lambda x, n: x[:n].sum() * n)
     for _ in range(2):
