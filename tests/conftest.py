@@ -6,11 +6,14 @@ from hypothesis import HealthCheck, settings
 
 import lazy
 from lazy.devices.cuda import device as cuda
+from lazy.distributed.transfers import last_receipt
+from lazy.transforms.replay import places
 from tests.gpus import GPUS, opened
 from tests.optional import missing
 from tests.verifier import verifying
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it on import.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Else it spins, in each of pytest's workers.
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,8 +26,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_settings(tmp_path_factory):
-    """An empty kernel cache, and three threads, which share work unevenly on any machine."""
-    os.environ["LAZY_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """A kernel cache for this run, and three threads, which share work unevenly on any machine."""
+    own = tmp_path_factory.getbasetemp()
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    os.environ["LAZY_CACHE_DIR"] = str((own.parent if is_worker else own) / "cache")
     os.environ["LAZY_NUM_THREADS"] = "3"
     os.environ.pop("LAZY_DEVICE", None)
     os.environ.pop("LAZY_MEMORY_BUDGET", None)
@@ -34,6 +39,23 @@ def private_settings(tmp_path_factory):
 def verified_plans():
     with verifying():
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Hides libraries and full caches from the collector, which would walk them on every pass.
+
+    `jit` asks the collector for every tensor, so this happens only while there is none.
+    """
+    gc.collect()
+    tensors = (each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor))
+    if all(each is last_receipt for each in tensors):  # Which never changes on a single rank.
+        gc.freeze()
+        places._OLDER_THAN_TENSORS = []
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 REAL_CUDA = cuda.adapter_names()[:1]

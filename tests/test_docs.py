@@ -1,11 +1,11 @@
 """The Python in the README and the docs runs as written."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.processes import ROOT
+
 SNIPPETS = {
     f"{page.name} {number}": code
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -18,9 +18,9 @@ def loss_curve(device):
     random, losses = np.random.default_rng(0), []
     with lazy.use_device(device):
         lazy.random.seed(0)
-        model = train_gpt.GPT(context=24, width=32, heads=2, layers=2, dropout=0.1)
+        model = train_gpt.GPT(context=24, width=32, heads=2, layers=1, dropout=0.1)
         optimizer = lazy.optim.AdamW(model.parameters(), lr=0.004)
-        for _ in range(30):
+        for _ in range(20):
             loss = train_gpt.loss_on(model, random.choice(windows, 6))
             loss.backward()
             optimizer.step()

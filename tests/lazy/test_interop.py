@@ -155,7 +155,6 @@ def test_torch_tensors_and_dlpack_both_ways():
     [
         ([[1, 2], [3]], ValueError, "ragged"),
         ([np.ones(2), np.ones(3)], ValueError, "ragged"),
-        ([lazy.ones(2), lazy.ones(3)], ValueError, "shapes"),
         (["1", "2"], TypeError, "strings"),
         (b"12", TypeError, "strings"),
         ([1, None], TypeError, "objects such as NoneType"),

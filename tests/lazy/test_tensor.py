@@ -20,11 +20,17 @@ from tests.oracles import assert_close, assert_same, normal
         (np.float64(1), "float64"),
         ([np.ones(2)], "float64"),
         (np.ones(2, ">i2"), "int16"),
-        ([lazy.ones(2, "float16"), lazy.ones(2, "int8")], "float16"),
     ],
 )
 def test_asarray_dtypes(value, dtype):
     assert lazy.asarray(value).dtype == dtype
+
+
+def test_a_list_of_tensors_is_promoted_and_must_have_one_shape():
+    assert lazy.asarray([lazy.ones(2, "float16"), lazy.ones(2, "int8")]).dtype == "float16"
+    for dtype in (None, int):
+        with pytest.raises(ValueError, match="shapes"):
+            lazy.asarray([lazy.ones(2), lazy.ones(3)], dtype)
 
 
 @pytest.mark.parametrize(

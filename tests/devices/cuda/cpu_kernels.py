@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+import shutil
 import subprocess
 import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
+
+from tests.optional import missing
 
 HERE = Path(__file__).parent
 _COMMON = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", f"-I{HERE}"]
@@ -41,7 +44,13 @@ class _Launch(ctypes.Structure):
     )
 
 
+def require_compiler():
+    if not shutil.which("g++"):
+        missing("needs g++")
+
+
 def _build(source, options):
+    require_compiler()
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "library.so")
         command = [*_COMMON, *options, "-o", library, "-x", "c++", "-"]

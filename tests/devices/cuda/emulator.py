@@ -7,14 +7,11 @@ arguments fit their parameters, and cuBLAS is given what its documentation allow
 import ctypes
 import hashlib
 import itertools
-import os
-import shutil
 import threading
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from lazy.devices.cuda.compiler import ENTRY_POINT
@@ -26,14 +23,9 @@ TOTAL_BYTES = 4 << 30
 DLPACK_CUDA = 2
 
 
-def require(is_present, what):
-    if not is_present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
-
-
 def open_emulated(name):
     """The real device on the stand-in. A name that ends in ":1" is the second GPU."""
-    require(shutil.which("g++"), "g++")
+    cpu_kernels.require_compiler()
     return CudaDevice(name, cupy)
 
 

@@ -1,16 +1,12 @@
 """The emulator notices the mistakes that it is there to catch."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from tests.devices.cuda import cpu_kernels
-from tests.devices.cuda.emulator import require
 
 
 def run(body):
-    require(shutil.which("g++"), "g++")
     source = f"""__global__ void kernel(int* out) {{
         __shared__ int shared[64];
         int t = threadIdx.x;

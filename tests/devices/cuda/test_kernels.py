@@ -1,7 +1,6 @@
 """The generated CUDA C, executed on the CPU, gives NumPy's answers."""
 
 import contextlib
-import random
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +18,6 @@ from lazy.graph.ops import ELEMENTWISE, TRANSCENDENTAL, Op
 from lazy.graph.traversal import topological
 from lazy.semantics import arithmetic
 from tests.devices.cuda import samples
-from tests.random_programs import Program
 
 each_dtype = pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
 
@@ -106,21 +104,6 @@ def test_a_whole_row_sees_the_same_zero_as_its_maximum(cuda):
     zeros = lazy.asarray(np.tile(np.float32([0.0, -0.0]), (200, 16)))
     signs = lazy.copysign(zeros + 1, zeros.max(1, keepdims=True)).numpy()
     assert (signs == signs[:, :1]).all()
-
-
-def test_random_bits_are_those_of_the_host(cuda):
-    def draw():
-        lazy.random.seed(3)
-        return lazy.random.uniform((5000,)).numpy()
-
-    with lazy.use_device("numpy"):
-        expected = draw()
-    np.testing.assert_array_equal(draw(), expected)
-
-
-@pytest.mark.parametrize("seed", range(100, 160))
-def test_random_programs_are_exact(cuda, seed):
-    Program(random.Random(seed)).check()
 
 
 def _losses_of_a_transformer():

@@ -1,7 +1,5 @@
 """NVRTC compiles the generated kernels for real GPUs, and its PTX keeps their arithmetic."""
 
-import importlib
-import importlib.util
 import re
 from types import SimpleNamespace
 
@@ -16,6 +14,7 @@ from lazy.fusion.ir import Apply
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 from tests.devices.cuda import emulator, samples
+from tests.optional import missing, required
 
 CAPABILITIES = (75, 90)
 each_dtype = pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
@@ -23,8 +22,7 @@ each_dtype = pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
 
 @pytest.fixture(scope="module")
 def cupy():
-    emulator.require(importlib.util.find_spec("cupy"), "CuPy")
-    return importlib.import_module("cupy")
+    return required("cupy")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +30,7 @@ def nvrtc(cupy):
     try:
         cupy.cuda.nvrtc.getVersion()
     except RuntimeError:
-        emulator.require(False, "NVRTC")
+        missing("needs NVRTC")
     return cupy.cuda.nvrtc
 
 

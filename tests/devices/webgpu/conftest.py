@@ -1,6 +1,5 @@
 import contextlib
 import functools
-import os
 
 import pytest
 
@@ -8,12 +7,13 @@ import lazy
 from lazy.devices import registry
 from lazy.devices.webgpu.device import adapter_names
 from tests.devices.webgpu import adapters
+from tests.optional import missing
 
 
 @pytest.fixture(autouse=True)
 def adapter():
     if not adapter_names():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no WebGPU adapter")
+        missing("there is no WebGPU adapter")
 
 
 # Cached plans launch on the device that had their name, so each name keeps one device.

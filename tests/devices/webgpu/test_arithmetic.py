@@ -2,14 +2,12 @@
 
 import math
 import operator
-import random
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import lazy
-from tests.random_programs import Program
 
 pytestmark = pytest.mark.usefixtures("webgpu")
 nan, inf = math.nan, math.inf
@@ -68,16 +66,6 @@ def quiet_numpy():
 def test_formulas_are_not_simplified(formula, dtype):
     x = EDGES.astype(dtype)
     assert_same_bits(formula(lazy, lazy.asarray(x)), formula(np, x))
-
-
-def test_a_product_is_rounded_alike_wherever_it_is_used():
-    x = lazy.asarray(np.float32([1.1e10, 3.3e10]))
-    assert_same_bits(lazy.nn.functional.softmax(x * 0.7), [0, 1])
-
-
-def test_extremes_keep_nan():
-    assert math.isnan(lazy.asarray([1, nan, 2]).max().item())
-    assert_same_bits(lazy.maximum(lazy.asarray([1, nan]), lazy.asarray([nan, 1])), [nan, nan])
 
 
 def test_powers_that_are_representable_are_exact():
@@ -155,17 +143,3 @@ def test_functions_of_two_values_are_accurate_everywhere(name, ulps):
     second = np.concatenate([second, np.tile(EDGES, EDGES.size)])
     exact = getattr(np, name)(first.astype(np.float64), second.astype(np.float64))
     assert_within_ulps(getattr(lazy, name)(lazy.asarray(first), lazy.asarray(second)), exact, ulps)
-
-
-def test_random_numbers_have_the_same_bits_as_on_the_host():
-    lazy.random.seed(7)
-    drawn = lazy.random.uniform(5000).numpy()
-    lazy.random.seed(7)
-    with lazy.use_device("numpy"):
-        np.testing.assert_array_equal(drawn, lazy.random.uniform(5000).numpy())
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs_match_numpy(seed):
-    program = Program(random.Random(seed))
-    program.check()

@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.optional import missing, required
-
-ROOT = Path(__file__).parents[3]
+from tests.processes import ROOT
 
 
 def run(ranks, *arguments, timeout=120, **variables):

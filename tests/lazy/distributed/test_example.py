@@ -7,7 +7,8 @@ import time
 import pytest
 
 import lazy
-from tests.lazy.distributed.launch import ROOT, run, succeed
+from tests.lazy.distributed.launch import run, succeed
+from tests.processes import ROOT
 
 
 @pytest.fixture

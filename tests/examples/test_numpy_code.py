@@ -2,20 +2,18 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.optional import required
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from tests.processes import ROOT
 
 
 @pytest.fixture
 def output_of(monkeypatch, capsys, cpu):
     def run(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, "--repeats=1", *arguments])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     return run
