@@ -45,13 +45,18 @@ def verified_plans():
 def frozen_heap():
     """Hides libraries and full caches from the collector, which would walk them on every pass.
 
-    `jit` asks the collector for every tensor, so this happens only while there is none.
+    `jit` asks the collector for tensors, and is told that those of this module are all newer.
     """
     gc.collect()
-    tensors = (each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor))
-    if all(each is last_receipt for each in tensors):  # Which never changes on a single rank.
-        gc.freeze()
-        places._OLDER_THAN_TENSORS = []
+    gc.freeze()
+    places._OLDER_THAN_TENSORS = []
+
+
+def pytest_collection_finish():
+    tensors = [each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor)]
+    # The receipt never changes on a single rank.
+    if strays := [each for each in tensors if each is not last_receipt]:
+        raise pytest.UsageError(f"jit cannot see tensors at a test module's top level: {strays}")
 
 
 def pytest_sessionfinish():
