@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import lazy
 from lazy.devices.cuda import device as cuda
-from lazy.distributed.transfers import last_receipt
+from lazy.distributed import transfers
 from lazy.transforms.replay import places
 from tests.gpus import GPUS, opened
 from tests.optional import missing
@@ -55,7 +55,7 @@ def frozen_heap():
 def pytest_collection_finish():
     tensors = [each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor)]
     # The receipt never changes on a single rank.
-    if strays := [each for each in tensors if each is not last_receipt]:
+    if strays := [each for each in tensors if each is not transfers.last_receipt]:
         raise pytest.UsageError(f"jit cannot see tensors at a test module's top level: {strays}")
 
 

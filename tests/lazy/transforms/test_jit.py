@@ -4,7 +4,7 @@ import contextlib
 import copy
 import itertools
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -309,13 +309,16 @@ def test_a_bad_label_in_a_replay_leaves_the_model_as_it_was(cpu):
     assert training.step.calls == 2
 
 
+@cache
+def state_after(steps):
+    clean = Training(lazy.jit)
+    [clean.batch(seed) for seed in range(steps)]
+    return clean.state()
+
+
 @pytest.mark.parametrize("fatal", range(6))
 def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatch):
-    states = []
-    for steps in (3, 4):
-        clean = Training(lazy.jit)
-        [clean.batch(seed) for seed in range(steps)]
-        states.append(clean.state())
+    states = [state_after(3), state_after(4)]
     training, calls, original = Training(lazy.jit), itertools.count(), Batch.run
     [training.batch(seed) for seed in range(3)]
 
