@@ -82,21 +82,29 @@ class Function:
         return self.call(name, type_, pointer, *self._masking(type_, mask), self.constant(type_, 0))
 
     def load_first(self, count: int, type_: Type, pointer: Value) -> Value:
-        """Reads only the first lanes, with no mask. The others repeat the last of those."""
-        lanes = [min(lane, count - 1) for lane in range(type_.lanes)]
+        """Reads only the first lanes, with no mask.
+
+        The others are zero. When they repeated the last, LLVM's AVX-512 back end took a load of
+        two lanes for a broadcast of one.
+        """
+
+        def padded(values: Value, lanes: Sequence[int], width: int) -> Value:
+            zeros = [values.type.lanes] * (width - len(lanes))
+            return values.shuffle([*lanes, *zeros], self.constant(values.type, 0))
+
         if count == 1 or pointer.type.lanes > 1:
             first = pointer.shuffle(range(count)) if pointer.type.lanes > 1 else pointer
             loaded = self.load(type_.times(count), first)
-            return loaded.splat(type_.lanes) if count == 1 else loaded.shuffle(lanes)
+            return loaded.splat(type_.lanes) if count == 1 else padded(loaded, range(count), type_.lanes)
         # Two runs that overlap, each a power of two long.
         long = 1 << (count.bit_length() - 1)
         head = self.load(type_.times(long), pointer)
-        if long == count:
-            return head.shuffle(lanes)
-        short = max(2, 1 << (count - long - 1).bit_length())
-        rest = self.load(type_.times(short), self.address(pointer, type_, count - short))
-        rest = rest.shuffle([min(lane, short - 1) for lane in range(long)])
-        return head.shuffle([n if n < long else n + long + short - count for n in lanes], rest)
+        if long < count:
+            short = max(2, 1 << (count - long - 1).bit_length())
+            rest = self.load(type_.times(short), self.address(pointer, type_, count - short))
+            rest = padded(rest, range(long + short - count, short), long)
+            head = head.shuffle(range(2 * long), rest)
+        return padded(head, range(head.type.lanes), type_.lanes)
 
     def store_first(self, count: int, value: Value, pointer: Value) -> None:
         """Writes only the first lanes, with no mask: AMD's masked stores are slow."""

@@ -66,8 +66,9 @@ def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> I
             yield replace(scope.entering(vector.loop, at), vector=narrow, mask=mask)
     elif left := int(stop) % vector.lanes:
         inner = scope.entering(vector.loop, function.constant(I64, stop - left))
-        mask = function.constants(I32, range(vector.lanes)) < left
-        yield replace(inner, vector=vector, mask=mask, active=left)
+        narrow = vector._replace(lanes=max(2, 1 << (left - 1).bit_length()))
+        mask = function.constants(I32, range(narrow.lanes)) < left
+        yield replace(inner, vector=narrow, mask=mask, active=left)
 
 
 def single_steps(loop: Loop, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:

@@ -1,0 +1,18 @@
+"""The last step of a row, in which only some lanes hold elements."""
+
+import numpy as np
+import pytest
+
+import lazy
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64", "float32"])
+@pytest.mark.parametrize("length", [3, 10, 129, 130, 132, 135, 138, 148, 162])
+def test_every_lane_of_a_tail_gets_its_own_element(cpu, dtype, length):
+    def lesser(xp, x, y):
+        y[1:4, 1] = 3  # This keeps the rows apart.
+        return xp.where(x < y, x, y)
+
+    x, y = np.random.default_rng(length).integers(1, 100, (2, 5, length)).astype(dtype)
+    found = lesser(lazy, lazy.asarray(x), lazy.asarray(y))
+    np.testing.assert_array_equal(found.numpy(), lesser(np, x, y), strict=True)
