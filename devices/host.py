@@ -75,7 +75,7 @@ class _Pool:
     def give(self, block: _Block) -> None:
         size = block.memory.size
         self._lent -= size
-        if self.pooled + size <= MOST_POOLED_BYTES:
+        if self.pooled + size <= (MOST_POOLED_BYTES or 0):  # It is None during shutdown.
             # Reinserted, so that the sizes which have been idle longest come first.
             self._free[size] = blocks = self._free.pop(size, [])
             blocks.append(block)

@@ -21,6 +21,9 @@ from lazy.devices import disk_cache
 from lazy.devices.cpu.function import ENTRY
 from lazy.devices.cpu.target import Target
 
+# A linker keeps 9 kB for each routine that it has ever loaded, until it goes with the last one.
+_ROUTINES_PER_LINKER = 64
+
 _library_numbers = itertools.count()
 _this_thread = threading.local()
 
@@ -31,7 +34,9 @@ class Routine:
     def __init__(self, code: bytes) -> None:
         library = llvm.JITLibraryBuilder().add_object_img(code)
         library.add_current_process().export_symbol(ENTRY)
-        self._linked = library.link(_linker(), f"routine{next(_library_numbers)}")
+        number = next(_library_numbers)
+        self._linker = _linker(number // _ROUTINES_PER_LINKER)
+        self._linked = library.link(self._linker, f"routine{number}")
         self.address: int = self._linked[ENTRY]
 
 
@@ -112,6 +117,9 @@ def _optimized(text: str, target: Target) -> Iterator[Any]:
             passes.add_loop_rotate_pass()
             passes.add_instruction_combine_pass()
             passes.run(module, builder)
+            # Closing a pass manager does not free it: it inherits the wrong method for that.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
         yield module
 
 
@@ -138,8 +146,8 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     _initialize()
     # JITLink loads an object in one piece. The older linker may put its constants out of reach.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import os
 import tempfile
 import time
@@ -34,6 +35,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as os.environ["LAZY_CACHE_DIR"], verifying():
         opened(options.device)
+        gc.freeze()  # Traces and refused budgets walk the heap, most of which is modules.
         for seed in range(options.first, options.first + options.count):
             if error := failure(drawn(seed)):
                 failures, kind, story = failures + 1, type(error), told(error)

@@ -15,6 +15,9 @@ FOUND = {
         most=1000,
     ),
     "the same, in the last step of a padded sum of columns": drawn(424),
+    "LLVM took a tail of two lanes, padded with the second, for a broadcast": Case(
+        (283819602, 346005413, 3147370937, 3976723447, 3604208542)
+    ),
 }
 
 
