@@ -95,7 +95,9 @@ class Function:
         if count == 1 or pointer.type.lanes > 1:
             first = pointer.shuffle(range(count)) if pointer.type.lanes > 1 else pointer
             loaded = self.load(type_.times(count), first)
-            return loaded.splat(type_.lanes) if count == 1 else padded(loaded, range(count), type_.lanes)
+            if count == 1:
+                return loaded.splat(type_.lanes)
+            return padded(loaded, range(count), type_.lanes)
         # Two runs that overlap, each a power of two long.
         long = 1 << (count.bit_length() - 1)
         head = self.load(type_.times(long), pointer)

@@ -33,13 +33,22 @@ def memories(plan: Plan) -> list[str]:
     ]
 
 
+def _places(plan: Plan) -> dict[int, str]:
+    """A device that reads or writes each buffer where it lies."""
+    places: dict[int, str] = {}
+    for step in plan.steps:
+        if step.loop:  # Its body may span devices.
+            inner = _places(step.loop.bodies[0].plan)
+            places |= {slot: inner[n] for n, slot in enumerate(step.inputs) if n in inner}
+        elif not isinstance(step.work, Copy):
+            places |= dict.fromkeys(step.inputs, step.device)
+    return places | {slot: step.device for step in plan.steps for slot in step.outputs}
+
+
 def sizes_in(plan: Plan, memory: str | None) -> list[int]:
     """The room that each buffer takes in one memory, or with None in any."""
-    readers = (step for step in plan.steps if not isinstance(step.work, Copy))
-    places = {slot: step.device for step in readers for slot in step.inputs}
-    places |= {slot: step.device for step in plan.steps for slot in step.outputs}
     sizes = [0] * len(plan.slots)
-    for number, device in places.items():
+    for number, device in _places(plan).items():
         slot, place = plan.slots[number], memory_of(device)
         if memory in (None, place) and number not in plan.on_disk:
             size = slot.nbytes

@@ -18,6 +18,9 @@ FOUND = {
     "LLVM took a tail of two lanes, padded with the second, for a broadcast": Case(
         (283819602, 346005413, 3147370937, 3976723447, 3604208542)
     ),
+    "what a GPU's loop reads from main memory was counted as the GPU's": Case(
+        (3637417035, 4290325361), budget=0.4, is_complex=True
+    ),
 }
 
 
@@ -33,8 +36,8 @@ def test_random_gradients_under_the_least_budget(seed):
 
 
 @pytest.mark.parametrize("fault", FOUND)
-def test_faults_that_it_has_found(fault):
-    check(FOUND[fault], "cpu")
+def test_faults_that_it_has_found(fault, device):
+    check(FOUND[fault], device)
 
 
 def test_a_failure_is_shrunk_to_what_it_needs():
