@@ -45,18 +45,14 @@ def verified_plans():
 def frozen_heap():
     """Hides libraries and full caches from the collector, which would walk them on every pass.
 
-    `jit` asks the collector for tensors, and is told that those of this module are all newer.
+    `jit` asks the collector for tensors, so nothing is hidden while an earlier test's is alive.
     """
     gc.collect()
-    gc.freeze()
-    places._OLDER_THAN_TENSORS = []
-
-
-def pytest_collection_finish():
-    tensors = [each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor)]
+    tensors = (each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor))
     # The receipt never changes on a single rank.
-    if strays := [each for each in tensors if each is not transfers.last_receipt]:
-        raise pytest.UsageError(f"jit cannot see tensors at a test module's top level: {strays}")
+    if all(each is transfers.last_receipt for each in tensors):
+        gc.freeze()
+        places._OLDER_THAN_TENSORS = []
 
 
 def pytest_sessionfinish():
