@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import numpy as np
 
 import lazy
 from benchmarks import memory
+from benchmarks.command import run_chosen
 
 
 def within(budget: str, name: str, build: Callable[[], object]) -> None:
@@ -74,13 +74,5 @@ def changing_shapes() -> None:
     print(f"most resident MB in each 1,000 steps of new shapes: {most} ({compiles:,} compiles)")
 
 
-def main() -> None:
-    known = {each.__name__: each for each in (attention, memory_map, long_run, changing_shapes)}
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.budgets", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=known, default=list(known))
-    for name in parser.parse_args().only:
-        known[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen("budgets", __doc__, [attention, memory_map, long_run, changing_shapes])

@@ -11,7 +11,7 @@ import numpy as np
 import lazy
 from lazy.devices.cpu import compiler
 from lazy.devices.cpu.batch import Pass, Patch
-from lazy.devices.cpu.threads import task_function
+from lazy.devices.cpu.tasks import task_function
 from lazy.devices.cpu.values import F32, POINTER, fma
 from lazy.devices.registry import device_named
 

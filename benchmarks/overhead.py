@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 import signal
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 
 import lazy
+from benchmarks.command import run_chosen
 
 FIRST_STEP = """
 import sys, time
@@ -206,13 +206,5 @@ MEASURES = [
 ]
 
 
-def main() -> None:
-    known = {each.__name__: each for each in MEASURES}
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.overhead", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=known, default=list(known))
-    for name in parser.parse_args().only:
-        known[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen("overhead", __doc__, MEASURES)

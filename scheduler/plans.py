@@ -6,7 +6,7 @@ import functools
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from lazy.devices import host
+from lazy.devices import pool
 from lazy.devices.registry import HOST
 from lazy.scheduler.executor import Executable
 from lazy.scheduler.memory import usage
@@ -36,9 +36,9 @@ class Plans:
     @functools.cached_property
     def fastest(self) -> Executable:
         plan, peak = self._plain, usage.peak(self._plain).nbytes
-        if self.home == HOST and peak - self._least_allowance > host.MOST_POOLED_BYTES:
+        if self.home == HOST and peak - self._least_allowance > pool.MOST_POOLED_BYTES:
             # It would fault in fresh pages on every run, which takes longer than its arithmetic.
-            blocks = tiled(self._program, plan, self._least_allowance + host.MOST_POOLED_BYTES // 4)
+            blocks = tiled(self._program, plan, self._least_allowance + pool.MOST_POOLED_BYTES // 4)
             if blocks and usage.cost(blocks) <= _WORTH_REUSED_PAGES * usage.cost(plan):
                 plan = blocks
         most = int(_PACKING_GROWTH * peak) + _PACKING_EXTRA_BYTES

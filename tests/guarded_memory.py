@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 from lazy.devices import host
+from lazy.devices.pool import Block
 
 POISON, ALIGNMENT, PAGE = 0xA5, 64, mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect
@@ -28,7 +29,7 @@ def guarded_memory():
         first, end = PAGE + inner - size, PAGE + inner
         pages[PAGE:end] = POISON
         assert not any(_protect(pages.ctypes.data + at, PAGE, 0) for at in (0, end))
-        block = host._Block(pages[first:end], pages.ctypes.data + first)
+        block = Block(pages[first:end], pages.ctypes.data + first)
         # Alignment leaves a few bytes on each side that the pages cannot watch.
         margins[block.address] = pages[PAGE:first], pages[first + nbytes : end]
         pool._lent += size

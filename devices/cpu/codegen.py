@@ -16,7 +16,7 @@ from lazy.devices.cpu.schedule import Nest, Schedule, Vector
 from lazy.devices.cpu.scope import Scope
 from lazy.devices.cpu.sizes import Sizes
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.threads import task_function
+from lazy.devices.cpu.tasks import task_function
 from lazy.devices.cpu.totals import Totals, folded
 from lazy.devices.cpu.transposes import transposing_steps
 from lazy.devices.cpu.values import I64, Operand, Value, lesser

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lazy.devices.cpu import compiler
 from lazy.devices.cpu.batch import Described, Pass
 from lazy.devices.cpu.target import host
-from lazy.devices.cpu.threads import call_task, task_function
+from lazy.devices.cpu.tasks import call_task, task_function
 from lazy.devices.cpu.values import I64, POINTER
 
 _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first position.

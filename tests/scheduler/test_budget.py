@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import lazy
 from examples import train_gpt
-from lazy.devices import host
 from lazy.devices.host import HostMemory
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
@@ -322,7 +321,7 @@ def test_a_loop_that_fills_a_large_result_takes_blocks_as_large_as_fit():
 
 
 def test_with_no_budget_what_the_pool_would_not_keep_runs_in_blocks(monkeypatch):
-    monkeypatch.setattr(host, "MOST_POOLED_BYTES", 16 << 20)
+    monkeypatch.setattr("lazy.devices.pool.MOST_POOLED_BYTES", 16 << 20)
     q, v = normal(3001, 8), normal(3001, 8, seed=1)
     output = F.softmax(lazy.asarray(q) @ q.T) @ v
     assert lazy.explain(output).peak_bytes < 6 << 20

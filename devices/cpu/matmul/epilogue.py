@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lazy.devices.cpu.matmul.arguments import Arguments
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
-from lazy.devices.cpu.threads import call_task
+from lazy.devices.cpu.tasks import call_task
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
 
 

@@ -12,7 +12,7 @@ from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, pack
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.threads import task_function
+from lazy.devices.cpu.tasks import task_function
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
 from lazy.graph.dtypes import DType
 
