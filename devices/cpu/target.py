@@ -19,6 +19,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_zen(self) -> bool:
+        return self.cpu.startswith("znver")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 

@@ -14,7 +14,7 @@ class LeftIs(IntEnum):
     """How a tile gets its rows of the left operand."""
 
     IN_PLACE = 0
-    COPIED = 1  # A strip at a time, since its rows would evict each other from L1.
+    COPIED = 1  # A strip at a time, since its rows or its steps would evict each other from L1.
     PACKED = 2  # A band of strips at a time, since each step in depth would jump to a new line.
 
 

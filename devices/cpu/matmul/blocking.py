@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.devices.cpu.matmul.arguments import LeftIs
-from lazy.devices.cpu.matmul.tile import Tile
+from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.values import Type
 
@@ -26,7 +26,7 @@ _HELD_BYTES = 512 << 10  # Of unfinished sums that wait for an epilogue.
 _L1_WAY_BYTES = 4096  # Rows this far apart compete for one set of the cache.
 _NEAR_STEP_BYTES = 256  # A left with steps in depth up to this long is read where it lies.
 _FEW_PANELS = 4  # So is one that is read no more often than this.
-_WIDE_TILE_VECTORS = 4  # And one whose tile takes longer over a step than L2 does over a line.
+_MASKED_VECTOR_BYTES = 64  # With AVX-512, masked loads make it cheap to copy such a left by strips.
 _FETCH_COST = 24  # Of packing one vector of an operand that comes from beyond L2.
 _TASK_COST = 20_000  # The least work worth handing to another thread.
 _STRAGGLE = 0.25  # The part of a task for which the last thread keeps the others waiting.
@@ -77,7 +77,7 @@ class Blocking:
     @property
     def packed_left_elements(self) -> int:
         tile = self.tile
-        rows = {LeftIs.IN_PLACE: 0, LeftIs.COPIED: tile.rows, LeftIs.PACKED: tile.band_rows}
+        rows = {LeftIs.IN_PLACE: 0, LeftIs.COPIED: MOST_ROWS, LeftIs.PACKED: tile.band_rows}
         return rows[self.left_is] * (self.block_depth + tile.steps_per_turn)
 
 
@@ -85,7 +85,7 @@ def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
     """Weighs large blocks, which pack less, against small ones, which share out evenly."""
     _, matrices, rows, columns, depth, *_ = problem
     tile = _choose_tile(problem, target)
-    left_is, lanes = _choose_left(problem, tile), tile.vector.lanes
+    left_is, lanes = _choose_left(problem, tile, target), tile.vector.lanes
     slices = _count_slices(matrices * rows * columns * problem.itemsize, depth)
     slice_depth = _even_part(depth, slices, 1)
     slices = _parts(depth, slice_depth)
@@ -135,7 +135,7 @@ def _choose_tile(problem: Problem, target: Target) -> Tile:
     vector = problem.element.times(target.vector_bytes // problem.itemsize)
     # Three quarters of the registers hold sums; the rest hold a row of the right and a left value.
     usual = Tile(vector, 6, target.vector_registers // 8)
-    others = [Tile(vector, 8, vectors) for vectors in (2, 1) if vectors < usual.vectors]
+    others = [Tile(vector, MOST_ROWS, vectors) for vectors in (2, 1) if vectors < usual.vectors]
     others.append(Tile(vector, 4, max(3, usual.vectors)))
 
     def cost(tile: Tile) -> float:
@@ -146,15 +146,19 @@ def _choose_tile(problem: Problem, target: Target) -> Tile:
     return min([usual, *others], key=cost)
 
 
-def _choose_left(problem: Problem, tile: Tile) -> LeftIs:
+def _choose_left(problem: Problem, tile: Tile, target: Target) -> LeftIs:
     down, along = problem.left_row_stride, problem.left_depth_stride
     if problem.left_is_half:
         return LeftIs.COPIED if along == 1 else LeftIs.PACKED
     collide = max(abs(down), abs(along)) * problem.itemsize % _L1_WAY_BYTES == 0
     if problem.left_steps_are_far:
-        is_narrow = problem.columns <= _FEW_PANELS * tile.columns
-        hides_fetches = tile.vectors >= _WIDE_TILE_VECTORS and not collide
-        return LeftIs.IN_PLACE if down == 1 and (is_narrow or hides_fetches) else LeftIs.PACKED
+        if down != 1:
+            return LeftIs.PACKED
+        if target.vector_bytes == _MASKED_VECTOR_BYTES:
+            # Copying a strip that is read again gains a fifth on Ice Lake, and loses 5% on Zen 4.
+            pays = problem.columns > tile.columns and not target.is_zen
+            return LeftIs.COPIED if collide or pays else LeftIs.IN_PLACE
+        return LeftIs.IN_PLACE if problem.columns <= _FEW_PANELS * tile.columns else LeftIs.PACKED
     is_copied = along == 1 and collide and problem.columns > 2 * tile.columns
     return LeftIs.COPIED if is_copied else LeftIs.IN_PLACE
 

@@ -55,6 +55,14 @@ def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
             function.store(rest, copy.at(row, whole))
 
 
+def copy_short_rows(block: Matrix, copy: Matrix, lanes: int) -> None:
+    """The same for rows that each fit one vector."""
+    function = block.start.function
+    mask = positions(block.columns.like(0), lanes) < block.columns
+    with function.loop(0, block.rows) as row:
+        function.store(block.load(block.at(row, 0), lanes, mask), copy.at(row, 0))
+
+
 def _copy(block: Matrix, panels: Panels) -> None:
     function, width = block.start.function, panels.width
     whole = block.columns // width * width

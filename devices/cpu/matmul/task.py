@@ -9,8 +9,8 @@ from lazy.devices.cpu.formats import memory_type, unpack
 from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, Arguments, LeftIs
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
-from lazy.devices.cpu.matmul.packing import Panels, copy_rows, pack
-from lazy.devices.cpu.matmul.tile import Tile
+from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
+from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.target import Target
 from lazy.devices.cpu.tasks import task_function
 from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
@@ -115,10 +115,15 @@ class _Task:
         following = select(goes_on, strip.at(0, block.columns), slab.at(row + tile.rows, 0))
         upcoming = replace(strip, start=following, column_stride=strip.column_stride * line)
 
-        copy = dense(self.element, room, strip.rows, given.block_depth + line)
         is_copied = given.left_is.equals(LeftIs.COPIED)
-        with function.when(is_copied):
-            copy_rows(strip, copy, tile.vector)
+        by_rows = dense(self.element, room, strip.rows, given.block_depth + line)
+        by_steps = dense(self.element, room, strip.columns, MOST_ROWS)
+        is_transposed = strip.column_stride.differs(1)
+        copy = either(is_transposed, by_steps.transposed(), by_rows)
+        with function.when(is_copied & ~is_transposed):
+            copy_rows(strip, by_rows, tile.vector)
+        with function.when(is_copied & is_transposed):
+            copy_short_rows(strip.transposed(), by_steps, MOST_ROWS)
 
         strips = Panels(tile.vector, room, block.columns, tile.band_rows)
         place, is_packed = row % tile.band_rows, given.left_is.equals(LeftIs.PACKED)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
 from lazy.devices.cpu.values import Type, Value, intrinsic, lesser
 
+MOST_ROWS = 8
 _PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.
 
 

@@ -31,7 +31,7 @@ SHAPES = [
     (9, 20, 5001),
     (50, 70, 1024),
     (20, 300, 2048),
-    (1024, 270, 261),  # Transposed, its left collides in cache and is packed in several bands.
+    (1024, 270, 261),  # Transposed, its left collides in cache, so is copied or packed in bands.
 ]
 
 LAYOUTS = {
@@ -153,7 +153,7 @@ def between_unreadable_pages(array, gap):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("gap", [0, 1, ~0, ~1])
-@pytest.mark.parametrize("shape", [(5, 3, 2), (13, 31, 17), (25, 115, 259)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3, 2), (13, 31, 17), (25, 115, 259), (1024, 70, 9)], ids=str)
 def test_operands_may_be_unaligned_and_are_not_read_past_their_ends(shape, gap):
     arrays = operands(*shape)
     check(*(between_unreadable_pages(array, gap) for array in arrays))
@@ -166,7 +166,7 @@ def test_operands_may_be_unaligned_and_are_not_read_past_their_ends(shape, gap):
 def test_other_vectors_give_right_results(target, dtype):
     if not target.features <= host().features:
         pytest.skip("this CPU lacks the instructions")
-    for shape in (101, 47, 300), (13, 2, 2100), (8, 100, 1024):
+    for shape in (101, 47, 300), (103, 150, 270), (13, 2, 2100), (8, 100, 1024):
         for layout in "contiguous", "transposed", "spaced and transposed":
             check(*map(LAYOUTS[layout], operands(*shape, dtype)), target=target)
 
