@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -213,6 +214,6 @@ def diag(x: TensorLike, /, k: int = 0) -> Tensor:
         raise ValueError(f"shape {x.shape} is neither a vector nor a matrix")
     if x.ndim == 2:
         return diagonal(x, k)
-    size = x.size + abs(k)
+    size = x.size + abs(operator.index(k))
     rows = broadcast_to(Tensor._of(build.extend(x._node, 0, size, 0)), (size, size))
     return where(_diagonals(rows) == k, rows.mT if k > 0 else rows, False)

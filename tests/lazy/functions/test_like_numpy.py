@@ -185,3 +185,23 @@ def test_a_quantile_out_of_range_is_refused_as_soon_as_it_is_known():
         pending.numpy()
     with pytest.raises(ValueError, match="only NaN"):
         lazy.nanargmax(GAPPY, 1).numpy()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x, n: xp.diag(x, n),
+        lambda xp, x, n: xp.tile(x, n),
+        lambda xp, x, n: xp.repeat(x, n),
+        lambda xp, x, n: xp.pad(x, n),
+        lambda xp, x, n: xp.broadcast_to(x, (n, 2)),
+        lambda xp, x, n: xp.full((n, n), 1) + xp.eye(n),
+        lambda xp, x, n: xp.bincount(x, minlength=n),
+    ],
+)
+def test_a_numpy_integer_as_a_size_becomes_a_python_one(function, cpu):
+    """It would overflow in later sums, and shapes that are equal share what is cached for them."""
+    x = np.array([1, 2])
+    found = function(lazy, lazy.asarray(x), np.int8(100))
+    assert {type(length) for length in found.shape} == {int}
+    np.testing.assert_array_equal(found.numpy(), function(np, x, 100))
