@@ -42,9 +42,10 @@ class Tiling:
 
     def __init__(self, graph: Graph, region: Region, stored: Set[Node]) -> None:
         self.graph, self.region = graph, region
-        passed = {n for n in graph.nodes if n.op in (Op.DATA, Op.CHECKED)}
+        passed = {node for node in graph.nodes if node.op is Op.CHECKED}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
-        passed = {node for node in passed if node.size}  # No step would write an empty one.
+        # No step would write an empty one, but no part can make an input for itself.
+        passed = {node for node in passed if node.size}.union(graph.data)
         leaving = {n for n in region.needs if n not in region.axes or n in passed}
         leaving |= region.axes.keys() & graph.outputs
 

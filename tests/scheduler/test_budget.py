@@ -293,6 +293,19 @@ def test_a_containers_limit_counts(membership, folder, files, tmp_path):
     assert available_bytes(tmp_path) == 2500
 
 
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_loop_may_read_an_empty_input(place):
+    """As the first step of decoding does, whose cache of keys is empty."""
+    x = normal(512, 16) / 4
+    pieces = [lazy.asarray(x)]
+    pieces.insert(place, lazy.asarray(x[:0]))
+    output = F.softmax(lazy.concat(pieces) @ x.T) @ x
+    plan = realize_within(minimum_for(output), output)
+    assert max(kernel.launches for kernel in plan.kernels) > 1
+    weights = np.exp(x.astype(np.float64) @ x.T)
+    assert_close(output, weights / weights.sum(1, keepdims=True) @ x, 1e-5)
+
+
 def test_a_scatter_add_in_blocks_keeps_its_base():
     x, weight, base = normal(20_000, 16), normal(16, 64), 1000 + normal(10, 64)
     rows = np.arange(20_000) % 10
