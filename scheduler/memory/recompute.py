@@ -13,9 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lazy.devices.registry import memory_of
 from lazy.fusion.ir import Call, Primitive
-from lazy.scheduler.memory.usage import memories, peak, sizes_in, step_cost
+from lazy.scheduler.memory.usage import memories, peak, sizes_in, step_cost, workspace_in
 from lazy.scheduler.plan import Plan, Step
 
 # Past this many runs of each step on average, the simulation is thrashing.
@@ -114,7 +113,7 @@ class _Simulation:
                 self.pinned.update(steps[waiting[-1]].inputs)
                 continue
             spent = self._overwritten(step, now) if len(waiting) == 1 else []
-            needed = step.workspace_bytes * (memory_of(step.device) == self.home)
+            needed = workspace_in(step, self.home)
             needed += sum(self.sizes[n] for n in step.outputs) - sum(self.sizes[n] for n in spent)
             if len(self.steps) > _MOST_REPEATS * len(steps) or not self._make_room(needed, now):
                 return False

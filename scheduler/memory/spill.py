@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 
 from lazy.devices.disk import LEAST_FILE_BYTES
-from lazy.devices.registry import memory_of
 from lazy.fusion.ir import Copy
 from lazy.scheduler.memory import usage
 from lazy.scheduler.plan import Filled, Plan, Step
@@ -49,7 +48,7 @@ def spilled_to_host(plan: Plan, allowance: int) -> Plan:
     for number, (step, frees) in enumerate(zip(plan.steps, plan.frees, strict=True)):
         missing = [n for n in dict.fromkeys(step.inputs) if n in away and n not in resident]
         needed = sum(sizes[slot] for slot in (*resident, *missing, *step.outputs)) - credit
-        needed += step.workspace_bytes * (memory_of(step.device) == home)
+        needed += usage.workspace_in(step, home)
         idle = resident.keys() - {*step.inputs} - checked if needed > allowance else ()
         for slot in sorted(idle, key=partial(next_use, number), reverse=True):
             if needed > allowance:

@@ -23,11 +23,12 @@ class Peak(NamedTuple):
 
 
 _peaks: weakref.WeakKeyDictionary[Plan, Peak] = weakref.WeakKeyDictionary()
+_peaks_in: weakref.WeakKeyDictionary[Plan, dict[str | None, Peak]] = weakref.WeakKeyDictionary()
 
 
 def memories(plan: Plan) -> list[str]:
     """Those that the plan writes. The first is its home: its GPU's, if it uses one."""
-    written = [memory_of(step.device) for step in plan.steps]
+    written = [memory_of(step.device) for _, step, _ in plan.launches()]
     return sorted(set(written), key=lambda name: (name == HOST, -written.count(name), name)) or [
         HOST
     ]
@@ -35,14 +36,18 @@ def memories(plan: Plan) -> list[str]:
 
 def _places(plan: Plan) -> dict[int, str]:
     """A device that reads or writes each buffer where it lies."""
-    places: dict[int, str] = {}
+    read: dict[int, str] = {}
+    written: dict[int, str] = {}
     for step in plan.steps:
+        written |= dict.fromkeys(step.outputs, step.device)
         if step.loop:  # Its body may span devices.
-            inner = _places(step.loop.bodies[0].plan)
-            places |= {slot: inner[n] for n, slot in enumerate(step.inputs) if n in inner}
+            inner = _places(body := step.loop.bodies[0].plan)
+            read |= {slot: inner[n] for n, slot in enumerate(step.inputs) if n in inner}
+            results = zip(body.results, step.outputs, strict=True)
+            written |= {slot: inner[n] for n, slot in results if n in inner}
         elif not isinstance(step.work, Copy):
-            places |= dict.fromkeys(step.inputs, step.device)
-    return places | {slot: step.device for step in plan.steps for slot in step.outputs}
+            read |= dict.fromkeys(step.inputs, step.device)
+    return read | written
 
 
 def sizes_in(plan: Plan, memory: str | None) -> list[int]:
@@ -64,8 +69,17 @@ def peak(plan: Plan) -> Peak:
 
 
 def peak_in(plan: Plan, memory: str | None) -> Peak:
-    steps = enumerate(history(plan, memory))
-    return max((Peak(max(0, nbytes), n) for n, (nbytes, _) in steps), default=Peak(0, 0))
+    if memory not in (known := _peaks_in.setdefault(plan, {})):
+        peaks = (Peak(max(0, nbytes), n) for n, (nbytes, _) in enumerate(history(plan, memory)))
+        known[memory] = max(peaks, default=Peak(0, 0))
+    return known[memory]
+
+
+def workspace_in(step: Step, memory: str | None) -> int:
+    """What a step takes only while it runs. A loop's blocks may take from several memories."""
+    if step.loop:
+        return max(peak_in(body.plan, memory).nbytes for body in step.loop.bodies)
+    return step.workspace_bytes if memory in (None, memory_of(step.device)) else 0
 
 
 def live_at(plan: Plan, step: int) -> dict[int, int]:
@@ -80,7 +94,7 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
     The bytes fall below zero if the plan frees more of its inputs than it has made.
     """
     sizes, reuses, total = sizes_in(plan, memory), plan.reuses, 0
-    reserved = packed_bytes(plan) if plan.layout else None
+    reserved = packed_bytes(plan) if plan.layout and memory in (None, HOST) else None
     live: dict[int, int] = {}
     # An unfused view takes no memory, but keeps the buffer behind it alive.
     owners: dict[int, int] = {}
@@ -99,8 +113,7 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
                 live[slot] = sizes[slot]
                 total += sizes[slot]
             users[owners.get(slot, slot)] = users.get(owners.get(slot, slot), 0) + 1
-        workspace = step.workspace_bytes if memory in (None, memory_of(step.device)) else 0
-        yield total + workspace if reserved is None else reserved, live
+        yield total + workspace_in(step, memory) if reserved is None else reserved, live
         for slot in frees:
             users[owner := owners.get(slot, slot)] -= 1
             if not users[owner]:

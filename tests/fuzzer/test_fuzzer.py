@@ -21,6 +21,15 @@ FOUND = {
     "what a GPU's loop reads from main memory was counted as the GPU's": Case(
         (3637417035, 4290325361), budget=0.4, is_complex=True
     ),
+    "what a GPU's loop takes from main memory was not counted": Case(
+        (3569905258, 1240769225, 2778232208, 3068893695),
+        budget=0.1,
+        keeps_values=False,
+        is_complex=True,
+    ),
+    "an empty input kept its number inside a loop, among the loop's own inputs": Case(
+        (4155599930, 4010365663), has_gradient=True, budget=0.1
+    ),
 }
 
 
