@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lazy
-from lazy.devices.cpu import compiler
-from lazy.devices.cpu.batch import Pass, Patch
-from lazy.devices.cpu.tasks import task_function
-from lazy.devices.cpu.values import F32, POINTER, fma
+from lazy.devices.cpu.llvm import compiler
+from lazy.devices.cpu.llvm.values import F32, POINTER, fma
+from lazy.devices.cpu.runtime.batch import Pass, Patch
+from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.registry import device_named
 
 TURNS = 2_000_000

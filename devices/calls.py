@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lazy.devices.host import PooledBuffer
-from lazy.fusion.ir import Call
+from lazy.fusion.ir.kernels import Call
 from lazy.graph.node import Buffer
 
 

@@ -11,7 +11,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
 if TYPE_CHECKING:
-    from lazy.fusion.ir import Work
+    from lazy.fusion.ir.kernels import Work
     from lazy.fusion.limits import Limits
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lazy.fusion.aliases import without_reinterpreting
-from lazy.fusion.anchors import Access, Formula, find_anchors
-from lazy.fusion.epilogues import with_epilogues
-from lazy.fusion.groups import group
-from lazy.fusion.ir import Call, Copy, Matmul, Primitive, Role
+from lazy.fusion.grouping.anchors import Access, Formula, find_anchors
+from lazy.fusion.grouping.groups import group
+from lazy.fusion.ir.kernels import Call, Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
-from lazy.fusion.lower import Lowering
-from lazy.fusion.operands import strided_operand
-from lazy.fusion.split import split_loops
-from lazy.fusion.stencils import in_tiles
-from lazy.fusion.units import Fused, Unit
+from lazy.fusion.lowering.lower import Lowering
+from lazy.fusion.lowering.operands import strided_operand
+from lazy.fusion.lowering.units import Fused, Unit
+from lazy.fusion.passes.complex_views import without_reinterpreting
+from lazy.fusion.passes.epilogues import with_epilogues
+from lazy.fusion.passes.split import split_loops
+from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological

@@ -7,7 +7,7 @@ from lazy import functions
 from lazy.devices.contract import DeviceError
 from lazy.functions import *  # noqa: F403
 from lazy.modes import no_grad
-from lazy.scheduler.budget import BudgetError, memory_budget
+from lazy.scheduler.memory.budget import BudgetError, memory_budget
 from lazy.scheduler.placement.pins import available_devices, use_device
 from lazy.tensor import Tensor
 

@@ -12,10 +12,10 @@ from lazy.graph.node import Clock, Node, Shape
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
-from lazy.scheduler import lifetime
-from lazy.scheduler.budget import active_budget
+from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
+from lazy.scheduler.requests import lifetime
 from lazy.source import user_line
 from lazy.tracing import note_assignment
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node
-from lazy.scheduler.batches import batches_for
-from lazy.scheduler.nans import debug_nans
-from lazy.scheduler.profiler import profile
+from lazy.scheduler.diagnostics.nans import debug_nans
+from lazy.scheduler.diagnostics.profiler import profile
+from lazy.scheduler.diagnostics.report.gather import report_on
+from lazy.scheduler.pipeline import finish_interrupted
 from lazy.scheduler.realize import lock, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
-from lazy.scheduler.report.gather import report_on
-from lazy.scheduler.running import finish_interrupted
+from lazy.scheduler.requests.batches import batches_for
 from lazy.scheduler.schedule import schedule
 from lazy.tensor import Tensor
 from lazy.transforms.replay.function import Jitted

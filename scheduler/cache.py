@@ -10,17 +10,17 @@ from lazy.devices.contract import DeviceError
 from lazy.devices.registry import HOST, HOST_DEVICES, device_named, memory_of
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler import replicas
-from lazy.scheduler.executor import Executable
+from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.memory.checkpoints import checkpointed
-from lazy.scheduler.memory.order import consuming
+from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.assign import Refused, assign
 from lazy.scheduler.placement.choice import TINY_ELEMENTS, Choice, Input, choose, too_little_memory
 from lazy.scheduler.placement.demand import Demand, demand_of
-from lazy.scheduler.plan import Plan
-from lazy.scheduler.planner import make_plan
-from lazy.scheduler.plans import Plans
-from lazy.scheduler.program import Captured, Program
+from lazy.scheduler.plan.order import consuming
+from lazy.scheduler.plan.planner import make_plan
+from lazy.scheduler.plan.records import Plan
+from lazy.scheduler.runtime import replicas
+from lazy.scheduler.runtime.executable import Executable
 
 _CACHED_PROGRAMS = 256
 _PLANS_PER_PROGRAM = 8  # One for each device, each way that its inputs lie, and each set consumed.

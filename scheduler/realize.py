@@ -12,8 +12,9 @@ from typing import Any
 
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Clock, Node
-from lazy.scheduler import backward, lifetime
-from lazy.scheduler.updates import Update
+from lazy.scheduler.autodiff import backward
+from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests.updates import Update
 
 # One realization at a time: each can use every core. A fork waits, so its child inherits none.
 lock = threading.RLock()
@@ -72,4 +73,4 @@ def _run(targets: Sequence[Node]) -> None:
 @functools.cache
 def _running() -> Any:
     """The planner and all behind it take as long to import as NumPy, so they wait until used."""
-    return importlib.import_module("lazy.scheduler.running")
+    return importlib.import_module("lazy.scheduler.pipeline")

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from lazy.devices.host import flattening_bytes
 from lazy.devices.registry import HOST, device_named
 from lazy.graph.node import Budget, Node
-from lazy.scheduler.batches import Batch
-from lazy.scheduler.budget import BudgetError, budget_for, format_size
 from lazy.scheduler.cache import Record, record_of
-from lazy.scheduler.executor import SURELY_AVAILABLE_BYTES, Executable
-from lazy.scheduler.memory import usage
-from lazy.scheduler.ownership import movable_inputs, shared_bytes, spent_inputs
+from lazy.scheduler.capture.program import Captured
+from lazy.scheduler.memory.budget import BudgetError, budget_for, format_size
 from lazy.scheduler.placement.choice import Choice
-from lazy.scheduler.plan import Plan, Slot
-from lazy.scheduler.program import Captured
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.records import Plan, Slot
+from lazy.scheduler.requests.batches import Batch
+from lazy.scheduler.requests.donation import movable_inputs, shared_bytes, spent_inputs
+from lazy.scheduler.runtime.executable import SURELY_AVAILABLE_BYTES, Executable
 
 # A retry may hold a little more than the attempt that failed, such as the next batch.
 _MARGIN = 1.01

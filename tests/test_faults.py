@@ -11,7 +11,7 @@ import pytest
 
 import lazy
 from lazy.devices import disk_cache
-from lazy.devices.cpu import compiler
+from lazy.devices.cpu.llvm import compiler
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.graph import limits

@@ -10,14 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lazy.devices import host
-from lazy.devices.cpu import codegen, compiler, target
-from lazy.devices.cpu.access import scratch_layout
-from lazy.devices.cpu.batch import Batch, Described, Launch, Pass, Patch
+from lazy.devices.cpu import target
+from lazy.devices.cpu.codegen import generator
+from lazy.devices.cpu.codegen.access import scratch_layout
+from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
-from lazy.devices.cpu.pieces import pieces_of
-from lazy.devices.cpu.threads import ThreadPool, thread_count
-from lazy.devices.cpu.vectorise import schedule
-from lazy.fusion.ir import Kernel, Matmul, Work
+from lazy.devices.cpu.runtime.batch import Batch, Described, Launch, Pass, Patch
+from lazy.devices.cpu.runtime.pieces import pieces_of
+from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
+from lazy.devices.cpu.schedule.vectorise import schedule
+from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
@@ -153,7 +155,7 @@ class KernelLauncher(_Launcher):
         self.outputs = [(array.size, array.dtype) for array in kernel.outputs]
 
     def generate(self) -> list[str]:
-        text, self._numbers = codegen.generate(self._plan, self.device.target)
+        text, self._numbers = generator.generate(self._plan, self.device.target)
         return [text]
 
     def passes(self) -> Sequence[Pass]:

@@ -14,7 +14,7 @@ import numpy as np
 from lazy.devices.cuda import buffers
 from lazy.devices.cuda.driver import Gpu
 from lazy.devices.cuda.launcher import memory_of
-from lazy.fusion.ir import Call
+from lazy.fusion.ir.kernels import Call
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Shape
 

@@ -9,7 +9,7 @@ from lazy.devices.cuda.buffers import ALIGNMENT
 from lazy.devices.cuda.compiler import ENTRY_POINT
 from lazy.devices.gpu.code import Binding, Code, Shader
 from lazy.devices.gpu.dialect import Dialect, array_name
-from lazy.fusion.ir import Array
+from lazy.fusion.ir.kernels import Array
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op

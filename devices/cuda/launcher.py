@@ -14,7 +14,7 @@ from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
 from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.mapping import map_kernel
-from lazy.fusion.ir import Array, Kernel
+from lazy.fusion.ir.kernels import Array, Kernel
 from lazy.graph.node import Buffer
 
 _MOST_BLOCKS = 2**31 - 1

@@ -15,7 +15,7 @@ from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.driver import INSTALL, Gpu
 from lazy.devices.cuda.launcher import memory_of
 from lazy.devices.cuda.packing import Packer
-from lazy.fusion.ir import Matmul, Strided
+from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph import dtypes
 from lazy.graph.node import Buffer, Shape
 

@@ -9,9 +9,9 @@ from typing import Any
 from lazy.devices.cuda.buffers import ALIGNMENT, CudaBuffer
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.launcher import KernelLauncher
-from lazy.fusion.index import as_index
-from lazy.fusion.ir import Argument, Array, Clamped, Kernel, Load, Role, Stage, Store
-from lazy.fusion.terms import Loop
+from lazy.fusion.ir.index import as_index
+from lazy.fusion.ir.kernels import Argument, Array, Clamped, Kernel, Load, Role, Stage, Store
+from lazy.fusion.ir.terms import Loop
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.gpu.dialect import Dialect
-from lazy.fusion.ir import Argument, Array
+from lazy.fusion.ir.kernels import Argument, Array
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lazy.fusion.ir import Array
+from lazy.fusion.ir.kernels import Array
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 

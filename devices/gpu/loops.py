@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from lazy.devices.gpu.teams import shared_loops
 from lazy.devices.gpu.values import Scope, Values, whole
-from lazy.fusion.hoisting import waves
-from lazy.fusion.ir import Reduce, Role, Store, trips
-from lazy.fusion.terms import Loop, Term
+from lazy.fusion.ir.hoisting import waves
+from lazy.fusion.ir.kernels import Reduce, Role, Store, trips
+from lazy.fusion.ir.terms import Loop, Term
 from lazy.graph import dtypes
 from lazy.graph.ops import Op, identity_of
 

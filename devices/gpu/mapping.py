@@ -8,7 +8,7 @@ from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.rows import row_dispatches
 from lazy.devices.gpu.scatter import is_scatter, scatter_dispatches
-from lazy.fusion.ir import Array, Kernel
+from lazy.fusion.ir.kernels import Array, Kernel
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.gpu.dialect import Dialect
-from lazy.fusion.index import Index, Quotient, Remainder, Within
-from lazy.fusion.ir import Array, Load, Role, Store
-from lazy.fusion.terms import Atom, Loop, Term, walk
+from lazy.fusion.ir.index import Index, Quotient, Remainder, Within
+from lazy.fusion.ir.kernels import Array, Load, Role, Store
+from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 
 # The steps that some loops take. Any other loop takes all of its steps.
 Box: TypeAlias = Mapping[Loop, range]

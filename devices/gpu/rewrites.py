@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lazy.fusion.index import as_index, loop_weights
-from lazy.fusion.ir import Apply, Array, Kernel, Load, Reduce, Role, Stage, Store, trips
-from lazy.fusion.terms import Atom, Loop, Term, walk
+from lazy.fusion.ir.index import as_index, loop_weights
+from lazy.fusion.ir.kernels import Apply, Array, Kernel, Load, Reduce, Role, Stage, Store, trips
+from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 
 
 def with_local_scratch(kernel: Kernel) -> Kernel:

@@ -10,8 +10,8 @@ from lazy.devices.gpu.code import Code, Dispatch, index_dtype
 from lazy.devices.gpu.dialect import Dialect, array_name
 from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.values import Scope, Values, largest_index, whole
-from lazy.fusion.ir import Array, Kernel, Load
-from lazy.fusion.terms import walk
+from lazy.fusion.ir.kernels import Array, Kernel, Load
+from lazy.fusion.ir.terms import walk
 from lazy.graph.ops import Op
 
 

@@ -15,8 +15,8 @@ from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.rows import row_dispatches
 from lazy.devices.gpu.values import Scope, Values, largest_index, whole
-from lazy.fusion.index import Index, as_index
-from lazy.fusion.ir import Array, Kernel, Position, Role, Stage, Store, trips
+from lazy.fusion.ir.index import Index, as_index
+from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, trips
 from lazy.graph.ops import Op
 
 # Neither constant has been measured on a GPU.

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.rewrites import inside, reductions_in, walks_along
-from lazy.fusion.ir import Apply, Kernel, Reduce, trips
-from lazy.fusion.terms import Loop, Term, walk
+from lazy.fusion.ir.kernels import Apply, Kernel, Reduce, trips
+from lazy.fusion.ir.terms import Loop, Term, walk
 
 # A workgroup is never smaller than a warp.
 _LEAST_THREADS = 32

@@ -11,8 +11,8 @@ from lazy.devices.gpu.code import Code
 from lazy.devices.gpu.dialect import array_name
 from lazy.devices.gpu.reach import Box
 from lazy.devices.threefry import threefry
-from lazy.fusion.index import Index, Quotient, Remainder, Within
-from lazy.fusion.ir import (
+from lazy.fusion.ir.index import Index, Quotient, Remainder, Within
+from lazy.fusion.ir.kernels import (
     Apply,
     Argument,
     Array,
@@ -24,7 +24,7 @@ from lazy.fusion.ir import (
     Role,
     Store,
 )
-from lazy.fusion.terms import Loop, Term, walk
+from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.node import decode
 from lazy.graph.ops import Op

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazy.devices.host import ArrayBuffer, HostDevice
 from lazy.devices.numpy.meanings import evaluate, exact_ufunc
-from lazy.fusion.ir import Primitive, Work
+from lazy.fusion.ir.kernels import Primitive, Work
 from lazy.graph.node import Buffer
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
 

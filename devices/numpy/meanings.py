@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.threefry import threefry
-from lazy.fusion.ir import Primitive
+from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
 from lazy.graph.build import with_length
 from lazy.graph.node import Shape, decode

@@ -8,7 +8,7 @@ from lazy.devices.gpu.code import Binding, Shader
 from lazy.devices.gpu.dialect import array_name
 from lazy.devices.webgpu import formats
 from lazy.devices.webgpu.capabilities import Capabilities
-from lazy.fusion.ir import Array
+from lazy.fusion.ir.kernels import Array
 
 
 def parts_reached(array: Array, reach: Sequence[range], capabilities: Capabilities) -> list[int]:

@@ -15,7 +15,7 @@ from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.formats import LEAST_ITEMSIZE
 from lazy.devices.webgpu.launchers import KernelLauncher, MatmulLauncher
 from lazy.devices.webgpu.memory import DeviceBuffer, Memory
-from lazy.fusion.ir import Kernel, Matmul, Work
+from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph.node import Buffer, Node
 

@@ -11,7 +11,7 @@ from lazy.devices.gpu.code import Code, Shader
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.webgpu import bindings, formats, library, parameters
 from lazy.devices.webgpu.capabilities import Capabilities
-from lazy.fusion.ir import Array
+from lazy.fusion.ir.kernels import Array
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op

@@ -13,7 +13,7 @@ from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.matmul import Product
 from lazy.devices.webgpu.memory import DeviceBuffer, Memory
 from lazy.devices.webgpu.sliding import Starts
-from lazy.fusion.ir import Array, Kernel, Matmul, Role
+from lazy.fusion.ir.kernels import Array, Kernel, Matmul, Role
 from lazy.graph.node import Buffer
 
 

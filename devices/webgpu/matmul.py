@@ -15,9 +15,9 @@ from lazy.devices.gpu import reach
 from lazy.devices.gpu.code import Code, Dispatch, index_dtype
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.values import Scope, Values, whole
-from lazy.fusion.index import Index, as_index
-from lazy.fusion.ir import Argument, Array, Clamped, Matmul, Role, Strided
-from lazy.fusion.terms import Loop
+from lazy.fusion.ir.index import Index, as_index
+from lazy.fusion.ir.kernels import Argument, Array, Clamped, Matmul, Role, Strided
+from lazy.fusion.ir.terms import Loop
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from lazy.devices.gpu.code import Shader
 from lazy.devices.webgpu import formats
-from lazy.fusion.ir import Argument
+from lazy.fusion.ir.kernels import Argument
 from lazy.graph.node import decode
 
 # Two zeros that the compiler cannot see through, and the phase. Each argument then takes a slot.

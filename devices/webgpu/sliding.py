@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from lazy.devices.gpu.rewrites import changed
 from lazy.devices.webgpu.capabilities import Capabilities
-from lazy.fusion.ir import Argument, Clamped, Kernel
-from lazy.fusion.terms import Term, walk
+from lazy.fusion.ir.kernels import Argument, Clamped, Kernel
+from lazy.fusion.ir.terms import Term, walk
 from lazy.graph.node import decode
 
 

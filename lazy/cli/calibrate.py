@@ -14,7 +14,7 @@ from lazy.cli.check import seconds
 from lazy.devices import registry
 from lazy.devices.contract import Device
 from lazy.devices.host import HostDevice
-from lazy.fusion.anchors import cost_of
+from lazy.fusion.grouping.anchors import cost_of
 from lazy.graph import dtypes
 from lazy.graph.node import literal
 from lazy.graph.ops import Op

@@ -10,12 +10,12 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from lazy.scheduler.executor import Executable
-from lazy.scheduler.profiler import Profile, recording_in
-from lazy.scheduler.report.gather import report_on
+from lazy.scheduler.diagnostics.profiler import Profile, recording_in
+from lazy.scheduler.diagnostics.report.gather import report_on
+from lazy.scheduler.diagnostics.watchers import watching
+from lazy.scheduler.plan.workload import workload_of
+from lazy.scheduler.runtime.executable import Executable
 from lazy.scheduler.schedule import Scheduled
-from lazy.scheduler.watchers import watching
-from lazy.scheduler.workload import workload_of
 from lazy.viz.explanation import Explanation
 
 

@@ -17,7 +17,7 @@ from lazy.distributed.transfers import Collective, transfer
 from lazy.distributed.world import world
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape, literal, scalar
-from lazy.scheduler.custom import with_rule
+from lazy.scheduler.autodiff.custom import with_rule
 from lazy.scheduler.realize import realize
 from lazy.semantics.shapes import as_axis, move_axes
 from lazy.source import user_line

@@ -18,8 +18,8 @@ from lazy.graph.node import Node, Origin, literal
 from lazy.graph.traversal import stamp
 from lazy.nn import Module, loading
 from lazy.optim import Optimizer
-from lazy.scheduler.budget import parse_size
-from lazy.scheduler.hooks import Hooks
+from lazy.scheduler.autodiff.hooks import Hooks
+from lazy.scheduler.memory.budget import parse_size
 from lazy.scheduler.realize import realize
 from lazy.source import user_line
 from lazy.tensor import Tensor, TensorLike, node_of

@@ -18,9 +18,9 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, Origin
 from lazy.graph.traversal import stamp
 from lazy.modes import setting
-from lazy.scheduler import effects
-from lazy.scheduler.backward import mapping
+from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.realize import building_together
+from lazy.scheduler.requests import effects
 from lazy.tensor import Tensor
 from lazy.tracing import replayed
 

@@ -11,9 +11,9 @@ from lazy.graph import build
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import Op
 from lazy.modes import setting
-from lazy.scheduler.backward import mapping
+from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.realize import building_together, finish
-from lazy.scheduler.updates import Update
+from lazy.scheduler.requests.updates import Update
 from lazy.tensor import Tensor
 
 # The marker of each new value, and the value before it.

@@ -9,7 +9,7 @@ from lazy.functions.creation import zeros
 from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.modes import no_grad, setting
-from lazy.scheduler.describe import UPDATE
+from lazy.scheduler.diagnostics.describe import UPDATE
 from lazy.scheduler.realize import building_together
 from lazy.source import scope
 from lazy.tensor import Tensor

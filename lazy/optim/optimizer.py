@@ -15,7 +15,7 @@ from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
-from lazy.scheduler.updates import Update
+from lazy.scheduler.requests.updates import Update
 from lazy.tensor import Tensor
 from lazy.tracing import keyed, live, recorder, replayed
 from lazy.trees import leaves

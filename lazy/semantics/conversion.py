@@ -15,8 +15,9 @@ from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler import lifetime, replicas
 from lazy.scheduler.realize import lock, realize
+from lazy.scheduler.requests import lifetime
+from lazy.scheduler.runtime import replicas
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
 

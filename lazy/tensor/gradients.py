@@ -11,10 +11,10 @@ from lazy.graph.ops import Op
 from lazy.interop import Readable
 from lazy.interop.operands import TensorLike, as_gradient_for
 from lazy.modes import setting
-from lazy.scheduler import backward
-from lazy.scheduler.hooks import Hooks, RemovableHandle
+from lazy.scheduler.autodiff import backward
+from lazy.scheduler.autodiff.hooks import Hooks, RemovableHandle
 from lazy.scheduler.realize import building_together, realize_if_overgrown
-from lazy.scheduler.updates import BackwardPass, Update
+from lazy.scheduler.requests.updates import BackwardPass, Update
 from lazy.tracing import note_assignment
 
 T = TypeVar("T", bound="Differentiable[Any]")

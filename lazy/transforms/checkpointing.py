@@ -10,7 +10,7 @@ from lazy import trees
 from lazy.graph import build
 from lazy.graph.node import Clock
 from lazy.graph.ops import Op
-from lazy.scheduler.program import Checkpoint
+from lazy.scheduler.capture.program import Checkpoint
 from lazy.tensor import Tensor
 
 P = ParamSpec("P")

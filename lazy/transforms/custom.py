@@ -15,7 +15,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
 from lazy.modes import recording, setting
-from lazy.scheduler import custom
+from lazy.scheduler.autodiff import custom
 from lazy.tensor import Tensor, as_gradient_for
 from lazy.transforms.nesting import transforming
 from lazy.transforms.reverse import argument_positions

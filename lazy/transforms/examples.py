@@ -13,9 +13,9 @@ from lazy.graph.node import Clock, Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import stamp, topological
 from lazy.modes import setting
-from lazy.scheduler import custom
-from lazy.scheduler.backward import mapping
-from lazy.scheduler.hooks import Hook
+from lazy.scheduler.autodiff import custom
+from lazy.scheduler.autodiff.backward import mapping
+from lazy.scheduler.autodiff.hooks import Hook
 from lazy.scheduler.realize import building_together
 from lazy.transforms.batching import RULES
 from lazy.transforms.nesting import transforming

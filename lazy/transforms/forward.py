@@ -12,7 +12,7 @@ from typing import Any
 from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
-from lazy.scheduler import backward
+from lazy.scheduler.autodiff import backward
 from lazy.tensor import node_of
 from lazy.transforms.reverse import Traced, result_of, trace
 

@@ -9,7 +9,7 @@ from typing import Any
 from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
-from lazy.scheduler.backward import Tape
+from lazy.scheduler.autodiff.backward import Tape
 from lazy.transforms.examples import batch_of
 from lazy.transforms.forward import transposed
 from lazy.transforms.reverse import Traced, result_of, trace_arguments

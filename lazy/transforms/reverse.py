@@ -11,7 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.modes import recording, setting
-from lazy.scheduler import backward
+from lazy.scheduler.autodiff import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of
 from lazy.transforms.nesting import transforming

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from lazy.fusion.ir import Primitive
+from lazy.fusion.ir.kernels import Primitive
 from lazy.graph.traversal import topological
-from lazy.scheduler.budget import format_size
-from lazy.scheduler.describe import counted, short_line
-from lazy.scheduler.report.records import Kernel, Kind, Operation, Phase, Report
+from lazy.scheduler.diagnostics.describe import counted, short_line
+from lazy.scheduler.diagnostics.report.records import Kernel, Kind, Operation, Phase, Report
+from lazy.scheduler.memory.budget import format_size
 from lazy.viz.boxes import Arrow, Box, Diagram, fold_long_runs, nested, open_within
 from lazy.viz.grouping import FEW_KERNELS, kernel_paths, module_title, op_paths
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from lazy.scheduler.budget import format_size
-from lazy.scheduler.describe import shortened
+from lazy.scheduler.diagnostics.describe import shortened
+from lazy.scheduler.memory.budget import format_size
 from lazy.viz.boxes import Box, Diagram
 
 # Labelled, curved arrows are most of Graphviz's work. Past this many they are plain lines.

@@ -8,9 +8,9 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
+from lazy.scheduler.diagnostics.profiler import Profile
+from lazy.scheduler.diagnostics.report.records import Kernel, Report
 from lazy.scheduler.placement.choice import Choice
-from lazy.scheduler.profiler import Profile
-from lazy.scheduler.report.records import Kernel, Report
 from lazy.viz import dot, export, html_page, text
 from lazy.viz.diagrams import diagram_of
 

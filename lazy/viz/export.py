@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazy.scheduler.profiler import Profile
-from lazy.scheduler.report.records import Kernel, Report
-from lazy.scheduler.timings import by_step
+from lazy.scheduler.diagnostics.profiler import Profile
+from lazy.scheduler.diagnostics.report.records import Kernel, Report
+from lazy.scheduler.diagnostics.timings import by_step
 from lazy.viz.text import candidates
 
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazy.graph.node import Origin
-from lazy.scheduler.describe import short_line
-from lazy.scheduler.report.records import Operation, Phase, Report
+from lazy.scheduler.diagnostics.describe import short_line
+from lazy.scheduler.diagnostics.report.records import Operation, Phase, Report
 from lazy.viz.boxes import Level
 
 # Up to here everything is drawn together, and not sorted into phases and modules.

@@ -10,7 +10,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from lazy.scheduler.report.records import Report
+from lazy.scheduler.diagnostics.report.records import Report
 from lazy.viz.boxes import Diagram
 from lazy.viz.diagrams import diagram_of
 from lazy.viz.export import Times, as_data

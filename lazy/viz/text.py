@@ -6,10 +6,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from lazy.scheduler.budget import format_size
-from lazy.scheduler.describe import counted
+from lazy.scheduler.diagnostics.describe import counted
+from lazy.scheduler.diagnostics.report.records import Kernel, Phase, Report, Storage
+from lazy.scheduler.memory.budget import format_size
 from lazy.scheduler.placement.choice import Choice, Estimate
-from lazy.scheduler.report.records import Kernel, Phase, Report, Storage
 
 _BUFFERS_NAMED = 3
 

@@ -1,1 +1,1 @@
-"""Lowers the peak memory of a plan: by ordering, recomputing and tiling its work."""
+"""Keeps a plan within a budget: by packing, tiling, recomputing and spilling."""

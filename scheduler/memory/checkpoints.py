@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from lazy.graph.traversal import topological
-from lazy.scheduler.memory.order import reordered, short_branches_first, sources_of
+from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.recompute import with_drops
-from lazy.scheduler.plan import Plan
-from lazy.scheduler.program import Program
+from lazy.scheduler.plan.order import reordered, short_branches_first, sources_of
+from lazy.scheduler.plan.records import Plan
 
 
 def checkpointed(program: Program, plan: Plan) -> Plan:

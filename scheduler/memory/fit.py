@@ -10,16 +10,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lazy.graph.node import Node, Shape
-from lazy.scheduler.memory import usage
-from lazy.scheduler.memory.order import consuming
+from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.recompute import leanest, recomputed
 from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
 from lazy.scheduler.memory.stitch import relabelled, stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
-from lazy.scheduler.plan import Body, Plan
-from lazy.scheduler.planner import make_plan
-from lazy.scheduler.program import Program
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.order import consuming
+from lazy.scheduler.plan.planner import make_plan
+from lazy.scheduler.plan.records import Body, Plan
 
 _SEEDS = 3  # How many of the largest shapes at the peak are tried.
 _LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazy.scheduler.memory.usage import packed_bytes
-from lazy.scheduler.plan import Layout, Plan
+from lazy.scheduler.plan.records import Layout, Plan
+from lazy.scheduler.plan.usage import packed_bytes
 
 _ALIGNMENT = 64
 # Packing is quadratic in the buffers that are alive at once.

@@ -13,9 +13,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lazy.fusion.ir import Call, Primitive
-from lazy.scheduler.memory.usage import memories, peak, sizes_in, step_cost, workspace_in
-from lazy.scheduler.plan import Plan, Step
+from lazy.fusion.ir.kernels import Call, Primitive
+from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.plan.usage import memories, peak, sizes_in, step_cost, workspace_in
 
 # Past this many runs of each step on average, the simulation is thrashing.
 _MOST_REPEATS = 3

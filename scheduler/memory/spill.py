@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from lazy.devices.disk import LEAST_FILE_BYTES
-from lazy.fusion.ir import Copy
-from lazy.scheduler.memory import usage
-from lazy.scheduler.plan import Filled, Plan, Step
+from lazy.fusion.ir.kernels import Copy
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.records import Filled, Plan, Step
 
 
 def spilled_to_host(plan: Plan, allowance: int) -> Plan:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from lazy.graph.node import Node
 from lazy.scheduler.memory.tiling import Part, Tiling
-from lazy.scheduler.memory.usage import peak
-from lazy.scheduler.plan import Body, Check, Loop, Plan, Slot, Step
+from lazy.scheduler.plan.records import Body, Check, Loop, Plan, Slot, Step
+from lazy.scheduler.plan.usage import peak
 
 
 def stitched(

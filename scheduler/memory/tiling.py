@@ -10,9 +10,9 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import VIEWS, Op, identity_of
 from lazy.graph.traversal import ancestry, topological
+from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.memory.region import Region
-from lazy.scheduler.plan import Filled, Start
-from lazy.scheduler.program import Instruction, Program
+from lazy.scheduler.plan.records import Filled, Start
 
 
 class Graph:

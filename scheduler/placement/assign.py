@@ -8,7 +8,7 @@ from lazy.graph.dtypes import COMPLEX
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler.program import Program
+from lazy.scheduler.capture.program import Program
 
 
 class Refused(DeviceError):

@@ -6,10 +6,10 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from lazy.fusion.anchors import cost_of
+from lazy.fusion.grouping.anchors import cost_of
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
+from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.placement.calibration import Rates
-from lazy.scheduler.program import Instruction, Program
 
 _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}

@@ -7,7 +7,7 @@ import lazy
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import ancestry
 from lazy.nn import functional as F
-from lazy.scheduler import gradients
+from lazy.scheduler.autodiff import rules
 from tests.oracles import assert_close, normal
 
 SHAPE = (5, 37)
@@ -132,7 +132,7 @@ def test_these_functions_reach_every_rule():
     a, b = lazy.ones(SHAPE), lazy.ones(SHAPE)
     a, b = a.realize() * 2, b.realize() * 2
     reached = {node.op for node in ancestry(each(a, b)._node for each in FUNCTIONS.values())}
-    assert reached | {Op.IDENTITY} >= {*gradients.ELEMENTWISE, *gradients.STRUCTURAL}
+    assert reached | {Op.IDENTITY} >= {*rules.ELEMENTWISE, *rules.STRUCTURAL}
     without_floats = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT, Op.THREEFRY}
     comparisons = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
-    assert ELEMENTWISE - set(gradients.ELEMENTWISE) == without_floats | comparisons | {Op.WHERE}
+    assert ELEMENTWISE - set(rules.ELEMENTWISE) == without_floats | comparisons | {Op.WHERE}

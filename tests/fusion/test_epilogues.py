@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy.fusion.overwrite import may_overwrite
+from lazy.fusion.ir.overwrite import may_overwrite
 from tests.fusion.works import works_of
 from tests.guarded_memory import guarded_memory
 from tests.oracles import assert_close, assert_same, launches, normal

@@ -6,8 +6,8 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lazy.fusion.index import Index, Quotient, Remainder, as_index
-from lazy.fusion.terms import Loop
+from lazy.fusion.ir.index import Index, Quotient, Remainder, as_index
+from lazy.fusion.ir.terms import Loop
 
 LOOPS = [Loop((0,), 6), Loop((1,), 4), Loop((2,), 3)]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import lazy
-from lazy.fusion.text import kernel_text
+from lazy.fusion.ir.text import kernel_text
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.uniform(-0.1, 0.1, (2, 40_003)).astype(np.float32)

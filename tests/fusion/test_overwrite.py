@@ -3,7 +3,7 @@
 import pytest
 
 import lazy
-from lazy.fusion.overwrite import may_overwrite
+from lazy.fusion.ir.overwrite import may_overwrite
 from tests.fusion.works import works_of
 from tests.oracles import normal
 

@@ -10,7 +10,7 @@ import pytest
 import lazy
 from benchmarks import workloads
 from lazy.devices.cpu.device import CpuDevice
-from lazy.fusion.overwrite import may_overwrite
+from lazy.fusion.ir.overwrite import may_overwrite
 from lazy.scheduler.cache import record_of
 from tests.fusion.works import works_of
 from tests.guarded_memory import guarded_memory

@@ -1,7 +1,7 @@
 """The units of work that pending tensors become on the cpu device."""
 
-from lazy.scheduler.capture import capture
-from lazy.scheduler.planner import make_plan
+from lazy.scheduler.capture.outlines import capture
+from lazy.scheduler.plan.planner import make_plan
 
 
 def works_of(*tensors):

@@ -15,9 +15,9 @@ from lazy.devices import registry
 from lazy.devices.cpu import target
 from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.usage import Usage
-from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
-from lazy.scheduler.runners import launches
+from lazy.scheduler.memory import plans
+from lazy.scheduler.runtime import launches
 from tests.fuzzer.programs import Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.random_programs import MOST_ELEMENTS

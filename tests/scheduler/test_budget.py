@@ -15,7 +15,7 @@ from lazy.devices.host import HostMemory
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.nn import functional as F
-from lazy.scheduler.budget import parse_size
+from lazy.scheduler.memory.budget import parse_size
 from tests.budgets import held_bytes, minimum_for, realize_within
 from tests.oracles import WIDE, assert_close, assert_same, normal, this_line
 from tests.random_programs import Program

@@ -7,11 +7,11 @@ import pytest
 
 import lazy
 from lazy import nn
-from lazy.devices.cpu.batch import Batch
+from lazy.devices.cpu.runtime.batch import Batch
 from lazy.devices.host import PooledBuffer
-from lazy.scheduler import plans
 from lazy.scheduler.cache import record_of
-from lazy.scheduler.runners import launches
+from lazy.scheduler.memory import plans
+from lazy.scheduler.runtime import launches
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal
 

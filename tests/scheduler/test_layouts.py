@@ -4,7 +4,7 @@ import numpy as np
 
 import lazy
 from lazy import nn
-from lazy.scheduler.batches import batches_for
+from lazy.scheduler.requests.batches import batches_for
 from lazy.scheduler.schedule import schedule
 from tests.oracles import assert_close, assert_same, normal
 

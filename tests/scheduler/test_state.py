@@ -9,8 +9,8 @@ import lazy
 from lazy import nn
 from lazy.devices.usage import Usage
 from lazy.graph.traversal import ancestry, needed
-from lazy.scheduler import lifetime
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.requests import lifetime
 from tests.oracles import assert_close, assert_same, launches, normal, this_line
 
 

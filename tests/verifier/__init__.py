@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from lazy.scheduler.executor import Executable
+from lazy.scheduler.runtime.executable import Executable
 from tests.verifier.plans import verify_plan
 
 

@@ -2,9 +2,9 @@
 
 import functools
 
-from lazy.fusion.ir import Apply, Argument, Load, Role, trips
-from lazy.fusion.terms import walk
-from lazy.fusion.text import kernel_text
+from lazy.fusion.ir.kernels import Apply, Argument, Load, Role, trips
+from lazy.fusion.ir.terms import walk
+from lazy.fusion.ir.text import kernel_text
 from lazy.graph import dtypes
 from lazy.graph.ops import COMPARISONS, Op
 

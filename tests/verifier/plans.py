@@ -2,8 +2,8 @@
 
 import math
 
-from lazy.fusion.ir import Call, Kernel, Matmul
-from lazy.scheduler.plan import Filled
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul
+from lazy.scheduler.plan.records import Filled
 from tests.verifier.kernels import verify_kernel
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import lazy
 from lazy.devices.host import PooledBuffer
-from lazy.fusion.ir import Store
-from lazy.scheduler.batches import batches_for
+from lazy.fusion.ir.kernels import Store
+from lazy.scheduler.requests.batches import batches_for
 from lazy.scheduler.schedule import schedule
 from tests.guarded_memory import guarded_memory
 from tests.oracles import normal

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lazy.devices.cpu.llvm.values import Value, fma, greater, lesser, select
 from lazy.devices.cpu.math import coefficients
 from lazy.devices.cpu.math.floats import (
     LN2,
@@ -14,7 +15,6 @@ from lazy.devices.cpu.math.floats import (
     polynomial,
     round_product,
 )
-from lazy.devices.cpu.values import Value, fma, greater, lesser, select
 
 _LOG_2, _LOG_4 = math.log(2), math.log(4)
 

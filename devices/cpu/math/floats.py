@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from lazy.devices.cpu.values import I32, I64, Operand, Type, Value, fma, intrinsic
+from lazy.devices.cpu.llvm.values import I32, I64, Operand, Type, Value, fma, intrinsic
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974945")

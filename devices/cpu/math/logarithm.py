@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from lazy.devices.cpu.llvm.values import I32, Value, fma, select
 from lazy.devices.cpu.math import coefficients
 from lazy.devices.cpu.math.floats import (
     LN2,
@@ -18,7 +19,6 @@ from lazy.devices.cpu.math.floats import (
     quotient,
     round_product,
 )
-from lazy.devices.cpu.values import I32, Value, fma, select
 
 
 def log(x: Value) -> Value:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from lazy.devices.cpu.llvm.values import F32, F64, Value, aligned, intrinsic, select
 from lazy.devices.cpu.math.exponential import exp, exp_of_pair
 from lazy.devices.cpu.math.floats import copysign, product
 from lazy.devices.cpu.math.logarithm import log, log_as_pair
-from lazy.devices.cpu.values import F32, F64, Value, aligned, intrinsic, select
 
 
 def power(x: Value, y: Value) -> Value:

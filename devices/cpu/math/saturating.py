@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
+from lazy.devices.cpu.llvm.values import F64, Value, fma, lesser, select
 from lazy.devices.cpu.math import coefficients
 from lazy.devices.cpu.math.floats import LN2, copysign, format_of, polynomial, round_product
-from lazy.devices.cpu.values import F64, Value, fma, lesser, select
 
 # By float width, an argument for which the result has rounded to one.
 _TANH_LIMIT = {32: 10.0, 64: 20.0}

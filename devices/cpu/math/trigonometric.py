@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lazy.devices.cpu.llvm.values import F64, Value, aligned, fma, intrinsic, select
 from lazy.devices.cpu.math import coefficients
 from lazy.devices.cpu.math.floats import (
     PI,
@@ -17,7 +18,6 @@ from lazy.devices.cpu.math.floats import (
     quotient,
     round_product,
 )
-from lazy.devices.cpu.values import F64, Value, aligned, fma, intrinsic, select
 
 # By float width, the largest angle that three floats' worth of pi reduce accurately.
 _LARGEST_REDUCED = {32: 2.0**17, 64: 2.0**40}

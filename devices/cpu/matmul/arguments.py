@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from lazy.devices.cpu.values import Value
+from lazy.devices.cpu.llvm.values import Value
 
 Word = TypeVar("Word", int, Value)
 

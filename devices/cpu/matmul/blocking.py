@@ -8,10 +8,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lazy.devices.cpu.llvm.values import Type
 from lazy.devices.cpu.matmul.arguments import LeftIs
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.values import Type
 
 # Measured on Ice Lake (48 KB of L1 and 1.25 MB of L2 a core), Zen 3 (32 KB and 512 KB) and Zen 5
 # (48 KB and 1 MB). Costs are counted in vector multiply-adds, of which a core does two a cycle.

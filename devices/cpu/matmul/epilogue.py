@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
 from lazy.devices.cpu.matmul.arguments import Arguments
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
-from lazy.devices.cpu.tasks import call_task
-from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
+from lazy.devices.cpu.runtime.tasks import call_task
 
 
 class Epilogue:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from lazy.devices.cpu.values import I64, Type, Value, lesser, select
+from lazy.devices.cpu.llvm.values import I64, Type, Value, lesser, select
 
 LINE_BYTES = 64
 

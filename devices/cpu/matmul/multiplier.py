@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 
-from lazy.devices.cpu import codegen, formats
-from lazy.devices.cpu.batch import Pass, Patch
+from lazy.devices.cpu.codegen import formats, generator
 from lazy.devices.cpu.matmul.arguments import Arguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
+from lazy.devices.cpu.runtime.batch import Pass, Patch
+from lazy.devices.cpu.schedule.vectorise import schedule_epilogue
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.vectorise import schedule_epilogue
-from lazy.fusion.ir import Matmul, Strided
+from lazy.fusion.ir.kernels import Matmul, Strided
 
 _SLOT = Arguments._fields.index
 
@@ -91,7 +91,7 @@ class Multiplier:
         halves = self._work.left.half, self._work.right.half
         texts = [task_text(self._blocking.tile, halves, self._target)]
         if self._epilogue:
-            text, self._epilogue_numbers = codegen.generate(self._epilogue, self._target)
+            text, self._epilogue_numbers = generator.generate(self._epilogue, self._target)
             texts.append(text)
         return texts
 

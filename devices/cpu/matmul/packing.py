@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lazy.devices.cpu.llvm.shuffles import transposed
+from lazy.devices.cpu.llvm.values import Type, Value, lesser
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
-from lazy.devices.cpu.shuffles import transposed
-from lazy.devices.cpu.values import Type, Value, lesser
 
 _ROWS_AT_ONCE = 8  # Few enough to share one set of L1, whatever their stride.
 

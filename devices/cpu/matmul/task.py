@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from lazy.devices.cpu.formats import memory_type, unpack
+from lazy.devices.cpu.codegen.formats import memory_type, unpack
+from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
 from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, Arguments, LeftIs
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
+from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
-from lazy.devices.cpu.tasks import task_function
-from lazy.devices.cpu.values import I8, I64, POINTER, Value, select
 from lazy.graph.dtypes import DType
 
 

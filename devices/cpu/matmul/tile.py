@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lazy.devices.cpu.llvm.values import Type, Value, intrinsic, lesser
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
-from lazy.devices.cpu.values import Type, Value, intrinsic, lesser
 
 MOST_ROWS = 8
 _PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.

@@ -15,7 +15,7 @@ from lazy.functions.manipulation import moveaxis
 from lazy.graph import build
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op
-from lazy.scheduler.gradients import STRUCTURAL
+from lazy.scheduler.autodiff.rules import STRUCTURAL
 from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike
 

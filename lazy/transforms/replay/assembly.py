@@ -10,10 +10,10 @@ from typing import Any
 from lazy import trees
 from lazy.graph.node import Node
 from lazy.scheduler.cache import record_of
-from lazy.scheduler.capture import capture
+from lazy.scheduler.capture.outlines import capture
+from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.program import Captured, identity_of_array
-from lazy.scheduler.updates import Update, pending_updates
+from lazy.scheduler.requests.updates import Update, pending_updates
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
 from lazy.transforms.replay.bindings import Reach

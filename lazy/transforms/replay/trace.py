@@ -11,12 +11,12 @@ from lazy.devices.disk import DiskBuffer
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
-from lazy.scheduler.budget import budget_for
 from lazy.scheduler.cache import Record
-from lazy.scheduler.executor import Taken
-from lazy.scheduler.program import Captured, identity_of_array
+from lazy.scheduler.capture.program import Captured, identity_of_array
+from lazy.scheduler.memory.budget import budget_for
+from lazy.scheduler.pipeline import run_request
 from lazy.scheduler.realize import realize
-from lazy.scheduler.running import run_request
+from lazy.scheduler.runtime.executable import Taken
 from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases

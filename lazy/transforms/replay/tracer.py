@@ -17,11 +17,11 @@ from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
 from lazy.modes import setting
-from lazy.scheduler import lifetime
-from lazy.scheduler.budget import BudgetError
-from lazy.scheduler.program import will_repeat
+from lazy.scheduler.capture.program import will_repeat
+from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.realize import building_together, finish, realize, traced_updates
-from lazy.scheduler.updates import pending_updates
+from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests.updates import pending_updates
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
 from lazy.transforms.replay.arguments import Arguments, Substitution, aliases

@@ -3,12 +3,23 @@
 import numpy as np
 import pytest
 
-from lazy.devices.cpu.batch import Launch
 from lazy.devices.cpu.device import CpuDevice
+from lazy.devices.cpu.runtime.batch import Launch
 from lazy.devices.cpu.target import host
-from lazy.fusion.index import as_index
-from lazy.fusion.ir import Apply, Argument, Array, Kernel, Load, Matmul, Role, Stage, Store, Strided
-from lazy.fusion.terms import Loop
+from lazy.fusion.ir.index import as_index
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Argument,
+    Array,
+    Kernel,
+    Load,
+    Matmul,
+    Role,
+    Stage,
+    Store,
+    Strided,
+)
+from lazy.fusion.ir.terms import Loop
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 

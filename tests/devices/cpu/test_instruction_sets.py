@@ -8,8 +8,8 @@ import pytest
 
 import lazy
 from benchmarks import workloads
-from lazy.devices.cpu import compiler
 from lazy.devices.cpu.device import CpuDevice
+from lazy.devices.cpu.llvm import compiler
 from tests.devices.cpu.targets import AVX512, NEON
 from tests.fusion import test_epilogues, test_stencils
 from tests.fusion.works import works_of

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from lazy.devices.cpu import compiler
 from lazy.devices.cpu import math as vector_math
-from lazy.devices.cpu.function import Function
+from lazy.devices.cpu.llvm import compiler
+from lazy.devices.cpu.llvm.function import Function
+from lazy.devices.cpu.llvm.values import F16, I32, I64, POINTER, Type
 from lazy.devices.cpu.target import Target, host
-from lazy.devices.cpu.values import F16, I32, I64, POINTER, Type
 
 Array = NDArray[Any]
 

@@ -8,11 +8,11 @@ import sys
 import numpy as np
 import pytest
 
-from lazy.devices.cpu import compiler
 from lazy.devices.cpu.device import CpuDevice
+from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.target import host
-from lazy.fusion.ir import Matmul, Strided
+from lazy.fusion.ir.kernels import Matmul, Strided
 from tests.devices.cpu.targets import NEON, RUNNABLE
 
 MARGIN, CANARY = 4096, 0xFF  # Those bytes read as NaN, which spoils any sum that they reach.

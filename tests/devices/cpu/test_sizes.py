@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy.scheduler.launchers import launcher_for
+from lazy.scheduler.plan.launchers import launcher_for
 from tests.fusion.works import works_of
 from tests.guarded_memory import guarded_memory
 from tests.oracles import assert_close, normal

@@ -5,9 +5,19 @@ import numpy as np
 
 import lazy
 from lazy.devices.cuda.elementwise import templates
-from lazy.fusion.index import as_index
-from lazy.fusion.ir import Apply, Argument, Array, Constant, Kernel, Load, Role, Stage, Store
-from lazy.fusion.terms import Loop
+from lazy.fusion.ir.index import as_index
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Argument,
+    Array,
+    Constant,
+    Kernel,
+    Load,
+    Role,
+    Stage,
+    Store,
+)
+from lazy.fusion.ir.terms import Loop
 from lazy.graph import dtypes
 from lazy.graph.ops import COMPARISONS, Op
 

@@ -11,7 +11,7 @@ from lazy import nn
 from lazy.devices.cuda.elementwise import templates
 from lazy.devices.numpy.meanings import evaluate
 from lazy.devices.registry import device_named
-from lazy.fusion.ir import Primitive
+from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
 from lazy.graph.node import literal
 from lazy.graph.ops import ELEMENTWISE, TRANSCENDENTAL, Op

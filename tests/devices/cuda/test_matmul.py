@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy.fusion.ir import Matmul, Strided
+from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph import dtypes
 from tests.devices.cuda.samples import whole_numbers
 

@@ -10,7 +10,7 @@ from lazy.devices.contract import DeviceError
 from lazy.devices.cuda.compiler import Compiler
 from lazy.devices.cuda.dialect import CudaDialect
 from lazy.devices.gpu.mapping import map_kernel
-from lazy.fusion.ir import Apply
+from lazy.fusion.ir.kernels import Apply
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 from tests.devices.cuda import emulator, samples

@@ -11,7 +11,7 @@ import pytest
 
 import lazy
 from lazy import nn
-from lazy.devices.cpu.batch import Batch
+from lazy.devices.cpu.runtime.batch import Batch
 from lazy.nn import functional as F
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal, this_line

@@ -11,7 +11,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.nn import functional as F
-from lazy.scheduler import lifetime
+from lazy.scheduler.requests import lifetime
 from lazy.transforms.batching import RULES
 from tests.devices.test_gradient_rules import FUNCTIONS, SHAPE
 from tests.oracles import assert_close, launches, normal, this_line

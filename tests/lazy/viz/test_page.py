@@ -7,7 +7,7 @@ import pytest
 
 import lazy
 from lazy.devices.usage import Usage
-from lazy.scheduler.budget import format_size
+from lazy.scheduler.memory.budget import format_size
 from tests.optional import missing, required
 from tests.oracles import normal
 from tests.plans import AWKWARD, awkward_plan, trainer

@@ -1,0 +1,1 @@
+"""Generates the LLVM IR of a scheduled kernel."""

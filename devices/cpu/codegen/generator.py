@@ -1,0 +1,215 @@
+"""Generates a kernel's task: its loops, with each value computed as far out as it can be."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from lazy.devices.cpu.codegen import formats
+from lazy.devices.cpu.codegen.access import Memory
+from lazy.devices.cpu.codegen.compute import computed
+from lazy.devices.cpu.codegen.loops import last_steps, row_steps, runs, whole_steps
+from lazy.devices.cpu.codegen.scope import Scope
+from lazy.devices.cpu.codegen.totals import Totals, folded
+from lazy.devices.cpu.codegen.transposes import transposing_steps
+from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
+from lazy.devices.cpu.runtime.tasks import task_function
+from lazy.devices.cpu.schedule.costs import carried_loads
+from lazy.devices.cpu.schedule.records import Nest, Schedule, Vector
+from lazy.devices.cpu.schedule.sizes import Sizes
+from lazy.devices.cpu.target import Target
+from lazy.fusion.ir.hoisting import waves
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Load,
+    Reduce,
+    Role,
+    Store,
+)
+from lazy.fusion.ir.terms import Loop, Term, walk
+from lazy.graph import dtypes
+from lazy.graph.ops import Op
+
+# A float sum adds at most about this many terms before passing its total to the level above.
+_SUM_BLOCK = 32
+_MOST_LIGHT_OPS = 3
+
+
+class Generated(NamedTuple):
+    text: str
+    numbers: list[int]  # They follow the inputs, outputs and arguments in the argument block.
+
+
+def generate(schedule: Schedule, target: Target) -> Generated:
+    generator = _Generator(schedule, target)
+    return Generated(str(generator.function), generator.sizes.numbers)
+
+
+class _Generator:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        kernel = schedule.kernel
+        self.kernel, self.schedule = kernel, schedule
+        self.function = task_function()
+        self.sizes = Sizes(self.function, kernel, schedule.leading)
+        self.memory = Memory(self.function, self.sizes, schedule, target)
+        for row in self._rows(Scope(self.function, self.sizes)):
+            for stage in kernel.stages:
+                carried = {
+                    load: self.function.variable(self._nothing(load, row))
+                    for load in carried_loads(stage)
+                }
+                prefetched = schedule.streams.prefetched[stage]
+                loops = stage.serial + self._ordered(stage.parallel, stage, row)
+                scope = replace(row, prefetched=prefetched, carried=carried)
+                self._stage(loops, stage.stores, self._vector(stage, row), scope)
+        if schedule.streams.bypassing:
+            self.function.do("fence seq_cst")
+
+    def _nothing(self, load: Load, scope: Scope) -> Value:
+        type_ = formats.register_type(load.dtype).times(scope.lanes_of(load))
+        return self.function.constant(type_, 0)
+
+    def _rows(self, scope: Scope) -> Iterator[Scope]:
+        schedule, stores = self.schedule, self.kernel.stores
+        if self.kernel.domain:
+            self._define(stores, scope)
+        for outer, start, stop in runs(schedule, scope):
+            if not schedule.across_rows:
+                yield outer
+                continue
+            self._define(stores, outer)
+            for step in row_steps(schedule, outer, start, stop):
+                if partner := schedule.partner:
+                    self._define(stores, step)
+                    extent = self.sizes.extent(partner, is_vector=False)
+                    yield from transposing_steps(self.memory, stores, partner, step, 0, extent)
+                else:
+                    yield step
+
+    def _stage(
+        self, loops: Sequence[Loop], stores: Sequence[Store], vector: Vector | None, scope: Scope
+    ) -> None:
+        self._define(stores, scope)
+        if not loops:
+            for store in stores:
+                self.memory.store(store, scope)
+            for variable in scope.carried.values():
+                variable.set(scope.values[stores[0].value])
+            return
+        loop = loops[0]
+        along = vector if vector and vector.loop is loop else None
+        extent = self.sizes.extent(loop, along is not None)
+        for inner in self._steps(stores, loop, along, scope, 0, extent):
+            self._stage(loops[1:], stores, vector, inner)
+        for inner in last_steps(along, scope, 0, extent) if along else ():
+            self._stage(loops[1:], stores, vector, inner)
+
+    def _vector(self, nest: Nest, scope: Scope) -> Vector | None:
+        return None if scope.vector else self.schedule.inner.get(nest)
+
+    def _ordered(self, loops: Sequence[Loop], nest: Nest, scope: Scope) -> tuple[Loop, ...]:
+        """The vector loop goes innermost."""
+        vector = self._vector(nest, scope)
+        return tuple(sorted(loops, key=lambda loop: bool(vector and loop is vector.loop)))
+
+    def _steps(
+        self,
+        roots: Sequence[Term],
+        loop: Loop,
+        along: Vector | None,
+        scope: Scope,
+        start: Operand,
+        stop: Operand,
+    ) -> Iterator[Scope]:
+        if along:
+            return whole_steps(roots, along, scope, start, stop)
+        return transposing_steps(self.memory, roots, loop, scope, start, stop)
+
+    def _define(self, roots: Sequence[Term], scope: Scope) -> None:
+        """Computes every term under the roots that the loops opened so far determine."""
+        for wave in waves(roots, scope.values, scope.bound):
+            together = defaultdict(list)
+            for reduction in wave.reductions:
+                together[reduction.over, self._vector(reduction, scope)].append(reduction)
+            for reductions in together.values():
+                self._reduce(reductions, scope)
+            for term in wave.values:
+                scope.values[term] = computed(term, scope, self.memory)
+
+    def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
+        first = reductions[0]
+        vector = self._vector(first, scope)
+        totals = self._totals(reductions, self._ordered(first.over, first, scope), vector, scope)
+        for reduction, total in zip(reductions, totals, strict=True):
+            scope.values[reduction] = folded(reduction, total) if vector else total
+
+    def _totals(
+        self,
+        reductions: Sequence[Reduce],
+        loops: Sequence[Loop],
+        vector: Vector | None,
+        scope: Scope,
+    ) -> list[Value]:
+        """The reductions over the remaining loops, lane by lane."""
+        self._define([reduction.body for reduction in reductions], scope)
+        if not loops:
+            return [scope.values[reduction.body] for reduction in reductions]
+        loop, function = loops[0], self.function
+        along = vector if vector and vector.loop is loop else None
+        width, bodies = along.lanes if along else 1, [each.body for each in reductions]
+        extent = self.sizes.extent(loop, along is not None)
+
+        lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
+
+        def add_step(totals: Totals, inner: Scope) -> None:
+            if loops[1:]:
+                totals.add(self._totals(reductions, loops[1:], vector, inner))
+            else:
+                self._define(bodies, inner)
+                totals.add_bodies(inner.values)
+
+        def over(start: Operand, stop: Operand, span: int) -> Totals:
+            """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
+            totals = Totals(function, reductions, lanes)
+            if span == width and not loops[1:] and _waits_on_its_total(bodies, scope):
+                others = Totals(function, reductions, lanes)
+                with function.loop(start, stop - 1, 2) as even:
+                    add_step(totals, scope.entering(loop, even))
+                    add_step(others, scope.entering(loop, even + 1))
+                if loop.extent % 2 or isinstance(extent, Value):
+                    last = function.constant(I64, -1) + stop
+                    with function.when(((last - start) & 1).equals(0)):
+                        add_step(totals, scope.entering(loop, last))
+                totals.add(others.get())
+            elif span == width:
+                for inner in self._steps(bodies, loop, along, scope, start, stop):
+                    add_step(totals, inner)
+            else:
+                with function.loop(start, stop, span) as block:
+                    totals.add(over(block, lesser(block + span, stop), span // _SUM_BLOCK).get())
+            return totals
+
+        span = width
+        rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
+        if rounds and loop in self.schedule.leading:
+            span *= _SUM_BLOCK  # Even if it is short, so that it shares a long one's code.
+        while rounds and loop.extent > 2 * _SUM_BLOCK * span:
+            span *= _SUM_BLOCK
+        totals = over(0, extent, span)
+        for inner in last_steps(along, scope, 0, extent) if along else ():
+            totals.add(self._totals(reductions, (), vector, inner), inner.mask)
+        return totals.get()
+
+
+def _waits_on_its_total(bodies: Sequence[Term], scope: Scope) -> bool:
+    """Whether one light reduction, of vectors in scratch, would go faster with a second total."""
+    terms = walk(bodies, scope.values.__contains__)
+    vectors = [term for term in terms if isinstance(term, Load) and scope.lanes_of(term) > 1]
+    return (
+        len(bodies) == 1
+        and {load.array.role for load in vectors} == {Role.SCRATCH}
+        and not any(isinstance(term, Reduce) for term in terms)
+        and sum(isinstance(term, Apply) for term in terms) <= _MOST_LIGHT_OPS
+    )

@@ -1,0 +1,81 @@
+"""Opens a kernel's loops. Each function yields the scope of every copy of the loop's body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lazy.devices.cpu.codegen.guards import with_and_without_masks
+from lazy.devices.cpu.codegen.scope import Scope
+from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
+from lazy.devices.cpu.schedule.records import Schedule, Vector
+from lazy.fusion.ir.terms import Loop, Term
+
+
+def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
+    """Walks a task's range of positions. Yields the outer loops' scope, and the range that the
+    task has of the vector loop.
+    """
+    function, outer = scope.function, schedule.outer
+    _, first, stop, _ = function.parameters
+    if schedule.across_rows and not outer:
+        yield scope, first, stop
+        return
+    position, pitch = function.variable(first), schedule.pitch
+    with function.repeat_while(lambda: position.get() < stop):
+        row, start = _split(position.get(), pitch)
+        end = lesser(start + stop - position.get(), pitch) if pitch > 1 else start + 1
+        position.set(position.get() + end - start)
+        for loop in reversed(outer):
+            row, counter = (row, row) if loop is outer[0] else _split(row, loop.extent)
+            scope = scope.entering(loop, counter)
+        yield scope, start, end
+
+
+def row_steps(schedule: Schedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
+    """The steps of the vector loop over rows, in one run."""
+    vector, stores = schedule.across_rows, schedule.kernel.stores
+    assert vector
+    if schedule.is_epilogue or not schedule.outer:
+        yield from whole_steps(stores, vector, scope, start, stop)
+        yield from last_steps(vector, scope, start, stop)
+        return
+    extent = vector.loop.extent
+    yield from whole_steps(stores, vector, scope, start, lesser(stop, extent))
+    if extent % vector.lanes:
+        with scope.function.when(stop > extent):
+            yield from last_steps(vector, scope, 0, extent)
+
+
+def whole_steps(
+    roots: Sequence[Term], vector: Vector, scope: Scope, start: Operand, stop: Operand
+) -> Iterator[Scope]:
+    if isinstance(stop, Value) or vector.lanes <= stop:
+        with scope.function.loop(start, stop - (vector.lanes - 1), vector.lanes) as counter:
+            step = replace(scope.entering(vector.loop, counter), vector=vector)
+            yield from with_and_without_masks(roots, step)
+
+
+def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:
+    """What the whole steps leave: one masked step or, if its length is not known, narrow ones."""
+    function = scope.function
+    if isinstance(stop, Value):
+        narrow = vector.narrowed()
+        with function.loop(stop - ((stop - start) & (vector.lanes - 1)), stop, narrow.lanes) as at:
+            mask = function.constants(I32, range(narrow.lanes)) < (stop - at).to(I32)
+            yield replace(scope.entering(vector.loop, at), vector=narrow, mask=mask)
+    elif left := int(stop) % vector.lanes:
+        inner = scope.entering(vector.loop, function.constant(I64, stop - left))
+        narrow = vector._replace(lanes=max(2, 1 << (left - 1).bit_length()))
+        mask = function.constants(I32, range(narrow.lanes)) < left
+        yield replace(inner, vector=narrow, mask=mask, active=left)
+
+
+def single_steps(loop: Loop, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:
+    with scope.function.loop(start, stop) as counter:
+        yield scope.entering(loop, counter)
+
+
+def _split(number: Value, radix: int) -> tuple[Value, Value]:
+    unsigned = number.unsigned()
+    return (unsigned // radix).to(I64), (unsigned % radix).to(I64)

@@ -1,0 +1,70 @@
+"""The running totals of reductions that share a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lazy.devices.cpu.codegen import elementwise, formats
+from lazy.devices.cpu.llvm.function import Function
+from lazy.devices.cpu.llvm.values import Type, Value, greater, intrinsic, lesser, select
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Reduce,
+)
+from lazy.fusion.ir.terms import Term
+from lazy.graph import dtypes
+from lazy.graph.ops import Op, identity_of
+
+
+class Totals:
+    def __init__(self, function: Function, reductions: Sequence[Reduce], lanes: Sequence[int]):
+        self._reductions = reductions
+        self._identities = [
+            function.constant(
+                formats.register_type(each.dtype).times(width),
+                identity_of(each.combine, each.dtype),
+            )
+            for each, width in zip(reductions, lanes, strict=True)
+        ]
+        self._variables = [function.variable(identity) for identity in self._identities]
+
+    def get(self) -> list[Value]:
+        return [variable.get() for variable in self._variables]
+
+    def add(self, values: Sequence[Value], mask: Value | None = None) -> None:
+        """A value that is masked may be narrower than its total, and adds to the first lanes."""
+        for number, value in enumerate(values):
+            total, lanes = self._variables[number], self._variables[number].type.lanes
+            if mask is not None:
+                rest = self._identities[number].shuffle(range(mask.type.lanes))
+                places = [min(lane, mask.type.lanes) for lane in range(lanes)]
+                value = select(mask, value, rest).shuffle(places, rest)
+            total.set(_combined(self._reductions[number].combine, total.get(), value))
+
+    def add_bodies(self, values: Mapping[Term, Value]) -> None:
+        """Adds one term to each total. A sum of products takes its term as a multiply-add."""
+        for reduction, total in zip(self._reductions, self._variables, strict=True):
+            body = reduction.body
+            is_sum = reduction.combine is Op.ADD and body.dtype in (dtypes.float32, dtypes.float64)
+            if is_sum and isinstance(body, Apply) and body.op is Op.MULTIPLY:
+                factors = (values[operand] for operand in body.operands)
+                total.set(intrinsic("fmuladd", *factors, total.get()))
+            else:
+                total.set(_combined(reduction.combine, total.get(), values[body]))
+
+
+def folded(reduction: Reduce, total: Value) -> Value:
+    """The total of all the lanes."""
+    while half := total.type.lanes // 2:
+        halves = (total.shuffle(range(start, start + half)) for start in (0, half))
+        total = _combined(reduction.combine, *halves)
+    return total
+
+
+def _combined(combine: Op, total: Value, value: Value) -> Value:
+    """An extreme that meets a NaN sets all its bits, which is quicker than copying the NaN."""
+    if combine not in (Op.MAXIMUM, Op.MINIMUM) or total.type.kind != "f":
+        return elementwise.CODE[combine](total, value)
+    picked = (greater if combine is Op.MAXIMUM else lesser)(value, total)
+    bits = picked.view(Type("i", total.type.bits))
+    return (bits | -value.is_nan().to(bits.type.element)).view(total.type.element)

@@ -1,0 +1,1 @@
+"""Writes LLVM IR, and compiles it to machine code."""

@@ -1,0 +1,159 @@
+"""Turns a generated function into machine code that this process can call."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import ctypes
+import functools
+import hashlib
+import itertools
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from lazy.devices import disk_cache
+from lazy.devices.cpu.llvm.function import ENTRY
+from lazy.devices.cpu.target import Target
+
+# A linker keeps 9 kB for each routine that it has ever loaded, until it goes with the last one.
+_ROUTINES_PER_LINKER = 64
+
+_library_numbers = itertools.count()
+_this_thread = threading.local()
+
+
+class Routine:
+    """Loaded machine code, which stays at `address` for as long as this object lives."""
+
+    def __init__(self, code: bytes) -> None:
+        library = llvm.JITLibraryBuilder().add_object_img(code)
+        library.add_current_process().export_symbol(ENTRY)
+        number = next(_library_numbers)
+        self._linker = _linker(number // _ROUTINES_PER_LINKER)
+        self._linked = library.link(self._linker, f"routine{number}")
+        self.address: int = self._linked[ENTRY]
+
+
+def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Routine]:
+    """Loads modules of LLVM IR from the disk cache, or compiles them as they come."""
+    machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
+    prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
+
+    def build(text: str) -> bytes:
+        disk_cache.write(prefix + text, code := object_code(text, target))
+        return code
+
+    with _instructions_in_written_order():
+        if threads == 1:
+            return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+        compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
+        try:
+            codes = [
+                disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts
+            ]
+            return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+        finally:
+            compilers.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _instructions_in_written_order() -> Iterator[None]:
+    """To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
+
+    That is up to half again as slow on Zen 3. The option is shared with any other user of llvmlite.
+    """
+    _initialize()
+    llvm.set_option("lazy", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("lazy", "-enable-misched=true")
+
+
+def assembly(text: str, target: Target) -> str:
+    with _instructions_in_written_order(), _optimized(text, target) as module:
+        return str(_target_machine(target).emit_assembly(module))
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """Compiles a module of LLVM IR.
+
+    llvmlite holds one lock around every call. The call in which the time goes is made without it,
+    which LLVM allows, since no other thread has the module's context or the target machine.
+    """
+    machine, library = _target_machine(target), llvm.ffi.lib
+    emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    with _optimized(text, target) as module, llvm.ffi.OutputString() as complaint:
+        if emit is None:
+            return bytes(machine.emit_object(module))
+        if not (code := emit(machine, module, 1, complaint)):
+            raise RuntimeError(str(complaint))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(code), library.LLVMPY_GetBufferSize(code)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(code)
+
+
+@contextlib.contextmanager
+def _optimized(text: str, target: Target) -> Iterator[Any]:
+    """The module after the few passes it needs: it is vectorised already."""
+    machine = _target_machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        with (
+            llvm.create_new_module_pass_manager() as passes,
+            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+        ):
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
+            passes.add_instruction_combine_pass()
+            passes.run(module, builder)
+            # Closing a pass manager does not free it: it inherits the wrong method for that.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
+        yield module
+
+
+def _target_machine(target: Target) -> Any:
+    """This thread's own, since one keeps state while it compiles."""
+    machines = vars(_this_thread).setdefault("machines", {})
+    if target not in machines:
+        _initialize()
+        features = ",".join(f"+{name}" for name in sorted(target.features))
+        # On x86 the features alone decide: a virtual machine may hide some that its name implies.
+        cpu = "x86-64" if target.is_x86 else target.cpu
+        if target.is_x86 and "avx512f" in target.features:
+            # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
+            features += ",+prefer-no-gather,+prefer-no-scatter"
+        machines[target] = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
+    return machines[target]
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    _initialize()
+    # JITLink loads an object in one piece. The older linker may put its constants out of reach.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+@functools.cache
+def _own_digest() -> str:
+    """Changes with the passes and options here, so stale machine code is never loaded."""
+    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

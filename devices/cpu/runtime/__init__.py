@@ -1,0 +1,1 @@
+"""Runs compiled launches on a pool of threads."""

@@ -1,0 +1,96 @@
+"""Runs a list of launches in one native call, from a table that is built once."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from lazy.devices.cpu.runtime.threads import ThreadPool
+
+_WORD = (1 << 64) - 1
+
+
+class Patch(NamedTuple):
+    """Adds one of a launch's operands, times a weight, to a word of a pass's argument block.
+
+    The operands are numbered: its inputs, its outputs, its workspace, and then its scalars.
+    """
+
+    word: int
+    operand: int
+    weight: int = 1
+
+
+class Pass(NamedTuple):
+    """One turn of the thread pool, whose tasks share a range of positions."""
+
+    routine: int
+    tasks: int
+    positions: int
+    grain: int  # Each task starts at a multiple of this.
+    words: Sequence[int]
+    patches: Sequence[Patch]
+    scratch_offset: int = 0  # Into the workspace.
+    scratch_bytes: int = 0  # For each thread.
+
+
+class Described(Protocol):
+    def passes(self) -> Sequence[Pass]:
+        """What a launch does. Its code is compiled already."""
+
+
+class Launch(NamedTuple):
+    """A launcher, and the slots of a run's addresses and scalars that it is given."""
+
+    launcher: Described
+    inputs: Sequence[int]
+    scalars: Sequence[int]
+    outputs: Sequence[int]
+    workspace: int
+
+
+class Batch:
+    """Launches that run in order, with no Python between them."""
+
+    def __init__(self, launches: Sequence[tuple[Any, ...]], pool: ThreadPool) -> None:
+        self._pool, self._count = pool, len(launches)
+        self._launchers = [launch[0] for launch in launches]  # They keep their code loaded.
+        self._is_parallel = False
+        records: list[int] = []
+        starts, longest = [], 0
+        for launcher, inputs, scalars, outputs, workspace in launches:
+            starts.append(self._count + 1 + len(records))
+            # A scalar's slot is told from an address's by its complement.
+            sources = [*inputs, *outputs, workspace, *(~slot for slot in scalars)]
+            for each in launcher.passes():
+                records += [each.routine, each.tasks, each.positions, each.grain]
+                records += [each.scratch_bytes, workspace, each.scratch_offset]
+                records += [len(each.words), len(each.patches), *each.words]
+                for word, operand, weight in each.patches:
+                    records += [word, sources[operand], weight]
+                longest = max(longest, len(each.words))
+                self._is_parallel |= each.tasks > 1
+        table = [*starts, self._count + 1 + len(records), *records]
+        self._table = (ctypes.c_uint64 * len(table))(*(word & _WORD for word in table))
+        self._progress = (ctypes.c_uint64 * (1 + longest))()  # Then the argument block.
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def finished(self) -> int:
+        """The number of the first launch that the latest run has not finished."""
+        return int(self._progress[0])
+
+    def run(self, addresses: Any, scalars: Any, start: int = 0, stop: int | None = None) -> None:
+        """Runs a range of the launches, and waits.
+
+        Both arrays are of eight-byte words, each given as a ctypes array, `bytes` or an address.
+        A narrower scalar is padded with zeros.
+        """
+        stop = self._count if stop is None else stop
+        if not 0 <= start <= stop <= self._count:
+            raise IndexError(f"launches {start} to {stop} are not among {self._count}")
+        self._progress[0] = start
+        self._pool.walk(self._table, self._progress, stop, addresses, scalars, self._is_parallel)

@@ -1,0 +1,165 @@
+"""The machine code through which threads share the tasks of one launch.
+
+A task is a call `routine(arguments, first, stop, scratch)`. Each thread starts on its own run of
+tasks, so that it meets the same rows in one kernel after another, and then takes what the others
+have left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lazy.devices.cpu.llvm.function import Function
+from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
+from lazy.devices.cpu.target import Target
+
+# Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
+_IDLE_POLLS = 20_000
+
+# The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
+_ROUTINE, _TASKS, _POSITIONS, _GRAIN, _SCRATCH_BYTES, _SCRATCH, _ARGUMENTS = range(7)
+_LINE = 16
+# Only Python can wake a worker, so none sleeps while a table is being walked.
+_WALKING, _FINISHED, _UNCLAIMED = _LINE, 2 * _LINE, 3 * _LINE
+
+
+def state_words(size: int) -> int:
+    """The length of the state that so many threads share."""
+    return _UNCLAIMED + _LINE * size
+
+
+def task_function() -> Function:
+    """An empty function with a task's signature."""
+    return Function(POINTER, I64, I64, POINTER)
+
+
+def call_task(routine: Value, arguments: Value, first: Value, stop: Value, scratch: Value) -> None:
+    routine.function.do(f"call void {routine.name}({arguments}, {first}, {stop}, {scratch})")
+
+
+def walker(size: int, target: Target) -> Function:
+    """What the calling thread runs: each launch of a table in turn."""
+    function = Function(POINTER, POINTER, POINTER, I64, POINTER, POINTER)
+    state, table, progress, stop, addresses, scalars = function.parameters
+    block, walking = function.address(progress, I64, 1), function.address(state, I64, _WALKING)
+    cursor = function.variable(function.constant(I64, 0))
+
+    def word(array: Value, place: Value) -> Value:
+        return function.load(I64, function.address(array, I64, place))
+
+    def read(count: int) -> list[Value]:
+        first = cursor.get()
+        cursor.set(first + count)
+        return [word(table, first + offset) for offset in range(count)]
+
+    _atomic_store(function.constant(I64, 1), walking)
+    with function.loop(function.load(I64, progress), stop) as launch:
+        cursor.set(word(table, launch))
+        with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
+            *slots, workspace, offset, words, patches = read(9)
+            with function.loop(0, words) as place:
+                function.store(read(1)[0], function.address(block, I64, place))
+            with function.loop(0, patches):
+                place, source, weight = read(3)
+                array = select(source < 0, scalars, addresses)
+                moved = word(array, select(source < 0, ~source, source)) * weight
+                function.store(word(block, place) + moved, function.address(block, I64, place))
+            scratch = word(addresses, workspace) + offset
+            _launch(state, [*slots, scratch, block], size, target)
+        function.store(launch + 1, progress)
+    _atomic_store(function.constant(I64, 0), walking)
+    return function
+
+
+def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None:
+    """Runs every task and waits. Each thread gets its own part of the scratch."""
+    function, tasks = state.function, slots[_TASKS]
+    zero = function.constant(I64, 0)
+    for slot, value in enumerate(slots):
+        function.store(value, function.address(state, I64, slot))
+    with function.when(tasks.equals(1)):
+        _run_task(state, zero, lambda _: zero)
+    with function.when(tasks > 1):
+        finished = function.address(state, I64, _FINISHED)
+        _atomic_store(zero, finished)
+        with function.loop(0, size) as owner:
+            share = (owner + 1) * tasks // size - owner * tasks // size
+            _atomic_store(share, _unclaimed(state, owner))
+        _run_available(state, zero, size)
+        with function.repeat_while(lambda: _atomic_load(finished) < tasks):
+            _pause(function, target)
+
+
+def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> None:
+    """`number` gives the task's from how many there are."""
+    function = state.function
+    routine = function.argument(state, _ROUTINE, POINTER)
+    arguments = function.argument(state, _ARGUMENTS, POINTER)
+    tasks = function.argument(state, _TASKS, I64)
+    scratch = function.address(
+        function.argument(state, _SCRATCH, POINTER),
+        I8,
+        thread * function.argument(state, _SCRATCH_BYTES, I64),
+    )
+    positions, grain = (function.argument(state, slot, I64) for slot in (_POSITIONS, _GRAIN))
+    task, grains = number(tasks), (positions + grain - 1) // grain
+    first, stop = (lesser(n * grains // tasks * grain, positions) for n in (task, task + 1))
+    call_task(routine, arguments, first, stop, scratch)
+
+
+def worker(size: int, target: Target) -> Function:
+    """What the other threads run, until they have been idle for a while."""
+    function = Function(POINTER, I64)
+    state, thread = function.parameters
+    idle = function.variable(function.constant(I64, 0))
+    with function.repeat_while(lambda: idle.get() < _IDLE_POLLS):
+        is_walking = _atomic_load(function.address(state, I64, _WALKING)) > 0
+        with function.when((_run_available(state, thread, size) > 0) | is_walking):
+            idle.set(function.constant(I64, 0))
+        _pause(function, target)
+        idle.set(idle.get() + 1)
+    return function
+
+
+def _run_available(state: Value, thread: Value, size: int) -> Value:
+    """Claims and runs tasks until none is left, and gives how many it ran."""
+    function = state.function
+    ran = function.variable(function.constant(I64, 0))
+    with function.loop(0, size) as distance:
+        owner = (thread + distance) % size
+        counter = _unclaimed(state, owner)
+        with function.repeat_while(lambda: _atomic_load(counter) > 0):
+            left = _atomic_load(counter)
+            with function.when(left > 0), function.when(_atomic_replace(counter, left, left - 1)):
+                # Read only now: the launch cannot end, or another begin, while we hold a task.
+                _run_task(state, thread, lambda tasks: (owner + 1) * tasks // size - left)
+                finished = function.address(state, I64, _FINISHED)
+                function.emit(I64, f"atomicrmw add {finished}, i64 1 acq_rel")
+                ran.set(ran.get() + 1)
+    return ran.get()
+
+
+def _unclaimed(state: Value, owner: Value) -> Value:
+    return state.function.address(state, I64, owner * _LINE + _UNCLAIMED)
+
+
+def _atomic_load(pointer: Value) -> Value:
+    return pointer.function.emit(I64, f"load atomic i64, {pointer} acquire, align 8")
+
+
+def _atomic_store(value: Value, pointer: Value) -> None:
+    pointer.function.do(f"store atomic {value}, {pointer} release, align 8")
+
+
+def _atomic_replace(pointer: Value, old: Value, new: Value) -> Value:
+    """Whether the word still held `old`, and now holds `new`."""
+    function = pointer.function
+    outcome = function.emit(I64, f"cmpxchg {pointer}, {old}, {new} acq_rel acquire")
+    return function.emit(BOOL, f"extractvalue {{ i64, i1 }} {outcome.name}, 1")
+
+
+def _pause(function: Function, target: Target) -> None:
+    if target.is_x86:
+        function.call_void("llvm.x86.sse2.pause")
+    elif target.triple.startswith(("aarch64", "arm64")):
+        function.call_void("llvm.aarch64.isb", function.constant(I32, 15))

@@ -1,0 +1,1 @@
+"""Decides how a kernel's loops map to vector lanes and tasks."""

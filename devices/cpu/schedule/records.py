@@ -1,0 +1,66 @@
+"""Which loops of a kernel run across vector lanes, and how its rows become tasks."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from lazy.devices.cpu.schedule.streams import Streams, plan_streams
+from lazy.fusion.ir.kernels import Kernel, Reduce, Stage, trips
+from lazy.fusion.ir.terms import Loop
+
+
+class Vector(NamedTuple):
+    loop: Loop
+    lanes: int  # May be several registers wide, which unrolls the loop.
+    register_lanes: int
+
+    def narrowed(self) -> Vector:
+        return self._replace(lanes=min(self.lanes, self.register_lanes))
+
+
+Nest: TypeAlias = Stage | Reduce
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A task is a range of positions. Those count through the outer loops and the vector loop."""
+
+    kernel: Kernel  # With any stages that the schedule adds.
+    leading: frozenset[Loop]
+    stage_costs: list[float]
+    inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
+    across_rows: Vector | None = None
+    partner: Loop | None = None  # A loop of the domain that runs inside the one in lanes.
+    is_epilogue: bool = False  # Then positions are rows, and a range may start at any of them.
+
+    @property
+    def cost(self) -> float:
+        return sum(self.stage_costs)
+
+    @property
+    def outer(self) -> tuple[Loop, ...]:
+        inside = (self.across_rows and self.across_rows.loop, self.partner)
+        return tuple(loop for loop in self.kernel.domain if loop not in inside)
+
+    @property
+    def grain(self) -> int:
+        """Tasks start at multiples of this."""
+        return self.across_rows.lanes if self.across_rows else 1
+
+    @property
+    def pitch(self) -> int:
+        """The positions for each turn of the outer loops."""
+        extent = self.across_rows.loop.extent if self.across_rows else 1
+        return extent + -extent % self.grain if self.outer and not self.is_epilogue else extent
+
+    @property
+    def positions(self) -> int:
+        return trips(self.outer) * self.pitch
+
+    @functools.cached_property
+    def streams(self) -> Streams:
+        if self.is_epilogue:  # The matmul fetches for it, and its ranges are not aligned.
+            return Streams({stage: {} for stage in self.kernel.stages}, frozenset())
+        return plan_streams(self.kernel, self.stage_costs)

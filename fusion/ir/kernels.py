@@ -1,0 +1,252 @@
+"""The loop IR: what a fused kernel computes, for any device.
+
+A kernel has a parallel domain of rows. For each row its stages run in order, and a stage may read
+what earlier stages stored for the same row. Values are pure expressions in which reductions nest;
+a back end computes each one in the outermost loop that binds all of its `loops`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from lazy.fusion.ir.index import Index, as_index
+from lazy.fusion.ir.terms import Atom, Loop, Term, walk
+from lazy.graph import dtypes
+from lazy.graph.calls import Routine
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
+from lazy.graph.ops import Op
+
+
+class Role(StrEnum):
+    INPUT = "in"
+    OUTPUT = "out"
+    # Addressed like a whole array, but only the current row of it ever exists.
+    SCRATCH = "row"
+
+
+@dataclass(frozen=True)
+class Array:
+    """A flat buffer, numbered among those with its role."""
+
+    role: Role
+    slot: int
+    dtype: DType
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Expr(Term):
+    dtype: DType
+
+
+@dataclass(eq=False)
+class Constant(Expr):
+    bits: bytes
+    dtype: DType
+
+
+@dataclass(eq=False)
+class Argument(Expr):
+    """A scalar that is passed at launch."""
+
+    slot: int
+    dtype: DType
+
+
+@dataclass(eq=False)
+class Position(Expr):
+    """An index as a value."""
+
+    index: Index
+    dtype: DType
+
+
+@dataclass(eq=False)
+class InRange(Expr):
+    """Whether `0 <= index < size`."""
+
+    index: Index
+    size: int
+    dtype = dtypes.bool_
+
+
+@dataclass(eq=False)
+class Clamped(Atom):
+    """An integer value as an index, forced into its bounds so that no access can stray."""
+
+    value: Expr
+    low: int
+    high: int
+
+
+@dataclass(eq=False)
+class Load(Expr):
+    """Where the guard fails the offset may be outside the array, and the value is never used."""
+
+    array: Array
+    offset: Index
+    guard: Expr | None
+
+    def __post_init__(self) -> None:
+        self.dtype = self.array.dtype
+
+
+@dataclass(eq=False)
+class Apply(Expr):
+    """An elementwise primitive, rounded or wrapped to `dtype`."""
+
+    op: Op
+    operands: tuple[Expr, ...]
+    dtype: DType
+
+
+@dataclass(eq=False)
+class Reduce(Expr):
+    """Combines `body` over loops of its own, in any fixed order."""
+
+    combine: Op
+    over: tuple[Loop, ...]
+    body: Expr
+
+    def __post_init__(self) -> None:
+        self.dtype = self.body.dtype
+
+    def free_loops(self) -> frozenset[Loop]:
+        return self.body.loops.difference(self.over)
+
+    def rebuilt(self, new: Mapping[Term, Any]) -> Reduce:
+        return Reduce(self.combine, refined(self.over, new), new[self.body])
+
+
+@dataclass(eq=False)
+class Store(Term):
+    array: Array
+    offset: Index
+    value: Expr
+    adds: bool  # Whether the value is added to what is there.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Runs the stores for every value of the loops: `serial` ones in order, `parallel` in any."""
+
+    serial: tuple[Loop, ...]
+    parallel: tuple[Loop, ...]
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Launched with its inputs, then its outputs, then its arguments."""
+
+    domain: tuple[Loop, ...]
+    stages: tuple[Stage, ...]
+    inputs: tuple[Array, ...]
+    outputs: tuple[Array, ...]
+    scratch: tuple[Array, ...]
+    arguments: tuple[Argument, ...]
+
+    @property
+    def rows(self) -> int:
+        return trips(self.domain)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [store for stage in self.stages for store in stage.stores]
+
+    @property
+    def has_a_row_per_element(self) -> bool:
+        """Whether each row computes one element of every output, from the inputs alone."""
+        if not self.domain or len(self.stages) > 1 or self.rows != self.outputs[0].size:
+            return False
+        loads = (term for term in walk(self.stores) if isinstance(term, Load))
+        return all(load.array.role is Role.INPUT for load in loads)
+
+    def row_offset(self, array: Array, offset: Index) -> Index:
+        """An offset into a scratch array, counted from the start of the current row."""
+        return offset - self._row * (array.size // self.rows)
+
+    @functools.cached_property
+    def _row(self) -> Index:
+        row = as_index(0)
+        for loop in self.domain:
+            row = row * loop.extent + as_index(loop)
+        return row
+
+
+@dataclass(frozen=True)
+class Strided:
+    """An operand read in place, from `start` plus each launch argument times its weight."""
+
+    strides: tuple[int, ...]
+    start: int
+    argument_weights: tuple[int, ...]
+    half: DType | None = None  # What it is stored as, if that is narrower than the product.
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """A product of two inputs, which is contiguous.
+
+    With an epilogue the product is not stored, but is that elementwise kernel's last input. The
+    launch then has the kernel's other inputs and its arguments after its own, and its outputs.
+    """
+
+    dtype: DType
+    batch: Shape
+    rows: int
+    columns: int
+    depth: int
+    left: Strided
+    right: Strided
+    epilogue: Kernel | None = None
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """One node, for a device that does not fuse."""
+
+    op: Op
+    params: Any
+    input_shapes: tuple[Shape, ...]
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Brings an array from another device's memory."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Call:
+    """A library's routine. It is launched with those of its inputs that are not empty."""
+
+    routine: Routine
+    inputs: tuple[tuple[Shape, DType], ...]
+    shape: Shape
+    dtype: DType
+
+
+Work = Kernel | Matmul | Primitive | Call
+
+
+def trips(loops: tuple[Loop, ...] | frozenset[Loop]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+def refined(loops: tuple[Loop, ...], new: Mapping[Term, Any]) -> tuple[Loop, ...]:
+    """The loops that stand for these after a substitution, outermost first."""
+    replacements = (part for loop in loops for part in new.get(loop, loop).loops)
+    return tuple(sorted(replacements, key=lambda loop: loop.depth))

@@ -1,0 +1,38 @@
+"""Says when a launch may write an output over one of its inputs."""
+
+from __future__ import annotations
+
+from lazy.fusion.ir.kernels import Kernel, Load, Matmul
+from lazy.fusion.ir.terms import Loop, walk
+
+
+def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
+    """Whether no old element is read once the new one is there, when a row's stages run in order.
+
+    The stage that first writes the output may read the input at the offset that it writes, and
+    earlier stages anywhere in their own row. A buffer that is several of a launch's inputs, as
+    when a matmul's epilogue reads an operand, must pass for each.
+    """
+    if isinstance(work, Matmul) and work.epilogue and input_number >= 2:
+        return may_overwrite(work.epilogue, input_number - 2, output_number)
+    if not isinstance(work, Kernel):
+        return False
+    source, target = work.inputs[input_number], work.outputs[output_number]
+    if (source.size, source.nbytes) != (target.size, target.nbytes):
+        return False
+    first, written = next(
+        (number, store.offset)
+        for number, stage in enumerate(work.stages)
+        for store in stage.stores
+        if store.array == target
+    )
+    if not all(isinstance(atom, Loop) for atom in written.atoms):
+        return False  # It might write an element twice.
+    for number, stage in enumerate(work.stages):
+        for term in walk(stage.stores):
+            if isinstance(term, Load) and term.array == source:
+                in_row = work.row_offset(source, term.offset)
+                stays = in_row.low >= 0 and in_row.high < source.size // work.rows
+                if not (stays if number < first else number == first and term.offset is written):
+                    return False
+    return True

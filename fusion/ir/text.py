@@ -1,0 +1,133 @@
+"""Writes the loop IR as text. Kernels with the same text are the same kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from lazy.fusion.ir.index import Index, Quotient, Remainder, Within
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Argument,
+    Array,
+    Clamped,
+    Constant,
+    InRange,
+    Kernel,
+    Load,
+    Position,
+    Reduce,
+    Store,
+)
+from lazy.fusion.ir.terms import Loop, Term, walk
+from lazy.graph.node import decode
+from lazy.graph.ops import Op
+
+
+def kernel_text(kernel: Kernel) -> str:
+    writer = _Writer()
+    for array in (*kernel.inputs, *kernel.outputs):
+        writer.line(0, f"{_array(array)}: {array.dtype}[{array.size}]")
+    for array in kernel.scratch:
+        writer.line(0, f"{_array(array)}: {array.dtype}[{array.size // kernel.rows}] for each row")
+    for argument in kernel.arguments:
+        writer.line(0, f"arg{argument.slot}: {argument.dtype}")
+
+    names: dict[Term, str] = {}
+    indent = writer.open("parallel", kernel.domain, 0)
+    for stage in kernel.stages:
+        writer.define(stage.stores, frozenset(kernel.domain), names, indent)
+        inner = writer.open("for", stage.parallel, writer.open("in order", stage.serial, indent))
+        bound = frozenset(kernel.domain + stage.serial + stage.parallel)
+        local = dict(names)
+        writer.define(stage.stores, bound, local, inner)
+        for store in stage.stores:
+            place = f"{_array(store.array)}[{local[store.offset]}]"
+            writer.line(inner, f"{place} {'+=' if store.adds else '='} {local[store.value]}")
+    return "\n".join(writer.lines)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._values = 0
+
+    def line(self, indent: int, text: str) -> None:
+        self.lines.append("  " * indent + text)
+
+    def open(self, word: str, loops: Sequence[Loop], indent: int) -> int:
+        if loops:
+            self.line(indent, f"{word} {_ranges(loops)}:")
+        return indent + bool(loops)
+
+    def define(
+        self, roots: Iterable[Term], bound: frozenset[Loop], names: dict[Term, str], indent: int
+    ) -> None:
+        """Names every term under the roots that the bound loops determine."""
+        for term in walk(roots, names.__contains__):
+            if isinstance(term, Store) or not term.loops <= bound:
+                continue
+            if isinstance(term, Reduce):
+                names[term] = self._new_name()
+                self.line(indent, f"{names[term]} = {term.combine} over {_ranges(term.over)}:")
+                local = dict(names)
+                self.define([term.body], bound.union(term.over), local, indent + 1)
+                self.line(indent + 1, f"yield {local[term.body]}")
+            elif isinstance(term, Apply | Load | Clamped | Quotient | Remainder):
+                names[term] = self._new_name()
+                self.line(indent, f"{names[term]} = {_spell(term, names)}")
+            else:
+                names[term] = _spell(term, names)
+
+    def _new_name(self) -> str:
+        self._values += 1
+        return f"v{self._values}"
+
+
+def _spell(term: Term, names: dict[Term, str]) -> str:
+    match term:
+        case Loop():
+            return _loop(term)
+        case Index():
+            return _sum(term, names)
+        case Quotient(dividend, divisor):
+            return f"({names[dividend]}) // {divisor}"
+        case Remainder(dividend, divisor):
+            return f"({names[dividend]}) % {divisor}"
+        case Within(index, _):
+            return f"({names[index]})"
+        case Position(index, dtype):
+            return f"{dtype}({names[index]})"
+        case Clamped(value, low, high):
+            return f"clamp({names[value]}, {low}, {high})"
+        case InRange(index, size):
+            return f"(0 <= {names[index]} < {size})"
+        case Constant(bits, dtype):
+            return f"{dtype}({decode(bits, dtype).item()!r})"
+        case Argument(slot, _):
+            return f"arg{slot}"
+        case Load(array, offset, guard):
+            return f"{_array(array)}[{names[offset]}]" + (f" if {names[guard]}" if guard else "")
+    assert isinstance(term, Apply)
+    function = term.dtype if term.op is Op.CAST else term.op
+    return f"{function}({', '.join(names[operand] for operand in term.operands)})"
+
+
+def _sum(index: Index, names: dict[Term, str]) -> str:
+    terms = sorted((-abs(weight), names[atom], weight) for atom, weight in index.terms())
+    words = [name if weight == 1 else f"{weight}*{name}" for _, name, weight in terms]
+    if index.constant or not words:
+        words.append(str(index.constant))
+    return " + ".join(words).replace("+ -", "- ")
+
+
+def _array(array: Array) -> str:
+    return f"{array.role}{array.slot}"
+
+
+def _loop(loop: Loop) -> str:
+    level, *halves = loop.depth
+    return ("ijklmn"[level] if level < 6 else f"n{level}_") + "".join(map(str, halves))
+
+
+def _ranges(loops: Sequence[Loop]) -> str:
+    return ", ".join(f"{_loop(loop)} < {loop.extent}" for loop in loops)

@@ -1,0 +1,1 @@
+"""Lowers each group of nodes to a kernel or a matmul."""

@@ -1,0 +1,26 @@
+"""What fusion makes of a graph: units of work, and the nodes that each stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazy.fusion.ir.kernels import Copy, Work
+from lazy.graph.node import Node
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One launch, with the nodes that stand for its inputs, outputs and arguments."""
+
+    work: Work | Copy
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    arguments: tuple[Node, ...]
+    computed: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Fused:
+    units: list[Unit]
+    results: list[Node]  # For each output, the stored node that has the same elements.
+    refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.

@@ -1,0 +1,1 @@
+"""Improves lowered kernels: split loops, matmul epilogues, stencil tiles and complex views."""

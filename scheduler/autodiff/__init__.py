@@ -1,0 +1,1 @@
+"""Derives the backward DAG from the forward one."""

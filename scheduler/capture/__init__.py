@@ -1,0 +1,1 @@
+"""Turns a pending graph into a program, which keys the plan cache."""

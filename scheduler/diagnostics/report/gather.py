@@ -1,0 +1,52 @@
+"""Makes the report on a request's plans."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from lazy.devices.registry import device_named, memory_of
+from lazy.scheduler.diagnostics import describe
+from lazy.scheduler.diagnostics.report.records import (
+    Buffer,
+    Report,
+)
+from lazy.scheduler.diagnostics.report.walk import Walk
+from lazy.scheduler.plan import usage
+from lazy.scheduler.schedule import Scheduled
+
+
+def report_on(plans: Sequence[Scheduled]) -> Report:
+    """The report holds no tensor alive."""
+    report = Report(min((limit for each in plans for limit in each.limits.values()), default=None))
+    made: dict[int, Buffer] = {}
+    for scheduled in plans:
+        Walk(report, scheduled, made).whole()
+    lines = {op.line for op in report.ops if op.line}
+    report.source_lines = {line: describe.source_line(line) for line in sorted(lines)}
+    if report.budget_bytes:
+        report.other_bytes = _held_by_others(plans)
+    _find_peak(report)
+    return report
+
+
+def _held_by_others(plans: Sequence[Scheduled]) -> int:
+    home = usage.memories(plans[-1].executable.plan)[0]
+    read = {node.buffer for each in plans for node in each.captured.data if node.buffer}
+    own = sum(buffer.nbytes for buffer in read if memory_of(buffer.location) == home)
+    # A trace's inputs stand in for tensors that are held.
+    own += sum(node.nbytes for node in plans[0].captured.data if not node.buffer)
+    return max(0, device_named(home).memory.held_bytes() - own)
+
+
+def _find_peak(report: Report) -> None:
+    """Of the kernels that hold the most, as all in a loop do, the one that uses the most of it."""
+    changes = [0] * (len(report.kernels) + 1)
+    for holding in report.holdings:
+        changes[holding.first] += holding.nbytes
+        changes[holding.last + 1] -= holding.nbytes
+    used = list(itertools.accumulate(changes))
+    numbers = range(len(report.kernels))
+    report.peak_kernel = max(
+        numbers, key=lambda n: (report.kernels[n].held_bytes, used[n]), default=None
+    )

@@ -1,0 +1,147 @@
+"""What is known of a request's plans. Records name one another by their places in the report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from lazy.graph.node import Origin, Shape
+from lazy.scheduler.diagnostics.describe import code_of
+from lazy.scheduler.placement.choice import Choice
+from lazy.scheduler.plan.records import Step
+
+
+class Phase(StrEnum):
+    FORWARD = auto()
+    BACKWARD = auto()
+    UPDATE = auto()
+
+
+class Role(StrEnum):
+    """What a buffer is for."""
+
+    WEIGHTS = "weights"
+    STATE = "optimizer state"
+    INPUTS = "inputs"
+    SAVED = "saved for backward"
+    TEMPORARY = "temporaries"
+    RECOMPUTED = "recomputed"
+    GRADIENTS = "gradients"
+    UPDATED = "new weights and state"
+    RESULTS = "results"
+
+
+class Storage(StrEnum):
+    NEW = "in memory"
+    IN_PLACE = "in place"  # Over a buffer that its kernel is the last to read.
+    DISK = "on disk"
+
+
+class Kind(StrEnum):
+    DATA = auto()
+    CONSTANT = auto()
+    VIEW = auto()
+    WORK = auto()
+
+
+@dataclass
+class Operation:
+    """A node as the user built it. Data is named for its role, and a constant for its value."""
+
+    name: str
+    kind: Kind
+    shape: Shape
+    dtype: str
+    inputs: tuple[int, ...]
+    line: Origin | None
+    module: tuple[str, ...]
+    phase: Phase
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass
+class Buffer:
+    shape: Shape
+    dtype: str
+    nbytes: int
+    op: int  # The one that it holds, or is on the way to.
+    role: Role
+    storage: Storage
+    writer: int | None = None
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Read(NamedTuple):
+    buffer: int
+    writer: int | None
+    unfused: str | None  # Why the reader is not part of the writer.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A step that is launched: a fused kernel, a matmul, a library call or a copy."""
+
+    name: str
+    device: str
+    lines: tuple[Origin, ...]
+    phases: tuple[Phase, ...]  # Of its results and its matmul, in order.
+    phase: Phase  # Of its main op, as are `module` and `line`.
+    module: tuple[str, ...]
+    line: Origin | None
+    launches: int  # More than one in a loop over blocks.
+    is_repeat: bool  # Whether it recomputes what was dropped to save memory.
+    is_copy: bool
+    bytes_moved: int  # In one launch, as is `flops`.
+    flops: int
+    held_bytes: int  # While it runs.
+    source: str = field(repr=False)
+    plan: int = field(repr=False)
+    loops: tuple[int, ...] = field(repr=False)  # Those around it, outermost first.
+    ops: tuple[int, ...] = field(repr=False)
+    reads: tuple[Read, ...] = field(repr=False)
+    writes: tuple[int, ...] = field(repr=False)
+    step: Step = field(repr=False)
+
+    @property
+    def code(self) -> str | None:
+        """The LLVM IR, CUDA C or WGSL that its device would compile, if any."""
+        return code_of(self.step)
+
+
+class Holding(NamedTuple):
+    """A buffer that takes memory from one kernel to another, both included."""
+
+    buffer: int
+    nbytes: int
+    first: int
+    last: int
+
+
+@dataclass
+class Report:
+    budget_bytes: int | None
+    other_bytes: int = 0  # In tensors that count against the budget, but that no plan reads.
+    peak_bytes: int = 0
+    peak_kernel: int | None = None
+    home: str | None = None  # The device that does the work, if others hold some of the data.
+    home_bytes: list[int] = field(default_factory=list)  # Held there during each kernel.
+    choices: list[Choice] = field(default_factory=list)  # Of a device, for each plan.
+    ops: list[Operation] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    loops: list[int] = field(default_factory=list)  # How many blocks each has.
+    holdings: list[Holding] = field(default_factory=list)
+    source_lines: dict[Origin, str] = field(default_factory=dict)
+
+    def at_peak(self) -> list[Holding]:
+        """Largest first."""
+        peak = self.peak_kernel
+        alive = [h for h in self.holdings if peak is not None and h.first <= peak <= h.last]
+        return sorted(alive, key=lambda each: -each.nbytes)

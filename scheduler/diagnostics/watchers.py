@@ -1,0 +1,37 @@
+"""Shows each plan, just before it runs, to the log and to whoever is watching."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+from lazy.scheduler.diagnostics import log
+from lazy.scheduler.schedule import Scheduled
+
+Watcher: TypeAlias = Callable[[Scheduled], None]
+
+_active: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+def is_watched() -> bool:
+    """Whether `announce` would do anything."""
+    return bool(_active.get()) or log.is_on()
+
+
+def announce(scheduled: Scheduled) -> None:
+    """A watcher stops the run by raising."""
+    if log.is_on():
+        log.planned(scheduled)
+    for watcher in _active.get():
+        watcher(scheduled)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    token = _active.set((*_active.get(), watcher))
+    try:
+        yield
+    finally:
+        _active.reset(token)

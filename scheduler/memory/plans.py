@@ -1,0 +1,96 @@
+"""The plans of one placed program: the fastest, and those made for less memory."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from lazy.devices import pool
+from lazy.devices.registry import HOST
+from lazy.scheduler.capture.program import Program
+from lazy.scheduler.memory.fit import fitted, tiled
+from lazy.scheduler.memory.packing import packed_within
+from lazy.scheduler.memory.spill import spilled_to_disk, spilled_to_host
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.records import Plan
+from lazy.scheduler.runtime.executable import Executable
+
+_BUDGETED_PLANS = 8
+# A plan leaves this share of its allowance free, to fit again when a little more is held.
+_HEADROOM = 0.01
+# No plan takes less than its results, and the last few percent above that are slow to plan and run.
+_ABOVE_RESULTS = 1.03
+# What packing may add to the peak, for launches with no Python between them. A plan that needs a
+# larger arena takes too long for that to matter, and the pool would not keep the arena.
+_PACKING_GROWTH, _PACKING_EXTRA_BYTES, _MOST_PACKED_BYTES = 1.25, 8 << 20, 1 << 30
+_WORTH_REUSED_PAGES = 1.3  # By the cost model, which knows nothing of page faults.
+
+
+class Plans:
+    def __init__(self, program: Program, plain: Plan, memories: Sequence[str]) -> None:
+        self._program, self._plain, self._memories = program, plain, memories
+        self.home = usage.memories(plain)[0]  # The memory that allowances are about.
+        self._budgeted: OrderedDict[int, Executable] = OrderedDict()  # By their allowance.
+
+    @functools.cached_property
+    def fastest(self) -> Executable:
+        plan, peak = self._plain, usage.peak(self._plain).nbytes
+        if self.home == HOST and peak - self._least_allowance > pool.MOST_POOLED_BYTES:
+            # It would fault in fresh pages on every run, which takes longer than its arithmetic.
+            blocks = tiled(self._program, plan, self._least_allowance + pool.MOST_POOLED_BYTES // 4)
+            if blocks and usage.cost(blocks) <= _WORTH_REUSED_PAGES * usage.cost(plan):
+                plan = blocks
+        most = int(_PACKING_GROWTH * peak) + _PACKING_EXTRA_BYTES
+        return self._executable(plan, min(most, _MOST_PACKED_BYTES))
+
+    def within(self, allowance: int | None, may_use_disk: bool = False) -> Executable:
+        """The plan to use with this many bytes beyond its inputs. If none fits, the leanest."""
+        if allowance is None:
+            return self.fastest
+        if usage.peak(self._plain).nbytes <= allowance and self._needs(self.fastest) <= allowance:
+            return self.fastest
+        allowance = max(0, allowance)
+        for made_for, known in self._budgeted.items():
+            is_allowed = may_use_disk or not known.plan.on_disk
+            if is_allowed and self._needs(known) <= allowance <= made_for * (1 + 5 * _HEADROOM):
+                return known
+        target = int(allowance * (1 - _HEADROOM))
+        found = self._fitted(target) if target > self._least_allowance else self._leanest
+        if self._needs(found) > allowance:
+            found = min(found, self._leanest, key=self._needs)
+        if self._needs(found) > allowance and (self.home != HOST or may_use_disk):
+            spilling = self._spilled(found.plan, target)
+            # A GPU's least budget counts on main memory. That of main memory is without the disk.
+            if self._needs(spilling) <= allowance or self.home != HOST:
+                found = min(found, spilling, key=self._needs)
+        if self._needs(found) <= allowance:
+            self._budgeted[allowance] = found
+            if len(self._budgeted) > _BUDGETED_PLANS:
+                self._budgeted.popitem(last=False)
+        return found
+
+    def _needs(self, executable: Executable) -> int:
+        return executable.needs.get(self.home, 0)
+
+    @functools.cached_property
+    def _least_allowance(self) -> int:
+        plan, sizes = self._plain, usage.sizes_in(self._plain, self.home)
+        results = sum(sizes[slot] for slot in set(plan.results) if slot >= plan.lent)
+        return max(0, int(_ABOVE_RESULTS * results) - sum(sizes[slot] for slot in plan.consumed))
+
+    @functools.cached_property
+    def _leanest(self) -> Executable:
+        return self._fitted(self._least_allowance)
+
+    def _fitted(self, allowance: int) -> Executable:
+        return self._executable(fitted(self._program, self._plain, allowance), allowance)
+
+    def _spilled(self, lean: Plan, allowance: int) -> Executable:
+        """A loop's own memory cannot be spilled, so the plain plan may go lower."""
+        spilled = spilled_to_disk if self.home == HOST else spilled_to_host
+        options = [Executable(spilled(n, allowance), self._memories) for n in (lean, self._plain)]
+        return min(options, key=lambda each: max(allowance, self._needs(each)))
+
+    def _executable(self, plan: Plan, allowance: int) -> Executable:
+        return Executable(packed_within(plan, allowance), self._memories)

@@ -1,0 +1,69 @@
+"""The pipeline from a placed program to its plan: simplify, fuse, and order."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+from lazy.devices.registry import device_named
+from lazy.fusion.fuse import fuse
+from lazy.fusion.limits import DeviceLimits
+from lazy.fusion.lowering.units import Fused, Unit
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.scheduler.capture.program import Program
+from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.order import ordered
+from lazy.scheduler.plan.records import Check, Plan, Slot, Step
+from lazy.scheduler.simplify.rebuild import Simplified, simplify
+
+
+def make_plan(program: Program, most_bindings: int = sys.maxsize) -> Plan:
+    names = {str(instruction.device) for instruction in program.instructions}
+    limits: DeviceLimits = {
+        name: (own := device_named(name).limits)
+        and replace(own, bindings=min(own.bindings, most_bindings))
+        for name in names
+    }
+    graph = simplify(program, limits)
+    extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
+    return ordered(_with_buffers(program, graph, fuse([*extremes, *graph.outputs], limits)))
+
+
+def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
+    instructions = enumerate(program.instructions)
+    slots = [Slot(each.shape, each.dtype, n) for n, each in instructions if each.op is Op.DATA]
+    lent = len(slots)
+    slot_of = {node: node.params for node in graph.positions if node.op is Op.DATA}
+    for node in [*(node for unit in fused.units for node in unit.outputs), *fused.results]:
+        if node not in slot_of:
+            slot_of[node] = len(slots)
+            slots.append(Slot(node.shape, node.dtype, graph.positions[node]))
+    refusals: defaultdict[Node, dict[Node, str]] = defaultdict(dict)
+    for (source, reader), reason in fused.refusals.items():
+        refusals[reader][source] = reason
+
+    def step(unit: Unit) -> Step:
+        device, computed = (
+            str(unit.outputs[0].device),
+            sorted(unit.computed, key=graph.positions.__getitem__),
+        )
+        reasons = {
+            source: why for node in computed for source, why in refusals.get(node, {}).items()
+        }
+        return Step(
+            unit.work,
+            device,
+            tuple(slot_of[node] for node in unit.inputs),
+            tuple(slot_of[node] for node in unit.outputs),
+            launcher_for(device, unit.work).workspace_bytes,
+            tuple(node.params for node in unit.arguments),
+            tuple(node.op for node in computed),
+            tuple(dict.fromkeys(graph.positions[node] for node in computed)),
+            {order: reasons[node] for order, node in enumerate(unit.inputs) if node in reasons},
+        )
+
+    results = (slot_of[node] for node in fused.results)
+    checks = [Check(next(results), next(results), *each[2:]) for each in graph.index_ranges]
+    return Plan(tuple(slots), lent, tuple(map(step, fused.units)), tuple(checks), tuple(results))

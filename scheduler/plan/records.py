@@ -1,0 +1,189 @@
+"""The plan: plain data that the executor runs and `explain` shows. It holds no tensor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lazy.devices.registry import HOST_DEVICES
+from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Work
+from lazy.fusion.ir.overwrite import may_overwrite
+from lazy.graph.build import Bounds
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
+from lazy.graph.ops import Op
+
+
+class Slot(NamedTuple):
+    """A buffer. Steps name it by its place in `Plan.slots`."""
+
+    shape: Shape
+    dtype: DType
+    position: int  # The instruction that it holds, or is on the way to.
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Start(NamedTuple):
+    """A scalar that tells a loop's body where its block begins, at `scale` elements a unit."""
+
+    slot: int
+    scale: int
+    dtype: DType
+
+
+class Body(NamedTuple):
+    plan: Plan
+    blocks: range  # The units at which its blocks begin.
+
+
+class Filled(NamedTuple):
+    """A loop's output of which each block is copied into place, along an axis."""
+
+    axis: int
+    scale: int  # Elements a unit.
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs a body for each block of an axis.
+
+    A body gets the step's inputs, and then the values so far of the outputs that accumulate. It
+    gives the next value of each of those, and the block of each output that is filled.
+    """
+
+    bodies: tuple[Body, ...]  # A last, smaller block has its own.
+    starts: tuple[Start, ...]
+    outputs: tuple[bytes | Filled, ...]  # For one that accumulates, its value before any block.
+
+
+@dataclass(frozen=True)
+class Step:
+    work: Work | Copy | Loop
+    device: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    workspace_bytes: int
+    arguments: tuple[int, ...] = ()  # The program's scalars, by slot.
+    ops: tuple[Op, ...] = ()
+    positions: tuple[int, ...] = ()  # The instructions that it computes.
+    # For the inputs that an earlier step made, by their order, why the two steps are apart.
+    unfused: dict[int, str] = field(default_factory=dict)
+    is_repeat: bool = False  # Whether it recomputes what was dropped to save memory.
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it can be told where in main memory to write."""
+        return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul)
+
+    @property
+    def loop(self) -> Loop | None:
+        return self.work if isinstance(self.work, Loop) else None
+
+
+class Check(NamedTuple):
+    """Fails the run unless the two buffers' single values are within bounds."""
+
+    least: int
+    greatest: int
+    bounds: Bounds
+    position: int
+
+
+class Layout(NamedTuple):
+    """Where a plan's temporaries and its steps' workspaces lie in one arena."""
+
+    arena_bytes: int
+    offsets: dict[int, int]  # Of the buffers that are in it.
+    workspaces: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    slots: tuple[Slot, ...]  # The inputs come first, in order.
+    lent: int  # How many inputs there are.
+    steps: tuple[Step, ...]
+    checks: tuple[Check, ...]
+    results: tuple[int, ...]  # No step writes one that is empty.
+    consumed: frozenset[int] = frozenset()  # The inputs that nothing else will read again.
+    on_disk: frozenset[int] = frozenset()
+    keeps_copies: bool = True  # Whether an input's copy on another device stays for the next run.
+    layout: Layout | None = None  # Without one, each step allocates for itself.
+
+    @functools.cached_property
+    def kept(self) -> frozenset[int]:
+        """The buffers that are never freed."""
+        checked = (slot for check in self.checks for slot in (check.least, check.greatest))
+        lent = set(range(self.lent)) - self.consumed
+        return frozenset([*lent, *self.results, *self.arrivals.values(), *checked])
+
+    @functools.cached_property
+    def arrivals(self) -> dict[int, int]:
+        """The copies of inputs that stay, by input."""
+        copies = (step for step in self.steps if isinstance(step.work, Copy) and self.keeps_copies)
+        return {step.inputs[0]: step.outputs[0] for step in copies if step.inputs[0] < self.lent}
+
+    @functools.cached_property
+    def checked(self) -> int:
+        """How many steps run before the checks can be made."""
+        slots = {slot for check in self.checks for slot in (check.least, check.greatest)}
+        ends = (n for n, step in enumerate(self.steps, 1) if not slots.isdisjoint(step.outputs))
+        return max(ends, default=0)
+
+    @functools.cached_property
+    def settled(self) -> int:
+        """How many run before the data can no longer make the plan fail, as it can in a library."""
+        calls = ((n, step.work) for n, step in enumerate(self.steps, 1))
+        ends = (n for n, work in calls if isinstance(work, Call) and not work.routine.has_effects)
+        return max([self.checked, *ends])
+
+    @functools.cached_property
+    def frees(self) -> list[list[int]]:
+        """For each step, the buffers that no later one reads. Inputs outlast any failure."""
+        last = {slot: n for n, step in enumerate(self.steps) for slot in step.outputs + step.inputs}
+        frees: list[list[int]] = [[] for _ in range(len(self.steps) + 1)]
+        for slot in last.keys() - self.kept:
+            frees[max(last[slot], self.settled if slot < self.lent else 0)].append(slot)
+        return frees[:-1]
+
+    @functools.cached_property
+    def reuses(self) -> dict[int, int]:
+        """The buffers that are written over another, which their step is the last to read."""
+        # NumPy and libraries may keep a view of what they read, or give one.
+        foreign = (each for each in self.steps if not (each.is_placed or each.loop))
+        viewed = {slot for step in foreign for slot in step.inputs + step.outputs}
+        results, reuses = set(self.results), {}
+        for step, frees in zip(self.steps, self.frees, strict=True):
+            dying = {n for n in frees if step.inputs.count(n) == 1} - viewed - self.on_disk
+            for order, new in enumerate(step.outputs if step.is_placed else ()):
+                for old in sorted(dying) if new not in self.on_disk else ():
+                    first, second = self.slots[old], self.slots[new]
+                    if (
+                        (first.dtype, first.nbytes) == (second.dtype, second.nbytes)
+                        and (old >= self.lent or new in results)
+                        and may_overwrite(step.work, step.inputs.index(old), order)
+                    ):
+                        dying.remove(old)
+                        reuses[new] = old
+                        break
+        return reuses
+
+    def origin_of(self, slot: int) -> int:
+        """The first of the buffers that take turns in the same memory."""
+        while slot in self.reuses:
+            slot = self.reuses[slot]
+        return slot
+
+    def launches(self, times: int = 1) -> Iterator[tuple[Plan, Step, int]]:
+        """Every step but the loops, with its own plan and how often it runs."""
+        for step in self.steps:
+            if isinstance(step.work, Loop):
+                for body, blocks in step.work.bodies:
+                    yield from body.launches(times * len(blocks))
+            else:
+                yield self, step, times

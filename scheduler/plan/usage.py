@@ -1,0 +1,142 @@
+"""Predicts the memory that a plan takes beyond its inputs, and roughly its time."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lazy.devices.registry import HOST, device_named, memory_of
+from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
+from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.scheduler.plan.records import Plan, Step
+
+# Time is counted in bytes moved. On two Ice Lake cores one takes as long as ten flops of a matmul.
+_FLOPS_PER_BYTE = 10
+_LAUNCH_BYTES = 250_000
+
+
+class Peak(NamedTuple):
+    nbytes: int
+    step: int
+
+
+_peaks: weakref.WeakKeyDictionary[Plan, Peak] = weakref.WeakKeyDictionary()
+_peaks_in: weakref.WeakKeyDictionary[Plan, dict[str | None, Peak]] = weakref.WeakKeyDictionary()
+
+
+def memories(plan: Plan) -> list[str]:
+    """Those that the plan writes. The first is its home: its GPU's, if it uses one."""
+    written = [memory_of(step.device) for _, step, _ in plan.launches()]
+    return sorted(set(written), key=lambda name: (name == HOST, -written.count(name), name)) or [
+        HOST
+    ]
+
+
+def _places(plan: Plan) -> dict[int, str]:
+    """A device that reads or writes each buffer where it lies."""
+    read: dict[int, str] = {}
+    written: dict[int, str] = {}
+    for step in plan.steps:
+        written |= dict.fromkeys(step.outputs, step.device)
+        if step.loop:  # Its body may span devices.
+            inner = _places(body := step.loop.bodies[0].plan)
+            read |= {slot: inner[n] for n, slot in enumerate(step.inputs) if n in inner}
+            results = zip(body.results, step.outputs, strict=True)
+            written |= {slot: inner[n] for n, slot in results if n in inner}
+        elif not isinstance(step.work, Copy):
+            read |= dict.fromkeys(step.inputs, step.device)
+    return read | written
+
+
+def sizes_in(plan: Plan, memory: str | None) -> list[int]:
+    """The room that each buffer takes in one memory, or with None in any."""
+    sizes = [0] * len(plan.slots)
+    for number, device in _places(plan).items():
+        slot, place = plan.slots[number], memory_of(device)
+        if memory in (None, place) and number not in plan.on_disk:
+            size = slot.nbytes
+            sizes[number] = size if place == HOST else device_named(place).memory.room_for(slot)
+    return sizes
+
+
+def peak(plan: Plan) -> Peak:
+    """In the plan's home."""
+    if plan not in _peaks:
+        _peaks[plan] = peak_in(plan, memories(plan)[0])
+    return _peaks[plan]
+
+
+def peak_in(plan: Plan, memory: str | None) -> Peak:
+    if memory not in (known := _peaks_in.setdefault(plan, {})):
+        peaks = (Peak(max(0, nbytes), n) for n, (nbytes, _) in enumerate(history(plan, memory)))
+        known[memory] = max(peaks, default=Peak(0, 0))
+    return known[memory]
+
+
+def workspace_in(step: Step, memory: str | None) -> int:
+    """What a step takes only while it runs. A loop's blocks may take from several memories."""
+    if step.loop:
+        return max(peak_in(body.plan, memory).nbytes for body in step.loop.bodies)
+    return step.workspace_bytes if memory in (None, memory_of(step.device)) else 0
+
+
+def live_at(plan: Plan, step: int) -> dict[int, int]:
+    """The bytes of each buffer that exists in the plan's home while a step runs."""
+    steps = enumerate(history(plan, memories(plan)[0]))
+    return next(dict(live) for number, (_, live) in steps if number == step)
+
+
+def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[int, int]]]:
+    """For each step, the bytes held beyond the inputs, and the buffers that steps have made.
+
+    The bytes fall below zero if the plan frees more of its inputs than it has made.
+    """
+    sizes, reuses, total = sizes_in(plan, memory), plan.reuses, 0
+    reserved = packed_bytes(plan) if plan.layout and memory in (None, HOST) else None
+    live: dict[int, int] = {}
+    # An unfused view takes no memory, but keeps the buffer behind it alive.
+    owners: dict[int, int] = {}
+    users = dict.fromkeys(range(plan.lent), 1)
+    for step, frees in zip(plan.steps, plan.frees, strict=True):
+        op = step.work.op if isinstance(step.work, Primitive) else None
+        for slot in step.outputs:
+            if op in VIEWS or slot in reuses:
+                source = reuses.get(slot, step.inputs[0])
+                owners[slot] = owners.get(source, source)
+                if slot in reuses and source in live:
+                    live[slot] = live.pop(source)
+            elif op in CONSTANTS:
+                sizes[slot] = 0
+            elif sizes[slot]:
+                live[slot] = sizes[slot]
+                total += sizes[slot]
+            users[owners.get(slot, slot)] = users.get(owners.get(slot, slot), 0) + 1
+        yield total + workspace_in(step, memory) if reserved is None else reserved, live
+        for slot in frees:
+            users[owner := owners.get(slot, slot)] -= 1
+            if not users[owner]:
+                total -= sizes[owner]
+                live.pop(slot, None)
+                live.pop(owner, None)
+
+
+def packed_bytes(plan: Plan) -> int:
+    """A plan with a layout takes all its memory at the start."""
+    assert plan.layout
+    apart = {plan.origin_of(slot) for slot in plan.kept}
+    return plan.layout.arena_bytes + sum(plan.slots[n].nbytes for n in apart if n >= plan.lent)
+
+
+def step_cost(plan: Plan, step: Step) -> int:
+    work, flops = step.work, 0
+    if isinstance(work, Matmul):
+        flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
+    # In a loop, a lent input is often a whole array of which the step reads one block.
+    sizes = [plan.slots[slot].nbytes for slot in step.outputs + step.inputs if slot >= plan.lent]
+    return _LAUNCH_BYTES + flops // _FLOPS_PER_BYTE + sum(sizes)
+
+
+def cost(plan: Plan) -> int:
+    return sum(times * step_cost(owner, step) for owner, step, times in plan.launches())

@@ -1,0 +1,71 @@
+"""Counts the bytes that one launch of a step must move, and its arithmetic."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from lazy.fusion.ir.kernels import (
+    Apply,
+    Array,
+    Kernel,
+    Load,
+    Matmul,
+    Primitive,
+    Reduce,
+    Role,
+    Store,
+    trips,
+)
+from lazy.fusion.ir.terms import walk
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op
+from lazy.scheduler.plan.records import Plan, Step
+
+
+class Workload(NamedTuple):
+    bytes_moved: int  # Each element read or written counts once, as if caches were perfect.
+    flops: int  # Any op on one element counts once, be it an addition or an `exp`.
+
+
+def workload_of(plan: Plan, step: Step) -> Workload:
+    work = step.work
+    if isinstance(work, Kernel):
+        return _of_kernel(work)
+    sizes = [plan.slots[slot].nbytes for slot in step.inputs + step.outputs]
+    flops = 0
+    if isinstance(work, Matmul):
+        flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
+        flops += _of_kernel(work.epilogue).flops if work.epilogue else 0
+        # An operand may be a small part of its array.
+        for which, length in enumerate((work.rows, work.columns)):
+            read = math.prod(work.batch) * length * work.depth * work.dtype.itemsize
+            sizes[which] = min(sizes[which], read)
+    elif isinstance(work, Primitive):
+        if work.op in VIEWS or work.op in CONSTANTS:
+            return Workload(0, 0)
+        flops = _primitive_flops(work)
+    return Workload(sum(sizes), flops)
+
+
+def _primitive_flops(work: Primitive) -> int:
+    if work.op is Op.MATMUL:
+        return 2 * math.prod(work.shape) * work.input_shapes[0][-1]
+    counts = work.op in (Op.REDUCE, Op.SCAN) or (work.op in ELEMENTWISE and work.op is not Op.CAST)
+    return math.prod(work.input_shapes[0]) if counts else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_kernel(kernel: Kernel) -> Workload:
+    touched: Counter[Array] = Counter()
+    flops = 0
+    for term in walk(kernel.stores):
+        if isinstance(term, Load | Store) and term.array.role is not Role.SCRATCH:
+            touched[term.array] += trips(term.loops)
+        if isinstance(term, Reduce):
+            flops += trips(term.loops.union(term.over))
+        elif isinstance(term, Apply) and term.op is not Op.CAST:
+            flops += trips(term.loops)
+    moved = (min(count, array.size) * array.dtype.itemsize for array, count in touched.items())
+    return Workload(sum(moved), flops)

@@ -1,0 +1,1 @@
+"""Decides what a request computes, how state changes, and which inputs are donated."""

@@ -1,0 +1,120 @@
+"""Finds the inputs of a plan that nothing else can reach, so that the plan may reuse their memory.
+
+Like Python's own collector, it subtracts the references that it knows of from each node's count.
+One that it does not know of, wherever it is, only ever keeps a buffer from being reused.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from itertools import chain
+from sys import getrefcount
+
+from lazy.devices.disk import LEAST_FILE_BYTES, DiskBuffer
+from lazy.devices.host import PooledBuffer
+from lazy.devices.registry import HOST_DEVICES
+from lazy.graph.dtypes import bool_
+from lazy.graph.node import Node, Tracking
+from lazy.graph.ops import Op
+from lazy.scheduler.capture.program import Captured, identity_of_array
+
+# A smaller input is not worth a plan of its own, unless an update is about to replace it.
+_LEAST_SPENT_BYTES = 64 << 10
+_inputs_of = operator.attrgetter("inputs")
+
+
+def spent_inputs(
+    captured: Captured,
+    outputs: Sequence[Node],
+    given: Set[Node],
+    holders: Iterable[Iterable[Node]],
+    replaced: Collection[int],
+) -> dict[int, list[Node]]:
+    """All the nodes of each input that only the way to the outputs can reach, by slot.
+
+    `holders` are the containers, each once, that let go of their nodes when the plan has run.
+    `replaced` has the serials of the values that an update replaces.
+    """
+    slots = {
+        identity_of_array(node): slot
+        for slot, node in enumerate(captured.data)
+        if not node.handles and _is_worth_taking(node, node.serial in replaced)
+    }
+    candidates = {
+        slot: nodes
+        for slot, nodes in _twins(captured, slots).items()
+        if not any(node.handles for node in nodes)
+        if nodes[0].serial in replaced or is_exclusive(nodes)
+    }
+    if not candidates:
+        return {}
+    reached = _reached_from_outside(
+        captured.graph, outputs, given, [*holders, *candidates.values()]
+    )
+    return {slot: nodes for slot, nodes in candidates.items() if reached.isdisjoint(nodes)}
+
+
+def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[list[Node]]:
+    """The nodes of the largest inputs whose moving elsewhere would free so many bytes."""
+    slots = {identity_of_array(node): slot for slot, node in enumerate(captured.data)}
+    movable = []
+    for nodes in sorted(_twins(captured, slots).values(), key=lambda each: -each[0].nbytes):
+        is_ours = is_exclusive(nodes) if nodes[0].buffer else on_disk.isdisjoint(nodes)
+        if nbytes > 0 and is_ours and nodes[0].nbytes >= LEAST_FILE_BYTES:
+            movable.append(nodes)
+            nbytes -= nodes[0].nbytes
+    return movable
+
+
+def _twins(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[int, list[Node]]:
+    """All the nodes of some inputs, whose slots are given by their identity."""
+    twins: dict[int, list[Node]] = {slot: [] for slot in slots.values()}
+    serials = {serial for serial, _ in slots}
+    for node in captured.graph if slots else ():
+        if node.serial in serials and (slot := slots.get(identity_of_array(node))) is not None:
+            twins[slot].append(node)
+    return twins
+
+
+def is_exclusive(twins: Sequence[Node]) -> bool:
+    """Whether these nodes alone have the buffer, which is the engine's own, in main memory."""
+    # The twins' references, and that of the argument.
+    return type(twins[0].buffer) is PooledBuffer and getrefcount(twins[0].buffer) == len(twins) + 1
+
+
+def shared_bytes(twins: Sequence[Node]) -> int:
+    """What a plan that counts on an input's room in main memory will not get back."""
+    if twins[0].buffer is None or is_exclusive(twins):
+        return 0
+    return twins[0].nbytes if twins[0].buffer.location in HOST_DEVICES else 0
+
+
+def _is_worth_taking(node: Node, is_replaced: bool) -> bool:
+    if is_replaced:
+        return node.size > 0 and not isinstance(node.buffer, DiskBuffer)
+    return node.buffer is not None and node.buffer.nbytes >= _LEAST_SPENT_BYTES
+
+
+def _reached_from_outside(
+    graph: Sequence[Node],
+    outputs: Sequence[Node],
+    given: Set[Node],
+    holders: Iterable[Iterable[Node]],
+) -> set[Node]:
+    """The nodes that could still be reached once the outputs have let go of their history."""
+    pending = [node for node in graph if node.buffer is None and node not in given]
+    known = Counter(chain(*holders, pending, chain.from_iterable(map(_inputs_of, pending))))
+    # A node that nothing else holds shows what the counting itself adds.
+    known[Node(Op.DETACH, (Node(Op.DATA, (), (), bool_),), (), bool_)] = 0
+    unknown = list(map(operator.sub, map(getrefcount, known), known.values()))
+    reached = {node for node, count in zip(known, unknown, strict=True) if count > unknown[-1]}
+    # A tape keeps a node's tuple of inputs, which adds to no input's own count.
+    *tuples, alone = map(getrefcount, map(_inputs_of, [*pending, next(reversed(known))]))
+    ends = {n for n in outputs if n.tracking is not Tracking.LIVE or n.op is Op.VARIABLE}
+    reached.update(node for node in outputs if node not in ends)
+    for node, count in zip(reversed(pending), reversed(tuples), strict=True):
+        if count > alone or (node in reached and node not in ends):
+            reached.update(node.inputs)
+    return reached

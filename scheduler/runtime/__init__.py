@@ -1,0 +1,1 @@
+"""Runs plans. A run that is cut short can be resumed."""

@@ -1,0 +1,1 @@
+"""Rewrites a placed program into the graph that is fused."""
