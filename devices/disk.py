@@ -40,14 +40,14 @@ class DiskBuffer(ArrayBuffer):
             self._pages.madvise(mmap.MADV_DONTNEED)
 
 
-def move_to_disk(twins: Sequence[Node], folder: str) -> None:
+def move_to_disk(aliases: Sequence[Node], folder: str) -> None:
     """Gives nodes that share a buffer a file with the same elements instead."""
-    first = twins[0]
+    first = aliases[0]
     assert first.buffer
     file = DiskBuffer(first.size, first.dtype, folder)
     file.view(first.shape)[...] = first.buffer.view(first.shape)
     file.page_out()
-    for node in twins:
+    for node in aliases:
         node.buffer = file
 
 

@@ -46,7 +46,7 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     anchors = {node: formulas[node] for node in nodes if node in formulas}
 
     def limits_for(node: Node) -> Limits | None:
-        return None if node in calls or node.op in (Op.SCAN, Op.SCATTER) else limits[node.device]
+        return None if node in calls or node.op in (Op.CUMSUM, Op.SCATTER) else limits[node.device]
 
     grouping = group(anchors, stored, limits_for)
     units = [

@@ -65,8 +65,8 @@ def run_request(request: Request) -> None:
 
 def _ran_directly(request: Request) -> bool:
     """The short way for a small plan that has run before, cannot fail, and is not being watched."""
-    captured, record, spent, outputs = request
-    usual = None if spent else record.usual(captured, frozenset())
+    captured, record, donated, outputs = request
+    usual = None if donated else record.usual(captured, frozenset())
     if not usual or not usual.executable.is_simple or active_profiles() or watchers.is_watched():
         return False
     record.count_run(captured)
@@ -99,7 +99,7 @@ def _run_batches(batches: Sequence[Batch]) -> None:
     waiting = schedule_requests(requests, budget)
     del requests
     for batch in batches:
-        # Taken off the list, so that a finished batch does not keep its inputs alive.
+        # Donated off the list, so that a finished batch does not keep its inputs alive.
         Run(waiting.pop(0), batch).finish()
 
 
@@ -107,14 +107,14 @@ class Run:
     """Computes a batch and stores its results. Calling `finish` again takes up where it stopped."""
 
     def __init__(self, scheduled: Scheduled, batch: Batch) -> None:
-        (captured, record, spent, _), executable, _, self._limits, spill_dir, evicted = scheduled
+        (captured, record, donated, _), executable, _, self._limits, spill_dir, evicted = scheduled
         if watchers.is_watched():
             watchers.announce(scheduled)
         record.count_run(captured)
-        for twins in evicted:
-            move_to_disk(twins, spill_dir)
+        for aliases in evicted:
+            move_to_disk(aliases, spill_dir)
         with pools_within(self._limits):
-            self._execution = Execution(executable, captured, spent, spill_dir)
+            self._execution = Execution(executable, captured, donated, spill_dir)
         self._batch = batch
 
     def finish(self) -> None:

@@ -17,7 +17,7 @@ from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan, Slot
 from lazy.scheduler.requests.batches import Batch
-from lazy.scheduler.requests.donation import movable_inputs, shared_bytes, spent_inputs
+from lazy.scheduler.requests.donation import donated_inputs, movable_inputs, shared_bytes
 from lazy.scheduler.runtime.executable import SURELY_AVAILABLE_BYTES, Executable
 
 # A retry may hold a little more than the attempt that failed, such as the next batch.
@@ -29,7 +29,7 @@ _SHARE_OF_AVAILABLE = 0.8  # The rest is for Python, the compiler and other proc
 class Request(NamedTuple):
     captured: Captured
     record: Record
-    spent: Mapping[int, Sequence[Node]]  # The nodes of each input that the plan may consume.
+    donated: Mapping[int, Sequence[Node]]  # The nodes of each input that the plan may consume.
     outputs: Sequence[Node] = ()
 
 
@@ -60,8 +60,8 @@ def requests_for(batches: Sequence[Batch]) -> list[Request]:
         holders += [batch.outputs, captured.graph, captured.nodes, captured.data]
         updating = [part for update in batch.updates for part in update.containers()]
         replaced = {node.serial for update in batch.updates for node in update.changes.values()}
-        spent = spent_inputs(captured, batch.outputs, given, holders + updating, replaced)
-        requests.append(Request(captured, record_of(captured.program), spent, batch.outputs))
+        donated = donated_inputs(captured, batch.outputs, given, holders + updating, replaced)
+        requests.append(Request(captured, record_of(captured.program), donated, batch.outputs))
         given.update(batch.outputs)
     return requests
 
@@ -71,7 +71,7 @@ def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> lis
         return _within(requests, {None: budget.limit}, "a budget of", budget.spill_dir)
     scheduled = []
     for request in requests:
-        prepared = request.record.prepare(request.captured, frozenset(request.spent))
+        prepared = request.record.prepare(request.captured, frozenset(request.donated))
         scheduled.append(Scheduled(request, *prepared, {}))
     limits: dict[str | None, int] = {}
     for each in scheduled:
@@ -100,11 +100,13 @@ def _within(
         return None if limit is None else limit - held(name)
 
     for request in requests:
-        captured, record, spent, outputs = request
-        spent = {slot: nodes for slot, nodes in spent.items() if nodes[0] not in on_disk}
+        captured, record, donated, outputs = request
+        donated = {slot: nodes for slot, nodes in donated.items() if nodes[0] not in on_disk}
         copied = sum(flattening_bytes(node.buffer) for node in captured.data)
-        copied += sum(map(shared_bytes, spent.values()))
-        executable, choice = record.prepare(captured, frozenset(spent), allowance, bool(spill_dir))
+        copied += sum(map(shared_bytes, donated.values()))
+        executable, choice = record.prepare(
+            captured, frozenset(donated), allowance, bool(spill_dir)
+        )
         evicted: list[list[Node]] = []
         room = allowance(HOST)
         if spill_dir and room is not None and (lacking := executable.needs.get(HOST, 0) - room) > 0:
@@ -142,7 +144,7 @@ def _growth(plan: Plan) -> Counter[str]:
     for name in usage.memories(plan):
         sizes = usage.sizes_in(plan, name)
         growth[name] += sum(sizes[n] for n in (*plan.results, *plan.arrivals.values()))
-        growth[name] -= sum(sizes[n] for n in plan.consumed)
+        growth[name] -= sum(sizes[n] for n in plan.donated)
     return growth
 
 

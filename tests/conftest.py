@@ -49,8 +49,8 @@ def frozen_heap():
     """
     gc.collect()
     tensors = (each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor))
-    # The receipt never changes on a single rank.
-    if all(each is transfers.last_receipt for each in tensors):
+    # The token never changes on a single rank.
+    if all(each is transfers.last_token for each in tensors):
         gc.freeze()
         places._OLDER_THAN_TENSORS = []
 

@@ -210,7 +210,7 @@ def reduce(program, array, tensor):
     program.both(f"{name} {axis}", compute, pair)
 
 
-def running_sum(program, array, tensor):
+def cumsum(program, array, tensor):
     if array.ndim and array.dtype not in FLOATS[2:]:
         axis = program.random.randrange(array.ndim)
         program.both(f"cumsum {axis}", lambda xp, x: x.cumsum(axis), small_whole((array, tensor)))
@@ -308,7 +308,7 @@ STEPS = [
     unary,
     cast,
     select,
-    running_sum,
+    cumsum,
     reshape,
     transpose,
     broadcast,

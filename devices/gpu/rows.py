@@ -60,7 +60,7 @@ def _write_stages(kernel: Kernel, values: Values, loops: Loops, scope: Scope) ->
             unseen.clear()
         for array in (store.array for store in stage.stores):
             unseen.add(array)
-            if array in loaded:  # A scan, which reads its previous step.
+            if array in loaded:  # A cumsum, which reads its previous step.
                 values.carried[array] = code.variable(
                     array.dtype, code.dialect.literal(0, array.dtype)
                 )

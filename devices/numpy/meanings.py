@@ -110,7 +110,7 @@ def _sliding(primitive: Primitive, x: Array) -> Array:
     return np.lib.stride_tricks.as_strided(x, primitive.shape, strides, writeable=False)
 
 
-def _embed(primitive: Primitive, base: Array, inset: Array, *starts: Array) -> Array:
+def _update_slice(primitive: Primitive, base: Array, inset: Array, *starts: Array) -> Array:
     result = base.copy()
     result[_window(primitive, inset.shape, starts)] = inset
     return result
@@ -146,11 +146,11 @@ _STRUCTURAL: dict[Op, Callable[..., Any]] = {
     Op.BROADCAST: lambda primitive, x: np.broadcast_to(x, primitive.shape),
     Op.WINDOW: _sliding,
     Op.SLICE: lambda primitive, x, *starts: x[_window(primitive, primitive.shape, starts)],
-    Op.EMBED: _embed,
+    Op.UPDATE_SLICE: _update_slice,
     Op.CONCAT: lambda primitive, *pieces: np.concatenate(pieces, primitive.params),
     Op.GATHER: lambda primitive, x, *indices: x[_clamped(x, indices)],
     Op.SCATTER: _scatter,
     Op.REDUCE: _reduce,
-    Op.SCAN: lambda primitive, x: np.cumsum(x, primitive.params, dtype=x.dtype),
+    Op.CUMSUM: lambda primitive, x: np.cumsum(x, primitive.params, dtype=x.dtype),
     Op.MATMUL: lambda primitive, left, right: left @ right,
 }

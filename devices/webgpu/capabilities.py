@@ -94,7 +94,7 @@ class Capabilities:
                 entries = -(-2 * node.inputs[2].size // self.part_size(dtypes.int32))
                 written = sum(parts(each, each.size) for each in node.inputs[:2])
                 return entries + max(entries, written)
-            case Op.SCAN:
+            case Op.CUMSUM:
                 return 2 * parts(source, _span(source, [node.params]))
             case Op.REDUCE:
                 # Trailing axes are cut into short runs, and others only into blocks of rows.

@@ -78,7 +78,7 @@ def find_anchors(
             formulas[node] = formula
             if (
                 node in stored
-                or node.op in (Op.REDUCE, Op.SCAN, Op.SCATTER)
+                or node.op in (Op.REDUCE, Op.CUMSUM, Op.SCATTER)
                 or formula.length > fitting.kernel_length // 2
                 or _holds_too_many(node, formula, anchors, stored)
                 or not _worth_inlining(node, formula, uses[node], node in repeated)
@@ -156,7 +156,7 @@ def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:
 def _access(node: Node, which: int) -> Access:
     """How a node reads one of its inputs: rows survive up to the first axis that it disturbs."""
     op, shape = node.op, node.shape
-    if op in ELEMENTWISE or op is Op.RESHAPE or (op is Op.EMBED and which == 0):
+    if op in ELEMENTWISE or op is Op.RESHAPE or (op is Op.UPDATE_SLICE and which == 0):
         return ALIGNED
     once = True
     if op is Op.PERMUTE:
@@ -168,9 +168,9 @@ def _access(node: Node, which: int) -> Access:
         disturbed, once = broadcast_axes(node.inputs[0].shape, shape)[0], False
     elif op is Op.WINDOW:
         disturbed, once = node.params[0], _are_apart(node)
-    elif op in (Op.SLICE, Op.EMBED):
+    elif op in (Op.SLICE, Op.UPDATE_SLICE):
         disturbed = node.params[0][0]
-    elif op in (Op.CONCAT, Op.SCAN):
+    elif op in (Op.CONCAT, Op.CUMSUM):
         disturbed = node.params
     elif op is Op.REDUCE:
         disturbed = node.params[1][0]

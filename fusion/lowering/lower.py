@@ -53,9 +53,9 @@ class Lowering:
         self._inlined = (self._members & grouping.nested) | {node}
         if node.op is Op.SCATTER:
             rows, stages = 1, self._scatter(node)
-        elif node.op is Op.SCAN:
+        elif node.op is Op.CUMSUM:
             rows = math.prod(node.shape[: node.params])
-            stages = [self._scan(node, rows)]
+            stages = [self._cumsum(node, rows)]
         else:
             rows, stages = group.rows, self._stages(group, grouping.nested & self._members)
         inputs, outputs, scratch = (tuple(self.arrays[role].values()) for role in Role)
@@ -95,7 +95,7 @@ class Lowering:
             Stage(_loops(1, count), _loops(2, length), (write,)),
         ]
 
-    def _scan(self, node: Node, rows: int) -> Stage:
+    def _cumsum(self, node: Node, rows: int) -> Stage:
         count = node.shape[node.params]
         length = node.size // rows // count
         turn, array = _counter(1, count), self._array(node)

@@ -25,8 +25,8 @@ from lazy.tensor import Tensor
 from lazy.tracing import replayed
 
 # Being a tensor, it is state that `jit` reads and assigns like any other.
-last_receipt = Tensor(0)
-last_receipt._node.device = None  # The import may happen under use_device.
+last_token = Tensor(0)
+last_token._node.device = None  # The import may happen under use_device.
 
 
 def _exchange() -> Exchange:
@@ -93,8 +93,8 @@ class Wait(Routine):
         return f"wait for {self.kind}"
 
     def run(self, xp: Any, *arrays: Any) -> Any:
-        data, receipt, _later_receipt = arrays
-        _exchange().wait(int(receipt) - 1)
+        data, token, _later_token = arrays
+        _exchange().wait(int(token) - 1)
         return data
 
     def run_into(self, result: Any, *arrays: Any) -> None:
@@ -109,12 +109,10 @@ class Transfer(NamedTuple):
 
     def answer(self, after: Transfer | None = None) -> Node:
         """Flat. It is not waited for until the transfer `after` has started."""
-        started, receipt = self.effect
+        started, token = self.effect
         # A plan drops empty arrays, and with them the check that the ranks agree.
         shape, wait = (max(1, self.length),), Wait(started.params.kind)
-        arrived = call(
-            wait, [started, receipt, (after or self).effect.receipt], shape, started.dtype
-        )
+        arrived = call(wait, [started, token, (after or self).effect.token], shape, started.dtype)
         return stamp(build.piece(arrived, 0, range(self.length)), started.origin, None)
 
 
@@ -133,9 +131,9 @@ def transfer(
     whole, length = collective.lengths(sum(piece.size for piece in pieces))
     inputs, shape, dtype = list(map(build.detach, pieces)), (max(1, whole),), pieces[0].dtype
     effect = effects.after(
-        last_receipt._node, collective, inputs, shape, dtype, is_droppable=is_droppable
+        last_token._node, collective, inputs, shape, dtype, is_droppable=is_droppable
     )
-    stamp(effect.receipt, origin, None).device = None  # A pin must not spread along the chain.
+    stamp(effect.token, origin, None).device = None  # A pin must not spread along the chain.
     with setting(building_together, True):
-        last_receipt._point_at(effect.receipt)
+        last_token._point_at(effect.token)
     return Transfer(effect, length)

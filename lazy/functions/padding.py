@@ -64,7 +64,7 @@ def _padded_with(x: Tensor, pairs: list[list[int]], fill: Operand) -> Tensor:
         inside = [range(before, before + n) for (before, _), n in zip(pairs, x.shape, strict=True)]
         lengths = [sum(pair) + n for pair, n in zip(pairs, x.shape, strict=True)]
         base = full(lengths, value, x.dtype)
-        return Tensor._of(build.embed(base._node, x._node, inside, fixed=True))
+        return Tensor._of(build.update_slice(base._node, x._node, inside, fixed=True))
     if not _is_for_sides(value.shape, x.ndim):
         raise ValueError(f"constant_values of shape {value.shape} do not fit {x.ndim} axes")
     values = broadcast_to(value, (x.ndim, 2))

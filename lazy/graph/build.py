@@ -217,10 +217,12 @@ def slice_(x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
     return _view(Op.SLICE, x, tuple(map(len, ranges)), window, *starts) if window else x
 
 
-def embed(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
+def update_slice(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
     """`base` with x in place of its slice."""
     window, starts = _window(base.shape, ranges, fixed)
-    return Node(Op.EMBED, (base, x, *starts), base.shape, base.dtype, window) if window else x
+    return (
+        Node(Op.UPDATE_SLICE, (base, x, *starts), base.shape, base.dtype, window) if window else x
+    )
 
 
 def window(x: Node, axis: int, size: int, step: int = 1, dilation: int = 1) -> Node:
@@ -253,7 +255,7 @@ def flip(x: Node, axis: int) -> Node:
 def extend(x: Node, axis: int, length: int, filler: float) -> Node:
     """Pads the end of one axis up to a length."""
     base = literal(filler, with_length(x.shape, axis, length), x.dtype)
-    return embed(base, x, [range(size) for size in x.shape], fixed=True)
+    return update_slice(base, x, [range(size) for size in x.shape], fixed=True)
 
 
 def concat(pieces: Sequence[Node], axis: int) -> Node:
@@ -312,9 +314,9 @@ def _reduced(combine: Op, shape: Shape, axes: tuple[int, ...]) -> tuple[tuple[in
     return axes, tuple(1 if axis in axes else length for axis, length in enumerate(shape))
 
 
-def running_sum(x: Node, axis: int) -> Node:
+def cumsum(x: Node, axis: int) -> Node:
     wide = cast(x, dtypes.accumulator(x.dtype))
-    return cast(Node(Op.SCAN, (wide,), x.shape, wide.dtype, axis), x.dtype)
+    return cast(Node(Op.CUMSUM, (wide,), x.shape, wide.dtype, axis), x.dtype)
 
 
 def matmul(left: Node, right: Node) -> Node:

@@ -72,13 +72,13 @@ class Op(StrEnum):
     BROADCAST = auto()  # x, of the same rank
     WINDOW = auto()  # x; (axis, step, dilation). The axis becomes two: windows, and places in one.
     SLICE = auto()  # x, a start for each sliced axis; the Window
-    EMBED = auto()  # base, x, a start for each sliced axis; the Window of base that x replaces
+    UPDATE_SLICE = auto()  # base, x, a start for each sliced axis; the Window that x replaces
     CONCAT = auto()  # the pieces; the axis
     GATHER = auto()  # x, indices of one shape for its leading axes
     SCATTER = auto()  # base, updates, indices as for GATHER; ADD, or None to overwrite
 
     REDUCE = auto()  # x; (ADD, MULTIPLY, MAXIMUM or MINIMUM, the axes, which stay with length one)
-    SCAN = auto()  # x; the axis of a running sum
+    CUMSUM = auto()  # x; the axis of a running sum
     MATMUL = auto()  # two stacks of matrices with the same batch shape
     CALL = auto()  # any arrays; the Routine that a library runs on them
 

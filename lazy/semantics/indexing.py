@@ -67,7 +67,9 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
         new = move_axes(written, range(len(selection.axes)), selection.axes)
     elif combine:
         new = old + new
-    return build.embed(x, build.reshape(new, tuple(map(len, selection.ranges))), selection.ranges)
+    return build.update_slice(
+        x, build.reshape(new, tuple(map(len, selection.ranges))), selection.ranges
+    )
 
 
 def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:

@@ -99,7 +99,7 @@ def cumulative(combine: Op, x: Node, axis: int | None, dtype: Any) -> Node:
         x, axis = build.reshape(x, (x.size,)), 0
     result = _total_dtype(x, dtype)
     x = cast(converted(x, result), dtypes.int64 if result == dtypes.bool_ else result)
-    scan = build.running_sum if combine is Op.ADD else _running_product
+    scan = build.cumsum if combine is Op.ADD else _running_product
     return cast(scan(x, as_axis(axis, len(x.shape))), result)
 
 

@@ -98,7 +98,7 @@ def _broadcast(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
 
 def _slice(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
     x, *starts = inputs
-    return Node(Op.EMBED, (build.zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
+    return Node(Op.UPDATE_SLICE, (build.zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
 
 
 def _window(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
@@ -112,16 +112,16 @@ def _window(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         part = reshape(part, build.with_length(x.shape, axis, length))
         start = number * steps[few]
         places = build.ranges_along(x.shape, axis, range(start, start + length * step, step))
-        spread = build.embed(build.zeros_like(x), part, places, fixed=True)
+        spread = build.update_slice(build.zeros_like(x), part, places, fixed=True)
         total = spread if total is None else total + spread
     assert total is not None
     return total
 
 
-def _embed(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+def _update_slice(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
     _, x, *starts = inputs
     if which == 0:
-        return Node(Op.EMBED, (g, build.zeros_like(x), *starts), y.shape, y.dtype, y.params)
+        return Node(Op.UPDATE_SLICE, (g, build.zeros_like(x), *starts), y.shape, y.dtype, y.params)
     return Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
 
 
@@ -179,8 +179,8 @@ def _product(g: Node, x: Node, axis: int) -> Node:
     return build.piece(g, axis, range(length))
 
 
-def _scan(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    return build.flip(build.running_sum(build.flip(g, y.params), y.params), y.params)
+def _cumsum(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+    return build.flip(build.cumsum(build.flip(g, y.params), y.params), y.params)
 
 
 def _matmul(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
@@ -200,12 +200,12 @@ STRUCTURAL: dict[Op, Callable[[Node, Node, Inputs, int], Node]] = {
     Op.BROADCAST: _broadcast,
     Op.WINDOW: _window,
     Op.SLICE: _slice,
-    Op.EMBED: _embed,
+    Op.UPDATE_SLICE: _update_slice,
     Op.CONCAT: _concat,
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.REDUCE: _reduce,
-    Op.SCAN: _scan,
+    Op.CUMSUM: _cumsum,
     Op.MATMUL: _matmul,
     Op.CALL: lambda g, y, inputs, which: y.params.gradient(g, y, inputs, which),
 }

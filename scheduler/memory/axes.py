@@ -33,9 +33,9 @@ def needs_for_block(node: Node, axis: int) -> Needs | None:
             return (axis if node.inputs[0].shape[axis] > 1 else None,)
         case Op.WINDOW if axis - node.params[0] not in (0, 1):
             return (axis - (axis > node.params[0]),)
-        case Op.SLICE | Op.EMBED if axis not in dict(node.params):
+        case Op.SLICE | Op.UPDATE_SLICE if axis not in dict(node.params):
             return (axis,) * (count - len(node.params)) + (None,) * len(node.params)
-        case Op.CONCAT | Op.SCAN if axis != node.params:
+        case Op.CONCAT | Op.CUMSUM if axis != node.params:
             return (axis,) * count
         case Op.MATMUL:
             return (None if axis == rank - 1 else axis, None if axis == rank - 2 else axis)

@@ -17,7 +17,7 @@ from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
 from lazy.scheduler.memory.stitch import relabelled, stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.order import consuming
+from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.planner import make_plan
 from lazy.scheduler.plan.records import Body, Plan
 
@@ -61,7 +61,7 @@ def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) 
     if not any(_fits(each, allowance) for each in options):
         # One kernel that sums a shared weight's gradients needs all of them in memory at once.
         if any(len(step.inputs) > 2 * _FEW_BINDINGS for step in plan.steps):
-            options.append(consuming(make_plan(program, _FEW_BINDINGS), plan.consumed))
+            options.append(with_donated(make_plan(program, _FEW_BINDINGS), plan.donated))
         options = [recomputed(each, allowance) or leanest(each, allowance) for each in options]
     return min(
         options, key=lambda each: (max(allowance, usage.peak(each).nbytes), usage.cost(each))
@@ -134,8 +134,8 @@ def _with_loop(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Pla
     # The last part may free what the others hand it.
     data = {node: slot for slot, node in enumerate(tiling.graph.data)}
     inputs = list(enumerate(tiling.after.inputs))
-    spent = [n for n, node in inputs if node not in data or data[node] in plain.consumed]
-    after = consuming(make_plan(tiling.after.program), spent)
+    donated = [n for n, node in inputs if node not in data or data[node] in plain.donated]
+    after = with_donated(make_plan(tiling.after.program), donated)
     plan = stitched(tiling, plain, before, bodies, relabelled(after, tiling.after.positions))
     if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
         handed = sum(node.nbytes for _, node in inputs if node not in data)
@@ -157,7 +157,7 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> list[B
     def planned(size: int) -> tuple[Part, Plan]:
         part = tiling.body(size)
         accumulated = range(len(tiling.invariants), len(part.inputs))
-        return part, consuming(make_plan(part.program), accumulated)
+        return part, with_donated(make_plan(part.program), accumulated)
 
     # A block's memory is about in proportion to its size.
     size, used = units, whole

@@ -77,7 +77,7 @@ class Plans:
     def _least_allowance(self) -> int:
         plan, sizes = self._plain, usage.sizes_in(self._plain, self.home)
         results = sum(sizes[slot] for slot in set(plan.results) if slot >= plan.lent)
-        return max(0, int(_ABOVE_RESULTS * results) - sum(sizes[slot] for slot in plan.consumed))
+        return max(0, int(_ABOVE_RESULTS * results) - sum(sizes[slot] for slot in plan.donated))
 
     @functools.cached_property
     def _leanest(self) -> Executable:

@@ -112,14 +112,14 @@ class _Simulation:
                 waiting.append(max(missing))
                 self.pinned.update(steps[waiting[-1]].inputs)
                 continue
-            spent = self._overwritten(step, now) if len(waiting) == 1 else []
+            donated = self._overwritten(step, now) if len(waiting) == 1 else []
             needed = workspace_in(step, self.home)
-            needed += sum(self.sizes[n] for n in step.outputs) - sum(self.sizes[n] for n in spent)
+            needed += sum(self.sizes[n] for n in step.outputs) - sum(self.sizes[n] for n in donated)
             if len(self.steps) > _MOST_REPEATS * len(steps) or not self._make_room(needed, now):
                 return False
             self._emit(step, is_repeat=waiting.pop() != now)
             self.pinned.subtract(step.inputs)
-            for slot in spent:
+            for slot in donated:
                 self.drop(slot)
         return True
 

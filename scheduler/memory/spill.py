@@ -71,7 +71,7 @@ def spilled_to_disk(plan: Plan, allowance: int) -> Plan:
 
     The plan consumes no input: a disk can fill at any step, and then nothing may be lost.
     """
-    plan = replace(plan, consumed=frozenset(), layout=None)
+    plan = replace(plan, donated=frozenset(), layout=None)
     touches: defaultdict[int, list[int]] = defaultdict(list)
     for number, step in enumerate(plan.steps):
         for slot in step.inputs + step.outputs:

@@ -45,7 +45,7 @@ def stitched(
         Step(loop, str(tiling.carried[0].device), inputs, allocate(tiling.carried), workspace)
     )
     results = inline(tiling.after, after)
-    return Plan(tuple(slots), plain.lent, tuple(steps), tuple(checks), results, plain.consumed)
+    return Plan(tuple(slots), plain.lent, tuple(steps), tuple(checks), results, plain.donated)
 
 
 def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:

@@ -79,7 +79,7 @@ class Tiling:
             for slot, length in enumerate(sorted(lengths), free_slot)
         }
 
-        # Only main memory can be written a part at a time. Elsewhere each block is an embed.
+        # Only main memory can be written a part at a time. Elsewhere each block updates a slice.
         self.filled = {
             node: Filled(axis, node.shape[axis] // region.units)
             for node in self.carried
@@ -133,7 +133,7 @@ class Tiling:
             if node in so_far:
                 placed = (so_far[node], blocks[node], start)
                 results[node] = adopted(
-                    Node(Op.EMBED, placed, node.shape, node.dtype, ((axis, 1),)), node
+                    Node(Op.UPDATE_SLICE, placed, node.shape, node.dtype, ((axis, 1),)), node
                 )
         inputs = [*self.invariants, *so_far.values()]
         return _part(inputs, [results[node] for node in self.carried], positions)

@@ -11,7 +11,7 @@ from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.placement.calibration import Rates
 
-_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.SCAN, Op.SCATTER, Op.CALL}
+_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000

@@ -70,8 +70,8 @@ def _sending(plan: Plan) -> list[int]:
     return [n for n, work in works if isinstance(work, Call) and work.routine.has_effects]
 
 
-def consuming(plan: Plan, inputs: Iterable[int]) -> Plan:
+def with_donated(plan: Plan, inputs: Iterable[int]) -> Plan:
     """The plan that may free or overwrite these inputs, unless it copies them to another device."""
     copied = (step.inputs[0] for step in plan.steps if isinstance(step.work, Copy))
-    consumed = frozenset(inputs).difference(copied)
-    return ordered(replace(plan, consumed=consumed)) if consumed else plan
+    donated = frozenset(inputs).difference(copied)
+    return ordered(replace(plan, donated=donated)) if donated else plan

@@ -110,7 +110,7 @@ class Plan:
     steps: tuple[Step, ...]
     checks: tuple[Check, ...]
     results: tuple[int, ...]  # No step writes one that is empty.
-    consumed: frozenset[int] = frozenset()  # The inputs that nothing else will read again.
+    donated: frozenset[int] = frozenset()  # The inputs that nothing else will read again.
     on_disk: frozenset[int] = frozenset()
     keeps_copies: bool = True  # Whether an input's copy on another device stays for the next run.
     layout: Layout | None = None  # Without one, each step allocates for itself.
@@ -119,7 +119,7 @@ class Plan:
     def kept(self) -> frozenset[int]:
         """The buffers that are never freed."""
         checked = (slot for check in self.checks for slot in (check.least, check.greatest))
-        lent = set(range(self.lent)) - self.consumed
+        lent = set(range(self.lent)) - self.donated
         return frozenset([*lent, *self.results, *self.arrivals.values(), *checked])
 
     @functools.cached_property

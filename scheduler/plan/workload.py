@@ -52,7 +52,9 @@ def workload_of(plan: Plan, step: Step) -> Workload:
 def _primitive_flops(work: Primitive) -> int:
     if work.op is Op.MATMUL:
         return 2 * math.prod(work.shape) * work.input_shapes[0][-1]
-    counts = work.op in (Op.REDUCE, Op.SCAN) or (work.op in ELEMENTWISE and work.op is not Op.CAST)
+    counts = work.op in (Op.REDUCE, Op.CUMSUM) or (
+        work.op in ELEMENTWISE and work.op is not Op.CAST
+    )
     return math.prod(work.input_shapes[0]) if counts else 0
 
 

@@ -21,11 +21,11 @@ from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, identity_of_array
 
 # A smaller input is not worth a plan of its own, unless an update is about to replace it.
-_LEAST_SPENT_BYTES = 64 << 10
+_LEAST_DONATED_BYTES = 64 << 10
 _inputs_of = operator.attrgetter("inputs")
 
 
-def spent_inputs(
+def donated_inputs(
     captured: Captured,
     outputs: Sequence[Node],
     given: Set[Node],
@@ -44,7 +44,7 @@ def spent_inputs(
     }
     candidates = {
         slot: nodes
-        for slot, nodes in _twins(captured, slots).items()
+        for slot, nodes in _aliases(captured, slots).items()
         if not any(node.handles for node in nodes)
         if nodes[0].serial in replaced or is_exclusive(nodes)
     }
@@ -60,7 +60,7 @@ def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[
     """The nodes of the largest inputs whose moving elsewhere would free so many bytes."""
     slots = {identity_of_array(node): slot for slot, node in enumerate(captured.data)}
     movable = []
-    for nodes in sorted(_twins(captured, slots).values(), key=lambda each: -each[0].nbytes):
+    for nodes in sorted(_aliases(captured, slots).values(), key=lambda each: -each[0].nbytes):
         is_ours = is_exclusive(nodes) if nodes[0].buffer else on_disk.isdisjoint(nodes)
         if nbytes > 0 and is_ours and nodes[0].nbytes >= LEAST_FILE_BYTES:
             movable.append(nodes)
@@ -68,33 +68,36 @@ def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[
     return movable
 
 
-def _twins(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[int, list[Node]]:
+def _aliases(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[int, list[Node]]:
     """All the nodes of some inputs, whose slots are given by their identity."""
-    twins: dict[int, list[Node]] = {slot: [] for slot in slots.values()}
+    aliases: dict[int, list[Node]] = {slot: [] for slot in slots.values()}
     serials = {serial for serial, _ in slots}
     for node in captured.graph if slots else ():
         if node.serial in serials and (slot := slots.get(identity_of_array(node))) is not None:
-            twins[slot].append(node)
-    return twins
+            aliases[slot].append(node)
+    return aliases
 
 
-def is_exclusive(twins: Sequence[Node]) -> bool:
+def is_exclusive(aliases: Sequence[Node]) -> bool:
     """Whether these nodes alone have the buffer, which is the engine's own, in main memory."""
-    # The twins' references, and that of the argument.
-    return type(twins[0].buffer) is PooledBuffer and getrefcount(twins[0].buffer) == len(twins) + 1
+    # The aliases' references, and that of the argument.
+    return (
+        type(aliases[0].buffer) is PooledBuffer
+        and getrefcount(aliases[0].buffer) == len(aliases) + 1
+    )
 
 
-def shared_bytes(twins: Sequence[Node]) -> int:
+def shared_bytes(aliases: Sequence[Node]) -> int:
     """What a plan that counts on an input's room in main memory will not get back."""
-    if twins[0].buffer is None or is_exclusive(twins):
+    if aliases[0].buffer is None or is_exclusive(aliases):
         return 0
-    return twins[0].nbytes if twins[0].buffer.location in HOST_DEVICES else 0
+    return aliases[0].nbytes if aliases[0].buffer.location in HOST_DEVICES else 0
 
 
 def _is_worth_taking(node: Node, is_replaced: bool) -> bool:
     if is_replaced:
         return node.size > 0 and not isinstance(node.buffer, DiskBuffer)
-    return node.buffer is not None and node.buffer.nbytes >= _LEAST_SPENT_BYTES
+    return node.buffer is not None and node.buffer.nbytes >= _LEAST_DONATED_BYTES
 
 
 def _reached_from_outside(

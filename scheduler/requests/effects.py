@@ -1,6 +1,6 @@
 """Makes the calls that have effects run once each, in the order in which they were built.
 
-Each reads the *receipt* of the one before it. So no plan can swap two of them, and a request that
+Each reads the *token* of the one before it. So no plan can swap two of them, and a request that
 needs one runs all the earlier ones too, whether or not anyone still wants their results.
 """
 
@@ -18,8 +18,8 @@ from lazy.scheduler.requests import lifetime
 
 
 @dataclass(frozen=True)
-class Receipt(Routine):
-    """How many calls have run, given the receipt before a call, and that call's result."""
+class EffectToken(Routine):
+    """How many calls have run, given the token before a call, and that call's result."""
 
     has_effects: ClassVar[bool] = True  # So that it runs at once, and lets the next call start.
     # Whether the call's result is dropped if no tensor can reach it. That is safe only for a
@@ -32,7 +32,7 @@ class Receipt(Routine):
 
 class Effect(NamedTuple):
     result: Node
-    receipt: Node
+    token: Node
 
 
 class _Effects:
@@ -40,7 +40,7 @@ class _Effects:
 
 
 def after(
-    receipt: Node,
+    token: Node,
     routine: Routine,
     inputs: Sequence[Node],
     shape: Shape,
@@ -50,8 +50,8 @@ def after(
 ) -> Effect:
     """A call whose routine gets the number of calls before it, and then the inputs."""
     _Effects.exist = True
-    result = call(routine, [receipt, *inputs], shape, dtype)
-    return Effect(result, call(Receipt(is_droppable), [receipt, result], (), receipt.dtype))
+    result = call(routine, [token, *inputs], shape, dtype)
+    return Effect(result, call(EffectToken(is_droppable), [token, result], (), token.dtype))
 
 
 def with_effects(batches: Sequence[list[Node]]) -> Sequence[list[Node]]:
@@ -68,12 +68,12 @@ def with_effects(batches: Sequence[list[Node]]) -> Sequence[list[Node]]:
 
     extended = []
     for number, outputs in enumerate(batches):
-        receipts = [node for node in work_behind(outputs) if isinstance(node.params, Receipt)]
-        stored.update(outputs, receipts)
+        tokens = [node for node in work_behind(outputs) if isinstance(node.params, EffectToken)]
+        stored.update(outputs, tokens)
         later = [node for each in batches[number + 1 :] for node in each]
-        wanted = set(work_behind([*later, *lifetime.held_and_pending()]) if receipts else ())
-        wanted.update(each.inputs[1] for each in receipts if not each.params.is_droppable)
-        results = [each.inputs[1] for each in receipts if each.inputs[1] in wanted]
+        wanted = set(work_behind([*later, *lifetime.held_and_pending()]) if tokens else ())
+        wanted.update(each.inputs[1] for each in tokens if not each.params.is_droppable)
+        results = [each.inputs[1] for each in tokens if each.inputs[1] in wanted]
         stored.update(results)
-        extended.append([*outputs, *receipts, *results])
+        extended.append([*outputs, *tokens, *results])
     return extended

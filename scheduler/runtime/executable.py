@@ -43,9 +43,9 @@ class Executable:
         self.gpus = self.devices.difference(HOST_DEVICES)
         self.overwritten = [slot for slot in plan.reuses.values() if slot < plan.lent]
         # From this step on, the run cannot start again, because inputs are gone.
-        spoiling = (n for n, slots in enumerate(plan.frees) if plan.consumed.intersection(slots))
+        spoiling = (n for n, slots in enumerate(plan.frees) if plan.donated.intersection(slots))
         self.point_of_no_return = next(spoiling, None)
-        has_duties = plan.checks or plan.consumed or self.gpus or {*memories} - {HOST}
+        has_duties = plan.checks or plan.donated or self.gpus or {*memories} - {HOST}
         self.is_simple = not has_duties and self.extra_bytes < SURELY_AVAILABLE_BYTES
 
     @functools.cached_property
@@ -84,7 +84,7 @@ def _compile(launchers: Sequence[tuple[Step, Any]]) -> None:
         profile.compiles += new
 
 
-class Taken:
+class Donated:
     """Stands in for the buffer of an input that a plan has consumed.
 
     Only that plan's results can still reach it, and only while the plan is unfinished.
@@ -106,20 +106,20 @@ class Execution:
         self,
         executable: Executable,
         captured: Captured,
-        spent: Mapping[int, Sequence[Node]],
+        donated: Mapping[int, Sequence[Node]],
         spill_dir: str = "",
     ) -> None:
-        """`spent` has all the nodes of each input that the plan may consume."""
-        self._executable, self._captured, self._spent = executable, captured, spent
+        """`donated` has all the nodes of each input that the plan may consume."""
+        self._executable, self._captured, self._donated = executable, captured, donated
         self._runner, plan = executable.runner, executable.plan
-        self.taken: Taken | None = None
+        self.taken: Donated | None = None
         self._profiles = active_profiles()
         self._elsewhere = Usage.live - captured.held_bytes if self._profiles else 0
         Usage.peak = Usage.live
 
         for slot in executable.overwritten:
-            if not is_exclusive(spent[slot]):
-                _give_own_buffer(spent[slot])
+            if not is_exclusive(donated[slot]):
+                _give_own_buffer(donated[slot])
         buffers: list[Any] = [node.buffer for node in captured.data]
         if executable.gpus or replicas.are_any():
             pairs = zip(buffers, executable.memories, strict=True)
@@ -141,9 +141,9 @@ class Execution:
                     _verify(check, buffers, self._captured.nodes[check.position])
             if executable.point_of_no_return is not None:
                 self._runner.advance(progress, executable.point_of_no_return)
-                self.taken = self.taken or Taken(run)
-                for slot in plan.consumed:
-                    for node in self._spent[slot]:
+                self.taken = self.taken or Donated(run)
+                for slot in plan.donated:
+                    for node in self._donated[slot]:
                         node.buffer = self.taken
             self._runner.advance(progress, len(plan.steps))
         finally:
@@ -168,10 +168,10 @@ class Execution:
             profile.launched(plan, step, self._captured, started, Usage.peak - self._elsewhere)
 
 
-def _give_own_buffer(twins: Sequence[Node]) -> None:
-    assert twins[0].buffer
-    copy = snapshot(twins[0].buffer.view((-1,)), twins[0].dtype)
-    for node in twins:
+def _give_own_buffer(aliases: Sequence[Node]) -> None:
+    assert aliases[0].buffer
+    copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
+    for node in aliases:
         node.buffer = copy
 
 

@@ -14,8 +14,8 @@ from lazy.graph.ops import Op, identity_of
 _BLOCK_ELEMENTS = 8192
 # Down columns, blocks of this many rows keep the partial results small and the prefetchers fed.
 _BLOCK_ROWS = 16
-# A scan is serial, so a longer one is split; that also bounds the growth of its rounding error.
-_SCAN_BLOCK = 256
+# A cumsum is serial, so a longer one is split; that also bounds the growth of its rounding error.
+_CUMSUM_BLOCK = 256
 # Every piece of a concat is visited for every element, so longer ones become trees.
 _MOST_PIECES = 8
 # Multiplications in one matrix product, below which packing its operands costs more than it saves.
@@ -25,8 +25,8 @@ _LEAST_MATMUL = 512
 def decomposed(node: Node, limits: Limits) -> Node | None:
     if node.op is Op.REDUCE:
         return _split_reduction(node, limits)
-    if node.op is Op.SCAN:
-        return _split_scan(node)
+    if node.op is Op.CUMSUM:
+        return _split_cumsum(node)
     if node.op is Op.MATMUL:
         return _matmul_as_sum(node)
     most = min(_MOST_PIECES, limits.bindings // 2)
@@ -62,16 +62,16 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     return build.reshape(build.reduce(combine, partial, [axis]), node.shape)
 
 
-def _split_scan(node: Node) -> Node | None:
-    """Scans blocks side by side, then adds to each the total of those before it."""
+def _split_cumsum(node: Node) -> Node | None:
+    """Sums blocks side by side, then adds to each the total of those before it."""
     (x,), axis = node.inputs, node.params
-    if x.shape[axis] < 2 * _SCAN_BLOCK:
+    if x.shape[axis] < 2 * _CUMSUM_BLOCK:
         return None
-    blocks = _in_blocks(x, axis, _SCAN_BLOCK, 0)
+    blocks = _in_blocks(x, axis, _CUMSUM_BLOCK, 0)
     count, length = blocks.shape[axis : axis + 2]
-    local = build.running_sum(blocks, axis + 1)
+    local = build.cumsum(blocks, axis + 1)
     totals = build.piece(local, axis + 1, range(length - 1, length))
-    before = build.running_sum(build.piece(totals, axis, range(count - 1)), axis)
+    before = build.cumsum(build.piece(totals, axis, range(count - 1)), axis)
     nothing = literal(-0.0, with_length(totals.shape, axis, 1), x.dtype)
     whole = local + build.broadcast(build.concat([nothing, before], axis), blocks.shape)
     merged = build.reshape(whole, with_length(x.shape, axis, count * length))

@@ -99,7 +99,7 @@ _RULES: dict[Op, Callable[[Node], Node | None]] = {
     Op.PERMUTE: _permute,
     Op.BROADCAST: _broadcast,
     Op.CONCAT: _concat,
-    Op.EMBED: _write,
+    Op.UPDATE_SLICE: _write,
     Op.SCATTER: _write,
     Op.REDUCE: _reduce,
     Op.MATMUL: lambda node: None if node.inputs[0].size else build.zeros_like(node),

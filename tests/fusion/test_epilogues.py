@@ -91,7 +91,7 @@ def test_a_product_that_another_matmul_reads_first_is_still_right():
     assert_close(lazy.tanh(y) + y @ x, np.tanh(a @ a) + a @ a @ a)
 
 
-def test_a_running_sum_of_single_elements_is_no_epilogue():
+def test_a_cumsum_of_single_elements_is_no_epilogue():
     a = normal(64, 64)
     x = lazy.asarray(a)
     assert_close((x @ x)[..., None].cumsum(2), (a @ a)[..., None])

@@ -25,7 +25,9 @@ def _verify(kernel):
         for term in walk(stage.stores):
             if isinstance(term, Load):
                 assert term.array in declared, f"{term.array} is not declared"
-                is_ready = term.array in written or (term.guard and term.array in stored)  # A scan.
+                is_ready = term.array in written or (
+                    term.guard and term.array in stored
+                )  # A cumsum.
                 assert is_ready or term.array.role is Role.INPUT, f"{term.array} is read too early"
                 if term.guard is None:
                     _verify_bounds(kernel, term)

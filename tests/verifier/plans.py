@@ -19,7 +19,7 @@ def verify_plan(plan):
     checked = [slot for check in plan.checks for slot in check[:2]]
     for slot in (*plan.results, *checked):
         assert slot in first or not plan.slots[slot].nbytes, f"result {slot} is never written"
-    last |= dict.fromkeys([*plan.results, *checked, *{*range(plan.lent)} - plan.consumed], math.inf)
+    last |= dict.fromkeys([*plan.results, *checked, *{*range(plan.lent)} - plan.donated], math.inf)
 
     fallible = [first.get(slot, -1) for slot in checked] + [
         number
@@ -67,7 +67,7 @@ def _verify_loop(loop, reads, writes):
         verify_plan(body)
         given = [slot.nbytes for slot in body.slots[: body.lent]]
         assert given == reads + summed, "a loop's body has the wrong inputs"
-        assert min(body.consumed, default=len(reads)) >= len(reads), "a block spoils the next"
+        assert min(body.donated, default=len(reads)) >= len(reads), "a block spoils the next"
         for number, (kind, slot) in enumerate(zip(loop.outputs, body.results, strict=True)):
             nbytes = body.slots[slot].nbytes
             filled[number] = (

@@ -82,7 +82,7 @@ def windows(x: Tensor, slides: Sequence[Slide], filler: float = 0) -> Tensor:
     margins = [(0, 0), *((slide.before, slide.after) for slide in slides), (0, 0)]
     padded = tuple(sum(pair) + length for pair, length in zip(margins, x.shape, strict=True))
     inside = [range(pair[0], pair[0] + n) for pair, n in zip(margins, x.shape, strict=True)]
-    node = build.embed(literal(filler, padded, x.dtype), node, inside, fixed=True)
+    node = build.update_slice(literal(filler, padded, x.dtype), node, inside, fixed=True)
     for number, slide in enumerate(slides):
         node = build.window(node, 1 + 2 * number, slide.size, slide.stride, slide.dilation)
     positions, places = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)

@@ -16,7 +16,7 @@ from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import run_request
 from lazy.scheduler.realize import realize
-from lazy.scheduler.runtime.executable import Taken
+from lazy.scheduler.runtime.executable import Donated
 from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
@@ -108,20 +108,20 @@ class Trace:
             for slot, number, dtype in self.live_scalars:
                 scalars[slot] = encode(values[number], dtype)
         results = [_like(each) for each in self.results]
-        spent: dict[int, list[Node]] = {}
+        donated: dict[int, list[Node]] = {}
         try:
             realize(data)
-            spent = self._spent(data) if self.replaced else spent
+            donated = self._donated(data) if self.replaced else donated
             captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes, data)
             if results:
-                run_request(Request(captured, self.record, spent, results))
+                run_request(Request(captured, self.record, donated, results))
         except BaseException:
-            self._recover(arguments, results, [nodes[0] for nodes in spent.values()])
+            self._recover(arguments, results, [nodes[0] for nodes in donated.values()])
             raise
         self._assign(arguments, results)
         return self.output(results, values)
 
-    def _spent(self, data: list[Node]) -> dict[int, list[Node]]:
+    def _donated(self, data: list[Node]) -> dict[int, list[Node]]:
         """The inputs that nothing will be able to reach after the call."""
         # A new gradient is a new tensor, so the user may keep the old one. Otherwise its only
         # references are its owner's and that of getrefcount's argument.
@@ -136,14 +136,16 @@ class Trace:
             if node.size and id(node) not in kept and not isinstance(node.buffer, DiskBuffer)
         }
 
-    def _recover(self, arguments: Sequence[Tensor], results: list[Node], spent: list[Node]) -> None:
+    def _recover(
+        self, arguments: Sequence[Tensor], results: list[Node], donated: list[Node]
+    ) -> None:
         """A call that was cut short is undone or, if it has consumed inputs, left to be resumed."""
-        if not any(isinstance(node.buffer, Taken) for node in spent):
+        if not any(isinstance(node.buffer, Donated) for node in donated):
             for undo in self.undo:
                 undo()
             return
         for node in results:
-            node.inputs = () if node.buffer else tuple(spent)
+            node.inputs = () if node.buffer else tuple(donated)
         self._assign(arguments, results)
 
     def _assign(self, arguments: Sequence[Tensor], results: list[Node]) -> None:
@@ -154,8 +156,8 @@ class Trace:
 
     def scheduled(self) -> list[Scheduled]:
         """The plan that a replay would run, if nothing else has the values that it replaces."""
-        spent = {slot: [self.stand_ins.data[slot]] for slot in self.replaced}
-        return schedule_requests([Request(self.stand_ins, self.record, spent)], budget_for(()))
+        donated = {slot: [self.stand_ins.data[slot]] for slot in self.replaced}
+        return schedule_requests([Request(self.stand_ins, self.record, donated)], budget_for(()))
 
 
 def _like(model: Node) -> Node:

@@ -18,8 +18,8 @@ def input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
     def identity(node: Node) -> int:  # A reference from here would make a buffer look shared.
         return id(node.buffer or made.get(node.serial) or node)
 
-    data, spent = scheduled.captured.data, scheduled.request.spent
-    counted, sizes = {identity(twins[0]) for twins in scheduled.evicted}, []
+    data, donated = scheduled.captured.data, scheduled.request.donated
+    counted, sizes = {identity(aliases[0]) for aliases in scheduled.evicted}, []
     for node in data:
         is_spilled = node.serial in made and made[node.serial].storage is Storage.DISK
         sizes.append(0 if is_spilled or identity(node) in counted else (node.buffer or node).nbytes)
@@ -33,9 +33,9 @@ def input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
         sharing[identity(data[slot])].append(slot)
     holders = Counter(map(id, made.values()))
     for key, slots in sharing.items():
-        twins = [node for slot in slots for node in spent[slot]]
+        aliases = [node for slot in slots for node in donated[slot]]
         # If nothing else has the buffer, the last of them keeps it.
-        is_theirs = is_exclusive(twins) if twins[0].buffer else holders[key] <= len(slots)
+        is_theirs = is_exclusive(aliases) if aliases[0].buffer else holders[key] <= len(slots)
         for slot in slots[is_theirs:]:
             sizes[slot] += data[slot].nbytes
     return sizes

@@ -62,7 +62,7 @@ def test_columns_and_short_rows_take_a_thread_each(shape, axis):
 
 
 def test_a_scan_runs_its_columns_side_by_side():
-    (dispatch,) = dispatches(build.running_sum(data(4, 100, 256), 1))
+    (dispatch,) = dispatches(build.cumsum(data(4, 100, 256), 1))
     assert threads(dispatch) == 4 * 256
 
 

@@ -43,7 +43,7 @@ def test_long_sums_are_complete_and_accurate(webgpu):
     assert_allclose(lazy.asarray(tenths.reshape(-1, 2)).mean(0).numpy(), [0.1] * 2, rtol=1e-6)
 
 
-def test_a_long_running_sum_is_complete(webgpu):
+def test_a_long_cumsum_is_complete(webgpu):
     x = whole_numbers(300_007)
     assert_array_equal(lazy.asarray(x).cumsum(0).numpy(), x.cumsum())
 

@@ -10,7 +10,7 @@ import pytest
 
 import lazy
 from lazy import distributed
-from lazy.distributed.transfers import last_receipt
+from lazy.distributed.transfers import last_token
 from lazy.distributed.world import world
 from tests.oracles import assert_close, assert_same, normal
 
@@ -109,7 +109,7 @@ def check_a_budget_counts_a_collective_and_never_cuts_one_up():
 def check_a_transfer_goes_on_while_the_rank_does_something_else():
     if SIZE > 1:
         total = distributed.all_reduce(lazy.ones(2_000_000))
-        last_receipt.realize()  # Starts it, without waiting.
+        last_token.realize()  # Starts it, without waiting.
         deadline = time.monotonic() + 60
         while world.exchange._finished < world.exchange._started:
             assert time.monotonic() < deadline
