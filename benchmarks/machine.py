@@ -11,7 +11,7 @@ import numpy as np
 import lazy
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.values import F32, POINTER, fma
-from lazy.devices.cpu.runtime.batch import Pass, Patch
+from lazy.devices.cpu.runtime.table import Pass, Patch
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.registry import device_named
 
@@ -58,7 +58,7 @@ def peak_gigaflops() -> float:
     (routine,) = compiler.load_all([str(function)], cpu.target)
     threads, zeros = cpu.pool.size, np.zeros(SUMS * vector.lanes, np.float32)
     work = _OnePass(Pass(routine.address, threads, TURNS * threads, 1, [0], [Patch(0, 0)]))
-    batch, address = cpu.batch([(work, [0], [], [], 0)]), np.uint64(zeros.ctypes.data).tobytes()
+    batch, address = cpu.table([(work, [0], [], [], 0)]), np.uint64(zeros.ctypes.data).tobytes()
     seconds = least_seconds(lambda: batch.run(address, b""), 50)
     return float(2 * vector.lanes * SUMS * TURNS * threads / seconds / 1e9)
 

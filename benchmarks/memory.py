@@ -17,7 +17,7 @@ import numpy as np
 
 import lazy
 from examples import train_gpt
-from lazy.scheduler.cache import Record
+from lazy.scheduler import pipeline
 from lazy.scheduler.placement import calibration
 
 BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 16, 512, 256, 4, 6
@@ -102,15 +102,18 @@ def resident(field: str = "VmHWM") -> int:
 @contextlib.contextmanager
 def timed_planning() -> Iterator[list[float]]:
     """The seconds of each search for a device and a plan, which compiles nothing."""
-    times, prepare = [], Record.prepare
+    times, stages = [], pipeline._stages
 
-    def timed(*arguments: Any) -> Any:
+    def timed(batches: Any, donor: Any, ceilings: Any, run: Any) -> None:
         started = time.perf_counter()
-        prepared = prepare(*arguments)
-        times.append(time.perf_counter() - started)
-        return prepared
 
-    with mock.patch.object(Record, "prepare", timed):
+        def timed_run(plans: Any) -> None:
+            times.append(time.perf_counter() - started)
+            run(plans)
+
+        stages(batches, donor, ceilings, timed_run)
+
+    with mock.patch.object(pipeline, "_stages", timed):
         yield times
 
 

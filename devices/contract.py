@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+import ctypes
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -31,6 +32,22 @@ class Launcher(Protocol):
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         """Allocates the outputs and fills them, or queues the work that will."""
+
+
+@runtime_checkable
+class GeneratedLauncher(Launcher, Protocol):
+    """The launcher of a kernel or a matmul, on a device that generates code."""
+
+    def code(self) -> str:
+        """The source that `compile` would compile."""
+
+
+@runtime_checkable
+class ExportableBuffer(Buffer, Protocol):
+    """A buffer on a GPU that other libraries can share."""
+
+    def export(self, shape: Shape) -> Any:
+        """The buffer's own memory, as an object that speaks DLPack."""
 
 
 class Sized(Protocol):
@@ -72,6 +89,10 @@ class Device(Protocol):
     @property
     def memory(self) -> Memory: ...
 
+    @property
+    def library(self) -> Any:
+        """The module like NumPy that runs library calls in its memory. If None, the host does."""
+
     def refusal(self, node: Node) -> str | None:
         """Why the device cannot compute or hold a node, if it cannot."""
 
@@ -85,3 +106,32 @@ class Device(Protocol):
 
     def wait(self) -> None:
         """Returns when every launch so far has finished."""
+
+
+class AdoptingDevice(Device, Protocol):
+    """A GPU whose memory other libraries use too."""
+
+    def adopt(self, foreign: Any) -> tuple[Buffer, Shape, DType]:
+        """Borrows another library's array, by DLPack."""
+
+
+# How many native launches a run has finished. Native code counts them, so no signal can lose one.
+LaunchCounter = ctypes.c_uint64 * 1
+
+
+class LaunchTable(Protocol):
+    def run(self, addresses: bytes, scalars: bytes, counter: Any, first: int, stop: int) -> None:
+        """Runs the launches before `stop` that the `LaunchCounter` has not counted past `first`."""
+
+
+class NativeDevice(Device, Protocol):
+    """A device whose kernels and matmuls take addresses in main memory, and run from tables."""
+
+    def compile_all(self, launchers: Iterable[Any]) -> int:
+        """Compiles launchers side by side. Gives how many routines were new."""
+
+    def pieces(self, launcher: Any, count: int) -> Sequence[Any]:
+        """A compiled launcher's work as about so many shorter launches."""
+
+    def table(self, launches: Sequence[tuple[Any, ...]]) -> LaunchTable:
+        """Each launch is a piece, and the words of its inputs, scalars, outputs and workspace."""

@@ -117,6 +117,7 @@ class HostDevice:
     """The part of the device contract that is the same for whatever runs in main memory."""
 
     is_software = False
+    library = np
     memory = HostMemory()
 
     def __init__(self, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Self
 
 from lazy.graph import build, dtypes
@@ -12,45 +13,45 @@ from lazy.graph.node import Clock, Node, Shape
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
+from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
-from lazy.scheduler.realize import realize, realize_if_overgrown, wait_for
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.realize import keep_within_limits, lock, realize, wait_for
+from lazy.scheduler.requests.backward_passes import Leaf
+from lazy.scheduler.requests.limits import next_check
 from lazy.source import user_line
 from lazy.tracing import note_assignment
 
 
-class Handle:
+class Handle(Leaf):
     """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
-
-    _node: Node = None  # type: ignore[assignment]  # Until the handle first points at one.
-    _release = staticmethod(lifetime.release)  # Held here, so that it outlives handles at shutdown.
 
     @classmethod
     def _of(cls, node: Node) -> Self:
         """A handle for a node that the user's current line has just built."""
         handle = object.__new__(cls)
-        handle._point_at(build.detach(node) if node.tracking and not recording.get() else node, 3)
+        if node.tracking and not recording.get():
+            node = build.detach(node)
+        if node.origin is None:
+            _stamp(node, 3)
+        handle._hold(node)
+        if Clock.ticks >= next_check.tick:
+            keep_within_limits()
         return handle
 
-    def _point_at(self, node: Node, own_frames: int = 1) -> None:
-        """`own_frames` is how many calls, this one included, are surely inside the package."""
+    def _point_at(self, node: Node) -> None:
         if node.origin is None:
-            if node.op not in ELEMENTWISE:
-                require_possible(node.shape)
-            stamp(node, user_line(own_frames), pinned_device())
-            node.budget = active_budget()
-        if Clock.ticks - node.pending_since >= lifetime.TICKS_BETWEEN_LOOKS:
-            realize_if_overgrown(node)
-        lifetime.hold(node)
+            _stamp(node)
         if self._node:
-            self._release(self._node)
             note_assignment(self)
-        self._node = node
+        self._hold(node)
+        if Clock.ticks >= next_check.tick:
+            keep_within_limits()
 
-    def __del__(self) -> None:
-        if self._node:
-            self._release(self._node)
+    def _next_node(self, value: Node) -> Node:
+        """A new node for a value that this tensor is about to take, with no gradient through it."""
+        is_variable = self._is_variable
+        return _stamp(self._as_variable(value) if is_variable else build.mark(Op.DETACH, value))
 
     def _assign(self, node: Node) -> None:
         if not self._is_variable:
@@ -65,9 +66,12 @@ class Handle:
         return self._node.op is Op.VARIABLE and self._node.params() is self
 
     def _become_variable(self, value: Node) -> None:
+        self._point_at(self._as_variable(value))
+
+    def _as_variable(self, value: Node) -> Node:
         if value.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors can need gradients, not {value.dtype}")
-        self._point_at(build.variable(value, weakref.ref(self)))
+        return build.variable(value, weakref.ref(self))
 
     @property
     def shape(self) -> Shape:
@@ -119,3 +123,32 @@ class Handle:
         realize([self._node])
         wait_for([self._node])
         return self
+
+
+def _stamp(node: Node, own_frames: int = 1) -> Node:
+    """Gives a new node the user's line, device and budget.
+
+    `own_frames` is how many calls, this one included, are surely inside the package.
+    """
+    if node.op not in ELEMENTWISE:
+        require_possible(node.shape)
+    stamp(node, user_line(own_frames), pinned_device())
+    node.budget = active_budget()
+    return node
+
+
+def next_nodes(values: Iterable[tuple[Handle, Node]]) -> dict[Handle, Node]:
+    """What the tensors will point at, once a change of them all is committed."""
+    nodes = {tensor: tensor._next_node(value) for tensor, value in values}
+    for tensor in nodes:
+        note_assignment(tensor)
+    return nodes
+
+
+def assign_together(values: Iterable[tuple[Handle, Node]], also: Iterable[Action] = ()) -> None:
+    """Assigns to all of the tensors and does the other actions or, if it is interrupted, none."""
+    holds = [
+        a for tensor, node in next_nodes(values).items() for a in tensor._actions_to_hold(node)
+    ]
+    with lock:
+        at_once([*holds, *also])

@@ -10,14 +10,12 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node
+from lazy.scheduler.attempts import plans_for
 from lazy.scheduler.diagnostics.nans import debug_nans
 from lazy.scheduler.diagnostics.profiler import profile
 from lazy.scheduler.diagnostics.report.gather import report_on
-from lazy.scheduler.pipeline import finish_interrupted
-from lazy.scheduler.realize import lock, wait_for
+from lazy.scheduler.realize import in_turn, lock, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
-from lazy.scheduler.requests.batches import batches_for
-from lazy.scheduler.schedule import schedule
 from lazy.tensor import Tensor
 from lazy.transforms.replay.function import Jitted
 from lazy.viz.explanation import Explanation
@@ -47,8 +45,7 @@ def explain(*tensors: Any) -> Explanation:
                 f"explain takes tensors or a jitted function, not a {type(only).__name__}; "
                 "call it, and explain what it returns"
             )
-        finish_interrupted(nodes := _nodes(tensors))
-        return Explanation(report_on(schedule(batches_for(nodes))))
+        return Explanation(report_on(in_turn(plans_for, _nodes(tensors))))
 
 
 def _nodes(tree: Any) -> list[Node]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 
-def setting(name: str) -> Callable[[], str]:
+def variable(name: str) -> Callable[[], str]:
     """What gives an environment variable's value now, or "" if it has none."""
     # `os.environ.get` of a missing name raises and catches twice, which is a tenth of a small call.
     key = getattr(os.environ, "encodekey", str)(name)

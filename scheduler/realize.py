@@ -1,4 +1,4 @@
-"""The ways in which a node comes to be computed: on request, with a step, or when overgrown."""
+"""The ways in which a node comes to be computed: on request, with a step, or past a limit."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import functools
 import importlib
 import os
 import threading
-from collections.abc import Sequence
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
-from lazy.graph.node import Clock, Node
-from lazy.scheduler.autodiff import backward
-from lazy.scheduler.requests import lifetime
-from lazy.scheduler.requests.updates import Update
+from lazy.graph.node import Node
+from lazy.scheduler.requests.transactions import Transaction
+
+T = TypeVar("T")
 
 # One realization at a time: each can use every core. A fork waits, so its child inherits none.
 lock = threading.RLock()
@@ -23,10 +23,11 @@ if hasattr(os, "register_at_fork"):
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
-# Set while gradients or an update are built: one that realized itself would repeat what they share.
+# Set while gradients or a step are built: one that realized itself would repeat what they share.
 building_together = ContextVar("building_together", default=False)
-# Set while `jit` traces. It collects the updates that would otherwise have been computed.
-traced_updates: ContextVar[list[Update] | None] = ContextVar("traced_updates", default=None)
+# Set while `jit` traces. It collects the transactions that would otherwise have been computed.
+traced_updates: ContextVar[list[Transaction] | None] = ContextVar("traced_updates", default=None)
+_is_inside = ContextVar("is_inside", default=False)
 
 
 def realize(targets: Sequence[Node]) -> None:
@@ -38,8 +39,7 @@ def realize(targets: Sequence[Node]) -> None:
         )
     for node in targets:
         if node.buffer is None:
-            _run(targets)
-            Clock.reads += 1
+            in_turn(_attempts().answer, targets)
             return
 
 
@@ -51,26 +51,35 @@ def wait_for(targets: Sequence[Node]) -> None:
                 device_named(node.buffer.location).wait()
 
 
-def finish(update: Update) -> None:
-    if (deferred := traced_updates.get()) is None:
-        _run(update.outputs)
-    else:
-        deferred.append(update)
+def finish(transactions: Iterable[Transaction | None]) -> None:
+    """Computes those that are pending."""
+    for transaction in dict.fromkeys(transactions):
+        if transaction and transaction.is_pending:
+            if (deferred := traced_updates.get()) is None:
+                in_turn(_attempts().answer, transaction.outputs)
+            else:
+                deferred.append(transaction)
 
 
-def realize_if_overgrown(*nodes: Node) -> None:
-    if not building_together.get() and any(map(lifetime.has_outgrown_limit, nodes)):
-        for node in nodes:
-            backward.shed_released_history(node)
-        _run(nodes)
+def keep_within_limits() -> None:
+    if not (building_together.get() or _is_inside.get()):
+        in_turn(_attempts().keep_within_limits)
 
 
-def _run(targets: Sequence[Node]) -> None:
+def in_turn(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls into the scheduler, in a context of its own, so an interruption leaves nothing set."""
     with lock:
-        _running().run(targets)
+        return copy_context().run(_entered, function, *arguments)
+
+
+def _entered(function: Callable[..., T], *arguments: Any) -> T:
+    if _is_inside.get():
+        _attempts().runs.is_nested.set(True)
+    _is_inside.set(True)
+    return function(*arguments)
 
 
 @functools.cache
-def _running() -> Any:
+def _attempts() -> Any:
     """The planner and all behind it take as long to import as NumPy, so they wait until used."""
-    return importlib.import_module("lazy.scheduler.pipeline")
+    return importlib.import_module("lazy.scheduler.attempts")

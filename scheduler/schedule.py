@@ -1,24 +1,23 @@
-"""Finds the plan for each batch of a request, all within the budget, before any of them runs."""
+"""The fit stage: picks a plan within the memory for each batch of a request, before any runs."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lazy.devices.host import flattening_bytes
 from lazy.devices.registry import HOST, device_named
-from lazy.graph.node import Budget, Node
-from lazy.scheduler.cache import Record, record_of
+from lazy.graph.node import Node
+from lazy.scheduler.cache import Placed, Request
 from lazy.scheduler.capture.program import Captured
-from lazy.scheduler.memory.budget import BudgetError, budget_for, format_size
+from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, BudgetError, format_size
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan, Slot
-from lazy.scheduler.requests.batches import Batch
-from lazy.scheduler.requests.donation import donated_inputs, movable_inputs, shared_bytes
-from lazy.scheduler.runtime.executable import SURELY_AVAILABLE_BYTES, Executable
+from lazy.scheduler.requests.donation import movable_inputs, shared_bytes
+from lazy.scheduler.runtime.executable import Executable
 
 # A retry may hold a little more than the attempt that failed, such as the next batch.
 _MARGIN = 1.01
@@ -26,11 +25,17 @@ _BUFFERS_NAMED = 5
 _SHARE_OF_AVAILABLE = 0.8  # The rest is for Python, the compiler and other processes.
 
 
-class Request(NamedTuple):
-    captured: Captured
-    record: Record
-    donated: Mapping[int, Sequence[Node]]  # The nodes of each input that the plan may consume.
-    outputs: Sequence[Node] = ()
+class Ceilings(NamedTuple):
+    limits: Mapping[str | None, int]  # By memory. That under None is for every one.
+    kind: str  # What a refusal calls them.
+    spill_dir: str = ""
+
+
+class OutOfRoom(Exception):
+    """With no budget, the fastest plans would take more than the system has left."""
+
+    def __init__(self, ceilings: Ceilings) -> None:
+        self.ceilings = ceilings
 
 
 class Scheduled(NamedTuple):
@@ -46,33 +51,13 @@ class Scheduled(NamedTuple):
         return self.request.captured
 
 
-def schedule(batches: Sequence[Batch]) -> list[Scheduled]:
-    budget = budget_for(node for batch in batches for node in batch.outputs)
-    return schedule_requests(requests_for(batches), budget)
-
-
-def requests_for(batches: Sequence[Batch]) -> list[Request]:
-    requests: list[Request] = []
-    given: set[Node] = set()
-    holders: list[Iterable[Node]] = [given]
-    for batch in batches:
-        captured = batch.capture(given)
-        holders += [batch.outputs, captured.graph, captured.nodes, captured.data]
-        updating = [part for update in batch.updates for part in update.containers()]
-        replaced = {node.serial for update in batch.updates for node in update.changes.values()}
-        donated = donated_inputs(captured, batch.outputs, given, holders + updating, replaced)
-        requests.append(Request(captured, record_of(captured.program), donated, batch.outputs))
-        given.update(batch.outputs)
-    return requests
-
-
-def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> list[Scheduled]:
-    if budget:
-        return _within(requests, {None: budget.limit}, "a budget of", budget.spill_dir)
-    scheduled = []
-    for request in requests:
-        prepared = request.record.prepare(request.captured, frozenset(request.donated))
-        scheduled.append(Scheduled(request, *prepared, {}))
+def fit(placed: Sequence[Placed], ceilings: Ceilings | None) -> list[Scheduled]:
+    if ceilings:
+        return _within(placed, *ceilings)
+    scheduled = [
+        Scheduled(each.request, each.placement.plans(each.donated).fastest, each.choice, {})
+        for each in placed
+    ]
     limits: dict[str | None, int] = {}
     for each in scheduled:
         for name, needed in each.executable.needs.items():
@@ -80,17 +65,18 @@ def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> lis
                 memory = device_named(name).memory
                 if (obtainable := memory.obtainable_bytes()) is not None and needed > obtainable:
                     limits[name] = memory.held_bytes() + int(_SHARE_OF_AVAILABLE * obtainable)
-    return _within(requests, limits, "the available") if limits else scheduled
+    if limits:
+        raise OutOfRoom(Ceilings(limits, "the available"))
+    return scheduled
 
 
 def _within(
-    requests: Sequence[Request], limits: Mapping[str | None, int], kind: str, spill_dir: str = ""
+    placed: Sequence[Placed], limits: Mapping[str | None, int], kind: str, spill_dir: str
 ) -> list[Scheduled]:
-    """The limit under None is that of every memory."""
     scheduled: list[Scheduled] = []
     added: Counter[str] = Counter()  # By the plans so far.
     on_disk: set[Node] = set()  # Of their results.
-    worst: tuple[int, int, int, str] | None = None
+    excesses: list[tuple[int, int, int, str]] = []
 
     def held(name: str) -> int:
         return device_named(name).memory.held_bytes() + added[name] + copied * (name == HOST)
@@ -99,21 +85,21 @@ def _within(
         limit = limits.get(name, limits.get(None))
         return None if limit is None else limit - held(name)
 
-    for request in requests:
-        captured, record, donated, outputs = request
-        donated = {slot: nodes for slot, nodes in donated.items() if nodes[0] not in on_disk}
+    for request, placement, choice, replicated in placed:
+        captured, outputs = request.captured, request.batch.outputs
+        donated = {n: nodes for n, nodes in request.donated.items() if nodes[0] not in on_disk}
         copied = sum(flattening_bytes(node.buffer) for node in captured.data)
         copied += sum(map(shared_bytes, donated.values()))
-        executable, choice = record.prepare(
-            captured, frozenset(donated), allowance, bool(spill_dir)
-        )
+        plans = placement.plans(frozenset(donated) - replicated)
+        executable = plans.within(allowance(plans.home), bool(spill_dir))
         evicted: list[list[Node]] = []
         room = allowance(HOST)
         if spill_dir and room is not None and (lacking := executable.needs.get(HOST, 0) - room) > 0:
             evicted = movable_inputs(captured, lacking, on_disk)
             freed = sum(nodes[0].nbytes for nodes in evicted)
             added[HOST] -= freed
-            other, _ = record.prepare(captured, frozenset(), allowance, may_use_disk=True)
+            plans = placement.plans(frozenset())
+            other = plans.within(allowance(plans.home), may_use_disk=True)
             if other.needs.get(HOST, 0) <= room + freed:
                 executable = other
             else:  # The refusal then tells what would do without the disk.
@@ -123,18 +109,18 @@ def _within(
             if (room := allowance(name)) is not None:
                 binding[name] = room + held(name)
                 if needed > max(0, room):
-                    this = (held(name) + needed, needed, len(scheduled), name)
-                    worst = max(worst or this, this)
+                    excesses.append((held(name) + needed, needed, len(scheduled), name))
         scheduled.append(Scheduled(request, executable, choice, binding, spill_dir, evicted))
-        if request is not requests[-1]:
+        if len(scheduled) < len(placed):
             added.update(_growth(plan := executable.plan))
             on_disk.update(
                 n for n, slot in zip(outputs, plan.results, strict=True) if slot in plan.on_disk
             )
-    if worst:
-        total, extra, number, name = worst
+    if excesses:
+        total, extra, number, name = max(excesses)
         limit = f"{kind} {format_size(scheduled[number].limits[name])}"
-        raise _refusal(limit + f" on {name}" * (name != HOST), total, extra, scheduled[number])
+        limit += f" on {name}" * (name != HOST)
+        raise _refusal(limit, total, extra, scheduled[number], [each[2] for each in excesses])
     return scheduled
 
 
@@ -148,7 +134,9 @@ def _growth(plan: Plan) -> Counter[str]:
     return growth
 
 
-def _refusal(limit: str, needed: int, extra: int, scheduled: Scheduled) -> BudgetError:
+def _refusal(
+    limit: str, needed: int, extra: int, scheduled: Scheduled, batches: list[int]
+) -> BudgetError:
     minimum = math.ceil(needed * _MARGIN)
     lines = [
         f"no plan fits {limit}; {format_size(minimum)} ({minimum} bytes) would do for this "
@@ -159,7 +147,7 @@ def _refusal(limit: str, needed: int, extra: int, scheduled: Scheduled) -> Budge
     for slot in slots[:_BUFFERS_NAMED]:
         origin = scheduled.captured.nodes[slot.position].origin
         lines.append(f"  {format_size(slot.nbytes):>10}  {slot.dtype}{list(slot.shape)}  {origin}")
-    return BudgetError("\n".join(lines), minimum)
+    return BudgetError("\n".join(lines), minimum, batches)
 
 
 def _at_peak(plan: Plan) -> list[Slot]:

@@ -15,8 +15,8 @@ from lazy.devices.cpu.codegen import generator
 from lazy.devices.cpu.codegen.access import scratch_layout
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
-from lazy.devices.cpu.runtime.batch import Batch, Described, Launch, Pass, Patch
 from lazy.devices.cpu.runtime.pieces import pieces_of
+from lazy.devices.cpu.runtime.table import Described, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.vectorise import schedule
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
@@ -88,9 +88,9 @@ class CpuDevice(host.HostDevice):
         """A compiled launcher's work as about so many shorter launches."""
         return pieces_of(launcher, count, self.pool.size)
 
-    def batch(self, launches: Sequence[tuple[Any, ...]]) -> Batch:
+    def table(self, launches: Sequence[tuple[Any, ...]]) -> Table:
         """Each launch is a `Launch`, or a tuple like one, whose launcher is compiled."""
-        return Batch(launches, self.pool)
+        return Table(launches, self.pool)
 
 
 class _Launcher:
@@ -100,7 +100,7 @@ class _Launcher:
     def __init__(self, device: CpuDevice) -> None:
         self.device = device
         self.routines: list[compiler.Routine] | None = None
-        self._alone: Batch | None = None
+        self._alone: Table | None = None
 
     def compile(self) -> bool:
         return self.device.compile_all([self]) > 0
@@ -138,7 +138,7 @@ class _Launcher:
                 weakref.proxy(self), range(reads), scalars, range(reads, arrays), arrays
             )
             self._layout = struct.Struct("Q" * (arrays + 1) + "8s" * len(arguments))
-            self._alone = self.device.batch([launch])
+            self._alone = self.device.table([launch])
         words = self._layout.pack(*inputs, *outputs, workspace, *arguments)
         self._alone.run(words, words)
 

@@ -21,6 +21,8 @@ from lazy.graph.node import Buffer, Node
 
 
 class WebGpuDevice:
+    library = None
+
     def __init__(
         self,
         name: str,

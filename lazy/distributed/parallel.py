@@ -54,7 +54,7 @@ def data_parallel(
     for tensor in dict.fromkeys([*parameters, *others]):  # One at a time, to need little memory.
         (value,) = in_buckets(_BROADCAST, [tensor._node], lambda: "weights", user_line(), 0)
         realize([value])
-        loading.overwrite(tensor, Tensor._of(value))
+        loading.overwrite({tensor: Tensor._of(value)})
     averaging = _Averaging(optimizer, parameters, samples, bucket_bytes)
     for parameter in parameters:
         parameter._hooks = parameter._hooks or Hooks()

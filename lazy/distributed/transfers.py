@@ -17,7 +17,7 @@ from lazy.graph import build
 from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, Origin
 from lazy.graph.traversal import stamp
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.realize import building_together
 from lazy.scheduler.requests import effects

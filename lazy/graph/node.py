@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
@@ -71,14 +72,19 @@ class Varying:
         raise NotImplementedError
 
 
-class _Clock:
-    """Counters from which the scheduler judges how long a graph has been pending."""
+class Claim(weakref.ref["Node"]):
+    """A tensor's reference to its node, by which the node counts the tensors that point at it."""
 
-    __slots__ = ("reads", "ticks")
+    __slots__ = ()
+
+
+class _Clock:
+    """Numbers the nodes in the order in which they are built."""
+
+    __slots__ = ("ticks",)
 
     def __init__(self) -> None:
-        self.ticks = 0  # Advances with each node built and each array stored.
-        self.reads = 0  # Advances each time the user asks for data or takes a step.
+        self.ticks = 0
 
 
 Clock = _Clock()  # Writing to a class would make the interpreter forget all it had learned of it.
@@ -88,22 +94,20 @@ class Node:
     """A value that never changes. Only where it is kept, and how much of its history, does."""
 
     __slots__ = (
+        "__weakref__",
         "budget",
         "buffer",
         "device",
         "dtype",
-        "handles",
-        "held_from",
-        "held_until",
         "hooks",
         "inputs",
         "op",
         "origin",
         "params",
-        "pending_since",
         "serial",
         "shape",
         "tracking",
+        "was_computed",
     )
 
     def __init__(
@@ -118,21 +122,17 @@ class Node:
         self.origin: Origin | None = None
         self.budget: Budget | None = None  # The one that a tensor was built under.
         self.hooks: Callable[[Node], Node] | None = None  # They may replace its gradient.
-        # How many tensors point here, and the span of `Clock.reads` over which any did.
-        self.handles = self.held_from = self.held_until = 0
+        self.was_computed = False  # By a plan that did not store it.
 
         # Markers share the serial of the node whose value they pass on.
-        Clock.ticks = self.serial = since = Clock.ticks + 1
+        Clock.ticks = self.serial = Clock.ticks + 1
         tracking, device = _UNTRACKED, None
         for source in inputs:
             if source.tracking > tracking:
                 tracking = source.tracking
-            if source.buffer is None and source.pending_since < since:
-                since = source.pending_since
             device = device or source.device
         differentiable = tracking and dtype in INEXACT and op is not _DETACH
         self.tracking: Tracking = tracking if differentiable else _UNTRACKED
-        self.pending_since: int = since
         self.device: str | None = device
 
     @property
@@ -143,8 +143,20 @@ class Node:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def handles(self) -> int:
+        """How many tensors point here. It guides choices, and no result depends on it."""
+        return weakref.getweakrefcount(self)
+
+    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+        """The same op on other inputs, as if the same line had built it."""
+        other = Node(self.op, tuple(inputs), self.shape, self.dtype, self.params)
+        other.origin, other.budget, other.hooks = self.origin, self.budget, self.hooks
+        other.device, other.tracking, other.serial = self.device, self.tracking, self.serial
+        return other
+
     def store(self, buffer: Buffer) -> None:
-        self.buffer = buffer
+        self.buffer, self.was_computed = buffer, False
         self.shed_history()
 
     def shed_history(self) -> None:

@@ -61,6 +61,15 @@ def needed(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
             order.append(node)
 
 
+def downstream(graph: Iterable[Node], starts: Iterable[Node]) -> set[Node]:
+    """The starts, and the pending nodes of an ordered graph that are computed from any of them."""
+    found = set(starts)
+    for node in graph if found else ():
+        if node.buffer is None and not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
 def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """What takes the items at these places from any list, at C's speed."""
     if len(places) > 1:

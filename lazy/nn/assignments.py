@@ -4,77 +4,50 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from lazy.graph import build
-from lazy.graph.node import Clock, Node
-from lazy.graph.ops import Op
-from lazy.modes import setting
+from lazy.graph.node import Node
+from lazy.handle import next_nodes
 from lazy.scheduler.autodiff.backward import mapping
-from lazy.scheduler.realize import building_together, finish
-from lazy.scheduler.requests.updates import Update
+from lazy.scheduler.realize import finish, lock
+from lazy.scheduler.requests.transactions import Transaction, Write, pending_transactions
 from lazy.tensor import Tensor
 
-# The marker of each new value, and the value before it.
-Changes: TypeAlias = dict[Node, Node]
+
+def _commit(transaction: Transaction, values: Mapping[Tensor, Tensor], *others: Any) -> None:
+    nodes = next_nodes(
+        (each, build.cast(value._node, each.dtype)) for each, value in values.items()
+    )
+    with lock:  # Another thread may be computing the transaction, or saving the state.
+        transaction.commit(nodes, *others)
 
 
-def assign(values: Mapping[Tensor, Tensor]) -> Changes:
-    """Points each tensor at its new value, behind a marker that an `Update` can roll back."""
-    changes = {}
-    with setting(building_together, True):
-        for tensor, value in values.items():
-            before, node = tensor._node, build.cast(value._node, tensor.dtype)
-            if tensor._is_variable:
-                tensor._become_variable(node)
-            else:
-                tensor._point_at(build.mark(Op.DETACH, node))
-            changes[tensor._node] = before
-    return changes
-
-
-def _extend(update: Update, changes: Changes) -> None:
-    """A tensor that changes twice keeps only its first value and its last."""
-    for marker, before in changes.items():
-        if before in update.changes:
-            update.outputs.remove(before)
-        update.changes[marker] = update.changes.pop(before, before)
-        update.outputs.append(marker)
-    update._graph = None
+def assign_step(
+    values: Mapping[Tensor, Tensor], writes: Sequence[Write], losses: Sequence[Node]
+) -> None:
+    """Takes an optimizer's step, along with what forward passes have done to buffers."""
+    _commit(Transaction(), values, writes, losses, _forward.pending())
 
 
 def assign_after_step(stepped: Iterable[Tensor], values: Mapping[Tensor, Tensor]) -> None:
     """Assigns values that follow from an optimizer's step: with it, or now if it is computed."""
-    steps = [each._update for each in stepped if each._update and each._update.changes]
-    if steps:
-        _extend(max(steps, key=lambda each: each.taken_at), assign(values))
-        return
-    finish(Update(assign(values), [], lambda: None))
-
-
-class _ForwardUpdate(Update):
-    """Changes to buffers that no step has taken over yet."""
-
-    is_step = False
-
-    def __init__(self) -> None:
-        super().__init__({}, [], lambda: None)
-        Clock.reads = self.taken_at  # No step was taken, so no activation has outlived one.
-
-    def is_spoiled_by(self, failed: Node) -> bool:
-        """A bad label is not behind the buffers, but it does spoil the pass that changed them."""
-        return True
+    own = {each._transaction for each in stepped}
+    steps = [each for each in pending_transactions() if each in own and not each.captured]
+    _commit(transaction := steps[-1] if steps else Transaction(), values)
+    if not steps:
+        finish([transaction])
 
 
 class _Forward(threading.local):
     """What this thread's forward passes have changed since its last step."""
 
-    update: weakref.ref[Update] | None = None
+    transaction: weakref.ref[Transaction] | None = None
 
-    def pending(self) -> Update | None:
-        update = self.update and self.update()
-        return update if update and update.changes else None
+    def pending(self) -> Transaction | None:
+        transaction = self.transaction and self.transaction()
+        return transaction if transaction and transaction.changes else None
 
 
 _forward = _Forward()
@@ -87,20 +60,16 @@ def assign_in_forward(values: Mapping[Tensor, Tensor]) -> None:
             "a buffer cannot change inside vmap; call eval() first, or use a norm without "
             "running statistics"
         )
-    changes = assign(values)
-    if (update := _forward.pending()) is None:
-        update = _ForwardUpdate()
-        _forward.update = weakref.ref(update)
-    _extend(update, changes)
-    for buffer in values:
-        buffer._update = update
+    transaction = _forward.pending() or Transaction(is_step=False)
+    _forward.transaction = weakref.ref(transaction)
+    _commit(transaction, values)
 
 
 def can_join_step(buffer: Tensor, before: Node) -> bool:
     """Whether a plain assignment has left work pending that no gradient flows through."""
-    node, update = buffer._node, _forward.pending()
+    node, transaction = buffer._node, _forward.pending()
     is_pending = node is not before and node.buffer is None and not node.tracking
-    is_known = update is not None and node in update.changes
+    is_known = transaction is not None and node in transaction.changes
     return is_pending and not is_known and (node.shape, node.dtype) == (before.shape, before.dtype)
 
 
@@ -109,12 +78,3 @@ def adopt_in_forward(buffer: Tensor, before: Node) -> None:
     value = buffer.copy()
     buffer._point_at(before)
     assign_in_forward({buffer: value})
-
-
-def take_forward_changes() -> Changes:
-    """Hands the buffers' changes to the caller, who must put them in an `Update`."""
-    if (update := _forward.pending()) is None:
-        return {}
-    changes = update.changes
-    update.finish()
-    return changes

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from typing import ParamSpec, TypeVar
 
 from lazy.functions.creation import zeros
 from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
-from lazy.modes import no_grad, setting
+from lazy.modes import no_grad
+from lazy.scheduler.atomic import Action, at_once, setting
 from lazy.scheduler.diagnostics.describe import UPDATE
 from lazy.scheduler.realize import building_together
+from lazy.scheduler.requests.backward_passes import GRADIENT
 from lazy.source import scope
 from lazy.tensor import Tensor
+from lazy.tracing import note_assignment
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-@contextmanager
-def building_step() -> Iterator[None]:
+def building_step(function: Callable[P, T]) -> Callable[P, T]:
     """For work between the backward pass and the new weights, which must stay one graph."""
-    with no_grad(), setting(building_together, True), setting(scope, UPDATE):
-        yield
+    return no_grad()(setting(building_together, True)(setting(scope, UPDATE)(function)))
 
 
 def gradients_of(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Tensor]:
@@ -31,22 +35,23 @@ def gradients_of(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Tensor]:
     }
 
 
-def replace_gradient(parameter: Tensor, value: Tensor) -> None:
-    """Changes `.grad` in place, to any float dtype. It stays part of its backward pass."""
-    assert parameter.grad is not None
-    earlier = parameter.grad._node
-    backward_pass = earlier.params if earlier.op is Op.DETACH else None
-    parameter.grad._point_at(build.mark(Op.DETACH, value._node, backward_pass))
+def replace_gradients(values: Mapping[Tensor, Tensor], also: Iterable[Action] = ()) -> None:
+    """Changes each parameter's `.grad` in place, to any float dtype."""
+    actions: list[Action] = []
+    for parameter, value in values.items():
+        assert parameter.grad is not None
+        note_assignment(parameter.grad)
+        marked = Tensor._of(build.mark(Op.DETACH, value._node, GRADIENT))
+        actions += parameter.grad._actions_to_hold(marked._node)
+    at_once([*actions, *also])
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
-    for parameter in parameters:
-        stays_zero = not set_to_none and parameter.grad is not None
-        parameter.grad = None
-        if stays_zero:
-            parameter.grad = zeros(parameter.shape, parameter.dtype)
-
-
-def compute_with_step(parameter: Tensor, value: Tensor) -> None:
-    """Makes a single value that is built on gradients an output of the parameter's next step."""
-    parameter._losses = (*parameter._losses, value._node)
+    actions: list[Action] = []
+    for each in parameters:
+        stays_zero = not set_to_none and each.grad is not None
+        note_assignment(each)
+        actions += each._actions_to_set_gradient(
+            zeros(each.shape, each.dtype) if stays_zero else None
+        )
+    at_once(actions)

@@ -35,7 +35,7 @@ _GAINS |= {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
 
 def _filled(tensor: Tensor, value: Tensor) -> Tensor:
-    overwrite(tensor, value.astype(tensor.dtype))
+    overwrite({tensor: value.astype(tensor.dtype)})
     return tensor
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from lazy.functions.creation import asarray
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
+from lazy.handle import assign_together
 from lazy.modes import no_grad
+from lazy.scheduler.atomic import Action
 from lazy.tensor import Tensor
 
 _MOST_KEYS_NAMED = 20
@@ -75,7 +77,11 @@ def number_from(key: str, saved: Any) -> float:
     return float(saved)
 
 
-def overwrite(tensor: Tensor, value: Tensor) -> None:
-    """Gives a tensor another value. It keeps its identity, its device and its need of gradients."""
+def overwrite(values: Mapping[Tensor, Tensor], also: Iterable[Action] = ()) -> None:
+    """Gives tensors other values, all at once. Each keeps its device and its need of gradients."""
     with no_grad():
-        tensor._assign((value if tensor.device == "auto" else value.to(tensor.device))._node)
+        pairs = values.items()
+        nodes = [
+            (t, (value if t.device == "auto" else value.to(t.device))._node) for t, value in pairs
+        ]
+    assign_together(nodes, also)

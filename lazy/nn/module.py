@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from lazy.functions.creation import asarray
 from lazy.graph import dtypes
+from lazy.handle import assign_together
 from lazy.modes import no_grad
 from lazy.nn import assignments, gradients, loading
 from lazy.nn.hooks import RemovableHandle
@@ -165,8 +166,7 @@ class Module:
             for key, tensor in state.items()
             if key in state_dict
         }
-        for tensor, value in values.items():
-            loading.overwrite(tensor, value)
+        loading.overwrite(values)
         return keys
 
     @property
@@ -208,11 +208,13 @@ class Module:
             device, dtype = None, device
         if dtype is not None and dtypes.as_dtype(dtype) not in dtypes.FLOATS:
             raise TypeError(f"a module can be cast only to a float dtype, not {dtype}")
+        values = []
         with no_grad():
             for tensor in (*self.parameters(), *self.buffers()):
                 casts = dtype is not None and tensor.dtype in dtypes.FLOATS
                 value = tensor.astype(dtype if casts else tensor.dtype)
-                tensor._assign((value if device is None else value.to(device))._node)
+                values.append((tensor, (value if device is None else value.to(device))._node))
+        assign_together(values)
         return self
 
     def __repr__(self) -> str:

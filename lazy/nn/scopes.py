@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from lazy.scheduler.atomic import setting
 from lazy.source import scope
 
 # The scope of every module in the models that are being called, by its identity.
@@ -20,18 +21,12 @@ class Model(Protocol):
 
 def forward_in_scope(module: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A module is named as its owner names it. One that has no owner is named by its class."""
-    known, widened = _known.get() or {}, None
-    if id(module) not in known:
-        root = (*scope.get(), type(module).__name__)
-        paths = module.named_modules()
-        known = {
-            id(each): (*root, *path.split(".")) if path else root for path, each in paths
-        } | known
-        widened = _known.set(known)
-    entered = scope.set(known[id(module)])
-    try:
+    known = _known.get() or {}
+    if id(module) in known:
+        with setting(scope, known[id(module)]):
+            return module.forward(*args, **kwargs)
+    root = (*scope.get(), type(module).__name__)
+    paths = module.named_modules()
+    below = {id(each): (*root, *path.split(".")) if path else root for path, each in paths}
+    with setting(_known, below | known), setting(scope, root):
         return module.forward(*args, **kwargs)
-    finally:
-        scope.reset(entered)
-        if widened:
-            _known.reset(widened)

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from lazy.functions.creation import zeros
 from lazy.functions.elementwise import minimum
 from lazy.functions.manipulation import stack
-from lazy.nn.gradients import building_step, compute_with_step, gradients_of, replace_gradient
+from lazy.nn.gradients import building_step, gradients_of, replace_gradients
 from lazy.tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
 
-@building_step()
+@building_step
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
 ) -> Tensor:
@@ -30,20 +30,19 @@ def clip_grad_norm_(
         sums = stack((abs(each) ** norm_type).sum() for each in gradients.values())
         norm = sums.sum() ** (1 / norm_type)
     share = minimum(max_norm / (norm + 1e-6), 1)
-    for parameter, gradient in gradients.items():
-        _clip(parameter, gradient * share)
-        compute_with_step(parameter, norm)
+    _clip({parameter: gradient * share for parameter, gradient in gradients.items()})
     return norm
 
 
-@building_step()
+@building_step
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     if not clip_value >= 0:
         raise ValueError(f"clip_value must not be negative, but is {clip_value}")
-    for parameter, gradient in gradients_of(parameters).items():
-        _clip(parameter, gradient.clip(-clip_value, clip_value))
+    _clip(
+        {key: each.clip(-clip_value, clip_value) for key, each in gradients_of(parameters).items()}
+    )
 
 
-def _clip(parameter: Tensor, value: Tensor) -> None:
-    assert parameter.grad is not None
-    replace_gradient(parameter, value.astype(parameter.grad.dtype))
+def _clip(values: dict[Tensor, Tensor]) -> None:
+    kinds = {key: key.grad.dtype for key in values if key.grad is not None}
+    replace_gradients({key: value.astype(kinds[key]) for key, value in values.items()})

@@ -15,9 +15,9 @@ from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
-from lazy.scheduler.requests.updates import Update
+from lazy.scheduler.requests.transactions import Write
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live, recorder, replayed
+from lazy.tracing import keyed, live, recorder
 from lazy.trees import leaves
 
 Group: TypeAlias = dict[str, Any]
@@ -57,7 +57,6 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: dict[Tensor, State] = defaultdict(dict)
-        self._pending: Update | None = None
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
@@ -90,47 +89,32 @@ class Optimizer:
 
     def _step(self, is_taken: Tensor | None) -> None:
         """Where `is_taken` turns out false, parameters and state keep their values."""
-        changes = assignments.take_forward_changes()
-        try:
-            self._finish()
-            values: dict[Tensor, Tensor] = {}
-            stepped: list[Tensor] = []
-            with gradients.building_step():
-                for group in self.param_groups:
-                    settings = {name: _setting(group, name) for name in self.defaults}
-                    for parameter in group["params"]:
-                        if parameter.grad is not None and parameter.requires_grad:
-                            values |= self._stepped(parameter, settings, is_taken)
-                            stepped.append(parameter)
-                parts = [values[each].astype(each.dtype) for each in stepped]
-                wholes = self._share.joined(parts, [each.shape for each in stepped])
-                values.update(zip(stepped, wholes, strict=True))
-        except BaseException:
-            Update(changes, [], lambda: None).roll_back()
-            raise
+        self._finish()
+        counts: list[Write] = []
+        values = self._next_values(is_taken, counts)
         keyed(self._structure)  # Only now does all of the state exist.
-        changes |= assignments.assign(values)
-        states = [self.state[parameter] for parameter in stepped]
+        passes = dict.fromkeys(each._accumulation.by for each in values if each._accumulation)
+        for backward_pass in passes:
+            backward_pass.is_stepped = True
+        assignments.assign_step(values, counts, [loss for each in passes for loss in each.losses()])
 
-        def count(steps: int) -> None:
-            for state in states:
-                if not isinstance(state["step"], Tensor):
-                    state["step"] += steps
-
-        def undo() -> None:
-            count(-1)
-            gradients.clear_gradients(stepped, set_to_none=True)
-
-        replayed(lambda: count(1))
-        losses = dict.fromkeys(loss for parameter in stepped for loss in parameter._losses)
-        wanted = [loss for loss in losses if loss.size == 1 or loss.handles]
-        self._pending = Update(changes, wanted, undo) if changes else None
-        for parameter in stepped:
-            parameter._update = self._pending
+    @gradients.building_step
+    def _next_values(self, is_taken: Tensor | None, counts: list[Write]) -> dict[Tensor, Tensor]:
+        """Of the parameters and their state. The counts of steps are added to `counts`."""
+        values: dict[Tensor, Tensor] = {}
+        stepped: list[Tensor] = []
+        for group in self.param_groups:
+            settings = {name: _setting(group, name) for name in self.defaults}
+            for parameter in group["params"]:
+                if parameter.grad is not None and parameter.requires_grad:
+                    values |= self._stepped(parameter, settings, is_taken, counts)
+                    stepped.append(parameter)
+        parts = [values[each].astype(each.dtype) for each in stepped]
+        wholes = self._share.joined(parts, [each.shape for each in stepped])
+        return values | dict(zip(stepped, wholes, strict=True))
 
     def _finish(self) -> None:
-        if self._pending:
-            finish(self._pending)
+        finish(each._transaction for each in self._parameters())
 
     def _structure(self) -> tuple[object, ...]:
         """Which tensors a step reads and writes."""
@@ -146,7 +130,7 @@ class Optimizer:
         return [each for each in values if isinstance(each, Real)]
 
     def _stepped(
-        self, parameter: Tensor, settings: Group, is_taken: Tensor | None
+        self, parameter: Tensor, settings: Group, is_taken: Tensor | None, counts: list[Write]
     ) -> dict[Tensor, Tensor]:
         """The next value of the parameter and of each tensor of its state."""
         assert parameter.grad is not None
@@ -155,6 +139,8 @@ class Optimizer:
             state["step"] = full_like(is_taken, state["step"], wide)
         counts_itself = isinstance(state["step"], Tensor)
         step = 1 + (state["step"] if counts_itself else live(lambda: self.state[parameter]["step"]))
+        if not counts_itself:
+            counts.append(Write(state, "step", state["step"], step))
 
         own = self._share.of(parameter)
         value, gradient = own.astype(wide), self._share.of(parameter.grad).astype(wide)
@@ -195,9 +181,6 @@ class Optimizer:
         """Takes all of the settings and state, or raises and takes none."""
         self._finish()
         saving.restore(self, state_dict)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pending": None}
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

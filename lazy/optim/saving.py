@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy.graph import dtypes
 from lazy.nn import loading
+from lazy.scheduler.atomic import Action
 from lazy.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -37,17 +38,18 @@ def _snapshot_of(optimizer: Optimizer, parameter: Tensor, group: Group) -> State
 def restore(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
     """Groups and tensors keep their identity, on which a traced step relies."""
     groups, states = _checked(optimizer, saved)
-    for group, settings in zip(optimizer.param_groups, groups, strict=True):
-        group.update(settings)
-    for parameter in optimizer.state.keys() - states.keys():
-        del optimizer.state[parameter]
+    pairs = zip(optimizer.param_groups, groups, strict=True)
+    actions: list[Action] = [(group.update, settings) for group, settings in pairs]
+    actions += [(optimizer.state.pop, each) for each in optimizer.state.keys() - states.keys()]
+    tensors = {}
     for parameter, values in states.items():
         state = optimizer.state[parameter]
         for name, value in values.items():
             if isinstance(value, Tensor) and isinstance(state.get(name), Tensor):
-                loading.overwrite(state[name], value)
+                tensors[state[name]] = value
             else:
-                state[name] = value
+                actions.append((state.__setitem__, name, value))
+    loading.overwrite(tensors, actions)
 
 
 def _checked(

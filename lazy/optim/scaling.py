@@ -28,6 +28,10 @@ class GradScaler:
     The decision is part of the step's graph, so nothing is read back and the plan never changes.
     """
 
+    _growth_factor: float
+    _backoff_factor: float
+    _growth_interval: int
+
     def __init__(
         self,
         *,
@@ -47,22 +51,19 @@ class GradScaler:
         """Multiplies a loss, or each of several, by the scale."""
         return map_leaves(lambda loss: loss * self._scale, outputs) if self._enabled else outputs
 
+    @gradients.building_step
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divides the gradients by the scale, in float32. Needed only to clip or read them."""
         if not self._enabled:
             return
         if self._is_unscaled(optimizer):
             raise RuntimeError("unscale_() was already called on these gradients")
-        with gradients.building_step():
-            scaled, inverse = gradients.gradients_of(optimizer._parameters()), 1 / self._scale
-            checks = [ones((), bool)]
-            for parameter, gradient in scaled.items():
-                checks.append(isfinite(gradient).all())
-                gradients.replace_gradient(parameter, gradient * inverse)
-            handles = [weakref.ref(each.grad) for each in scaled if each.grad is not None]
-            self._unscaled[optimizer] = _Unscaled(stack(checks).all(), handles)
-        for parameter in scaled:
-            gradients.compute_with_step(parameter, self._unscaled[optimizer].are_finite)
+        scaled, inverse = gradients.gradients_of(optimizer._parameters()), 1 / self._scale
+        checks = [ones((), bool), *(isfinite(each).all() for each in scaled.values())]
+        handles = [weakref.ref(each.grad) for each in scaled if each.grad is not None]
+        unscaled = _Unscaled(stack(checks).all(), handles)
+        values = {parameter: each * inverse for parameter, each in scaled.items()}
+        gradients.replace_gradients(values, [(self._unscaled.__setitem__, optimizer, unscaled)])
 
     def _is_unscaled(self, optimizer: Optimizer) -> bool:
         known = self._unscaled.get(optimizer)
@@ -80,12 +81,13 @@ class GradScaler:
             )
         if not self._is_unscaled(optimizer):
             self.unscale_(optimizer)
-        are_finite = self._unscaled.pop(optimizer).are_finite
+        are_finite = self._unscaled[optimizer].are_finite
         optimizer._step(are_finite)
         self._stepped[optimizer] = are_finite
-        for each in optimizer._parameters():  # A later backward pass may add to the gradients.
-            if each.grad is not None and each.grad.dtype != each.dtype:
-                gradients.replace_gradient(each, each.grad.astype(each.dtype))
+        # A later backward pass may add to the gradients.
+        wide = [(each, each.grad) for each in optimizer._parameters() if each.grad is not None]
+        values = {each: grad.astype(each.dtype) for each, grad in wide if grad.dtype != each.dtype}
+        gradients.replace_gradients(values, [(self._unscaled.pop, optimizer)])
 
     def update(self) -> None:
         """Sets the scale for the next iteration, after every optimizer has stepped."""
@@ -94,18 +96,20 @@ class GradScaler:
         if not self._stepped:
             raise RuntimeError("update() must follow step()")
         stepped, self._stepped = self._stepped, {}
-        with gradients.building_step():
-            is_good = stack(stepped.values()).all()
-            good_steps = where(is_good, self._good_steps + 1, 0)
-            is_due = good_steps >= keyed(lambda: self._growth_interval)
-            grown = self._scale * live(lambda: self._growth_factor)
-            scale = where(is_due & isfinite(grown), grown, self._scale)
-            values = {
-                self._scale: where(is_good, scale, scale * live(lambda: self._backoff_factor)),
-                self._good_steps: where(is_due, 0, good_steps),
-            }
         parameters = [each for optimizer in stepped for each in optimizer._parameters()]
-        assignments.assign_after_step(parameters, values)
+        assignments.assign_after_step(parameters, self._updated(list(stepped.values())))
+
+    @gradients.building_step
+    def _updated(self, are_finite: list[Tensor]) -> dict[Tensor, Tensor]:
+        is_good = stack(are_finite).all()
+        good_steps = where(is_good, self._good_steps + 1, 0)
+        is_due = good_steps >= keyed(lambda: self._growth_interval)
+        grown = self._scale * live(lambda: self._growth_factor)
+        scale = where(is_due & isfinite(grown), grown, self._scale)
+        return {
+            self._scale: where(is_good, scale, scale * live(lambda: self._backoff_factor)),
+            self._good_steps: where(is_due, 0, good_steps),
+        }
 
     def get_scale(self) -> float:
         """Computes a pending step."""
@@ -131,9 +135,16 @@ class GradScaler:
                 "a scaler needs a positive scale, a growth_factor above 1 and a backoff_factor "
                 f"in (0, 1), not {scale}, {growth} and {backoff}"
             )
-        self._growth_factor, self._backoff_factor, self._growth_interval = growth, backoff, interval
-        loading.overwrite(self._scale, asarray(scale, dtypes.float32))
-        loading.overwrite(self._good_steps, asarray(good_steps, dtypes.int32))
+        tensors = {
+            self._scale: asarray(scale, dtypes.float32),
+            self._good_steps: asarray(good_steps, dtypes.int32),
+        }
+        settings = {
+            "_growth_factor": growth,
+            "_backoff_factor": backoff,
+            "_growth_interval": interval,
+        }
+        loading.overwrite(tensors, [(vars(self).update, settings)])
 
 
 _KEYS = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")

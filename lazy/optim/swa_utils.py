@@ -43,6 +43,7 @@ class AveragedModel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
 
+    @building_step
     def update_parameters(self, model: Module) -> None:
         """After a step that is still pending, this is computed with it, or undone with it."""
         means, latest = _tensors(self.module), _tensors(model)
@@ -50,15 +51,14 @@ class AveragedModel(Module):
             raise ValueError("this model's tensors are not those of the model being averaged")
         averaged = set(means if self.use_buffers else self.module.parameters())
         decay = None if self.decay is None else live(lambda: self.decay or 0.0)
-        with building_step():
-            is_first, count = self.n_averaged == 0, self.n_averaged + 1
-            values = {self.n_averaged: count}
-            for mean, value in zip(means, latest, strict=True):
-                if mean in averaged and mean.dtype in dtypes.FLOATS:
-                    gap = value - mean
-                    change = gap / count if decay is None else gap * (1 - decay)
-                    value = where(is_first, value, mean + change)
-                values[mean] = value
+        is_first, count = self.n_averaged == 0, self.n_averaged + 1
+        values = {self.n_averaged: count}
+        for mean, value in zip(means, latest, strict=True):
+            if mean in averaged and mean.dtype in dtypes.FLOATS:
+                gap = value - mean
+                change = gap / count if decay is None else gap * (1 - decay)
+                value = where(is_first, value, mean + change)
+            values[mean] = value
         assign_after_step(latest, values)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.contract import AdoptingDevice, ExportableBuffer
 from lazy.devices.host import ArrayBuffer, snapshot
 from lazy.devices.registry import HOST_DEVICES, canonical, device_named
 from lazy.graph import build, dtypes
@@ -16,7 +17,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.realize import lock, realize
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests import limits
 from lazy.scheduler.runtime import replicas
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
@@ -48,7 +49,7 @@ def from_host(
     else:
         with np.errstate(all="ignore"):
             node.store(snapshot(array, dtype))
-    lifetime.count_stored(node)
+        limits.count_stored(node.nbytes)
     return node
 
 
@@ -80,7 +81,7 @@ def exported(node: Node) -> Any:
     """A realized node's own memory, as an object that speaks DLPack."""
     buffer = node.buffer
     assert buffer is not None
-    if hasattr(buffer, "export"):
+    if isinstance(buffer, ExportableBuffer):
         replicas.forget(buffer)
         return buffer.export(node.shape)
     # A repeated constant, or memory that DLPack cannot name, moves to plain host memory first.
@@ -95,7 +96,7 @@ def from_foreign(obj: Any) -> Node:
     kind, index = obj.__dlpack_device__()
     if kind not in _DLPACK_CUDA_TYPES:
         return from_host(np.from_dlpack(obj), copy=False)
-    gpu: Any = device_named(canonical(f"cuda:{index}"))
+    gpu = cast(AdoptingDevice, device_named(canonical(f"cuda:{index}")))
     with lock:
         buffer, shape, dtype = gpu.adopt(obj)
     node = Node(Op.DATA, (), shape, dtype)

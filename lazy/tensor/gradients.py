@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from lazy.graph import build
@@ -10,26 +10,21 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.interop import Readable
 from lazy.interop.operands import TensorLike, as_gradient_for
-from lazy.modes import setting
+from lazy.scheduler.atomic import at_once, setting
 from lazy.scheduler.autodiff import backward
 from lazy.scheduler.autodiff.hooks import Hooks, RemovableHandle
-from lazy.scheduler.realize import building_together, realize_if_overgrown
-from lazy.scheduler.requests.updates import BackwardPass, Update
+from lazy.scheduler.realize import building_together, realize
+from lazy.scheduler.requests import activations
+from lazy.scheduler.requests.backward_passes import GRADIENT, BackwardPass, Leaf
 from lazy.tracing import note_assignment
 
 T = TypeVar("T", bound="Differentiable[Any]")
-
-# A loop that never clears its gradients must not keep every loss's graph alive.
-_MOST_REMEMBERED_LOSSES = 64
 
 
 class Differentiable(Readable, Generic[T]):
     _plain: type[T]  # `Tensor`: the class of every result, even of a subclass's operands.
     _hooks: Hooks | None = None
     _grad: T | None = None
-    # What `grad` is the gradient of. An optimizer computes these along with its step.
-    _losses: tuple[Node, ...] = ()
-    _update: Update | None = None  # Kept here too, so that it can be undone without its optimizer.
 
     @property
     def grad(self) -> T | None:
@@ -39,40 +34,39 @@ class Differentiable(Readable, Generic[T]):
     @grad.setter
     def grad(self, gradient: TensorLike) -> None:
         note_assignment(self)
-        if gradient is None:
-            self._grad, self._losses = None, ()
-        else:
-            self._grad = self._plain._of(build.detach(as_gradient_for(self._node, gradient)))
+        node = None if gradient is None else build.detach(as_gradient_for(self._node, gradient))
+        at_once(self._actions_to_set_gradient(self._plain._of(node) if node else None))
 
     def backward(self, grad: TensorLike = None, retain_graph: bool = False) -> None:
-        """Adds this tensor's gradient to the `.grad` of every leaf behind it. Nothing runs."""
+        """Adds this tensor's gradient to the `.grad` of every leaf behind it.
+
+        Nothing runs, except for an earlier pass whose gradients this one adds to.
+        """
         output = self._node
         if not self.requires_grad:
             raise RuntimeError("this tensor depends on none that has requires_grad=True")
         if grad is None and self.size != 1:
             raise ValueError(f"backward() of a tensor of shape {self.shape} needs its gradient")
         seed = literal(1, self.shape, self.dtype) if grad is None else as_gradient_for(output, grad)
-        tape = backward.trace_to_leaves(output, release=not retain_graph)
-        owners = [variable.params for variable in tape.variables]
+        tape = backward.trace_to_leaves(output)
+        leaves: list[Differentiable[T] | None] = [variable.params() for variable in tape.variables]
+        if not building_together.get():
+            realize(_left_pending([leaf for leaf in leaves if leaf is not None]))
+        backward_pass = BackwardPass(output, tape.steps, is_retained=retain_graph)
+        if not retain_graph:
+            backward.release(tape)
+        if output.buffer is not None:
+            activations.hand_over(tape.steps)
 
-        def drop() -> None:
-            for owner in owners:
-                if (leaf := owner()) is not None:
-                    leaf.grad = None
-
-        together, sums = BackwardPass(drop), []
+        totals: dict[Leaf, Node] = {}
         with setting(building_together, True):
-            for owner, part in zip(owners, tape.pull_back([(output, seed)]), strict=True):
-                if (leaf := owner()) is None:
-                    continue
-                note_assignment(leaf)
-                earlier = leaf._grad
-                total = part if earlier is None else earlier._node + build.detach(part)
-                leaf._grad = self._plain._of(build.mark(Op.DETACH, total, together))
-                pending = [loss for loss in leaf._losses if loss.buffer is None]
-                leaf._losses = (*pending[-_MOST_REMEMBERED_LOSSES:], output)
-                sums += [] if earlier is None else [leaf._grad._node]
-        realize_if_overgrown(*sums)  # Only sums grow from one call to the next.
+            for leaf, part in zip(leaves, tape.pull_back([(output, seed)]), strict=True):
+                if leaf is not None:
+                    note_assignment(leaf)
+                    earlier = totals.get(leaf, None if leaf._grad is None else leaf._grad._node)
+                    totals[leaf] = earlier + build.detach(part) if earlier else part
+            marked = (build.mark(Op.DETACH, total, GRADIENT) for total in totals.values())
+            backward_pass.commit(dict(zip(totals, map(self._plain._of, marked), strict=True)))
 
     def register_hook(self, hook: Callable[[T], TensorLike]) -> RemovableHandle:
         """Calls the hook with the gradient of this tensor, which any result but None replaces."""
@@ -89,3 +83,17 @@ class Differentiable(Readable, Generic[T]):
             known = self._node.hooks
             hooks = self._node.hooks = known if isinstance(known, Hooks) else Hooks()
         return hooks.add(on_node)
+
+
+def _left_pending(leaves: Sequence[Leaf]) -> list[Node]:
+    """What the last backward pass over these leaves has left pending.
+
+    Computing it before the next keeps a loop of any length to one pass's memory.
+    """
+    passes = dict.fromkeys(leaf._accumulation.by for leaf in leaves if leaf._accumulation)
+    nodes = [node for each in passes if not each.is_retained for node in each.outputs()]
+    for leaf in leaves:
+        is_stepped = leaf._transaction is not None and leaf._node in leaf._transaction.changes
+        if leaf._node.serial > leaf._differentiated_at and not is_stepped:  # So, updated by hand.
+            nodes.append(leaf._node)
+    return nodes

@@ -14,7 +14,8 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
-from lazy.modes import recording, setting
+from lazy.modes import recording
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import custom
 from lazy.tensor import Tensor, as_gradient_for
 from lazy.transforms.nesting import transforming

@@ -12,7 +12,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import stamp, topological
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.autodiff.hooks import Hook

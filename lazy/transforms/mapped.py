@@ -10,7 +10,7 @@ from typing import Any, Literal
 from lazy import random, trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.semantics.shapes import move_axes
 from lazy.tensor import Tensor, node_of
 from lazy.transforms.examples import Batch, batch_of

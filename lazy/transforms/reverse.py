@@ -10,7 +10,8 @@ from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
-from lazy.modes import recording, setting
+from lazy.modes import recording
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of

@@ -19,6 +19,8 @@ from lazy.scheduler.autodiff.hooks import after_leaves_hooks
 # Set while vmap builds the graph of one example, which must not get into any lasting state.
 mapping = ContextVar("mapping", default=False)
 
+WATCHED = "watched"  # The `params` of the stand-in for an argument that is being differentiated.
+
 _LIVE, _VARIABLE, _WHERE = Tracking.LIVE, Op.VARIABLE, Op.WHERE  # Looking a member up is slow.
 
 # A gradient, and perhaps a mask: it then counts only where that holds, and may be anything
@@ -168,7 +170,7 @@ def _tape(history: dict[Node, tuple[Node, ...]], variables: Sequence[Node]) -> T
     return Tape(variables, steps)
 
 
-def trace_to_leaves(output: Node, *, release: bool) -> Tape:
+def trace_to_leaves(output: Node) -> Tape:
     """The tape for `backward()`, from every VARIABLE behind the output."""
     if mapping.get():
         raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
@@ -177,17 +179,20 @@ def trace_to_leaves(output: Node, *, release: bool) -> Tape:
         if node.tracking is not _LIVE:
             raise RuntimeError(
                 f"the history of the tensor built at {node.origin} was released by an earlier "
-                "backward(); pass retain_graph=True to that call, or detach() the tensor"
+                "backward(), or because its parameters have changed since; pass retain_graph=True "
+                "to that call, or detach() the tensor"
             )
-    tape = _tape(history, [node for node in history if node.op is _VARIABLE])
-    for node in tape.steps if release else ():
+    return _tape(history, [node for node in history if node.op is _VARIABLE])
+
+
+def release(tape: Tape) -> None:
+    for node in tape.steps:
         custom.set_tracking(node, Tracking.RELEASED)
-    return tape
 
 
 def watch(x: Node) -> Node:
     """A stand-in for x whose uses are tracked until `trace_watched`."""
-    watched = build.mark(Op.IDENTITY, x)
+    watched = build.mark(Op.IDENTITY, x, WATCHED)
     watched.tracking = Tracking.LIVE
     return watched
 
@@ -196,19 +201,12 @@ def trace_watched(outputs: Iterable[Node], watched: Sequence[Node]) -> Tape:
     """The tape from watched nodes. Afterwards only enclosing derivatives keep them tracked."""
     tape = _tape(_history(outputs), watched)
     for node in (*watched, *tape.steps):
-        _inherit_tracking(node)
+        inherit_tracking(node)
     return tape
 
 
-def shed_released_history(node: Node) -> None:
-    """Releases the part of a node's history from which no gradient can reach a variable."""
-    for ancestor in _history([node]):
-        is_start = ancestor.op in (Op.VARIABLE, Op.IDENTITY) and not custom.has_rule(ancestor)
-        if ancestor.tracking is Tracking.LIVE and not is_start:
-            _inherit_tracking(ancestor)
-
-
-def _inherit_tracking(node: Node) -> None:
+def inherit_tracking(node: Node) -> None:
+    """Gives a node the highest tracking among its sources."""
     sources = custom.sources(node)
     inherited = sources[0].tracking if sources else node.tracking
     for source in sources:

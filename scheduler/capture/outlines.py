@@ -65,7 +65,8 @@ def capture(
         return Captured(known.program, list(known.data(graph)), scalars, known.nodes(graph), graph)
 
     captured = merged(graph, outputs, ambient_device, given)
-    if not captured.program.checkpointed:  # Which takes more than the outline to find.
+    # Checkpoints take more than the outline to find, and a signal's handler can realize nodes.
+    if not captured.program.checkpointed and _outline(graph, places, given) == key[0]:
         if _Memo.nodes > _MOST_REMEMBERED_NODES:
             _Memo.known, _Memo.nodes = {}, 0
         pairs = zip(captured.nodes, captured.program.instructions, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 
+from lazy.devices.contract import GeneratedLauncher
 from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive
 from lazy.fusion.ir.text import kernel_text
 from lazy.graph.node import Origin
@@ -75,8 +76,8 @@ def code_of(step: Step) -> str | None:
     """What the device would compile for the step, if it generates any code."""
     if not isinstance(step.work, Kernel | Matmul):
         return None
-    generate = getattr(launcher_for(step.device, step.work), "code", None)
-    return generate() if generate else None
+    launcher = launcher_for(step.device, step.work)
+    return launcher.code() if isinstance(launcher, GeneratedLauncher) else None
 
 
 def source_line(origin: Origin) -> str:

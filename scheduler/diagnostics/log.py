@@ -5,14 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import weakref
-from typing import TYPE_CHECKING
 
 from lazy.scheduler.diagnostics.describe import FREE_OPS, counted
 from lazy.scheduler.memory.budget import format_size
 from lazy.scheduler.plan.records import Step
-
-if TYPE_CHECKING:
-    from lazy.scheduler.schedule import Scheduled
+from lazy.scheduler.schedule import Scheduled
 
 _logger = logging.getLogger("lazy")
 _logged: weakref.WeakSet[object] = weakref.WeakSet()

@@ -6,27 +6,30 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from decimal import Decimal
 
 from lazy.graph.node import Budget, Node
 from lazy.scheduler import environment
+from lazy.scheduler.atomic import setting
+
+SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the system.
 
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 
 _active: ContextVar[Budget | None] = ContextVar("budget", default=None)
 active_budget = _active.get
-_from_environment = environment.setting("LAZY_MEMORY_BUDGET")
+_from_environment = environment.variable("LAZY_MEMORY_BUDGET")
 
 
 class BudgetError(MemoryError):
     """No plan fits the budget, and nothing has run. `minimum_bytes` would fit this request."""
 
-    def __init__(self, message: str, minimum_bytes: int) -> None:
+    def __init__(self, message: str, minimum_bytes: int, batches: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.minimum_bytes = minimum_bytes
+        self._batches = batches  # Which of the request's plans do not fit.
 
     def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int]]:
         return BudgetError, (str(self), self.minimum_bytes)
@@ -54,10 +57,9 @@ def format_size(nbytes: int) -> str:
     return f"{nbytes} bytes"
 
 
-@contextmanager
 def memory_budget(
     limit: float | str, *, spill_dir: str | os.PathLike[str] | None = None
-) -> Iterator[None]:
+) -> setting:
     """Limits the bytes that the engine holds on each device, in this thread or task.
 
     With `spill_dir`, what cannot fit in main memory in any other way goes to files in that folder.
@@ -65,11 +67,7 @@ def memory_budget(
     folder = "" if spill_dir is None else os.path.abspath(spill_dir)
     if folder and not os.path.isdir(folder):
         raise NotADirectoryError(f"spill_dir must be a folder that exists, and {folder} is not")
-    token = _active.set(Budget(parse_size(limit), folder))
-    try:
-        yield
-    finally:
-        _active.reset(token)
+    return setting(_active, Budget(parse_size(limit), folder))
 
 
 def budget_for(outputs: Iterable[Node]) -> Budget | None:
@@ -77,9 +75,9 @@ def budget_for(outputs: Iterable[Node]) -> Budget | None:
     budget = _active.get()
     if not budget and (earlier := [node.budget for node in outputs if node.budget]):
         budget = min(earlier)
-    if budget or not (setting := _from_environment()):
+    if budget or not (size := _from_environment()):
         return budget
     try:
-        return Budget(parse_size(setting))
+        return Budget(parse_size(size))
     except ValueError as error:
         raise ValueError(f"LAZY_MEMORY_BUDGET: {error}") from None

@@ -32,6 +32,7 @@ class Plans:
         self._program, self._plain, self._memories = program, plain, memories
         self.home = usage.memories(plain)[0]  # The memory that allowances are about.
         self._budgeted: OrderedDict[int, Executable] = OrderedDict()  # By their allowance.
+        self._too_little = -1  # The largest allowance for which the search has found nothing.
 
     @functools.cached_property
     def fastest(self) -> Executable:
@@ -56,8 +57,10 @@ class Plans:
             if is_allowed and self._needs(known) <= allowance <= made_for * (1 + 5 * _HEADROOM):
                 return known
         target = int(allowance * (1 - _HEADROOM))
-        found = self._fitted(target) if target > self._least_allowance else self._leanest
+        is_hopeful = target > max(self._least_allowance, self._too_little)
+        found = self._fitted(target) if is_hopeful else self._leanest
         if self._needs(found) > allowance:
+            self._too_little = max(self._too_little, allowance)
             found = min(found, self._leanest, key=self._needs)
         if self._needs(found) > allowance and (self.home != HOST or may_use_disk):
             spilling = self._spilled(found.plan, target)

@@ -42,4 +42,4 @@ def _needs_host(node: Node, gpu: str) -> bool:
     if node.op is Op.CALL and not isinstance(node.params, ArrayRoutine):
         return True
     calls = node.op is Op.CALL or any(each.dtype in COMPLEX for each in (node, *node.inputs))
-    return calls and node.op is not Op.DATA and not getattr(device_named(gpu), "library", None)
+    return calls and node.op is not Op.DATA and not device_named(gpu).library

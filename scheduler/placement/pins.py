@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from lazy.devices import registry
 from lazy.scheduler import environment
+from lazy.scheduler.atomic import setting
 
 _pinned: ContextVar[str | None] = ContextVar("device", default=None)
 pinned_device = _pinned.get
-_from_environment = environment.setting("LAZY_DEVICE")
+_from_environment = environment.variable("LAZY_DEVICE")
 
 
 def available_devices() -> list[str]:
@@ -29,14 +28,9 @@ def as_pin(name: str) -> str | None:
     return name
 
 
-@contextmanager
-def use_device(name: str) -> Iterator[None]:
+def use_device(name: str) -> setting:
     """Pins the tensors built inside the block to a device, in this thread or task."""
-    token = _pinned.set(as_pin(name))
-    try:
-        yield
-    finally:
-        _pinned.reset(token)
+    return setting(_pinned, as_pin(name))
 
 
 def ambient_device() -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from lazy.devices.calls import CallLauncher
 from lazy.devices.contract import Device, Launcher
@@ -19,8 +19,7 @@ _CACHED_LAUNCHERS = 2048
 def launcher_for(device: str, work: Work | Copy) -> Launcher:
     if isinstance(work, Call) and device in HOST_DEVICES:
         return CallLauncher(work, device)
-    opened: Any = device_named(device)
-    return _prepared(opened, work)
+    return _prepared(cast(Any, device_named(device)), work)
 
 
 @functools.lru_cache(maxsize=_CACHED_LAUNCHERS)

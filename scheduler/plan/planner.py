@@ -1,4 +1,4 @@
-"""The pipeline from a placed program to its plan: simplify, fuse, and order."""
+"""Makes the plan of a placed program, with no regard to a budget."""
 
 from __future__ import annotations
 
@@ -20,13 +20,21 @@ from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
 
 def make_plan(program: Program, most_bindings: int = sys.maxsize) -> Plan:
+    limits = limits_for(program, most_bindings)
+    return fused(program, simplify(program, limits), limits)
+
+
+def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimits:
     names = {str(instruction.device) for instruction in program.instructions}
-    limits: DeviceLimits = {
+    return {
         name: (own := device_named(name).limits)
         and replace(own, bindings=min(own.bindings, most_bindings))
         for name in names
     }
-    graph = simplify(program, limits)
+
+
+def fused(program: Program, graph: Simplified, limits: DeviceLimits) -> Plan:
+    """The plan of a simplified graph: its kernels, their buffers, and their order."""
     extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
     return ordered(_with_buffers(program, graph, fuse([*extremes, *graph.outputs], limits)))
 

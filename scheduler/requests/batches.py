@@ -1,89 +1,106 @@
-"""Decides what is computed together with a request, so that no loop repeats its past work."""
+"""Decides which plans a request takes, and what each computes besides the request's own tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from lazy.graph.node import Clock, Node
-from lazy.graph.traversal import needed, topological
-from lazy.scheduler.capture.outlines import capture
+from lazy.graph.node import Node
+from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import Captured
-from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests import activations
+from lazy.scheduler.requests.backward_passes import pending_passes
+from lazy.scheduler.requests.companions import companions
 from lazy.scheduler.requests.effects import with_effects
-from lazy.scheduler.requests.updates import BackwardPass, Update, pending_updates
+from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 
 
 class Batch(NamedTuple):
-    """The outputs of one plan, and the updates that are among them."""
+    """The outputs of one plan, and the transactions that are among them."""
 
     outputs: list[Node]
-    updates: Sequence[Update] = ()
-    passes: Sequence[BackwardPass] = ()  # Those of which it computes a gradient.
+    transactions: Sequence[Transaction] = ()
     graph: Sequence[Node] | None = None  # What `needed` lists for the outputs, if that is known.
-
-    def capture(self, given: Set[Node] = frozenset()) -> Captured:
-        return capture(self.outputs, ambient_device(), given, self.graph)
+    saved: Sequence[Node] = ()  # The outputs that are activations, kept for a backward pass.
+    captured: Captured | None = None  # Their program, if a replay of `jit` has it already.
 
 
 def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     """The plans that a request takes, chosen so that every training step is the same plan.
 
-    `extras` are values that nobody has asked for yet, but that would be costly to compute later.
+    `extras` are values that nobody has asked for yet, but that would be costly to leave pending.
     """
     graph = needed(targets)
-    candidates = pending_updates()
-    work = {node for node in graph if node.buffer is None} if candidates else set()
-    updates: list[Update] = []
-    for update in reversed(candidates):
-        if not work.isdisjoint(update.graph):
-            updates.insert(0, update)
-            work.update(update.graph)
-    if not updates:
-        passes = [*{n.params: None for n in graph if type(n.params) is BackwardPass}]
-        # From the second request for gradients of one backward pass, all of them are computed.
-        more = [node for each in passes if each.is_partly_realized for node in each.held()]
-        more += lifetime.carried_over(graph, Clock.reads)
-        if not (
-            batches := _distinct([Batch([*targets, *more] if extras else [*targets], (), passes)])
-        ):
-            return []
-        is_whole = batches[0].outputs == list(targets)
-        return [Batch(batches[0].outputs, (), passes, graph)] if is_whole else batches
+    if not (shared := _sharing_work(graph)):
+        return _distinct(_with_extras(targets, graph) if extras else [Batch([*targets], (), graph)])
 
     # A forward pass on the weights of a pending step belongs with the request, not with that step.
-    steps = [update for update in updates if update.is_step] or updates
-    updates, forward = steps, [update for update in updates if update not in steps]
-    last = Batch([*(node for update in forward for node in update.outputs), *targets], forward)
-
-    outputs = [node for update in updates for node in update.outputs]
-    new_values = {node for update in updates for node in update.changes}
-    starting_values = [node for update in updates for node in update.changes.values()]
-    for update in updates if extras else ():
-        outputs += [*lifetime.carried_over(update.graph, update.taken_at), *_metrics(update)]
-    batches = [Batch([node for node in starting_values if node not in new_values])]
+    steps = [each for each in shared if each.is_step] or shared
+    forward = [each for each in shared if each not in steps]
+    new_values = {node for each in steps for node in each.changes}
+    old_values = [
+        node for each in steps for node in each.changes.values() if node not in new_values
+    ]
+    outputs = [node for each in steps for node in each.outputs]
+    later = [*(node for each in forward for node in each.outputs), *targets]
     if not forward and new_values.isdisjoint(set(graph).difference(targets)):
-        return _distinct([*batches, Batch([*outputs, *targets], updates)])
-    return _distinct([*batches, Batch(outputs, updates), last])
+        outputs, later = [*outputs, *targets], []
+    if extras:
+        graph = needed(outputs, given=set(old_values))
+        # The rest of the request is busy too: a plan of its own keeps the step's plan the same.
+        rest = {node for node in needed(later, given=set(graph)) if node.buffer is None}
+        if not (steps[0].is_step or later):
+            return _distinct([Batch(old_values), *_with_extras(outputs, graph, steps, targets)])
+        outputs += companions(graph, [*old_values, *outputs], _busy(graph, steps) | rest)
+    return _distinct([Batch(old_values), Batch(outputs, steps), Batch(later, forward)])
 
 
-def _metrics(update: Update) -> list[Node]:
-    """Single values that the user keeps of a step, such as its accuracy: each pins its weights."""
-    oldest = min(node.pending_since for node in update.outputs)
-    kept = [n for n in lifetime.held_and_pending() if n.serial >= oldest and n.size == 1]
+def _sharing_work(graph: Sequence[Node]) -> list[Transaction]:
+    candidates = pending_transactions()
+    work = {node for node in graph if node.buffer is None} if candidates else set()
+    shared: list[Transaction] = []
+    for number, transaction in reversed(list(enumerate(candidates))):
+        common = transaction.graph.keys() & work
+        # Starting from another's new values is not sharing the work behind them.
+        for earlier in candidates[:number] if common else ():
+            if not transaction.graph.keys().isdisjoint(earlier.changes):
+                common = common.difference(earlier.graph)
+        if common:
+            shared.insert(0, transaction)
+            work.update(transaction.graph)
+    return shared
 
-    def inputs(node: Node) -> tuple[Node, ...]:
-        return () if node.buffer is not None or node in update.graph else node.inputs
 
-    of_step: set[Node] = set()
-    of_later = set(update.changes)
-    for node in topological(kept, inputs):
-        if not of_later.isdisjoint(inputs(node)):
-            of_later.add(node)
-        elif (node.tracking and node in update.graph) or not of_step.isdisjoint(inputs(node)):
-            of_step.add(node)
-    return [node for node in kept if node in of_step and node not in of_later]
+def _with_extras(
+    outputs: Sequence[Node],
+    graph: Sequence[Node],
+    transactions: Sequence[Transaction] = (),
+    targets: Sequence[Node] = (),
+) -> list[Batch]:
+    """For a request with no optimizer's step in it."""
+    more: list[Node] = []
+    if passes := pending_passes():
+        work = {node for node in graph if node.buffer is None}
+        # Gradients that share the request's work are as good as asked for.
+        more = [node for each in passes if each.shares(work) for node in each.outputs()]
+        graph = needed([*outputs, *more]) if more else graph
+    saved = activations.worth_saving(targets or outputs, graph)
+    stored = [*outputs, *more, *saved]
+    stored += companions(graph, stored, _busy(graph, transactions) if more else None)
+    batch = Batch(stored, transactions, graph if len(stored) == len(outputs) else None, saved)
+    if not saved or more:
+        return [batch]
+    # An earlier batch's gradients come first, which frees its activations.
+    earlier = [node for each in passes if not each.is_stepped for node in each.outputs()]
+    return [*batches_for(earlier), batch] if earlier else [batch]
+
+
+def _busy(graph: Sequence[Node], own: Sequence[Transaction]) -> Set[Node]:
+    """The work of the transactions and backward passes that come after a plan."""
+    work = {node for node in graph if node.buffer is None}
+    roots = [node for each in pending_passes() if not each.shares(work) for node in each.outputs()]
+    roots += [node for each in pending_transactions() if each not in own for node in each.outputs]
+    return {node for node in needed(roots, given=work) if node.buffer is None and node.inputs}
 
 
 def _distinct(batches: Sequence[Batch]) -> list[Batch]:
@@ -92,7 +109,8 @@ def _distinct(batches: Sequence[Batch]) -> list[Batch]:
     remaining = []
     for batch, outputs in zip(batches, with_effects([b.outputs for b in batches]), strict=True):
         new = [node for node in dict.fromkeys(outputs) if node.buffer is None and node not in seen]
-        seen.update(new)
         if new:
-            remaining.append(Batch(new, batch.updates, batch.passes))
+            is_same = not seen and new == batch.outputs
+            remaining.append(batch if is_same else batch._replace(outputs=new, graph=None))
+        seen.update(new)
     return remaining

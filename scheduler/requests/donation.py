@@ -1,4 +1,4 @@
-"""Finds the inputs of a plan that nothing else can reach, so that the plan may reuse their memory.
+"""Finds the inputs that can be donated to a plan: those that nothing else can reach.
 
 Like Python's own collector, it subtracts the references that it knows of from each node's count.
 One that it does not know of, wherever it is, only ever keeps a buffer from being reused.
@@ -10,19 +10,36 @@ import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from itertools import chain
-from sys import getrefcount
+from typing import NoReturn, TypeAlias
 
 from lazy.devices.disk import LEAST_FILE_BYTES, DiskBuffer
 from lazy.devices.host import PooledBuffer
 from lazy.devices.registry import HOST_DEVICES
-from lazy.graph.dtypes import bool_
-from lazy.graph.node import Node, Tracking
+from lazy.graph.node import Node, Shape, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, identity_of_array
+from lazy.scheduler.requests.references import other_references
 
-# A smaller input is not worth a plan of its own, unless an update is about to replace it.
+Donations: TypeAlias = Mapping[int, Sequence[Node]]  # The aliases of each donated input, by slot.
+
+# A smaller input is not worth a plan of its own, unless a transaction is about to replace it.
 _LEAST_DONATED_BYTES = 64 << 10
 _inputs_of = operator.attrgetter("inputs")
+
+
+class Donated:
+    """Stands in for the buffer of an input that a plan has freed or overwritten.
+
+    Only that plan's results can still reach it, and only while the plan is unfinished.
+    """
+
+    location, nbytes = "cpu", 0
+
+    def __init__(self, run: object) -> None:
+        self.run = run  # Whatever can finish the plan, which this keeps alive.
+
+    def view(self, shape: Shape) -> NoReturn:
+        raise RuntimeError("this value's memory was reused by the plan that last read it")
 
 
 def donated_inputs(
@@ -31,17 +48,22 @@ def donated_inputs(
     given: Set[Node],
     holders: Iterable[Iterable[Node]],
     replaced: Collection[int],
-) -> dict[int, list[Node]]:
-    """All the nodes of each input that only the way to the outputs can reach, by slot.
+) -> Donations:
+    """The aliases of each input that only the way to the outputs can reach, by slot.
 
     `holders` are the containers, each once, that let go of their nodes when the plan has run.
-    `replaced` has the serials of the values that an update replaces.
+    `replaced` has the serials of the values that a transaction replaces.
     """
     slots = {
         identity_of_array(node): slot
         for slot, node in enumerate(captured.data)
-        if not node.handles and _is_worth_taking(node, node.serial in replaced)
+        if not node.handles and _is_worth_donating(node, node.serial in replaced)
     }
+    if slots and len(set(map(identity_of_array, captured.data))) < len(captured.data):
+        uses = Counter(map(identity_of_array, captured.data))  # A replay may be given one twice.
+        slots = {identity: slot for identity, slot in slots.items() if uses[identity] == 1}
+    if not slots:
+        return {}
     candidates = {
         slot: nodes
         for slot, nodes in _aliases(captured, slots).items()
@@ -80,11 +102,8 @@ def _aliases(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[i
 
 def is_exclusive(aliases: Sequence[Node]) -> bool:
     """Whether these nodes alone have the buffer, which is the engine's own, in main memory."""
-    # The aliases' references, and that of the argument.
-    return (
-        type(aliases[0].buffer) is PooledBuffer
-        and getrefcount(aliases[0].buffer) == len(aliases) + 1
-    )
+    is_ours = type(aliases[0].buffer) is PooledBuffer
+    return is_ours and other_references([aliases[0].buffer]) == [len(aliases)]
 
 
 def shared_bytes(aliases: Sequence[Node]) -> int:
@@ -94,7 +113,7 @@ def shared_bytes(aliases: Sequence[Node]) -> int:
     return aliases[0].nbytes if aliases[0].buffer.location in HOST_DEVICES else 0
 
 
-def _is_worth_taking(node: Node, is_replaced: bool) -> bool:
+def _is_worth_donating(node: Node, is_replaced: bool) -> bool:
     if is_replaced:
         return node.size > 0 and not isinstance(node.buffer, DiskBuffer)
     return node.buffer is not None and node.buffer.nbytes >= _LEAST_DONATED_BYTES
@@ -109,15 +128,13 @@ def _reached_from_outside(
     """The nodes that could still be reached once the outputs have let go of their history."""
     pending = [node for node in graph if node.buffer is None and node not in given]
     known = Counter(chain(*holders, pending, chain.from_iterable(map(_inputs_of, pending))))
-    # A node that nothing else holds shows what the counting itself adds.
-    known[Node(Op.DETACH, (Node(Op.DATA, (), (), bool_),), (), bool_)] = 0
-    unknown = list(map(operator.sub, map(getrefcount, known), known.values()))
-    reached = {node for node, count in zip(known, unknown, strict=True) if count > unknown[-1]}
+    counts = zip(known.items(), other_references(known), strict=True)
+    reached = {node for (node, expected), count in counts if count > expected}
     # A tape keeps a node's tuple of inputs, which adds to no input's own count.
-    *tuples, alone = map(getrefcount, map(_inputs_of, [*pending, next(reversed(known))]))
+    tuples = other_references(list(map(_inputs_of, pending)))
     ends = {n for n in outputs if n.tracking is not Tracking.LIVE or n.op is Op.VARIABLE}
     reached.update(node for node in outputs if node not in ends)
     for node, count in zip(reversed(pending), reversed(tuples), strict=True):
-        if count > alone or (node in reached and node not in ends):
+        if count > 1 or (node in reached and node not in ends):
             reached.update(node.inputs)
     return reached

@@ -14,7 +14,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.traversal import topological
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests import frontier
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def with_effects(batches: Sequence[list[Node]]) -> Sequence[list[Node]]:
         tokens = [node for node in work_behind(outputs) if isinstance(node.params, EffectToken)]
         stored.update(outputs, tokens)
         later = [node for each in batches[number + 1 :] for node in each]
-        wanted = set(work_behind([*later, *lifetime.held_and_pending()]) if tokens else ())
+        wanted = set(work_behind([*later, *frontier.held_and_pending()]) if tokens else ())
         wanted.update(each.inputs[1] for each in tokens if not each.params.is_droppable)
         results = [each.inputs[1] for each in tokens if each.inputs[1] in wanted]
         stored.update(results)

@@ -1,43 +1,72 @@
-"""The state of one run of a plan, and what advances it."""
+"""How far one run of a plan has come, and the segments that take it further."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
 
+from lazy.devices.contract import LaunchCounter
+from lazy.devices.disk import DiskBuffer
+from lazy.devices.host import PooledBuffer
+from lazy.graph.node import Buffer
 from lazy.scheduler.plan.records import Plan, Step
 
+# Is told of each launch as it ends: its plan, its step, and the time at which it began.
+Observer: TypeAlias = Callable[[Plan, Step, float], None]
 
-class Observer(Protocol):
-    def __call__(self, plan: Plan, step: Step, started: float) -> None: ...
+_PAST_EVERY_LAUNCH = 1 << 62
 
 
-@dataclass(slots=True)
+class Overtaken(Exception):
+    """A signal's handler has taken the run over, and has gone on with a copy of its progress."""
+
+
 class Progress:
-    """All that a run has done so far."""
+    """The state of a run. It is consistent at every bytecode, so a run can resume from any.
 
-    buffers: list[Any]  # By slot; None before a buffer is made and after it is freed.
-    scalars: Sequence[bytes]
-    observer: Observer | None = None  # Is told of each launch.
-    spill_dir: str = ""
-    done: int = 0  # Steps.
-    pieces: int = 0  # Of the step after those, if it is a long one.
-    addresses: bytes = b""
-    held: list[object] = field(default_factory=list)  # What the addresses point into.
+    A step that writes in place must not repeat, so native code counts each launch as it finishes.
+    Other steps only make new buffers, and may run twice.
+    """
+
+    __slots__ = ("buffers", "done", "launches", "observer", "placed", "scalars", "spill_dir")
+
+    def __init__(
+        self,
+        buffers: list[Any],
+        scalars: Sequence[bytes],
+        spill_dir: str = "",
+        observer: Observer | None = None,
+    ) -> None:
+        self.buffers = buffers  # By slot; None before a buffer is made and after it is freed.
+        self.scalars, self.spill_dir, self.observer = scalars, spill_dir, observer
+        self.done = 0  # Steps.
+        self.launches = LaunchCounter()
+        # The native table in hand, its addresses, and the memory that those point into.
+        self.placed: tuple[object, bytes, list[object]] | None = None
+
+    def copy(self) -> Progress:
+        other = Progress(self.buffers.copy(), self.scalars, self.spill_dir)
+        other.done, other.placed, other.launches[0] = self.done, self.placed, self.launches[0]
+        return other
+
+    def cancel(self) -> None:
+        """Keeps a run that a signal's handler has overtaken from launching native code again."""
+        self.launches[0] = _PAST_EVERY_LAUNCH
+
+    def require_current(self) -> None:
+        if self.launches[0] == _PAST_EVERY_LAUNCH:
+            raise Overtaken
+
+    def allocate(self, plan: Plan, number: int) -> Buffer:
+        slot = plan.slots[number]
+        if number in plan.on_disk:
+            return DiskBuffer(math.prod(slot.shape), slot.dtype, self.spill_dir)
+        return PooledBuffer(math.prod(slot.shape), slot.dtype)
 
 
-class Runner(ABC):
-    """Serves every run of one plan, whose kernels must be compiled."""
+class Segment(Protocol):
+    """Consecutive steps of a plan that run in one way."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    @abstractmethod
-    def advance(self, progress: Progress, stop: int) -> None:
-        """Runs the steps that are not done yet, up to a number."""
-
-    def run_simply(self, progress: Progress) -> None:
-        """Runs every step, with nobody watching and no budget to keep."""
-        self.advance(progress, len(self._plan.steps))
+    def run(self, progress: Progress, stop: int) -> None:
+        """Runs its steps from `progress.done` up to the step `stop`, and fills in their outputs."""

@@ -17,7 +17,7 @@ from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.usage import Usage
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
-from lazy.scheduler.runtime import launches
+from lazy.scheduler.runtime import native
 from tests.fuzzer.programs import Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.random_programs import MOST_ELEMENTS
@@ -71,7 +71,7 @@ def check(case, device):
         if not case.is_packed:
             stack.enter_context(mock.patch.object(plans, "packed_within", lambda plan, _: plan))
         if case.in_pieces:
-            stack.enter_context(mock.patch.object(launches, "_BYTES_PER_CALL", 20_000))
+            stack.enter_context(mock.patch.object(native, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
         stack.enter_context(lazy.use_device(device))
         stack.enter_context(guarded_memory())

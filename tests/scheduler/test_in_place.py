@@ -7,11 +7,11 @@ import pytest
 
 import lazy
 from lazy import nn
-from lazy.devices.cpu.runtime.batch import Batch
+from lazy.devices.cpu.runtime.table import Table
 from lazy.devices.host import PooledBuffer
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
-from lazy.scheduler.runtime import launches
+from lazy.scheduler.runtime import native
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal
 
@@ -158,7 +158,7 @@ def test_weights_that_are_saved_before_a_step_stay_as_they_were():
 
 @pytest.fixture(params=["packed", "stepped"])
 def in_small_pieces(request, monkeypatch):
-    monkeypatch.setattr(launches, "_BYTES_PER_CALL", 300_000)
+    monkeypatch.setattr(native, "_BYTES_PER_CALL", 300_000)
     if request.param == "stepped":
         monkeypatch.setattr(plans, "_MOST_PACKED_BYTES", -1)
     record_of.cache_clear()
@@ -170,14 +170,14 @@ def in_small_pieces(request, monkeypatch):
 def test_a_step_that_is_cut_short_anywhere_is_finished_later(failure, in_small_pieces, monkeypatch):
     clean = Training()
     losses = [clean.step().item() for _ in range(3)]
-    owner, name = (PooledBuffer, "__init__") if failure == "allocation" else (Batch, "run")
+    owner, name = (PooledBuffer, "__init__") if failure == "allocation" else (Table, "run")
     original = getattr(owner, name)
 
     for fatal in itertools.count():
         training, calls = Training(), itertools.count()
 
         def failing(*args, fatal=fatal, calls=calls):
-            is_fatal = next(calls) == fatal
+            is_fatal = next(calls) >= fatal  # An allocation that fails only once is made again.
             if not is_fatal or failure == "after a launch":
                 original(*args)
             if is_fatal:

@@ -4,8 +4,7 @@ import numpy as np
 
 import lazy
 from lazy import nn
-from lazy.scheduler.requests.batches import batches_for
-from lazy.scheduler.schedule import schedule
+from lazy.scheduler.attempts import plans_for
 from tests.oracles import assert_close, assert_same, normal
 
 STORED, ORDER = normal(5, 33, 47, 19), (0, 3, 1, 2)
@@ -25,7 +24,7 @@ def test_a_residual_network_stores_no_activation_with_channels_first(cpu):
     x = nn.functional.relu(norm(first(normal(5, 3, 35, 49))))
     loss = second(second(x) + x).mean((2, 3)).max()
     loss.backward()
-    scheduled = schedule(batches_for([loss._node, first.weight.grad._node]))
+    scheduled = plans_for([loss._node, first.weight.grad._node])
     shapes = {slot.shape for each in scheduled for slot in each.executable.plan.slots}
     assert STORED.shape in shapes
     assert STORED.transpose(ORDER).shape not in shapes

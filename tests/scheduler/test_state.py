@@ -10,7 +10,7 @@ from lazy import nn
 from lazy.devices.usage import Usage
 from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler.cache import record_of
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests import limits
 from tests.oracles import assert_close, assert_same, launches, normal, this_line
 
 
@@ -54,12 +54,12 @@ def test_a_running_metric_stays_bounded(cpu):
         if step % 5000 == 0:
             largest = max(largest, len(ancestry([total._node])))
     assert total.item() == 50_000
-    assert largest <= 2 * lifetime.MOST_PENDING_NODES + 10
+    assert largest <= 2 * limits.MOST_PENDING_NODES + 10
 
 
 def test_a_forgotten_total_lets_go_of_released_history(monkeypatch):
-    monkeypatch.setattr(lifetime, "MOST_PENDING_NODES", 200)
-    monkeypatch.setattr(lifetime, "TICKS_BETWEEN_LOOKS", 400)
+    monkeypatch.setattr(limits, "MOST_PENDING_NODES", 200)
+    monkeypatch.setattr(limits.next_check, "tick", 0)
     weight, total = lazy.ones(3, requires_grad=True), 0
     for _ in range(1000):
         loss = (weight * weight).sum()
@@ -77,7 +77,7 @@ def test_a_forgotten_total_lets_go_of_its_batches(cpu):
         total += lazy.asarray(batch).max()
         most = max(most, Usage.live)
     assert total.item() == 80
-    assert most - before <= 2 * lifetime.MOST_STRANDED_BYTES + 2 * batch.nbytes
+    assert most - before <= 2 * limits.MOST_STRANDED_BYTES + 2 * batch.nbytes
 
 
 @pytest.mark.parametrize("realized", [True, False])
@@ -160,11 +160,14 @@ def test_the_update_rides_along_with_the_loss(cpu):
 
 def test_a_loop_that_seldom_reads_its_loss_has_one_plan(cpu):
     training = Training()
-    first = training.step().item()
+    loss = training.step()
+    del training.logits  # Held, they would be one more result of the steps that are read.
+    first = loss.item()
     before = plans_made()
     for step in range(1, 201):
         training.optimizer.param_groups[0]["lr"] = 0.01 * 0.999**step
         loss = training.step()
+        del training.logits
         if step % 100 == 0:
             last = loss.item()
     assert plans_made() == before

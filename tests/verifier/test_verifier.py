@@ -9,8 +9,7 @@ import pytest
 import lazy
 from lazy.devices.host import PooledBuffer
 from lazy.fusion.ir.kernels import Store
-from lazy.scheduler.requests.batches import batches_for
-from lazy.scheduler.schedule import schedule
+from lazy.scheduler.attempts import plans_for
 from tests.guarded_memory import guarded_memory
 from tests.oracles import normal
 from tests.verifier.kernels import verify_kernel
@@ -21,7 +20,7 @@ from tests.verifier.plans import verify_plan
 def plan(cpu):
     x = lazy.asarray(normal(64, 64))
     y = lazy.nn.functional.softmax(x @ x) @ (x.T @ x)
-    (scheduled,) = schedule(batches_for([y._node]))
+    (scheduled,) = plans_for([y._node])
     return scheduled.executable.plan
 
 

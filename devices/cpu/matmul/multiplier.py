@@ -10,7 +10,7 @@ from lazy.devices.cpu.matmul.arguments import Arguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
-from lazy.devices.cpu.runtime.batch import Pass, Patch
+from lazy.devices.cpu.runtime.table import Pass, Patch
 from lazy.devices.cpu.schedule.vectorise import schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Matmul, Strided

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.values import I64, POINTER
-from lazy.devices.cpu.runtime.batch import Described, Pass
+from lazy.devices.cpu.runtime.table import Described, Pass
 from lazy.devices.cpu.runtime.tasks import call_task, task_function
 from lazy.devices.cpu.target import host
 

@@ -38,22 +38,25 @@ def call_task(routine: Value, arguments: Value, first: Value, stop: Value, scrat
 
 
 def walker(size: int, target: Target) -> Function:
-    """What the calling thread runs: each launch of a table in turn."""
-    function = Function(POINTER, POINTER, POINTER, I64, POINTER, POINTER)
-    state, table, progress, stop, addresses, scalars = function.parameters
-    block, walking = function.address(progress, I64, 1), function.address(state, I64, _WALKING)
+    """What the calling thread runs: each launch of a table in turn.
+
+    `counter` holds how many launches the run has finished, of which `first` came before the table.
+    """
+    function = Function(POINTER, POINTER, POINTER, POINTER, I64, I64, POINTER, POINTER)
+    state, table, block, counter, first, stop, addresses, scalars = function.parameters
+    walking = function.address(state, I64, _WALKING)
     cursor = function.variable(function.constant(I64, 0))
 
     def word(array: Value, place: Value) -> Value:
         return function.load(I64, function.address(array, I64, place))
 
     def read(count: int) -> list[Value]:
-        first = cursor.get()
-        cursor.set(first + count)
-        return [word(table, first + offset) for offset in range(count)]
+        start = cursor.get()
+        cursor.set(start + count)
+        return [word(table, start + offset) for offset in range(count)]
 
     _atomic_store(function.constant(I64, 1), walking)
-    with function.loop(function.load(I64, progress), stop) as launch:
+    with function.loop(function.load(I64, counter) - first, stop) as launch:
         cursor.set(word(table, launch))
         with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
             *slots, workspace, offset, words, patches = read(9)
@@ -66,7 +69,7 @@ def walker(size: int, target: Target) -> Function:
                 function.store(word(block, place) + moved, function.address(block, I64, place))
             scratch = word(addresses, workspace) + offset
             _launch(state, [*slots, scratch, block], size, target)
-        function.store(launch + 1, progress)
+        function.store(first + launch + 1, counter)
     _atomic_store(function.constant(I64, 0), walking)
     return function
 

@@ -13,8 +13,6 @@ from lazy.devices.cpu.target import host
 
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
-Words = ctypes.Array[ctypes.c_uint64]
-
 
 def thread_count() -> int:
     setting = os.environ.get("LAZY_NUM_THREADS", "").strip()
@@ -37,22 +35,20 @@ class ThreadPool:
         texts = [str(generate(size, host())) for generate in (tasks.walker, tasks.worker)]
         self._routines = compiler.load_all(texts, host(), size)
         word = ctypes.c_void_p
-        self._walk = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
+        self._walk = ctypes.CFUNCTYPE(None, *[word] * 8)(self._routines[0].address)
         self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
         self._state = (ctypes.c_uint64 * tasks.state_words(size))()
         self._process: int | None = None
 
-    def walk(
-        self, table: Words, progress: Words, stop: int, addresses: Any, scalars: Any, wakes: bool
-    ) -> None:
-        """Runs the launches of a `Batch`'s table, from number `progress[0]` up to `stop`."""
+    def walk(self, wakes: bool, *arguments: Any) -> None:
+        """Runs launches of a table. The arguments are those of `tasks.walker`, after its first."""
         if wakes:
             if self._process != os.getpid():
                 self._start()
             for gate in self._gates:
                 if gate.locked():
                     gate.release()
-        self._walk(self._state, table, progress, stop, addresses, scalars)
+        self._walk(self._state, *arguments)
 
     def _start(self) -> None:
         """Starts the workers: on first use, and again in a forked child, which inherits none."""

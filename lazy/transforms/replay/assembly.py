@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lazy import trees
 from lazy.graph.node import Node
-from lazy.scheduler.cache import record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.requests.updates import Update, pending_updates
+from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
 from lazy.transforms.replay.bindings import Reach
-from lazy.transforms.replay.numbers import Live, LiveBits
+from lazy.transforms.replay.numbers import Live, LiveBits, plain
 from lazy.transforms.replay.places import Place
 from lazy.transforms.replay.script import Script
 from lazy.transforms.replay.trace import Conditions, Read, Trace, signature, stand_in
@@ -36,7 +35,9 @@ class Call:
     output: Any = None
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
-    updates: list[Update] = field(default_factory=list)  # Those that it asked to have computed.
+    updates: list[Transaction] = field(
+        default_factory=list
+    )  # Those that it asked to have computed.
     has_changed_containers: bool = False
     is_disturbed: bool = False  # Whether another thread changed a tensor within its reach.
 
@@ -50,7 +51,9 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
     # In the order in which a request lists them, so that replays share this call's plan.
     written = filter(None, call.changes.values())
     wanted = dict.fromkeys([*written, *call.assigned.values(), *call.returned])
-    updates = [each for each in pending_updates() if not wanted.keys().isdisjoint(each.outputs)]
+    updates = [
+        each for each in pending_transactions() if not wanted.keys().isdisjoint(each.outputs)
+    ]
     results = list(dict.fromkeys([*(node for each in updates for node in each.outputs), *wanted]))
     number_of = {node: number for number, node in enumerate(results)}
 
@@ -71,7 +74,6 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
     trace = Trace(
         script=call.script,
         conditions=_conditions(call, arguments, reads, is_complete),
-        record=record_of(captured.program),
         stand_ins=Captured(
             captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
         ),
@@ -86,14 +88,23 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
         writes=[(place, number_of[node] if node else None) for place, node in call.changes.items()],
         assigned_arguments=[(n, number_of[node]) for n, node in call.assigned.items()],
         replaced=frozenset(replaced),
-        replaced_gradients=[place for place in overwritten.values() if place.is_gradient],
         output=_builder(call.output, number_of, call.script),
-        undo=[update.undo for update in dict.fromkeys([*call.updates, *updates])],
+        counts=_counts(dict.fromkeys([*call.updates, *updates])),
     )
     return trace, results
 
 
-def _starting_values(call: Call, updates: list[Update]) -> set[Node]:
+def _counts(transactions: Iterable[Transaction]) -> list[tuple[dict[Any, Any], object, int]]:
+    """The last write to each count of steps. From now on these hold plain numbers."""
+    last = {}
+    for transaction in transactions:
+        for target, key, _, new in transaction.writes:
+            last[id(target), key], target[key] = (target, key, new.number), plain(new)
+        transaction.writes = [each._replace(old=plain(each.old)) for each in transaction.writes]
+    return list(last.values())
+
+
+def _starting_values(call: Call, updates: list[Transaction]) -> set[Node]:
     """Those from before the call, and those with which an optimizer starts its state."""
     values = {node for _, node in call.before if node}
     values.update(node for update in updates for node in update.changes.values())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor
 
@@ -30,15 +30,6 @@ class Place:
 
     def node(self) -> Node | None:
         return None if (tensor := self.tensor()) is None else tensor._node
-
-    def assign(self, node: Node | None) -> None:
-        if (tensor := self.owner()) is None:
-            return
-        if self.is_gradient:
-            tensor._grad, tensor._losses = None if node is None else Tensor._of(node), ()
-        else:
-            assert node is not None
-            tensor._point_at(node)
 
 
 def can_survey() -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.tracing import recorder
 from lazy.transforms.replay.numbers import Live, plain
 

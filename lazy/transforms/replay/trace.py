@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from sys import getrefcount
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from lazy.devices.disk import DiskBuffer
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
-from lazy.scheduler.cache import Record
+from lazy.scheduler import attempts
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.memory.budget import budget_for
-from lazy.scheduler.pipeline import run_request
-from lazy.scheduler.realize import realize
-from lazy.scheduler.runtime.executable import Donated
-from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
+from lazy.scheduler.pipeline import compute
+from lazy.scheduler.realize import in_turn, realize
+from lazy.scheduler.requests.batches import Batch
+from lazy.scheduler.requests.donation import Donated
+from lazy.scheduler.requests.references import other_references
+from lazy.scheduler.requests.rollback import roll_back
+from lazy.scheduler.requests.transactions import Transaction, Write
+from lazy.scheduler.schedule import Scheduled
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
 from lazy.transforms.replay.bindings import Bindings
@@ -66,7 +68,6 @@ class Conditions:
 class Trace:
     script: Script
     conditions: Conditions
-    record: Record
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
     live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
@@ -75,9 +76,8 @@ class Trace:
     writes: list[tuple[Place, int | None]]  # The result that each gets.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
-    replaced_gradients: list[Place]
     output: Callable[[list[Node], list[Any]], Any]  # From the results and the script's values.
-    undo: list[Callable[[], None]]  # What the updates did to Python state.
+    counts: list[tuple[dict[Any, Any], object, int]]  # Each item gets one of the script's values.
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
         """By slot, or None if the trace does not hold for the tensors as they are now."""
@@ -107,57 +107,65 @@ class Trace:
             scalars = scalars.copy()
             for slot, number, dtype in self.live_scalars:
                 scalars[slot] = encode(values[number], dtype)
+        realize(data)
         results = [_like(each) for each in self.results]
-        donated: dict[int, list[Node]] = {}
-        try:
-            realize(data)
-            donated = self._donated(data) if self.replaced else donated
-            captured = Captured(self.record.program, data, scalars, self.stand_ins.nodes, data)
-            if results:
-                run_request(Request(captured, self.record, donated, results))
-        except BaseException:
-            self._recover(arguments, results, [nodes[0] for nodes in donated.values()])
-            raise
-        self._assign(arguments, results)
+        captured = Captured(
+            self.stand_ins.program, data, scalars, self.stand_ins.nodes, data.copy()
+        )
+        if self.writes or self.assigned_arguments or self.counts:
+            self._change_state(arguments, captured, results, values)
+        elif results:
+            in_turn(attempts.replay, Batch(results, captured=captured))
         return self.output(results, values)
 
-    def _donated(self, data: list[Node]) -> dict[int, list[Node]]:
-        """The inputs that nothing will be able to reach after the call."""
-        # A new gradient is a new tensor, so the user may keep the old one. Otherwise its only
-        # references are its owner's and that of getrefcount's argument.
-        kept = {
-            id(each.node()) for each in self.replaced_gradients if getrefcount(each.tensor()) > 2
-        }
-        # A node's are its tensor's, the list's and the argument's.
-        unshared = [(n, data[n]) for n in self.replaced if getrefcount(data[n]) == 3]
-        return {
-            slot: [node]
-            for slot, node in unshared
-            if node.size and id(node) not in kept and not isinstance(node.buffer, DiskBuffer)
-        }
-
-    def _recover(
-        self, arguments: Sequence[Tensor], results: list[Node], donated: list[Node]
+    def _change_state(
+        self,
+        arguments: Sequence[Tensor],
+        captured: Captured,
+        results: list[Node],
+        values: list[Any],
     ) -> None:
-        """A call that was cut short is undone or, if it has consumed inputs, left to be resumed."""
-        if not any(isinstance(node.buffer, Donated) for node in donated):
-            for undo in self.undo:
-                undo()
-            return
-        for node in results:
-            node.inputs = () if node.buffer else tuple(donated)
-        self._assign(arguments, results)
+        """A call that is cut short is undone or, if it has donated inputs, left to be resumed."""
+        transaction = Transaction(captured=captured)
+        try:
+            transaction.commit(*self._writes(arguments, results, values), results)
+            if results:
+                in_turn(attempts.replay, Batch(results, [transaction], captured=captured))
+        except BaseException:
+            is_untouched = not any(isinstance(node.buffer, Donated) for node in captured.data)
+            if is_untouched and not any(node.buffer for node in results):
+                roll_back([transaction])
+            raise
 
-    def _assign(self, arguments: Sequence[Tensor], results: list[Node]) -> None:
+    def _writes(
+        self, arguments: Sequence[Tensor], results: list[Node], values: list[Any]
+    ) -> tuple[dict[Tensor, Node], list[Write]]:
+        nodes = {arguments[argument]: results[n] for argument, n in self.assigned_arguments}
+        writes = [Write(state, key, state[key], values[n]) for state, key, n in self.counts]
         for place, number in self.writes:
-            place.assign(None if number is None else results[number])
-        for argument, number in self.assigned_arguments:
-            arguments[argument]._point_at(results[number])
+            if (owner := place.owner()) is None:
+                continue
+            if not place.is_gradient:
+                nodes[owner] = results[cast(int, number)]
+            # Each backward pass makes a new `.grad`, which shows only if the user has kept the old.
+            elif number is not None and other_references([owner._grad]) == [1]:
+                nodes[cast(Tensor, owner._grad)] = results[number]
+            else:
+                gradient = None if number is None else object.__new__(Tensor)
+                if gradient is not None:
+                    gradient._hold(results[cast(int, number)])
+                writes.append(Write(vars(owner), "_grad", owner._grad, gradient))
+                writes.append(Write(vars(owner), "_accumulation", owner._accumulation, None))
+        return nodes, writes
 
     def scheduled(self) -> list[Scheduled]:
         """The plan that a replay would run, if nothing else has the values that it replaces."""
         donated = {slot: [self.stand_ins.data[slot]] for slot in self.replaced}
-        return schedule_requests([Request(self.stand_ins, self.record, donated)], budget_for(()))
+        plans: list[Scheduled] = []
+        compute(
+            [Batch([], captured=self.stand_ins)], budget_for(()), plans.extend, lambda *_: donated
+        )
+        return plans
 
 
 def _like(model: Node) -> Node:

@@ -16,12 +16,12 @@ from lazy import trees
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
-from lazy.modes import setting
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import will_repeat
 from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.realize import building_together, finish, realize, traced_updates
-from lazy.scheduler.requests import lifetime
-from lazy.scheduler.requests.updates import pending_updates
+from lazy.scheduler.requests import frontier
+from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
 from lazy.transforms.replay.arguments import Arguments, Substitution, aliases
@@ -43,8 +43,7 @@ class Outcome(NamedTuple):
 
 
 def trace_call(function: Callable[..., Any], given: Arguments, past: list[Any]) -> Outcome:
-    for update in pending_updates():
-        finish(update)
+    finish(pending_transactions())
     realize([each._node for each in given.tensors])
     # Each argument gets a node of its own, which tells it from a tensor that is closed over.
     own = [_own_node(each._node) for each in given.tensors]
@@ -76,7 +75,7 @@ def trace_call(function: Callable[..., Any], given: Arguments, past: list[Any]) 
 
 def _earlier_values(call: Call) -> dict[tuple[int, int], list[Tensor]]:
     """The tensors that no update would roll back, by the id and serial of the node each had."""
-    stepped = {node for update in pending_updates() for node in update.changes}
+    stepped = {node for update in pending_transactions() for node in update.changes}
     pairs = [(call.inputs[number], call.arguments[number]) for number in call.assigned]
     for place, node in call.before:
         is_changed = place in call.changes and call.changes[place] not in stepped
@@ -163,7 +162,7 @@ def _is_complete(call: Call, handed_out: list[weakref.ref[Tensor]]) -> bool:
     old = {node for _, node in call.before}
 
     def has_strays() -> bool:
-        new = (node for node in lifetime.held_and_pending() if node not in old)
+        new = (node for node in frontier.held_and_pending() if node not in old)
         is_kept = any(tensor() is not None for tensor in handed_out)
         return is_kept or any(node.handles > known[node] for node in new)
 

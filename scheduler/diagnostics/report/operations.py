@@ -9,7 +9,7 @@ from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics.describe import UPDATE, op_name
 from lazy.scheduler.diagnostics.report.records import Kind, Operation, Phase, Role
-from lazy.scheduler.requests.updates import BackwardPass
+from lazy.scheduler.requests.backward_passes import GRADIENT
 
 
 def operations(captured: Captured, first: int) -> list[Operation]:
@@ -75,7 +75,7 @@ def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
             is_updated and (is_variable or data.phase is Phase.FORWARD)
         ):
             data.name, data.line = Role.WEIGHTS, earliest.line  # Its own is that of the last step.
-        elif isinstance(node.params, BackwardPass):
+        elif node.params is GRADIENT:
             data.name = Role.GRADIENTS
         else:
             data.name = Role.STATE if data.phase is Phase.UPDATE else Role.INPUTS

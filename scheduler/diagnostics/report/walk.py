@@ -80,7 +80,7 @@ class Walk:
             report.holdings.append(Holding(buffers[slot], nbytes, first, last))
 
         results = [report.buffers[buffers[slot]] for slot in plan.results]
-        serials = (node.serial for node in self.scheduled.request.outputs)
+        serials = (node.serial for node in self.scheduled.request.batch.outputs)
         self.made.update(zip(serials, results, strict=False))
         for result in results:
             if result.role in (Role.TEMPORARY, Role.SAVED):

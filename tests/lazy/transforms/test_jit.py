@@ -11,7 +11,7 @@ import pytest
 
 import lazy
 from lazy import nn
-from lazy.devices.cpu.runtime.batch import Batch
+from lazy.devices.cpu.runtime.table import Table
 from lazy.nn import functional as F
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal, this_line
@@ -319,7 +319,7 @@ def state_after(steps):
 @pytest.mark.parametrize("fatal", range(6))
 def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatch):
     states = [state_after(3), state_after(4)]
-    training, calls, original = Training(lazy.jit), itertools.count(), Batch.run
+    training, calls, original = Training(lazy.jit), itertools.count(), Table.run
     [training.batch(seed) for seed in range(3)]
 
     def failing(*args):
@@ -327,7 +327,7 @@ def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatc
         if next(calls) == fatal:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Batch, "run", failing)
+    monkeypatch.setattr(Table, "run", failing)
     with contextlib.suppress(KeyboardInterrupt):
         training.batch(3)
     (steps,) = {state["step"] for state in training.optimizer.state.values()}

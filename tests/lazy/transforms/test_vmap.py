@@ -11,7 +11,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.nn import functional as F
-from lazy.scheduler.requests import lifetime
+from lazy.scheduler.requests import limits
 from lazy.transforms.batching import RULES
 from tests.devices.test_gradient_rules import FUNCTIONS, SHAPE
 from tests.oracles import assert_close, launches, normal, this_line
@@ -198,8 +198,8 @@ def test_what_examples_share_can_be_read():
 
 
 def test_a_long_function_does_not_realize_its_stand_ins(monkeypatch):
-    monkeypatch.setattr(lifetime, "MOST_PENDING_NODES", 200)
-    monkeypatch.setattr(lifetime, "TICKS_BETWEEN_LOOKS", 400)
+    monkeypatch.setattr(limits, "MOST_PENDING_NODES", 200)
+    monkeypatch.setattr(limits.next_check, "tick", 0)
 
     def function(x):
         for _ in range(1500):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from lazy.devices.contract import LaunchCounter
 from lazy.devices.cpu.device import CpuDevice
-from lazy.devices.cpu.runtime.batch import Launch
+from lazy.devices.cpu.runtime.table import Launch
 from lazy.devices.cpu.target import host
 from lazy.fusion.ir.index import as_index
 from lazy.fusion.ir.kernels import (
@@ -46,19 +47,21 @@ def cpu_device():
 def test_launches_run_in_order_and_can_be_resumed(cpu_device):
     add, multiply = (cpu_device.prepare(with_scalar(op)) for op in (Op.ADD, Op.MULTIPLY))
     assert cpu_device.compile_all([add, multiply, add]) == 2
-    batch = cpu_device.batch(
+    table = cpu_device.table(
         [Launch(add, [0], [1], [0], 0), Launch(multiply, [0], [0], [0], 0)] * 2
     )
     values = np.arange(SIZE, dtype=np.float32)
     addresses, scalars = words(values.ctypes.data), words(*np.float32([3, 2]).view(np.uint32))
-    batch.run(addresses, scalars, stop=3)
-    assert batch.finished == 3
+    counter = LaunchCounter(10)
+    for _ in range(2):
+        table.run(addresses, scalars, counter, first=10, stop=3)
+    assert counter[0] == 13
     np.testing.assert_array_equal(values, (np.arange(SIZE) + 2) * 3 + 2)
-    batch.run(addresses, scalars, start=batch.finished)
-    assert batch.finished == 4
+    table.run(addresses, scalars, counter, first=10)
+    assert counter[0] == 14
     np.testing.assert_array_equal(values, ((np.arange(SIZE) + 2) * 3 + 2) * 3)
     with pytest.raises(IndexError, match="not among 4"):
-        batch.run(addresses, scalars, stop=5)
+        table.run(addresses, scalars, stop=5)
 
 
 def test_a_deep_matmul_takes_its_start_from_each_runs_scalars(cpu_device):
@@ -67,9 +70,9 @@ def test_a_deep_matmul_takes_its_start_from_each_runs_scalars(cpu_device):
     launcher = cpu_device.prepare(Matmul(dtypes.float32, (), 8, 20, 5000, *layouts))
     launcher.compile()
     out, workspace = np.empty((8, 20), np.float32), np.empty(launcher.workspace_bytes, np.uint8)
-    batch = cpu_device.batch([Launch(launcher, [0, 1], [0], [2], 3)])
+    table = cpu_device.table([Launch(launcher, [0, 1], [0], [2], 3)])
     for start in (5, 12):
-        batch.run(
+        table.run(
             words(*(each.ctypes.data for each in (left, right, out, workspace))), words(start)
         )
         np.testing.assert_array_equal(out, left[start : start + 8] @ right.T)

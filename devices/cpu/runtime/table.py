@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from lazy.devices.contract import LaunchCounter
 from lazy.devices.cpu.runtime.threads import ThreadPool
 
 _WORD = (1 << 64) - 1
@@ -50,7 +51,7 @@ class Launch(NamedTuple):
     workspace: int
 
 
-class Batch:
+class Table:
     """Launches that run in order, with no Python between them."""
 
     def __init__(self, launches: Sequence[tuple[Any, ...]], pool: ThreadPool) -> None:
@@ -73,24 +74,23 @@ class Batch:
                 self._is_parallel |= each.tasks > 1
         table = [*starts, self._count + 1 + len(records), *records]
         self._table = (ctypes.c_uint64 * len(table))(*(word & _WORD for word in table))
-        self._progress = (ctypes.c_uint64 * (1 + longest))()  # Then the argument block.
+        self._block = (ctypes.c_uint64 * longest)()  # The arguments of the pass that is running.
 
-    def __len__(self) -> int:
-        return self._count
+    def run(
+        self,
+        addresses: bytes,
+        scalars: bytes,
+        counter: Any = None,
+        first: int = 0,
+        stop: int | None = None,
+    ) -> None:
+        """Runs the launches before `stop` that the counter has not counted, and waits.
 
-    @property
-    def finished(self) -> int:
-        """The number of the first launch that the latest run has not finished."""
-        return int(self._progress[0])
-
-    def run(self, addresses: Any, scalars: Any, start: int = 0, stop: int | None = None) -> None:
-        """Runs a range of the launches, and waits.
-
-        Both arrays are of eight-byte words, each given as a ctypes array, `bytes` or an address.
-        A narrower scalar is padded with zeros.
+        Both arrays are of eight-byte words, and a narrower scalar is padded with zeros. The counter
+        stands at `first` when none of this table's launches has run.
         """
-        stop = self._count if stop is None else stop
-        if not 0 <= start <= stop <= self._count:
-            raise IndexError(f"launches {start} to {stop} are not among {self._count}")
-        self._progress[0] = start
-        self._pool.walk(self._table, self._progress, stop, addresses, scalars, self._is_parallel)
+        counter, stop = counter or LaunchCounter(), self._count if stop is None else stop
+        if counter[0] < first or stop > self._count:
+            raise IndexError(f"launches {counter[0] - first} to {stop} are not among {self._count}")
+        where = self._table, self._block, counter, first, stop
+        self._pool.walk(self._is_parallel, *where, addresses, scalars)

@@ -1,0 +1,53 @@
+"""Changes that no interruption can cut in two.
+
+Python runs a signal's handler, and so raises KeyboardInterrupt, only between bytecodes. What is
+done inside one call of a C function therefore happens whole or not at all.
+"""
+
+from __future__ import annotations
+
+import io
+import operator
+from collections import deque
+from collections.abc import Iterable
+from contextlib import ContextDecorator
+from contextvars import ContextVar
+from functools import partial
+from itertools import starmap
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+# A function that is written in C, such as `setattr`, and then its arguments.
+Action: TypeAlias = tuple[Any, ...]
+
+
+def at_once(actions: Iterable[Action]) -> None:
+    """Does all of the actions, with no Python code between them."""
+    deque(starmap(operator.call, list(actions)), maxlen=0)
+
+
+class setting(io.IOBase, ContextDecorator):
+    """Gives a context variable a value inside a block, or a decorated function.
+
+    An `__exit__` in Python could be interrupted as it is entered, which would leave the value set.
+    That of IOBase is written in C, and calls `close`.
+    """
+
+    closed = True  # Else IOBase would call `close` again when this is freed.
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable: ContextVar[Any] = variable
+        self._value = value
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        variable = self._variable
+        before = variable.get()
+        try:
+            self.close = partial(variable.reset, variable.set(self._value))  # type: ignore[method-assign]
+        except BaseException:
+            variable.set(before)
+            raise
+
+    def _recreate_cm(self) -> setting:
+        return setting(self._variable, self._value)

@@ -1,0 +1,176 @@
+"""Answers a request: tries it with and without extras, makes room, and undoes what cannot be done.
+
+Everything here needs the lock of `realize`.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterable, Sequence
+
+from numpy.linalg import LinAlgError
+
+from lazy.devices.contract import DeviceError
+from lazy.graph.limits import GraphTooLarge
+from lazy.graph.node import Budget, Clock, Node
+from lazy.scheduler import runs
+from lazy.scheduler.diagnostics.nans import NanFault
+from lazy.scheduler.memory.budget import BudgetError, budget_for
+from lazy.scheduler.pipeline import Consumer, compute, no_inputs
+from lazy.scheduler.requests import activations, limits, overgrowth
+from lazy.scheduler.requests.batches import Batch, batches_for
+from lazy.scheduler.requests.companions import companions
+from lazy.scheduler.requests.groups import failed_checks
+from lazy.scheduler.requests.rollback import roll_back
+from lazy.scheduler.requests.transactions import pending_transactions
+from lazy.scheduler.runs import IndexFault, run_plans
+from lazy.scheduler.schedule import Scheduled
+
+# What work can raise for reasons of its own. A signal handler's exception must never be caught.
+_FAILURES = (MemoryError, GraphTooLarge, IndexFault, NanFault, DeviceError, LinAlgError)
+
+
+def answer(targets: Sequence[Node]) -> None:
+    """Realizes the targets."""
+    _catch_up(targets)
+    if runs.is_nested.get():
+        _compute_in_handler(batches_for(targets, extras=False))
+    elif not _succeeds(targets):
+        _insist(lambda: batches_for(targets, extras=False), targets)
+
+
+def replay(batch: Batch) -> None:
+    """Realizes the outputs of a program that `jit` has captured."""
+    assert batch.captured
+    if runs.is_nested.get():
+        return _compute_in_handler([batch])
+    if batch.transactions and (extras := companions(batch.captured.data, (), frozenset())):
+        _succeeds(extras, extras=False)  # They would keep the old weights from being donated.
+    extras = []
+    _insist(lambda: [batch] if batch.outputs[-1].buffer is None else [], batch.outputs)
+
+
+def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
+    """What `answer` would run first. It runs nothing but the rest of an interrupted plan."""
+    _catch_up(targets)
+    plans: list[Scheduled] = []
+    for extras in (True, False):
+        try:
+            _compute(batches_for(targets, extras=extras), plans.extend)
+            return plans
+        except (BudgetError, GraphTooLarge, DeviceError):
+            continue
+    gc.collect()
+    _compute(batches_for(targets, extras=False), plans.extend)
+    return plans
+
+
+def keep_within_limits() -> None:
+    """Computes pending work if there is too much of it."""
+    limits.next_check.tick, limits.next_check.new_bytes = Clock.ticks + limits.MOST_PENDING_NODES, 0
+    _catch_up(())
+    overgrowth.release_lost_history()
+    if (count := overgrowth.pending_nodes()) > limits.MOST_PENDING_NODES:
+        _compute_unasked(overgrowth.whole_frontier())
+        count = overgrowth.pending_nodes()
+    else:
+        _compute_unasked(overgrowth.stranding(limits.stranded_bytes()))
+    # What could not be computed is walked again only after as much new work.
+    limits.next_check.tick = Clock.ticks + max(limits.MOST_PENDING_NODES, count)
+    limits.next_check.new_bytes = 0
+
+
+def _catch_up(targets: Sequence[Node]) -> None:
+    """Finishes what an interruption has left half done, if the targets may need it."""
+    runs.finish_interrupted(targets)
+    for each in pending_transactions():
+        if each.captured:
+            replay(Batch(each.outputs.copy(), [each], captured=each.captured))
+
+
+def _budget_of(batches: Sequence[Batch]) -> Budget | None:
+    return budget_for(node for batch in batches for node in batch.outputs)
+
+
+def _compute(batches: Sequence[Batch], run: Consumer = run_plans) -> None:
+    compute(batches, _budget_of(batches), run)
+
+
+def _succeeds(targets: Sequence[Node], *, extras: bool = True) -> bool:
+    """Extras, and work that nobody asked for, must never be what makes a request fail."""
+    try:
+        _compute(batches_for(targets, extras=extras))
+    except _FAILURES as failure:
+        if isinstance(failure, IndexFault):
+            failed_checks.add(failure.node)
+    else:
+        return True
+    # It may have failed after donating inputs, and then only that run can go on.
+    runs.finish_interrupted(targets)
+    return False
+
+
+def _compute_unasked(requests: Iterable[list[Node]]) -> None:
+    for targets in requests:
+        runs.finish_interrupted(targets)
+        if not _succeeds(targets):
+            _succeeds(targets[-1:], extras=False)
+
+
+def _make_room(targets: Sequence[Node]) -> None:
+    """Frees all that can be made again, or that only pending work keeps alive."""
+    runs.finish_interrupted(targets)
+    activations.drop()
+    gc.collect()  # Tensors in dead cycles count until they are collected.
+    overgrowth.release_lost_history(is_short=True)
+    _compute_unasked(overgrowth.stranding(0, targets))
+
+
+def _insist(batches: Callable[[], list[Batch]], targets: Sequence[Node]) -> None:
+    try:
+        return _compute_or_undo(batches())
+    except MemoryError:
+        pass  # Its traceback holds nodes, so room is made outside this block.
+    _make_room(targets)
+    try:
+        _compute_or_undo(last := batches())
+    except BudgetError as refusal:
+        budget, refused = _budget_of(last), [last[number] for number in refusal._batches]
+        # Only its own budget can undo a transaction, and a step never for another array's sake.
+        own = [
+            each
+            for batch in refused
+            for each in batch.transactions
+            if each.budget == budget and (not each.is_step or _are_its_own(targets, batch))
+        ]
+        if own:
+            roll_back(own)
+        raise
+
+
+def _compute_or_undo(batches: Sequence[Batch]) -> None:
+    try:
+        _compute(batches)
+    except GraphTooLarge:
+        roll_back([each for batch in batches for each in batch.transactions])
+        raise
+    except (IndexFault, NanFault) as fault:
+        # A bad label is not behind a batch norm's statistics, but it does spoil their forward pass.
+        transactions = [each for batch in batches for each in batch.transactions]
+        roll_back([each for each in transactions if each.captured or not each.is_step], fault.node)
+        kind = fault.node.params.error if isinstance(fault, IndexFault) else FloatingPointError
+        raise kind(*fault.args) from None
+
+
+def _are_its_own(targets: Sequence[Node], batch: Batch) -> bool:
+    """Whether the batch has none of the targets but its transactions' outputs and single values."""
+    others = set(batch.outputs).difference(*(each.outputs for each in batch.transactions))
+    return all(node.size == 1 for node in others.intersection(targets))
+
+
+def _compute_in_handler(batches: Sequence[Batch]) -> None:
+    """The interrupted request still holds the old weights, and a budget must not refuse a save."""
+    try:
+        compute(batches, _budget_of(batches), run_plans, no_inputs)
+    except BudgetError as refusal:
+        compute(batches, Budget(refusal.minimum_bytes), run_plans, no_inputs)

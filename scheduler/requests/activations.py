@@ -1,0 +1,104 @@
+"""Keeps the activations of a loss that is read before its `backward()`, so none is repeated."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+
+from lazy.devices.registry import device_named, memory_of
+from lazy.graph.node import Node, Tracking
+from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
+from lazy.scheduler.placement.pins import ambient_device
+from lazy.scheduler.requests.groups import keeps_history
+
+# The gradient of these reads neither their inputs nor their result.
+_LINEAR = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.CAST, Op.COPY, Op.CONCAT, Op.UPDATE_SLICE}
+_LINEAR |= {Op.CUMSUM, *MARKERS, *VIEWS}
+# The gradient of these reads only their conditions or indices.
+_SELECTING = {Op.WHERE: slice(1), Op.GATHER: slice(1, None), Op.SCATTER: slice(2, None)}
+# Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
+_COSTLY = {Op.MATMUL, Op.CALL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.COPY}
+# Activations and weights may take this share of the free memory. The rest is for their gradients.
+_SHARE_OF_ROOM = 1 / 3
+
+_saved: list[weakref.ref[Node]] = []  # Those of the latest such loss.
+
+
+def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
+    """The nodes that the targets' gradients will read, if a target is a loss and they fit."""
+    losses = [node for node in targets if keeps_history(node) and node.size == 1]
+    if not losses or len(losses) < len(targets):
+        return []
+    read, operands = _read_by_gradients(graph)
+    saved: list[Node] = []
+    costly: set[Node] = set()  # What the backward pass could not cheaply make from those saved.
+    for node in graph:
+        if node.buffer is not None or not node.inputs:
+            continue
+        is_costly = node.op in _COSTLY or not costly.isdisjoint(node.inputs)
+        # A matmul's operands are stored anyway, and a reduction is small.
+        if node in operands or node.op is Op.REDUCE or (is_costly and node in read):
+            saved.append(node)
+        elif is_costly:
+            costly.add(node)
+    nbytes = sum(node.nbytes for node in (*saved, *(n for n in graph if n.op is Op.VARIABLE)))
+    return saved if nbytes <= _SHARE_OF_ROOM * _room(losses, nbytes) else []
+
+
+def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:
+    """The arrays behind any views that gradients read, and those of them that matmuls do."""
+    read: set[Node] = set()
+    operands: set[Node] = set()
+    for node in graph:
+        op = node.op
+        if node.tracking is not Tracking.LIVE or node.buffer is not None or op in _LINEAR:
+            continue
+        if op in _SELECTING:
+            read.update(node.inputs[_SELECTING[op]])
+        elif op in (Op.MATMUL, Op.MULTIPLY):  # Each factor's gradient reads the other factor.
+            pairs = zip(node.inputs, reversed(node.inputs), strict=True)
+            (operands if op is Op.MATMUL else read).update(a for a, b in pairs if b.tracking)
+        elif op is not Op.REDUCE or node.params[0] is not Op.ADD:
+            read.update(node.inputs, [node])
+    return set(map(_base, read)), set(map(_base, operands))
+
+
+def _base(node: Node) -> Node:
+    while node.buffer is None and (node.op in VIEWS or node.op in MARKERS):
+        if node.op is Op.VARIABLE:
+            break
+        node = node.inputs[0]
+    return node
+
+
+def _room(losses: Sequence[Node], nbytes: int) -> float:
+    if not (budget := budget_for(losses)) and nbytes < SURELY_AVAILABLE_BYTES:
+        return math.inf
+    memory = device_named(memory_of(losses[0].device or ambient_device() or "cpu")).memory
+    room = budget.limit - memory.held_bytes() if budget else memory.obtainable_bytes()
+    return math.inf if room is None else room
+
+
+def remember(saved: Iterable[Node], inputs: Iterable[Node]) -> None:
+    """Notes what a plan has saved. Unless it read the earlier activations, they are dropped."""
+    if {each() for each in _saved}.isdisjoint(inputs):
+        drop()
+    _saved.extend(weakref.ref(node) for node in saved if node.inputs)
+
+
+def drop() -> None:
+    """Frees the saved activations, whose history can make them again."""
+    nodes = [each() for each in _saved]
+    _saved.clear()
+    for node in nodes:
+        if node and node.inputs and not node.handles:
+            node.buffer = None
+
+
+def hand_over(forward: Iterable[Node]) -> None:
+    """A backward pass takes the activations as ordinary inputs, which it may donate."""
+    for node in forward:
+        node.was_computed = False  # What it repeats of the forward pass is meant to be repeated.
+    _saved[:] = [each for each in _saved if (saved := each()) and saved.tracking is Tracking.LIVE]

@@ -1,0 +1,93 @@
+"""The gradients that one `backward()` has left on leaves, until they are computed."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Mapping, Set
+from typing import NamedTuple
+
+from lazy.graph.node import Clock, Node
+from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.requests.frontier import Holder
+from lazy.scheduler.requests.transactions import Writable
+
+GRADIENT = "gradient"  # The `params` of a gradient's marker.
+
+_pending: dict[int, weakref.ref[BackwardPass]] = {}  # Weak, because its leaves own a pass.
+
+
+class Accumulation(NamedTuple):
+    """What a pending pass has done to one leaf."""
+
+    by: BackwardPass
+    earlier: tuple[Node, ...]  # The gradient before it, if there was one.
+
+
+class Leaf(Writable):
+    _accumulation: Accumulation | None = None
+    _differentiated_at: float = math.inf  # The clock at its latest backward pass.
+
+    def _actions_to_set_gradient(self, gradient: Holder | None) -> list[Action]:
+        return [(setattr, self, "_grad", gradient), (setattr, self, "_accumulation", None)]
+
+
+class BackwardPass:
+    """It keeps no graph alive: a gradient that has been cleared is never computed for its sake."""
+
+    def __init__(self, loss: Node, forward: Iterable[Node], *, is_retained: bool) -> None:
+        self.is_retained = is_retained  # Whether a later pass may share its forward work.
+        self.is_stepped = False  # Whether an optimizer has used it.
+        self._loss = weakref.ref(loss) if loss.size == 1 else None
+        self._forward = {node.serial for node in forward if node.buffer is None}
+        self._leaves: list[weakref.ref[Leaf]] = []
+
+    def commit(self, gradients: Mapping[Leaf, Holder]) -> None:
+        """Gives every leaf its new `.grad`, or none of them."""
+        self._leaves = list(map(weakref.ref, gradients))
+        actions: list[Action] = [(_pending.__setitem__, id(self), weakref.ref(self))]
+        for leaf, gradient in gradients.items():
+            record = Accumulation(self, () if leaf._grad is None else (leaf._grad._node,))
+            state = {"_grad": gradient, "_accumulation": record, "_differentiated_at": Clock.ticks}
+            actions.append((vars(leaf).update, state))
+        at_once(actions)
+
+    def leaves(self) -> list[Leaf]:
+        """Those whose `.grad` is still the one from this pass."""
+        alive = (leaf for each in self._leaves if (leaf := each()) is not None)
+        return [leaf for leaf in alive if leaf._accumulation and leaf._accumulation.by is self]
+
+    def losses(self) -> list[Node]:
+        """The single value that was differentiated, if anything still has it."""
+        return [loss] if self._loss and (loss := self._loss()) else []
+
+    def outputs(self) -> list[Node]:
+        gradients = [leaf._grad._node for leaf in self.leaves()]
+        return [node for node in (*gradients, *self.losses()) if node.buffer is None]
+
+    def shares(self, work: Set[Node]) -> bool:
+        """Whether some pending work includes part of its forward pass, or one of its gradients."""
+        is_forward = not self._forward.isdisjoint([node.serial for node in work])
+        return is_forward or not work.isdisjoint(self.outputs())
+
+    def containers(self) -> list[Iterable[Node]]:
+        """The collections of nodes that this pass keeps, for the donation analysis."""
+        return [leaf._accumulation.earlier for leaf in self.leaves() if leaf._accumulation]
+
+
+def pending_passes() -> list[BackwardPass]:
+    found = []
+    for key, reference in _pending.copy().items() if _pending else ():
+        if each := reference():
+            found.append(each)
+        elif _pending.get(key) is reference:
+            _pending.pop(key, None)
+    return found
+
+
+def forget_computed_gradients() -> None:
+    """A pass ends once it is on no leaf."""
+    for each in pending_passes():
+        for leaf in each.leaves():
+            if leaf._grad._node.buffer is not None:
+                leaf._accumulation = None

@@ -1,0 +1,120 @@
+"""The rule for which held tensors a plan computes along with what was asked of it.
+
+It computes one if that lets go of as many bytes as it stores, or spares repeating work again.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence, Set
+
+from lazy.graph.node import Node
+from lazy.graph.traversal import downstream, needed
+from lazy.scheduler.autodiff.history import shed_released_history
+from lazy.scheduler.requests import frontier, limits
+from lazy.scheduler.requests.groups import (
+    Group,
+    computable,
+    grouped,
+    keeps_history,
+    stored_for,
+    stranded_among,
+)
+
+# A group that only reads a plan's results is not worth a plan of another shape for less.
+_LEAST_STRANDED_BYTES = 64 << 10
+# Of a group that is too large to store, members that together take this share of what it keeps
+# alive are still computed: an accuracy outlives the logits beside it.
+_SMALL_SHARE = 1 / 8
+# A look that finds nothing is paid off, at so many nodes for each that later requests have, before
+# the next. So many small requests beside a large frontier cost no more than their sum.
+_LOOKS_PER_NODE, _FREE_LOOKS = 8, 64
+
+
+class _Debt:
+    nodes = 0
+
+
+def companions(
+    graph: Sequence[Node], stored: Sequence[Node], busy: Set[Node] | None = None
+) -> list[Node]:
+    """The held tensors to compute with a plan's graph, after which the `stored` nodes are realized.
+
+    `busy` is given for a plan of training. It is the work of later steps, which must wait.
+    """
+    if busy is None:
+        if not any(node.was_computed or (node.buffer and not node.handles) for node in graph):
+            return []
+        _Debt.nodes -= _LOOKS_PER_NODE * (len(graph) + _FREE_LOOKS)
+        if _Debt.nodes > 0:
+            return []
+    given = set(stored)
+    if not (held := [node for node in frontier.held_and_pending() if node not in given]):
+        return []
+    planned, most = set(graph), limits.storable_bytes(graph)
+    if busy is not None:
+        busy = (busy | _awaiting_backward(held, planned, busy)) - planned
+    # What later steps read of this plan's work, such as a recurrent state, they would repeat.
+    read = {source for node in busy or () for source in node.inputs if source.buffer is None}
+    chosen = [n for n in graph if n in read and n not in given and stored_for(n).nbytes <= most]
+    given.update(chosen)
+    held, behind = computable(held, given, busy or frozenset(), planned)
+    chosen += _sparing_repeats(held, behind, planned, given, most)
+    given.update(chosen)
+    stranded = stranded_among(planned.union(behind), set(stored))
+    for group in grouped([node for node in held if node not in given], given, stranded):
+        if _concerns(group, planned):
+            chosen += _letting_go(group)
+    _Debt.nodes = 0 if chosen else frontier.size() + len(behind)
+    return [node for node in map(stored_for, chosen) if node.buffer is None and node.inputs]
+
+
+def _awaiting_backward(held: Sequence[Node], planned: Set[Node], busy: Set[Node]) -> set[Node]:
+    """The work of forward passes whose backward pass is yet to come, and will share it."""
+    live = [node for node in held if keeps_history(node) and not (node in planned or node in busy)]
+    shed_released_history(live)
+    graph = needed(filter(keeps_history, live), planned)
+    return {node for node in graph if node.buffer is None and node.inputs}
+
+
+def _sparing_repeats(
+    held: Sequence[Node], behind: Sequence[Node], planned: Set[Node], given: Set[Node], most: float
+) -> list[Node]:
+    """Those that need work which an earlier plan did, and which this one does again."""
+    work = [node for node in behind if node.buffer is None and node not in given]
+    if not (repeated := {node for node in work if node.was_computed and node in planned}):
+        return []
+    storable = [node for node in held if stored_for(node).nbytes <= most]
+    repeating = downstream(work, repeated)
+    inside = [node for node in storable if node in planned and node in repeating]
+    # Once those are stored, the others may have nothing left to repeat.
+    cut = set(inside)
+    repeating = downstream([node for node in work if node not in cut], repeated - cut)
+    chosen = inside + [node for node in storable if node in repeating]
+    sizes = itertools.accumulate(stored_for(node).nbytes for node in reversed(chosen))
+    room = limits.room_for_extras()
+    return [node for node, total in zip(reversed(chosen), sizes, strict=True) if total <= room][
+        ::-1
+    ]
+
+
+def _concerns(group: Group, planned: Set[Node]) -> bool:
+    """Whether a group shares anything with the plan, or was left behind by an earlier one."""
+    if any(node.was_computed or node in planned for node in group.work):
+        return True
+    if any(node.buffer and node in planned for node in group.stranded):
+        return True
+    reads = (source for node in group.work for source in node.inputs if source.buffer is None)
+    return group.freed_bytes >= _LEAST_STRANDED_BYTES and not planned.isdisjoint(reads)
+
+
+def _letting_go(group: Group) -> list[Node]:
+    freed = group.freed_bytes
+    if group.stored_bytes <= freed:
+        return group.members
+    members = [node for node in group.members if not keeps_history(node)]
+    members.sort(key=lambda node: stored_for(node).nbytes)
+    sizes = itertools.accumulate(stored_for(node).nbytes for node in members)
+    return [
+        node for node, total in zip(members, sizes, strict=True) if total <= _SMALL_SHARE * freed
+    ]

@@ -1,0 +1,60 @@
+"""The live frontier: the tensors that the user holds, and that still have a graph behind them.
+
+No Python code runs when a tensor dies, so no interruption can spoil this record.
+"""
+
+from __future__ import annotations
+
+import weakref
+
+from lazy.graph.node import Claim, Node
+from lazy.scheduler.atomic import Action
+
+_holders: dict[int, weakref.ref[Holder]] = {}  # By id. Dead ones stay until the next listing.
+
+
+class Holder:
+    """The part of a tensor that the scheduler knows: which node it points at."""
+
+    _node: Node = None  # type: ignore[assignment]  # Until it first points at one.
+    _claim: Claim
+
+    def _hold(self, node: Node) -> None:
+        self._claim, self._node = Claim(node), node
+        if node.inputs:
+            _holders[id(self)] = weakref.ref(self)
+
+    def _actions_to_hold(self, node: Node) -> list[Action]:
+        """What `_hold` does, for a change of several tensors at once."""
+        actions: list[Action] = [
+            (setattr, self, "_claim", Claim(node)),
+            (setattr, self, "_node", node),
+        ]
+        if node.inputs:
+            actions.append((_holders.__setitem__, id(self), weakref.ref(self)))
+        return actions
+
+
+def size() -> int:
+    """At least as many as `holders` would list."""
+    return len(_holders)
+
+
+def holders() -> list[Holder]:
+    """Those whose node is pending or keeps a gradient's history, oldest node first."""
+    found = []
+    for key, reference in _holders.copy().items():
+        if (holder := reference()) is not None and holder._node.inputs:
+            found.append(holder)
+        # Another thread may have registered a tensor under this key since the copy.
+        elif (latest := _holders.pop(key, reference)()) is not None and latest._node.inputs:
+            _holders[key] = weakref.ref(latest)
+    return sorted(found, key=lambda holder: holder._node.serial)
+
+
+def held_nodes() -> list[Node]:
+    return list(dict.fromkeys([holder._node for holder in holders()]))
+
+
+def held_and_pending() -> list[Node]:
+    return [node for node in held_nodes() if node.buffer is None]

@@ -1,0 +1,131 @@
+"""Sorts held tensors into groups by the work that they share and the arrays that they keep alive.
+
+An array is *stranded* when no tensor points at it, so that only pending work keeps it alive.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence, Set
+from dataclasses import dataclass, field
+
+from lazy.graph.library import ArrayRoutine
+from lazy.graph.node import Node, Tracking
+from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.traversal import downstream, needed
+from lazy.scheduler.requests.donation import Donated
+from lazy.scheduler.requests.references import other_references
+
+_REARRANGING = VIEWS - {Op.SLICE}
+
+failed_checks: weakref.WeakSet[Node] = weakref.WeakSet()  # They raise whenever they are computed.
+
+
+@dataclass
+class Group:
+    members: list[Node] = field(default_factory=list)  # Held and pending.
+    work: list[Node] = field(default_factory=list)  # The pending nodes behind them.
+    stranded: dict[Node, int] = field(default_factory=dict)  # The arrays that they read, in bytes.
+
+    @property
+    def freed_bytes(self) -> int:
+        return sum(self.stranded.values())
+
+    @property
+    def stored_bytes(self) -> float:
+        """Infinite if a member keeps its history once it is computed, and so frees nothing."""
+        if any(map(keeps_history, self.members)):
+            return math.inf
+        return sum(node.nbytes for node in set(map(stored_for, self.members)))
+
+
+def keeps_history(node: Node) -> bool:
+    return node.tracking is Tracking.LIVE and node.op is not Op.VARIABLE
+
+
+def stored_for(node: Node) -> Node:
+    """The node to compute for a held one. A view costs nothing once its base is stored."""
+    base = node
+    while node.size > 1 and base.buffer is None and (base.op in _REARRANGING or base.op in MARKERS):
+        node = base.inputs[0] if base.op in _REARRANGING and node.op is not Op.VARIABLE else node
+        base = base.inputs[0]
+    return node
+
+
+def computable(
+    held: Sequence[Node], given: Set[Node], busy: Set[Node], wanted: Set[Node] = frozenset()
+) -> tuple[list[Node], list[Node]]:
+    """The held nodes that can be computed unasked, and the graph behind them up to those `given`.
+
+    That leaves out whatever needs `busy` work, is known to fail or waits for an unfinished run, and
+    calls that are not pure functions of arrays, unless they are `wanted` anyway.
+    """
+    graph = needed(held := [node for node in held if node not in busy], given | busy)
+    blocked = {
+        node
+        for node in graph
+        if node in busy
+        or type(node.buffer) is Donated
+        or (node.op is Op.CHECKED and node in failed_checks)
+        or (node.op is Op.CALL and _is_impure(node) and node not in wanted)
+    }
+    if not (blocked := blocked - given):
+        return held, graph
+    blocked = downstream([node for node in graph if node not in given], blocked)
+    held = [node for node in held if node not in blocked]
+    return held, needed(held, given)
+
+
+def _is_impure(call: Node) -> bool:
+    return call.buffer is None and not isinstance(call.params, ArrayRoutine)
+
+
+def stranded_among(nodes: Iterable[Node], given: Set[Node] = frozenset()) -> dict[Node, object]:
+    """The stranded arrays among distinct nodes, each with its buffer, or itself if `given`."""
+    unheld = [node for node in nodes if not node.handles and (node.buffer or node in given)]
+    aliases = Counter([node.buffer for node in unheld if node.buffer])
+    # Any other reference to a buffer is an alias that a tensor holds, or a view from outside.
+    counts = zip(aliases.items(), other_references(aliases), strict=True)
+    shared = {buffer for (buffer, known), count in counts if count > known}
+    return {node: node.buffer or node for node in unheld if node.buffer not in shared}
+
+
+def grouped(
+    held: Iterable[Node], given: Collection[Node], stranded: dict[Node, object]
+) -> list[Group]:
+    """Tensors are in one group if they share pending work, or one of the stranded arrays."""
+    groups: list[Group] = []
+    leaders: list[int] = []
+    owners: dict[object, int] = {}
+
+    def leader(number: int) -> int:
+        while leaders[number] != number:
+            leaders[number] = leaders[leaders[number]]
+            number = leaders[number]
+        return number
+
+    for number, root in enumerate(held):
+        groups.append(group := Group([root]))
+        leaders.append(number)
+        waiting = [root]
+        for node in waiting:
+            is_work = node.buffer is None and node not in given and bool(node.inputs)
+            if (key := node if is_work else stranded.get(node)) is None:
+                continue
+            if key in owners:
+                first, second = sorted((leader(owners[key]), leader(number)))
+                leaders[second] = first
+            elif is_work:
+                owners[key] = number
+                group.work.append(node)
+                waiting += node.inputs
+            else:
+                owners[key], group.stranded[node] = number, (node.buffer or node).nbytes
+    for number, group in enumerate(groups):
+        if (whole := groups[leader(number)]) is not group:
+            whole.members += group.members
+            whole.work += group.work
+            whole.stranded |= group.stranded
+    return [group for number, group in enumerate(groups) if leaders[number] == number]

@@ -1,0 +1,52 @@
+"""The limits on pending work in the whole process, and when to check them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from lazy.graph.node import Node
+from lazy.scheduler.memory.budget import budget_for
+
+MOST_PENDING_NODES = 20_000
+MOST_STRANDED_BYTES = 512 << 20
+_STRANDED_SHARE, _EXTRAS_SHARE = 1 / 8, 1 / 4  # Of a budget.
+# Larger than this and than all it reads, a value is probably a broadcast on its way to a reduction.
+_SURELY_STORABLE_BYTES = 128 << 20
+_LEAST_COUNTED_BYTES = 16 << 10  # Up to here, storing an array does not even read the budget.
+
+
+class _NextCheck:
+    """No limit is passed by more than what has been built and stored since the last check."""
+
+    __slots__ = ("new_bytes", "tick")
+
+    def __init__(self) -> None:
+        self.tick, self.new_bytes = MOST_PENDING_NODES, 0
+
+
+next_check = _NextCheck()
+
+
+def count_stored(nbytes: int) -> None:
+    next_check.new_bytes += nbytes
+    if next_check.new_bytes > _LEAST_COUNTED_BYTES and next_check.new_bytes > stranded_bytes() / 2:
+        next_check.tick = 0
+
+
+def stranded_bytes() -> float:
+    """The most that pending work alone may keep alive."""
+    budget = budget_for(())
+    return min(MOST_STRANDED_BYTES, _STRANDED_SHARE * budget.limit if budget else math.inf)
+
+
+def room_for_extras() -> float:
+    """What a plan may store unasked, where that frees nothing."""
+    budget = budget_for(())
+    return _EXTRAS_SHARE * budget.limit if budget else math.inf
+
+
+def storable_bytes(graph: Iterable[Node]) -> float:
+    """The size of the largest value of a graph that may be stored unasked."""
+    least = min(_SURELY_STORABLE_BYTES, room_for_extras())
+    return max([least, *(node.nbytes for node in graph if node.buffer is not None)])

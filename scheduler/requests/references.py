@@ -1,0 +1,14 @@
+"""The one place that reads reference counts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import chain
+from sys import getrefcount
+
+
+def other_references(objects: Collection[object]) -> list[int]:
+    """For each object, its references apart from the one that this collection holds."""
+    # What counting adds differs between versions of Python. An object with no others shows it.
+    *counts, alone = map(getrefcount, chain(objects, [object()]))
+    return [count - alone for count in counts]

@@ -1,0 +1,97 @@
+"""Undoes the transactions that cannot be computed, and repairs what was built on them.
+
+No node changes. Tensors are pointed back at their old nodes, or at copies of their graphs in which
+the old values stand for the new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lazy.graph import build
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.graph.traversal import downstream, needed
+from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.requests import frontier
+from lazy.scheduler.requests.backward_passes import GRADIENT, Leaf, pending_passes
+from lazy.scheduler.requests.donation import Donated
+from lazy.scheduler.requests.transactions import Transaction, pending_transactions
+
+
+def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
+    """Undoes these transactions, and all that needs them or the node that raised an error."""
+    undone = _with_dependents(failed, fault)
+    old_values: dict[Node, Node] = {}
+    for transaction in undone:
+        for new, old in transaction.changes.items():
+            old_values[new] = old_values.get(old, old)
+    written = [(new, each()) for t in undone for new, each in t.tensors.items()]
+    tensors: list[Any] = [*frontier.holders(), *(each for _, each in written if each is not None)]
+    graph = needed([each._node for each in tensors], given=old_values)
+    spoiled = downstream(graph, {fault, *old_values} if fault else set(old_values))
+
+    actions = _gradients_undone(spoiled.__contains__)
+    replayed = {new for each in undone if each.captured for new in each.changes}
+    for new, tensor in written:
+        # A step's gradients go with it, or every later step would add to them.
+        if isinstance(tensor, Leaf) and new.op is Op.VARIABLE and new not in replayed:
+            actions += tensor._actions_to_set_gradient(None)
+    repaired = _repaired(graph, old_values, fault)
+    for tensor in tensors:
+        if tensor._node in repaired:
+            actions += tensor._actions_to_hold(repaired[tensor._node])
+    at_once([*actions, *(action for each in reversed(undone) for action in each.actions_to_undo())])
+
+
+def _with_dependents(failed: Sequence[Transaction], fault: Node | None) -> list[Transaction]:
+    undone, lost = [], {fault}
+    for transaction in pending_transactions():
+        if transaction in failed or not transaction.graph.keys().isdisjoint(lost):
+            undone.append(transaction)
+            lost.update(transaction.changes)
+    return undone
+
+
+def _gradients_undone(is_spoiled: Callable[[Node], bool]) -> list[Action]:
+    """Leaves go back to their gradients before a spoiled pass, so earlier batches still count."""
+    actions: list[Action] = []
+    for backward_pass in pending_passes():
+        if not any(map(is_spoiled, backward_pass.outputs())):
+            continue
+        for leaf in backward_pass.leaves():
+            assert leaf._accumulation
+            gradient = None
+            for node in leaf._accumulation.earlier:
+                if not (is_spoiled(node) or isinstance(node.buffer, Donated)):
+                    gradient = object.__new__(type(leaf._grad))
+                    gradient._hold(build.mark(Op.DETACH, node, GRADIENT))
+            actions += leaf._actions_to_set_gradient(gradient)
+    return actions
+
+
+def _repaired(
+    graph: Sequence[Node], old_values: dict[Node, Node], fault: Node | None
+) -> dict[Node, Node]:
+    """What stands for each node that was built on an undone value.
+
+    A parameter that was updated by hand from the fault gets its last good value.
+    """
+    repaired, broken = old_values.copy(), {fault}
+    good: dict[int, Node] = {}  # By the id of the parameter.
+    for node in graph:
+        owner = id(node.params()) if node.op is Op.VARIABLE else None
+        if node in repaired or node is fault:
+            continue
+        if node.buffer is None and not broken.isdisjoint(node.inputs):
+            if owner in good:
+                repaired[node] = good[owner]
+            else:
+                broken.add(node)
+            continue
+        if node.buffer is None and not repaired.keys().isdisjoint(node.inputs):
+            repaired[node] = node.with_inputs([repaired.get(each, each) for each in node.inputs])
+        if owner is not None:
+            good[owner] = repaired.get(node, node)
+    return repaired

@@ -1,0 +1,191 @@
+"""Runs scheduled plans and stores their results. A run that is cut short can be finished later."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from lazy.devices.disk import move_to_disk
+from lazy.devices.host import snapshot
+from lazy.devices.registry import HOST, device_named, memory_of, pools_within
+from lazy.devices.usage import Usage
+from lazy.graph.node import Buffer, Node
+from lazy.graph.ops import MARKERS, VIEWS
+from lazy.graph.traversal import needed
+from lazy.scheduler.diagnostics import log, watchers
+from lazy.scheduler.diagnostics.profiler import active_profiles
+from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.requests import activations, limits
+from lazy.scheduler.requests.backward_passes import forget_computed_gradients
+from lazy.scheduler.requests.donation import Donated, is_exclusive
+from lazy.scheduler.runtime import replicas
+from lazy.scheduler.runtime.executable import FailedCheck
+from lazy.scheduler.runtime.progress import Overtaken, Progress
+from lazy.scheduler.schedule import Scheduled
+
+_FREE = MARKERS | VIEWS
+
+# Set for a request that a signal's handler makes in the middle of another. It only adds buffers to
+# nodes, so whatever the interrupted request has found out about the graph still holds.
+is_nested = ContextVar("is_nested", default=False)
+_unshed: list[Node] = []  # Those that such a request has realized.
+
+_running: ContextVar[Run | None] = ContextVar("running", default=None)
+# Those that have donated inputs, which keep them alive for as long as anything can reach them.
+_unfinished: weakref.WeakSet[Run] = weakref.WeakSet()
+
+
+class IndexFault(IndexError):
+    """An index that turned out to be out of range. `node` is the one that checked it."""
+
+    def __init__(self, message: str, node: Node) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+def run_plans(plans: list[Scheduled]) -> None:
+    """Empties the list as it goes, so that a finished plan does not keep its inputs alive."""
+    while plans:
+        Run(plans.pop(0)).finish()
+
+
+def finish_interrupted(targets: Sequence[Node]) -> None:
+    """Finishes the runs that the targets wait for, be they cut short or only suspended."""
+    if _unshed and not is_nested.get():
+        for node in _unshed:
+            node.shed_history()
+        _unshed.clear()
+    interrupted = _running.get()
+    for run in [*_unfinished, interrupted] if _unfinished or interrupted else ():
+        if run and run.is_needed_for(targets):
+            run.resume()
+
+
+class Run:
+    """One run of a plan, from its inputs' buffers to its stored results."""
+
+    def __init__(self, scheduled: Scheduled) -> None:
+        (captured, record, self._donated, self._batch), executable = scheduled[:2]
+        self._executable, self._captured, self._limits = executable, captured, scheduled.limits
+        self._marker: Donated | None = None
+        self._is_finished = False
+        if watchers.is_watched():
+            watchers.announce(scheduled)
+        record.count_run(captured)
+        for aliases in scheduled.evicted:
+            move_to_disk(aliases, scheduled.spill_dir)
+        self._profiles = profiles = active_profiles()
+        if not executable.is_compiled:
+            new = executable.compile(log.compiled if log.is_on() else None)
+            for profile in profiles:
+                profile.compiles += new
+        if profiles:
+            self._elsewhere = Usage.live - captured.held_bytes
+        Usage.peak = Usage.live
+        self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
+
+    def _inputs(self) -> list[Any]:
+        """The plan's buffers by slot, before any step has run."""
+        executable, plan = self._executable, self._executable.plan
+        for slot in executable.overwritten:
+            if not is_exclusive(self._donated[slot]):
+                with pools_within(self._limits):
+                    _give_own_buffer(self._donated[slot])
+        buffers: list[Any] = [node.buffer for node in self._captured.data]
+        if executable.gpus or replicas.are_any():
+            pairs = zip(buffers, executable.memories, strict=True)
+            buffers = [replicas.copies_of(original)[near] for original, near in pairs]
+            for slot in executable.overwritten:
+                replicas.forget(buffers[slot])
+        return buffers + [None] * (len(plan.slots) - plan.lent)
+
+    def is_needed_for(self, targets: Sequence[Node]) -> bool:
+        """A transaction may be computed with any request, so its run is always needed."""
+        if self._is_finished or self._batch.transactions:
+            return not self._is_finished
+        return not set(self._batch.outputs).isdisjoint(needed(targets))
+
+    def resume(self) -> None:
+        """Goes on with a copy of the progress, since whoever had it may only be suspended."""
+        earlier = self._progress
+        self._progress = earlier.copy()
+        earlier.cancel()
+        if self._profiles != active_profiles():
+            self._profiles = ()
+        self.finish()
+
+    def finish(self) -> None:
+        outer, progress = _running.get(), self._progress
+        try:
+            _running.set(self)
+            # A signal's handler may have computed the outputs since they were planned.
+            if self._marker or None in [node.buffer for node in self._batch.outputs]:
+                progress.observer = self._observe if self._profiles else None
+                self._store(self._results(progress), progress)
+        except Overtaken:
+            if not self._is_finished:
+                self.resume()
+        finally:
+            progress.observer = None  # It refers back to this.
+            _running.set(outer)
+
+    def _results(self, progress: Progress) -> list[Buffer]:
+        try:
+            if not self._limits:
+                return self._executable.run(progress, self._donate)
+            with pools_within(self._limits):
+                return self._executable.run(progress, self._donate)
+        except FailedCheck as failed:
+            node = self._captured.nodes[failed.check.position]
+            raise IndexFault(
+                failed.check.bounds.complaint(failed.index, node.origin), node
+            ) from None
+
+    def _donate(self) -> None:
+        self._marker = marker = self._marker or Donated(self)
+        _unfinished.add(self)
+        for slot in self._executable.plan.donated:
+            for node in self._donated[slot]:
+                node.buffer = marker
+
+    def _store(self, buffers: Sequence[Buffer], progress: Progress) -> None:
+        batch, captured, plan = self._batch, self._captured, self._executable.plan
+        for slot, copy in plan.arrivals.items():
+            replicas.remember(captured.data[slot].buffer, progress.buffers[copy])
+        for node in captured.graph:
+            if node.buffer is None and node.inputs and node.op not in _FREE:
+                node.was_computed = True
+        nested, nbytes = is_nested.get(), 0
+        for node, buffer in zip(batch.outputs, buffers, strict=True):
+            node.buffer, node.was_computed = node.buffer or buffer, False
+            nbytes += buffer.nbytes
+            if not nested:
+                node.shed_history()
+        if nested:
+            _unshed.extend(batch.outputs)
+        else:
+            forget_computed_gradients()
+            if batch.saved:
+                activations.remember(batch.saved, captured.data)
+        for transaction in batch.transactions:
+            transaction.finish()
+        limits.count_stored(nbytes)
+        self._is_finished = True
+        if self._marker:
+            self._marker.run = None
+            _unfinished.discard(self)
+
+    def _observe(self, plan: Plan, step: Step, started: float) -> None:
+        if memory_of(step.device) != HOST:
+            device_named(step.device).wait()
+        for profile in self._profiles:
+            profile.launched(plan, step, self._captured, started, Usage.peak - self._elsewhere)
+
+
+def _give_own_buffer(aliases: Sequence[Node]) -> None:
+    assert aliases[0].buffer
+    copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
+    for node in aliases:
+        node.buffer = copy
