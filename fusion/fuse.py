@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lazy.fusion.grouping.anchors import Access, Formula, find_anchors
+from lazy.fusion.grouping.anchors import Formula, find_anchors
 from lazy.fusion.grouping.groups import group
 from lazy.fusion.ir.kernels import Call, Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
@@ -17,6 +17,7 @@ from lazy.fusion.passes.split import split_loops
 from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.graph.primitives.record import Access
 from lazy.graph.traversal import topological
 
 

@@ -1,4 +1,4 @@
-"""What each primitive means, in NumPy."""
+"""Evaluates one primitive in NumPy. A structural one has its meaning in its record."""
 
 from __future__ import annotations
 
@@ -12,19 +12,24 @@ from numpy.typing import NDArray
 from lazy.devices.threefry import threefry
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
-from lazy.graph.build import with_length
-from lazy.graph.node import Shape, decode
-from lazy.graph.ops import Op
+from lazy.graph.node import decode
+from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.primitives import STRUCTURAL
 
 Array: TypeAlias = NDArray[Any]
 
 
 def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     """The result, which the caller rounds to the primitive's dtype."""
-    if primitive.op in _STRUCTURAL:
-        return _STRUCTURAL[primitive.op](primitive, *arrays)
+    op = primitive.op
+    if rules := STRUCTURAL.get(op):
+        return rules.evaluate(primitive.params, primitive.shape, arrays)
+    if op in CONSTANTS:
+        return np.broadcast_to(decode(primitive.params, primitive.dtype), primitive.shape)
+    if op is Op.IOTA:
+        return np.arange(*primitive.shape)
     widened = (array.astype(dtypes.accumulator(array.dtype), copy=False) for array in arrays)
-    return _ELEMENTWISE[primitive.op](*widened)
+    return _ELEMENTWISE[op](*widened)
 
 
 def exact_ufunc(op: Op, dtype: dtypes.DType) -> Callable[..., Any] | None:
@@ -88,69 +93,4 @@ _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     Op.EQUAL: np.equal,
     Op.WHERE: np.where,
     Op.THREEFRY: threefry,
-}
-
-
-def _constant(primitive: Primitive) -> Any:
-    return np.broadcast_to(decode(primitive.params, primitive.dtype), primitive.shape)
-
-
-def _window(primitive: Primitive, lengths: Shape, starts: Sequence[Array]) -> tuple[slice, ...]:
-    slices = [slice(None)] * len(lengths)
-    for (axis, step), start in zip(primitive.params, map(int, starts), strict=True):
-        stop = start + lengths[axis] * step
-        slices[axis] = slice(start, stop if stop >= 0 else None, step)
-    return tuple(slices)
-
-
-def _sliding(primitive: Primitive, x: Array) -> Array:
-    axis, step, dilation = primitive.params
-    stride = x.strides[axis]
-    strides = with_length(x.strides, axis, stride * step, stride * dilation)
-    return np.lib.stride_tricks.as_strided(x, primitive.shape, strides, writeable=False)
-
-
-def _update_slice(primitive: Primitive, base: Array, inset: Array, *starts: Array) -> Array:
-    result = base.copy()
-    result[_window(primitive, inset.shape, starts)] = inset
-    return result
-
-
-def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
-    return tuple(np.clip(index, 0, size - 1) for index, size in zip(indices, x.shape, strict=False))
-
-
-def _scatter(primitive: Primitive, base: Array, updates: Array, *indices: Array) -> Array:
-    result = base.copy()
-    if primitive.params is Op.ADD:
-        np.add.at(result, _clamped(base, indices), updates)
-    else:
-        result[_clamped(base, indices)] = updates
-    return result
-
-
-def _reduce(primitive: Primitive, x: Array) -> Any:
-    combine, axes = primitive.params
-    # NumPy sums pairwise only along the last axis; along others, float32 would drift.
-    dtype = dtypes.float64 if combine is Op.ADD and x.dtype == dtypes.float32 else x.dtype
-    ufunc: Any = _ELEMENTWISE[combine]
-    return ufunc.reduce(x, axis=axes, dtype=dtype, keepdims=True)
-
-
-_STRUCTURAL: dict[Op, Callable[..., Any]] = {
-    Op.LITERAL: _constant,
-    Op.SCALAR: _constant,
-    Op.IOTA: lambda primitive: np.arange(*primitive.shape),
-    Op.RESHAPE: lambda primitive, x: x.reshape(primitive.shape),
-    Op.PERMUTE: lambda primitive, x: x.transpose(primitive.params),
-    Op.BROADCAST: lambda primitive, x: np.broadcast_to(x, primitive.shape),
-    Op.WINDOW: _sliding,
-    Op.SLICE: lambda primitive, x, *starts: x[_window(primitive, primitive.shape, starts)],
-    Op.UPDATE_SLICE: _update_slice,
-    Op.CONCAT: lambda primitive, *pieces: np.concatenate(pieces, primitive.params),
-    Op.GATHER: lambda primitive, x, *indices: x[_clamped(x, indices)],
-    Op.SCATTER: _scatter,
-    Op.REDUCE: _reduce,
-    Op.CUMSUM: lambda primitive, x: np.cumsum(x, primitive.params, dtype=x.dtype),
-    Op.MATMUL: lambda primitive, left, right: left @ right,
 }

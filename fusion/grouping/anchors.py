@@ -10,12 +10,12 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from lazy.fusion.limits import DeviceLimits
-from lazy.graph.build import broadcast_axes
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.record import ALIGNED, Access
 
 # Costs are counted in vector additions, from the instruction counts on AVX-512.
 _COSTS = {
@@ -33,18 +33,6 @@ _MOST_HELD = 4  # Temporaries of its own size that one formula reads.
 
 def cost_of(op: Op) -> int:
     return _COSTS.get(op, 1)
-
-
-class Access(NamedTuple):
-    """How a node's formula reads an array."""
-
-    # Cut both into this many equal rows, or a divisor of it, and each row reads only its own.
-    # Zero, which every number divides, means that each element reads only its own.
-    rows: int
-    once: bool  # Whether no element is read at two different places.
-
-
-ALIGNED = Access(0, True)
 
 
 @dataclass(frozen=True)
@@ -154,33 +142,6 @@ def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:
 
 
 def _access(node: Node, which: int) -> Access:
-    """How a node reads one of its inputs: rows survive up to the first axis that it disturbs."""
-    op, shape = node.op, node.shape
-    if op in ELEMENTWISE or op is Op.RESHAPE or (op is Op.UPDATE_SLICE and which == 0):
-        return ALIGNED
-    once = True
-    if op is Op.PERMUTE:
-        order = [axis for axis, length in zip(node.params, shape, strict=True) if length > 1]
-        kept = [axis == wanted for axis, wanted in zip(order, sorted(order), strict=True)]
-        shape = tuple(length for length in shape if length > 1)
-        disturbed = [*kept, False].index(False)
-    elif op is Op.BROADCAST:
-        disturbed, once = broadcast_axes(node.inputs[0].shape, shape)[0], False
-    elif op is Op.WINDOW:
-        disturbed, once = node.params[0], _are_apart(node)
-    elif op in (Op.SLICE, Op.UPDATE_SLICE):
-        disturbed = node.params[0][0]
-    elif op in (Op.CONCAT, Op.CUMSUM):
-        disturbed = node.params
-    elif op is Op.REDUCE:
-        disturbed = node.params[1][0]
-    elif op is Op.GATHER and which > 0:
-        disturbed, once = len(node.inputs[1].shape), node.size == node.inputs[1].size
-    else:
-        disturbed, once = 0, op is not Op.GATHER
-    return Access(math.prod(shape[:disturbed]), once)
-
-
-def _are_apart(windows: Node) -> bool:
-    axis, step, dilation = windows.params
-    return bool(step > (windows.shape[axis + 1] - 1) * dilation)
+    """How a node reads one of its inputs."""
+    rules = STRUCTURAL.get(node.op)
+    return rules.access(node, which) if rules else ALIGNED

@@ -7,7 +7,7 @@ import math
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from lazy.fusion.grouping.anchors import ALIGNED, Formula
+from lazy.fusion.grouping.anchors import Formula
 from lazy.fusion.grouping.groups import Group, Grouping
 from lazy.fusion.ir.index import Index, Within, as_index, within
 from lazy.fusion.ir.kernels import (
@@ -31,6 +31,7 @@ from lazy.fusion.lowering import views
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import ELEMENTWISE, VIEWS, Op
+from lazy.graph.primitives.record import ALIGNED
 
 # A node, an offset in it, and the condition under which that offset is inside it.
 _Request: TypeAlias = tuple[Node, Index, Expr | None]

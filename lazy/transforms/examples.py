@@ -17,7 +17,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.autodiff.hooks import Hook
 from lazy.scheduler.realize import building_together
-from lazy.transforms.batching import RULES
+from lazy.transforms.batching import batched_node
 from lazy.transforms.nesting import transforming
 
 
@@ -72,7 +72,7 @@ class Batch:
             return custom.value_at(inputs[0], node.params.position)
         if isinstance(node.params, custom.Joint):
             return self._batched_joint(node, inputs)
-        batched = RULES[node.op](node, inputs, self.size)
+        batched = batched_node(node, inputs, self.size)
         if batched not in inputs:
             stamp(batched, node.origin, node.device).device = node.device
             if node.op not in MARKERS:

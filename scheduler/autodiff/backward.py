@@ -12,6 +12,7 @@ from typing import TypeAlias
 from lazy.graph import build
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
+from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -117,7 +118,7 @@ def _propagate(
     if node.op is _WHERE:
         taken = inputs[0] if which == 1 else ~inputs[0]
         return value, taken if mask is None else mask & taken
-    move = rules.STRUCTURAL[node.op]
+    move = STRUCTURAL[node.op].gradient
     if mask is None:
         return move(value, node, inputs, which), None
     if node.op in (Op.RESHAPE, Op.PERMUTE):

@@ -1,4 +1,4 @@
-"""The gradient rule of each primitive.
+"""The gradient rules of the elementwise primitives.
 
 A rule builds ordinary nodes from `g`, the gradient of the result `y`, so the backward pass fuses
 like anything else and can itself be differentiated. It reads only the values that it names.
@@ -7,12 +7,11 @@ like anything else and can itself be differentiated. It reads only the values th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable
 
 from lazy.graph import build
-from lazy.graph.build import cast, reshape, swap_last_axes, where
-from lazy.graph.node import Node, apply, literal
+from lazy.graph.build import cast, where
+from lazy.graph.node import Node, apply
 from lazy.graph.ops import Op
 
 
@@ -83,129 +82,4 @@ ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
         lambda g, y, a, b: _share_of_winner(g, b < a, a.equals(b)),
     ),
     Op.COPYSIGN: (lambda g, y, a, b: g * (_sign(a) * apply(Op.COPYSIGN, 1, b)), None),
-}
-
-Inputs: TypeAlias = Sequence[Node]
-
-
-def _permute(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    return build.permute(g, sorted(range(len(y.params)), key=y.params.__getitem__))
-
-
-def _broadcast(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    return build.reduce(Op.ADD, g, build.broadcast_axes(inputs[0].shape, y.shape))
-
-
-def _slice(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    x, *starts = inputs
-    return Node(Op.UPDATE_SLICE, (build.zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
-
-
-def _window(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    """Adds the windows up where they overlap, a place or a window at a time, whichever is fewer."""
-    (x,), (axis, *steps) = inputs, y.params
-    few = int(y.shape[axis + 1] <= y.shape[axis])
-    length, step = y.shape[axis + 1 - few], steps[1 - few]
-    total = None
-    for number in range(y.shape[axis + few]):
-        part = build.piece(g, axis + few, range(number, number + 1))
-        part = reshape(part, build.with_length(x.shape, axis, length))
-        start = number * steps[few]
-        places = build.ranges_along(x.shape, axis, range(start, start + length * step, step))
-        spread = build.update_slice(build.zeros_like(x), part, places, fixed=True)
-        total = spread if total is None else total + spread
-    assert total is not None
-    return total
-
-
-def _update_slice(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    _, x, *starts = inputs
-    if which == 0:
-        return Node(Op.UPDATE_SLICE, (g, build.zeros_like(x), *starts), y.shape, y.dtype, y.params)
-    return Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
-
-
-def _concat(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    axis = y.params
-    start = sum(earlier.shape[axis] for earlier in inputs[:which])
-    return build.piece(g, axis, range(start, start + inputs[which].shape[axis]))
-
-
-def _gather(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    return build.scatter(build.zeros_like(inputs[0]), g, inputs[1:], Op.ADD)
-
-
-def _scatter(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    _, updates, *indices = inputs
-    if y.params is Op.ADD:
-        return g if which == 0 else build.gather(g, indices)
-    if which == 0:
-        return build.scatter(g, build.zeros_like(updates), indices, None)
-    # Of several writes to one place, only the last one counts.
-    count = indices[0].size
-    turn = reshape(build.iota(count, build.index_dtype(count)), indices[0].shape)
-    last = build.scatter(literal(0, y.shape[: len(indices)], turn.dtype), turn, indices, None)
-    counts = build.gather(last, indices).equals(turn)
-    counts = reshape(counts, counts.shape + (1,) * (len(y.shape) - len(indices)))
-    return where(build.broadcast(counts, updates.shape), build.gather(g, indices), 0)
-
-
-def _reduce(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    (x,), (combine, axes) = inputs, y.params
-    if combine is Op.ADD or x.size == 0:
-        return build.broadcast(g, x.shape)
-    if combine is Op.MULTIPLY:
-        for count, axis in reversed(list(enumerate(axes))):
-            g = _product(g, build.reduce(combine, x, axes[:count]), axis)
-        return g
-    # Found afresh: `y` may hold bits from another plan, which rounded x differently.
-    best = build.broadcast(build.reduce(combine, x, axes), x.shape)
-    wins = x.equals(best) | ~x.equals(x)
-    winners = build.reduce(Op.ADD, cast(wins, x.dtype), axes)
-    return where(wins, build.broadcast(g / winners, x.shape), 0)
-
-
-def _product(g: Node, x: Node, axis: int) -> Node:
-    """Differentiates a product as a tree of pairs, which needs no division and so allows zeros."""
-    length = x.shape[axis]
-    level = build.extend(x, axis, 1 << (length - 1).bit_length(), 1)
-    siblings = []
-    while (half := level.shape[axis] // 2) > 0:
-        low, high = (build.piece(level, axis, range(start, start + half)) for start in (0, half))
-        siblings.append((high, low))
-        level = low * high
-    for pair in reversed(siblings):
-        g = build.concat([g * sibling for sibling in pair], axis)
-    return build.piece(g, axis, range(length))
-
-
-def _cumsum(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    return build.flip(build.cumsum(build.flip(g, y.params), y.params), y.params)
-
-
-def _matmul(g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-    left, right = inputs
-    first, second = (g, swap_last_axes(right)) if which == 0 else (swap_last_axes(left), g)
-    operand = inputs[which]
-    if operand.op is Op.PERMUTE and operand.params[-1] == len(y.shape) - 2:
-        # Computed transposed, the gradient comes out in the layout of the array under the view.
-        return swap_last_axes(build.matmul(swap_last_axes(second), swap_last_axes(first)))
-    return build.matmul(first, second)
-
-
-# Called with (g, y, inputs, the position of the input whose gradient is wanted).
-STRUCTURAL: dict[Op, Callable[[Node, Node, Inputs, int], Node]] = {
-    Op.RESHAPE: lambda g, y, inputs, which: reshape(g, inputs[0].shape),
-    Op.PERMUTE: _permute,
-    Op.BROADCAST: _broadcast,
-    Op.WINDOW: _window,
-    Op.SLICE: _slice,
-    Op.UPDATE_SLICE: _update_slice,
-    Op.CONCAT: _concat,
-    Op.GATHER: _gather,
-    Op.SCATTER: _scatter,
-    Op.REDUCE: _reduce,
-    Op.CUMSUM: _cumsum,
-    Op.MATMUL: _matmul,
-    Op.CALL: lambda g, y, inputs, which: y.params.gradient(g, y, inputs, which),
 }

@@ -135,8 +135,6 @@ def _earliest(marks: Array | None) -> int:
 def _computed(each: Instruction, arrays: list[Array]) -> Array:
     if 0 in each.shape:
         return np.zeros(each.shape, each.dtype)
-    if each.op is Op.CALL:
-        return np.asarray(each.params.run(np, *arrays)).reshape(each.shape)
     if each.op is Op.COMPLEX:
         return np.asarray(Reinterpret().run(np, np.stack(arrays, -1))).reshape(each.shape)
     if each.op is Op.IMAG:

@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.graph.node import Node
-from lazy.scheduler.memory.axes import Needs, needs_for_block, needs_for_partial
+from lazy.graph.ops import ELEMENTWISE
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.record import Needs
 
 # Values this much smaller than the seed are not worth following back to how they were made.
 NEGLIGIBLE = 256
@@ -87,7 +89,7 @@ def _candidates(
     needs: dict[Node, Needs] = {}
     axes: dict[Node, int] = {}
     units = 0
-    queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, needs_for_block(seed, axis))]
+    queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, _block_needs(seed, axis))]
     for node, along, wanted in queue:
         if node in needs or wanted is None or node.device != seed.device:
             continue
@@ -96,7 +98,7 @@ def _candidates(
         needs[node], units = wanted, common
         for source, each in zip(node.inputs, wanted, strict=True):
             if each is not None and source.nbytes * NEGLIGIBLE >= seed.nbytes:
-                queue.append((source, each, needs_for_block(source, each)))
+                queue.append((source, each, _block_needs(source, each)))
         if along is not None:
             axes[node] = along
             queue += (_downstream(reader, which, along) for reader, which in readers[node])
@@ -105,6 +107,16 @@ def _candidates(
 
 def _downstream(reader: Node, which: int, axis: int) -> tuple[Node, int | None, Needs | None]:
     for own in range(len(reader.shape)):
-        if (needs := needs_for_block(reader, own)) and needs[which] == axis:
+        if (needs := _block_needs(reader, own)) and needs[which] == axis:
             return reader, own, needs
-    return reader, None, needs_for_partial(reader, which, axis)
+    rules = STRUCTURAL.get(reader.op)
+    return reader, None, rules.partial_needs(reader, which, axis) if rules else None
+
+
+def _block_needs(node: Node, axis: int) -> Needs | None:
+    """What a block of the node along the axis needs, or None if it cannot be tiled along it."""
+    if node.shape[axis] < 2 or not all(each.size for each in (node, *node.inputs)):
+        return None
+    if node.op in ELEMENTWISE:
+        return (axis,) * len(node.inputs)
+    return STRUCTURAL[node.op].block_needs(node, axis) if node.op in STRUCTURAL else None

@@ -5,6 +5,7 @@ import pytest
 
 import lazy
 from lazy.graph.ops import ELEMENTWISE, Op
+from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.traversal import ancestry
 from lazy.nn import functional as F
 from lazy.scheduler.autodiff import rules
@@ -132,7 +133,7 @@ def test_these_functions_reach_every_rule():
     a, b = lazy.ones(SHAPE), lazy.ones(SHAPE)
     a, b = a.realize() * 2, b.realize() * 2
     reached = {node.op for node in ancestry(each(a, b)._node for each in FUNCTIONS.values())}
-    assert reached | {Op.IDENTITY} >= {*rules.ELEMENTWISE, *rules.STRUCTURAL}
+    assert reached | {Op.IDENTITY} >= {*rules.ELEMENTWISE, *STRUCTURAL}
     without_floats = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT, Op.THREEFRY}
     comparisons = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL}
     assert ELEMENTWISE - set(rules.ELEMENTWISE) == without_floats | comparisons | {Op.WHERE}

@@ -15,7 +15,7 @@ from lazy.functions.manipulation import moveaxis
 from lazy.graph import build
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op
-from lazy.scheduler.autodiff.rules import STRUCTURAL
+from lazy.graph.primitives import STRUCTURAL
 from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike
 
@@ -98,7 +98,7 @@ def overlap_added(x: Tensor, slides: Sequence[Slide], space: Shape) -> Tensor:
         reach = slide.before + slide.covered(node.shape[axis]) + slide.after
         source = Node(Op.DATA, (), (*node.shape[:axis], reach, *node.shape[axis + 2 :]), x.dtype)
         view = build.window(source, axis, slide.size, slide.stride, slide.dilation)
-        node = STRUCTURAL[Op.WINDOW](node, view, [source], 0)
+        node = STRUCTURAL[Op.WINDOW].gradient(node, view, [source], 0)
         node = build.extend(node, axis, max(reach, slide.before + length), 0)
         node = build.piece(node, axis, range(slide.before, slide.before + length))
     return Tensor._of(node)

@@ -9,10 +9,8 @@ import lazy
 from lazy.graph import build
 from lazy.graph.calls import Routine, call
 from lazy.graph.library import ArrayRoutine
-from lazy.graph.ops import CONSTANTS, Op
 from lazy.nn import functional as F
 from lazy.scheduler.requests import lifetime
-from lazy.transforms.batching import RULES
 from tests.devices.test_gradient_rules import FUNCTIONS, SHAPE
 from tests.oracles import assert_close, launches, normal, this_line
 
@@ -51,10 +49,6 @@ def test_every_primitive_and_its_gradient_is_batched(name):
     for axes in [(0, 0), (0, None), (None, 0)]:
         assert_matches_loop(FUNCTIONS[name], axes, *pair())
         assert_matches_loop(gradient_of(FUNCTIONS[name]), axes, *pair())
-
-
-def test_every_primitive_with_inputs_has_a_rule():
-    assert set(Op) - set(RULES) == {Op.DATA, Op.IOTA, *CONSTANTS}
 
 
 @pytest.mark.parametrize("name", ["assign", "gather", "scatter add", "matmul", "cross entropy"])

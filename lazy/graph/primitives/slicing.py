@@ -1,0 +1,219 @@
+"""SLICE, UPDATE_SLICE, WINDOW and CONCAT, which take or place evenly spaced parts of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, Shape, encode, literal
+from lazy.graph.ops import Op
+from lazy.graph.primitives.basics import index_dtype, remembered, view, with_length, zeros_like
+from lazy.graph.primitives.record import (
+    ALIGNED,
+    Access,
+    Arrays,
+    Inputs,
+    Needs,
+    Rules,
+    rows_before,
+    with_batch_axis,
+)
+from lazy.graph.primitives.reshaping import reshape
+
+# The axis and step of each sliced axis, in order of axis.
+Window: TypeAlias = tuple[tuple[int, int], ...]
+
+# Finding where a piece of a concat begins takes time in proportion to their number.
+_MOST_PIECES = 64
+
+
+class _SlicedRules(Rules):
+    """The rules that SLICE and UPDATE_SLICE share. Their last inputs are the constant starts."""
+
+    def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
+        arrays = len(stacks) - len(y.params)
+        moved = tuple((axis + 1, step) for axis, step in y.params)
+        return with_batch_axis(y, [*stacks[:arrays], *y.inputs[arrays:]], moved)
+
+    def block_needs(self, y: Node, axis: int) -> Needs | None:
+        if axis in dict(y.params):
+            return None
+        return (axis,) * (len(y.inputs) - len(y.params)) + (None,) * len(y.params)
+
+    def access(self, y: Node, which: int) -> Access:
+        return rows_before(y, y.params[0][0])
+
+
+class SliceRules(_SlicedRules):
+    @staticmethod
+    def build(x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
+        """Takes a range of each axis. Starts are run-time arguments unless they are `fixed`."""
+        sliced, starts = _window(x.shape, ranges, fixed)
+        return view(Op.SLICE, x, tuple(map(len, ranges)), sliced, *starts) if sliced else x
+
+    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+        return arrays[0][_numpy_slices(params, shape, arrays[1:])]
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        x, *starts = inputs
+        return Node(Op.UPDATE_SLICE, (zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
+
+
+class UpdateSliceRules(_SlicedRules):
+    @staticmethod
+    def build(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
+        """`base` with x in place of its slice."""
+        sliced, starts = _window(base.shape, ranges, fixed)
+        if not sliced:
+            return x
+        return Node(Op.UPDATE_SLICE, (base, x, *starts), base.shape, base.dtype, sliced)
+
+    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+        base, inset, *starts = arrays
+        result = base.copy()
+        result[_numpy_slices(params, inset.shape, starts)] = inset
+        return result
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        _, x, *starts = inputs
+        if which == 0:
+            return Node(Op.UPDATE_SLICE, (g, zeros_like(x), *starts), y.shape, y.dtype, y.params)
+        return Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
+
+    def access(self, y: Node, which: int) -> Access:
+        return ALIGNED if which == 0 else super().access(y, which)
+
+
+class WindowRules(Rules):
+    @staticmethod
+    def build(x: Node, axis: int, size: int, step: int = 1, dilation: int = 1) -> Node:
+        """Sliding windows: element `j` of window `i` is element `i * step + j * dilation`."""
+        span = (size - 1) * dilation + 1
+        if min(size, step, dilation) < 1 or span > x.shape[axis]:
+            raise ValueError(f"no window of {span} elements slides along axis {axis} of {x.shape}")
+        shape = with_length(x.shape, axis, (x.shape[axis] - span) // step + 1, size)
+        return view(Op.WINDOW, x, shape, (axis, step, dilation))
+
+    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+        (x,), (axis, step, dilation) = arrays, params
+        strides = with_length(x.strides, axis, x.strides[axis] * step, x.strides[axis] * dilation)
+        return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        """Sums overlapping windows, a place or a window at a time, whichever there are fewer of."""
+        (x,), (axis, *steps) = inputs, y.params
+        few = int(y.shape[axis + 1] <= y.shape[axis])
+        length, step = y.shape[axis + 1 - few], steps[1 - few]
+        total = None
+        for number in range(y.shape[axis + few]):
+            part = piece(g, axis + few, range(number, number + 1))
+            part = reshape(part, with_length(x.shape, axis, length))
+            start = number * steps[few]
+            places = _ranges_along(x.shape, axis, range(start, start + length * step, step))
+            spread = update_slice(zeros_like(x), part, places, fixed=True)
+            total = spread if total is None else total + spread
+        assert total is not None
+        return total
+
+    def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
+        return with_batch_axis(y, stacks, (y.params[0] + 1, *y.params[1:]))
+
+    def block_needs(self, y: Node, axis: int) -> Needs | None:
+        return None if axis - y.params[0] in (0, 1) else (axis - (axis > y.params[0]),)
+
+    def access(self, y: Node, which: int) -> Access:
+        axis, step, dilation = y.params
+        return rows_before(y, axis, once=step > (y.shape[axis + 1] - 1) * dilation)
+
+
+class ConcatRules(Rules):
+    @staticmethod
+    def build(pieces: Sequence[Node], axis: int) -> Node:
+        first = pieces[0]
+        if len({with_length(each.shape, axis, len(each.shape)) for each in pieces}) > 1:
+            shapes = ", ".join(str(each.shape) for each in pieces)
+            raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
+        if len(pieces) > _MOST_PIECES:
+            starts = range(0, len(pieces), _MOST_PIECES)
+            return concat([concat(pieces[n : n + _MOST_PIECES], axis) for n in starts], axis)
+        if len(pieces) == 1:
+            return first
+        shape = with_length(first.shape, axis, sum(each.shape[axis] for each in pieces))
+        return Node(Op.CONCAT, tuple(pieces), shape, first.dtype, axis)
+
+    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+        return np.concatenate(arrays, params)
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        axis = y.params
+        start = sum(earlier.shape[axis] for earlier in inputs[:which])
+        return piece(g, axis, range(start, start + inputs[which].shape[axis]))
+
+    def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
+        return with_batch_axis(y, stacks, y.params + 1)
+
+    def block_needs(self, y: Node, axis: int) -> Needs | None:
+        return None if axis == y.params else (axis,) * len(y.inputs)
+
+    def access(self, y: Node, which: int) -> Access:
+        return rows_before(y, y.params)
+
+
+slice_, update_slice = SliceRules.build, UpdateSliceRules.build
+window, concat = WindowRules.build, ConcatRules.build
+
+
+def piece(x: Node, axis: int, taken: range) -> Node:
+    """A slice of one axis at a position that is part of the program's structure."""
+    return slice_(x, _ranges_along(x.shape, axis, taken), fixed=True)
+
+
+def flip(x: Node, axis: int) -> Node:
+    return piece(x, axis, range(x.shape[axis])[::-1])
+
+
+def extend(x: Node, axis: int, length: int, filler: float) -> Node:
+    """Pads the end of one axis up to a length."""
+    base = literal(filler, with_length(x.shape, axis, length), x.dtype)
+    return update_slice(base, x, [range(size) for size in x.shape], fixed=True)
+
+
+def start_range(size: int, length: int, step: int) -> tuple[int, int]:
+    """The first and last start from which `length` steps stay inside an axis."""
+    reach = (length - 1) * step
+    return max(0, -reach), size - 1 - max(0, reach)
+
+
+def _ranges_along(shape: Shape, axis: int, taken: range) -> list[range]:
+    return [taken if each == axis else range(length) for each, length in enumerate(shape)]
+
+
+def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
+    sliced, starts = _window_and_starts(shape, tuple(ranges), fixed)
+    return sliced, [Node(op, (), (), dtype, bits) for op, dtype, bits in starts]
+
+
+@remembered
+def _window_and_starts(
+    shape: Shape, ranges: tuple[range, ...], fixed: bool
+) -> tuple[Window, list[tuple[Op, DType, bytes]]]:
+    sliced, starts = [], []
+    for axis, (size, taken) in enumerate(zip(shape, ranges, strict=True)):
+        if taken != range(size):
+            step, dtype = taken.step if len(taken) > 1 else 1, index_dtype(size)
+            first, last = start_range(size, len(taken), step)
+            op = Op.LITERAL if fixed or first == last else Op.SCALAR
+            sliced.append((axis, step))
+            starts.append((op, dtype, encode(taken.start if taken else 0, dtype)))
+    return tuple(sliced), starts
+
+
+def _numpy_slices(sliced: Window, lengths: Shape, starts: Arrays) -> tuple[slice, ...]:
+    slices = [slice(None)] * len(lengths)
+    for (axis, step), start in zip(sliced, map(int, starts), strict=True):
+        stop = start + lengths[axis] * step
+        slices[axis] = slice(start, stop if stop >= 0 else None, step)
+    return tuple(slices)
