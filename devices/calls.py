@@ -28,7 +28,12 @@ class CallLauncher:
             array = next(buffers).view(shape).view() if math.prod(shape) else np.empty(shape, dtype)
             array.flags.writeable = False
             arrays.append(array)
-        result = PooledBuffer(math.prod(work.shape), work.dtype, self.device)
+        results = [PooledBuffer(math.prod(n.shape), n.dtype, self.device) for n in work.outputs]
+        targets = [each.view(n.shape) for each, n in zip(results, work.outputs, strict=True)]
         with np.errstate(all="ignore"):
-            work.routine.run_into(result.view(work.shape), *arrays)
-        return [result]
+            if work.positions is None:
+                work.routine.run_into(targets[0], *arrays)
+            else:
+                for target, computed in zip(targets, work.run(np, *arrays), strict=True):
+                    np.copyto(target, computed, "unsafe")
+        return [*results]

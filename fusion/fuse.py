@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from lazy.fusion.grouping.anchors import Formula, find_anchors
 from lazy.fusion.grouping.groups import group
-from lazy.fusion.ir.kernels import Call, Copy, Matmul, Primitive, Role
+from lazy.fusion.ir.kernels import Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
+from lazy.fusion.lowering.calls import call_unit, with_calls_joined
 from lazy.fusion.lowering.lower import Lowering
 from lazy.fusion.lowering.operands import strided_operand
 from lazy.fusion.lowering.units import Fused, Unit
@@ -30,8 +31,8 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
             return ()
         if node.op is Op.COPY:
             calls[node] = _copy(node)
-        elif node.op is Op.CALL:
-            calls[node] = _call(node)
+        elif node.op in (Op.CALL, Op.RESULT):
+            calls[node] = call_unit([node])
         elif limits[node.device] is None:
             calls[node] = _primitive(node)
         elif node.op is Op.MATMUL:
@@ -54,6 +55,7 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
         for each in grouping.groups
     ]
+    units = with_calls_joined(units)
     fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
     return without_reinterpreting(fused, limits)
 
@@ -86,12 +88,6 @@ def _matmul(node: Node, limits: Limits | None) -> Unit:
 
 def _copy(node: Node) -> Unit:
     return Unit(Copy(node.shape), node.inputs, (node,), (), (node,))
-
-
-def _call(node: Node) -> Unit:
-    types = tuple((source.shape, source.dtype) for source in node.inputs)
-    inputs = tuple(source for source in node.inputs if source.size)
-    return Unit(Call(node.params, types, node.shape, node.dtype), inputs, (node,), (), (node,))
 
 
 def _primitive(node: Node) -> Unit:

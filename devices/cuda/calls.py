@@ -57,7 +57,8 @@ class CallLauncher:
                 else cupy.empty(shape, dtype)
                 for shape, dtype in work.inputs
             ]
-            result = buffers.empty(self.gpu, math.prod(work.shape), work.dtype)
-            computed = cupy.asarray(work.routine.run(cupy, *arrays)).reshape(work.shape)
-            cupy.copyto(self._array(result, work.shape, work.dtype), computed, "unsafe")
-        return [result]
+            results: list[Buffer] = []
+            for computed, (shape, dtype) in zip(work.run(cupy, *arrays), work.outputs, strict=True):
+                results.append(buffers.empty(self.gpu, math.prod(shape), dtype))
+                cupy.copyto(self._array(results[-1], shape, dtype), computed, "unsafe")
+        return results

@@ -119,7 +119,8 @@ class _Merger:
             return None
         limits = self.limits_for(second)
         if limits is None or not early.rows or not late.rows:
-            return f"{(second if limits is None else first).op} runs by itself"
+            op = (second if limits is None else first).op
+            return f"{Op.CALL if op is Op.RESULT else op} runs by itself"
         if first.device != second.device:
             return "they run on different devices"
         rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))

@@ -17,7 +17,7 @@ from typing import Any
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 from lazy.graph import dtypes
-from lazy.graph.calls import Routine
+from lazy.graph.calls import ArrayType, Routine
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
@@ -234,9 +234,17 @@ class Call:
     """A library's routine. It is launched with those of its inputs that are not empty."""
 
     routine: Routine
-    inputs: tuple[tuple[Shape, DType], ...]
-    shape: Shape
-    dtype: DType
+    inputs: tuple[ArrayType, ...]
+    outputs: tuple[ArrayType, ...]
+    # If the routine has several results, the position of each output among them.
+    positions: tuple[int, ...] | None = None
+
+    def run(self, xp: Any, *arrays: Any) -> list[Any]:
+        """An array of the library `xp` for each output, which may still need a cast."""
+        found = self.routine.run(xp, *arrays)
+        results = [found] if self.positions is None else [found[n] for n in self.positions]
+        pairs = zip(results, self.outputs, strict=True)
+        return [xp.asarray(result).reshape(output.shape) for result, output in pairs]
 
 
 Work = Kernel | Matmul | Primitive | Call

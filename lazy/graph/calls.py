@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy.graph.dtypes import DType
+from lazy.graph.dtypes import INEXACT, DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 
 
 class Routine(ABC):
-    """The `params` of a CALL. Subclasses are frozen dataclasses, because they key the plan cache.
+    """What a CALL runs. Subclasses are frozen dataclasses, because they key the plan cache.
 
-    A call has one result. A routine with several packs them into one array, for views to split.
+    A routine with one result is built by `call`, and may define `run_into` and `gradient`. One with
+    several is built by `call_with_results`, returns a sequence, and may define `gradients`.
     """
 
     # Whether a run matters beyond its result. Such a call is never repeated to save memory.
@@ -39,6 +41,49 @@ class Routine(ABC):
         """The gradient of one input, from `g`, that of the result `y`."""
         raise NotImplementedError(f"{self.name} has no gradient")
 
+    def gradients(
+        self, gs: Sequence[Node], ys: Sequence[Node], inputs: Sequence[Node]
+    ) -> dict[int, Node]:
+        """The inputs' gradients by position, from `gs`, those of all the results `ys`."""
+        raise NotImplementedError(f"{self.name} has no gradient")
+
+
+class ArrayType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class Signature(NamedTuple):
+    """The `params` of a CALL with several results.
+
+    Such a node is not an array: it is never stored, and only RESULT nodes read it. Its size is
+    that of all its results together, and its dtype is inexact if a gradient can reach any.
+    """
+
+    routine: Routine
+    results: tuple[ArrayType, ...]
+
 
 def call(routine: Routine, inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:
     return Node(Op.CALL, tuple(inputs), shape, dtype, routine)
+
+
+def call_with_results(
+    routine: Routine, inputs: Sequence[Node], types: Sequence[ArrayType]
+) -> list[Node]:
+    """The results of one call. A plan runs it once, and stores only the results that it needs."""
+    size = sum(math.prod(each.shape) for each in types)
+    dtype = next((each.dtype for each in types if each.dtype in INEXACT), types[0].dtype)
+    signature = Signature(routine, tuple(types))
+    return results_of(Node(Op.CALL, tuple(inputs), (size,), dtype, signature))
+
+
+def results_of(node: Node) -> list[Node]:
+    """A RESULT for each result of a CALL that has several."""
+    types = enumerate(node.params.results)
+    return [Node(Op.RESULT, (node,), shape, dtype, n) for n, (shape, dtype) in types]
+
+
+def routine_of(params: Routine | Signature) -> Routine:
+    """The routine in a CALL's `params`."""
+    return params.routine if isinstance(params, Signature) else params

@@ -89,8 +89,8 @@ def det(x: TensorLike, /) -> Tensor:
 
 def slogdet(x: TensorLike, /) -> SlogdetResult:
     """The determinant's sign and the logarithm of its magnitude."""
-    both = Tensor._of(inverses.Slogdet().of(_matrices(x, square=True)))
-    return SlogdetResult(both[..., 0], both[..., 1].real)
+    parts = factorisations.Slogdet().factors(_matrices(x, square=True))
+    return SlogdetResult(*map(Tensor._of, parts))
 
 
 def eigh(x: TensorLike, /) -> EighResult:

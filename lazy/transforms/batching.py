@@ -8,6 +8,7 @@ from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.calls import batched_result
 from lazy.graph.primitives.record import with_batch_axis
 
 
@@ -17,6 +18,8 @@ def batched_node(y: Node, inputs: Sequence[Node], size: int) -> Node:
         return build.detach(*inputs)
     if y.op in (Op.IDENTITY, Op.CHECKED):
         return build.mark(y.op, inputs[0], y.params)
+    if y.op is Op.RESULT:
+        return batched_result(y, inputs[0])
     pairs = list(zip(inputs, y.inputs, strict=True))
     stacks = [build.broadcast(x, (size, *example.shape)) for x, example in pairs]
     if rules := STRUCTURAL.get(y.op):

@@ -68,8 +68,8 @@ class Batch:
     def _batched(self, node: Node, inputs: list[Node]) -> Node:
         if custom.has_rule(node):
             return inputs[0]
-        if isinstance(node.params, custom.Port):
-            return custom.value_at(inputs[0], node.params.position)
+        if node.op is Op.RESULT and isinstance(inputs[0].params, custom.Joint):
+            return custom.value_at(inputs[0], node.params)
         if isinstance(node.params, custom.Joint):
             return self._batched_joint(node, inputs)
         batched = batched_node(node, inputs, self.size)

@@ -13,6 +13,7 @@ from lazy.graph import build
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.calls import gradients_of_call
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -20,7 +21,8 @@ from lazy.scheduler.autodiff.hooks import after_leaves_hooks
 # Set while vmap builds the graph of one example, which must not get into any lasting state.
 mapping = ContextVar("mapping", default=False)
 
-_LIVE, _VARIABLE, _WHERE = Tracking.LIVE, Op.VARIABLE, Op.WHERE  # Looking a member up is slow.
+# Looking a member up is slow.
+_LIVE, _RESULT, _VARIABLE, _WHERE = Tracking.LIVE, Op.RESULT, Op.VARIABLE, Op.WHERE
 
 # A gradient, and perhaps a mask: it then counts only where that holds, and may be anything
 # elsewhere. Zeroing it at once would let a branch that was not taken add `0 * inf`, which is NaN.
@@ -48,7 +50,7 @@ class Tape:
         arriving: dict[Node, list[_Cotangent]] = {
             node: [] for node in (*self.variables, *self.steps)
         }
-        at_ports: dict[Node, dict[int, Node]] = {}  # By joint.
+        of_results: dict[Node, dict[int, Node]] = {}  # By call, and then by position.
 
         def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
             total = parts[0] if len(parts) == 1 else _total(parts)
@@ -58,13 +60,16 @@ class Tape:
             if output in arriving:
                 arriving[output].append((seed, None))
         for node, inputs in reversed(self.steps.items()):
-            if node in at_ports:
-                for which, gradient in _by_custom_rule(node, inputs, at_ports.pop(node)).items():
+            if node in of_results:
+                for which, gradient in _through_call(node, inputs, of_results.pop(node)).items():
                     arriving.get(inputs[which], []).append((gradient, None))
             elif parts := arriving.pop(node):
                 value, mask = total_for(node, parts)
-                if type(node.params) is custom.Port:
-                    at_ports.setdefault(inputs[0], {})[node.params.position] = _masked(value, mask)
+                if node.op is _RESULT:
+                    # A gradient rule builds results of its own, so a position may come twice.
+                    known, value = of_results.setdefault(inputs[0], {}), _masked(value, mask)
+                    earlier = known.get(node.params)
+                    known[node.params] = earlier + value if earlier else value
                     continue
                 origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
@@ -86,6 +91,14 @@ class Tape:
 @functools.lru_cache(maxsize=4096)
 def _backward(origin: Origin | None) -> Origin | None:
     return origin and Origin(*origin[:3], True)
+
+
+def _through_call(call: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:
+    """The gradients of a call's inputs, once those of its several results are `known`."""
+    if type(call.params) is custom.Joint:
+        return _by_custom_rule(call, inputs, known)
+    found, origin = gradients_of_call(call, inputs, known), _backward(call.origin)
+    return {which: stamp(gradient, origin, call.device) for which, gradient in found.items()}
 
 
 def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:

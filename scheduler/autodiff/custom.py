@@ -1,8 +1,8 @@
 """Values whose gradient comes from a rule of their own, and not from how they were computed.
 
-Such a value is an IDENTITY whose `params` is a *port*. The ports of one rule lead to its *joint*,
-whose inputs are what the rule reads and then the values. Gradients and `vmap` follow these side
-edges. A plan follows only `inputs`, so the rule costs nothing until it is used.
+Such a value is an IDENTITY whose `params` is a RESULT of the rule's *joint*: a CALL whose inputs
+are what the rule reads and then the values. Gradients and `vmap` follow these side edges. A plan
+follows only `inputs`, so the rule costs nothing until it is used.
 """
 
 from __future__ import annotations
@@ -23,10 +23,6 @@ class Joint(NamedTuple):
     saved_count: int
 
 
-class Port(NamedTuple):
-    position: int  # Among the values.
-
-
 def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list[Node]:
     """The same values, whose gradients flow only through the rule into what is saved."""
     values = list(map(build.detach, values))
@@ -36,11 +32,11 @@ def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list
 
 def value_at(joint: Node, position: int) -> Node:
     value: Node = joint.inputs[joint.params.saved_count + position]
-    port = Node(Op.CALL, (joint,), value.shape, value.dtype, Port(position))
-    if not port.tracking:
+    result = Node(Op.RESULT, (joint,), value.shape, value.dtype, position)
+    if not result.tracking:
         return value
-    marker = build.mark(Op.IDENTITY, value, port)
-    marker.tracking = port.tracking
+    marker = build.mark(Op.IDENTITY, value, result)
+    marker.tracking = result.tracking
     return marker
 
 

@@ -7,13 +7,14 @@ import os
 
 from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive
 from lazy.fusion.ir.text import kernel_text
+from lazy.graph.calls import routine_of
 from lazy.graph.node import Origin
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.capture.program import Captured, Instruction, Program
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Step
 
-FREE_OPS = CONSTANTS | VIEWS
+FREE_OPS = CONSTANTS | VIEWS | {Op.RESULT}
 _REDUCTIONS = {Op.ADD: "sum", Op.MULTIPLY: "prod", Op.MAXIMUM: "max", Op.MINIMUM: "min"}
 _PLAINER = {
     Op.CHECKED: "check indices",
@@ -31,7 +32,7 @@ def op_name(instruction: Instruction) -> str:
     op = instruction.op
     if op is Op.REDUCE:
         return _REDUCTIONS[instruction.params[0]]
-    return str(instruction.params.name if op is Op.CALL else _PLAINER.get(op, op))
+    return routine_of(instruction.params).name if op is Op.CALL else str(_PLAINER.get(op, op))
 
 
 def name_of(step: Step, program: Program) -> str:

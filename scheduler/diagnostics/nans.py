@@ -7,9 +7,11 @@ result is a fault. One that a `where` leaves behind is not, which spares masks a
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +20,11 @@ from numpy.typing import NDArray
 from lazy.devices.numpy.meanings import evaluate
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
+from lazy.graph.calls import Signature
 from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
+from lazy.graph.primitives import STRUCTURAL
 from lazy.scheduler.capture.program import Captured, Instruction
 from lazy.scheduler.diagnostics.describe import op_name, source_line
 from lazy.scheduler.diagnostics.watchers import watching
@@ -39,6 +43,19 @@ class NanFault(FloatingPointError):
 class _Value(NamedTuple):
     array: Array
     marks: Array | None  # For each element, the earliest op that spoiled it, or _CLEAN.
+
+
+@dataclass
+class _Results:
+    """The results of a call that has several. It runs when the first is asked for."""
+
+    call: Instruction
+    inputs: list[_Value]
+
+    @functools.cached_property
+    def arrays(self) -> Any:
+        given = [value.array for value in self.inputs]
+        return STRUCTURAL[Op.CALL].evaluate(self.call.params, self.call.shape, given)
 
 
 @contextmanager
@@ -67,10 +84,16 @@ class _Search:
         program = self.captured.program
         readers = Counter(source for each in program.instructions for source in each.inputs)
         readers.update(program.outputs)
-        values: dict[int, _Value] = {}
+        values: dict[int, Any] = {}  # A _Value, or the _Results of a call with several.
         for position, each in enumerate(program.instructions):
             node = self.captured.nodes[position]
-            values[position] = self._value(node, each, [values[n] for n in each.inputs])
+            inputs = [values[n] for n in each.inputs]
+            if isinstance(each.params, Signature):
+                values[position] = _Results(each, inputs)
+            elif each.op is Op.RESULT:
+                values[position] = self._result(node, each, *inputs)
+            else:
+                values[position] = self._value(node, each, inputs)
             readers.subtract(each.inputs)
             for source in {source for source in each.inputs if not readers[source]}:
                 del values[source]
@@ -91,8 +114,15 @@ class _Search:
             return inputs[0]
         if each.op is Op.SCALAR:
             each = each._replace(params=self.captured.scalars[each.params])
-        arrays = [value.array for value in inputs]
-        array = _computed(each, arrays).astype(each.dtype, copy=False)
+        return self._marked(node, each, _computed(each, [value.array for value in inputs]), inputs)
+
+    def _result(self, node: Node, each: Instruction, results: _Results) -> _Value:
+        """One of a call's results, marked as if the call had no other."""
+        array = np.zeros(each.shape) if 0 in each.shape else results.arrays[each.params]
+        return self._marked(node, results.call._replace(dtype=each.dtype), array, results.inputs)
+
+    def _marked(self, node: Node, each: Instruction, array: Array, inputs: list[_Value]) -> _Value:
+        array, arrays = array.astype(each.dtype, copy=False), [value.array for value in inputs]
         if each.op in CONSTANTS or each.dtype not in dtypes.INEXACT:
             return _Value(array, None)
         marks = _inherited(each, array, inputs)
@@ -157,9 +187,8 @@ def _inherited(each: Instruction, array: Array, inputs: list[_Value]) -> Array |
     if each.op in ELEMENTWISE:
         return np.asarray(np.minimum.reduce(marks))
     earliest = min(map(_earliest, marks))
-    if (
-        each.op is Op.CALL
-    ):  # A sort keeps a NaN apart. Where none shows, it may be behind any value.
+    if each.op is Op.CALL:
+        # A sort keeps a NaN in one place. Where none shows, it may have affected any element.
         is_finite = np.isfinite(array)
         return np.where(is_finite & ~is_finite.all(), _CLEAN, earliest)
     # NaNs in the marked places show which elements of the result those reach.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
+from lazy.graph.calls import Signature
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import VIEWS, Op, identity_of
 from lazy.graph.traversal import ancestry, topological
@@ -44,8 +45,9 @@ class Tiling:
         self.graph, self.region = graph, region
         passed = {node for node in graph.nodes if node.op is Op.CHECKED}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
-        # No step would write an empty one, but no part can make an input for itself.
-        passed = {node for node in passed if node.size}.union(graph.data)
+        # No step writes an empty node or a call of several results. Data passes even if empty.
+        passed = {node for node in passed if node.size and not isinstance(node.params, Signature)}
+        passed = passed.union(graph.data)
         leaving = {n for n in region.needs if n not in region.axes or n in passed}
         leaving |= region.axes.keys() & graph.outputs
 
@@ -56,7 +58,10 @@ class Tiling:
         )
         outside = (each for node in self.members for each in node.inputs if each not in region.axes)
         self.invariants = _frontier(outside, passed.__contains__)
-        earlier = passed.intersection(ancestry(self.invariants)).union(graph.data)
+        behind = set(ancestry(self.invariants))
+        # A call that runs before the loop hands on all its results, so that it need not run again.
+        behind.update(n for n in passed if n.op is Op.RESULT and n.inputs[0] in behind)
+        earlier = (passed & behind).union(graph.data)
 
         reads = _frontier(graph.outputs, (earlier | leaving).__contains__)
         self.after = _part(reads, graph.outputs, graph.positions)

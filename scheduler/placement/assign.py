@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.registry import HOST_DEVICES, device_named
+from lazy.graph.calls import routine_of
 from lazy.graph.dtypes import COMPLEX
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.scheduler.capture.program import Program
+from lazy.scheduler.capture.program import Instruction, Program
 
 
 class Refused(DeviceError):
@@ -20,10 +21,13 @@ class Refused(DeviceError):
 def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program:
     """Unpinned work goes to the default device, or to the CPU where that one refuses it."""
     nodes: list[Node] = []
-    assigned = []
+    assigned: list[Instruction] = []
     for position, each in enumerate(program.instructions):
         inputs = tuple(nodes[source] for source in each.inputs)
         nodes.append(Node(each.op, inputs, each.shape, each.dtype, each.params))
+        if each.op is Op.RESULT:  # The call's own step writes it.
+            assigned.append(each._replace(device=assigned[each.inputs[0]].device))
+            continue
         device = memories[each.params] if each.op is Op.DATA else each.device or default
         if device not in HOST_DEVICES and _needs_host(nodes[-1], device):
             device = "cpu"
@@ -39,7 +43,7 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
 
 def _needs_host(node: Node, gpu: str) -> bool:
     """Library calls, which also split and join complex arrays, need a GPU with an array library."""
-    if node.op is Op.CALL and not isinstance(node.params, ArrayRoutine):
+    if node.op is Op.CALL and not isinstance(routine_of(node.params), ArrayRoutine):
         return True
     calls = node.op is Op.CALL or any(each.dtype in COMPLEX for each in (node, *node.inputs))
     return calls and node.op is not Op.DATA and not getattr(device_named(gpu), "library", None)

@@ -12,7 +12,7 @@ from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.placement.calibration import Rates
 
 _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
-_FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
+_FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.

@@ -13,7 +13,7 @@ from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node, decode, literal
 from lazy.graph.ops import ELEMENTWISE, Op
 
-_WHOLE = {Op.DATA, Op.COPY, Op.CALL}
+_WHOLE = {Op.DATA, Op.COPY, Op.CALL, Op.RESULT}
 _PARTWISE = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE}
 
 

@@ -54,6 +54,11 @@ def _verify_step(plan, step):
         verify_kernel(work)
         assert [array.nbytes for array in work.inputs] == reads, "an input has the wrong size"
         assert [array.nbytes for array in work.outputs] == writes, "an output has the wrong size"
+    if isinstance(work, Call):
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in work.outputs]
+        assert sizes == writes and all(sizes), "a call's results do not fit their buffers"
+        positions = work.positions or (0,)
+        assert len(set(positions)) == len(writes), "a call's outputs are not distinct results"
     if step.loop:
         _verify_loop(step.loop, reads, writes)
 

@@ -1,15 +1,16 @@
-"""CALL, which leaves its rules to its routine. Its builder is in `lazy.graph.calls`."""
+"""CALL, whose routine has its rules, and RESULT. Their builders are in `lazy.graph.calls`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lazy.graph.calls import call
+from lazy.graph.calls import ArrayType, Signature, call, call_with_results, results_of, routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape, literal
+from lazy.graph.primitives.basics import zeros_like
 from lazy.graph.primitives.record import Arrays, Inputs, Rules, with_batch_axis
 from lazy.graph.primitives.reshaping import reshape
 from lazy.graph.primitives.slicing import concat, piece
@@ -17,20 +18,50 @@ from lazy.graph.primitives.slicing import concat, piece
 
 class CallRules(Rules):
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
-        return np.asarray(params.run(np, *arrays)).reshape(shape)
+        """The result, or a list if there are several."""
+        if not isinstance(params, Signature):
+            return np.asarray(params.run(np, *arrays)).reshape(shape)
+        results = zip(params.routine.run(np, *arrays), params.results, strict=True)
+        return [np.asarray(result).reshape(each.shape) for result, each in results]
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         gradient: Node = y.params.gradient(g, y, inputs, which)
         return gradient
 
     def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
-        if not (size := stacks[0].shape[0]):
-            return literal(0, (0, *y.shape), y.dtype)
-        if isinstance(y.params, ArrayRoutine):
-            return with_batch_axis(y, stacks, y.params)
-        results = []
-        for number in range(size):
-            pieces = (piece(stack, 0, range(number, number + 1)) for stack in stacks)
-            example = [reshape(each, each.shape[1:]) for each in pieces]
-            results.append(reshape(call(y.params, example, y.shape, y.dtype), (1, *y.shape)))
-        return concat(results, 0)
+        size, params = stacks[0].shape[0], y.params
+        if isinstance(params, Signature):
+            types = tuple(ArrayType((size, *shape), dtype) for shape, dtype in params.results)
+            return with_batch_axis(y, stacks, Signature(params.routine, types))
+        if size and isinstance(params, ArrayRoutine):
+            return with_batch_axis(y, stacks, params)
+        return _example_by_example(y, stacks, lambda each: call(params, each, y.shape, y.dtype))
+
+
+def gradients_of_call(y: Node, inputs: Inputs, known: dict[int, Node]) -> dict[int, Node]:
+    """The input gradients of a CALL with several results, from those that its results have."""
+    results = results_of(y)
+    gradients = [known.get(n) or zeros_like(each) for n, each in enumerate(results)]
+    return routine_of(y.params).gradients(gradients, results, inputs)
+
+
+def batched_result(y: Node, whole: Node) -> Node:
+    """One example's RESULT `y` for a whole batch, given its batched CALL.
+
+    If the routine cannot take a batch, that call only lends its inputs to one call an example.
+    """
+    routine, types = y.inputs[0].params
+    if whole.shape[0] and isinstance(routine, ArrayRoutine):
+        return results_of(whole)[int(y.params)]
+    return _example_by_example(
+        y, whole.inputs, lambda each: call_with_results(routine, each, types)[y.params]
+    )
+
+
+def _example_by_example(y: Node, stacks: Inputs, compute: Callable[[Inputs], Node]) -> Node:
+    results = []
+    for number in range(stacks[0].shape[0]):
+        pieces = (piece(stack, 0, range(number, number + 1)) for stack in stacks)
+        example = [reshape(each, each.shape[1:]) for each in pieces]
+        results.append(reshape(compute(example), (1, *y.shape)))
+    return concat(results, 0) if results else literal(0, (0, *y.shape), y.dtype)

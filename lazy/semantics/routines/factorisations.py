@@ -1,4 +1,4 @@
-"""Cholesky, QR, eigenvalue and singular value decompositions.
+"""Cholesky, QR, eigenvalue and singular value decompositions, and the log determinant.
 
 The gradient for a Hermitian input is Hermitian. Where two eigenvalues or singular values are equal,
 their vectors are not unique, and the gradient leaves out turning one into the other.
@@ -6,18 +6,21 @@ their vectors are not unique, and the gradient leaves out turning one into the o
 
 from __future__ import annotations
 
-import itertools
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lazy.graph import build, dtypes
+from lazy.graph.calls import ArrayType, call_with_results
+from lazy.graph.dtypes import DType
+from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import elementwise
-from lazy.semantics.routines.inverses import MatrixRoutine, Solve
+from lazy.semantics.routines.inverses import Inv, MatrixRoutine, Solve
 from lazy.semantics.routines.matrices import (
     adjoint,
     as_column,
@@ -32,41 +35,41 @@ from lazy.semantics.routines.matrices import (
 )
 
 
-class Factorisation(MatrixRoutine):
-    """Its factors are flattened and joined along the last axis."""
+class Factorisation(ArrayRoutine):
+    """A routine whose results are the factors of one stack of matrices, or NaN if it fails."""
 
     @abstractmethod
-    def factor_shapes(self, m: int, n: int) -> list[Shape]: ...
+    def factor_shapes(self, m: int, n: int) -> list[Shape]:
+        """The shapes of the factors of one m by n matrix."""
 
     @abstractmethod
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]: ...
 
     @abstractmethod
-    def pull_back(self, a: Node, factors: list[Node], gradients: list[Node]) -> Node: ...
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node: ...
 
-    def shape_for(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:-2], sum(map(math.prod, self.factor_shapes(*shapes[0][-2:]))))
-
-    def compute(self, xp: Any, *arrays: Any) -> Any:
-        (a,) = arrays
-        return xp.concatenate([x.reshape(*a.shape[:-2], -1) for x in self.factorise(xp, a)], -1)
-
-    def unpacked(self, packed: Node, a: Node) -> list[Node]:
-        """The factors. Those that are vectors are real."""
-        shapes = self.factor_shapes(*a.shape[-2:])
-        ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
-        factors = []
-        for shape, span in zip(shapes, ends, strict=True):
-            factor = build.reshape(columns(packed, *span), a.shape[:-2] + shape)
-            factors.append(build.real(factor) if len(shape) == 1 else factor)
-        return factors
+    def factor_types(self, shape: Shape, dtype: DType) -> list[ArrayType]:
+        """The factors that are vectors, which hold eigenvalues or singular values, are real."""
+        return [
+            ArrayType(shape[:-2] + each, dtypes.real_of(dtype) if len(each) == 1 else dtype)
+            for each in self.factor_shapes(*shape[-2:])
+        ]
 
     def factors(self, a: Node) -> list[Node]:
-        return self.unpacked(self.of(a), a)
+        return call_with_results(self, [a], self.factor_types(a.shape, a.dtype))
 
-    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
-        (a,) = inputs
-        return self.pull_back(a, self.unpacked(y, a), self.unpacked(g, a))
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        (a,) = arrays
+        try:
+            return self.factorise(xp, a)
+        except np.linalg.LinAlgError:
+            types = self.factor_types(a.shape, a.dtype)
+            return [xp.full(shape, np.nan, dtype) for shape, dtype in types]
+
+    def gradients(
+        self, gs: Sequence[Node], ys: Sequence[Node], inputs: Sequence[Node]
+    ) -> dict[int, Node]:
+        return {0: self.pull_back(inputs[0], ys, gs)}
 
 
 def _over(a: Node, triangle: Node) -> Node:
@@ -112,7 +115,7 @@ class Qr(Factorisation):
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
         return tuple(xp.linalg.qr(a, self.mode))
 
-    def pull_back(self, a: Node, factors: list[Node], gradients: list[Node]) -> Node:
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         k = min(a.shape[-2:])
         q, by_q = _leading(factors[0], gradients[0], k)
         r, by_r = (columns(rows(each[1], 0, k), 0, k) for each in (factors, gradients))
@@ -134,7 +137,7 @@ class Eigh(Factorisation):
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
         return tuple(xp.linalg.eigh(a)) if self.with_vectors else [xp.linalg.eigvalsh(a)]
 
-    def pull_back(self, a: Node, factors: list[Node], gradients: list[Node]) -> Node:
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         values, vectors = factors if self.with_vectors else Eigh().factors(a)
         if not self.with_vectors:
             return product(times(vectors, as_row(gradients[0])), adjoint(vectors))
@@ -150,7 +153,7 @@ class Svdvals(Factorisation):
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
         return [xp.linalg.svd(a, compute_uv=False)]
 
-    def pull_back(self, a: Node, factors: list[Node], gradients: list[Node]) -> Node:
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         u, _, vh = Svd(False).factors(a)
         return product(times(u, as_row(gradients[0])), vh)
 
@@ -166,7 +169,7 @@ class Svd(Factorisation):
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
         return tuple(xp.linalg.svd(a, full_matrices=self.full_matrices))
 
-    def pull_back(self, a: Node, factors: list[Node], gradients: list[Node]) -> Node:
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         values, (m, n) = factors[1], a.shape[-2:]
         u, by_u = _leading(factors[0], gradients[0], min(m, n))
         v, by_v = _leading(adjoint(factors[2]), adjoint(gradients[2]), min(m, n))
@@ -184,3 +187,24 @@ class Svd(Factorisation):
         if n > m:
             total = total + product(times(u, inverse), adjoint(by_v - product(v, within_v)))
         return total
+
+
+@dataclass(frozen=True)
+class Slogdet(Factorisation):
+    """The determinant's sign, and the logarithm of its magnitude."""
+
+    def factor_shapes(self, m: int, n: int) -> list[Shape]:
+        return [(), ()]
+
+    def factor_types(self, shape: Shape, dtype: DType) -> list[ArrayType]:
+        sign, logarithm = super().factor_types(shape, dtype)
+        return [sign, logarithm._replace(dtype=dtypes.real_of(dtype))]
+
+    def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
+        return tuple(xp.linalg.slogdet(a))
+
+    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
+        by_sign, weight = gradients
+        if a.dtype in dtypes.COMPLEX:
+            weight = build.complex_(weight, build.imag(times(by_sign, build.conj(factors[0]))))
+        return times(as_row(as_column(weight)), adjoint(Inv().of(a)))

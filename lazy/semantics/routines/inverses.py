@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from lazy.graph import build, dtypes
+from lazy.graph import build
 from lazy.graph.calls import call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
-from lazy.semantics.routines.matrices import adjoint, as_column, as_row, columns, product, times
+from lazy.semantics.routines.matrices import adjoint, as_column, as_row, product, times
 
 
 class MatrixRoutine(ArrayRoutine):
@@ -107,21 +107,3 @@ class Cofactors(MatrixRoutine):
         inverse, rank = adjoint(Inv().of(inputs[0])), len(y.shape)
         weight = build.reduce(Op.ADD, times(g, build.conj(y)), [rank - 2, rank - 1])
         return times(weight, inverse) - product(build.conj(y), build.swap_last_axes(g), inverse)
-
-
-@dataclass(frozen=True)
-class Slogdet(MatrixRoutine):
-    """The sign and the logarithm, side by side on the last axis."""
-
-    def shape_for(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:-2], 2)
-
-    def compute(self, xp: Any, *arrays: Any) -> Any:
-        return xp.stack([xp.asarray(each) for each in xp.linalg.slogdet(*arrays)], axis=-1)
-
-    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
-        weight = build.real(columns(g, 1))
-        if y.dtype in dtypes.COMPLEX:
-            turn = times(columns(g, 0, 1), build.conj(columns(y, 0, 1)))
-            weight = build.complex_(weight, build.imag(turn))
-        return times(as_row(weight), adjoint(Inv().of(inputs[0])))

@@ -20,6 +20,8 @@ def operations(captured: Captured, first: int) -> list[Operation]:
         if each.op in CONSTANTS:
             bits = captured.scalars[each.params] if each.op is Op.SCALAR else each.params
             name, kind = f"{decode(bits, each.dtype).item():.4g}", Kind.CONSTANT
+        elif each.op is Op.RESULT:
+            name, kind = f"{ops[each.inputs[0]].name}[{each.params}]", Kind.VIEW
         elif each.op is Op.DATA or each.op in VIEWS:
             kind = Kind.DATA if each.op is Op.DATA else Kind.VIEW
         phase = _phase(origin, [ops[n] for n in each.inputs]) if each.op is not Op.DATA else None

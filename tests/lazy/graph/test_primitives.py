@@ -3,5 +3,5 @@ from lazy.graph.primitives import STRUCTURAL
 
 
 def test_every_structural_primitive_has_a_record():
-    leaves, passing = {Op.DATA, Op.IOTA, *CONSTANTS}, {Op.CHECKED, Op.COPY, *MARKERS}
+    leaves, passing = {Op.DATA, Op.IOTA, *CONSTANTS}, {Op.CHECKED, Op.COPY, Op.RESULT, *MARKERS}
     assert set(STRUCTURAL) == set(Op) - leaves - passing - ELEMENTWISE
