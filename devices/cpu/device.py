@@ -52,19 +52,19 @@ class CpuDevice(host.HostDevice):
         self.description = f"{instruction_set.cpu}, {bits}-bit vectors, {threads} thread(s)"
         self.target, self.pool = instruction_set, ThreadPool(threads)
         # Machine code lives for as long as a launcher has it.
-        self.routines = weakref.WeakValueDictionary[bytes, compiler.Routine]()
+        self.routines = weakref.WeakValueDictionary[bytes, compiler.LoadedRoutine]()
 
-    def prepare(self, work: Work) -> KernelLauncher | MatmulLauncher:
+    def prepare(self, work: Work) -> CpuKernelLauncher | CpuMatmulLauncher:
         if isinstance(work, Kernel):
-            return KernelLauncher(work, self)
+            return CpuKernelLauncher(work, self)
         assert isinstance(work, Matmul)
-        return MatmulLauncher(work, self)
+        return CpuMatmulLauncher(work, self)
 
     def compile_all(self, launchers: Iterable[Any]) -> int:
         """Compiles this device's launchers side by side. Gives how many routines were new."""
         waiting = [each for each in dict.fromkeys(launchers) if each.routines is None]
         needed: dict[_Launcher, list[bytes]] = {}
-        loaded: dict[bytes, compiler.Routine | None] = {}
+        loaded: dict[bytes, compiler.LoadedRoutine | None] = {}
 
         def new_texts() -> Iterator[str]:
             for launcher in waiting:
@@ -99,7 +99,7 @@ class _Launcher:
 
     def __init__(self, device: CpuDevice) -> None:
         self.device = device
-        self.routines: list[compiler.Routine] | None = None
+        self.routines: list[compiler.LoadedRoutine] | None = None
         self._alone: Batch | None = None
 
     def compile(self) -> bool:
@@ -143,7 +143,7 @@ class _Launcher:
         self._alone.run(words, words)
 
 
-class KernelLauncher(_Launcher):
+class CpuKernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         super().__init__(device)
         self._plan = plan = schedule(kernel, device.target)
@@ -168,7 +168,7 @@ class KernelLauncher(_Launcher):
         return [Pass(self.routines[0].address, *shares, words, patches, 0, self._scratch_bytes)]
 
 
-class MatmulLauncher(_Launcher):
+class CpuMatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
         super().__init__(device)
         self._multiplier = multiplier = Multiplier(work, device.target, device.pool.size)

@@ -37,7 +37,7 @@ def _raising() -> Any:
 
 
 @dataclass(frozen=True)
-class CallLauncher:
+class CudaCallLauncher:
     work: Call
     gpu: Gpu
     workspace_bytes = 0

@@ -11,7 +11,7 @@ from lazy.devices.contract import DeviceError, Launcher
 from lazy.devices.cuda import buffers, calls, driver, matmul
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
-from lazy.devices.cuda.launcher import KernelLauncher
+from lazy.devices.cuda.launcher import CudaKernelLauncher
 from lazy.devices.cuda.packing import Packer
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
@@ -93,11 +93,11 @@ class CudaDevice:
 
     def prepare(self, work: Work) -> Launcher:
         if isinstance(work, Call):
-            return calls.CallLauncher(work, self.gpu)
+            return calls.CudaCallLauncher(work, self.gpu)
         if isinstance(work, Kernel):
-            return KernelLauncher(work, self.functions)
+            return CudaKernelLauncher(work, self.functions)
         assert isinstance(work, Matmul)
-        return matmul.MatmulLauncher(work, self.functions)
+        return matmul.CudaMatmulLauncher(work, self.functions)
 
     def submit(self) -> None:
         """The driver starts each launch as it is made."""

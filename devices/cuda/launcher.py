@@ -49,7 +49,7 @@ class _Launch:
         self._function(self._grid, self._block, (*pointers, *scalars, self._phase))
 
 
-class KernelLauncher:
+class CudaKernelLauncher:
     def __init__(self, kernel: Kernel, functions: Functions) -> None:
         self._kernel, self._functions = kernel, functions
         self._mapped = map_kernel(kernel, CudaDialect())

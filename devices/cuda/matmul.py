@@ -82,7 +82,7 @@ class _Operand:
         return packed.memory, packed
 
 
-class MatmulLauncher:
+class CudaMatmulLauncher:
     def __init__(self, work: Matmul, functions: Functions) -> None:
         if max(work.rows, work.columns, work.depth, math.prod(work.batch)) > _MOST_INT:
             raise DeviceError("a matrix product is too long for cuBLAS; compute it in pieces")

@@ -8,7 +8,7 @@ from typing import Any
 
 from lazy.devices.cuda.buffers import ALIGNMENT, CudaBuffer
 from lazy.devices.cuda.compiler import Functions
-from lazy.devices.cuda.launcher import KernelLauncher
+from lazy.devices.cuda.launcher import CudaKernelLauncher
 from lazy.fusion.ir.index import as_index
 from lazy.fusion.ir.kernels import Argument, Array, Clamped, Kernel, Load, Role, Stage, Store
 from lazy.fusion.ir.terms import Loop
@@ -37,7 +37,7 @@ class Packer:
         stage = Stage((), (), (Store(packed, target, Load(given, source, None), False),))
         domain = tuple(loop for loop in loops if loop.extent > 1)
         kernel = Kernel(domain, (stage,), (given,), (packed,), (), (gap,))
-        self._launcher = KernelLauncher(kernel, functions)
+        self._launcher = CudaKernelLauncher(kernel, functions)
         self.nbytes = packed.nbytes
 
     def compile(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazy.devices.gpu.teams import shared_loops
-from lazy.devices.gpu.values import Scope, Values, whole
+from lazy.devices.gpu.values import ThreadScope, Values, whole
 from lazy.fusion.ir.hoisting import waves
 from lazy.fusion.ir.kernels import Reduce, Role, Store, trips
 from lazy.fusion.ir.terms import Loop, Term
@@ -30,7 +30,7 @@ class Loops:
         self._values, self._code = values, values.code
         self._member, self._live = member, live
 
-    def define(self, roots: Sequence[Term], scope: Scope) -> None:
+    def define(self, roots: Sequence[Term], scope: ThreadScope) -> None:
         """Computes every term under the roots that the loops opened so far determine."""
         for wave in waves(roots, scope.names, scope.bound):
             together = defaultdict(list)
@@ -40,7 +40,7 @@ class Loops:
                 self._reduce(reductions, scope)
             self._values.define(wave.values, scope)
 
-    def stage(self, loops: tuple[Loop, ...], stores: Sequence[Store], scope: Scope) -> None:
+    def stage(self, loops: tuple[Loop, ...], stores: Sequence[Store], scope: ThreadScope) -> None:
         self.define(stores, scope)
         if not loops:
             self._store(stores, scope)
@@ -52,18 +52,20 @@ class Loops:
             self.stage(loops[len(taken) :], stores, self._inside(taken, counter, sharers, scope))
 
     def _outermost(
-        self, loops: tuple[Loop, ...], roots: Sequence[Term], scope: Scope
+        self, loops: tuple[Loop, ...], roots: Sequence[Term], scope: ThreadScope
     ) -> tuple[tuple[Loop, ...], int]:
         """The loops to open next, as one, and how many threads divide its steps."""
         if scope.team > 1 and shared_loops(loops, roots, scope.team) == len(loops):
             return loops, scope.team
         return loops[:1], 1
 
-    def _inside(self, loops: tuple[Loop, ...], counter: str, sharers: int, scope: Scope) -> Scope:
+    def _inside(
+        self, loops: tuple[Loop, ...], counter: str, sharers: int, scope: ThreadScope
+    ) -> ThreadScope:
         inner = self._values.entering(whole(loops), counter, scope)
         return replace(inner, team=scope.team // sharers)
 
-    def _store(self, stores: Sequence[Store], scope: Scope) -> None:
+    def _store(self, stores: Sequence[Store], scope: ThreadScope) -> None:
         code = self._code
         leader = [f"{self._member} == {code.number(0)}"] if scope.team > 1 else []
         for role, conditions in (Role.SCRATCH, leader), (Role.OUTPUT, [*leader, self._live]):
@@ -72,7 +74,7 @@ class Loops:
                 with code.when(condition) if condition else contextlib.nullcontext():
                     self._values.store(chosen, replace(scope, names=dict(scope.names)))
 
-    def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
+    def _reduce(self, reductions: Sequence[Reduce], scope: ThreadScope) -> None:
         code = self._code
         totals, partial = self._totals(reductions, reductions[0].over, scope)
         for each, total in zip(reductions, totals, strict=True):
@@ -81,7 +83,7 @@ class Loops:
             scope.names[each] = total
 
     def _totals(
-        self, reductions: Sequence[Reduce], loops: tuple[Loop, ...], scope: Scope
+        self, reductions: Sequence[Reduce], loops: tuple[Loop, ...], scope: ThreadScope
     ) -> tuple[list[str], bool]:
         """The reductions over the remaining loops, and whether they are one member's part."""
         bodies = [each.body for each in reductions]

@@ -9,7 +9,7 @@ from lazy.devices.gpu import reach, rewrites, teams
 from lazy.devices.gpu.code import Code, Dispatch, index_dtype
 from lazy.devices.gpu.dialect import Dialect, array_name
 from lazy.devices.gpu.loops import Loops
-from lazy.devices.gpu.values import Scope, Values, largest_index, whole
+from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
 from lazy.fusion.ir.kernels import Array, Kernel, Load
 from lazy.fusion.ir.terms import walk
 from lazy.graph.ops import Op
@@ -42,15 +42,15 @@ def _write_rows(kernel: Kernel, box: reach.Box, rows: int, team: int, values: Va
     live = f"{row} < {number(rows)}"
     if team == 1:
         with code.when(live):
-            _write_stages(kernel, values, Loops(values), values.entering(box, row, Scope()))
+            _write_stages(kernel, values, Loops(values), values.entering(box, row, ThreadScope()))
         return
     # A team without a row must still reach the barriers, so it repeats the last row unseen.
     row = code.apply(Op.MINIMUM, code.index, row, number(rows - 1))
     loops = Loops(values, code.let(code.index, f"thread % {number(team)}"), live)
-    _write_stages(kernel, values, loops, values.entering(box, row, Scope(team=team)))
+    _write_stages(kernel, values, loops, values.entering(box, row, ThreadScope(team=team)))
 
 
-def _write_stages(kernel: Kernel, values: Values, loops: Loops, scope: Scope) -> None:
+def _write_stages(kernel: Kernel, values: Values, loops: Loops, scope: ThreadScope) -> None:
     code = values.code
     unseen: set[Array] = set()  # Stored since the last barrier.
     for stage in kernel.stages:

@@ -14,7 +14,7 @@ from lazy.devices.gpu.code import Code, Dispatch, index_dtype
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.rows import row_dispatches
-from lazy.devices.gpu.values import Scope, Values, largest_index, whole
+from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, trips
 from lazy.graph.ops import Op
@@ -136,7 +136,7 @@ def _window(write: Stage, entries: Array, window: int, dialect: Dialect) -> Code
 
     with code.when(f"{own} < {end}"):
         column = code.let(index, f"{flat} % {number(length)}")
-        scope = values.entering(whole(write.parallel), column, Scope())
+        scope = values.entering(whole(write.parallel), column, ThreadScope())
         target, turn = _entry(code, entries, own)
         offset = code.let(index, f"{target} + {values.index(_within_target(write), scope)}")
         if not store.adds:  # Only the last write of a run matters.

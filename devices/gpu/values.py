@@ -33,7 +33,7 @@ _Access = TypeVar("_Access", Load, Store)
 
 
 @dataclass(frozen=True)
-class Scope:
+class ThreadScope:
     """What is known at one point in the code."""
 
     names: dict[Term, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Values:
         # Arrays of which only the element last stored is read, and the variable that has it.
         self.carried: dict[Array, str] = {}
 
-    def entering(self, box: Box, flat: str, scope: Scope) -> Scope:
+    def entering(self, box: Box, flat: str, scope: ThreadScope) -> ThreadScope:
         """The scope in which the box's loops are at its element number `flat`."""
         code, names, inner = self.code, dict(scope.names), 1
         for position, (loop, steps) in reversed(list(enumerate(box.items()))):
@@ -69,7 +69,7 @@ class Values:
             inner *= len(steps)
         return replace(scope, names=names, bound=scope.bound.union(box))
 
-    def index(self, index: Index, scope: Scope) -> str:
+    def index(self, index: Index, scope: ThreadScope) -> str:
         if index not in scope.names:
             code, terms = self.code, []
             for atom, weight in index.terms():
@@ -84,7 +84,7 @@ class Values:
             scope.names[index] = text if text.isidentifier() else code.let(code.index, text)
         return scope.names[index]
 
-    def define(self, terms: Sequence[Term], scope: Scope) -> None:
+    def define(self, terms: Sequence[Term], scope: ThreadScope) -> None:
         """Names terms that are given parts first, and of which none is a reduction."""
         loads = [term for term in terms if isinstance(term, Load) and term.guard is None]
         runs = {load: run for run in self._runs(loads) if len(run) > 1 for load in run}
@@ -98,7 +98,7 @@ class Values:
             else:
                 scope.names[term] = self._compute(term, scope)
 
-    def store(self, stores: Sequence[Store], scope: Scope) -> None:
+    def store(self, stores: Sequence[Store], scope: ThreadScope) -> None:
         code = self.code
         for run in self._runs(stores):
             array, offset = run[0].array, self.index(run[0].offset, scope)
@@ -127,7 +127,7 @@ class Values:
             else:
                 yield from ([each] for each in run)
 
-    def _compute(self, term: Term, scope: Scope) -> str:
+    def _compute(self, term: Term, scope: ThreadScope) -> str:
         code, dialect = self.code, self.code.dialect
         match term:
             case Apply(Op.THREEFRY, operands, _):
@@ -164,7 +164,7 @@ class Values:
         quotient = f"{shifted} / {code.number(term.divisor)}"
         return code.let(code.index, f"{quotient} + {code.number(periods)}" if periods else quotient)
 
-    def _load(self, load: Load, scope: Scope) -> str:
+    def _load(self, load: Load, scope: ThreadScope) -> str:
         code, array = self.code, load.array
         if array in self.carried:
             return code.let(array.dtype, self.carried[array])

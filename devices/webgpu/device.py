@@ -13,8 +13,8 @@ from lazy.devices.webgpu.capabilities import FLOAT64, INT64, Capabilities
 from lazy.devices.webgpu.commands import Queue
 from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.formats import LEAST_ITEMSIZE
-from lazy.devices.webgpu.launchers import KernelLauncher, MatmulLauncher
-from lazy.devices.webgpu.memory import DeviceBuffer, Memory
+from lazy.devices.webgpu.launchers import WebGpuKernelLauncher, WebGpuMatmulLauncher
+from lazy.devices.webgpu.memory import DeviceBuffer, WebGpuMemory
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph.node import Buffer, Node
@@ -45,7 +45,7 @@ class WebGpuDevice:
         self.capabilities = Capabilities.of(gpu.features, gpu.limits)
         self.dialect = Wgsl(self.capabilities)
         self.queue = Queue(gpu, self.capabilities)
-        self.memory = Memory(name, self.queue, self.capabilities)
+        self.memory = WebGpuMemory(name, self.queue, self.capabilities)
         # The costs are estimates for a mid-range GPU. None has been measured on one.
         self.limits = Limits(
             kernel_length=200,
@@ -71,9 +71,9 @@ class WebGpuDevice:
 
     def prepare(self, work: Work) -> Launcher:
         if isinstance(work, Kernel):
-            return KernelLauncher(work, self.dialect, self.memory)
+            return WebGpuKernelLauncher(work, self.dialect, self.memory)
         assert isinstance(work, Matmul)
-        return MatmulLauncher(work, self.dialect, self.memory)
+        return WebGpuMatmulLauncher(work, self.dialect, self.memory)
 
     def submit(self) -> None:
         self.queue.submit()

@@ -11,7 +11,7 @@ from lazy.devices.gpu.reach import UnbindableError
 from lazy.devices.webgpu import bindings, parameters
 from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.matmul import Product
-from lazy.devices.webgpu.memory import DeviceBuffer, Memory
+from lazy.devices.webgpu.memory import DeviceBuffer, WebGpuMemory
 from lazy.devices.webgpu.sliding import Starts
 from lazy.fusion.ir.kernels import Array, Kernel, Matmul, Role
 from lazy.graph.node import Buffer
@@ -20,7 +20,7 @@ from lazy.graph.node import Buffer
 class _Compiled:
     """Dispatches with their pipelines, and the part of an array behind each of their bindings."""
 
-    def __init__(self, dispatches: Iterable[Dispatch], memory: Memory) -> None:
+    def __init__(self, dispatches: Iterable[Dispatch], memory: WebGpuMemory) -> None:
         self._queue, self.is_new = memory.queue, False
         self._steps = []
         for dispatch in dispatches:
@@ -41,8 +41,8 @@ class _Compiled:
             self._queue.dispatch(pipeline, bound, block, dispatch.groups)
 
 
-class KernelLauncher:
-    def __init__(self, kernel: Kernel, dialect: Wgsl, memory: Memory) -> None:
+class WebGpuKernelLauncher:
+    def __init__(self, kernel: Kernel, dialect: Wgsl, memory: WebGpuMemory) -> None:
         self._outputs, self._dialect, self._memory = kernel.outputs, dialect, memory
         self._starts: Starts | None = None
         self._variants: dict[tuple[range, ...], _Compiled] = {}
@@ -77,10 +77,10 @@ class KernelLauncher:
         return [DeviceBuffer(array.size, array.dtype, self._memory) for array in arrays]
 
 
-class MatmulLauncher:
+class WebGpuMatmulLauncher:
     workspace_bytes = 0
 
-    def __init__(self, work: Matmul, dialect: Wgsl, memory: Memory) -> None:
+    def __init__(self, work: Matmul, dialect: Wgsl, memory: WebGpuMemory) -> None:
         self._product, self._memory = Product(work, dialect), memory
         self._part = memory.capabilities.part_size(work.dtype)
         self._variants: dict[tuple[range, ...], _Compiled] = {}

@@ -14,7 +14,7 @@ from dataclasses import replace
 from lazy.devices.gpu import reach
 from lazy.devices.gpu.code import Code, Dispatch, index_dtype
 from lazy.devices.gpu.dialect import Dialect
-from lazy.devices.gpu.values import Scope, Values, whole
+from lazy.devices.gpu.values import ThreadScope, Values, whole
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.kernels import Argument, Array, Clamped, Matmul, Role, Strided
 from lazy.fusion.ir.terms import Loop
@@ -103,7 +103,7 @@ class _Tile:
         self.count = math.prod(map(len, tiles.values()))
         # A spare workgroup repeats the last tile unseen, so that barriers are reached by all.
         group = code.apply(Op.MINIMUM, code.index, "group", code.number(self.count - 1))
-        self.scope = self.values.entering(tiles, group, Scope())
+        self.scope = self.values.entering(tiles, group, ThreadScope())
         for array, offset in operands:
             slides = (atom for atom in offset.atoms if isinstance(atom, Clamped))
             self.scope.names.update(dict.fromkeys(slides, f"arg{array.slot}"))
@@ -159,7 +159,7 @@ class _Tile:
         axes = dict(sorted(axes.items(), key=lambda axis: -abs(offset.weight_of(axis[0]))))
         size = self._length(side) * self.depth
         with code.loop("thread", code.number(size), code.threads, size // code.threads) as flat:
-            local = self.values.entering(axes, flat, Scope()).names
+            local = self.values.entering(axes, flat, ThreadScope()).names
             at = {
                 side: self._let(self.corner[side], "+", local[side]),
                 term: self._let(first, "+", local[term]),
@@ -198,7 +198,7 @@ class _Tile:
         return f"{position} < {self.code.number(self.box[side].stop)}"
 
     def _offset_at(self, offset: Index, at: dict[Loop, str]) -> str:
-        scope = Scope(dict(self.scope.names))
+        scope = ThreadScope(dict(self.scope.names))
         scope.names.update(at.items())
         return self.values.index(offset, scope)
 

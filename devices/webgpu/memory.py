@@ -23,7 +23,7 @@ from lazy.graph.node import Shape
 _LEAST_BYTES = 16
 
 
-class Memory:
+class WebGpuMemory:
     """Free buffers by size. They may be reused at once, because dispatches run in order.
 
     Buffers are dropped, never destroyed: wgpu keeps those that unfinished commands use.
@@ -111,7 +111,7 @@ class DeviceBuffer:
     __slots__ = ("__weakref__", "_memory", "dtype", "nbytes", "parts", "size")
     _usage = Usage  # Held here, so that it outlives buffers at shutdown.
 
-    def __init__(self, size: int, dtype: DType, memory: Memory) -> None:
+    def __init__(self, size: int, dtype: DType, memory: WebGpuMemory) -> None:
         self.size, self.dtype, self._memory = size, dtype, memory
         itemsize = STORED_AS[dtype].itemsize
         self.nbytes = size * itemsize

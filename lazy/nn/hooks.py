@@ -7,10 +7,10 @@ from typing import Any, Protocol, Self
 
 
 class _Hooked(Protocol):
-    _hooks: tuple[RemovableHandle, ...]
+    _hooks: tuple[ModuleHook, ...]
 
 
-class RemovableHandle:
+class ModuleHook:
     """A hook that lasts until `remove()`, or the end of a `with` block."""
 
     def __init__(

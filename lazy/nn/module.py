@@ -9,7 +9,7 @@ from lazy.functions.creation import asarray
 from lazy.graph import dtypes
 from lazy.modes import no_grad
 from lazy.nn import assignments, gradients, loading
-from lazy.nn.hooks import RemovableHandle
+from lazy.nn.hooks import ModuleHook
 from lazy.nn.scopes import forward_in_scope
 from lazy.tensor import Tensor, TensorLike
 from lazy.tracing import keyed
@@ -30,7 +30,7 @@ class Module:
     # These are replaced and never changed in place, so a subclass need not call `__init__`.
     _training = True
     _buffers: Mapping[str, bool] = {}  # Whether each belongs in `state_dict`.
-    _hooks: tuple[RemovableHandle, ...] = ()
+    _hooks: tuple[ModuleHook, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for hook in self._hooks:
@@ -70,13 +70,13 @@ class Module:
             raise ValueError(f"{name!r} cannot name a member of {type(self).__name__}")
         setattr(self, name, member)
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> ModuleHook:
         """Calls `hook(module, args)` before `forward`. It may return other arguments."""
-        return RemovableHandle(self, before=hook)
+        return ModuleHook(self, before=hook)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_forward_hook(self, hook: Callable[..., Any]) -> ModuleHook:
         """Calls `hook(module, args, output)` after `forward`. It may return another output."""
-        return RemovableHandle(self, after=hook)
+        return ModuleHook(self, after=hook)
 
     def _own(self, kind: type[T]) -> list[tuple[str, T]]:
         return [(name, each) for name, each in vars(self).items() if isinstance(each, kind)]

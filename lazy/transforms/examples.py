@@ -32,7 +32,7 @@ class Example(Routine):
         )
 
 
-class Batch:
+class ExampleBatch:
     def __init__(self, size: int) -> None:
         self.size, self._start = size, Clock.ticks
         self._whole: dict[Node, Node] = {}  # For each node that differs between examples.
@@ -102,10 +102,10 @@ class Batch:
 
 
 @contextmanager
-def batch_of(size: int) -> Iterator[Batch]:
+def batch_of(size: int) -> Iterator[ExampleBatch]:
     """Inside the block, no graph realizes itself."""
     with setting(transforming, True), setting(mapping, True), setting(building_together, True):
-        yield Batch(size)
+        yield ExampleBatch(size)
 
 
 def _batched_hook(hook: Hook) -> Hook:

@@ -13,7 +13,7 @@ from lazy.graph.node import Node
 from lazy.modes import setting
 from lazy.semantics.shapes import move_axes
 from lazy.tensor import Tensor, node_of
-from lazy.transforms.examples import Batch, batch_of
+from lazy.transforms.examples import ExampleBatch, batch_of
 from lazy.transforms.reverse import result_of
 
 
@@ -83,13 +83,13 @@ def _batch_size(stacks: list[Node], given: int | None) -> int:
     return sizes[0]
 
 
-def _example_number(batch: Batch) -> Node:
+def _example_number(batch: ExampleBatch) -> Node:
     """What makes each example's draws its own, also among those of enclosing vmaps."""
     number, outer = batch.example_of(build.iota(batch.size, dtypes.uint32)), random.example.get()
     return number if outer is None else outer * batch.size + number
 
 
-def _stacked(batch: Batch, output: Any, axes: list[int | None]) -> Any:
+def _stacked(batch: ExampleBatch, output: Any, axes: list[int | None]) -> Any:
     leaves = trees.leaves(output)
     nodes = {
         place: node_of(leaf)

@@ -15,7 +15,7 @@ _RUN = 20  # Beyond that many, this many neighbours are folded together.
 
 
 @dataclass(eq=False)
-class Box:
+class DiagramBox:
     """A kernel, op or input, which `ref` finds in the report, or a group of other boxes."""
 
     kind: str
@@ -24,17 +24,17 @@ class Box:
     style: str = ""  # A phase, "recomputed", "copy", "data", or none for a mixture.
     ref: int | None = None
     held_bytes: int = 0  # Of what it has made, at the peak.
-    children: list[Box] = field(default_factory=list)
+    children: list[DiagramBox] = field(default_factory=list)
     is_open: bool = False
 
-    def within(self) -> list[Box]:
+    def within(self) -> list[DiagramBox]:
         """Everything in it, each box after its contents, and then itself."""
         return topological([self], lambda box: box.children)
 
 
 class Arrow(NamedTuple):
-    source: Box
-    target: Box
+    source: DiagramBox
+    target: DiagramBox
     buffer: int | None = None  # What passes from one kernel to another.
     nbytes: int = 0
 
@@ -49,10 +49,10 @@ class Level(NamedTuple):
 
 @dataclass
 class Diagram:
-    root: Box
+    root: DiagramBox
     arrows: list[Arrow]
 
-    def shown(self) -> Iterator[tuple[Box, Box]]:
+    def shown(self) -> Iterator[tuple[DiagramBox, DiagramBox]]:
         """Each box that is not open, with the closed box that stands for it."""
         waiting = [self.root]
         while waiting:
@@ -63,15 +63,15 @@ class Diagram:
                 yield from ((inner, box) for inner in box.within())
 
 
-def nested(leaves: Sequence[tuple[Sequence[Level], Box]]) -> Box:
+def nested(leaves: Sequence[tuple[Sequence[Level], DiagramBox]]) -> DiagramBox:
     """Groups boxes by their paths, in the order in which the groups first appear."""
-    root = Box("root", "", is_open=True)
-    groups: dict[tuple[Box, Level], Box] = {}
+    root = DiagramBox("root", "", is_open=True)
+    groups: dict[tuple[DiagramBox, Level], DiagramBox] = {}
     for path, leaf in leaves:
         parent = root
         for level in path:
             if (parent, level) not in groups:
-                groups[parent, level] = Box(level.kind, level.title, ref=level.ref)
+                groups[parent, level] = DiagramBox(level.kind, level.title, ref=level.ref)
                 parent.children.append(groups[parent, level])
             parent = groups[parent, level]
         parent.children.append(leaf)
@@ -80,7 +80,7 @@ def nested(leaves: Sequence[tuple[Sequence[Level], Box]]) -> Box:
     return root
 
 
-def _drop_needless_groups(box: Box) -> None:
+def _drop_needless_groups(box: DiagramBox) -> None:
     box.children = [
         each.children[0] if each.kind == "module" and len(each.children) == 1 else each
         for each in box.children
@@ -89,24 +89,24 @@ def _drop_needless_groups(box: Box) -> None:
         box.children = box.children[0].children
 
 
-def fold_long_runs(root: Box, title: Callable[[Box], str]) -> None:
+def fold_long_runs(root: DiagramBox, title: Callable[[DiagramBox], str]) -> None:
     for box in root.within():
         while len(children := box.children) > _MOST_CHILDREN:
             starts = range(0, len(children), _RUN)
-            box.children = [Box("run", "", children=children[n : n + _RUN]) for n in starts]
+            box.children = [DiagramBox("run", "", children=children[n : n + _RUN]) for n in starts]
             for run in box.children:
                 run.title = title(run)
 
 
-def open_within(root: Box, most_boxes: int, spared: Collection[Box]) -> None:
+def open_within(root: DiagramBox, most_boxes: int, spared: Collection[DiagramBox]) -> None:
     """Opens the largest groups first. Those named alike, as layers are, open together.
 
     The `spared` boxes stay closed.
     """
-    sizes: dict[Box, int] = {}
+    sizes: dict[DiagramBox, int] = {}
     for box in root.within():
         sizes[box] = 1 if box.kind == "kernel" else sum(map(sizes.__getitem__, box.children)) or 1
-    families: defaultdict[str, list[Box]] = defaultdict(list)
+    families: defaultdict[str, list[DiagramBox]] = defaultdict(list)
     opening, count = [root], len(root.children)
     while opening:
         for box in opening:
@@ -124,6 +124,6 @@ def open_within(root: Box, most_boxes: int, spared: Collection[Box]) -> None:
             return
 
 
-def _hides_something(box: Box) -> bool:
+def _hides_something(box: DiagramBox) -> bool:
     """The name of a kernel with one op says it all."""
     return sum(child.kind != "input" for child in box.children) > (box.kind == "kernel")

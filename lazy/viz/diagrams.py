@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph.traversal import topological
 from lazy.scheduler.diagnostics.describe import counted, short_line
-from lazy.scheduler.diagnostics.report.records import Kernel, Kind, Operation, Phase, Report
+from lazy.scheduler.diagnostics.report.records import Kind, Operation, Phase, Report, ReportedKernel
 from lazy.scheduler.memory.budget import format_size
-from lazy.viz.boxes import Arrow, Box, Diagram, fold_long_runs, nested, open_within
+from lazy.viz.boxes import Arrow, Diagram, DiagramBox, fold_long_runs, nested, open_within
 from lazy.viz.grouping import FEW_KERNELS, kernel_paths, module_title, op_paths
 
 _MOST_BOXES = 44  # About what a laptop's screen shows legibly.
@@ -49,7 +49,7 @@ def _as_planned(report: Report) -> Diagram:
         if (writer := report.buffers[holding.buffer].writer) is not None:
             boxes[writer].held_bytes += holding.nbytes
     arrows: list[Arrow] = []
-    makers: dict[tuple[int, int], Box] = {}  # By kernel and buffer.
+    makers: dict[tuple[int, int], DiagramBox] = {}  # By kernel and buffer.
     for number, (kernel, box) in enumerate(zip(report.kernels, boxes, strict=True)):
         ports = _fill(report, kernel, box, arrows)
         ops = {each.ref: each for each in box.children if each.kind == "op"}
@@ -72,16 +72,18 @@ def _as_planned(report: Report) -> Diagram:
     return Diagram(nested(list(zip(kernel_paths(report), boxes, strict=True))), arrows)
 
 
-def _fill(report: Report, kernel: Kernel, box: Box, arrows: list[Arrow]) -> dict[int, Box]:
+def _fill(
+    report: Report, kernel: ReportedKernel, box: DiagramBox, arrows: list[Arrow]
+) -> dict[int, DiagramBox]:
     """Puts a kernel's inputs and ops in its box, and gives the inputs' boxes by buffer."""
     if kernel.is_copy or isinstance(kernel.step.work, Primitive):
         return {}
-    ports: dict[int, Box] = {}
-    ports_of: defaultdict[int, list[Box]] = defaultdict(list)
+    ports: dict[int, DiagramBox] = {}
+    ports_of: defaultdict[int, list[DiagramBox]] = defaultdict(list)
     for buffer, writer in dict(read[:2] for read in kernel.reads).items():
         held = report.buffers[buffer]
         title = str(held.role) if writer is None else f"from kernel {writer + 1}"
-        ports[buffer] = Box("input", title, [held.type], "data", buffer)
+        ports[buffer] = DiagramBox("input", title, [held.type], "data", buffer)
         ports_of[held.op].append(ports[buffer])
     stored = {report.buffers[buffer].op for buffer in kernel.writes}
     shown = [n for n in kernel.ops if report.ops[n].kind is Kind.WORK or n in stored]
@@ -103,11 +105,11 @@ def _fill(report: Report, kernel: Kernel, box: Box, arrows: list[Arrow]) -> dict
     return ports
 
 
-def _op_box(report: Report, number: int, *, with_line: bool = True) -> Box:
+def _op_box(report: Report, number: int, *, with_line: bool = True) -> DiagramBox:
     op = report.ops[number]
     notes = [op.type, *([short_line(op.line)] if op.line and with_line else [])]
     style = "data" if op.kind is Kind.DATA else str(op.phase)
-    return Box("op", _op_title(report, op), notes, style, number)
+    return DiagramBox("op", _op_title(report, op), notes, style, number)
 
 
 def _op_title(report: Report, op: Operation) -> str:
@@ -120,7 +122,7 @@ def _op_title(report: Report, op: Operation) -> str:
     return str(op.name)
 
 
-def _kernel_box(report: Report, number: int) -> Box:
+def _kernel_box(report: Report, number: int) -> DiagramBox:
     kernel = report.kernels[number]
     written = sorted((report.buffers[each] for each in kernel.writes), key=lambda b: -b.nbytes)
     kinds = ["recomputed"] if kernel.is_repeat else kernel.phases
@@ -132,7 +134,7 @@ def _kernel_box(report: Report, number: int) -> Box:
         + f" and {len(written) - 1} more" * (len(written) > 1),
     ]
     style = "copy" if kernel.is_copy else "recomputed" if kernel.is_repeat else str(kernel.phase)
-    return Box(
+    return DiagramBox(
         "kernel",
         f"{number + 1}. {kernel.source if kernel.is_copy else kernel.name}",
         notes,
@@ -141,18 +143,18 @@ def _kernel_box(report: Report, number: int) -> Box:
     )
 
 
-def _leaves(box: Box) -> list[Box]:
+def _leaves(box: DiagramBox) -> list[DiagramBox]:
     everything = box.within()
     kernels = [each for each in everything if each.kind == "kernel"]
     return kernels or [each for each in everything if not each.children]
 
 
-def _traffic(report: Report, group: Box) -> int:
+def _traffic(report: Report, group: DiagramBox) -> int:
     kernels = (report.kernels[box.ref] for box in _leaves(group) if box.ref is not None)
     return sum(kernel.bytes_moved * kernel.launches for kernel in kernels)
 
 
-def _run_title(run: Box) -> str:
+def _run_title(run: DiagramBox) -> str:
     first, last = run.children[0].title, run.children[-1].title
     leaves = _leaves(run)
     if leaves[0].kind == "kernel" and all(each.kind != "module" for each in run.children):
@@ -161,7 +163,7 @@ def _run_title(run: Box) -> str:
     return f"{first.partition(' … ')[0]} … {last.rpartition(' … ')[2]}"
 
 
-def _sum_up(group: Box) -> None:
+def _sum_up(group: DiagramBox) -> None:
     leaves = _leaves(group)
     styles = Counter(leaf.style for leaf in leaves)
     phases = [str(phase) for phase in Phase if styles[phase]] or list(styles)

@@ -9,7 +9,7 @@ from typing import Any
 
 from lazy.scheduler.diagnostics.describe import shortened
 from lazy.scheduler.memory.budget import format_size
-from lazy.viz.boxes import Box, Diagram
+from lazy.viz.boxes import Diagram, DiagramBox
 
 # Labelled, curved arrows are most of Graphviz's work. Past this many they are plain lines.
 _MOST_ROUTED_ARROWS = 200
@@ -34,7 +34,7 @@ def source(diagram: Diagram, caption: str) -> str:
     shown = dict(diagram.shown())
     # Here an arrow can run straight to an op, so it needs no box at which to enter a kernel.
     entries = {each.target: each for each in diagram.arrows if each.target.kind == "input"}
-    passed: defaultdict[tuple[Box, Box], dict[int | None, int]] = defaultdict(dict)
+    passed: defaultdict[tuple[DiagramBox, DiagramBox], dict[int | None, int]] = defaultdict(dict)
     for arrow in diagram.arrows:
         arrow = entries.get(arrow.source, arrow)._replace(target=arrow.target)
         ends = _end(arrow.source, shown), _end(arrow.target, shown)
@@ -71,14 +71,14 @@ def source(diagram: Diagram, caption: str) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def _end(box: Box, shown: dict[Box, Box]) -> Box:
+def _end(box: DiagramBox, shown: dict[DiagramBox, DiagramBox]) -> DiagramBox:
     """Graphviz joins only nodes, so an arrow to an open box goes to the last box in it."""
     while box not in shown:
         box = box.children[-1]
     return shown[box]
 
 
-def _statements(box: Box, names: dict[Box, str]) -> Iterator[str]:
+def _statements(box: DiagramBox, names: dict[DiagramBox, str]) -> Iterator[str]:
     outline, fill = _COLOURS.get(box.style, _PLAIN)
     dashes = ",dashed" * (box.style == "recomputed" or box.kind == "loop")
     notes = box.notes[:1] if box.is_open else list(box.notes)

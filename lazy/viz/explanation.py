@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lazy.scheduler.diagnostics.profiler import Profile
-from lazy.scheduler.diagnostics.report.records import Kernel, Report
+from lazy.scheduler.diagnostics.report.records import Report, ReportedKernel
 from lazy.scheduler.placement.choice import Choice
 from lazy.viz import dot, export, html_page, text
 from lazy.viz.diagrams import diagram_of
@@ -27,7 +27,7 @@ class Explanation:
         self._report = report
 
     @property
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[ReportedKernel]:
         """In the order in which they would run."""
         return self._report.kernels
 

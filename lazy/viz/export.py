@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazy.scheduler.diagnostics.profiler import Profile
-from lazy.scheduler.diagnostics.report.records import Kernel, Report
+from lazy.scheduler.diagnostics.report.records import Report, ReportedKernel
 from lazy.scheduler.diagnostics.timings import by_step
 from lazy.viz.text import candidates
 
@@ -73,7 +73,7 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
     }
 
 
-def _fields(kernel: Kernel) -> dict[str, Any]:
+def _fields(kernel: ReportedKernel) -> dict[str, Any]:
     return {name: value for name, value in vars(kernel).items() if name != "step"}
 
 

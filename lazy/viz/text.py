@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lazy.scheduler.diagnostics.describe import counted
-from lazy.scheduler.diagnostics.report.records import Kernel, Phase, Report, Storage
+from lazy.scheduler.diagnostics.report.records import Phase, Report, ReportedKernel, Storage
 from lazy.scheduler.memory.budget import format_size
 from lazy.scheduler.placement.choice import Choice, Estimate
 
@@ -73,7 +73,7 @@ def _peak(report: Report) -> Iterator[str]:
         yield f"  {format_size(holding.nbytes):>10}  {buffer.type}  {op.name}  {op.line or ''}"
 
 
-def _facts(report: Report, kernel: Kernel) -> Iterator[str]:
+def _facts(report: Report, kernel: ReportedKernel) -> Iterator[str]:
     yield from (f"from   {line}  {report.source_lines[line]}".rstrip() for line in kernel.lines)
     if kernel.module:
         yield f"in     {'.'.join(kernel.module)}"

@@ -16,7 +16,7 @@ from lazy.devices.usage import Usage
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import timings
 from lazy.scheduler.diagnostics.describe import counted, lines_of
-from lazy.scheduler.diagnostics.timings import Launch, Timing
+from lazy.scheduler.diagnostics.timings import TimedLaunch, Timing
 from lazy.scheduler.memory.budget import format_size
 from lazy.scheduler.plan.records import Plan, Step
 
@@ -29,7 +29,7 @@ class Profile:
 
     compiles: int = 0  # Kernels that were not in this process yet.
     peak_bytes: int = 0  # The most that one realization held at once, its inputs included.
-    events: list[Launch] = field(default_factory=list, repr=False)
+    events: list[TimedLaunch] = field(default_factory=list, repr=False)
 
     @property
     def launches(self) -> int:
@@ -46,7 +46,7 @@ class Profile:
         """The executor calls this as each launch ends."""
         seconds, lines = time.perf_counter() - started, lines_of(step, captured)
         self.events.append(
-            Launch(lines, started, seconds, Usage.live, captured.program, plan, step)
+            TimedLaunch(lines, started, seconds, Usage.live, captured.program, plan, step)
         )
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
 

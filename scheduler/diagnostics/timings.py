@@ -17,7 +17,7 @@ _SOURCE_WIDTH = 70
 
 
 @dataclass(frozen=True)
-class Launch:
+class TimedLaunch:
     lines: tuple[Origin, ...]
     started: float
     seconds: float
@@ -58,7 +58,7 @@ class Timing:
         return self.flops / self.seconds / 1e9 if self.seconds else 0
 
 
-def by_step(events: Iterable[Launch]) -> dict[int, list[Launch]]:
+def by_step(events: Iterable[TimedLaunch]) -> dict[int, list[TimedLaunch]]:
     """By the identity of the step."""
     launches = defaultdict(list)
     for event in events:
@@ -66,7 +66,7 @@ def by_step(events: Iterable[Launch]) -> dict[int, list[Launch]]:
     return dict(launches)
 
 
-def by_kernel(events: Iterable[Launch]) -> list[Timing]:
+def by_kernel(events: Iterable[TimedLaunch]) -> list[Timing]:
     rows: dict[object, Timing] = {}
     for alike in _alike(events):
         first = alike[0]
@@ -80,7 +80,7 @@ def by_kernel(events: Iterable[Launch]) -> list[Timing]:
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
-def by_line(events: Iterable[Launch]) -> list[Timing]:
+def by_line(events: Iterable[TimedLaunch]) -> list[Timing]:
     rows: dict[Origin | None, Timing] = {}
     for alike in _alike(events):
         for line in (lines := alike[0].lines or (None,)):
@@ -91,7 +91,7 @@ def by_line(events: Iterable[Launch]) -> list[Timing]:
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
-def _alike(events: Iterable[Launch]) -> Iterator[list[Launch]]:
+def _alike(events: Iterable[TimedLaunch]) -> Iterator[list[TimedLaunch]]:
     """Different lines may build the same program, and so share its steps."""
     for launches in by_step(events).values():
         by_lines = defaultdict(list)
@@ -100,7 +100,7 @@ def _alike(events: Iterable[Launch]) -> Iterator[list[Launch]]:
         yield from by_lines.values()
 
 
-def _add(row: Timing, alike: Sequence[Launch], share: float) -> None:
+def _add(row: Timing, alike: Sequence[TimedLaunch], share: float) -> None:
     workload = alike[0].workload
     row.launches += len(alike)
     row.seconds += share * sum(launch.seconds for launch in alike)

@@ -36,7 +36,7 @@ _TOLERATED = 0.03
 _TOLERATED_IN_A_LOOP = 0.25
 
 
-class Scope(NamedTuple):
+class SearchLimits(NamedTuple):
     """What the search may still do. It bounds the time to plan, and to run the leanest plan."""
 
     loops: int = 8
@@ -44,19 +44,19 @@ class Scope(NamedTuple):
     tolerated: float = _TOLERATED
 
 
-_WHOLE = Scope()
+_WHOLE = SearchLimits()
 
 
-def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) -> Plan:
+def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE) -> Plan:
     """`plan` is the program's plain plan."""
     if _fits(plan, allowance) or not plan.steps:
         return plan
     options = [plan]
     if cheap := recomputed(plan, allowance):
-        if usage.cost(cheap) <= (1 + scope.tolerated) * usage.cost(plan):
+        if usage.cost(cheap) <= (1 + limits.tolerated) * usage.cost(plan):
             return cheap
         options.append(cheap)
-    if blocks := tiled(program, plan, allowance, scope):
+    if blocks := tiled(program, plan, allowance, limits):
         options.append(blocks)
     if not any(_fits(each, allowance) for each in options):
         # One kernel that sums a shared weight's gradients needs all of them in memory at once.
@@ -68,23 +68,25 @@ def fitted(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) 
     )
 
 
-def tiled(program: Program, plan: Plan, allowance: int, scope: Scope = _WHOLE) -> Plan | None:
+def tiled(
+    program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE
+) -> Plan | None:
     """With the region that covers most of the peak in a loop, if there is one."""
-    tiling = _best_tiling(Graph(program), plan, scope) if scope.loops else None
-    return _with_loop(tiling, plan, allowance, scope) if tiling else None
+    tiling = _best_tiling(Graph(program), plan, limits) if limits.loops else None
+    return _with_loop(tiling, plan, allowance, limits) if tiling else None
 
 
 def _fits(plan: Plan, allowance: int) -> bool:
     return usage.peak(plan).nbytes <= allowance
 
 
-def _best_tiling(graph: Graph, plan: Plan, scope: Scope) -> Tiling | None:
+def _best_tiling(graph: Graph, plan: Plan, limits: SearchLimits) -> Tiling | None:
     top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
     stored = {graph.nodes[slot.position] for slot in plan.slots}
     small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
 
     def gain(tiling: Tiling) -> float:
-        blocks = min(tiling.region.units, scope.blocks, top // _LEAST_BLOCK_BYTES + 1)
+        blocks = min(tiling.region.units, limits.blocks, top // _LEAST_BLOCK_BYTES + 1)
         held = {*tiling.before.outputs, *tiling.carried}
         covered = held.union(tiling.members)
         gone = sum(size for node, size in live if node in covered) if tiling.members else 0
@@ -127,9 +129,9 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
     return list(by_shape.values())[:_SEEDS]
 
 
-def _with_loop(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Plan:
-    bodies = _bodies(tiling, plain, allowance, scope)
-    outer = scope._replace(loops=scope.loops // 2)
+def _with_loop(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> Plan:
+    bodies = _bodies(tiling, plain, allowance, limits)
+    outer = limits._replace(loops=limits.loops // 2)
     before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance, outer)
     # The last part may free what the others hand it.
     data = {node: slot for slot, node in enumerate(tiling.graph.data)}
@@ -144,14 +146,14 @@ def _with_loop(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> Pla
     return plan
 
 
-def _bodies(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> list[Body]:
+def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> list[Body]:
     """With the largest blocks that fit beside what the loop reads and carries."""
     units, whole = tiling.region.units, usage.peak(plain).nbytes
     held = sum(node.nbytes for node in (*tiling.before.outputs, *tiling.carried))
     room = max(allowance - held, int(_LEAST_WORKING_SHARE * held))
     aim = int((1 - _PACKING_SLACK) * room)
     fewest = min(
-        units // 2, max(-(-units // max(1, scope.blocks)), units * _LEAST_BLOCK_BYTES // whole)
+        units // 2, max(-(-units // max(1, limits.blocks)), units * _LEAST_BLOCK_BYTES // whole)
     )
 
     def planned(size: int) -> tuple[Part, Plan]:
@@ -168,7 +170,9 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> list[B
         used = usage.peak(body).nbytes
 
     full = units - units % size
-    inner = Scope(min(1, scope.loops - 1), scope.blocks * size // units, _TOLERATED_IN_A_LOOP)
+    inner = SearchLimits(
+        min(1, limits.loops - 1), limits.blocks * size // units, _TOLERATED_IN_A_LOOP
+    )
 
     def finished(part: Part, plan: Plan, blocks: range) -> Body:
         plan = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)
@@ -180,8 +184,8 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, scope: Scope) -> list[B
     return bodies
 
 
-def _fitted_part(part: Part, plan: Plan, allowance: int, scope: Scope) -> Plan:
-    return relabelled(fitted(part.program, plan, allowance, scope), part.positions)
+def _fitted_part(part: Part, plan: Plan, allowance: int, limits: SearchLimits) -> Plan:
+    return relabelled(fitted(part.program, plan, allowance, limits), part.positions)
 
 
 def _even_block(units: int, most: int, fewest: int) -> int:

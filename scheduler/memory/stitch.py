@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.graph.node import Node
 from lazy.scheduler.memory.tiling import Part, Tiling
-from lazy.scheduler.plan.records import Body, Check, Loop, Plan, Slot, Step
+from lazy.scheduler.plan.records import BlockLoop, Body, Check, Plan, Slot, Step
 from lazy.scheduler.plan.usage import peak
 
 
@@ -40,7 +40,7 @@ def stitched(
     slot_of.update(zip(tiling.before.outputs, inline(tiling.before, before), strict=True))
     inputs = tuple(slot_of[node] for node in tiling.invariants)
     workspace = max(peak(body.plan).nbytes for body in bodies)
-    loop = Loop(tuple(bodies), tuple(tiling.starts.values()), tiling.outputs)
+    loop = BlockLoop(tuple(bodies), tuple(tiling.starts.values()), tiling.outputs)
     steps.append(
         Step(loop, str(tiling.carried[0].device), inputs, allocate(tiling.carried), workspace)
     )
@@ -53,7 +53,7 @@ def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:
     steps = []
     for step in plan.steps:
         work = step.work
-        if isinstance(work, Loop):
+        if isinstance(work, BlockLoop):
             bodies = tuple(
                 body._replace(plan=relabelled(body.plan, positions)) for body in work.bodies
             )

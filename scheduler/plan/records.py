@@ -50,7 +50,7 @@ class Filled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loop:
+class BlockLoop:
     """Runs a body for each block of an axis.
 
     A body gets the step's inputs, and then the values so far of the outputs that accumulate. It
@@ -64,7 +64,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Step:
-    work: Work | Copy | Loop
+    work: Work | Copy | BlockLoop
     device: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -82,8 +82,8 @@ class Step:
         return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul)
 
     @property
-    def loop(self) -> Loop | None:
-        return self.work if isinstance(self.work, Loop) else None
+    def loop(self) -> BlockLoop | None:
+        return self.work if isinstance(self.work, BlockLoop) else None
 
 
 class Check(NamedTuple):
@@ -182,7 +182,7 @@ class Plan:
     def launches(self, times: int = 1) -> Iterator[tuple[Plan, Step, int]]:
         """Every step but the loops, with its own plan and how often it runs."""
         for step in self.steps:
-            if isinstance(step.work, Loop):
+            if isinstance(step.work, BlockLoop):
                 for body, blocks in step.work.bodies:
                     yield from body.launches(times * len(blocks))
             else:

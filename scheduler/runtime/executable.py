@@ -16,7 +16,7 @@ from lazy.scheduler.diagnostics import log
 from lazy.scheduler.diagnostics.profiler import active_profiles
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
-from lazy.scheduler.plan.records import Check, Loop, Plan, Step
+from lazy.scheduler.plan.records import BlockLoop, Check, Plan, Step
 from lazy.scheduler.requests.donation import is_exclusive
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.progress import Progress, Runner
@@ -52,7 +52,7 @@ class Executable:
     def runner(self) -> Runner:
         launchers: dict[int, tuple[Step, Any]] = {}
         for _, step, _ in self.plan.launches():
-            assert not isinstance(step.work, Loop)
+            assert not isinstance(step.work, BlockLoop)
             launcher = launcher_for(step.device, step.work)
             launchers[id(launcher)] = step, launcher
         _compile(list(launchers.values()))

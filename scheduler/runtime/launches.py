@@ -11,7 +11,7 @@ from lazy.devices.registry import device_named
 from lazy.fusion.ir.kernels import Matmul
 from lazy.graph.traversal import picker
 from lazy.scheduler.plan.launchers import launcher_for
-from lazy.scheduler.plan.records import Loop, Plan, Step
+from lazy.scheduler.plan.records import BlockLoop, Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 from lazy.scheduler.runtime.progress import Progress
 
@@ -31,7 +31,7 @@ def calls_for(plan: Plan, step: Step) -> float:
 
 
 def compiled_launcher(step: Step) -> Any:
-    assert not isinstance(step.work, Loop)
+    assert not isinstance(step.work, BlockLoop)
     launcher = launcher_for(step.device, step.work)
     launcher.compile()  # It may have left the cache since the whole plan was compiled.
     return launcher

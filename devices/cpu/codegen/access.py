@@ -7,7 +7,7 @@ from lazy.devices.cpu.codegen.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import BOOL, I8, I64, POINTER, U64, Value, lesser, select
 from lazy.devices.cpu.schedule.costs import NEAR_STEPS
-from lazy.devices.cpu.schedule.records import Schedule
+from lazy.devices.cpu.schedule.records import KernelSchedule
 from lazy.devices.cpu.schedule.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.index import as_index
@@ -18,7 +18,7 @@ _LINE_BYTES = 64
 _STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.
 
 
-def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
+def scratch_layout(schedule: KernelSchedule) -> tuple[dict[Array, int], int]:
     """Where each scratch array begins in one thread's scratch, and the size of it all.
 
     An array takes the place of those that no stage needs any more.
@@ -45,8 +45,8 @@ def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
     return {array: place.start for array, place in places.items()}, end
 
 
-class Memory:
-    def __init__(self, function: Function, sizes: Sizes, schedule: Schedule, target: Target):
+class ArrayAccess:
+    def __init__(self, function: Function, sizes: Sizes, schedule: KernelSchedule, target: Target):
         kernel = schedule.kernel
         self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
         arguments, _, _, scratch = function.parameters

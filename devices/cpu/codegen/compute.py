@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy.devices.cpu.codegen import elementwise, formats
-from lazy.devices.cpu.codegen.access import Memory
+from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.scope import Scope, index_type
 from lazy.devices.cpu.llvm.values import BOOL, I64, Value, greater, lesser
 from lazy.fusion.ir.index import Quotient, Remainder
@@ -21,7 +21,7 @@ from lazy.graph.node import decode
 from lazy.graph.ops import Op
 
 
-def computed(term: Term, scope: Scope, memory: Memory) -> Value:
+def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
     function, kernel, target = scope.function, memory.kernel, memory.target
     match term:
         case Apply(op, operands, dtype):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lazy.devices.cpu.codegen import formats
-from lazy.devices.cpu.codegen.access import Memory
+from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.compute import computed
 from lazy.devices.cpu.codegen.loops import last_steps, row_steps, runs, whole_steps
 from lazy.devices.cpu.codegen.scope import Scope
@@ -17,7 +17,7 @@ from lazy.devices.cpu.codegen.transposes import transposing_steps
 from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.schedule.costs import carried_loads
-from lazy.devices.cpu.schedule.records import Nest, Schedule, Vector
+from lazy.devices.cpu.schedule.records import KernelSchedule, Nest, Vector
 from lazy.devices.cpu.schedule.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.hoisting import waves
@@ -42,18 +42,18 @@ class Generated(NamedTuple):
     numbers: list[int]  # They follow the inputs, outputs and arguments in the argument block.
 
 
-def generate(schedule: Schedule, target: Target) -> Generated:
+def generate(schedule: KernelSchedule, target: Target) -> Generated:
     generator = _Generator(schedule, target)
     return Generated(str(generator.function), generator.sizes.numbers)
 
 
 class _Generator:
-    def __init__(self, schedule: Schedule, target: Target) -> None:
+    def __init__(self, schedule: KernelSchedule, target: Target) -> None:
         kernel = schedule.kernel
         self.kernel, self.schedule = kernel, schedule
         self.function = task_function()
         self.sizes = Sizes(self.function, kernel, schedule.leading)
-        self.memory = Memory(self.function, self.sizes, schedule, target)
+        self.memory = ArrayAccess(self.function, self.sizes, schedule, target)
         for row in self._rows(Scope(self.function, self.sizes)):
             for stage in kernel.stages:
                 carried = {

@@ -8,11 +8,11 @@ from dataclasses import replace
 from lazy.devices.cpu.codegen.guards import with_and_without_masks
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
-from lazy.devices.cpu.schedule.records import Schedule, Vector
+from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
 from lazy.fusion.ir.terms import Loop, Term
 
 
-def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
+def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
     """Walks a task's range of positions. Yields the outer loops' scope, and the range that the
     task has of the vector loop.
     """
@@ -32,7 +32,7 @@ def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value
         yield scope, start, end
 
 
-def row_steps(schedule: Schedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
+def row_steps(schedule: KernelSchedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
     """The steps of the vector loop over rows, in one run."""
     vector, stores = schedule.across_rows, schedule.kernel.stores
     assert vector

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lazy.devices.cpu.codegen import formats
-from lazy.devices.cpu.codegen.access import Memory
+from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.loops import single_steps
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm import shuffles
@@ -24,7 +24,12 @@ _STRIPS_AHEAD, _SHORT_ROW_BYTES = 4, 4096  # Measured on Zen 5.
 
 
 def transposing_steps(
-    memory: Memory, roots: Sequence[Term], loop: Loop, scope: Scope, start: Operand, stop: Operand
+    memory: ArrayAccess,
+    roots: Sequence[Term],
+    loop: Loop,
+    scope: Scope,
+    start: Operand,
+    stop: Operand,
 ) -> Iterator[Scope]:
     """Opens a loop that is not the vector loop. It starts at a multiple of the strip."""
     accesses = _transposable(roots, loop, scope)
@@ -72,7 +77,12 @@ def _transposable(roots: Sequence[Term], loop: Loop, scope: Scope) -> list[Load 
 
 
 def _move_strip(
-    memory: Memory, access: Load | Store, buffer: Value, corner: Scope, loop: Loop, count: Value
+    memory: ArrayAccess,
+    access: Load | Store,
+    buffer: Value,
+    corner: Scope,
+    loop: Loop,
+    count: Value,
 ) -> None:
     assert corner.vector
     function, lanes, side = corner.function, corner.vector.lanes, corner.vector.narrowed().lanes

@@ -28,7 +28,7 @@ _library_numbers = itertools.count()
 _this_thread = threading.local()
 
 
-class Routine:
+class LoadedRoutine:
     """Loaded machine code, which stays at `address` for as long as this object lives."""
 
     def __init__(self, code: bytes) -> None:
@@ -40,7 +40,7 @@ class Routine:
         self.address: int = self._linked[ENTRY]
 
 
-def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Routine]:
+def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[LoadedRoutine]:
     """Loads modules of LLVM IR from the disk cache, or compiles them as they come."""
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
     prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
@@ -51,13 +51,15 @@ def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Rou
 
     with _instructions_in_written_order():
         if threads == 1:
-            return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+            return [LoadedRoutine(disk_cache.read(prefix + text) or build(text)) for text in texts]
         compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
         try:
             codes = [
                 disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts
             ]
-            return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+            return [
+                LoadedRoutine(code if isinstance(code, bytes) else code.result()) for code in codes
+            ]
         finally:
             compilers.shutdown(cancel_futures=True)
 

@@ -18,7 +18,7 @@ class LeftIs(IntEnum):
     PACKED = 2  # A band of strips at a time, since each step in depth would jump to a new line.
 
 
-class Arguments(NamedTuple, Generic[Word]):
+class MatmulArguments(NamedTuple, Generic[Word]):
     """After these come (size, left stride, right stride) for each batch axis, last first; then
     (address, itemsize) for each array that the epilogue streams; then the epilogue's own block.
     """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import Arguments
+from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
 from lazy.devices.cpu.runtime.tasks import call_task
 
@@ -11,7 +11,7 @@ from lazy.devices.cpu.runtime.tasks import call_task
 class Epilogue:
     """Positions count the elements of the whole product."""
 
-    def __init__(self, given: Arguments[Value], block: Value) -> None:
+    def __init__(self, given: MatmulArguments[Value], block: Value) -> None:
         self._given, self._function = given, block.function
         self._streams = block.function.address(block, I64, given.batch_axes * 3 + len(given))
         self._block = block.function.address(self._streams, I64, given.streams * 2)

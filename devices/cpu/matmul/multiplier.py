@@ -6,7 +6,7 @@ import itertools
 import math
 
 from lazy.devices.cpu.codegen import formats, generator
-from lazy.devices.cpu.matmul.arguments import Arguments
+from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
@@ -15,7 +15,7 @@ from lazy.devices.cpu.schedule.vectorise import schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Matmul, Strided
 
-_SLOT = Arguments._fields.index
+_SLOT = MatmulArguments._fields.index
 
 
 class Multiplier:
@@ -55,7 +55,7 @@ class Multiplier:
         self._partials_bytes = room(blocking.slices * self._size if blocking.slices > 1 else 0)
         scratches = threads if blocking.tasks > 1 else 1
         self.workspace_bytes = self._partials_bytes + scratches * self._scratch_bytes
-        self._arguments = Arguments(
+        self._arguments = MatmulArguments(
             left=work.left.start * self._itemsize(work.left),
             right=work.right.start * self._itemsize(work.right),
             out=0,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.devices.cpu.codegen.formats import memory_type, unpack
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, Arguments, LeftIs
+from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, LeftIs, MatmulArguments
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
@@ -33,8 +33,10 @@ class _Task:
         ]
         self.function = function = task_function()
         self.block, first, stop, self.scratch = function.parameters
-        types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(Arguments._fields) - ADDRESS_SLOTS)
-        self.given = Arguments(*(function.argument(self.block, *slot) for slot in enumerate(types)))
+        types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(MatmulArguments._fields) - ADDRESS_SLOTS)
+        self.given = MatmulArguments(
+            *(function.argument(self.block, *slot) for slot in enumerate(types))
+        )
         self.epilogue = Epilogue(self.given, self.block)
         with function.when(self.given.adds_slices.equals(0)), function.loop(first, stop) as job:
             self._multiply_block(*self._locate(job))

@@ -46,7 +46,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
 
 
 @functools.cache
-def _offsetting() -> compiler.Routine:
+def _offsetting() -> compiler.LoadedRoutine:
     function = task_function()
     words, first, stop, scratch = function.parameters
     routine, offset = function.argument(words, 0, POINTER), function.argument(words, 1, I64)

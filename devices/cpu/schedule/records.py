@@ -24,7 +24,7 @@ Nest: TypeAlias = Stage | Reduce
 
 
 @dataclass(frozen=True)
-class Schedule:
+class KernelSchedule:
     """A task is a range of positions. Those count through the outer loops and the vector loop."""
 
     kernel: Kernel  # With any stages that the schedule adds.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lazy.devices.cpu.schedule.costs import Costs, Placed, is_transposable
-from lazy.devices.cpu.schedule.records import Nest, Schedule, Vector
+from lazy.devices.cpu.schedule.records import KernelSchedule, Nest, Vector
 from lazy.devices.cpu.schedule.sizes import leading_loops
 from lazy.devices.cpu.schedule.staging import placements, with_staged_loads
 from lazy.devices.cpu.target import Target
@@ -27,11 +27,11 @@ _BUSY_STEPS = 8  # With fewer, some threads have nothing to do.
 _MOST_LANE_SCRATCH = 256 << 10  # The bytes of one row.
 
 
-def schedule(kernel: Kernel, target: Target) -> Schedule:
+def schedule(kernel: Kernel, target: Target) -> KernelSchedule:
     chooser = _Chooser(kernel, target)
     inner: dict[Nest, Vector] = {}
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
-    options = [Schedule(kernel, chooser.leading, costs, inner)]
+    options = [KernelSchedule(kernel, chooser.leading, costs, inner)]
     # With rows in lanes, a thread has the scratch of many rows at once.
     is_light = sum(array.nbytes for array in kernel.scratch) <= _MOST_LANE_SCRATCH * kernel.rows
     for loop in kernel.domain if is_light else ():
@@ -44,13 +44,13 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     return min(reversed(options), key=_duration)
 
 
-def schedule_epilogue(kernel: Kernel, target: Target) -> Schedule:
+def schedule_epilogue(kernel: Kernel, target: Target) -> KernelSchedule:
     """For an elementwise kernel that a matmul runs on each piece of a row as it finishes it."""
     plan = _Chooser(kernel, target).across(kernel, kernel.domain[-1], None)
     return replace(plan, is_epilogue=True)
 
 
-def _duration(plan: Schedule) -> float:
+def _duration(plan: KernelSchedule) -> float:
     steps = -(-plan.positions // plan.grain)
     return max(plan.cost / min(steps, _BUSY_STEPS), min(plan.cost, _TASK_COST))
 
@@ -69,7 +69,7 @@ class _Chooser:
         self.leading = leading_loops(kernel)
         self.costs = Costs(kernel, self.lanes)
 
-    def across(self, kernel: Kernel, loop: Loop, partner: Loop | None) -> Schedule:
+    def across(self, kernel: Kernel, loop: Loop, partner: Loop | None) -> KernelSchedule:
         """The schedule with rows in lanes."""
         inside = (loop, partner) if partner else (loop,)
         order = (*(each for each in kernel.domain if each not in inside), *inside)
@@ -80,7 +80,7 @@ class _Chooser:
         is_shared = sum(costs) >= _BUSY_STEPS * _TASK_COST
         while is_shared and vector.lanes > self.lanes and rows < _BUSY_STEPS * vector.lanes:
             vector = vector._replace(lanes=vector.lanes // 2)
-        return Schedule(kernel, self.leading, costs, {}, vector, partner)
+        return KernelSchedule(kernel, self.leading, costs, {}, vector, partner)
 
     def choose(self, nest: Nest, around: tuple[Loop, ...], choices: dict[Nest, Vector]) -> float:
         """Vectorises one of the nest's own loops, or else the reductions in it. Gives the cost."""

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from lazy.devices.registry import device_named, memory_of
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.records import (
-    Buffer,
     Report,
+    ReportedBuffer,
 )
 from lazy.scheduler.diagnostics.report.walk import Walk
 from lazy.scheduler.plan import usage
@@ -19,7 +19,7 @@ from lazy.scheduler.schedule import Scheduled
 def report_on(plans: Sequence[Scheduled]) -> Report:
     """The report holds no tensor alive."""
     report = Report(min((limit for each in plans for limit in each.limits.values()), default=None))
-    made: dict[int, Buffer] = {}
+    made: dict[int, ReportedBuffer] = {}
     for scheduled in plans:
         Walk(report, scheduled, made).whole()
     lines = {op.line for op in report.ops if op.line}

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 from lazy.devices.host import flattening_bytes
 from lazy.graph.node import Node
-from lazy.scheduler.diagnostics.report.records import Buffer, Storage
+from lazy.scheduler.diagnostics.report.records import ReportedBuffer, Storage
 from lazy.scheduler.requests.donation import is_exclusive
 from lazy.scheduler.schedule import Scheduled
 
 
-def input_bytes(scheduled: Scheduled, made: Mapping[int, Buffer]) -> list[int]:
+def input_bytes(scheduled: Scheduled, made: Mapping[int, ReportedBuffer]) -> list[int]:
     """By slot: nothing if it is borrowed, on disk or counted already, and more if it is copied."""
 
     def identity(node: Node) -> int:  # A reference from here would make a buffer look shared.

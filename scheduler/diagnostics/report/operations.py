@@ -8,7 +8,7 @@ from lazy.graph.node import Origin, decode
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics.describe import UPDATE, op_name
-from lazy.scheduler.diagnostics.report.records import Kind, Operation, Phase, Role
+from lazy.scheduler.diagnostics.report.records import BufferRole, Kind, Operation, Phase
 from lazy.scheduler.requests.updates import BackwardPass
 
 
@@ -76,11 +76,14 @@ def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
         if (is_variable and data.module) or (
             is_updated and (is_variable or data.phase is Phase.FORWARD)
         ):
-            data.name, data.line = Role.WEIGHTS, earliest.line  # Its own is that of the last step.
+            data.name, data.line = (
+                BufferRole.WEIGHTS,
+                earliest.line,
+            )  # Its own is that of the last step.
         elif isinstance(node.params, BackwardPass):
-            data.name = Role.GRADIENTS
+            data.name = BufferRole.GRADIENTS
         else:
-            data.name = Role.STATE if data.phase is Phase.UPDATE else Role.INPUTS
+            data.name = BufferRole.STATE if data.phase is Phase.UPDATE else BufferRole.INPUTS
 
 
 def _file_updates_under_their_weights(ops: Sequence[Operation]) -> None:
@@ -88,7 +91,7 @@ def _file_updates_under_their_weights(ops: Sequence[Operation]) -> None:
     updates = [op for op in ops if op.phase is Phase.UPDATE]
     for op in updates:
         sources = (ops[source] for source in op.inputs)
-        owners = (s for s in sources if s.name == Role.WEIGHTS or s.phase is Phase.UPDATE)
+        owners = (s for s in sources if s.name == BufferRole.WEIGHTS or s.phase is Phase.UPDATE)
         op.module = op.module or next((each.module for each in owners if each.module), ())
     for op in reversed(updates):
         for source in (ops[source] for source in op.inputs):

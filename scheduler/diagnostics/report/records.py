@@ -18,7 +18,7 @@ class Phase(StrEnum):
     UPDATE = auto()
 
 
-class Role(StrEnum):
+class BufferRole(StrEnum):
     """What a buffer is for."""
 
     WEIGHTS = "weights"
@@ -64,12 +64,12 @@ class Operation:
 
 
 @dataclass
-class Buffer:
+class ReportedBuffer:
     shape: Shape
     dtype: str
     nbytes: int
     op: int  # The one that it holds, or is on the way to.
-    role: Role
+    role: BufferRole
     storage: Storage
     writer: int | None = None
 
@@ -78,14 +78,14 @@ class Buffer:
         return f"{self.dtype}{list(self.shape)}"
 
 
-class Read(NamedTuple):
+class ReportedRead(NamedTuple):
     buffer: int
     writer: int | None
     unfused: str | None  # Why the reader is not part of the writer.
 
 
 @dataclass(frozen=True)
-class Kernel:
+class ReportedKernel:
     """A step that is launched: a fused kernel, a matmul, a library call or a copy."""
 
     name: str
@@ -105,7 +105,7 @@ class Kernel:
     plan: int = field(repr=False)
     loops: tuple[int, ...] = field(repr=False)  # Those around it, outermost first.
     ops: tuple[int, ...] = field(repr=False)
-    reads: tuple[Read, ...] = field(repr=False)
+    reads: tuple[ReportedRead, ...] = field(repr=False)
     writes: tuple[int, ...] = field(repr=False)
     step: Step = field(repr=False)
 
@@ -134,8 +134,8 @@ class Report:
     home_bytes: list[int] = field(default_factory=list)  # Held there during each kernel.
     choices: list[Choice] = field(default_factory=list)  # Of a device, for each plan.
     ops: list[Operation] = field(default_factory=list)
-    buffers: list[Buffer] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
+    buffers: list[ReportedBuffer] = field(default_factory=list)
+    kernels: list[ReportedKernel] = field(default_factory=list)
     loops: list[int] = field(default_factory=list)  # How many blocks each has.
     holdings: list[Holding] = field(default_factory=list)
     source_lines: dict[Origin, str] = field(default_factory=dict)

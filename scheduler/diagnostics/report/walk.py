@@ -12,31 +12,31 @@ from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.inputs import input_bytes
 from lazy.scheduler.diagnostics.report.operations import operations
 from lazy.scheduler.diagnostics.report.records import (
-    Buffer,
+    BufferRole,
     Holding,
-    Kernel,
     Kind,
     Operation,
     Phase,
-    Read,
     Report,
-    Role,
+    ReportedBuffer,
+    ReportedKernel,
+    ReportedRead,
     Storage,
 )
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.records import Filled, Loop, Plan, Step
+from lazy.scheduler.plan.records import BlockLoop, Filled, Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 from lazy.scheduler.schedule import Scheduled
 
 _ROLE_OF_PHASE = {
-    Phase.FORWARD: Role.TEMPORARY,
-    Phase.BACKWARD: Role.GRADIENTS,
-    Phase.UPDATE: Role.UPDATED,
+    Phase.FORWARD: BufferRole.TEMPORARY,
+    Phase.BACKWARD: BufferRole.GRADIENTS,
+    Phase.UPDATE: BufferRole.UPDATED,
 }
 
 
 def _character(
-    report: Report, ops: Sequence[int], written: Sequence[Buffer]
+    report: Report, ops: Sequence[int], written: Sequence[ReportedBuffer]
 ) -> tuple[Operation, tuple[Phase, ...]]:
     """A kernel's main op, which is its matmul or its latest and largest result, and its phases.
 
@@ -49,7 +49,9 @@ def _character(
 
 
 class Walk:
-    def __init__(self, report: Report, scheduled: Scheduled, made: dict[int, Buffer]) -> None:
+    def __init__(
+        self, report: Report, scheduled: Scheduled, made: dict[int, ReportedBuffer]
+    ) -> None:
         """`made` has the results of the earlier plans by their nodes' serials, and gains these."""
         self.made = made
         self.report, self.scheduled, self.captured = report, scheduled, scheduled.captured
@@ -69,7 +71,9 @@ class Walk:
                 given = report.buffers[buffer]
                 given.writer = earlier.writer
                 earlier.role = (
-                    given.role if given.role in (Role.WEIGHTS, Role.STATE) else earlier.role
+                    given.role
+                    if given.role in (BufferRole.WEIGHTS, BufferRole.STATE)
+                    else earlier.role
                 )
         ends = self._steps(plan, buffers, range(len(plan.slots)), (), None)
         self._note_home(ends)
@@ -83,8 +87,8 @@ class Walk:
         serials = (node.serial for node in self.scheduled.request.outputs)
         self.made.update(zip(serials, results, strict=False))
         for result in results:
-            if result.role in (Role.TEMPORARY, Role.SAVED):
-                result.role = Role.RESULTS
+            if result.role in (BufferRole.TEMPORARY, BufferRole.SAVED):
+                result.role = BufferRole.RESULTS
 
     def _note_home(self, ends: Sequence[int]) -> None:
         """A budget is for each device, so a plan on several is judged on its main one."""
@@ -100,11 +104,11 @@ class Walk:
     def _buffer(self, plan: Plan, slot: int) -> int:
         shape, dtype, position = plan.slots[slot]
         op = self.report.ops[number := self.first_op + position]
-        role = Role(op.name) if op.kind is Kind.DATA else _ROLE_OF_PHASE[op.phase]
+        role = BufferRole(op.name) if op.kind is Kind.DATA else _ROLE_OF_PHASE[op.phase]
         storage = Storage.IN_PLACE if slot in plan.reuses else Storage.NEW
         storage = Storage.DISK if slot in plan.on_disk else storage
         nbytes = plan.slots[slot].nbytes
-        self.report.buffers.append(Buffer(shape, str(dtype), nbytes, number, role, storage))
+        self.report.buffers.append(ReportedBuffer(shape, str(dtype), nbytes, number, role, storage))
         return len(self.report.buffers) - 1
 
     def _steps(
@@ -129,7 +133,7 @@ class Walk:
             close(since.keys() - live.keys())
             since |= {n: (live[n], len(kernels)) for n in (live.keys() - since.keys()) & own}
             held = lent + total if reserved is None else reserved
-            if isinstance(step.work, Loop):
+            if isinstance(step.work, BlockLoop):
                 self._loop(step, step.work, buffers, loops, held)
             else:
                 self._kernel(plan, step, buffers, loops, held)
@@ -138,7 +142,7 @@ class Walk:
         return ends
 
     def _loop(
-        self, step: Step, loop: Loop, buffers: Sequence[int], loops: tuple[int, ...], held: int
+        self, step: Step, loop: BlockLoop, buffers: Sequence[int], loops: tuple[int, ...], held: int
     ) -> None:
         """Each body is listed once, and all its kernels hold what the loop has reserved."""
         report, outputs = self.report, [buffers[slot] for slot in step.outputs]
@@ -160,7 +164,7 @@ class Walk:
         report = self.report
         writes = tuple(buffers[slot] for slot in step.outputs)
         reads = tuple(
-            Read(
+            ReportedRead(
                 buffer, writer, None if writer is None else self._why_apart(step, n, writer, loops)
             )
             for n, buffer in enumerate(buffers[slot] for slot in step.inputs)
@@ -171,15 +175,15 @@ class Walk:
         main, phases = _character(report, ops, written)
         for buffer in written:
             buffer.writer = len(report.kernels)
-            if step.is_repeat and buffer.role is Role.TEMPORARY:
-                buffer.role = Role.RECOMPUTED
+            if step.is_repeat and buffer.role is BufferRole.TEMPORARY:
+                buffer.role = BufferRole.RECOMPUTED
         for buffer in (report.buffers[each.buffer] for each in reads):
-            if buffer.role is Role.TEMPORARY and Phase.BACKWARD in phases:
-                buffer.role = Role.SAVED
+            if buffer.role is BufferRole.TEMPORARY and Phase.BACKWARD in phases:
+                buffer.role = BufferRole.SAVED
 
         workload = workload_of(plan, step)
         report.kernels.append(
-            Kernel(
+            ReportedKernel(
                 name=describe.name_of(step, self.captured.program),
                 device=step.device,
                 lines=describe.lines_of(step, self.captured),

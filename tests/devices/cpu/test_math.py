@@ -91,8 +91,10 @@ def generate(name: str, bits: int, lanes: tuple[int, ...]) -> Function:
 
 
 @functools.cache
-def compiled(name: str, bits: int, lanes: tuple[int, ...], target: Target) -> compiler.Routine:
-    return compiler.Routine(compiler.object_code(str(generate(name, bits, lanes)), target))
+def compiled(
+    name: str, bits: int, lanes: tuple[int, ...], target: Target
+) -> compiler.LoadedRoutine:
+    return compiler.LoadedRoutine(compiler.object_code(str(generate(name, bits, lanes)), target))
 
 
 def evaluate(
