@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from lazy.devices.cuda import elementwise, formats
 from lazy.devices.cuda.buffers import ALIGNMENT
 from lazy.devices.cuda.compiler import ENTRY_POINT
-from lazy.devices.gpu.code import Binding, Code, Shader
-from lazy.devices.gpu.dialect import Dialect, array_name
+from lazy.devices.gpu.dialect import Code, Dialect, array_name
+from lazy.devices.gpu.shaders import Binding, Shader
 from lazy.fusion.ir.kernels import Array
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType

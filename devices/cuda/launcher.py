@@ -12,8 +12,8 @@ from lazy.devices.cuda import buffers
 from lazy.devices.cuda.buffers import CudaBuffer
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
-from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.mapping import map_kernel
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.fusion.ir.kernels import Array, Kernel
 from lazy.graph.node import Buffer
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.rows import row_dispatches
 from lazy.devices.gpu.scatter import is_scatter, scatter_dispatches
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.fusion.ir.kernels import Array, Kernel
 
 

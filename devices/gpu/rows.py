@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 
 from lazy.devices.gpu import reach, rewrites, teams
-from lazy.devices.gpu.code import Code, Dispatch, index_dtype
-from lazy.devices.gpu.dialect import Dialect, array_name
+from lazy.devices.gpu.dialect import Code, Dialect, array_name, index_dtype
 from lazy.devices.gpu.loops import Loops
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
 from lazy.fusion.ir.kernels import Array, Kernel, Load
 from lazy.fusion.ir.terms import walk

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lazy.devices.gpu import reach, teams
-from lazy.devices.gpu.code import Code, Dispatch, index_dtype
-from lazy.devices.gpu.dialect import Dialect
+from lazy.devices.gpu.dialect import Code, Dialect, index_dtype
 from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.rows import row_dispatches
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, trips

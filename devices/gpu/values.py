@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from lazy.devices.gpu.code import Code
-from lazy.devices.gpu.dialect import array_name
+from lazy.devices.gpu.dialect import Code, array_name
 from lazy.devices.gpu.reach import Box
 from lazy.devices.threefry import threefry
 from lazy.fusion.ir.index import Index, Quotient, Remainder, Within

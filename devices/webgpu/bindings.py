@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from lazy.devices.gpu.code import Binding, Shader
 from lazy.devices.gpu.dialect import array_name
+from lazy.devices.gpu.shaders import Binding, Shader
 from lazy.devices.webgpu import formats
 from lazy.devices.webgpu.capabilities import Capabilities
 from lazy.fusion.ir.kernels import Array

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from lazy.devices.contract import DeviceError
-from lazy.devices.gpu.code import MOST_32_BIT
+from lazy.devices.gpu.shaders import MOST_32_BIT
 from lazy.devices.webgpu.formats import STORED_AS
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lazy.devices.gpu.code import Code, Shader
-from lazy.devices.gpu.dialect import Dialect
+from lazy.devices.gpu.dialect import Code, Dialect
+from lazy.devices.gpu.shaders import Shader
 from lazy.devices.webgpu import bindings, formats, library, parameters
 from lazy.devices.webgpu.capabilities import Capabilities
 from lazy.fusion.ir.kernels import Array

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.mapping import map_kernel
 from lazy.devices.gpu.reach import UnbindableError
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.devices.webgpu import bindings, parameters
 from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.matmul import Product

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lazy.devices.gpu import reach
-from lazy.devices.gpu.code import Code, Dispatch, index_dtype
-from lazy.devices.gpu.dialect import Dialect
+from lazy.devices.gpu.dialect import Code, Dialect, index_dtype
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.devices.gpu.values import ThreadScope, Values, whole
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.kernels import Argument, Array, Clamped, Matmul, Role, Strided

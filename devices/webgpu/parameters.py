@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 
-from lazy.devices.gpu.code import Shader
+from lazy.devices.gpu.shaders import Shader
 from lazy.devices.webgpu import formats
 from lazy.fusion.ir.kernels import Argument
 from lazy.graph.node import decode

@@ -4,17 +4,34 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeAlias
 
 from lazy.graph import dtypes
 from lazy.nn import loading
+from lazy.optim.shares import Share
 from lazy.tensor import Tensor
 
-if TYPE_CHECKING:
-    from lazy.optim.optimizer import Group, Optimizer, State
+Entries: TypeAlias = dict[str, Any]  # A parameter group, or one parameter's state.
 
 
-def snapshot(optimizer: Optimizer) -> dict[str, Any]:
+class Saveable(Protocol):
+    """What saving and restoring need of an optimizer."""
+
+    defaults: Entries
+    param_groups: list[Entries]
+    state: dict[Tensor, Entries]
+    _share: Share
+
+    @property
+    def _has_rule(self) -> bool: ...
+    def _parameters(self) -> list[Tensor]: ...
+    def _check(self, group: Entries) -> None: ...
+    def _moments(self, group: Entries) -> dict[str, float]: ...
+    def _starting_values(self, parameter: Tensor, group: Entries) -> dict[str, float]: ...
+    def _state_of(self, parameter: Tensor, group: Entries) -> Entries: ...
+
+
+def snapshot(optimizer: Saveable) -> dict[str, Any]:
     numbers = {parameter: number for number, parameter in enumerate(optimizer._parameters())}
     states, groups = {}, []
     for group in optimizer.param_groups:
@@ -24,7 +41,7 @@ def snapshot(optimizer: Optimizer) -> dict[str, Any]:
     return {"state": states, "param_groups": groups}
 
 
-def _snapshot_of(optimizer: Optimizer, parameter: Tensor, group: Group) -> State:
+def _snapshot_of(optimizer: Saveable, parameter: Tensor, group: Entries) -> Entries:
     if not optimizer._has_rule:
         return copy.deepcopy(optimizer.state[parameter])
     state = optimizer._state_of(parameter, group)
@@ -34,7 +51,7 @@ def _snapshot_of(optimizer: Optimizer, parameter: Tensor, group: Group) -> State
     return {"step": int(state["step"]), **dict(zip(names, wholes, strict=True))}
 
 
-def restore(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
+def restore(optimizer: Saveable, saved: Mapping[str, Any]) -> None:
     """Groups and tensors keep their identity, on which a traced step relies."""
     groups, states = _checked(optimizer, saved)
     for group, settings in zip(optimizer.param_groups, groups, strict=True):
@@ -51,8 +68,8 @@ def restore(optimizer: Optimizer, saved: Mapping[str, Any]) -> None:
 
 
 def _checked(
-    optimizer: Optimizer, saved: Mapping[str, Any]
-) -> tuple[list[Group], dict[Tensor, State]]:
+    optimizer: Saveable, saved: Mapping[str, Any]
+) -> tuple[list[Entries], dict[Tensor, Entries]]:
     """The settings of each group, and the state of each parameter that has any."""
     owner = type(optimizer).__name__
     loading.compare_keys(owner, saved, ["state", "param_groups"])
@@ -64,7 +81,7 @@ def _checked(
         raise ValueError(f"'param_groups' has {found} groups, but this {owner} has {own}")
 
     groups = []
-    homes: dict[str, tuple[Tensor, Group]] = {}
+    homes: dict[str, tuple[Tensor, Entries]] = {}
     for position, own_group in enumerate(optimizer.param_groups):
         key = f"param_groups.{position}"
         group = dict(_require(key, saved["param_groups"][position], Mapping))
@@ -96,7 +113,9 @@ def _require(key: str, saved: Any, kind: type) -> Any:
     return saved
 
 
-def _state(optimizer: Optimizer, key: str, saved: State, parameter: Tensor, group: Group) -> State:
+def _state(
+    optimizer: Saveable, key: str, saved: Entries, parameter: Tensor, group: Entries
+) -> Entries:
     # PyTorch keeps no master weights, and its SGD does not count steps.
     if not optimizer._has_rule:
         return copy.deepcopy(dict(_require(key, saved, Mapping)))
@@ -104,7 +123,7 @@ def _state(optimizer: Optimizer, key: str, saved: State, parameter: Tensor, grou
     optional = [name for name in ("step", "master") if name in saved]
     owner = f"{type(optimizer).__name__}'s {key}"
     loading.compare_keys(owner, saved, [*optimizer._moments(group), *optional])
-    state: State = {"step": loading.count_from(f"{key}.step", saved.get("step", 1))}
+    state: Entries = {"step": loading.count_from(f"{key}.step", saved.get("step", 1))}
     wide = dtypes.accumulator(parameter.dtype)
     for name in filter(saved.__contains__, optimizer._starting_values(parameter, group)):
         whole = loading.fitted(f"{key}.{name}", saved[name], parameter.shape, wide)

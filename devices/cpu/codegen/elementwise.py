@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lazy.devices.cpu import math
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import (
     F32,
     F64,
@@ -47,7 +48,7 @@ def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
 
     Rounding cannot carry their ratio to a whole number: it is at least `1 / divisor` from one.
     """
-    integer, function = dividend.type.element, dividend.function
+    integer, function = dividend.type.element, function_of(dividend)
     if dividend.type.lanes == 1:
         return dividend // divisor
 
@@ -83,7 +84,7 @@ def _power(base: Value, exponent: Value) -> Value:
     if base.type.kind == "f":
         return math.power(base, exponent)
     base, exponent = aligned(base, exponent)
-    function, negative = base.function, exponent < 0
+    function, negative = function_of(base), exponent < 0
     result, square = function.variable(base.like(1)), function.variable(base)
     bits = function.variable(select(negative, exponent & 1, exponent))
     with function.repeat_while(lambda: bits.get().differs(0).any()):

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lazy.devices.cpu.llvm.values import BOOL, I32, I64, POINTER, Operand, Type, Value
+from lazy.devices.cpu.llvm.values import BOOL, I32, I64, POINTER, Emitter, Operand, Type, Value
 
 ENTRY = "entry_point"
 
 
-class Function:
+class Function(Emitter):
     """A function that returns nothing, and the module around it."""
 
     def __init__(self, *parameters: Type) -> None:
+        super().__init__()
         self.parameters = [Value(self, type_, f"%p{n}") for n, type_ in enumerate(parameters)]
-        self._numbers = itertools.count()
-        self._globals: dict[str, str] = {}
         self._entry: list[str] = []
-        self._lines: list[str] = []
 
     def __str__(self) -> str:
         signature = ", ".join(map(str, self.parameters))
@@ -29,42 +26,11 @@ class Function:
         body = [*self._entry, *self._lines, "ret void"]
         return "\n".join([*self._globals.values(), header, *body, "}"])
 
-    def do(self, instruction: str) -> None:
-        self._lines.append(instruction)
-
-    def emit(self, type_: Type, instruction: str) -> Value:
-        name = f"%v{next(self._numbers)}"
-        self.do(f"{name} = {instruction}")
-        return Value(self, type_, name)
-
-    def constant(self, type_: Type, number: float) -> Value:
-        literal = type_.spell(number)
-        if type_.lanes > 1:
-            literal = f"splat ({type_.element} {literal})"
-        return Value(self, type_, literal)
-
-    def constants(self, element: Type, numbers: Sequence[float]) -> Value:
-        """A vector with one of the numbers in each lane."""
-        if len(numbers) == 1:
-            return self.constant(element, numbers[0])
-        return Value(self, element.times(len(numbers)), f"<{_listed(element, numbers)}>")
-
     def table(self, name: str, element: Type, numbers: Sequence[float]) -> Value:
         """A pointer to a constant array."""
-        array = f"[{len(numbers)} x {element}] [{_listed(element, numbers)}]"
+        array = f"[{len(numbers)} x {element}] [{element.spell_all(numbers)}]"
         self._globals[name] = f"@{name} = private constant {array}"
         return Value(self, POINTER, f"@{name}")
-
-    def call(self, name: str, result: Type, *arguments: Value) -> Value:
-        return self.emit(result, self._call(name, str(result), arguments))
-
-    def call_void(self, name: str, *arguments: Value) -> None:
-        self.do(self._call(name, "void", arguments))
-
-    def _call(self, name: str, result: str, arguments: Sequence[Value]) -> str:
-        types = ", ".join(str(argument.type) for argument in arguments)
-        self._globals[name] = f"declare {result} @{name}({types})"
-        return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
     def address(self, pointer: Value, element: Type, offset: Value | int) -> Value:
         """`offset` elements past the pointer; a vector of offsets gives a vector of pointers."""
@@ -210,5 +176,7 @@ class Variable:
         self.slot.function.do(f"store {value.splat(self.type.lanes)}, {self.slot}")
 
 
-def _listed(element: Type, numbers: Sequence[float]) -> str:
-    return ", ".join(f"{element} {element.spell(number)}" for number in numbers)
+def function_of(value: Value) -> Function:
+    """The function that a value is in, for memory access and control flow."""
+    assert isinstance(value.function, Function)
+    return value.function

@@ -7,13 +7,11 @@ every lane. No instruction carries a fast-math flag, so LLVM may not change a fl
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
-
-if TYPE_CHECKING:
-    from lazy.devices.cpu.llvm.function import Function
+from typing import Literal, NamedTuple, TypeAlias
 
 Operand: TypeAlias = "Value | int | float"
 
@@ -50,6 +48,9 @@ class Type(NamedTuple):
         half = 1 << (self.bits - 1)
         return str((int(number) + half) % (2 * half) - half)
 
+    def spell_all(self, numbers: Sequence[float]) -> str:
+        return ", ".join(f"{self} {self.spell(number)}" for number in numbers)
+
 
 @functools.cache
 def _name_of(type_: Type) -> str:
@@ -66,11 +67,51 @@ U8, U16, U32, U64 = Type("u", 8), Type("u", 16), Type("u", 32), Type("u", 64)
 F16, F32, F64 = Type("f", 16), Type("f", 32), Type("f", 64)
 
 
+class Emitter:
+    """The instruction list that operators on values append to. `Function` builds on it."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._globals: dict[str, str] = {}
+        self._lines: list[str] = []
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type_: Type, instruction: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self.do(f"{name} = {instruction}")
+        return Value(self, type_, name)
+
+    def constant(self, type_: Type, number: float) -> Value:
+        literal = type_.spell(number)
+        if type_.lanes > 1:
+            literal = f"splat ({type_.element} {literal})"
+        return Value(self, type_, literal)
+
+    def constants(self, element: Type, numbers: Sequence[float]) -> Value:
+        """A vector with one of the numbers in each lane."""
+        if len(numbers) == 1:
+            return self.constant(element, numbers[0])
+        return Value(self, element.times(len(numbers)), f"<{element.spell_all(numbers)}>")
+
+    def call(self, name: str, result: Type, *arguments: Value) -> Value:
+        return self.emit(result, self._call(name, str(result), arguments))
+
+    def call_void(self, name: str, *arguments: Value) -> None:
+        self.do(self._call(name, "void", arguments))
+
+    def _call(self, name: str, result: str, arguments: Sequence[Value]) -> str:
+        types = ", ".join(str(argument.type) for argument in arguments)
+        self._globals[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
     """A register or constant. Integer `//` and `%` truncate, as the hardware's do."""
 
-    function: Function
+    function: Emitter
     type: Type
     name: str
 

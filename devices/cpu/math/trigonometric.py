@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import F64, Value, aligned, fma, intrinsic, select
 from lazy.devices.cpu.math import coefficients
 from lazy.devices.cpu.math.floats import (
@@ -105,7 +106,7 @@ def _select_pair(condition: Value, chosen: Pair, otherwise: Pair) -> Pair:
 
 def _with_huge_angles(name: str, x: Value, usual: Value) -> Value:
     """`usual`, but with the C library's function of that name where `x` is too large to reduce."""
-    function = x.function
+    function = function_of(x)
     is_huge = abs(x) > _LARGEST_REDUCED[x.type.bits]
     result = function.variable(usual)
     with function.when(is_huge.any()):

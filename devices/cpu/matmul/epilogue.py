@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
 from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
@@ -12,10 +13,10 @@ class Epilogue:
     """Positions count the elements of the whole product."""
 
     def __init__(self, given: MatmulArguments[Value], block: Value) -> None:
-        self._given, self._function = given, block.function
-        self._streams = block.function.address(block, I64, given.batch_axes * 3 + len(given))
-        self._block = block.function.address(self._streams, I64, given.streams * 2)
-        self.exists = given.epilogue.differs(Value(block.function, POINTER, "null"))
+        self._given, self._function = given, function_of(block)
+        self._streams = function_of(block).address(block, I64, given.batch_axes * 3 + len(given))
+        self._block = function_of(block).address(self._streams, I64, given.streams * 2)
+        self.exists = given.epilogue.differs(Value(function_of(block), POINTER, "null"))
 
     def run(self, sums: Matrix, position: Value) -> None:
         """Runs on each row of the sums or, if they are whole rows of the product, on all."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import I64, Type, Value, lesser, select
 
 LINE_BYTES = 64
@@ -23,13 +24,13 @@ class Matrix:
     widen: Callable[[Value], Value] | None = None  # From halves as they are stored, to float32.
 
     def load(self, address: Value, lanes: int, mask: Value | None = None) -> Value:
-        stored = self.start.function.load(self.element.times(lanes), address, mask)
+        stored = function_of(self.start).load(self.element.times(lanes), address, mask)
         return self.widen(stored) if self.widen else stored
 
     def at(self, row: Value | int, column: Value | int) -> Value:
         """An element's address; a vector of positions gives a vector of addresses."""
         offset = self.row_stride * row + self.column_stride * column
-        return self.start.function.address(self.start, self.element, offset)
+        return function_of(self.start).address(self.start, self.element, offset)
 
     def row_block(self, first: Value, most: Value | int) -> Matrix:
         return replace(self, start=self.at(first, 0), rows=lesser(self.rows - first, most))
@@ -43,7 +44,7 @@ class Matrix:
 
     def prefetch(self, row: Value | int, column: Value | int, count: int, level: int) -> None:
         """Asks for `count` adjacent elements, which may lie outside the matrix."""
-        function, first = self.start.function, self.at(row, column)
+        function, first = function_of(self.start), self.at(row, column)
         for offset in range(0, count, LINE_BYTES * 8 // self.element.bits):
             function.prefetch(function.address(first, self.element, offset), level)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.shuffles import transposed
 from lazy.devices.cpu.llvm.values import Type, Value, lesser
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
@@ -22,13 +23,13 @@ class Panels:
 
     def panel(self, column: Value) -> Matrix:
         """The panel that starts at a column of the block."""
-        start = self.start.function.address(self.start, self.vector, column * self.depth)
+        start = function_of(self.start).address(self.start, self.vector, column * self.depth)
         return dense(self.vector.element, start, self.depth, self.width)
 
 
 def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
     """Copies contiguous rows, or transposes contiguous columns, or else gathers."""
-    function, lanes = block.start.function, panels.vector.lanes
+    function, lanes = function_of(block.start), panels.vector.lanes
     is_gathered = ~block.column_stride.equals(1)
     with function.when(~is_gathered):
         _copy(block, panels)
@@ -43,7 +44,7 @@ def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
 
 def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
     """Both have contiguous rows, and the copy's have room for a whole last vector."""
-    function, whole = block.start.function, block.columns & -vector.lanes
+    function, whole = function_of(block.start), block.columns & -vector.lanes
     mask = positions(whole, vector.lanes) < block.columns
     with function.loop(0, block.rows) as row:
         source, target = block.at(row, 0), copy.at(row, 0)
@@ -57,14 +58,14 @@ def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
 
 def copy_short_rows(block: Matrix, copy: Matrix, lanes: int) -> None:
     """The same for rows that each fit one vector."""
-    function = block.start.function
+    function = function_of(block.start)
     mask = positions(block.columns.like(0), lanes) < block.columns
     with function.loop(0, block.rows) as row:
         function.store(block.load(block.at(row, 0), lanes, mask), copy.at(row, 0))
 
 
 def _copy(block: Matrix, panels: Panels) -> None:
-    function, width = block.start.function, panels.width
+    function, width = function_of(block.start), panels.width
     whole = block.columns // width * width
     with (
         function.loop(0, block.rows, _ROWS_AT_ONCE) as top,
@@ -79,7 +80,7 @@ def _copy(block: Matrix, panels: Panels) -> None:
 
 
 def _transpose(block: Matrix, panels: Panels) -> None:
-    function, lanes = block.start.function, panels.vector.lanes
+    function, lanes = function_of(block.start), panels.vector.lanes
     with (
         function.loop(0, block.columns, panels.width) as first,
         function.loop(0, panels.width, lanes) as offset,
@@ -96,7 +97,7 @@ def _transpose(block: Matrix, panels: Panels) -> None:
 
 
 def _gather(block: Matrix, panels: Panels) -> None:
-    function = block.start.function
+    function = function_of(block.start)
     with (
         function.loop(0, block.columns, panels.width) as first,
         function.loop(0, block.rows) as row,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import Type, Value, intrinsic, lesser
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
 
@@ -40,7 +41,7 @@ class Tile:
 
         Meanwhile it fetches `out`, and one column of `upcoming` in each turn.
         """
-        function, lanes, depth = out.start.function, self.vector.lanes, panel.rows
+        function, lanes, depth = function_of(out.start), self.vector.lanes, panel.rows
         zero = function.constant(self.vector, 0)
         sums = [[function.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
         # A short strip repeats its last row, so that the loop needs no masks.
@@ -68,7 +69,7 @@ class Tile:
 
     def store(self, sums: list[list[Value]], out: Matrix, adds: Value, spare: Value) -> None:
         """Writes the sums, or adds them to `out`. A partial tile passes through `spare`."""
-        function, lanes = out.start.function, self.vector.lanes
+        function, lanes = function_of(out.start), self.vector.lanes
         placed = [
             (total, row, vector * lanes)
             for row, totals in enumerate(sums)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lazy.devices.cpu.llvm.function import Function
+from lazy.devices.cpu.llvm.function import Function, function_of
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
 from lazy.devices.cpu.target import Target
 
@@ -73,7 +73,7 @@ def walker(size: int, target: Target) -> Function:
 
 def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None:
     """Runs every task and waits. Each thread gets its own part of the scratch."""
-    function, tasks = state.function, slots[_TASKS]
+    function, tasks = function_of(state), slots[_TASKS]
     zero = function.constant(I64, 0)
     for slot, value in enumerate(slots):
         function.store(value, function.address(state, I64, slot))
@@ -92,7 +92,7 @@ def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None
 
 def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> None:
     """`number` gives the task's from how many there are."""
-    function = state.function
+    function = function_of(state)
     routine = function.argument(state, _ROUTINE, POINTER)
     arguments = function.argument(state, _ARGUMENTS, POINTER)
     tasks = function.argument(state, _TASKS, I64)
@@ -123,7 +123,7 @@ def worker(size: int, target: Target) -> Function:
 
 def _run_available(state: Value, thread: Value, size: int) -> Value:
     """Claims and runs tasks until none is left, and gives how many it ran."""
-    function = state.function
+    function = function_of(state)
     ran = function.variable(function.constant(I64, 0))
     with function.loop(0, size) as distance:
         owner = (thread + distance) % size
@@ -140,7 +140,7 @@ def _run_available(state: Value, thread: Value, size: int) -> Value:
 
 
 def _unclaimed(state: Value, owner: Value) -> Value:
-    return state.function.address(state, I64, owner * _LINE + _UNCLAIMED)
+    return function_of(state).address(state, I64, owner * _LINE + _UNCLAIMED)
 
 
 def _atomic_load(pointer: Value) -> Value:
