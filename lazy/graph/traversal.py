@@ -15,50 +15,35 @@ def topological(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list
     """Everything reachable from the roots, each after its sources, in a repeatable order."""
     order: list[T] = []
     seen: set[T] = set()
-    path: list[T] = []
-    unvisited = [iter(roots)]
-    while unvisited:
-        for item in unvisited[-1]:
+    path: list[tuple[T, Iterator[T]]] = []
+    unvisited = iter(roots)
+    while True:
+        for item in unvisited:
             if item not in seen:
                 seen.add(item)
-                path.append(item)
-                unvisited.append(iter(sources(item)))
-                break
+                if found := sources(item):
+                    path.append((item, unvisited))
+                    unvisited = iter(found)
+                    break
+                order.append(item)
         else:
-            unvisited.pop()
-            if path:
-                order.append(path.pop())
-    return order
+            if not path:
+                return order
+            item, unvisited = path.pop()
+            order.append(item)
 
 
 def ancestry(roots: Iterable[Node]) -> list[Node]:
     """The roots and all that they were built from."""
-    return topological(roots, lambda node: node.inputs)
+    return topological(roots, operator.attrgetter("inputs"))
 
 
 def needed(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
     """The nodes that realizing the roots would compute, and the realized ones it would read.
 
-    Those `given` count as realized. It is `topological` written out, as every request needs it.
+    Nodes that are `given` count as realized.
     """
-    order: list[Node] = []
-    seen: set[Node] = set()
-    path: list[tuple[Node, Iterator[Node]]] = []
-    unvisited = iter(roots)
-    while True:
-        for node in unvisited:
-            if node not in seen:
-                seen.add(node)
-                if node.inputs and node.buffer is None and node not in given:
-                    path.append((node, unvisited))
-                    unvisited = iter(node.inputs)
-                    break
-                order.append(node)
-        else:
-            if not path:
-                return order
-            node, unvisited = path.pop()
-            order.append(node)
+    return topological(roots, lambda n: n.inputs if n.buffer is None and n not in given else ())
 
 
 def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -23,6 +23,7 @@ mapping = ContextVar("mapping", default=False)
 
 # Looking a member up is slow.
 _LIVE, _RESULT, _VARIABLE, _WHERE = Tracking.LIVE, Op.RESULT, Op.VARIABLE, Op.WHERE
+_tracking_of = operator.attrgetter("tracking")
 
 # A gradient, and perhaps a mask: it then counts only where that holds, and may be anything
 # elsewhere. Zeroing it at once would let a branch that was not taken add `0 * inf`, which is NaN.
@@ -149,34 +150,16 @@ def _is_formula(node: Node) -> bool:
     return node.op not in (Op.VARIABLE, Op.MATMUL)
 
 
-def _history(outputs: Iterable[Node]) -> dict[Node, tuple[Node, ...]]:
-    """The tracked nodes behind the outputs, each after the sources that it is listed with.
-
-    Variables and released nodes end it. It is `topological` written out, as every step needs it.
-    """
-    history: dict[Node, tuple[Node, ...]] = {}
-    path: list[tuple[Node, tuple[Node, ...], Iterator[Node]]] = []
-    unvisited = iter(outputs)
-    while True:
-        for node in unvisited:
-            if node.tracking and node not in history:
-                sources = () if node.op is _VARIABLE else custom.sources(node)
-                if sources and node.tracking is _LIVE:
-                    path.append((node, sources, unvisited))
-                    unvisited = iter(sources)
-                    break
-                history[node] = sources
-        else:
-            if not path:
-                return history
-            node, history[node], unvisited = path.pop()
+def _history(outputs: Iterable[Node]) -> list[Node]:
+    """The tracked nodes behind the outputs in topological order, up to leaves and released ones."""
+    return list(filter(_tracking_of, topological(outputs, custom.live_sources)))
 
 
-def _tape(history: dict[Node, tuple[Node, ...]], variables: Sequence[Node]) -> Tape:
+def _tape(history: Iterable[Node], variables: Sequence[Node]) -> Tape:
     reached = set(variables)
     steps = {}
-    for node, sources in history.items():
-        if not reached.isdisjoint(sources):
+    for node in history:
+        if node.op is not _VARIABLE and not reached.isdisjoint(sources := custom.sources(node)):
             reached.add(node)
             steps[node] = sources
     return Tape(variables, steps)

@@ -17,6 +17,8 @@ from lazy.graph.ops import Op
 # From the saved nodes and the values' gradients to the gradients of saved nodes, by position.
 Rule: TypeAlias = Callable[[Sequence[Node], Sequence[Node]], dict[int, Node]]
 
+_LIVE, _VARIABLE = Tracking.LIVE, Op.VARIABLE  # Looking a member up is slow.
+
 
 class Joint(NamedTuple):
     rule: Rule
@@ -49,10 +51,17 @@ def sources(node: Node) -> tuple[Node, ...]:
     return (node.params,) if type(node.params) is Node else node.inputs
 
 
+def live_sources(node: Node) -> tuple[Node, ...]:
+    """The node's `sources`, or none if it is a variable or no gradient can flow through it."""
+    if node.tracking is not _LIVE or node.op is _VARIABLE:
+        return ()
+    return (node.params,) if type(node.params) is Node else node.inputs  # Inlined: it is hot.
+
+
 def set_tracking(node: Node, tracking: Tracking) -> None:
     """Also lets go of what only a gradient needed, if none can flow now."""
     node.tracking = tracking
-    if type(node.params) is Node and tracking is not Tracking.LIVE:
+    if type(node.params) is Node and tracking is not _LIVE:
         node.params = None
     if node.buffer is not None:
         node.shed_history()
