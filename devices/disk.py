@@ -19,7 +19,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class DiskBuffer(ArrayBuffer):
-    """Its pages belong to the system's file cache, which gives them up when memory is short."""
+    """A buffer in a mapped file. The system's file cache drops its pages when memory is short."""
 
     __slots__ = ("_pages",)
 

@@ -12,7 +12,7 @@ from lazy.graph.node import Node
 
 @dataclass(frozen=True)
 class Limits:
-    """Costs are counted in additions of one element."""
+    """What a device allows a kernel, and its costs, counted in additions of one element."""
 
     kernel_length: int  # The most nodes in one kernel.
     scratch_bytes: int  # The most that one row may hold between stages.

@@ -85,7 +85,7 @@ class CpuDevice(host.HostDevice):
         return len(compiled)
 
     def pieces(self, launcher: Described, count: int) -> Sequence[Described]:
-        """A compiled launcher's work as about so many shorter launches."""
+        """Splits a compiled launcher's work into about this many shorter launches."""
         return pieces_of(launcher, count, self.pool.size)
 
     def batch(self, launches: Sequence[tuple[Any, ...]]) -> Batch:

@@ -83,7 +83,7 @@ class Exported:
 
 
 def empty(gpu: Gpu, size: int, dtype: DType) -> CudaBuffer:
-    """The GPU must be current."""
+    """An uninitialised buffer. The GPU must be current."""
     return CudaBuffer(gpu, gpu.allocate(size * dtype.itemsize), size, dtype)
 
 

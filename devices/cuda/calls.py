@@ -20,7 +20,7 @@ from lazy.graph.node import Buffer, Shape
 
 
 def can_run_routines(gpu: Gpu) -> bool:
-    """Unlike our kernels, CuPy's need the CUDA headers, cuFFT and cuSOLVER."""
+    """Whether CuPy's own kernels work: unlike ours, they need CUDA headers, cuFFT and cuSOLVER."""
     with gpu:
         try:
             matrix = gpu.cupy.eye(2, dtype=np.float32)
@@ -31,7 +31,7 @@ def can_run_routines(gpu: Gpu) -> bool:
 
 
 def _raising() -> Any:
-    """CuPy reports a failed factorisation only if it is asked to."""
+    """A context in which CuPy raises for a failed factorisation, which it otherwise ignores."""
     extras = sys.modules.get("cupyx")
     return extras.errstate(linalg="raise") if extras else contextlib.nullcontext()
 

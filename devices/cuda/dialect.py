@@ -18,7 +18,7 @@ _WARP = 32
 
 
 class CudaDialect(Dialect):
-    """A kernel's parameters are its bindings, then its arguments, then the phase."""
+    """Spells kernels in CUDA C. Their parameters are the bindings, the arguments and the phase."""
 
     barrier = "__syncthreads();"
     scratch_bytes = 44 << 10  # Of the 48 KiB that a kernel may declare.

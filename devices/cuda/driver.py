@@ -116,7 +116,10 @@ class Gpu:
             self._make_room(0)
 
     def _make_room(self, nbytes: int) -> None:
-        """CuPy's pool can only give up all of its free blocks at once."""
+        """Frees pooled memory before an allocation, if the limit calls for it.
+
+        CuPy's pool can only give up all of its free blocks at once.
+        """
         if self._ceiling and self.lent + self._pool.free_bytes() + nbytes > self._ceiling:
             self._pool.free_all_blocks()
 

@@ -26,7 +26,10 @@ def memory_of(buffer: Buffer) -> Any:
 
 
 def _by_value(bits: bytes) -> Any:
-    """CuPy passes the bytes of a one-element host array as they are, whatever they stand for."""
+    """Wraps a scalar argument's bytes for a launch.
+
+    CuPy passes the bytes of a one-element host array as they are, whatever they stand for.
+    """
     return np.frombuffer(bits, f"u{len(bits)}")
 
 
@@ -69,7 +72,7 @@ class CudaKernelLauncher:
         return self.launch([memory_of(buffer) for buffer in inputs], arguments)
 
     def launch(self, inputs: Sequence[Any], arguments: Sequence[bytes]) -> list[CudaBuffer]:
-        """Takes its inputs as CuPy's `MemoryPointer`s."""
+        """Launches the kernel on inputs that are given as CuPy `MemoryPointer`s."""
         gpu, values = self._functions.gpu, [_by_value(bits) for bits in arguments]
         with gpu:
             outputs = [buffers.empty(gpu, array.size, array.dtype) for array in self._allocated]

@@ -44,7 +44,10 @@ class _Layout(NamedTuple):
 
 
 def _layout(shape: Shape, strides: Sequence[int]) -> _Layout | None:
-    """None unless lines are contiguous and apart, and the matrices are evenly spaced forwards."""
+    """An operand's layout for cuBLAS.
+
+    None unless lines are contiguous and apart, and the matrices are evenly spaced forwards.
+    """
     *batch, (rows, row_stride), (columns, column_stride) = zip(shape, strides, strict=True)
     batch = [(length, stride) for length, stride in batch if length > 1]
     matrix_stride = expected = batch[-1][1] if batch else 0

@@ -20,7 +20,9 @@ _SUM_BLOCK = 32
 
 
 class Loops:
-    """Until a team divides a loop among its members, all of them take the same path.
+    """Emits a kernel's loops and reductions for a team of threads.
+
+    Until a team divides a loop among its members, all of them take the same path.
 
     So that is where reductions may use barriers. Inside a divided loop each thread is alone.
     """

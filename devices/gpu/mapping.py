@@ -13,7 +13,7 @@ from lazy.fusion.ir.kernels import Array, Kernel
 
 @dataclass(frozen=True)
 class Mapped:
-    """Dispatches to run in order. Each binds at most one array more than the kernel has."""
+    """A kernel's dispatches, in order. Each binds at most one array more than the kernel has."""
 
     dispatches: tuple[Dispatch, ...]
     # Uninitialised arrays that last for one launch, numbered as further outputs.

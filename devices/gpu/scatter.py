@@ -27,7 +27,7 @@ _MERGED_RUNS = 8
 
 
 def is_scatter(kernel: Kernel) -> bool:
-    """Only a scatter stores an array twice: first its base, then the updates."""
+    """Whether a kernel is a scatter: only that stores an array twice, its base and then updates."""
     return len({store.array for store in kernel.stores}) < len(kernel.stores)
 
 

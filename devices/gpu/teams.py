@@ -40,7 +40,7 @@ def vector_width(kernel: Kernel, dialect: Dialect) -> int:
 
 
 def team_size(kernel: Kernel, width: int, dialect: Dialect) -> int:
-    """A power of two: from a thread a row, to a workgroup a row."""
+    """How many threads share a row: a power of two, from one to a whole workgroup."""
     if any(stage.serial for stage in kernel.stages):
         return 1
     nests: list[tuple[tuple[Loop, ...], Sequence[Term]]]

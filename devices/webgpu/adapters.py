@@ -19,7 +19,7 @@ _started_in: list[int] = []
 
 
 def check_process() -> None:
-    """A driver's threads do not survive a fork, so a child that used it would hang."""
+    """Raises in a forked child, where the driver's threads are gone and a call would hang."""
     if _started_in and _started_in[0] != os.getpid():
         raise DeviceError(
             "WebGPU cannot be used in a process that was forked after it started; "
@@ -28,7 +28,7 @@ def check_process() -> None:
 
 
 def abandon_after_fork(gpu: Any) -> None:
-    """A child must not release the device as it exits, either: that waits for those threads."""
+    """Stops a forked child releasing the device at exit, which would wait for the lost threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(gpu))

@@ -49,7 +49,7 @@ class Capabilities:
         return INT64 in self.features
 
     def part_size(self, dtype: DType) -> int:
-        """In elements."""
+        """The most elements of a dtype that one binding can hold."""
         return self.part_bytes // STORED_AS[dtype].itemsize
 
     def dtype_refusal(self, dtype: DType, op: Op = Op.DATA) -> str | None:
@@ -79,7 +79,10 @@ class Capabilities:
         return None
 
     def _bindings_for_one_element(self, node: Node) -> int:
-        """Work is cut to fit the bindings, but only where it is known before the launch."""
+        """How many bindings one element of a node may need.
+
+        Work is cut to fit the bindings, but only where it is known before the launch.
+        """
 
         def parts(array: Node, span: int) -> int:
             size = self.part_size(array.dtype)

@@ -96,7 +96,10 @@ class WebGpuMatmulLauncher:
         return outputs
 
     def _variant(self, lowest: Sequence[int], sizes: Sequence[int]) -> _Compiled:
-        """An operand that slides has a variant for each part in which it may begin."""
+        """The compiled matmul for the parts in which its operands begin.
+
+        An operand that slides has a variant for each part in which it may begin.
+        """
         part, product = self._part, self._product
         key = tuple(
             range(low - low % part, max(size, part)) if slides else range(0)
@@ -108,5 +111,5 @@ class WebGpuMatmulLauncher:
 
 
 def _on_device(buffers: Sequence[Buffer]) -> Sequence[DeviceBuffer]:
-    """The plan has copied every input here."""
+    """The buffers as this device's own. The plan has copied every input here."""
     return cast("Sequence[DeviceBuffer]", buffers)

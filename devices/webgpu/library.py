@@ -35,7 +35,10 @@ _CALL = re.compile(r"(\w+)\(")
 
 
 def functions_called_by(source: str) -> list[str]:
-    """Only these are compiled, so a shader needs no type that it does not use."""
+    """The WGSL library functions that a shader calls, directly or not.
+
+    Only these are compiled, so a shader needs no type that it does not use.
+    """
     functions = _functions()
 
     def calls(text: str) -> list[str]:

@@ -24,7 +24,7 @@ _LEAST_BYTES = 16
 
 
 class WebGpuMemory:
-    """Free buffers by size. They may be reused at once, because dispatches run in order.
+    """A pool of free buffers by size. They may be reused at once, as dispatches run in order.
 
     Buffers are dropped, never destroyed: wgpu keeps those that unfinished commands use.
     """
@@ -46,7 +46,7 @@ class WebGpuMemory:
             return self._lent
 
     def obtainable_bytes(self) -> int | None:
-        """WebGPU does not tell."""
+        """The memory that could still be allocated, which WebGPU does not report."""
         return None
 
     def room_for(self, array: Sized) -> int:

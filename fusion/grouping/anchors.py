@@ -81,7 +81,7 @@ def find_anchors(
 def _holds_too_many(
     node: Node, formula: Formula, anchors: Mapping[Node, Formula], stored: Set[Node]
 ) -> bool:
-    """Whether it gathers a little from every turn of a long chain, as a running total does.
+    """Whether a formula reads many temporaries, as a running total over a long chain does.
 
     Inlined to the end, it would make each kernel of the chain store all its turns.
     """
@@ -110,7 +110,7 @@ def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:
 
 
 def _operands(node: Node) -> Collection[Node]:
-    """An input that is named twice is evaluated once, unless it is at two different places."""
+    """The inputs that a node evaluates. An elementwise node evaluates a repeated one once."""
     return set(node.inputs) if node.op in ELEMENTWISE else node.inputs
 
 

@@ -29,12 +29,12 @@ class Group:
     position: int  # Every group comes after those that it reads.
     rows: int = 0  # Zero for work that never shares a kernel.
     cost: int = 0
-    saved: int = 0  # Of that cost, by reading arrays again while their rows are in cache.
+    saved: int = 0  # The cost saved by rereading arrays while their rows are in cache.
     reread_bytes: int = 0  # The largest such array.
     length: int = 0
     steps: int = 0
     arrays: frozenset[Node] = frozenset()  # Its inputs and outputs.
-    kept_bytes: int = 0  # Of the members that may need scratch.
+    kept_bytes: int = 0  # The bytes of the members that may need scratch.
     # The groups that it reads, each with the most rows that keep those reads within a row.
     sources: dict[Group, int] = field(default_factory=dict)
     readers: dict[Group, None] = field(default_factory=dict)
@@ -179,7 +179,10 @@ class _Merger:
 
 
 def _runs_down_columns(node: Node) -> bool:
-    """One such reduction inside another would read a little of very many rows at a time."""
+    """Whether a node reduces a leading axis of an array with long rows.
+
+    One such reduction inside another would read a little of very many rows at a time.
+    """
     return node.op is Op.REDUCE and math.prod(node.shape[node.params[1][-1] + 1 :]) >= _LONG_ROW
 
 

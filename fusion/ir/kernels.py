@@ -90,7 +90,10 @@ class Clamped(Atom):
 
 @dataclass(eq=False)
 class Load(Expr):
-    """Where the guard fails the offset may be outside the array, and the value is never used."""
+    """A read of an array's element.
+
+    Where the guard fails the offset may be outside the array, and the value is never used.
+    """
 
     array: Array
     offset: Index
@@ -146,7 +149,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Launched with its inputs, then its outputs, then its arguments."""
+    """A fused loop nest. It is launched with its inputs, then its outputs, then its arguments."""
 
     domain: tuple[Loop, ...]
     stages: tuple[Stage, ...]

@@ -193,7 +193,7 @@ def _counter(depth: int, extent: int) -> Index:
 def _side_by_side(
     members: Sequence[Node], nested: set[Node], anchors: Mapping[Node, Formula]
 ) -> list[list[Node]]:
-    """Puts each member in the first stage of its size by which what it reads is ready."""
+    """Groups members into stages: each joins the first of its size that follows its sources."""
     batches: list[list[Node]] = []
     # The first stage that can use a member at the stage's own offset, and at any other.
     ready: dict[Node, tuple[int, int]] = {}

@@ -15,7 +15,7 @@ from lazy.graph.ops import Op
 
 
 def without_reinterpreting(fused: Fused, limits: DeviceLimits) -> Fused:
-    """Drops each such call whose floats only generated code touches: that takes any memory."""
+    """Drops the Reinterpret calls whose floats only kernels touch, as those accept any buffer."""
     library = [unit for unit in fused.units if not isinstance(unit.work, Kernel | Matmul)]
     typed_uses = Counter(node for unit in library for node in unit.inputs + unit.outputs)
     typed_uses.update(fused.results)

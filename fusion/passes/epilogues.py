@@ -61,7 +61,10 @@ def _is_bare(units: dict[int, Unit], writer: dict[Node, int], node: Node) -> boo
 
 
 def _joined(first: Unit, second: Unit, is_kept: bool) -> Unit | str:
-    """The two as one launch, or why they cannot be. A product that is kept is an output too."""
+    """Joins a matmul and the elementwise kernel that reads it.
+
+    The two as one launch, or why they cannot be. A product that is kept is an output too.
+    """
     matmul, kernel, (product,) = first.work, second.work, first.outputs
     assert isinstance(matmul, Matmul) and isinstance(kernel, Kernel)
     terms = walk(kernel.stores)

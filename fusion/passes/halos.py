@@ -29,7 +29,10 @@ class Footprint(NamedTuple):
 
 
 class Box(NamedTuple):
-    """It starts `before` a tile's own start, or as near to that as keeps it inside its array."""
+    """The part of an array that one tile computes.
+
+    It starts `before` a tile's own start, or as near to that as keeps it inside its array.
+    """
 
     before: tuple[int, ...]
     shape: Shape
@@ -85,7 +88,10 @@ def _tiles(sweeps: Sequence[Footprint], halos: Sequence[Reach], wanted: Shape) -
 
 
 def _boxes_hold_every_read(sweeps: Sequence[Footprint], tiles: Tiles) -> bool:
-    """A box that was moved to stay inside its array might read outside another's."""
+    """Whether every sweep reads only inside the boxes of its sources.
+
+    A box that was moved to stay inside its array might read outside another's.
+    """
     for axis, count in enumerate(tiles.counts):
         corners = np.arange(count) * tiles.boxes[0].shape[axis]
         sides = [box.shape[axis] for box in tiles.boxes]

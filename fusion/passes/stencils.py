@@ -46,7 +46,7 @@ def in_tiles(fused: Fused, limits: DeviceLimits) -> Fused:
 
 
 class _Stencil:
-    """Grows backwards from its last sweep."""
+    """A chain of sweeps that will share a tiled kernel. It grows backwards from its last sweep."""
 
     def __init__(self, last: Unit, limits: Limits) -> None:
         self._units, self._limits = [last], limits

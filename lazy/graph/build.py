@@ -79,7 +79,7 @@ __all__ = [
 
 
 class Bounds(NamedTuple):
-    """Indices must lie in `range(lowest, size)`. With a message, this checks something else."""
+    """The range that CHECKED enforces, `range(lowest, size)`, and the error for a value outside."""
 
     lowest: int
     size: int
@@ -92,7 +92,7 @@ class Bounds(NamedTuple):
 
 
 def mark(op: Op, x: Node, params: object = None) -> Node:
-    """One of the primitives that pass their input through."""
+    """A marker node: a primitive such as DETACH, which passes its input through unchanged."""
     node = Node(op, (x,), x.shape, x.dtype, params)
     node.serial = x.serial
     if x.buffer is not None and op is not Op.CHECKED:
@@ -127,7 +127,10 @@ def imag(z: Node) -> Node:
 
 
 def complex_(real: Node, imag: Node) -> Node:
-    """Complex nodes may be moved, chosen, negated and summed. Other arithmetic takes the parts."""
+    """A complex node from its real and imaginary parts.
+
+    Complex nodes may be moved, chosen, negated and summed. Other arithmetic takes the parts.
+    """
     return Node(Op.COMPLEX, (real, imag), real.shape, dtypes.complex_of(real.dtype))
 
 
@@ -148,7 +151,7 @@ def number(value: Any, shape: Shape, dtype: DType) -> Node:
 
 
 def required(x: Node, holds: Node, error: type[Exception], message: str) -> Node:
-    """x, whose realization raises the error unless `holds` is true everywhere."""
+    """A node equal to x, whose realization raises the error unless `holds` is true everywhere."""
     if not holds.size:
         return x
     broken = reshape(reduce(Op.MAXIMUM, cast(~holds, dtypes.int32), range(len(holds.shape))), ())
@@ -164,7 +167,7 @@ def gather_along(x: Node, indices: Node, axis: int) -> Node:
 
 
 def diagonal(x: Node, first: int, second: int) -> Node:
-    """Two axes of one length give way to their diagonal, which comes last."""
+    """The diagonal of two axes of equal length. They are removed, and it becomes the last axis."""
     others, length = [n for n in range(len(x.shape)) if n not in (first, second)], x.shape[first]
     moved = permute(x, [*others, first, second])
     flat = reshape(moved, (*moved.shape[:-2], length * length))

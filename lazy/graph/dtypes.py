@@ -68,7 +68,10 @@ def promote(left: DType, right: DType) -> DType:
 
 
 def promote_with_scalar(dtype: DType, scalar: complex) -> DType:
-    """A scalar can change a tensor's kind, but never widens it within its kind."""
+    """The dtype in which a tensor is combined with a Python scalar.
+
+    A scalar can change a tensor's kind, but never widens it within its kind.
+    """
     if isinstance(scalar, float):
         return floating(dtype)
     if isinstance(scalar, complex):

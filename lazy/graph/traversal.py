@@ -47,14 +47,14 @@ def needed(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
 
 
 def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """What takes the items at these places from any list, at C's speed."""
+    """A fast function that returns the items at these positions of any sequence."""
     if len(places) > 1:
         return operator.itemgetter(*places)
     return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def stamp(node: Node, origin: Origin | None, device: str | None) -> Node:
-    """Tells the nodes just built on the way to this one which line and device they belong to."""
+    """Sets the source line and device of a node, and of its ancestors that have no line yet."""
     if origin and node.origin is None:
         node.origin, fresh = origin, [node]
         for current in fresh:

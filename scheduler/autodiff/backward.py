@@ -144,7 +144,7 @@ def _propagate(
 
 
 def _is_formula(node: Node) -> bool:
-    """Whether a mask could still matter behind the node. For a bias it would be wasted work."""
+    """Whether a gradient's mask can matter further back than this node. For a bias it cannot."""
     while node.op is Op.RESHAPE and node.inputs:
         node = node.inputs[0]
     return node.op not in (Op.VARIABLE, Op.MATMUL)

@@ -26,7 +26,7 @@ class Joint(NamedTuple):
 
 
 def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list[Node]:
-    """The same values, whose gradients flow only through the rule into what is saved."""
+    """Wraps values so that their gradients flow only through the rule, into the saved nodes."""
     values = list(map(build.detach, values))
     joint = Node(Op.CALL, (*saved, *values), (), dtypes.float32, Joint(rule, len(saved)))
     return [value_at(joint, position) for position in range(len(values))]
@@ -47,7 +47,7 @@ def has_rule(node: Node) -> bool:
 
 
 def sources(node: Node) -> tuple[Node, ...]:
-    """Where a node's gradient goes."""
+    """The nodes to which a node's gradient flows: its inputs, or its custom rule's RESULT."""
     return (node.params,) if type(node.params) is Node else node.inputs
 
 
@@ -59,7 +59,7 @@ def live_sources(node: Node) -> tuple[Node, ...]:
 
 
 def set_tracking(node: Node, tracking: Tracking) -> None:
-    """Also lets go of what only a gradient needed, if none can flow now."""
+    """Sets a node's tracking and, if no gradient can flow now, drops what only one needed."""
     node.tracking = tracking
     if type(node.params) is Node and tracking is not _LIVE:
         node.params = None

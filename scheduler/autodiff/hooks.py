@@ -16,7 +16,10 @@ SharedHook: TypeAlias = Callable[[dict[Any, Node]], dict[Any, Node]]
 
 
 class Hooks:
-    """Those of a node. A leaf tensor keeps its own, since each update gives it a new node."""
+    """A node's gradient hooks.
+
+    A leaf tensor keeps its own, since each update gives it a new node.
+    """
 
     def __init__(self) -> None:
         self._hooks: dict[object, Hook] = {}
@@ -42,7 +45,7 @@ class RemovableHandle:
 
 
 def after_leaves_hooks(variables: Sequence[Node], gradients: Sequence[Node]) -> list[Node]:
-    """The gradients of the variables, as the hooks of the tensors that own them leave them."""
+    """The variables' gradients after the hooks of their leaf tensors have run."""
     results = list(gradients)
     places: dict[Any, list[int]] = {}  # A leaf that was assigned to between uses has several.
     for place, variable in enumerate(variables):

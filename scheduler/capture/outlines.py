@@ -27,7 +27,7 @@ _SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | {Op.SCALAR}
 
 
 class _Known(NamedTuple):
-    """A program, and where in its graph each of these is."""
+    """A cached program, with pickers that find its data, scalars and nodes in an equal graph."""
 
     program: Program
     data: _Pick
@@ -46,7 +46,10 @@ def capture(
     given: Set[Node] = frozenset(),
     graph: Sequence[Node] | None = None,
 ) -> Captured:
-    """Takes `given` nodes as realized. `graph` is what `needed` lists, if the caller has that."""
+    """The program of a pending graph, with the data and scalars for its slots.
+
+    Takes `given` nodes as realized. `graph` is what `needed` lists, if the caller has that.
+    """
     graph = graph or needed(outputs, given)
     if len(graph) > limits.MOST_PLANNED_NODES:
         raise limits.GraphTooLarge(
@@ -85,7 +88,7 @@ def _unmarked(node: Node) -> Node:
 
 
 def _outline(graph: Sequence[Node], places: dict[Node, int], given: Set[Node]) -> Hashable:
-    """All that merging looks at. Of arrays and scalars, that is only which of them are equal."""
+    """A graph's structure as a cache key. Of arrays and scalars it has only which are equal."""
     details: list[Hashable] = []
     edges: list[Node] = []
     firsts: dict[Hashable, int] = {}

@@ -53,14 +53,14 @@ class Captured(NamedTuple):
 
     @property
     def held_bytes(self) -> int:
-        """Of the inputs, without those that are borrowed."""
+        """The bytes of the program's inputs, not counting borrowed memory."""
         buffers = {node.buffer for node in self.data if node.buffer}
         coming = sum(node.nbytes for node in self.data if not node.buffer)
         return coming + sum(buffer.nbytes for buffer in buffers)
 
 
 def identity_of_array(node: Node) -> tuple[int, int]:
-    """A tensor and its detached twin are one input.
+    """The key under which realized nodes are one input, as a tensor and its detached alias are.
 
     Two equal results are not, even though they share a buffer: next time they may differ.
     """
@@ -68,7 +68,7 @@ def identity_of_array(node: Node) -> tuple[int, int]:
 
 
 class _Instructions(tuple[Instruction, ...]):
-    """Remembers its hash, which takes as long as a tenth of building the graph."""
+    """A tuple that caches its hash, which costs a tenth as much as building the graph."""
 
     def __hash__(self) -> int:
         return self._hash

@@ -37,7 +37,7 @@ def is_on() -> bool:
 
 
 def planned(scheduled: Scheduled) -> None:
-    """Only the first run of a plan is logged, so a loop that is in its stride is silent."""
+    """Logs a plan on its first run only, so a loop that reuses its plan is silent."""
     captured, executable, choice = scheduled.captured, scheduled.executable, scheduled.choice
     if executable in _logged:
         return

@@ -178,7 +178,7 @@ def _computed(each: Instruction, arrays: list[Array]) -> Array:
 
 
 def _inherited(each: Instruction, array: Array, inputs: list[_Value]) -> Array | None:
-    """The marks that an op passes on, even where its result is finite again."""
+    """The NaN marks that an op passes from its inputs to its result, even if that is finite."""
     if all(value.marks is None for value in inputs):
         return None
     marks = [np.broadcast_to(_CLEAN, a.shape) if own is None else own for a, own in inputs]

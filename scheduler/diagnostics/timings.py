@@ -21,7 +21,7 @@ class TimedLaunch:
     lines: tuple[Origin, ...]
     started: float
     seconds: float
-    held_bytes: int  # By the whole engine, as it ended.
+    held_bytes: int  # What the whole engine held as the launch ended.
     program: Program = field(repr=False)
     plan: Plan = field(repr=False)
     step: Step = field(repr=False)
@@ -59,7 +59,7 @@ class Timing:
 
 
 def by_step(events: Iterable[TimedLaunch]) -> dict[int, list[TimedLaunch]]:
-    """By the identity of the step."""
+    """The launches grouped by the `id` of their step."""
     launches = defaultdict(list)
     for event in events:
         launches[id(event.step)].append(event)
@@ -92,7 +92,10 @@ def by_line(events: Iterable[TimedLaunch]) -> list[Timing]:
 
 
 def _alike(events: Iterable[TimedLaunch]) -> Iterator[list[TimedLaunch]]:
-    """Different lines may build the same program, and so share its steps."""
+    """Groups the launches that have the same step and source lines.
+
+    Different lines may build the same program, and so share its steps.
+    """
     for launches in by_step(events).values():
         by_lines = defaultdict(list)
         for launch in launches:

@@ -21,7 +21,7 @@ def is_watched() -> bool:
 
 
 def announce(scheduled: Scheduled) -> None:
-    """A watcher stops the run by raising."""
+    """Shows the watchers a plan that is about to run. One can stop the run by raising."""
     if log.is_on():
         log.planned(scheduled)
     for watcher in _active.get():

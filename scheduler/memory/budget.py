@@ -33,7 +33,10 @@ class BudgetError(MemoryError):
 
 
 def parse_size(size: float | str) -> int:
-    """`MB` and its like are powers of 1000. `MiB`, and a bare `m`, are powers of 1024."""
+    """The bytes in a size such as "150MB".
+
+    `MB` and its like are powers of 1000. `MiB`, and a bare `m`, are powers of 1024.
+    """
     nbytes = 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower().replace("_", ""))):
         number, prefix, suffix = match.groups()

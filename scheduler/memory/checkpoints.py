@@ -43,7 +43,7 @@ def checkpointed(program: Program, plan: Plan) -> Plan:
 
 
 def _forward_first(plan: Plan, late: set[int]) -> tuple[Plan, int]:
-    """The forward steps, and how many they are; then each other step as late as it can be."""
+    """The plan with its forward steps first and the rest as late as can be, and their count."""
     sources = sources_of(plan)
     early = [
         number

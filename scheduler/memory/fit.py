@@ -37,7 +37,7 @@ _TOLERATED_IN_A_LOOP = 0.25
 
 
 class SearchLimits(NamedTuple):
-    """What the search may still do. It bounds the time to plan, and to run the leanest plan."""
+    """Limits on the tiling search, which bound the time to plan and to run the leanest plan."""
 
     loops: int = 8
     blocks: int = 1024
@@ -48,7 +48,7 @@ _WHOLE = SearchLimits()
 
 
 def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE) -> Plan:
-    """`plan` is the program's plain plan."""
+    """The fastest plan within the allowance, or else the leanest. `plan` is the unbudgeted one."""
     if _fits(plan, allowance) or not plan.steps:
         return plan
     options = [plan]
@@ -71,7 +71,7 @@ def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = 
 def tiled(
     program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE
 ) -> Plan | None:
-    """With the region that covers most of the peak in a loop, if there is one."""
+    """The plan with the region that covers most of its peak tiled into a loop, if there is one."""
     tiling = _best_tiling(Graph(program), plan, limits) if limits.loops else None
     return _with_loop(tiling, plan, allowance, limits) if tiling else None
 
@@ -147,7 +147,7 @@ def _with_loop(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits
 
 
 def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> list[Body]:
-    """With the largest blocks that fit beside what the loop reads and carries."""
+    """The loop's bodies, with the largest blocks that fit beside what it reads and carries."""
     units, whole = tiling.region.units, usage.peak(plain).nbytes
     held = sum(node.nbytes for node in (*tiling.before.outputs, *tiling.carried))
     room = max(allowance - held, int(_LEAST_WORKING_SHARE * held))
@@ -189,6 +189,6 @@ def _fitted_part(part: Part, plan: Plan, allowance: int, limits: SearchLimits) -
 
 
 def _even_block(units: int, most: int, fewest: int) -> int:
-    """A size that leaves no last, smaller block to plan and compile, if one is near."""
+    """A block size near `most` that divides the axis, so no smaller last block is planned."""
     sizes = range(most, max(fewest, most * 2 // 3, most - 1024) - 1, -1)
     return next((size for size in sizes if size and units % size == 0), most)

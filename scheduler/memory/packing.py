@@ -55,7 +55,7 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
 
 
 def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:
-    """Largest first, each at the lowest offset that is free for its whole life."""
+    """Places buffers, largest first, each at the lowest offset free for its lifetime."""
     offsets = dict.fromkeys(spans, 0)
     filled = [each for each in spans.items() if each[1].nbytes]
     filled.sort(key=lambda each: (-each[1].nbytes, each[1].first - each[1].last))

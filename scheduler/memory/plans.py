@@ -87,7 +87,10 @@ class Plans:
         return self._executable(fitted(self._program, self._plain, allowance), allowance)
 
     def _spilled(self, lean: Plan, allowance: int) -> Executable:
-        """A loop's own memory cannot be spilled, so the plain plan may go lower."""
+        """The better of the lean and the plain plan, with buffers spilled to meet the allowance.
+
+        A loop's own memory cannot be spilled, so the plain plan may go lower.
+        """
         spilled = spilled_to_disk if self.home == HOST else spilled_to_host
         options = [Executable(spilled(n, allowance), self._memories) for n in (lean, self._plain)]
         return min(options, key=lambda each: max(allowance, self._needs(each)))

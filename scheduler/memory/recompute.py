@@ -36,7 +36,7 @@ def recomputed(plan: Plan, allowance: int) -> Plan | None:
 
 
 def with_drops(plan: Plan, drops: Mapping[int, Sequence[int]]) -> Plan:
-    """The plan that lets go of these buffers after these steps, and makes them again if it must."""
+    """The plan that frees these buffers after these steps, and recomputes them when needed."""
     if _has_views(plan):
         return plan
     simulation = _Simulation(plan, sys.maxsize)
@@ -50,12 +50,12 @@ def with_drops(plan: Plan, drops: Mapping[int, Sequence[int]]) -> Plan:
 
 
 def _has_views(plan: Plan) -> bool:
-    """Unfused views share memory, which the simulation does not model."""
+    """Whether a plan has unfused steps, whose views share memory in ways not simulated here."""
     return any(isinstance(step.work, Primitive) for step in plan.steps)
 
 
 def leanest(plan: Plan, least: int) -> Plan:
-    """About the lowest peak that recomputing reaches, for a plan that `least` bytes do not fit."""
+    """The plan with about the lowest peak that recomputing reaches. `least` bytes are too few."""
     best = plan
     for _ in range(_BISECTIONS):
         middle = (least + peak(best).nbytes) // 2
@@ -76,7 +76,7 @@ class _Simulation:
             for slot in step.inputs:
                 self.uses[slot].append(number)
         self.ends = {slot: number for number, slots in enumerate(plan.frees) for slot in slots}
-        # Of the buffers that can be made again: by which step, and until when its sources last.
+        # For each recomputable buffer, the step that writes it and the last at which it can.
         self.writer: dict[int, int] = {}
         self.deadline: dict[int, int] = {}
         for number, step in enumerate(plan.steps):

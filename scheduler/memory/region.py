@@ -22,13 +22,13 @@ NEGLIGIBLE = 256
 
 @dataclass(frozen=True)
 class Region:
-    needs: dict[Node, Needs]  # Of every member.
-    axes: dict[Node, int]  # Of the members that come in blocks. The others are accumulated.
+    needs: dict[Node, Needs]  # For every member, what it needs of its inputs.
+    axes: dict[Node, int]  # The tiled axis of each member. One with none is accumulated.
     units: int  # The most blocks into which all those axes can be cut equally.
 
 
 def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None:
-    """`nodes` are the whole graph, in order."""
+    """The region that can be tiled along the seed's axis. `nodes` are the whole graph, in order."""
     needs, axes = _candidates(nodes, seed, axis)
 
     def flows(source: Node, reader: Node, which: int) -> bool:
@@ -36,7 +36,7 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         return reader in needs and source in axes and needs[reader][which] == axes[source]
 
     def loop_from(starts: set[Node]) -> set[Node]:
-        """The starts and what follows from them, short of anything that must wait for the loop."""
+        """The starts and their descendants, except those that need the loop's finished result."""
         inside: set[Node] = set()
         after: set[Node] = set()
         for node in nodes:
@@ -48,7 +48,7 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         return inside
 
     def with_sources(inside: set[Node]) -> set[Node]:
-        """Adds what feeds these block by block, unless they also need it finished beforehand."""
+        """The nodes and the ancestors that feed them block by block, unless also needed whole."""
         feeding, before = set(inside), set[Node]()
         for node in reversed(nodes):
             for which, source in enumerate(

@@ -14,7 +14,10 @@ from lazy.scheduler.plan.records import Filled, Plan, Step
 
 
 def spilled_to_host(plan: Plan, allowance: int) -> Plan:
-    """As near to the allowance as it can be. What is needed last leaves first (Belady's rule)."""
+    """The plan with GPU buffers moved to main memory, to meet the allowance if it can.
+
+    As near to the allowance as it can be. What is needed last leaves first (Belady's rule).
+    """
     plan = replace(plan, keeps_copies=False)
     home = usage.memories(plan)[0]
     sizes, slots, steps = usage.sizes_in(plan, home), list(plan.slots), []
@@ -44,7 +47,7 @@ def spilled_to_host(plan: Plan, allowance: int) -> Plan:
         return uses[slot][place] if place < len(uses[slot]) else len(plan.steps)
 
     checked = {slot for check in plan.checks for slot in check[:2]}
-    credit = 0  # For the inputs that have been freed.
+    credit = 0  # The bytes of donated inputs that have been freed.
     for number, (step, frees) in enumerate(zip(plan.steps, plan.frees, strict=True)):
         missing = [n for n in dict.fromkeys(step.inputs) if n in away and n not in resident]
         needed = sum(sizes[slot] for slot in (*resident, *missing, *step.outputs)) - credit
@@ -67,9 +70,11 @@ def spilled_to_host(plan: Plan, allowance: int) -> Plan:
 
 
 def spilled_to_disk(plan: Plan, allowance: int) -> Plan:
-    """Kernels read and write a file through a memory map, so a buffer there needs no extra step.
+    """The plan with its idlest buffers in files, to meet the allowance if it can.
 
-    The plan consumes no input: a disk can fill at any step, and then nothing may be lost.
+    Kernels read and write a file through a memory map, so a buffer there needs no extra step.
+
+    No input is donated: a disk can fill at any step, and then nothing may be lost.
     """
     plan = replace(plan, donated=frozenset(), layout=None)
     touches: defaultdict[int, list[int]] = defaultdict(list)

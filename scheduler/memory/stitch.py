@@ -14,7 +14,7 @@ from lazy.scheduler.plan.usage import peak
 def stitched(
     tiling: Tiling, plain: Plan, before: Plan, bodies: Sequence[Body], after: Plan
 ) -> Plan:
-    """The plans' positions must be those of the whole program already."""
+    """One plan of the steps before, the loop, and those after. All must be `relabelled` first."""
     slots: list[Slot] = []
     slot_of: dict[Node, int] = {}
     steps: list[Step] = []

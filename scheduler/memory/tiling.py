@@ -35,11 +35,14 @@ class Part(NamedTuple):
     program: Program
     inputs: Sequence[Node]
     outputs: Sequence[Node]
-    positions: Sequence[int]  # Of each instruction, in the graph's own program.
+    positions: Sequence[int]  # Each instruction's position in the whole program.
 
 
 class Tiling:
-    """`stored` nodes pass from part to part. Each part computes any others for itself."""
+    """A program cut around a region into the parts before, inside and after a loop.
+
+    `stored` nodes pass from part to part. Each part computes any others for itself.
+    """
 
     def __init__(self, graph: Graph, region: Region, stored: Set[Node]) -> None:
         self.graph, self.region = graph, region
@@ -100,7 +103,7 @@ class Tiling:
         return tuple(self.filled.get(node) or first(node) for node in self.carried)
 
     def body(self, units: int) -> Part:
-        """One block of so many units. Its inputs end with the accumulated values so far."""
+        """The loop's body for a block of so many units. Its last inputs are the accumulators."""
         blocks: dict[Node, Node] = {}
         positions = dict(self.graph.positions)
 
@@ -145,7 +148,10 @@ class Tiling:
 
 
 def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
-    """In a block of one element, a broadcast or a reduction may have nothing left to do."""
+    """A node of the same primitive on a block's inputs.
+
+    In a block of one element, a broadcast or a reduction may have nothing left to do.
+    """
     if node.op is Op.BROADCAST:
         return build.broadcast(inputs[0], shape)
     if node.op is Op.REDUCE:

@@ -19,7 +19,10 @@ class Refused(DeviceError):
 
 
 def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program:
-    """Unpinned work goes to the default device, or to the CPU where that one refuses it."""
+    """The program with a device for every instruction.
+
+    Unpinned work goes to the default device, or to the CPU where that one refuses it.
+    """
     nodes: list[Node] = []
     assigned: list[Instruction] = []
     for position, each in enumerate(program.instructions):
@@ -42,7 +45,10 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
 
 
 def _needs_host(node: Node, gpu: str) -> bool:
-    """Library calls, which also split and join complex arrays, need a GPU with an array library."""
+    """Whether a node must run on the CPU because it takes a library call that the GPU lacks.
+
+    Library calls, which also split and join complex arrays, need a GPU with an array library.
+    """
     if node.op is Op.CALL and not isinstance(routine_of(node.params), ArrayRoutine):
         return True
     calls = node.op is Op.CALL or any(each.dtype in COMPLEX for each in (node, *node.inputs))

@@ -27,7 +27,7 @@ _PATIENCE_SECONDS = 120
 
 @dataclass(frozen=True)
 class Rates:
-    """Per second, unless the name says seconds."""
+    """A device's measured speeds, which are per second unless a field's name says seconds."""
 
     additions: float
     matmul_flops: float
@@ -118,7 +118,7 @@ def _measured_elsewhere(kinds: list[str]) -> Calibration:
 
 
 def _key() -> str:
-    """Changes with the machine, with what it shows of its GPUs, and with their packages."""
+    """The stored calibration's key, which changes with the machine, its GPUs and their packages."""
     specs = (importlib.util.find_spec(package) for package in _PACKAGES.values())
     installed = [Path(spec.origin).stat().st_mtime for spec in specs if spec and spec.origin]
     settings = [os.environ.get(name) for name in _SETTINGS]

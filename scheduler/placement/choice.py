@@ -49,7 +49,7 @@ class Choice:
 def choose(
     demand: Demand, inputs: Sequence[Input], runs: int, ruled_out: Mapping[str, str]
 ) -> Choice:
-    """`runs` counts this one."""
+    """The device with the least estimated time over the program's `runs`, this one included."""
     on_host = all(memory_of("cpu") in each.memories for each in inputs)
     if demand.largest_array <= TINY_ELEMENTS and on_host:
         return Choice("numpy", f"no array has over {TINY_ELEMENTS} elements", {})

@@ -84,7 +84,7 @@ def demand_of(program: Program) -> Demand:
 
 
 def _bytes_read(reader: Instruction, array: Instruction) -> int:
-    """What lies between the elements of a strided row comes along with them."""
+    """The bytes fetched from an array, including the gaps between a strided row's elements."""
     if reader.op not in (Op.SLICE, Op.GATHER):
         return _nbytes(array)
     step = dict(reader.params).get(len(array.shape) - 1, 1) if reader.op is Op.SLICE else 1

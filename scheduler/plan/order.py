@@ -26,7 +26,7 @@ def ordered(plan: Plan) -> Plan:
 
 
 def sources_of(plan: Plan) -> list[list[int]]:
-    """For each step, those whose outputs it reads."""
+    """For each step, the steps whose outputs it reads."""
     writer = {slot: number for number, step in enumerate(plan.steps) for slot in step.outputs}
     return [sorted({writer[n] for n in step.inputs if n in writer}) for step in plan.steps]
 
@@ -38,7 +38,9 @@ def reordered(plan: Plan, first: Iterable[int], sources: list[list[int]]) -> Pla
 
 
 def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
-    """A weight's gradient and update are such a branch: run at once, they free what they read.
+    """An order of steps in which the branches that end soonest run first.
+
+    A weight's gradient and update are such a branch: run at once, they free what they read.
 
     A step that waits for none, such as a dropout mask, is left out until another needs it.
     """
@@ -65,7 +67,7 @@ def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
 
 
 def _sending(plan: Plan) -> list[int]:
-    """A collective starts as soon as it can, so that it travels while later steps run."""
+    """The steps with effects. A collective starts early, so that it overlaps with later steps."""
     works = enumerate(step.work for step in plan.steps)
     return [n for n, work in works if isinstance(work, Call) and work.routine.has_effects]
 

@@ -78,7 +78,7 @@ class Step:
 
     @property
     def is_placed(self) -> bool:
-        """Whether it can be told where in main memory to write."""
+        """Whether the step can write its outputs at given addresses in main memory."""
         return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul)
 
     @property
@@ -99,7 +99,7 @@ class Layout(NamedTuple):
     """Where a plan's temporaries and its steps' workspaces lie in one arena."""
 
     arena_bytes: int
-    offsets: dict[int, int]  # Of the buffers that are in it.
+    offsets: dict[int, int]  # Each packed buffer's offset in the arena, by slot.
     workspaces: tuple[int, ...]
 
 
@@ -124,27 +124,30 @@ class Plan:
 
     @functools.cached_property
     def arrivals(self) -> dict[int, int]:
-        """The copies of inputs that stay, by input."""
+        """Maps an input's slot to its copy on another device, which is kept for the next run."""
         copies = (step for step in self.steps if isinstance(step.work, Copy) and self.keeps_copies)
         return {step.inputs[0]: step.outputs[0] for step in copies if step.inputs[0] < self.lent}
 
     @functools.cached_property
     def checked(self) -> int:
-        """How many steps run before the checks can be made."""
+        """How many steps must run before the index checks can be made."""
         slots = {slot for check in self.checks for slot in (check.least, check.greatest)}
         ends = (n for n, step in enumerate(self.steps, 1) if not slots.isdisjoint(step.outputs))
         return max(ends, default=0)
 
     @functools.cached_property
     def settled(self) -> int:
-        """How many run before the data can no longer make the plan fail, as it can in a library."""
+        """How many steps must run before no index check or library call can fail the plan."""
         calls = ((n, step.work) for n, step in enumerate(self.steps, 1))
         ends = (n for n, work in calls if isinstance(work, Call) and not work.routine.has_effects)
         return max([self.checked, *ends])
 
     @functools.cached_property
     def frees(self) -> list[list[int]]:
-        """For each step, the buffers that no later one reads. Inputs outlast any failure."""
+        """For each step, the buffers to free after it.
+
+        No input is freed while the plan can fail.
+        """
         last = {slot: n for n, step in enumerate(self.steps) for slot in step.outputs + step.inputs}
         frees: list[list[int]] = [[] for _ in range(len(self.steps) + 1)]
         for slot in last.keys() - self.kept:
@@ -153,7 +156,7 @@ class Plan:
 
     @functools.cached_property
     def reuses(self) -> dict[int, int]:
-        """The buffers that are written over another, which their step is the last to read."""
+        """Maps each output that is written in place to the buffer that it overwrites."""
         # NumPy and libraries may keep a view of what they read, or give one.
         foreign = (each for each in self.steps if not (each.is_placed or each.loop))
         viewed = {slot for step in foreign for slot in step.inputs + step.outputs}
@@ -174,7 +177,7 @@ class Plan:
         return reuses
 
     def origin_of(self, slot: int) -> int:
-        """The first of the buffers that take turns in the same memory."""
+        """The buffer that first owned the memory which this slot reuses."""
         while slot in self.reuses:
             slot = self.reuses[slot]
         return slot

@@ -27,7 +27,7 @@ _peaks_in: weakref.WeakKeyDictionary[Plan, dict[str | None, Peak]] = weakref.Wea
 
 
 def memories(plan: Plan) -> list[str]:
-    """Those that the plan writes. The first is its home: its GPU's, if it uses one."""
+    """The memories that a plan writes. The first is its home: its GPU's, if it uses one."""
     written = [memory_of(step.device) for _, step, _ in plan.launches()]
     return sorted(set(written), key=lambda name: (name == HOST, -written.count(name), name)) or [
         HOST
@@ -35,7 +35,7 @@ def memories(plan: Plan) -> list[str]:
 
 
 def _places(plan: Plan) -> dict[int, str]:
-    """A device that reads or writes each buffer where it lies."""
+    """For each buffer, a device in whose memory it lies."""
     read: dict[int, str] = {}
     written: dict[int, str] = {}
     for step in plan.steps:
@@ -62,7 +62,7 @@ def sizes_in(plan: Plan, memory: str | None) -> list[int]:
 
 
 def peak(plan: Plan) -> Peak:
-    """In the plan's home."""
+    """The most bytes that a plan holds in its home memory, and the step at which it does."""
     if plan not in _peaks:
         _peaks[plan] = peak_in(plan, memories(plan)[0])
     return _peaks[plan]
@@ -123,7 +123,10 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
 
 
 def packed_bytes(plan: Plan) -> int:
-    """A plan with a layout takes all its memory at the start."""
+    """The bytes that a packed plan allocates.
+
+    A plan with a layout takes all its memory at the start.
+    """
     assert plan.layout
     apart = {plan.origin_of(slot) for slot in plan.kept}
     return plan.layout.arena_bytes + sum(plan.slots[n].nbytes for n in apart if n >= plan.lent)

@@ -18,7 +18,10 @@ _PARTWISE = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE}
 
 
 def in_parts(node: Node) -> Node | None:
-    """None unless the node computes with complex values. Its inputs are rewritten already."""
+    """A complex node rewritten as real arithmetic on its two parts.
+
+    None unless the node computes with complex values. Its inputs are rewritten already.
+    """
     op, inputs = node.op, node.inputs
     is_complex = node.dtype in COMPLEX
     if not (is_complex or (inputs and inputs[0].dtype in COMPLEX)) or op in _WHOLE or not node.size:

@@ -37,7 +37,7 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
 
 
 def _in_blocks(x: Node, axis: int, wanted: int, filler: float) -> Node:
-    """The axis as two, of which the second has about the wanted length. Pads only if it must."""
+    """Splits an axis into blocks of about the wanted length, padding it only if it must."""
     length = x.shape[axis]
     nearby = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda size: abs(size - wanted))
     block = next((size for size in nearby if length % size == 0), wanted)
@@ -79,7 +79,10 @@ def _split_cumsum(node: Node) -> Node | None:
 
 
 def _matmul_as_sum(node: Node) -> Node | None:
-    """Vectors, tiny matrices and integers gain nothing from register tiles, and can fuse."""
+    """Rewrites a matmul as a multiply and a sum, where that is faster.
+
+    Vectors, tiny matrices and integers gain nothing from register tiles, and can fuse.
+    """
     left, right = node.inputs
     *batch, rows, columns = node.shape
     depth = left.shape[-1]

@@ -31,7 +31,10 @@ def in_stored_order(node: Node) -> Node | None:
 
 
 def _is_transposed(x: Node) -> bool:
-    """A permutation that leaves the last axis alone is cheap to read through."""
+    """Whether a node is a permutation that moves the last axis.
+
+    Others are cheap to read through.
+    """
     return x.op is Op.PERMUTE and x.params[-1] != len(x.shape) - 1
 
 

@@ -49,7 +49,10 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
     existing: dict[Any, Node] = {}
 
     def normal(node: Node, position: int, device: str) -> Node:
-        """Recurses only through the few nodes that a rule has just made."""
+        """The node fully simplified, on a device.
+
+        It recurses only through nodes that a rule just made.
+        """
         if node in positions:
             return node if reachable(node, device) else normal(fetched(node), position, device)
         inputs = node.inputs

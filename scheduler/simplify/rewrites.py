@@ -31,7 +31,7 @@ def _distinct(node: Node) -> Node:
 
 
 def _drop_unit_factor(node: Node) -> Node | None:
-    """Every backward pass starts by multiplying with a literal one."""
+    """Removes a multiplication by a literal one, with which every backward pass starts."""
     if node.op is Op.MULTIPLY:
         for factor, other in (node.inputs, node.inputs[::-1]):
             if factor.op is Op.LITERAL and factor.params == encode(1, factor.dtype):
@@ -80,7 +80,7 @@ def _write(node: Node) -> Node | None:
 
 
 def _reduce(node: Node) -> Node | None:
-    """A repeated value need not be read again: a sum scales it, and an extreme ignores it."""
+    """Simplifies a reduction of a broadcast: a sum scales the value, and an extreme is it."""
     (source,), (combine, axes) = node.inputs, node.params
     if source.size == 0:
         return literal(identity_of(combine, node.dtype), node.shape, node.dtype)

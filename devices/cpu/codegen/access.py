@@ -127,7 +127,10 @@ class ArrayAccess:
             self.function.store(stored, pointer, mask)
 
     def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
-        """Only whole, aligned lines can. Outputs begin on one."""
+        """Whether a store can be non-temporal: it must fill aligned cache lines.
+
+        Outputs start on one.
+        """
         assert scope.vector
         per_line = _LINE_BYTES // store.array.dtype.itemsize
         _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
@@ -137,7 +140,7 @@ class ArrayAccess:
     def _locate(
         self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None
     ) -> tuple[Value, int, Value | None]:
-        """A pointer or a vector of them, the number of lanes, and the mask."""
+        """An access's address, as a pointer or a vector of them, with its lanes and its mask."""
         element, address = formats.memory_type(array.dtype), self.function.address
         if offsets.step == 0 and offsets.spread is None:
             size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size

@@ -44,7 +44,9 @@ def _divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
 
 
 def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
-    """Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.
+    """Integer division that rounds towards zero.
+
+    Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.
 
     Rounding cannot carry their ratio to a whole number: it is at least `1 / divisor` from one.
     """
@@ -68,7 +70,7 @@ def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
 
 
 def _float_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
-    """Python's: the quotient is derived from the exact remainder, so the two agree."""
+    """Python's `divmod` for floats. The quotient comes from the exact remainder, so they agree."""
     remainder, ratio = dividend % divisor, dividend / divisor
     overshot = remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))
     nearly = (dividend - remainder) / divisor
@@ -100,7 +102,10 @@ def _extreme(pick: Callable[[Value, Value], Value], left: Value, right: Value) -
 
 
 def _shift(move: Callable[[Value, Value], Value], value: Value, distance: Value) -> Value:
-    """A distance outside the word shifts every bit out, where LLVM would leave it undefined."""
+    """A bit shift by any distance.
+
+    A distance outside the word shifts every bit out, where LLVM would leave it undefined.
+    """
     last = distance.like(value.type.bits - 1)
     inside = distance.to(Type("u", value.type.bits)) < value.type.bits
     moved = move(value, select(inside, distance, last))

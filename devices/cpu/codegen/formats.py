@@ -74,7 +74,10 @@ def convert(value: Value, dtype: DType) -> Value:
 
 
 def _truncate(value: Value, new: Type) -> Value:
-    """NumPy leaves floats out of range to the CPU. Here they always do what x86 does."""
+    """Casts a float to an integer.
+
+    NumPy leaves floats out of range to the CPU. Here they always do what x86 does.
+    """
     wide = I32 if new.bits < 32 or new == I32 else I64
     limit = 2.0 ** (wide.bits - 1)
     result = select(abs(value) < limit, value, -limit).to(wide).to(new)

@@ -110,7 +110,7 @@ class _Generator:
         return None if scope.vector else self.schedule.inner.get(nest)
 
     def _ordered(self, loops: Sequence[Loop], nest: Nest, scope: Scope) -> tuple[Loop, ...]:
-        """The vector loop goes innermost."""
+        """The loops in nesting order, with the vector loop innermost."""
         vector = self._vector(nest, scope)
         return tuple(sorted(loops, key=lambda loop: bool(vector and loop is vector.loop)))
 

@@ -57,7 +57,7 @@ def with_and_without_masks(roots: Sequence[Term], step: Scope) -> Iterator[Scope
 
 
 def _can_tell_from_its_ends(guard: InRange, step: Scope) -> bool:
-    """Whether the first and the last lane speak for all, and are known as the step begins."""
+    """Whether the first and last lanes decide a guard for all, and are known as a step begins."""
     assert step.vector
     index, loop = guard.index, step.vector.loop
     if index.low >= 0 and index.high < guard.size:

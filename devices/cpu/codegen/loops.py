@@ -13,8 +13,9 @@ from lazy.fusion.ir.terms import Loop, Term
 
 
 def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
-    """Walks a task's range of positions. Yields the outer loops' scope, and the range that the
-    task has of the vector loop.
+    """Walks a task's range of positions.
+
+    Yields the outer loops' scope, and the task's range of the vector loop.
     """
     function, outer = scope.function, schedule.outer
     _, first, stop, _ = function.parameters
@@ -57,7 +58,7 @@ def whole_steps(
 
 
 def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:
-    """What the whole steps leave: one masked step or, if its length is not known, narrow ones."""
+    """The vector loop's tail: one masked step or, if its length is not known, narrow ones."""
     function = scope.function
     if isinstance(stop, Value):
         narrow = vector.narrowed()

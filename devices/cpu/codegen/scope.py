@@ -15,7 +15,7 @@ from lazy.fusion.ir.terms import Loop, Term
 
 
 class Offsets(NamedTuple):
-    """Lane `n` is at `base + n * step + spread[n]`."""
+    """The element offsets of a vector access: lane `n` is at `base + n * step + spread[n]`."""
 
     base: Value
     step: int
@@ -80,5 +80,8 @@ class Scope:
 
 
 def index_type(*extremes: int) -> Type:
-    """Narrow indices fill half the registers, and have vector multiplies."""
+    """The integer type of the kernel's vector indices.
+
+    Narrow indices fill half the registers, and have vector multiplies.
+    """
     return I32 if max(map(abs, extremes)) < 1 << 30 else I64

@@ -32,7 +32,10 @@ class Totals:
         return [variable.get() for variable in self._variables]
 
     def add(self, values: Sequence[Value], mask: Value | None = None) -> None:
-        """A value that is masked may be narrower than its total, and adds to the first lanes."""
+        """Adds a value to a total.
+
+        A masked value may be narrower, and then adds to the first lanes.
+        """
         for number, value in enumerate(values):
             total, lanes = self._variables[number], self._variables[number].type.lanes
             if mask is not None:
@@ -62,7 +65,10 @@ def folded(reduction: Reduce, total: Value) -> Value:
 
 
 def _combined(combine: Op, total: Value, value: Value) -> Value:
-    """An extreme that meets a NaN sets all its bits, which is quicker than copying the NaN."""
+    """Combines a value into a reduction's total.
+
+    An extreme that meets a NaN sets all its bits, which is quicker than copying the NaN.
+    """
     if combine not in (Op.MAXIMUM, Op.MINIMUM) or total.type.kind != "f":
         return elementwise.CODE[combine](total, value)
     picked = (greater if combine is Op.MAXIMUM else lesser)(value, total)

@@ -60,7 +60,10 @@ def transposing_steps(
 
 
 def _transposable(roots: Sequence[Term], loop: Loop, scope: Scope) -> list[Load | Store]:
-    """A buffer must not come between a store and a load of the same array."""
+    """The accesses that can be transposed through a buffer.
+
+    A buffer must not come between a store and a load of the same array.
+    """
     if scope.vector is None or scope.mask is not None:
         return []
     terms = walk(roots, scope.values.__contains__)

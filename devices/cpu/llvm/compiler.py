@@ -66,7 +66,9 @@ def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Loa
 
 @contextlib.contextmanager
 def _instructions_in_written_order() -> Iterator[None]:
-    """To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
+    """Makes LLVM keep instructions in the order in which they were generated.
+
+    To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
 
     That is up to half again as slow on Zen 3. The option is shared with any other user of llvmlite.
     """
@@ -126,7 +128,10 @@ def _optimized(text: str, target: Target) -> Iterator[Any]:
 
 
 def _target_machine(target: Target) -> Any:
-    """This thread's own, since one keeps state while it compiles."""
+    """This thread's LLVM target machine.
+
+    Threads cannot share one: it keeps state as it compiles.
+    """
     machines = vars(_this_thread).setdefault("machines", {})
     if target not in machines:
         _initialize()
@@ -157,5 +162,5 @@ def _linker(generation: int) -> Any:
 
 @functools.cache
 def _own_digest() -> str:
-    """Changes with the passes and options here, so stale machine code is never loaded."""
+    """A digest of this file for the cache key, so that a change of passes loads no stale code."""
     return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

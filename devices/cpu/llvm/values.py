@@ -284,12 +284,12 @@ def fma(left: Operand, right: Operand, addend: Operand) -> Value:
 
 
 def lesser(left: Operand, right: Operand) -> Value:
-    """One instruction on every target; gives `right` when either is NaN."""
+    """The minimum, as one instruction on every target. It gives `right` when either is NaN."""
     first, second = aligned(left, right)
     return select(first < second, first, second)
 
 
 def greater(left: Operand, right: Operand) -> Value:
-    """One instruction on every target; gives `right` when either is NaN."""
+    """The maximum, as one instruction on every target. It gives `right` when either is NaN."""
     first, second = aligned(left, right)
     return select(first > second, first, second)

@@ -26,5 +26,5 @@ def power(x: Value, y: Value) -> Value:
 
 
 def _is_whole(x: Value) -> Value:
-    """True of the infinities too, which count as even."""
+    """Whether a float is an integer. The infinities count as even integers."""
     return intrinsic("floor", x).equals(x)

@@ -19,7 +19,9 @@ class LeftIs(IntEnum):
 
 
 class MatmulArguments(NamedTuple, Generic[Word]):
-    """After these come (size, left stride, right stride) for each batch axis, last first; then
+    """The fixed words at the start of a matmul routine's argument block.
+
+    After these come (size, left stride, right stride) for each batch axis, last first; then
     (address, itemsize) for each array that the epilogue streams; then the epilogue's own block.
     """
 

@@ -60,7 +60,10 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Blocking:
-    """A job is one block of one output matrix, over one slice of the depth; a task runs several."""
+    """How a matmul is cut into jobs.
+
+    A job is one block of one output matrix, over one slice of the depth; a task runs several.
+    """
 
     tile: Tile
     left_is: LeftIs
@@ -94,7 +97,7 @@ def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
     packed_elements = _BLOCK_VECTORS * lanes
 
     def packed_depth(width: int) -> int:
-        """A narrow block is packed deep, so that operands are read in long runs."""
+        """The depth packed at once: more for a narrow block, so that reads are long runs."""
         by_bands = left_is is LeftIs.PACKED or problem.left_steps_are_far
         blocks = 1 if by_bands else max(1, packed_elements // width // block_depth)
         return min(blocks, _parts(slice_depth, block_depth)) * block_depth
@@ -164,7 +167,10 @@ def _choose_left(problem: Problem, tile: Tile, target: Target) -> LeftIs:
 
 
 def _count_slices(output_bytes: int, depth: int) -> int:
-    """A small output has too few blocks to share out, so threads take slices of the depth."""
+    """How many slices to cut the depth into.
+
+    A small output has too few blocks to share out, so threads take slices of the depth.
+    """
     most = max(1, min(depth // _SLICE_DEPTH, _PARTIALS_BYTES // output_bytes, _MOST_SLICES))
     return 1 << (most.bit_length() - 1)
 

@@ -10,7 +10,7 @@ from lazy.devices.cpu.runtime.tasks import call_task
 
 
 class Epilogue:
-    """Positions count the elements of the whole product."""
+    """Emits calls of a matmul's epilogue, whose positions count the product's elements."""
 
     def __init__(self, given: MatmulArguments[Value], block: Value) -> None:
         self._given, self._function = given, function_of(block)
@@ -30,7 +30,7 @@ class Epilogue:
             call_task(self._given.epilogue, self._block, first, stop, product)
 
     def prefetch(self, position: Value, rows: int, columns: int) -> None:
-        """Asks for what it will read and write beside one tile."""
+        """Prefetches what the epilogue will read and write beside one tile."""
         function = self._function
         with function.loop(0, self._given.streams) as stream:
             pair = function.address(self._streams, I64, stream * 2)

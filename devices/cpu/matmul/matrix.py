@@ -13,7 +13,7 @@ LINE_BYTES = 64
 
 @dataclass(frozen=True)
 class Matrix:
-    """Strides count elements."""
+    """A strided matrix in generated code. Its strides count elements."""
 
     element: Type
     start: Value

@@ -28,7 +28,7 @@ class Panels:
 
 
 def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
-    """Copies contiguous rows, or transposes contiguous columns, or else gathers."""
+    """Packs a block into panels, by copying rows, transposing columns, or else gathering."""
     function, lanes = function_of(block.start), panels.vector.lanes
     is_gathered = ~block.column_stride.equals(1)
     with function.when(~is_gathered):
@@ -43,7 +43,7 @@ def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
 
 
 def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
-    """Both have contiguous rows, and the copy's have room for a whole last vector."""
+    """Copies a block with contiguous rows. The copy's rows have room for a whole last vector."""
     function, whole = function_of(block.start), block.columns & -vector.lanes
     mask = positions(whole, vector.lanes) < block.columns
     with function.loop(0, block.rows) as row:
@@ -57,7 +57,7 @@ def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
 
 
 def copy_short_rows(block: Matrix, copy: Matrix, lanes: int) -> None:
-    """The same for rows that each fit one vector."""
+    """Copies a block whose contiguous rows each fit one vector."""
     function = function_of(block.start)
     mask = positions(block.columns.like(0), lanes) < block.columns
     with function.loop(0, block.rows) as row:

@@ -19,7 +19,10 @@ from lazy.graph.dtypes import DType
 
 @functools.cache
 def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
-    """`halves` has the dtype of each operand that is stored narrower than the product."""
+    """The LLVM IR of the matmul routine for a register tile.
+
+    `halves` has the dtype of each operand that is stored narrower than the product.
+    """
     return str(_Task(tile, halves, target).function)
 
 
@@ -74,7 +77,10 @@ class _Task:
         )
 
     def _multiply_block(self, left: Matrix, right: Matrix, out: Matrix, position: Value) -> None:
-        """The packed right stays in L2 while each strip of the left passes over all its panels."""
+        """Multiplies one block.
+
+        The packed right stays in L2 while each strip of the left passes over all its panels.
+        """
         function, given, tile = self.function, self.given, self.tile
         holds = given.held_offset.differs(0)
         held = dense(self.element, self._in_scratch(given.held_offset), out.rows, out.columns)

@@ -26,7 +26,7 @@ class Tile:
 
     @property
     def steps_per_turn(self) -> int:
-        """A turn uses up one cache line of each row of the left."""
+        """The depth steps in a turn of the loop, which reads a cache line of each left row."""
         return LINE_BYTES * 8 // self.vector.bits
 
     @property

@@ -23,7 +23,7 @@ Placed: TypeAlias = list[tuple[Term, tuple[Loop, ...]]]  # Each term with the lo
 
 
 def is_transposable(access: Load | Store, vector: Loop, along: Loop) -> bool:
-    """Whether its lanes lie apart, and each moves to the next element as `along` turns."""
+    """Whether an access is strided across lanes but contiguous along the loop `along`."""
     is_plain = access.guard is None if isinstance(access, Load) else not access.adds
     weights = loop_weights(access.offset)
     return (

@@ -25,7 +25,10 @@ Nest: TypeAlias = Stage | Reduce
 
 @dataclass(frozen=True)
 class KernelSchedule:
-    """A task is a range of positions. Those count through the outer loops and the vector loop."""
+    """How a kernel's loops are vectorised and shared among tasks.
+
+    A task is a range of positions. Those count through the outer loops and the vector loop.
+    """
 
     kernel: Kernel  # With any stages that the schedule adds.
     leading: frozenset[Loop]
@@ -46,7 +49,7 @@ class KernelSchedule:
 
     @property
     def grain(self) -> int:
-        """Tasks start at multiples of this."""
+        """The number of positions of which every task's start is a multiple."""
         return self.across_rows.lanes if self.across_rows else 1
 
     @property

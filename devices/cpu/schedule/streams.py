@@ -25,7 +25,10 @@ class Streams(NamedTuple):
 
 
 def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
-    """The busiest stage that reads an input fetches its next row, while it computes on this one."""
+    """Chooses the inputs to prefetch, and the outputs to write past the cache.
+
+    The busiest stage that reads an input fetches its next row, while it computes on this one.
+    """
     prefetched: dict[Stage, dict[Load, int]] = {}
     read: set[Array] = set()
     for _, stage in sorted(zip(stage_costs, kernel.stages, strict=True), key=lambda each: -each[0]):

@@ -45,7 +45,7 @@ def schedule(kernel: Kernel, target: Target) -> KernelSchedule:
 
 
 def schedule_epilogue(kernel: Kernel, target: Target) -> KernelSchedule:
-    """For an elementwise kernel that a matmul runs on each piece of a row as it finishes it."""
+    """Schedules an elementwise kernel that a matmul runs on each finished piece of a row."""
     plan = _Chooser(kernel, target).across(kernel, kernel.domain[-1], None)
     return replace(plan, is_epilogue=True)
 

@@ -17,7 +17,7 @@ from lazy.scheduler.schedule import Scheduled
 
 
 def report_on(plans: Sequence[Scheduled]) -> Report:
-    """The report holds no tensor alive."""
+    """The report on a request's plans. It keeps no tensor alive."""
     report = Report(min((limit for each in plans for limit in each.limits.values()), default=None))
     made: dict[int, ReportedBuffer] = {}
     for scheduled in plans:
@@ -40,7 +40,7 @@ def _held_by_others(plans: Sequence[Scheduled]) -> int:
 
 
 def _find_peak(report: Report) -> None:
-    """Of the kernels that hold the most, as all in a loop do, the one that uses the most of it."""
+    """Sets the peak kernel: the one that holds most memory or, in a tie, that uses most of it."""
     changes = [0] * (len(report.kernels) + 1)
     for holding in report.holdings:
         changes[holding.first] += holding.nbytes

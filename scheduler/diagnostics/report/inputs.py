@@ -13,7 +13,10 @@ from lazy.scheduler.schedule import Scheduled
 
 
 def input_bytes(scheduled: Scheduled, made: Mapping[int, ReportedBuffer]) -> list[int]:
-    """By slot: nothing if it is borrowed, on disk or counted already, and more if it is copied."""
+    """The bytes that each of a plan's inputs adds to its peak.
+
+    By slot: nothing if it is borrowed, on disk or counted already, and more if it is copied.
+    """
 
     def identity(node: Node) -> int:  # A reference from here would make a buffer look shared.
         return id(node.buffer or made.get(node.serial) or node)

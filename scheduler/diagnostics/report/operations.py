@@ -13,7 +13,7 @@ from lazy.scheduler.requests.updates import BackwardPass
 
 
 def operations(captured: Captured, first: int) -> list[Operation]:
-    """The report numbers them from `first`."""
+    """An Operation for each instruction of a program, numbered from `first`."""
     ops: list[Operation] = []
     for each, node in zip(captured.program.instructions, captured.nodes, strict=True):
         origin, name, kind = node.origin, op_name(each), Kind.WORK
@@ -47,7 +47,10 @@ def operations(captured: Captured, first: int) -> list[Operation]:
 
 
 def _phase(origin: Origin | None, inputs: Sequence[Operation]) -> Phase:
-    """Work on gradients is backward too, and an update once it meets data, as in `w - g`."""
+    """Whether an op belongs to the forward pass, the backward pass or the update.
+
+    Work on gradients is backward too, and an update once it meets data, as in `w - g`.
+    """
     if origin and origin.is_backward:
         return Phase.BACKWARD
     phases = {each.phase for each in inputs if each.kind is not Kind.CONSTANT}
@@ -59,7 +62,7 @@ def _phase(origin: Origin | None, inputs: Sequence[Operation]) -> Phase:
 
 
 def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
-    """Data belongs with the op that first reads it, and its readers show what it is for."""
+    """Gives each input its first reader's phase and module, and a role such as weights."""
     readers: dict[int, list[Operation]] = {
         n: [] for n, op in enumerate(ops) if op.kind is Kind.DATA
     }
@@ -87,7 +90,7 @@ def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
 
 
 def _file_updates_under_their_weights(ops: Sequence[Operation]) -> None:
-    """First what is computed from a weight, and then all that leads to that, such as moments."""
+    """Gives update ops their weight's module, and then ops that feed them, such as moments."""
     updates = [op for op in ops if op.phase is Phase.UPDATE]
     for op in updates:
         sources = (ops[source] for source in op.inputs)

@@ -116,7 +116,7 @@ class ReportedKernel:
 
 
 class Holding(NamedTuple):
-    """A buffer that takes memory from one kernel to another, both included."""
+    """A buffer's lifetime: its bytes, and the first and last kernel during which it exists."""
 
     buffer: int
     nbytes: int
@@ -141,7 +141,7 @@ class Report:
     source_lines: dict[Origin, str] = field(default_factory=dict)
 
     def at_peak(self) -> list[Holding]:
-        """Largest first."""
+        """The buffers that are alive at the peak, largest first."""
         peak = self.peak_kernel
         alive = [h for h in self.holdings if peak is not None and h.first <= peak <= h.last]
         return sorted(alive, key=lambda each: -each.nbytes)

@@ -91,7 +91,10 @@ class Walk:
                 result.role = BufferRole.RESULTS
 
     def _note_home(self, ends: Sequence[int]) -> None:
-        """A budget is for each device, so a plan on several is judged on its main one."""
+        """Records the bytes held on the plan's main device during each kernel.
+
+        A budget is for each device, so a plan on several is judged on its main one.
+        """
         report, executable = self.report, self.scheduled.executable
         home, *others = usage.memories(executable.plan)
         pairs = zip(self.inputs, executable.memories, strict=True)
@@ -119,7 +122,10 @@ class Walk:
         loops: tuple[int, ...],
         reserved: int | None,
     ) -> list[int]:
-        """Gives each step's last kernel. `own` are the slots that no outer plan counts."""
+        """Reports a plan's steps, and returns the last kernel of each.
+
+        No outer plan counts `own` slots.
+        """
         kernels, own, ends = self.report.kernels, set(own), []
         lent = sum(self.inputs)
         since: dict[int, tuple[int, int]] = {}  # The bytes and first kernel of each live slot.
@@ -144,7 +150,10 @@ class Walk:
     def _loop(
         self, step: Step, loop: BlockLoop, buffers: Sequence[int], loops: tuple[int, ...], held: int
     ) -> None:
-        """Each body is listed once, and all its kernels hold what the loop has reserved."""
+        """Reports a loop's bodies, once each.
+
+        All their kernels hold the memory that the loop reserves.
+        """
         report, outputs = self.report, [buffers[slot] for slot in step.outputs]
         summed = [not isinstance(kind, Filled) for kind in loop.outputs]
         given = [*(buffers[slot] for slot in step.inputs), *itertools.compress(outputs, summed)]
