@@ -20,7 +20,7 @@ from lazy.graph.node import Buffer, Shape
 
 
 def can_run_routines(gpu: Gpu) -> bool:
-    """Unlike our kernels, CuPy's need the CUDA headers, cuFFT and cuSOLVER."""
+    """Whether CuPy's own kernels work: unlike ours, they need CUDA headers, cuFFT and cuSOLVER."""
     with gpu:
         try:
             matrix = gpu.cupy.eye(2, dtype=np.float32)
@@ -31,13 +31,13 @@ def can_run_routines(gpu: Gpu) -> bool:
 
 
 def _raising() -> Any:
-    """CuPy reports a failed factorisation only if it is asked to."""
+    """A context in which CuPy raises for a failed factorisation, which it otherwise ignores."""
     extras = sys.modules.get("cupyx")
     return extras.errstate(linalg="raise") if extras else contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
-class CallLauncher:
+class CudaCallLauncher:
     work: Call
     gpu: Gpu
     workspace_bytes = 0
@@ -57,7 +57,8 @@ class CallLauncher:
                 else cupy.empty(shape, dtype)
                 for shape, dtype in work.inputs
             ]
-            result = buffers.empty(self.gpu, math.prod(work.shape), work.dtype)
-            computed = cupy.asarray(work.routine.run(cupy, *arrays)).reshape(work.shape)
-            cupy.copyto(self._array(result, work.shape, work.dtype), computed, "unsafe")
-        return [result]
+            results: list[Buffer] = []
+            for computed, (shape, dtype) in zip(work.run(cupy, *arrays), work.outputs, strict=True):
+                results.append(buffers.empty(self.gpu, math.prod(shape), dtype))
+                cupy.copyto(self._array(results[-1], shape, dtype), computed, "unsafe")
+        return results

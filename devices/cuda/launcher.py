@@ -12,8 +12,8 @@ from lazy.devices.cuda import buffers
 from lazy.devices.cuda.buffers import CudaBuffer
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
-from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.mapping import map_kernel
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.fusion.ir.kernels import Array, Kernel
 from lazy.graph.node import Buffer
 
@@ -26,7 +26,10 @@ def memory_of(buffer: Buffer) -> Any:
 
 
 def _by_value(bits: bytes) -> Any:
-    """CuPy passes the bytes of a one-element host array as they are, whatever they stand for."""
+    """Wraps a scalar argument's bytes for a launch.
+
+    CuPy passes the bytes of a one-element host array as they are, whatever they stand for.
+    """
     return np.frombuffer(bits, f"u{len(bits)}")
 
 
@@ -49,7 +52,7 @@ class _Launch:
         self._function(self._grid, self._block, (*pointers, *scalars, self._phase))
 
 
-class KernelLauncher:
+class CudaKernelLauncher:
     def __init__(self, kernel: Kernel, functions: Functions) -> None:
         self._kernel, self._functions = kernel, functions
         self._mapped = map_kernel(kernel, CudaDialect())
@@ -69,7 +72,7 @@ class KernelLauncher:
         return self.launch([memory_of(buffer) for buffer in inputs], arguments)
 
     def launch(self, inputs: Sequence[Any], arguments: Sequence[bytes]) -> list[CudaBuffer]:
-        """Takes its inputs as CuPy's `MemoryPointer`s."""
+        """Launches the kernel on inputs that are given as CuPy `MemoryPointer`s."""
         gpu, values = self._functions.gpu, [_by_value(bits) for bits in arguments]
         with gpu:
             outputs = [buffers.empty(gpu, array.size, array.dtype) for array in self._allocated]

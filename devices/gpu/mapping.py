@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lazy.devices.gpu.code import Dispatch
 from lazy.devices.gpu.dialect import Dialect
 from lazy.devices.gpu.rows import row_dispatches
 from lazy.devices.gpu.scatter import is_scatter, scatter_dispatches
+from lazy.devices.gpu.shaders import Dispatch
 from lazy.fusion.ir.kernels import Array, Kernel
 
 
 @dataclass(frozen=True)
 class Mapped:
-    """Dispatches to run in order. Each binds at most one array more than the kernel has."""
+    """A kernel's dispatches, in order. Each binds at most one array more than the kernel has."""
 
     dispatches: tuple[Dispatch, ...]
     # Uninitialised arrays that last for one launch, numbered as further outputs.

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lazy.devices.gpu import reach, teams
-from lazy.devices.gpu.code import Code, Dispatch, index_dtype
-from lazy.devices.gpu.dialect import Dialect
+from lazy.devices.gpu.dialect import Code, Dialect, index_dtype
 from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.rows import row_dispatches
-from lazy.devices.gpu.values import Scope, Values, largest_index, whole
+from lazy.devices.gpu.shaders import Dispatch
+from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, trips
 from lazy.graph.ops import Op
@@ -27,7 +27,7 @@ _MERGED_RUNS = 8
 
 
 def is_scatter(kernel: Kernel) -> bool:
-    """Only a scatter stores an array twice: first its base, then the updates."""
+    """Whether a kernel is a scatter: only that stores an array twice, its base and then updates."""
     return len({store.array for store in kernel.stores}) < len(kernel.stores)
 
 
@@ -136,7 +136,7 @@ def _window(write: Stage, entries: Array, window: int, dialect: Dialect) -> Code
 
     with code.when(f"{own} < {end}"):
         column = code.let(index, f"{flat} % {number(length)}")
-        scope = values.entering(whole(write.parallel), column, Scope())
+        scope = values.entering(whole(write.parallel), column, ThreadScope())
         target, turn = _entry(code, entries, own)
         offset = code.let(index, f"{target} + {values.index(_within_target(write), scope)}")
         if not store.adds:  # Only the last write of a run matters.

@@ -23,8 +23,8 @@ from lazy.graph.node import Shape
 _LEAST_BYTES = 16
 
 
-class Memory:
-    """Free buffers by size. They may be reused at once, because dispatches run in order.
+class WebGpuMemory:
+    """A pool of free buffers by size. They may be reused at once, as dispatches run in order.
 
     Buffers are dropped, never destroyed: wgpu keeps those that unfinished commands use.
     """
@@ -46,7 +46,7 @@ class Memory:
             return self._lent
 
     def obtainable_bytes(self) -> int | None:
-        """WebGPU does not tell."""
+        """The memory that could still be allocated, which WebGPU does not report."""
         return None
 
     def room_for(self, array: Sized) -> int:
@@ -111,7 +111,7 @@ class DeviceBuffer:
     __slots__ = ("__weakref__", "_memory", "dtype", "nbytes", "parts", "size")
     _usage = Usage  # Held here, so that it outlives buffers at shutdown.
 
-    def __init__(self, size: int, dtype: DType, memory: Memory) -> None:
+    def __init__(self, size: int, dtype: DType, memory: WebGpuMemory) -> None:
         self.size, self.dtype, self._memory = size, dtype, memory
         itemsize = STORED_AS[dtype].itemsize
         self.nbytes = size * itemsize

@@ -7,7 +7,7 @@ import math
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from lazy.fusion.grouping.anchors import ALIGNED, Formula
+from lazy.fusion.grouping.anchors import Formula
 from lazy.fusion.grouping.groups import Group, Grouping
 from lazy.fusion.ir.index import Index, Within, as_index, within
 from lazy.fusion.ir.kernels import (
@@ -31,6 +31,7 @@ from lazy.fusion.lowering import views
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import ELEMENTWISE, VIEWS, Op
+from lazy.graph.primitives.record import ALIGNED
 
 # A node, an offset in it, and the condition under which that offset is inside it.
 _Request: TypeAlias = tuple[Node, Index, Expr | None]
@@ -192,7 +193,7 @@ def _counter(depth: int, extent: int) -> Index:
 def _side_by_side(
     members: Sequence[Node], nested: set[Node], anchors: Mapping[Node, Formula]
 ) -> list[list[Node]]:
-    """Puts each member in the first stage of its size by which what it reads is ready."""
+    """Groups members into stages: each joins the first of its size that follows its sources."""
     batches: list[list[Node]] = []
     # The first stage that can use a member at the stage's own offset, and at any other.
     ready: dict[Node, tuple[int, int]] = {}

@@ -17,7 +17,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.autodiff.hooks import Hook
 from lazy.scheduler.realize import building_together
-from lazy.transforms.batching import RULES
+from lazy.transforms.batching import batched_node
 from lazy.transforms.nesting import transforming
 
 
@@ -32,7 +32,7 @@ class Example(Routine):
         )
 
 
-class Batch:
+class ExampleBatch:
     def __init__(self, size: int) -> None:
         self.size, self._start = size, Clock.ticks
         self._whole: dict[Node, Node] = {}  # For each node that differs between examples.
@@ -68,11 +68,11 @@ class Batch:
     def _batched(self, node: Node, inputs: list[Node]) -> Node:
         if custom.has_rule(node):
             return inputs[0]
-        if isinstance(node.params, custom.Port):
-            return custom.value_at(inputs[0], node.params.position)
+        if node.op is Op.RESULT and isinstance(inputs[0].params, custom.Joint):
+            return custom.value_at(inputs[0], node.params)
         if isinstance(node.params, custom.Joint):
             return self._batched_joint(node, inputs)
-        batched = RULES[node.op](node, inputs, self.size)
+        batched = batched_node(node, inputs, self.size)
         if batched not in inputs:
             stamp(batched, node.origin, node.device).device = node.device
             if node.op not in MARKERS:
@@ -102,10 +102,10 @@ class Batch:
 
 
 @contextmanager
-def batch_of(size: int) -> Iterator[Batch]:
+def batch_of(size: int) -> Iterator[ExampleBatch]:
     """Inside the block, no graph realizes itself."""
     with setting(transforming, True), setting(mapping, True), setting(building_together, True):
-        yield Batch(size)
+        yield ExampleBatch(size)
 
 
 def _batched_hook(hook: Hook) -> Hook:

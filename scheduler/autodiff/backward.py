@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,6 +12,8 @@ from typing import TypeAlias
 from lazy.graph import build
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.calls import gradients_of_call
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -21,7 +23,9 @@ mapping = ContextVar("mapping", default=False)
 
 WATCHED = "watched"  # The `params` of the stand-in for an argument that is being differentiated.
 
-_LIVE, _VARIABLE, _WHERE = Tracking.LIVE, Op.VARIABLE, Op.WHERE  # Looking a member up is slow.
+# Looking a member up is slow.
+_LIVE, _RESULT, _VARIABLE, _WHERE = Tracking.LIVE, Op.RESULT, Op.VARIABLE, Op.WHERE
+_tracking_of = operator.attrgetter("tracking")
 
 # A gradient, and perhaps a mask: it then counts only where that holds, and may be anything
 # elsewhere. Zeroing it at once would let a branch that was not taken add `0 * inf`, which is NaN.
@@ -49,7 +53,7 @@ class Tape:
         arriving: dict[Node, list[_Cotangent]] = {
             node: [] for node in (*self.variables, *self.steps)
         }
-        at_ports: dict[Node, dict[int, Node]] = {}  # By joint.
+        of_results: dict[Node, dict[int, Node]] = {}  # By call, and then by position.
 
         def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
             total = parts[0] if len(parts) == 1 else _total(parts)
@@ -59,13 +63,16 @@ class Tape:
             if output in arriving:
                 arriving[output].append((seed, None))
         for node, inputs in reversed(self.steps.items()):
-            if node in at_ports:
-                for which, gradient in _by_custom_rule(node, inputs, at_ports.pop(node)).items():
+            if node in of_results:
+                for which, gradient in _through_call(node, inputs, of_results.pop(node)).items():
                     arriving.get(inputs[which], []).append((gradient, None))
             elif parts := arriving.pop(node):
                 value, mask = total_for(node, parts)
-                if type(node.params) is custom.Port:
-                    at_ports.setdefault(inputs[0], {})[node.params.position] = _masked(value, mask)
+                if node.op is _RESULT:
+                    # A gradient rule builds results of its own, so a position may come twice.
+                    known, value = of_results.setdefault(inputs[0], {}), _masked(value, mask)
+                    earlier = known.get(node.params)
+                    known[node.params] = earlier + value if earlier else value
                     continue
                 origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
@@ -87,6 +94,14 @@ class Tape:
 @functools.lru_cache(maxsize=4096)
 def _backward(origin: Origin | None) -> Origin | None:
     return origin and Origin(*origin[:3], True)
+
+
+def _through_call(call: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:
+    """The gradients of a call's inputs, once those of its several results are `known`."""
+    if type(call.params) is custom.Joint:
+        return _by_custom_rule(call, inputs, known)
+    found, origin = gradients_of_call(call, inputs, known), _backward(call.origin)
+    return {which: stamp(gradient, origin, call.device) for which, gradient in found.items()}
 
 
 def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:
@@ -119,7 +134,7 @@ def _propagate(
     if node.op is _WHERE:
         taken = inputs[0] if which == 1 else ~inputs[0]
         return value, taken if mask is None else mask & taken
-    move = rules.STRUCTURAL[node.op]
+    move = STRUCTURAL[node.op].gradient
     if mask is None:
         return move(value, node, inputs, which), None
     if node.op in (Op.RESHAPE, Op.PERMUTE):
@@ -131,40 +146,22 @@ def _propagate(
 
 
 def _is_formula(node: Node) -> bool:
-    """Whether a mask could still matter behind the node. For a bias it would be wasted work."""
+    """Whether a gradient's mask can matter further back than this node. For a bias it cannot."""
     while node.op is Op.RESHAPE and node.inputs:
         node = node.inputs[0]
     return node.op not in (Op.VARIABLE, Op.MATMUL)
 
 
-def _history(outputs: Iterable[Node]) -> dict[Node, tuple[Node, ...]]:
-    """The tracked nodes behind the outputs, each after the sources that it is listed with.
-
-    Variables and released nodes end it. It is `topological` written out, as every step needs it.
-    """
-    history: dict[Node, tuple[Node, ...]] = {}
-    path: list[tuple[Node, tuple[Node, ...], Iterator[Node]]] = []
-    unvisited = iter(outputs)
-    while True:
-        for node in unvisited:
-            if node.tracking and node not in history:
-                sources = () if node.op is _VARIABLE else custom.sources(node)
-                if sources and node.tracking is _LIVE:
-                    path.append((node, sources, unvisited))
-                    unvisited = iter(sources)
-                    break
-                history[node] = sources
-        else:
-            if not path:
-                return history
-            node, history[node], unvisited = path.pop()
+def _history(outputs: Iterable[Node]) -> list[Node]:
+    """The tracked nodes behind the outputs in topological order, up to leaves and released ones."""
+    return list(filter(_tracking_of, topological(outputs, custom.live_sources)))
 
 
-def _tape(history: dict[Node, tuple[Node, ...]], variables: Sequence[Node]) -> Tape:
+def _tape(history: Iterable[Node], variables: Sequence[Node]) -> Tape:
     reached = set(variables)
     steps = {}
-    for node, sources in history.items():
-        if not reached.isdisjoint(sources):
+    for node in history:
+        if node.op is not _VARIABLE and not reached.isdisjoint(sources := custom.sources(node)):
             reached.add(node)
             steps[node] = sources
     return Tape(variables, steps)

@@ -1,8 +1,8 @@
 """Values whose gradient comes from a rule of their own, and not from how they were computed.
 
-Such a value is an IDENTITY whose `params` is a *port*. The ports of one rule lead to its *joint*,
-whose inputs are what the rule reads and then the values. Gradients and `vmap` follow these side
-edges. A plan follows only `inputs`, so the rule costs nothing until it is used.
+Such a value is an IDENTITY whose `params` is a RESULT of the rule's *joint*: a CALL whose inputs
+are what the rule reads and then the values. Gradients and `vmap` follow these side edges. A plan
+follows only `inputs`, so the rule costs nothing until it is used.
 """
 
 from __future__ import annotations
@@ -17,18 +17,16 @@ from lazy.graph.ops import Op
 # From the saved nodes and the values' gradients to the gradients of saved nodes, by position.
 Rule: TypeAlias = Callable[[Sequence[Node], Sequence[Node]], dict[int, Node]]
 
+_LIVE, _VARIABLE = Tracking.LIVE, Op.VARIABLE  # Looking a member up is slow.
+
 
 class Joint(NamedTuple):
     rule: Rule
     saved_count: int
 
 
-class Port(NamedTuple):
-    position: int  # Among the values.
-
-
 def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list[Node]:
-    """The same values, whose gradients flow only through the rule into what is saved."""
+    """Wraps values so that their gradients flow only through the rule, into the saved nodes."""
     values = list(map(build.detach, values))
     joint = Node(Op.CALL, (*saved, *values), (), dtypes.float32, Joint(rule, len(saved)))
     return [value_at(joint, position) for position in range(len(values))]
@@ -36,11 +34,11 @@ def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list
 
 def value_at(joint: Node, position: int) -> Node:
     value: Node = joint.inputs[joint.params.saved_count + position]
-    port = Node(Op.CALL, (joint,), value.shape, value.dtype, Port(position))
-    if not port.tracking:
+    result = Node(Op.RESULT, (joint,), value.shape, value.dtype, position)
+    if not result.tracking:
         return value
-    marker = build.mark(Op.IDENTITY, value, port)
-    marker.tracking = port.tracking
+    marker = build.mark(Op.IDENTITY, value, result)
+    marker.tracking = result.tracking
     return marker
 
 
@@ -49,14 +47,21 @@ def has_rule(node: Node) -> bool:
 
 
 def sources(node: Node) -> tuple[Node, ...]:
-    """Where a node's gradient goes."""
+    """The nodes to which a node's gradient flows: its inputs, or its custom rule's RESULT."""
     return (node.params,) if type(node.params) is Node else node.inputs
 
 
+def live_sources(node: Node) -> tuple[Node, ...]:
+    """The node's `sources`, or none if it is a variable or no gradient can flow through it."""
+    if node.tracking is not _LIVE or node.op is _VARIABLE:
+        return ()
+    return (node.params,) if type(node.params) is Node else node.inputs  # Inlined: it is hot.
+
+
 def set_tracking(node: Node, tracking: Tracking) -> None:
-    """Also lets go of what only a gradient needed, if none can flow now."""
+    """Sets a node's tracking and, if no gradient can flow now, drops what only one needed."""
     node.tracking = tracking
-    if type(node.params) is Node and tracking is not Tracking.LIVE:
+    if type(node.params) is Node and tracking is not _LIVE:
         node.params = None
     if node.buffer is not None:
         node.shed_history()

@@ -17,11 +17,11 @@ _SOURCE_WIDTH = 70
 
 
 @dataclass(frozen=True)
-class Launch:
+class TimedLaunch:
     lines: tuple[Origin, ...]
     started: float
     seconds: float
-    held_bytes: int  # By the whole engine, as it ended.
+    held_bytes: int  # What the whole engine held as the launch ended.
     program: Program = field(repr=False)
     plan: Plan = field(repr=False)
     step: Step = field(repr=False)
@@ -58,15 +58,15 @@ class Timing:
         return self.flops / self.seconds / 1e9 if self.seconds else 0
 
 
-def by_step(events: Iterable[Launch]) -> dict[int, list[Launch]]:
-    """By the identity of the step."""
+def by_step(events: Iterable[TimedLaunch]) -> dict[int, list[TimedLaunch]]:
+    """The launches grouped by the `id` of their step."""
     launches = defaultdict(list)
     for event in events:
         launches[id(event.step)].append(event)
     return dict(launches)
 
 
-def by_kernel(events: Iterable[Launch]) -> list[Timing]:
+def by_kernel(events: Iterable[TimedLaunch]) -> list[Timing]:
     rows: dict[object, Timing] = {}
     for alike in _alike(events):
         first = alike[0]
@@ -80,7 +80,7 @@ def by_kernel(events: Iterable[Launch]) -> list[Timing]:
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
-def by_line(events: Iterable[Launch]) -> list[Timing]:
+def by_line(events: Iterable[TimedLaunch]) -> list[Timing]:
     rows: dict[Origin | None, Timing] = {}
     for alike in _alike(events):
         for line in (lines := alike[0].lines or (None,)):
@@ -91,8 +91,11 @@ def by_line(events: Iterable[Launch]) -> list[Timing]:
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
-def _alike(events: Iterable[Launch]) -> Iterator[list[Launch]]:
-    """Different lines may build the same program, and so share its steps."""
+def _alike(events: Iterable[TimedLaunch]) -> Iterator[list[TimedLaunch]]:
+    """Groups the launches that have the same step and source lines.
+
+    Different lines may build the same program, and so share its steps.
+    """
     for launches in by_step(events).values():
         by_lines = defaultdict(list)
         for launch in launches:
@@ -100,7 +103,7 @@ def _alike(events: Iterable[Launch]) -> Iterator[list[Launch]]:
         yield from by_lines.values()
 
 
-def _add(row: Timing, alike: Sequence[Launch], share: float) -> None:
+def _add(row: Timing, alike: Sequence[TimedLaunch], share: float) -> None:
     workload = alike[0].workload
     row.launches += len(alike)
     row.seconds += share * sum(launch.seconds for launch in alike)

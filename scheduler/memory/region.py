@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.graph.node import Node
-from lazy.scheduler.memory.axes import Needs, needs_for_block, needs_for_partial
+from lazy.graph.ops import ELEMENTWISE
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.record import Needs
 
 # Values this much smaller than the seed are not worth following back to how they were made.
 NEGLIGIBLE = 256
@@ -20,13 +22,13 @@ NEGLIGIBLE = 256
 
 @dataclass(frozen=True)
 class Region:
-    needs: dict[Node, Needs]  # Of every member.
-    axes: dict[Node, int]  # Of the members that come in blocks. The others are accumulated.
+    needs: dict[Node, Needs]  # For every member, what it needs of its inputs.
+    axes: dict[Node, int]  # The tiled axis of each member. One with none is accumulated.
     units: int  # The most blocks into which all those axes can be cut equally.
 
 
 def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None:
-    """`nodes` are the whole graph, in order."""
+    """The region that can be tiled along the seed's axis. `nodes` are the whole graph, in order."""
     needs, axes = _candidates(nodes, seed, axis)
 
     def flows(source: Node, reader: Node, which: int) -> bool:
@@ -34,7 +36,7 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         return reader in needs and source in axes and needs[reader][which] == axes[source]
 
     def loop_from(starts: set[Node]) -> set[Node]:
-        """The starts and what follows from them, short of anything that must wait for the loop."""
+        """The starts and their descendants, except those that need the loop's finished result."""
         inside: set[Node] = set()
         after: set[Node] = set()
         for node in nodes:
@@ -46,7 +48,7 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         return inside
 
     def with_sources(inside: set[Node]) -> set[Node]:
-        """Adds what feeds these block by block, unless they also need it finished beforehand."""
+        """The nodes and the ancestors that feed them block by block, unless also needed whole."""
         feeding, before = set(inside), set[Node]()
         for node in reversed(nodes):
             for which, source in enumerate(
@@ -87,7 +89,7 @@ def _candidates(
     needs: dict[Node, Needs] = {}
     axes: dict[Node, int] = {}
     units = 0
-    queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, needs_for_block(seed, axis))]
+    queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, _block_needs(seed, axis))]
     for node, along, wanted in queue:
         if node in needs or wanted is None or node.device != seed.device:
             continue
@@ -96,7 +98,7 @@ def _candidates(
         needs[node], units = wanted, common
         for source, each in zip(node.inputs, wanted, strict=True):
             if each is not None and source.nbytes * NEGLIGIBLE >= seed.nbytes:
-                queue.append((source, each, needs_for_block(source, each)))
+                queue.append((source, each, _block_needs(source, each)))
         if along is not None:
             axes[node] = along
             queue += (_downstream(reader, which, along) for reader, which in readers[node])
@@ -105,6 +107,16 @@ def _candidates(
 
 def _downstream(reader: Node, which: int, axis: int) -> tuple[Node, int | None, Needs | None]:
     for own in range(len(reader.shape)):
-        if (needs := needs_for_block(reader, own)) and needs[which] == axis:
+        if (needs := _block_needs(reader, own)) and needs[which] == axis:
             return reader, own, needs
-    return reader, None, needs_for_partial(reader, which, axis)
+    rules = STRUCTURAL.get(reader.op)
+    return reader, None, rules.partial_needs(reader, which, axis) if rules else None
+
+
+def _block_needs(node: Node, axis: int) -> Needs | None:
+    """What a block of the node along the axis needs, or None if it cannot be tiled along it."""
+    if node.shape[axis] < 2 or not all(each.size for each in (node, *node.inputs)):
+        return None
+    if node.op in ELEMENTWISE:
+        return (axis,) * len(node.inputs)
+    return STRUCTURAL[node.op].block_needs(node, axis) if node.op in STRUCTURAL else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
+from lazy.graph.calls import Signature
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import VIEWS, Op, identity_of
 from lazy.graph.traversal import ancestry, topological
@@ -34,18 +35,22 @@ class Part(NamedTuple):
     program: Program
     inputs: Sequence[Node]
     outputs: Sequence[Node]
-    positions: Sequence[int]  # Of each instruction, in the graph's own program.
+    positions: Sequence[int]  # Each instruction's position in the whole program.
 
 
 class Tiling:
-    """`stored` nodes pass from part to part. Each part computes any others for itself."""
+    """A program cut around a region into the parts before, inside and after a loop.
+
+    `stored` nodes pass from part to part. Each part computes any others for itself.
+    """
 
     def __init__(self, graph: Graph, region: Region, stored: Set[Node]) -> None:
         self.graph, self.region = graph, region
         passed = {node for node in graph.nodes if node.op is Op.CHECKED}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
-        # No step would write an empty one, but no part can make an input for itself.
-        passed = {node for node in passed if node.size}.union(graph.data)
+        # No step writes an empty node or a call of several results. Data passes even if empty.
+        passed = {node for node in passed if node.size and not isinstance(node.params, Signature)}
+        passed = passed.union(graph.data)
         leaving = {n for n in region.needs if n not in region.axes or n in passed}
         leaving |= region.axes.keys() & graph.outputs
 
@@ -56,7 +61,10 @@ class Tiling:
         )
         outside = (each for node in self.members for each in node.inputs if each not in region.axes)
         self.invariants = _frontier(outside, passed.__contains__)
-        earlier = passed.intersection(ancestry(self.invariants)).union(graph.data)
+        behind = set(ancestry(self.invariants))
+        # A call that runs before the loop hands on all its results, so that it need not run again.
+        behind.update(n for n in passed if n.op is Op.RESULT and n.inputs[0] in behind)
+        earlier = (passed & behind).union(graph.data)
 
         reads = _frontier(graph.outputs, (earlier | leaving).__contains__)
         self.after = _part(reads, graph.outputs, graph.positions)
@@ -95,7 +103,7 @@ class Tiling:
         return tuple(self.filled.get(node) or first(node) for node in self.carried)
 
     def body(self, units: int) -> Part:
-        """One block of so many units. Its inputs end with the accumulated values so far."""
+        """The loop's body for a block of so many units. Its last inputs are the accumulators."""
         blocks: dict[Node, Node] = {}
         positions = dict(self.graph.positions)
 
@@ -140,7 +148,10 @@ class Tiling:
 
 
 def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
-    """In a block of one element, a broadcast or a reduction may have nothing left to do."""
+    """A node of the same primitive on a block's inputs.
+
+    In a block of one element, a broadcast or a reduction may have nothing left to do.
+    """
     if node.op is Op.BROADCAST:
         return build.broadcast(inputs[0], shape)
     if node.op is Op.REDUCE:

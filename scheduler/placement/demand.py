@@ -12,7 +12,7 @@ from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.placement.calibration import Rates
 
 _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
-_FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY}
+_FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
@@ -84,7 +84,7 @@ def demand_of(program: Program) -> Demand:
 
 
 def _bytes_read(reader: Instruction, array: Instruction) -> int:
-    """What lies between the elements of a strided row comes along with them."""
+    """The bytes fetched from an array, including the gaps between a strided row's elements."""
     if reader.op not in (Op.SLICE, Op.GATHER):
         return _nbytes(array)
     step = dict(reader.params).get(len(array.shape) - 1, 1) if reader.op is Op.SLICE else 1

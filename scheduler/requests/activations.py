@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 
 from lazy.devices.registry import device_named, memory_of
+from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
@@ -39,7 +40,9 @@ def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
             continue
         is_costly = node.op in _COSTLY or not costly.isdisjoint(node.inputs)
         # A matmul's operands are stored anyway, and a reduction is small.
-        if node in operands or node.op is Op.REDUCE or (is_costly and node in read):
+        if type(node.params) is Signature:  # It is no array; its results may be saved.
+            costly.add(node)
+        elif node in operands or node.op is Op.REDUCE or (is_costly and node in read):
             saved.append(node)
         elif is_costly:
             costly.add(node)

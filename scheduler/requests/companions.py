@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence, Set
 
+from lazy.graph.calls import Signature
 from lazy.graph.node import Node
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
@@ -56,7 +57,8 @@ def companions(
         busy = (busy | _awaiting_backward(held, planned, busy)) - planned
     # What later steps read of this plan's work, such as a recurrent state, they would repeat.
     read = {source for node in busy or () for source in node.inputs if source.buffer is None}
-    chosen = [n for n in graph if n in read and n not in given and stored_for(n).nbytes <= most]
+    arrays = [node for node in graph if node in read and type(node.params) is not Signature]
+    chosen = [n for n in arrays if n not in given and stored_for(n).nbytes <= most]
     given.update(chosen)
     held, behind = computable(held, given, busy or frozenset(), planned)
     chosen += _sparing_repeats(held, behind, planned, given, most)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
+from lazy.graph.calls import routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
@@ -79,7 +80,7 @@ def computable(
 
 
 def _is_impure(call: Node) -> bool:
-    return call.buffer is None and not isinstance(call.params, ArrayRoutine)
+    return call.buffer is None and not isinstance(routine_of(call.params), ArrayRoutine)
 
 
 def stranded_among(nodes: Iterable[Node], given: Set[Node] = frozenset()) -> dict[Node, object]:

@@ -34,7 +34,7 @@ class Runner:
         segments: list[Segment] = []
         for number, step in enumerate(plan.steps):
             if step.loop:
-                segments.append(BlockLoop(plan, step))
+                segments.append(LoopSegment(plan, step))
             elif _needs_placing(plan, step):
                 segments.append(placed := PlacedStep(plan, number, launches))
                 launches += placed.launches
@@ -73,7 +73,7 @@ def _needs_placing(plan: Plan, step: Step) -> bool:
     return is_directed or (step.is_placed and (is_complex or calls_for(plan, step) >= 2))
 
 
-class BlockLoop:
+class LoopSegment:
     """A loop step. It changes only its own outputs, so after an interruption it starts again."""
 
     def __init__(self, plan: Plan, step: Step) -> None:

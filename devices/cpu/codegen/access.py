@@ -7,7 +7,7 @@ from lazy.devices.cpu.codegen.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import BOOL, I8, I64, POINTER, U64, Value, lesser, select
 from lazy.devices.cpu.schedule.costs import NEAR_STEPS
-from lazy.devices.cpu.schedule.records import Schedule
+from lazy.devices.cpu.schedule.records import KernelSchedule
 from lazy.devices.cpu.schedule.sizes import Sizes
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.index import as_index
@@ -18,7 +18,7 @@ _LINE_BYTES = 64
 _STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.
 
 
-def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
+def scratch_layout(schedule: KernelSchedule) -> tuple[dict[Array, int], int]:
     """Where each scratch array begins in one thread's scratch, and the size of it all.
 
     An array takes the place of those that no stage needs any more.
@@ -45,8 +45,8 @@ def scratch_layout(schedule: Schedule) -> tuple[dict[Array, int], int]:
     return {array: place.start for array, place in places.items()}, end
 
 
-class Memory:
-    def __init__(self, function: Function, sizes: Sizes, schedule: Schedule, target: Target):
+class ArrayAccess:
+    def __init__(self, function: Function, sizes: Sizes, schedule: KernelSchedule, target: Target):
         kernel = schedule.kernel
         self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
         arguments, _, _, scratch = function.parameters
@@ -127,7 +127,10 @@ class Memory:
             self.function.store(stored, pointer, mask)
 
     def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
-        """Only whole, aligned lines can. Outputs begin on one."""
+        """Whether a store can be non-temporal: it must fill aligned cache lines.
+
+        Outputs start on one.
+        """
         assert scope.vector
         per_line = _LINE_BYTES // store.array.dtype.itemsize
         _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
@@ -137,7 +140,7 @@ class Memory:
     def _locate(
         self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None
     ) -> tuple[Value, int, Value | None]:
-        """A pointer or a vector of them, the number of lanes, and the mask."""
+        """An access's address, as a pointer or a vector of them, with its lanes and its mask."""
         element, address = formats.memory_type(array.dtype), self.function.address
         if offsets.step == 0 and offsets.spread is None:
             size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lazy.devices.cpu import math
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import (
     F32,
     F64,
@@ -43,11 +44,13 @@ def _divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
 
 
 def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
-    """Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.
+    """Integer division that rounds towards zero.
+
+    Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.
 
     Rounding cannot carry their ratio to a whole number: it is at least `1 / divisor` from one.
     """
-    integer, function = dividend.type.element, dividend.function
+    integer, function = dividend.type.element, function_of(dividend)
     if dividend.type.lanes == 1:
         return dividend // divisor
 
@@ -67,7 +70,7 @@ def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
 
 
 def _float_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
-    """Python's: the quotient is derived from the exact remainder, so the two agree."""
+    """Python's `divmod` for floats. The quotient comes from the exact remainder, so they agree."""
     remainder, ratio = dividend % divisor, dividend / divisor
     overshot = remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))
     nearly = (dividend - remainder) / divisor
@@ -83,7 +86,7 @@ def _power(base: Value, exponent: Value) -> Value:
     if base.type.kind == "f":
         return math.power(base, exponent)
     base, exponent = aligned(base, exponent)
-    function, negative = base.function, exponent < 0
+    function, negative = function_of(base), exponent < 0
     result, square = function.variable(base.like(1)), function.variable(base)
     bits = function.variable(select(negative, exponent & 1, exponent))
     with function.repeat_while(lambda: bits.get().differs(0).any()):
@@ -99,7 +102,10 @@ def _extreme(pick: Callable[[Value, Value], Value], left: Value, right: Value) -
 
 
 def _shift(move: Callable[[Value, Value], Value], value: Value, distance: Value) -> Value:
-    """A distance outside the word shifts every bit out, where LLVM would leave it undefined."""
+    """A bit shift by any distance.
+
+    A distance outside the word shifts every bit out, where LLVM would leave it undefined.
+    """
     last = distance.like(value.type.bits - 1)
     inside = distance.to(Type("u", value.type.bits)) < value.type.bits
     moved = move(value, select(inside, distance, last))

@@ -8,13 +8,14 @@ from dataclasses import replace
 from lazy.devices.cpu.codegen.guards import with_and_without_masks
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
-from lazy.devices.cpu.schedule.records import Schedule, Vector
+from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
 from lazy.fusion.ir.terms import Loop, Term
 
 
-def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
-    """Walks a task's range of positions. Yields the outer loops' scope, and the range that the
-    task has of the vector loop.
+def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
+    """Walks a task's range of positions.
+
+    Yields the outer loops' scope, and the task's range of the vector loop.
     """
     function, outer = scope.function, schedule.outer
     _, first, stop, _ = function.parameters
@@ -32,7 +33,7 @@ def runs(schedule: Schedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value
         yield scope, start, end
 
 
-def row_steps(schedule: Schedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
+def row_steps(schedule: KernelSchedule, scope: Scope, start: Value, stop: Value) -> Iterator[Scope]:
     """The steps of the vector loop over rows, in one run."""
     vector, stores = schedule.across_rows, schedule.kernel.stores
     assert vector
@@ -57,7 +58,7 @@ def whole_steps(
 
 
 def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:
-    """What the whole steps leave: one masked step or, if its length is not known, narrow ones."""
+    """The vector loop's tail: one masked step or, if its length is not known, narrow ones."""
     function = scope.function
     if isinstance(stop, Value):
         narrow = vector.narrowed()

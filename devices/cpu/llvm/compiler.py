@@ -28,7 +28,7 @@ _library_numbers = itertools.count()
 _this_thread = threading.local()
 
 
-class Routine:
+class LoadedRoutine:
     """Loaded machine code, which stays at `address` for as long as this object lives."""
 
     def __init__(self, code: bytes) -> None:
@@ -40,7 +40,7 @@ class Routine:
         self.address: int = self._linked[ENTRY]
 
 
-def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Routine]:
+def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[LoadedRoutine]:
     """Loads modules of LLVM IR from the disk cache, or compiles them as they come."""
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
     prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
@@ -51,20 +51,24 @@ def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Rou
 
     with _instructions_in_written_order():
         if threads == 1:
-            return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
+            return [LoadedRoutine(disk_cache.read(prefix + text) or build(text)) for text in texts]
         compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
         try:
             codes = [
                 disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts
             ]
-            return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
+            return [
+                LoadedRoutine(code if isinstance(code, bytes) else code.result()) for code in codes
+            ]
         finally:
             compilers.shutdown(cancel_futures=True)
 
 
 @contextlib.contextmanager
 def _instructions_in_written_order() -> Iterator[None]:
-    """To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
+    """Makes LLVM keep instructions in the order in which they were generated.
+
+    To save registers, LLVM's scheduler would run an unrolled loop's chains one after another.
 
     That is up to half again as slow on Zen 3. The option is shared with any other user of llvmlite.
     """
@@ -124,7 +128,10 @@ def _optimized(text: str, target: Target) -> Iterator[Any]:
 
 
 def _target_machine(target: Target) -> Any:
-    """This thread's own, since one keeps state while it compiles."""
+    """This thread's LLVM target machine.
+
+    Threads cannot share one: it keeps state as it compiles.
+    """
     machines = vars(_this_thread).setdefault("machines", {})
     if target not in machines:
         _initialize()
@@ -155,5 +162,5 @@ def _linker(generation: int) -> Any:
 
 @functools.cache
 def _own_digest() -> str:
-    """Changes with the passes and options here, so stale machine code is never loaded."""
+    """A digest of this file for the cache key, so that a change of passes loads no stale code."""
     return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

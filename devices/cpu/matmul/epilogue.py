@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import Arguments
+from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
 from lazy.devices.cpu.runtime.tasks import call_task
 
 
 class Epilogue:
-    """Positions count the elements of the whole product."""
+    """Emits calls of a matmul's epilogue, whose positions count the product's elements."""
 
-    def __init__(self, given: Arguments[Value], block: Value) -> None:
-        self._given, self._function = given, block.function
-        self._streams = block.function.address(block, I64, given.batch_axes * 3 + len(given))
-        self._block = block.function.address(self._streams, I64, given.streams * 2)
-        self.exists = given.epilogue.differs(Value(block.function, POINTER, "null"))
+    def __init__(self, given: MatmulArguments[Value], block: Value) -> None:
+        self._given, self._function = given, function_of(block)
+        self._streams = function_of(block).address(block, I64, given.batch_axes * 3 + len(given))
+        self._block = function_of(block).address(self._streams, I64, given.streams * 2)
+        self.exists = given.epilogue.differs(Value(function_of(block), POINTER, "null"))
 
     def run(self, sums: Matrix, position: Value) -> None:
         """Runs on each row of the sums or, if they are whole rows of the product, on all."""
@@ -29,7 +30,7 @@ class Epilogue:
             call_task(self._given.epilogue, self._block, first, stop, product)
 
     def prefetch(self, position: Value, rows: int, columns: int) -> None:
-        """Asks for what it will read and write beside one tile."""
+        """Prefetches what the epilogue will read and write beside one tile."""
         function = self._function
         with function.loop(0, self._given.streams) as stream:
             pair = function.address(self._streams, I64, stream * 2)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.devices.cpu.codegen.formats import memory_type, unpack
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, Arguments, LeftIs
+from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, LeftIs, MatmulArguments
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
@@ -19,7 +19,10 @@ from lazy.graph.dtypes import DType
 
 @functools.cache
 def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
-    """`halves` has the dtype of each operand that is stored narrower than the product."""
+    """The LLVM IR of the matmul routine for a register tile.
+
+    `halves` has the dtype of each operand that is stored narrower than the product.
+    """
     return str(_Task(tile, halves, target).function)
 
 
@@ -33,8 +36,10 @@ class _Task:
         ]
         self.function = function = task_function()
         self.block, first, stop, self.scratch = function.parameters
-        types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(Arguments._fields) - ADDRESS_SLOTS)
-        self.given = Arguments(*(function.argument(self.block, *slot) for slot in enumerate(types)))
+        types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(MatmulArguments._fields) - ADDRESS_SLOTS)
+        self.given = MatmulArguments(
+            *(function.argument(self.block, *slot) for slot in enumerate(types))
+        )
         self.epilogue = Epilogue(self.given, self.block)
         with function.when(self.given.adds_slices.equals(0)), function.loop(first, stop) as job:
             self._multiply_block(*self._locate(job))
@@ -72,7 +77,10 @@ class _Task:
         )
 
     def _multiply_block(self, left: Matrix, right: Matrix, out: Matrix, position: Value) -> None:
-        """The packed right stays in L2 while each strip of the left passes over all its panels."""
+        """Multiplies one block.
+
+        The packed right stays in L2 while each strip of the left passes over all its panels.
+        """
         function, given, tile = self.function, self.given, self.tile
         holds = given.held_offset.differs(0)
         held = dense(self.element, self._in_scratch(given.held_offset), out.rows, out.columns)

@@ -8,18 +8,20 @@ from lazy.graph.node import Origin, decode
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics.describe import UPDATE, op_name
-from lazy.scheduler.diagnostics.report.records import Kind, Operation, Phase, Role
+from lazy.scheduler.diagnostics.report.records import BufferRole, Kind, Operation, Phase
 from lazy.scheduler.requests.backward_passes import GRADIENT
 
 
 def operations(captured: Captured, first: int) -> list[Operation]:
-    """The report numbers them from `first`."""
+    """An Operation for each instruction of a program, numbered from `first`."""
     ops: list[Operation] = []
     for each, node in zip(captured.program.instructions, captured.nodes, strict=True):
         origin, name, kind = node.origin, op_name(each), Kind.WORK
         if each.op in CONSTANTS:
             bits = captured.scalars[each.params] if each.op is Op.SCALAR else each.params
             name, kind = f"{decode(bits, each.dtype).item():.4g}", Kind.CONSTANT
+        elif each.op is Op.RESULT:
+            name, kind = f"{ops[each.inputs[0]].name}[{each.params}]", Kind.VIEW
         elif each.op is Op.DATA or each.op in VIEWS:
             kind = Kind.DATA if each.op is Op.DATA else Kind.VIEW
         phase = _phase(origin, [ops[n] for n in each.inputs]) if each.op is not Op.DATA else None
@@ -45,7 +47,10 @@ def operations(captured: Captured, first: int) -> list[Operation]:
 
 
 def _phase(origin: Origin | None, inputs: Sequence[Operation]) -> Phase:
-    """Work on gradients is backward too, and an update once it meets data, as in `w - g`."""
+    """Whether an op belongs to the forward pass, the backward pass or the update.
+
+    Work on gradients is backward too, and an update once it meets data, as in `w - g`.
+    """
     if origin and origin.is_backward:
         return Phase.BACKWARD
     phases = {each.phase for each in inputs if each.kind is not Kind.CONSTANT}
@@ -57,7 +62,7 @@ def _phase(origin: Origin | None, inputs: Sequence[Operation]) -> Phase:
 
 
 def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
-    """Data belongs with the op that first reads it, and its readers show what it is for."""
+    """Gives each input its first reader's phase and module, and a role such as weights."""
     readers: dict[int, list[Operation]] = {
         n: [] for n, op in enumerate(ops) if op.kind is Kind.DATA
     }
@@ -74,19 +79,20 @@ def _describe_data(ops: Sequence[Operation], captured: Captured) -> None:
         if (is_variable and data.module) or (
             is_updated and (is_variable or data.phase is Phase.FORWARD)
         ):
-            data.name, data.line = Role.WEIGHTS, earliest.line  # Its own is that of the last step.
+            # Its own line is that of the last step.
+            data.name, data.line = BufferRole.WEIGHTS, earliest.line
         elif node.params is GRADIENT:
-            data.name = Role.GRADIENTS
+            data.name = BufferRole.GRADIENTS
         else:
-            data.name = Role.STATE if data.phase is Phase.UPDATE else Role.INPUTS
+            data.name = BufferRole.STATE if data.phase is Phase.UPDATE else BufferRole.INPUTS
 
 
 def _file_updates_under_their_weights(ops: Sequence[Operation]) -> None:
-    """First what is computed from a weight, and then all that leads to that, such as moments."""
+    """Gives update ops their weight's module, and then ops that feed them, such as moments."""
     updates = [op for op in ops if op.phase is Phase.UPDATE]
     for op in updates:
         sources = (ops[source] for source in op.inputs)
-        owners = (s for s in sources if s.name == Role.WEIGHTS or s.phase is Phase.UPDATE)
+        owners = (s for s in sources if s.name == BufferRole.WEIGHTS or s.phase is Phase.UPDATE)
         op.module = op.module or next((each.module for each in owners if each.module), ())
     for op in reversed(updates):
         for source in (ops[source] for source in op.inputs):
