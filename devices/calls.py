@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lazy.devices.host import PooledBuffer
+from lazy.devices.shortage import retried
 from lazy.fusion.ir.kernels import Call
 from lazy.graph.node import Buffer
 
@@ -30,5 +31,5 @@ class CallLauncher:
             arrays.append(array)
         result = PooledBuffer(math.prod(work.shape), work.dtype, self.device)
         with np.errstate(all="ignore"):
-            work.routine.run_into(result.view(work.shape), *arrays)
+            retried(work.routine.run_into, result.view(work.shape), *arrays)
         return [result]

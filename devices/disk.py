@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazy.devices.host import ArrayBuffer
+from lazy.devices.shortage import retried
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 
@@ -24,11 +25,11 @@ class DiskBuffer(ArrayBuffer):
     __slots__ = ("_pages",)
 
     def __init__(self, size: int, dtype: DType, folder: str) -> None:
-        self.nbytes, nbytes = 0, size * dtype.itemsize
+        nbytes = size * dtype.itemsize
         try:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
                 _reserve(file.fileno(), nbytes)
-                self._pages = mmap.mmap(file.fileno(), nbytes)
+                self._pages = retried(mmap.mmap, file.fileno(), nbytes)
         except OSError as error:
             reason = f"cannot spill {nbytes:,} bytes: {error.strerror}"
             raise OSError(error.errno, reason, folder) from None

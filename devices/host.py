@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.contract import Sized
-from lazy.devices.pool import Pool
+from lazy.devices.host_pool import main_pool
+from lazy.devices.pool import new_lease
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
 from lazy.graph.dtypes import DType
@@ -19,21 +21,15 @@ from lazy.graph.node import Buffer, Node, Shape
 class PooledBuffer:
     """Contiguous, aligned elements, whose memory is reused once nothing refers to them."""
 
-    __slots__ = ("__weakref__", "_block", "address", "dtype", "location", "nbytes")
-    _pool, _usage = Pool(), Usage  # Held here, so that they outlive buffers at shutdown.
+    __slots__ = ("__weakref__", "_block", "_lease", "address", "dtype", "location", "nbytes")
+    _pool = main_pool
 
     def __init__(self, size: int, dtype: DType, location: str = "cpu") -> None:
-        self.dtype, self.location, self.nbytes = dtype, location, size * dtype.itemsize
-        self._block = self._pool.take(self.nbytes)
-        self.address = self._block.address
-        self._pool.slack += self._block.memory.size - self.nbytes
-        self._usage.add(self.nbytes)
-
-    def __del__(self) -> None:
-        if hasattr(self, "address"):
-            self._pool.slack -= self._block.memory.size - self.nbytes
-            self._usage.live -= self.nbytes
-            self._pool.give(self._block)
+        self.dtype, self.location = dtype, location
+        self.nbytes = nbytes = size * dtype.itemsize
+        self._lease = lease = new_lease()
+        self._block = block = main_pool.take(nbytes, lease)
+        self.address = block.address
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -49,16 +45,15 @@ class ArrayBuffer:
     """A NumPy array with any strides: one that NumPy computed, or one lent by the user."""
 
     __slots__ = ("__weakref__", "_array", "_viewed", "location", "nbytes")
-    _usage = Usage
 
     def __init__(self, array: NDArray[Any], location: str, viewed: object = None) -> None:
         """`viewed` is whatever owns the memory, if the array is not new."""
         self._array, self.location, self._viewed = array, location, viewed
         self.nbytes = array.nbytes if viewed is None else 0
-        self._usage.add(self.nbytes)
-
-    def __del__(self) -> None:
-        self._usage.live -= self.nbytes
+        if self.nbytes:
+            Usage.count(self, main_pool, self.nbytes, self.nbytes)
+            if self.nbytes >= mmap.PAGESIZE:  # NumPy took the memory, so the pool made no room.
+                main_pool.limit_pool(main_pool.ceiling)
 
     def view(self, shape: Shape) -> NDArray[Any]:
         return self._array.reshape(shape)
@@ -75,20 +70,17 @@ def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> Pooled
 
 class HostMemory:
     def held_bytes(self) -> int:
-        return PooledBuffer._pool.held_bytes()
+        return main_pool.held_bytes()
 
     def obtainable_bytes(self) -> int | None:
         available = available_bytes()
-        return None if available is None else available + PooledBuffer._pool.pooled
+        return None if available is None else available + main_pool.pooled
 
     def room_for(self, array: Sized) -> int:
         return math.prod(array.shape) * array.dtype.itemsize
 
     def limit_pool(self, ceiling: int | None) -> None:
-        pool = PooledBuffer._pool
-        pool.make_room(0)  # What was freed last may be beyond the ceiling so far.
-        pool.ceiling = ceiling
-        pool.make_room(0)
+        main_pool.limit_pool(ceiling)
 
 
 def flattening_bytes(buffer: Buffer | None) -> int:

@@ -1,91 +1,115 @@
-"""Blocks of main memory, which are kept for reuse once they are freed."""
+"""Keeps the blocks of dead buffers for reuse, in main memory or on a GPU.
+
+It takes no lock. `usage.py` has the rule that keeps its counts right under interrupts and threads.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import mmap
-from typing import NamedTuple
+import sys
+from collections import deque
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lazy.devices.usage import Usage
+from lazy.devices import shortage
+from lazy.devices.ceilings import ceiling_of
+from lazy.devices.usage import LEAST_MAPPED_BYTES, Account, Usage
 
-_ALIGNMENT = 64
-# A fresh page costs a fault and its zeroing, several times what a fused kernel spends on it.
+# Of main memory. A fresh page costs a fault and its zeroing, several times what a fused kernel
+# spends on it.
 MOST_POOLED_BYTES = 2 << 30
-# From here on a block is mapped by itself. The C allocator would keep it after it was freed.
-_LEAST_MAPPED_BYTES = 128 << 10
-_POPULATE_WRITE = 23  # Linux's advice to fault every page in at once, which takes half the time.
+
+AnyBlock = TypeVar("AnyBlock")
+# What a buffer holds for as long as it needs its block. It is an array because the garbage
+# collector does not track those: it would report the buffer itself dead while a finalizer in the
+# same cycle could still read it.
+new_lease = np.empty(0).view
 
 
-class Block(NamedTuple):
-    memory: NDArray[np.uint8]
-    address: int
+class Pool(Account, Generic[AnyBlock]):
+    """Decides which free blocks to lend, keep and drop. A subclass makes the blocks."""
 
+    def __init__(self, name: str, least_grain: int, budget_grain: int = mmap.PAGESIZE) -> None:
+        """Sizes are rounded up to a grain, a power of 2. A ceiling caps it at `budget_grain`."""
+        super().__init__()
+        self._name, self._least_grain, self._budget_grain = name, least_grain, budget_grain
+        self._most_held = 0
+        shortage.pools.add(self)
 
-def _new_block(size: int) -> Block:
-    if size >= _LEAST_MAPPED_BYTES:
-        try:
-            pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        except OSError as error:
-            raise MemoryError(f"cannot allocate {size:,} bytes: {error.strerror}") from None
-        with contextlib.suppress(AttributeError, OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-            pages.madvise(_POPULATE_WRITE)
-        memory = np.frombuffer(pages, np.uint8)
-    else:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-    skip = -memory.ctypes.data % _ALIGNMENT
-    return Block(memory[skip : skip + size], memory.ctypes.data + skip)
+    def _new_block(self, size: int) -> AnyBlock:
+        raise NotImplementedError
 
+    def _capacity(self) -> int:
+        """The most bytes to keep in free blocks."""
+        return sys.maxsize
 
-class Pool:
-    """Free blocks by size. It takes no lock, because the garbage collector gives blocks back."""
+    @property
+    def pooled(self) -> int:
+        """The bytes in free blocks."""
+        Usage.settle()
+        return self.free_bytes
 
-    def __init__(self) -> None:
-        self._free: dict[int, list[Block]] = {}
-        self.pooled = self._lent = self._most_lent = 0
-        self.slack = 0  # By how much the blocks that are lent exceed their buffers.
-        self.ceiling: int | None = None  # On what is live and what is pooled, together.
+    @property
+    def ceiling(self) -> int | None:
+        return ceiling_of(self._name)
 
-    def take(self, nbytes: int) -> Block:
-        # Nearby sizes share blocks, except where a budget has no room for the slack.
-        grain = 1 << nbytes.bit_length() - 4 if nbytes > 16 * _ALIGNMENT else _ALIGNMENT
-        grain = grain if self.ceiling is None else min(grain, mmap.PAGESIZE)
-        size = -(-nbytes // grain) * grain
-        try:
-            block = self._free[size].pop()
-            self.pooled -= size
-        except LookupError:
-            # Blocks of other sizes may stay, up to as much again as was ever in use at once.
-            self._shrink_to(2 * max(self._most_lent, self._lent + size) - self._lent - size)
-            self.make_room(size)
-            block = _new_block(size)
-        self._lent += size
-        if self._lent > self._most_lent:
-            self._most_lent = self._lent
+    def take(self, nbytes: int, lease: object) -> AnyBlock:
+        """A block, which is the caller's until the lease dies."""
+        grain = self._least_grain
+        if nbytes > 16 * grain:
+            # Nearby sizes share blocks, except where a budget has no room for the slack.
+            grain = 1 << nbytes.bit_length() - 4
+            if grain > self._budget_grain and self.ceiling is not None:
+                grain = self._budget_grain
+        size = (nbytes - 1 | grain - 1) + 1
+        if Usage.ended:
+            Usage.settle()
+        free = self.free
+        if size in free and (blocks := free[size]):
+            self.free_bytes -= size
+            block: AnyBlock = blocks.pop()
+        else:
+            block = self._allocate(size)
+        Usage.count(lease, self, nbytes, size, block)
+        if size >= LEAST_MAPPED_BYTES:
+            # Reinserted, so that the large sizes which have been idle longest are dropped first.
+            blocks = free[size]
+            del free[size]
+            free[size] = blocks
+            self._waive_claims()
         return block
 
-    def give(self, block: Block) -> None:
-        size = block.memory.size
-        self._lent -= size
-        if self.pooled + size <= (MOST_POOLED_BYTES or 0):  # It is None during shutdown.
-            # Reinserted, so that the sizes which have been idle longest come first.
-            self._free[size] = blocks = self._free.pop(size, [])
-            blocks.append(block)
-            self.pooled += size
+    def limit_pool(self, ceiling: int | None) -> None:
+        if ceiling is not None:
+            self._shrink_to(ceiling - self.held_bytes())
 
-    def held_bytes(self) -> int:
-        return Usage.live - Usage.on_gpus + self.slack
+    def _allocate(self, size: int) -> AnyBlock:
+        self.free.setdefault(size, deque())
+        held = self.held + size
+        self._most_held = max(self._most_held, held)
+        # Blocks of other sizes may stay, up to as much again as was ever in use at once.
+        self._shrink_to(min(2 * self._most_held - held, self._capacity()))
+        if (ceiling := self.ceiling) is not None:
+            self.limit_pool(ceiling - size)
+        return shortage.retried(self._new_block, size)
 
-    def make_room(self, nbytes: int) -> None:
-        if self.ceiling is not None:
-            self._shrink_to(self.ceiling - self.held_bytes() - nbytes)
+    def _waive_claims(self) -> None:
+        """Leaves the oldest large blocks to their buffers, until the pool has room for the rest.
+
+        Such a block goes back to the system the moment that its buffer dies.
+        """
+        while self.free_bytes + self.claimed_bytes > self._capacity() and self.claims:
+            for entry in self.claims:  # `next(iter(...))` would let a signal handler in between.
+                del self.claims[entry]
+                self.claimed_bytes -= entry.room
+                entry.block = None
+                break
 
     def _shrink_to(self, nbytes: int) -> None:
-        for size in list(self._free) if self.pooled > nbytes else ():
-            with contextlib.suppress(LookupError):
-                while self.pooled > nbytes:
-                    self._free[size].pop()
-                    self.pooled -= size
+        for size in list(self.free) if self.free_bytes > nbytes else ():
+            blocks = self.free[size]
+            while blocks and self.free_bytes > nbytes:
+                if blocks:  # A signal handler may have run since the loop's test.
+                    self.free_bytes -= size
+                    del blocks[-1]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from types import ModuleType
 
+from lazy.devices.ceilings import in_force
 from lazy.devices.contract import Device, DeviceError
+from lazy.devices.shortage import make_room_for_native_code
 
 HOST_DEVICES = ("numpy", "cpu")
 HOST = HOST_DEVICES[0]  # The name of the memory that they share.
@@ -29,8 +31,10 @@ def canonical(name: str) -> str:
 
 def device_named(name: str) -> Device:
     if name not in opened:
+        make_room_for_native_code()
         try:
-            opened[name] = _back_end(name.partition(":")[0]).open_device(name)
+            # A signal handler may open it meanwhile, and its buffers must stay valid.
+            opened.setdefault(name, _back_end(name.partition(":")[0]).open_device(name))
         except DeviceError as error:
             raise DeviceError(f"device {name!r} is not available: {error}") from None
     return opened[name]
@@ -58,13 +62,8 @@ def _back_end(kind: str) -> ModuleType:
     return importlib.import_module(f"lazy.devices.{kind}.device")
 
 
-@contextmanager
-def pools_within(ceilings: Mapping[str, int]) -> Iterator[None]:
+def pools_within(ceilings: Mapping[str, int]) -> AbstractContextManager[object]:
     """Inside the block, each memory keeps free blocks only in the room that live buffers leave."""
-    try:
-        for name, ceiling in ceilings.items():
-            device_named(name).memory.limit_pool(ceiling)
-        yield
-    finally:
-        for name in ceilings:
-            device_named(name).memory.limit_pool(None)
+    for name, ceiling in ceilings.items():
+        device_named(name).memory.limit_pool(ceiling)
+    return in_force(ceilings)

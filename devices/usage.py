@@ -1,18 +1,103 @@
-"""Counts the memory that buffers really hold."""
+"""Counts the memory that live buffers hold.
+
+Python runs signal handlers, and switches threads, only at calls and at the ends of loop bodies.
+Counts that belong together therefore change here, and in the pools, in statements with neither
+between them. No Python runs when a buffer dies: the death is queued, and settled at the next look.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import OrderedDict, deque
+from typing import Any
+
+# From here on a block is mapped by itself. The C allocator would keep it after it was freed.
+LEAST_MAPPED_BYTES = 128 << 10
 
 
-class _Usage:
-    __slots__ = ("live", "on_gpus", "peak")
+class Entry(weakref.ref[Any]):
+    """The ledger's record of one buffer, and a weak reference to what keeps it counted."""
+
+    __slots__ = ("account", "block", "nbytes", "room")
+    __hash__ = object.__hash__
+
+    account: Account
+    nbytes: int
+    room: int  # With the end of its block that the buffer does not use.
+    block: Any  # What becomes a free block when the buffer dies, or None.
+
+
+class Account:
+    """The ledger's counts for one memory, as of the last settlement."""
 
     def __init__(self) -> None:
-        self.live = 0  # The bytes in live buffers.
-        self.on_gpus = 0  # Of those.
-        self.peak = 0  # The most that have been live since this was last set.
+        self.held = 0  # The room of live buffers.
+        self.free: dict[int, deque[Any]] = {}  # Blocks by size.
+        self.free_bytes = 0
+        # The entries that have a mapped block to give back, the oldest first.
+        self.claims: OrderedDict[Entry, None] = OrderedDict()
+        self.claimed_bytes = 0
 
-    def add(self, nbytes: int) -> None:
-        self.live += nbytes
-        if self.live > self.peak:
-            self.peak = self.live
+    def held_bytes(self) -> int:
+        Usage.settle()
+        return self.held
 
 
-Usage = _Usage()
+class _Ledger:
+    __slots__ = ("_entries", "_live", "_note_end", "ended", "peak")
+
+    def __init__(self) -> None:
+        self._entries: set[Entry] = set()
+        self.ended: deque[Entry] = deque()
+        self._note_end = self.ended.append
+        self._live = 0
+        self.peak = 0  # The most bytes that have been live since this was last set.
+
+    @property
+    def live(self) -> int:
+        """The bytes in live buffers, on all devices."""
+        if self.ended:
+            self.settle()
+        return self._live
+
+    def count(
+        self, owner: object, account: Account, nbytes: int, room: int, block: object = None
+    ) -> None:
+        """Counts a buffer until its owner dies. Then its block, if given, is the account's."""
+        if self.ended:
+            self.settle()
+        entry = Entry(owner, self._note_end)
+        entry.account, entry.nbytes = account, nbytes
+        entry.room, entry.block = room, block
+        account.held += room
+        if room >= LEAST_MAPPED_BYTES and block is not None:
+            account.claims[entry] = None
+            account.claimed_bytes += room
+        self._live = live = self._live + nbytes
+        if live > self.peak:
+            self.peak = live
+        self._entries.add(entry)
+
+    def settle(self) -> None:
+        """Closes the entries of dead buffers."""
+        ended, entries = self.ended, self._entries
+        while True:
+            if not ended:  # A loop's own test comes before the point where handlers run.
+                return
+            entry = ended[-1]
+            del ended[-1]  # An interrupt could follow `pop`, and lose the entry.
+            if entry in entries:  # Else `count` was interrupted before it had counted anything.
+                account, room = entry.account, entry.room
+                account.held -= room
+                self._live -= entry.nbytes
+                block = entry.block
+                if room >= LEAST_MAPPED_BYTES and block is not None:
+                    del account.claims[entry]
+                    account.claimed_bytes -= room
+                entries.remove(entry)
+                if block is not None:  # An interrupt just before this only drops the block.
+                    account.free_bytes += room
+                    account.free[room].append(block)
+
+
+Usage = _Ledger()

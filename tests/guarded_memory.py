@@ -6,12 +6,14 @@ So a stray read or write crashes, and an element that no kernel wrote cannot loo
 import contextlib
 import ctypes
 import mmap
+import weakref
 from unittest import mock
 
 import numpy as np
 
 from lazy.devices import host
-from lazy.devices.pool import Block
+from lazy.devices.host_pool import Block
+from lazy.devices.usage import Usage
 
 POISON, ALIGNMENT, PAGE = 0xA5, 64, mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect
@@ -20,10 +22,9 @@ _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 @contextlib.contextmanager
 def guarded_memory():
-    pool, margins, spoiled = host.PooledBuffer._pool, {}, []
-    give = pool.give
+    pool, margins, spoiled = host.main_pool, {}, []
 
-    def guarded_take(nbytes):
+    def guarded_take(nbytes, lease):
         size, inner = (-(-nbytes // unit) * unit for unit in (ALIGNMENT, PAGE))
         pages = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
         first, end = PAGE + inner - size, PAGE + inner
@@ -32,21 +33,15 @@ def guarded_memory():
         block = Block(pages[first:end], pages.ctypes.data + first)
         # Alignment leaves a few bytes on each side that the pages cannot watch.
         margins[block.address] = pages[PAGE:first], pages[first + nbytes : end]
-        pool._lent += size
+        Usage.count(lease, pool, nbytes, nbytes)
+        weakref.finalize(lease, check, block.address)
         return block
 
     def check(address):
-        if any((margin != POISON).any() for margin in margins.pop(address)):
+        if any((margin != POISON).any() for margin in margins.pop(address, ())):
             spoiled.append(address)
 
-    def guarded_give(block):
-        if block.address in margins:
-            check(block.address)
-            pool._lent -= block.memory.size
-        else:
-            give(block)
-
-    with mock.patch.multiple(pool, take=guarded_take, give=guarded_give):
+    with mock.patch.object(pool, "take", guarded_take):
         yield
     for address in list(margins):
         check(address)

@@ -20,18 +20,10 @@ class CudaBuffer:
     """Contiguous elements. `memory` is a CuPy `MemoryPointer`, which keeps them alive."""
 
     __slots__ = ("__weakref__", "dtype", "gpu", "memory", "nbytes")
-    _usage = Usage  # Held here, so that it outlives buffers at shutdown.
 
     def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:
         self.gpu, self.memory, self.dtype, self.nbytes = gpu, memory, dtype, size * dtype.itemsize
-        self._usage.add(self.nbytes)
-        self._usage.on_gpus += self.nbytes
-        gpu.lent += gpu.in_blocks(self.nbytes)
-
-    def __del__(self) -> None:
-        self._usage.live -= self.nbytes
-        self._usage.on_gpus -= self.nbytes
-        self.gpu.lent -= self.gpu.in_blocks(self.nbytes)
+        Usage.count(self, gpu, self.nbytes, gpu.in_blocks(self.nbytes))
 
     @property
     def location(self) -> str:

@@ -9,7 +9,10 @@ import os
 import sys
 from typing import Any
 
+from lazy.devices import shortage
+from lazy.devices.ceilings import ceiling_of
 from lazy.devices.contract import DeviceError, Sized
+from lazy.devices.usage import Account
 
 INSTALL = "run pip install '.[cuda]' in the project's folder"
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -49,7 +52,7 @@ def count_gpus(cupy: Any) -> int:
         raise DeviceError(advice.get(error.status, f"the driver reports {error}")) from error
 
 
-class Gpu:
+class Gpu(Account):
     """Inside `with gpu:`, CuPy allocates and launches on this GPU's stream, from any thread.
 
     Everything goes through that one stream, so a block that returns to the pool can be reused at
@@ -59,6 +62,7 @@ class Gpu:
     _BLOCK_BYTES = 512  # CuPy's pool rounds every size up to a multiple.
 
     def __init__(self, cupy: Any, name: str) -> None:
+        super().__init__()
         self.cupy, self.name = cupy, name
         self.index = int(name.partition(":")[2] or 0)
         if self.index >= (count := count_gpus(cupy)):
@@ -66,14 +70,13 @@ class Gpu:
         self.device = cupy.cuda.Device(self.index)
         self._pool = cupy.get_default_memory_pool()
         self._process = os.getpid()
-        self._ceiling: int | None = None
-        self.lent = 0  # The bytes of the pool's blocks that our buffers have.
         try:
             with self.device:
                 # A blocking stream, which keeps in order with other libraries' default stream.
                 self.stream = cupy.cuda.Stream()
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise DeviceError(f"the GPU did not start ({error}); see nvidia-smi") from error
+        shortage.pools.add(self)
 
     @property
     def is_inherited(self) -> bool:
@@ -98,8 +101,9 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> Any:
         """A `MemoryPointer` to pooled memory. The GPU must be current."""
-        self._make_room(self.in_blocks(nbytes))
-        return self._pool.malloc(nbytes)
+        if (ceiling := ceiling_of(self.name)) is not None:
+            self.limit_pool(ceiling - self.in_blocks(nbytes))
+        return self._pool.malloc(nbytes)  # It frees its own blocks before it gives up.
 
     def in_blocks(self, nbytes: int) -> int:
         return -(-nbytes // self._BLOCK_BYTES) * self._BLOCK_BYTES
@@ -107,18 +111,13 @@ class Gpu:
     def room_for(self, array: Sized) -> int:
         return self.in_blocks(math.prod(array.shape) * array.dtype.itemsize)
 
-    def held_bytes(self) -> int:
-        return self.lent
-
     def limit_pool(self, ceiling: int | None) -> None:
-        self._ceiling = ceiling
-        with self:
-            self._make_room(0)
-
-    def _make_room(self, nbytes: int) -> None:
         """CuPy's pool can only give up all of its free blocks at once."""
-        if self._ceiling and self.lent + self._pool.free_bytes() + nbytes > self._ceiling:
-            self._pool.free_all_blocks()
+        if ceiling is None:
+            return
+        with self:
+            if self._pool.free_bytes() > max(0, ceiling - self.held_bytes()):
+                self._pool.free_all_blocks()
 
     def obtainable_bytes(self) -> int:
         with self:

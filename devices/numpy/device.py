@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, HostDevice
 from lazy.devices.numpy.meanings import evaluate, exact_ufunc
+from lazy.devices.shortage import retried
 from lazy.fusion.ir.kernels import Primitive, Work
 from lazy.graph.node import Buffer
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
@@ -37,9 +39,13 @@ class PrimitiveLauncher:
         shapes = primitive.input_shapes
         arrays = [buffer.view(shape) for buffer, shape in zip(inputs, shapes, strict=True)]
         with np.errstate(all="ignore"):
-            result = np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=False)
+            result = retried(_computed, primitive, arrays)
         is_view = primitive.op in VIEWS or primitive.op in CONSTANTS
         return [ArrayBuffer(result, "numpy", inputs if is_view else None)]
+
+
+def _computed(primitive: Primitive, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=False)
 
 
 def bare_function(primitive: Primitive) -> Callable[..., Any]:
@@ -53,7 +59,7 @@ def bare_function(primitive: Primitive) -> Callable[..., Any]:
         return lambda: constant
     if shape and (ufunc := exact_ufunc(op, dtype)):
         return ufunc
-    return lambda *arrays: np.asarray(evaluate(primitive, arrays)).astype(dtype, copy=False)
+    return lambda *arrays: _computed(primitive, arrays)
 
 
 def open_device(name: str) -> NumpyDevice:

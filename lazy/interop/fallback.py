@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.shortage import retried
 from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.modes import recording
@@ -36,11 +37,14 @@ def by_numpy(
     tensors: dict[int, Any] = {id(x): x for x in leaves([args, kwargs]) if isinstance(x, Handle)}
     realize([tensor._node for tensor in tensors.values()])
     values = {key: realized(tensor._node) for key, tensor in tensors.items()}
-    copies = {key: array.copy() for key, array in values.items()}
-    arrays, options = map_leaves(lambda leaf: copies.get(id(leaf), leaf), [args, kwargs])
-    result = function(*arrays, **options)
 
-    changed = [tensors[key] for key in tensors if not _same_bits(copies[key], values[key])]
+    def on_copies() -> tuple[dict[int, NDArray[Any]], Any]:
+        copies = {key: array.copy() for key, array in values.items()}
+        arrays, options = map_leaves(lambda leaf: copies.get(id(leaf), leaf), [args, kwargs])
+        return copies, function(*arrays, **options)
+
+    copies, result = retried(on_copies)
+    changed = [tensors[key] for key in tensors if not retried(_same_bits, copies[key], values[key])]
     first = [*args, *kwargs.values()][0] if name.endswith(_WRITERS) else None
     targets = leaves([changed, first, kwargs.get("out")])
     if any(map(_could_have_gradient, leaves([result, targets]))):

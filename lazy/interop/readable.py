@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.registry import HOST_DEVICES
+from lazy.devices.shortage import retried
 from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.interop import dispatch
@@ -23,13 +24,13 @@ class Readable(Handle):
         """An independent, writable array; or with `copy=False`, a read-only view."""
         realize([self._node])
         view = to_host(self._node)
-        return view.copy() if copy else view
+        return retried(view.copy) if copy else view
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         view = self.numpy(copy=False)
         if copy is False and dtype is not None and dtype != self.dtype:
             raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
-        return view if copy is False else view.astype(dtype or self.dtype, order="C")
+        return view if copy is False else retried(view.astype, dtype or self.dtype, "C")
 
     def __dlpack__(
         self,
@@ -75,7 +76,7 @@ class Readable(Handle):
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return self.numpy(copy=False).tolist()
+        return retried(self.numpy(copy=False).tolist)
 
     def __bool__(self) -> bool:
         if self.size != 1:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, snapshot
 from lazy.devices.registry import HOST_DEVICES, canonical, device_named
+from lazy.devices.shortage import retried
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
@@ -32,9 +33,9 @@ def from_host(
     if isinstance(obj, list | tuple | int | float | complex) and not isinstance(obj, np.generic):
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
-        array, own_dtype = _from_python(obj, dtype, python_floats)
+        array, own_dtype = retried(_from_python, obj, dtype, python_floats)
     else:
-        array = _from_array_like(obj)
+        array = retried(_from_array_like, obj)
         own_dtype = dtypes.as_dtype(array.dtype)
     dtype = own_dtype if dtype is None else dtype
     dtypes.require_lossless_kind(own_dtype, dtype)
@@ -65,7 +66,7 @@ def to_host(node: Node) -> NDArray[Any]:
     """A read-only view of a realized node."""
     assert node.buffer is not None
     with lock:  # A download uses the device.
-        view = node.buffer.view(node.shape).view()
+        view = retried(node.buffer.view, node.shape).view()
     view.flags.writeable = False
     return view
 

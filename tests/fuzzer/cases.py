@@ -136,7 +136,8 @@ def _realize_within_budget(case, device, tensors):
         lazy.realize(tensors)
     assert profile.peak_bytes <= planned, "it took more than was planned"
     on_host = device in registry.HOST_DEVICES
-    most = Usage.peak - Usage.on_gpus if on_host else memories[0].held_bytes()
+    on_gpus = max(0, Usage.live - memories[1].held_bytes())
+    most = Usage.peak - on_gpus if on_host else memories[0].held_bytes()
     assert most <= max(budget, held), "it took more than the budget"
 
 

@@ -1,0 +1,49 @@
+"""The pool of main memory, and how its blocks come from the system."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy.devices import pool
+from lazy.devices.registry import HOST
+from lazy.devices.usage import LEAST_MAPPED_BYTES
+
+_ALIGNMENT = 64
+_POPULATE_WRITE = 23  # Linux's advice to fault every page in at once, which takes half the time.
+
+
+@dataclass(slots=True)
+class Block:
+    memory: NDArray[np.uint8]
+    address: int
+
+
+class HostPool(pool.Pool[Block]):
+    def __init__(self) -> None:
+        super().__init__(HOST, _ALIGNMENT)
+
+    def _capacity(self) -> int:
+        return pool.MOST_POOLED_BYTES
+
+    def _new_block(self, size: int) -> Block:
+        if size >= LEAST_MAPPED_BYTES:
+            try:
+                pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            except OSError as error:
+                raise MemoryError(f"cannot allocate {size:,} bytes: {error.strerror}") from None
+            with contextlib.suppress(AttributeError, OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+                pages.madvise(_POPULATE_WRITE)
+            memory = np.frombuffer(pages, np.uint8)
+        else:
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+        skip = -memory.ctypes.data % _ALIGNMENT
+        return Block(memory[skip : skip + size], memory.ctypes.data + skip)
+
+
+main_pool = HostPool()
