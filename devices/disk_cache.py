@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -58,13 +57,14 @@ def write(key: str, content: bytes) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _is_private(path.parent.stat()):
             return
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        # Not `tempfile`, whose first use takes a lock that a signal handler would wait for.
+        draft = path.with_name(os.urandom(8).hex())
         try:
-            with open(descriptor, "wb") as file:
-                file.write(checksum + content)
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(checksum + content)
             os.replace(draft, path)
         finally:
-            Path(draft).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
         # The checksum is the dice, so that processes need share no count.
         if int.from_bytes(checksum[:8]) % MOST_BYTES < len(content) * _LOOKS_PER_FILL:
             _prune(path.parent)

@@ -45,7 +45,7 @@ def test_eight_threads_realize_shared_and_separate_graphs(device):
 
 def test_a_damaged_or_unwritable_cache_only_costs_a_compile(tmp_path):
     script = """
-from lazy.devices.cpu import compiler
+from lazy.devices.cpu.llvm import compiler
 generated, object_code = [], compiler.object_code
 compiler.object_code = lambda *arguments: generated.append(1) or object_code(*arguments)
 print(digest(), len(generated))

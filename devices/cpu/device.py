@@ -76,12 +76,16 @@ class CpuDevice(host.HostDevice):
                         if loaded[key] is None:
                             yield text
 
-        threads = self.pool.size if len(waiting) > 1 else 1
-        compiled = compiler.load_all(new_texts(), self.target, threads)
+        if not waiting:
+            return 0
+        compiled = compiler.load_all(new_texts(), self.target, self.pool.size)
         missing = [key for key, routine in loaded.items() if routine is None]
-        self.routines.update(zip(missing, compiled, strict=True))
+        for key, routine in zip(missing, compiled, strict=True):
+            loaded[key] = self.routines.setdefault(key, routine)
         for launcher, keys in needed.items():
-            launcher.routines = [self.routines[key] for key in keys]
+            routines = [self.routines[key] for key in keys]
+            # A signal handler may have compiled it meanwhile, and kept that code's addresses.
+            launcher.routines = launcher.routines or routines
         return len(compiled)
 
     def pieces(self, launcher: Described, count: int) -> Sequence[Described]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+
+from lazy.devices.cpu.llvm.background import map_in_background
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Target:
 
 @functools.cache
 def host() -> Target:
+    return map_in_background(operator.call, [_detected])[0]
+
+
+def _detected() -> Target:
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # Where LLVM cannot list them, the CPU's name implies them.

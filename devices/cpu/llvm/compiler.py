@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import ctypes
 import functools
@@ -10,6 +9,7 @@ import hashlib
 import itertools
 import sys
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,28 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from lazy.devices import disk_cache
+from lazy.devices import disk_cache, shortage
+from lazy.devices.cpu.llvm.background import map_in_background
 from lazy.devices.cpu.llvm.function import ENTRY
 from lazy.devices.cpu.target import Target
+from lazy.devices.system_memory import affordable_threads
 
 # A linker keeps 9 kB for each routine that it has ever loaded, until it goes with the last one.
 _ROUTINES_PER_LINKER = 64
 
 _library_numbers = itertools.count()
-_this_thread = threading.local()
+_idle_machines: dict[Target, list[Any]] = {}
+# The linker and library of each routine. They outlive it until the next load, so that LLVM is not
+# called on whichever thread drops the routine.
+_libraries: dict[weakref.ref[Routine], tuple[Any, Any]] = {}
+_dropped: list[weakref.ref[Routine]] = []
+
+
+class _Compiles:
+    """How many compiles are under way."""
+
+    lock = threading.RLock()
+    count = 0
 
 
 class Routine:
@@ -35,9 +48,13 @@ class Routine:
         library = llvm.JITLibraryBuilder().add_object_img(code)
         library.add_current_process().export_symbol(ENTRY)
         number = next(_library_numbers)
-        self._linker = _linker(number // _ROUTINES_PER_LINKER)
-        self._linked = library.link(self._linker, f"routine{number}")
-        self.address: int = self._linked[ENTRY]
+        linker = _linker(number // _ROUTINES_PER_LINKER)
+        linked = library.link(linker, f"routine{number}")
+        self.address: int = linked[ENTRY]
+        _libraries[weakref.ref(self, _dropped.append)] = linker, linked
+        with contextlib.suppress(IndexError):
+            while True:
+                del _libraries[_dropped.pop()]
 
 
 def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Routine]:
@@ -45,21 +62,13 @@ def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[Rou
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
     prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
 
-    def build(text: str) -> bytes:
-        disk_cache.write(prefix + text, code := object_code(text, target))
-        return code
+    def load(text: str) -> Routine:
+        if not (code := disk_cache.read(prefix + text)):
+            disk_cache.write(prefix + text, code := object_code(text, target))
+        return Routine(code)
 
-    with _instructions_in_written_order():
-        if threads == 1:
-            return [Routine(disk_cache.read(prefix + text) or build(text)) for text in texts]
-        compilers = concurrent.futures.ThreadPoolExecutor(threads, "lazy-compiler")
-        try:
-            codes = [
-                disk_cache.read(prefix + text) or compilers.submit(build, text) for text in texts
-            ]
-            return [Routine(code if isinstance(code, bytes) else code.result()) for code in codes]
-        finally:
-            compilers.shutdown(cancel_futures=True)
+    shortage.make_room_for_native_code()
+    return map_in_background(load, texts, max(1, affordable_threads(threads)))
 
 
 @contextlib.contextmanager
@@ -68,17 +77,22 @@ def _instructions_in_written_order() -> Iterator[None]:
 
     That is up to half again as slow on Zen 3. The option is shared with any other user of llvmlite.
     """
-    _initialize()
-    llvm.set_option("lazy", "-enable-misched=false")
+    with _Compiles.lock:
+        _Compiles.count += 1
+        if _Compiles.count == 1:
+            llvm.set_option("lazy", "-enable-misched=false")
     try:
         yield
     finally:
-        llvm.set_option("lazy", "-enable-misched=true")
+        with _Compiles.lock:
+            _Compiles.count -= 1
+            if not _Compiles.count:
+                llvm.set_option("lazy", "-enable-misched=true")
 
 
 def assembly(text: str, target: Target) -> str:
-    with _instructions_in_written_order(), _optimized(text, target) as module:
-        return str(_target_machine(target).emit_assembly(module))
+    with _target_machine(target) as machine, _optimized(text, target, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 def object_code(text: str, target: Target) -> bytes:
@@ -87,9 +101,13 @@ def object_code(text: str, target: Target) -> bytes:
     llvmlite holds one lock around every call. The call in which the time goes is made without it,
     which LLVM allows, since no other thread has the module's context or the target machine.
     """
-    machine, library = _target_machine(target), llvm.ffi.lib
+    library = llvm.ffi.lib
     emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    with _optimized(text, target) as module, llvm.ffi.OutputString() as complaint:
+    with (
+        _target_machine(target) as machine,
+        _optimized(text, target, machine) as module,
+        llvm.ffi.OutputString() as complaint,
+    ):
         if emit is None:
             return bytes(machine.emit_object(module))
         if not (code := emit(machine, module, 1, complaint)):
@@ -102,9 +120,8 @@ def object_code(text: str, target: Target) -> bytes:
 
 
 @contextlib.contextmanager
-def _optimized(text: str, target: Target) -> Iterator[Any]:
+def _optimized(text: str, target: Target, machine: Any) -> Iterator[Any]:
     """The module after the few passes it needs: it is vectorised already."""
-    machine = _target_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
@@ -123,21 +140,30 @@ def _optimized(text: str, target: Target) -> Iterator[Any]:
         yield module
 
 
-def _target_machine(target: Target) -> Any:
-    """This thread's own, since one keeps state while it compiles."""
-    machines = vars(_this_thread).setdefault("machines", {})
-    if target not in machines:
-        _initialize()
-        features = ",".join(f"+{name}" for name in sorted(target.features))
-        # On x86 the features alone decide: a virtual machine may hide some that its name implies.
-        cpu = "x86-64" if target.is_x86 else target.cpu
-        if target.is_x86 and "avx512f" in target.features:
-            # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
-            features += ",+prefer-no-gather,+prefer-no-scatter"
-        machines[target] = llvm.Target.from_triple(target.triple).create_target_machine(
-            cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
-        )
-    return machines[target]
+@contextlib.contextmanager
+def _target_machine(target: Target) -> Iterator[Any]:
+    """A target machine for one compile, during which it keeps state and cannot be shared."""
+    idle = _idle_machines.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    with _instructions_in_written_order():
+        yield machine
+    idle.append(machine)
+
+
+def _new_machine(target: Target) -> Any:
+    _initialize()
+    features = ",".join(f"+{name}" for name in sorted(target.features))
+    # On x86 the features alone decide: a virtual machine may hide some that its name implies.
+    cpu = "x86-64" if target.is_x86 else target.cpu
+    if target.is_x86 and "avx512f" in target.features:
+        # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
+        features += ",+prefer-no-gather,+prefer-no-scatter"
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
 
 
 @functools.cache

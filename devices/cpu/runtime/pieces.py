@@ -16,8 +16,9 @@ _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first
 
 
 class Piece(NamedTuple):
-    launcher: Described  # It keeps the code loaded.
+    launcher: Described  # It and `offsetting` keep the code loaded.
     part: Pass
+    offsetting: compiler.Routine
 
     def passes(self) -> Sequence[Pass]:
         return [self.part]
@@ -27,7 +28,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
     """About so many launches that together do the same, if its positions can be shared out."""
     if count <= 1:
         return [launcher]
-    pieces = []
+    pieces, offsetting = [], _offsetting()
     for whole in launcher.passes():
         grains = -(-whole.positions // whole.grain)
         length = whole.grain * threads * -(-grains // (count * threads))
@@ -35,13 +36,13 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
         for first in range(0, whole.positions, length):
             positions = min(length, whole.positions - first)
             part = whole._replace(
-                routine=_offsetting().address,
+                routine=offsetting.address,
                 tasks=min(whole.tasks, -(-positions // whole.grain)),
                 positions=positions,
                 words=[whole.routine, first, *whole.words],
                 patches=patches,
             )
-            pieces.append(Piece(launcher, part))
+            pieces.append(Piece(launcher, part, offsetting))
     return pieces
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import ctypes
 import os
 import threading
@@ -10,6 +12,7 @@ from typing import Any
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.target import host
+from lazy.devices.system_memory import affordable_threads
 
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
@@ -29,42 +32,61 @@ def thread_count() -> int:
     return int(setting)
 
 
+class _Crew:
+    """The workers of one process, and the state that they share."""
+
+    def __init__(self, size: int) -> None:
+        self.process = os.getpid()
+        self.state = (ctypes.c_uint64 * tasks.state_words(size))()
+        self.unstarted = list(range(1, 1 + affordable_threads(size - 1)))
+        self.gates = [threading.Lock() for _ in self.unstarted]
+        for gate in self.gates:
+            gate.acquire()
+
+
 class ThreadPool:
     """Runs one launch at a time; the calling thread is one of the `size` threads."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size, self._crew = size, _Crew(size)
+        # Now, so that a plan for a limited address space knows what their stacks and heaps leave.
+        self._start(self._crew)
         texts = [str(generate(size, host())) for generate in (tasks.walker, tasks.worker)]
         self._routines = compiler.load_all(texts, host(), size)
         word = ctypes.c_void_p
         self._walk = ctypes.CFUNCTYPE(None, *[word] * 6)(self._routines[0].address)
         self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
-        self._state = (ctypes.c_uint64 * tasks.state_words(size))()
-        self._process: int | None = None
 
     def walk(
         self, table: Words, progress: Words, stop: int, addresses: Any, scalars: Any, wakes: bool
     ) -> None:
         """Runs the launches of a `Batch`'s table, from number `progress[0]` up to `stop`."""
+        crew = self._crew
         if wakes:
-            if self._process != os.getpid():
-                self._start()
-            for gate in self._gates:
+            if crew.process != os.getpid():  # A forked child inherits no threads.
+                self._crew = crew = _Crew(self.size)
+            if crew.unstarted:
+                self._start(crew)
+            for gate in crew.gates:
                 if gate.locked():
-                    gate.release()
-        self._walk(self._state, table, progress, stop, addresses, scalars)
+                    try:
+                        gate.release()
+                    except RuntimeError:  # A signal handler's launch has just opened it.
+                        continue
+        self._walk(crew.state, table, progress, stop, addresses, scalars)
 
-    def _start(self) -> None:
-        """Starts the workers: on first use, and again in a forked child, which inherits none."""
-        self._process = os.getpid()
-        ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
-        self._gates = [threading.Lock() for _ in range(1, self.size)]
-        for number, gate in enumerate(self._gates, 1):
-            threading.Thread(
-                target=self._work, args=(number, gate), name="lazy", daemon=True
-            ).start()
+    def _start(self, crew: _Crew) -> None:
+        """Starts the workers that can be started. The calling thread does the share of the rest.
 
-    def _work(self, number: int, gate: threading.Lock) -> None:
+        `threading.Thread.start` would hang if it were interrupted while it holds its lock.
+        """
+        with contextlib.suppress(IndexError, RuntimeError):  # Python 3.12 starts none at exit.
+            while True:
+                number = crew.unstarted[-1]
+                del crew.unstarted[-1]  # An interrupt could follow `pop`, and lose the worker.
+                _thread.start_new_thread(self._work, (crew, number))
+
+    def _work(self, crew: _Crew, number: int) -> None:
         """Passing the gate shuts it, and every launch opens it, so no launch is slept through."""
-        while gate.acquire():
-            self._serve(self._state, number)
+        while crew.gates[number - 1].acquire():
+            self._serve(crew.state, number)
