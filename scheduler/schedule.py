@@ -74,13 +74,20 @@ def schedule_requests(requests: Sequence[Request], budget: Budget | None) -> lis
         prepared = request.record.prepare(request.captured, frozenset(request.donated))
         scheduled.append(Scheduled(request, *prepared, {}))
     limits: dict[str | None, int] = {}
+    is_too_large = False
     for each in scheduled:
         for name, needed in each.executable.needs.items():
-            if needed > SURELY_AVAILABLE_BYTES:
-                memory = device_named(name).memory
-                if (obtainable := memory.obtainable_bytes()) is not None and needed > obtainable:
-                    limits[name] = memory.held_bytes() + int(_SHARE_OF_AVAILABLE * obtainable)
-    return _within(requests, limits, "the available") if limits else scheduled
+            memory = device_named(name).memory
+            obtainable = memory.obtainable_bytes() if needed > SURELY_AVAILABLE_BYTES else None
+            if obtainable is not None and needed > (share := int(_SHARE_OF_AVAILABLE * obtainable)):
+                limits[name] = memory.held_bytes() + share
+                is_too_large |= needed > obtainable
+    try:
+        return _within(requests, limits, "the available") if limits else scheduled
+    except BudgetError:
+        if is_too_large:
+            raise
+        return scheduled  # It leaves little to spare, but it may fit.
 
 
 def _within(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lazy
 from examples import train_gpt
 from lazy.devices.host import HostMemory
-from lazy.devices.system_memory import available_bytes
+from lazy.devices.system_memory import affordable_threads, available_bytes
 from lazy.devices.usage import Usage
 from lazy.nn import functional as F
 from lazy.scheduler.memory.budget import parse_size
@@ -291,6 +291,13 @@ def test_a_containers_limit_counts(membership, folder, files, tmp_path):
     write(f"sys/fs/cgroup/{folder}/{files[1]}", "3000\n")
     write(f"sys/fs/cgroup/{folder}/memory.stat", f"{files[2]} 500\n")
     assert available_bytes(tmp_path) == 2500
+    (tmp_path / "proc/self/status").write_text("Groups:\nVmSize: 5 kB\nVmData: 1 kB\n")
+    for space, data, room in [(7120, "unlimited", 2000), (7120, 2024, 1000), (10, 2024, 0)]:
+        limits = f"Max data size  {data}  9999  bytes\nMax address space  {space}  9999  bytes\n"
+        (tmp_path / "proc/self/limits").write_text(limits)
+        assert available_bytes(tmp_path) == room
+    (tmp_path / "proc/self/limits").write_text(f"Max address space {2 * 10**9} unlimited bytes")
+    assert [affordable_threads(wanted, tmp_path) for wanted in (2, 16)] == [2, 3]
 
 
 @pytest.mark.parametrize("place", [0, 1])
