@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from lazy import random
+from lazy.devices.shortage import retried
+from lazy.files.damage import naming_damage
 from lazy.files.mapping import Arrays
 from lazy.files.tensors import PathLike, borrowed, read_arrays, save
 from lazy.functions.creation import asarray
@@ -42,7 +44,7 @@ def load_checkpoint(path: PathLike, /, **objects: Any) -> dict[str, Any]:
         if not (hasattr(each, "load_state_dict") or isinstance(each, np.random.Generator)):
             raise TypeError(f"{name} cannot be restored in place; it is in the result instead")
     arrays = read_arrays(Path(path), verify=True)
-    try:
+    with naming_damage(path):
         manifest = _manifest(arrays)
         if missing := [name for name in objects if name not in manifest["parts"]]:
             raise ValueError(f"it has no part {missing[0]!r}, only {list(manifest['parts'])}")
@@ -53,10 +55,6 @@ def load_checkpoint(path: PathLike, /, **objects: Any) -> dict[str, Any]:
             for name, part in manifest["parts"].items()
         }
         _restore_all(objects, parts, manifest["random"])
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
-    except KeyError as error:
-        raise ValueError(f"cannot load {path}: it is missing {error}") from None
     return {name: part for name, part in parts.items() if name not in objects}
 
 
@@ -124,11 +122,13 @@ def _decoded(value: Any, arrays: Arrays, as_tensor: Callable[[Any], Tensor]) -> 
         case {"tensor": name}:
             return as_tensor(arrays[name])
         case {"array": name}:
-            return arrays[name].copy()
+            return retried(arrays[name].copy)
         case {"dict": pairs}:
             return dict(_decoded(pairs, arrays, as_tensor))
         case {"tuple": items}:
             return tuple(_decoded(items, arrays, as_tensor))
         case list():
             return [_decoded(each, arrays, as_tensor) for each in value]
+        case dict():
+            raise ValueError(f"it has a part of the unknown kind {list(value)}")
     return value

@@ -10,12 +10,17 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.shortage import retried
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
-_CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
+
+
+def _mapped(file: BinaryIO) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class MappedFile:
@@ -23,7 +28,7 @@ class MappedFile:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._pages = retried(_mapped, file)
 
     def array(
         self, start: int, shape: Shape, dtype: DType, order: Literal["C", "F"] = "C"
@@ -34,8 +39,8 @@ class MappedFile:
     def crc32(self, start: int, length: int, initial: int = 0) -> int:
         """Reads the file and not the map, whose pages would count as this process's memory."""
         self._file.seek(start)
-        for done in range(0, length, _CHUNK_BYTES):
-            initial = zlib.crc32(self._file.read(min(_CHUNK_BYTES, length - done)), initial)
+        for done in range(0, length, CHUNK_BYTES):
+            initial = zlib.crc32(self._file.read(min(CHUNK_BYTES, length - done)), initial)
         return initial
 
 

@@ -9,7 +9,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
+from lazy.devices.shortage import retried
 from lazy.files.mapping import Arrays, MappedFile, failed_checksum
 from lazy.graph import dtypes
 
@@ -28,9 +31,6 @@ _LENGTH_BYTES = 8
 
 
 def write(path: Path, arrays: Arrays) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     if _METADATA in arrays:
         raise ValueError(f"safetensors reserves the name {_METADATA!r}")
     for name, array in arrays.items():
@@ -49,7 +49,7 @@ def write(path: Path, arrays: Arrays) -> None:
 
 
 def read(file: BinaryIO, verify: bool) -> Arrays:
-    _validate(file.name)
+    retried(_validate, file.name)
     length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
     entries = json.loads(file.read(length))
     metadata = entries.pop(_METADATA, None) or {}
@@ -73,8 +73,6 @@ def read(file: BinaryIO, verify: bool) -> Arrays:
 
 
 def _validate(path: str) -> None:
-    from safetensors import SafetensorError, safe_open
-
     try:
         with safe_open(path, "numpy"):
             pass
@@ -85,7 +83,7 @@ def _validate(path: str) -> None:
 def _parsed(checksums: str) -> dict[str, Any]:
     try:
         return dict(json.loads(checksums))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise ValueError("its checksums are damaged") from None
 
 

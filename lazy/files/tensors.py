@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lazy.devices.shortage import retried
+from lazy.files import npz_format, safetensors_format
 from lazy.files.atomic import replacing
+from lazy.files.damage import naming_damage
 from lazy.files.mapping import Arrays
 from lazy.functions.creation import asarray
 from lazy.scheduler.realize import realize
@@ -19,7 +21,7 @@ from lazy.tensor import Tensor, TensorLike
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_FORMATS = {".safetensors": "safetensors_format", ".npz": "npz_format"}
+_FORMATS = {".safetensors": safetensors_format, ".npz": npz_format}
 _GIT_LFS_POINTER = b"version https://git-lfs"
 
 
@@ -35,7 +37,7 @@ def save(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
     named = {name: _as_tensor(name, value) for name, value in tensors.items()}
     realize([tensor._node for tensor in named.values()])
     with replacing(path) as draft:
-        write(draft, {name: tensor.numpy(copy=False) for name, tensor in named.items()})
+        retried(write, draft, {name: tensor.numpy(copy=False) for name, tensor in named.items()})
 
 
 def load(path: PathLike, *, verify: bool = True) -> dict[str, Tensor]:
@@ -43,27 +45,26 @@ def load(path: PathLike, *, verify: bool = True) -> dict[str, Tensor]:
 
     If the file has checksums, it is streamed through once to check them, unless `verify` is false.
     """
-    return {name: borrowed(array) for name, array in read_arrays(Path(path), verify).items()}
+    arrays = read_arrays(Path(path), verify)
+    with naming_damage(path):
+        return {name: borrowed(array) for name, array in arrays.items()}
 
 
 def read_arrays(path: Path, verify: bool) -> Arrays:
     read = _format_of(path).read
-    with path.open("rb") as file:
-        try:
-            if not (opening := file.peek(len(_GIT_LFS_POINTER))):
-                raise ValueError("it is empty")
-            if opening.startswith(_GIT_LFS_POINTER):
-                raise ValueError("it is a Git LFS pointer; `git lfs pull` fetches the real file")
-            arrays: Arrays = read(file, verify)
-        except ValueError as error:
-            raise ValueError(f"cannot load {path}: {error}") from None
+    with path.open("rb") as file, naming_damage(path):
+        if not (opening := file.peek(len(_GIT_LFS_POINTER))):
+            raise ValueError("it is empty")
+        if opening.startswith(_GIT_LFS_POINTER):
+            raise ValueError("it is a Git LFS pointer; `git lfs pull` fetches the real file")
+        arrays: Arrays = read(file, verify)
     return arrays
 
 
 def _format_of(path: Path) -> ModuleType:
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"{path} must end in {' or '.join(_FORMATS)}")
-    return importlib.import_module(f"lazy.files.{_FORMATS[path.suffix.lower()]}")
+    return _FORMATS[path.suffix.lower()]
 
 
 def _as_tensor(name: object, value: TensorLike) -> Tensor:

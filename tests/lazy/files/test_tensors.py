@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import lazy
 from lazy.devices.host import flattening_bytes
+from lazy.devices.usage import Usage
 from lazy.graph import dtypes
 from tests.budgets import held_bytes
 
@@ -64,6 +65,29 @@ def test_numpys_files_load(writer, tmp_path, cpu):
     assert (loaded.pop("swapped") + 1).tolist() == [1, 2, 3]
     assert contents(loaded) == contents(samples())
     np.testing.assert_array_equal(loaded["transposed"] * 2, samples()["transposed"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("writer", "dtype"),
+    [(np.savez_compressed, "<f4"), (np.savez_compressed, ">f4"), (np.savez, ">f4")],
+)
+def test_what_is_unpacked_counts_or_is_refused_or_spilled(writer, dtype, tmp_path, collected):
+    values = (np.arange(500_000) % 7).astype(dtype)
+    writer(path := tmp_path / "packed.npz", a=values, b=values)
+    before = Usage.peak = held_bytes()
+    with (
+        lazy.memory_budget(before + 3_000_000),
+        pytest.raises(lazy.BudgetError, match=r"packed\.npz unpacks to 4\.0 MB") as refusal,
+    ):
+        lazy.load(path)
+    assert Usage.peak == before
+    with lazy.memory_budget(before + 1_000_000, spill_dir=tmp_path):
+        spilled = lazy.load(path)
+    assert held_bytes() == before
+    with lazy.memory_budget(refusal.value.minimum_bytes):
+        loaded = lazy.load(path)
+    assert before + 4_000_000 <= held_bytes() <= refusal.value.minimum_bytes
+    np.testing.assert_array_equal([loaded["b"].numpy(), spilled["b"].numpy()], [values, values])
 
 
 def test_the_safetensors_librarys_files_load(tmp_path):
