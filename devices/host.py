@@ -22,7 +22,6 @@ class PooledBuffer:
     """Contiguous, aligned elements, whose memory is reused once nothing refers to them."""
 
     __slots__ = ("__weakref__", "_block", "_lease", "address", "dtype", "location", "nbytes")
-    _pool = main_pool
 
     def __init__(self, size: int, dtype: DType, location: str = "cpu") -> None:
         self.dtype, self.location = dtype, location

@@ -33,7 +33,8 @@ class Pool(Account, Generic[AnyBlock]):
     def __init__(self, name: str, least_grain: int, budget_grain: int = mmap.PAGESIZE) -> None:
         """Sizes are rounded up to a grain, a power of 2. A ceiling caps it at `budget_grain`."""
         super().__init__()
-        self._name, self._least_grain, self._budget_grain = name, least_grain, budget_grain
+        self._name, self._budget_grain = name, budget_grain
+        self._least_mask, self._most_with_least_grain = least_grain - 1, 16 * least_grain
         self._most_held = 0
         shortage.pools.add(self)
 
@@ -56,13 +57,14 @@ class Pool(Account, Generic[AnyBlock]):
 
     def take(self, nbytes: int, lease: object) -> AnyBlock:
         """A block, which is the caller's until the lease dies."""
-        grain = self._least_grain
-        if nbytes > 16 * grain:
+        if nbytes <= self._most_with_least_grain:
+            size = (nbytes - 1 | self._least_mask) + 1
+        else:
             # Nearby sizes share blocks, except where a budget has no room for the slack.
             grain = 1 << nbytes.bit_length() - 4
             if grain > self._budget_grain and self.ceiling is not None:
                 grain = self._budget_grain
-        size = (nbytes - 1 | grain - 1) + 1
+            size = (nbytes - 1 | grain - 1) + 1
         if Usage.ended:
             Usage.settle()
         free = self.free

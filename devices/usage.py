@@ -39,17 +39,20 @@ class Account:
         self.claimed_bytes = 0
 
     def held_bytes(self) -> int:
-        Usage.settle()
+        if Usage.ended:
+            Usage.settle()
         return self.held
 
 
 class _Ledger:
-    __slots__ = ("_entries", "_live", "_note_end", "ended", "peak")
+    __slots__ = ("_entries", "_live", "_note_end", "_popped", "ended", "peak")
 
     def __init__(self) -> None:
         self._entries: set[Entry] = set()
         self.ended: deque[Entry] = deque()
         self._note_end = self.ended.append
+        # Unlike a call of `pop`, a step of this cannot be followed by an interrupt.
+        self._popped = iter(self.ended.pop, None)
         self._live = 0
         self.peak = 0  # The most bytes that have been live since this was last set.
 
@@ -80,24 +83,24 @@ class _Ledger:
 
     def settle(self) -> None:
         """Closes the entries of dead buffers."""
-        ended, entries = self.ended, self._entries
-        while True:
-            if not ended:  # A loop's own test comes before the point where handlers run.
-                return
-            entry = ended[-1]
-            del ended[-1]  # An interrupt could follow `pop`, and lose the entry.
-            if entry in entries:  # Else `count` was interrupted before it had counted anything.
-                account, room = entry.account, entry.room
-                account.held -= room
-                self._live -= entry.nbytes
-                block = entry.block
-                if room >= LEAST_MAPPED_BYTES and block is not None:
-                    del account.claims[entry]
-                    account.claimed_bytes -= room
-                entries.remove(entry)
-                if block is not None:  # An interrupt just before this only drops the block.
-                    account.free_bytes += room
-                    account.free[room].append(block)
+        entries = self._entries
+        try:
+            for entry in self._popped:
+                if entry in entries:  # Else `count` was interrupted before it counted anything.
+                    account, room, block = entry.account, entry.room, entry.block
+                    account.held -= room
+                    self._live -= entry.nbytes
+                    if room >= LEAST_MAPPED_BYTES and block is not None:
+                        del account.claims[entry]
+                        account.claimed_bytes -= room
+                    entries.remove(entry)
+                    if block is not None:  # An interrupt just before this only drops the block.
+                        account.free_bytes += room
+                        account.free[room].append(block)
+                if not self.ended:
+                    return
+        except IndexError:  # The queue was empty.
+            return
 
 
 Usage = _Ledger()

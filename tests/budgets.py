@@ -3,7 +3,8 @@
 import pytest
 
 import lazy
-from lazy.devices.host import HostMemory, PooledBuffer
+from lazy.devices.host import HostMemory
+from lazy.devices.host_pool import main_pool
 from lazy.devices.usage import Usage
 
 held_bytes = HostMemory().held_bytes
@@ -23,6 +24,6 @@ def realize_within(budget, *tensors):
         plan = lazy.explain(tensors)
         lazy.realize(tensors)
     assert profile.peak_bytes <= plan.peak_bytes <= budget
-    assert max(Usage.peak, Usage.live + PooledBuffer._pool.pooled) <= budget
+    assert max(Usage.peak, Usage.live + main_pool.pooled) <= budget
     assert profile.launches == sum(kernel.launches for kernel in plan.kernels)
     return plan

@@ -136,7 +136,8 @@ def _realize_within_budget(case, device, tensors):
         lazy.realize(tensors)
     assert profile.peak_bytes <= planned, "it took more than was planned"
     on_host = device in registry.HOST_DEVICES
-    on_gpus = max(0, Usage.live - memories[1].held_bytes())
+    gpus = {each.memory for each in registry.opened.values()} - {memories[1]}
+    on_gpus = sum(memory.held_bytes() for memory in gpus)
     most = Usage.peak - on_gpus if on_host else memories[0].held_bytes()
     assert most <= max(budget, held), "it took more than the budget"
 
