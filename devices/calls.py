@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lazy.devices.host import PooledBuffer
+from lazy.devices.shortage import retried
 from lazy.fusion.ir.kernels import Call
 from lazy.graph.node import Buffer
 
@@ -32,8 +33,8 @@ class CallLauncher:
         targets = [each.view(n.shape) for each, n in zip(results, work.outputs, strict=True)]
         with np.errstate(all="ignore"):
             if work.positions is None:
-                work.routine.run_into(targets[0], *arrays)
+                retried(work.routine.run_into, targets[0], *arrays)
             else:
-                for target, computed in zip(targets, work.run(np, *arrays), strict=True):
+                for target, computed in zip(targets, retried(work.run, np, *arrays), strict=True):
                     np.copyto(target, computed, "unsafe")
         return [*results]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from numpy.linalg import LinAlgError
 
 from lazy.devices.contract import DeviceError
+from lazy.devices.shortage import release_pools
 from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Budget, Clock, Node
 from lazy.scheduler import runs
@@ -124,6 +125,7 @@ def _make_room(targets: Sequence[Node]) -> None:
     gc.collect()  # Tensors in dead cycles count until they are collected.
     overgrowth.release_lost_history(is_short=True)
     _compute_unasked(overgrowth.stranding(0, targets))
+    release_pools()
 
 
 def _insist(batches: Callable[[], list[Batch]], targets: Sequence[Node]) -> None:

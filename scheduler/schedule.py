@@ -29,6 +29,7 @@ class Ceilings(NamedTuple):
     limits: Mapping[str | None, int]  # By memory. That under None is for every one.
     kind: str  # What a refusal calls them.
     spill_dir: str = ""
+    is_binding: bool = True  # Else the fastest plan leaves little to spare, but may fit.
 
 
 class OutOfRoom(Exception):
@@ -53,20 +54,27 @@ class Scheduled(NamedTuple):
 
 def fit(placed: Sequence[Placed], ceilings: Ceilings | None) -> list[Scheduled]:
     if ceilings:
-        return _within(placed, *ceilings)
+        try:
+            return _within(placed, ceilings.limits, ceilings.kind, ceilings.spill_dir)
+        except BudgetError:
+            if ceilings.is_binding:
+                raise
     scheduled = [
         Scheduled(each.request, each.placement.plans(each.donated).fastest, each.choice, {})
         for each in placed
     ]
     limits: dict[str | None, int] = {}
+    is_too_large = False
     for each in scheduled:
         for name, needed in each.executable.needs.items():
-            if needed > SURELY_AVAILABLE_BYTES:
-                memory = device_named(name).memory
-                if (obtainable := memory.obtainable_bytes()) is not None and needed > obtainable:
-                    limits[name] = memory.held_bytes() + int(_SHARE_OF_AVAILABLE * obtainable)
-    if limits:
-        raise OutOfRoom(Ceilings(limits, "the available"))
+            memory = device_named(name).memory if needed > SURELY_AVAILABLE_BYTES else None
+            if not memory or (obtainable := memory.obtainable_bytes()) is None:
+                continue
+            if needed > (share := int(_SHARE_OF_AVAILABLE * obtainable)):
+                limits[name] = memory.held_bytes() + share
+                is_too_large |= needed > obtainable
+    if limits and not ceilings:
+        raise OutOfRoom(Ceilings(limits, "the available", is_binding=is_too_large))
     return scheduled
 
 
