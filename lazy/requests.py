@@ -35,13 +35,15 @@ def realize(*tensors: Any) -> None:
 def explain(*tensors: Any) -> Explanation:
     """What `realize` would run for the same tensors. Nothing runs, and nothing is compiled.
 
-    Given a jitted function instead, it is what a call like the latest one would run.
+    Given a jitted function instead, it is what a call like the latest one would run, or why such a
+    call is not replayed.
     """
     only = tensors[0] if len(tensors) == 1 else None
     function = only.__func__ if isinstance(only, types.MethodType) else only
     with lock:
         if isinstance(function, Jitted):
-            return Explanation(report_on(function.scheduled()))
+            scheduled, reason = function.explained()
+            return Explanation(report_on(scheduled), reason)
         if callable(only):
             raise TypeError(
                 f"explain takes tensors or a jitted function, not a {type(only).__name__}; "

@@ -1,11 +1,15 @@
-"""Tells `jit` which Python state a traced function depends on, and which it changes.
+"""Tells `jit` about this package's own Python state. Outside a trace, nothing is noted.
 
-Outside a trace each of these just calls its argument.
+`jit` guards the attributes that running code names. A class of this package can refine that:
+
+- `_live_attributes`: the numbers in these are read only through `live`, and need no guards.
+- `_unwatched_attributes`: bookkeeping that changes from call to call, and shapes no graph.
+- `_member_names()`: attributes that are found through `vars` or `getattr`, and so are not named.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
@@ -14,13 +18,17 @@ Number = TypeVar("Number", int, float)
 
 
 class Recorder(Protocol):
-    assigned: set[int]
-
     def live(self, read: Callable[[], Any]) -> Any: ...
 
     def keyed(self, read: Callable[[], T]) -> T: ...
 
-    def replayed(self, effect: Callable[[], object]) -> None: ...
+    def replayed(self, effect: Callable[[], object], changes: Iterable[object]) -> None: ...
+
+    def note_assignment(self, tensor: Any) -> None: ...
+
+    def note_use(self, value: object, label: str) -> None: ...
+
+    def refuse(self, reason: str) -> None: ...
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
@@ -37,25 +45,37 @@ def live(read: Callable[[], Number]) -> Number:
 
 
 def keyed(read: Callable[[], T]) -> T:
-    """A setting that shapes the graph. A trace is replayed only while it reads the same."""
+    """A value that each replay reads again, so that only it is guarded, and not its sources."""
     active = recorder.get()
     return read() if active is None else active.keyed(read)
 
 
-def replayed(effect: Callable[[], object]) -> None:
+def replayed(effect: Callable[[], object], changes: Iterable[object] = ()) -> None:
     """Makes a change to Python state, now and in every replay.
 
-    A replay checks every `keyed` before any effect, so effects must not change what those read.
-    Its `live` reads and its effects keep their order.
+    A replay's `live` reads and effects keep their order, but it checks its guards first. So
+    `changes` lists the objects and dicts whose numbers the effect may set on only some calls.
     """
     active = recorder.get()
     if active is None:
         effect()
     else:
-        active.replayed(effect)
+        active.replayed(effect, changes)
 
 
 def note_assignment(tensor: object) -> None:
-    """To a tensor or its `.grad`. It tells a trace's own changes from those of other threads."""
+    """Precedes one to a tensor or its `.grad`. It tells a trace's changes from other threads'."""
     if (active := recorder.get()) is not None:
-        active.assigned.add(id(tensor))
+        active.note_assignment(tensor)
+
+
+def note_use(value: object, label: str) -> None:
+    """Precedes the use of a global of this package, which `jit` does not otherwise watch."""
+    if (active := recorder.get()) is not None:
+        active.note_use(value, label)
+
+
+def forbid_replay(reason: str) -> None:
+    """Makes the call that is being traced a plain one."""
+    if (active := recorder.get()) is not None:
+        active.refuse(reason)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -27,15 +27,14 @@ if hasattr(os, "register_at_fork"):
 building_together = ContextVar("building_together", default=False)
 # Set while `jit` traces. It collects the updates that would otherwise have been computed.
 traced_updates: ContextVar[list[Update] | None] = ContextVar("traced_updates", default=None)
+# Also set while `jit` traces, since a call that asks for data cannot be replayed.
+before_read: ContextVar[Callable[[], None] | None] = ContextVar("before_read", default=None)
 
 
 def realize(targets: Sequence[Node]) -> None:
     """Answers the user's request for data."""
-    if traced_updates.get() is not None:
-        raise RuntimeError(
-            "a tensor's value cannot be read inside a jitted function, because replays would not "
-            "read it again; return the tensor and read it outside, or choose with lazy.where"
-        )
+    if (notify := before_read.get()) is not None:
+        notify()
     for node in targets:
         if node.buffer is None:
             _run(targets)

@@ -6,8 +6,6 @@ from hypothesis import HealthCheck, settings
 
 import lazy
 from lazy.devices.cuda import device as cuda
-from lazy.distributed import transfers
-from lazy.transforms.replay import places
 from tests.gpus import GPUS, opened
 from tests.optional import missing
 from tests.verifier import verifying
@@ -43,16 +41,9 @@ def verified_plans():
 
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
-    """Hides libraries and full caches from the collector, which would walk them on every pass.
-
-    `jit` asks the collector for tensors, so nothing is hidden while an earlier test's is alive.
-    """
+    """Hides libraries and full caches from the collector, which would walk them on every pass."""
     gc.collect()
-    tensors = (each for each in gc.get_objects() if issubclass(type(each), lazy.Tensor))
-    # The token never changes on a single rank.
-    if all(each is transfers.last_token for each in tensors):
-        gc.freeze()
-        places._OLDER_THAN_TENSORS = []
+    gc.freeze()
 
 
 def pytest_sessionfinish():

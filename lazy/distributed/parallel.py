@@ -101,13 +101,18 @@ class _Averaging:
     def _count(self) -> Tensor | None:
         if self.samples is None:
             return None
-        count = self.samples() if callable(self.samples) else self.samples
-        if callable(self.samples) and not isinstance(count, Tensor):
-            count = keyed(self.samples)
+        count = self.samples
+        if callable(count) and (count := keyed(self._sampled_number)) is None:
+            count = self.samples()
         node = node_of(count)
         if node.shape or not (isinstance(count, Tensor) or count >= 0):
             raise ValueError(f"samples must be one number that is not negative, not {count!r}")
         return Tensor._of(build.detach(build.cast(node, dtypes.float32)))
+
+    def _sampled_number(self) -> Any:
+        """None for a tensor, which is an input of a trace and must not key it."""
+        count = self.samples()
+        return None if isinstance(count, Tensor) else count
 
     def _description(self, count: int, which: int) -> str:
         """Ranks must agree on it: one that has undone a step, or used other layers, is astray."""

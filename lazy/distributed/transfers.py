@@ -22,7 +22,7 @@ from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.realize import building_together
 from lazy.scheduler.requests import effects
 from lazy.tensor import Tensor
-from lazy.tracing import replayed
+from lazy.tracing import note_use, replayed
 
 # Being a tensor, it is state that `jit` reads and assigns like any other.
 last_token = Tensor(0)
@@ -128,6 +128,7 @@ def transfer(
     if mapping.get():
         raise TypeError(f"{collective.kind} cannot run inside vmap or a Jacobian; call it outside")
     replayed(lambda: _exchange().announce(Intent(describe(), origin)))
+    note_use(last_token, "the effect token")
     whole, length = collective.lengths(sum(piece.size for piece in pieces))
     inputs, shape, dtype = list(map(build.detach, pieces)), (max(1, whole),), pieces[0].dtype
     effect = effects.after(

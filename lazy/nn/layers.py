@@ -14,7 +14,6 @@ from lazy.nn.functional.basics import probability
 from lazy.nn.module import Module, Parameter
 from lazy.semantics.shapes import as_axis, integers
 from lazy.tensor import Tensor, TensorLike
-from lazy.tracing import keyed
 
 
 def drawn(shape: Sequence[int], fan_in: int, dtype: Any) -> Parameter:
@@ -70,12 +69,12 @@ class Dropout(Module):
         self.p, self.inplace = probability(p), inplace
 
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.dropout(input, keyed(lambda: self.p), self.training, self.inplace)
+        return functional.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(Dropout):
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.dropout2d(input, keyed(lambda: self.p), self.training, self.inplace)
+        return functional.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Flatten(Module):

@@ -12,7 +12,6 @@ from lazy.nn import assignments, gradients, loading
 from lazy.nn.hooks import RemovableHandle
 from lazy.nn.scopes import forward_in_scope
 from lazy.tensor import Tensor, TensorLike
-from lazy.tracing import keyed
 
 T = TypeVar("T")
 
@@ -84,6 +83,10 @@ class Module:
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         members = ((name, getattr(self, name, None)) for name in self._buffers)
         return [(name, each) for name, each in members if isinstance(each, Tensor)]
+
+    def _member_names(self) -> list[str]:
+        """The attributes that are read without being named in code, which `jit` must watch."""
+        return [*dict(self._own(Module)), *dict(self._own(Parameter)), *self._buffers]
 
     def _walk(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Module]]:
         """Every path to a module, so a shared one comes more than once."""
@@ -171,7 +174,7 @@ class Module:
 
     @property
     def training(self) -> bool:
-        return keyed(lambda: self._training)
+        return self._training
 
     @training.setter
     def training(self, mode: bool) -> None:

@@ -12,7 +12,6 @@ from lazy.nn.assignments import assign_in_forward
 from lazy.nn.module import Module, Parameter
 from lazy.semantics.shapes import ShapeLike, as_shape
 from lazy.tensor import Tensor, TensorLike
-from lazy.tracing import keyed
 
 
 class _Affine(Module):
@@ -116,7 +115,7 @@ class _Tracking(_Affine):
 
     def _arguments(self) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, bool]:
         measures = self.training or self.running_mean is None
-        if measures and not keyed(lambda: self.track_running_stats):
+        if measures and not self.track_running_stats:
             return None, None, self.weight, self.bias, True
         return self.running_mean, self.running_var, self.weight, self.bias, measures
 
@@ -126,7 +125,7 @@ class BatchNorm(_Tracking):
 
     def forward(self, input: TensorLike) -> Tensor:
         x, arguments = self._checked(input), self._arguments()
-        momentum, seen = keyed(lambda: self.momentum), self.num_batches_tracked
+        momentum, seen = self.momentum, self.num_batches_tracked
         if seen is None or arguments[0] is None or not self.training:
             return functional.batch_norm(x, *arguments, eps=self.eps)
         share = 1 / (seen + 1) if momentum is None else momentum
@@ -151,7 +150,7 @@ class _InstanceNorm(_Tracking):
     def forward(self, input: TensorLike) -> Tensor:
         x = self._checked(input)
         batch = x[None] if x.ndim == self._ranks[0] else x
-        momentum = keyed(lambda: self.momentum) or 0.0
+        momentum = self.momentum or 0.0
         return functional.instance_norm(batch, *self._arguments(), momentum, self.eps).reshape(
             x.shape
         )

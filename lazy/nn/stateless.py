@@ -38,6 +38,9 @@ class Stateless(Module):
             else:
                 setattr(self, name, value)
 
+    def _member_names(self) -> list[str]:
+        return [*super()._member_names(), *self._settings.parameters]
+
     def forward(self, *inputs: Any, **named_inputs: Any) -> Any:
         settings = {name: getattr(self, name) for name in self._settings.parameters}
         return type(self)._function(*inputs, **named_inputs, **settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,8 +17,7 @@ from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.requests.updates import Update
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live, recorder, replayed
-from lazy.trees import leaves
+from lazy.tracing import forbid_replay, live, replayed
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
@@ -35,18 +34,8 @@ class Optimizer:
     """
 
     _share = Share()
-
-    def __init_subclass__(cls) -> None:
-        """A `step` of the user's own reads numbers directly, so a trace must key on them all."""
-        if step := vars(cls).get("step"):
-
-            @wraps(step)
-            def keyed_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-                if recorder.get() is not None and not self._has_rule:
-                    keyed(self._numbers)
-                return step(self, *args, **kwargs)
-
-            cls.step = keyed_step  # type: ignore[method-assign]
+    _live_attributes = ("param_groups", "state")
+    _unwatched_attributes = ("_pending",)
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -108,7 +97,6 @@ class Optimizer:
         except BaseException:
             Update(changes, [], lambda: None).roll_back()
             raise
-        keyed(self._structure)  # Only now does all of the state exist.
         changes |= assignments.assign(values)
         states = [self.state[parameter] for parameter in stepped]
 
@@ -131,19 +119,6 @@ class Optimizer:
     def _finish(self) -> None:
         if self._pending:
             finish(self._pending)
-
-    def _structure(self) -> tuple[object, ...]:
-        """Which tensors a step reads and writes."""
-        parts: list[object] = list(map(id, self.param_groups))
-        for parameter in self._parameters():
-            parts += [id(parameter), parameter.requires_grad, id(self.state.get(parameter))]
-            state = self.state.get(parameter, {})
-            parts += [id(each) for each in state.values() if isinstance(each, Tensor)]
-        return tuple(parts)
-
-    def _numbers(self) -> list[object]:
-        values = leaves([self.param_groups, list(self.state.values())])
-        return [each for each in values if isinstance(each, Real)]
 
     def _stepped(
         self, parameter: Tensor, settings: Group, is_taken: Tensor | None
@@ -188,11 +163,13 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """PyTorch's structure, in which parameters are numbered through the groups."""
+        forbid_replay("it saves an optimizer")
         self._finish()
         return saving.snapshot(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes all of the settings and state, or raises and takes none."""
+        forbid_replay("it loads an optimizer")
         self._finish()
         saving.restore(self, state_dict)
 
@@ -229,8 +206,7 @@ def _setting(group: Group, name: str) -> Any:
     """Read so that a traced step follows later changes."""
     if isinstance(group[name], tuple | list):
         return [live(partial(_item, group, name, n)) for n in range(len(group[name]))]
-    read = partial(group.__getitem__, name)
-    return keyed(read) if isinstance(group[name], bool) else live(read)
+    return live(partial(group.__getitem__, name))
 
 
 def _item(group: Group, name: str, position: int) -> Any:

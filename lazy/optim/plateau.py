@@ -7,7 +7,7 @@ from typing import SupportsFloat
 
 from lazy.optim.optimizer import Optimizer
 from lazy.optim.schedules import Schedule
-from lazy.tracing import recorder
+from lazy.tracing import forbid_replay
 
 
 class ReduceLROnPlateau(Schedule):
@@ -39,8 +39,7 @@ class ReduceLROnPlateau(Schedule):
         self.num_bad_epochs = self.cooldown_counter = 0
 
     def step(self, metrics: SupportsFloat) -> None:
-        if recorder.get() is not None:
-            raise RuntimeError("ReduceLROnPlateau reads its metric, so step it outside jit")
+        forbid_replay("it steps a ReduceLROnPlateau")
         if self._improves(value := float(metrics)):
             self.best, self.num_bad_epochs = value, 0
         else:

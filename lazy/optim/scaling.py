@@ -13,7 +13,7 @@ from lazy.graph import dtypes
 from lazy.nn import assignments, gradients, loading
 from lazy.optim.optimizer import Optimizer
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live
+from lazy.tracing import live
 from lazy.trees import map_leaves
 
 
@@ -27,6 +27,8 @@ class GradScaler:
 
     The decision is part of the step's graph, so nothing is read back and the plan never changes.
     """
+
+    _live_attributes = ("_growth_factor", "_backoff_factor")
 
     def __init__(
         self,
@@ -93,11 +95,12 @@ class GradScaler:
             return
         if not self._stepped:
             raise RuntimeError("update() must follow step()")
-        stepped, self._stepped = self._stepped, {}
+        stepped = self._stepped.copy()
+        self._stepped.clear()  # To `jit`, a new dict would be a change of state.
         with gradients.building_step():
             is_good = stack(stepped.values()).all()
             good_steps = where(is_good, self._good_steps + 1, 0)
-            is_due = good_steps >= keyed(lambda: self._growth_interval)
+            is_due = good_steps >= self._growth_interval
             grown = self._scale * live(lambda: self._growth_factor)
             scale = where(is_due & isfinite(grown), grown, self._scale)
             values = {

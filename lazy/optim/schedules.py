@@ -9,7 +9,7 @@ from typing import Any
 
 from lazy.nn import loading
 from lazy.optim.optimizer import Optimizer
-from lazy.tracing import live, replayed
+from lazy.tracing import forbid_replay, live, replayed
 
 
 class Schedule:
@@ -39,6 +39,7 @@ class Schedule:
 
     def state_dict(self) -> dict[str, Any]:
         """The rates themselves are in the optimizer's state."""
+        forbid_replay("it saves or loads a schedule")
         return copy.deepcopy({n: each for n, each in vars(self).items() if n not in self._unsaved})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -74,7 +75,7 @@ class LRScheduler(Schedule):
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
 
     def step(self) -> None:
-        replayed(lambda: self._enter(self.last_epoch + 1))
+        replayed(lambda: self._enter(self.last_epoch + 1), [self, *self.optimizer.param_groups])
 
     def _enter(self, epoch: int) -> None:
         self.last_epoch = epoch

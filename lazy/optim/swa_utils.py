@@ -29,6 +29,7 @@ class AveragedModel(Module):
     """
 
     n_averaged: Tensor
+    _live_attributes = ("decay",)
 
     def __init__(
         self, model: Module, *, decay: float | None = None, use_buffers: bool = False

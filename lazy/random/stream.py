@@ -17,7 +17,7 @@ from lazy.graph.node import Node, apply, scalar
 from lazy.graph.ops import Op
 from lazy.semantics.shapes import ShapeLike, as_shape
 from lazy.tensor import Tensor
-from lazy.tracing import live, replayed
+from lazy.tracing import forbid_replay, live, replayed
 
 _SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
@@ -38,6 +38,7 @@ def seed(value: int) -> None:
 
 def get_state() -> dict[str, int]:
     """Where the stream of draws stands."""
+    forbid_replay("it reads the state of lazy.random")
     state = {"seed": _Stream.seed, "draws": next(_Stream.draws)}
     _Stream.draws = itertools.count(state["draws"])
     return state

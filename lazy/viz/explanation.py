@@ -23,8 +23,13 @@ _FRAME_PIXELS = 800
 class Explanation:
     """The plans for a request. It shows itself in a notebook, and keeps no tensor alive."""
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, report: Report, why_not_replayed: str | None = None) -> None:
+        self._report, self._why_not_replayed = report, why_not_replayed
+
+    @property
+    def why_not_replayed(self) -> str | None:
+        """For a jitted function, what keeps a call like the latest one from being replayed."""
+        return self._why_not_replayed
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -47,12 +52,20 @@ class Explanation:
         return self._report.choices
 
     def __repr__(self) -> str:
-        return text.summary(self._report)
+        return self._with_reason(text.summary(self._report))
 
     def __str__(self) -> str:
-        return text.in_full(self._report)
+        return self._with_reason(text.in_full(self._report))
+
+    def _with_reason(self, plans: str) -> str:
+        if self._why_not_replayed is None:
+            return plans
+        reason = f"A call like the latest one is not replayed, because {self._why_not_replayed}."
+        return f"{reason}\n{plans}" if self.kernels else reason
 
     def _repr_html_(self) -> str:
+        if self._why_not_replayed and not self.kernels:
+            return f"<p>{html.escape(repr(self))}</p>"
         page = html.escape(html_page.page(self._report, None, "Plan"))
         style = f"width: 100%; height: {_FRAME_PIXELS}px; border: 1px solid #8884"
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

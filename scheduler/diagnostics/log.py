@@ -1,4 +1,4 @@
-"""Logs new plans and compiles to the logger `lazy`, which LAZY_DEBUG turns on."""
+"""Logs plans, compiles and `jit`'s plain calls to the logger `lazy`, which LAZY_DEBUG turns on."""
 
 from __future__ import annotations
 
@@ -52,6 +52,10 @@ def planned(scheduled: Scheduled) -> None:
         choice.device,
         choice.reason,
     )
+
+
+def not_replayed(function: str, reason: str) -> None:
+    _logger.debug("jit cannot replay this call of %s, because %s", function, reason)
 
 
 def compiled(step: Step, seconds: float) -> None:

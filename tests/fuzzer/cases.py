@@ -18,6 +18,7 @@ from lazy.devices.usage import Usage
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
 from lazy.scheduler.runtime import launches
+from lazy.tracing import keyed
 from tests.fuzzer.programs import Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.random_programs import MOST_ELEMENTS
@@ -98,18 +99,23 @@ def _built(case, tensor_of=lazy.asarray):
 
 def _replayed(case):
     """Traces on the inputs reversed, and replays on the real ones."""
-    arrays, calls = [], []
+    arrays = []
     program, expected, _ = _built(case, lambda array: arrays.append(array) or lazy.asarray(array))
 
     @lazy.jit
     def run(inputs):
-        calls.append(None)
-        remaining = iter(inputs)
-        return _built(case, lambda _: next(remaining))[2]
+        built = []
+
+        def build():
+            remaining = iter(inputs)
+            built.append(_built(case, lambda _: next(remaining))[2])
+
+        keyed(build)  # Hides the seeded generator, for which jit would refuse to replay.
+        return built[0]
 
     run([np.asarray(np.flip(array)) for array in arrays])
     tensors = run(arrays)
-    assert len(calls) == 1, "it was not replayed"
+    assert run.replays == 1, lazy.explain(run).why_not_replayed
     return program, expected, tensors
 
 

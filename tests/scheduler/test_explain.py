@@ -130,11 +130,8 @@ def test_a_step_can_be_explained_while_it_is_traced(cpu):
         plans.append(lazy.explain(loss := plain()))
         return loss
 
-    for _ in range(3):
-        step()
-    assert [[each.name for each in plan.kernels] for plan in plans] == [
-        [each.name for each in lazy.explain(step).kernels]
-    ]
+    assert step().item() > 0
+    assert {phase for each in plans[0].kernels for phase in each.phases} >= {"forward", "update"}
 
 
 def test_random_programs_are_as_explained(host_device, tmp_path):

@@ -6,73 +6,114 @@ import copy
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lazy import trees
-from lazy.graph.node import Tracking
+from lazy.graph.node import Node, Tracking
 from lazy.modes import recording
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.tensor import Tensor
+from lazy.transforms.replay.natives import fingerprint
 from lazy.transforms.replay.numbers import plain
 
 _Container: TypeAlias = list[Any] | dict[Any, Any]
+_EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
+_LIVE = Tracking.LIVE
 
 
-class Arguments:
+class CallArguments:
     """A call's tensors and floats, and a key of all else."""
 
-    __slots__ = ("args", "has_history", "key", "kwargs", "numbers", "tensors")
+    __slots__ = ("args", "arrays", "has_history", "key", "kwargs", "numbers", "others", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs, self.has_history = args, kwargs, False
         self.tensors: list[Tensor] = []
         self.numbers: list[float] = []
-        described = (*map(self._described, args), (kwargs and self._described(kwargs)) or None)
-        self.key: Hashable = (described, recording.get(), ambient_device())
+        self.others: list[Any] = []  # Objects whose state needs guards.
+        self.arrays: dict[int, tuple[Any, Tensor, Node]] = {}  # With the tensor for each, by id.
+        key: tuple[Any, ...] = (recording.get(), ambient_device())
+        for each in args:  # A loop spares `map`'s calls from C, which are slower.
+            key += (self._described(each),)
+        self.key: Hashable = (key, self._described(kwargs)) if kwargs else key
 
     def _described(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            value = Tensor(value)
         if isinstance(value, Tensor):
-            if (node := value._node).tracking is Tracking.LIVE:
-                self.has_history |= not value._is_variable
-                return _Same(value)
+            node = value._node
+            # One with a gradient, hooks or other attributes is like one that is closed over.
+            if node.tracking is _LIVE or len(value.__dict__) > 1:
+                self.has_history |= node.tracking is _LIVE and not value._is_variable
+                return self._constant(value)
             self.tensors.append(value)
-            return node.shape, node.dtype, node.device
+            return type(value), node.shape, node.dtype, node.device
+        if type(value) in _EXACT:
+            return type(value), value
+        if isinstance(value, np.ndarray):
+            if id(value) not in self.arrays:
+                self.arrays[id(value)] = value, (tensor := Tensor(value)), tensor._node
+            return self._described(self.arrays[id(value)][1])
         if isinstance(value, float | np.floating):
             self.numbers.append(float(plain(value)))
             return float
+        if not _is_branch(value):
+            return self._constant(value)
+        if type(value) not in (list, tuple, dict):
+            self.others += [type(value), getattr(value, "default_factory", None)]
         if isinstance(value, dict):
-            return dict, *((name, self._described(each)) for name, each in value.items())
-        if isinstance(value, list | tuple):
-            return type(value), *map(self._described, value)
-        return type(value), value
+            names = [name if type(name) is str else self._constant(name) for name in value]
+            factory = id(getattr(value, "default_factory", None))
+            return type(value), factory, *names, *map(self._described, value.values())
+        return type(value), *map(self._described, value)
 
-    def others(self) -> list[Any]:
-        """Those that reach the function as they are."""
-        leaves = trees.leaves((self.args, self.kwargs))
-        return [leaf for leaf in leaves if not _is_array(leaf)]
+    def _constant(self, value: Any) -> Any:
+        """The key of something that reaches the function as it is."""
+        kind = type(value)
+        if key := fingerprint(value):
+            return key
+        self.others.append(value)
+        # These are often made anew for each call, so they are known by what they hold.
+        if kind in (set, frozenset, tuple):
+            return kind, *map(self._constant, value)
+        if kind is MethodType:
+            return kind, self._constant(value.__self__), self._constant(value.__func__)
+        is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+        if is_frozen and not hasattr(kind, "__post_init__"):
+            fields = (getattr(value, name, None) for name in kind.__dataclass_fields__)
+            return kind, *map(self._constant, fields)
+        return _Same(value)
+
+    def write_back(self) -> None:
+        """Does to the NumPy arrays what the function has done in place to their tensors."""
+        for array, tensor, node in self.arrays.values():
+            if tensor._node.serial != node.serial:
+                array[...] = tensor.numpy(copy=False)
 
 
-def _is_array(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return value._node.tracking is not Tracking.LIVE
-    return isinstance(value, np.ndarray)
+def _is_branch(value: Any) -> bool:
+    """A container with attributes of its own is an object like any other."""
+    return isinstance(value, list | tuple | dict) and not getattr(value, "__dict__", None)
 
 
 class _Same:
-    """A tensor that gradients flow to is known by its identity, like one that is closed over."""
+    """The key of an object that is known by its identity."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._id, self._tensor = id(tensor), weakref.ref(tensor)
+    def __init__(self, value: object) -> None:
+        self._id = id(value)
+        self._value: Callable[[], object]
+        try:
+            self._value = weakref.ref(value)
+        except TypeError:
+            self._value = partial(operator.getitem, [value], 0)
 
     def __hash__(self) -> int:
         return self._id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other._tensor() is self._tensor()
+        return isinstance(other, _Same) and other._value() is self._value()
 
 
 def aliases(tensors: Sequence[Tensor]) -> list[int]:
@@ -82,45 +123,52 @@ def aliases(tensors: Sequence[Tensor]) -> list[int]:
 
 
 class Substitution:
-    """Calls a function with other tensors and floats, in copies of the lists and dicts given."""
+    """Calls a function with tensors for arrays, and with other floats.
 
-    def __init__(self, given: Arguments, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> None:
-        self._tensors, self._numbers = iter(tensors), iter(numbers)
+    A list or dict that holds either is copied, and what is done to the copy is then done to it.
+    """
+
+    def __init__(self, given: CallArguments, numbers: Sequence[Any]) -> None:
+        self._arrays, self._numbers = given.arrays, iter(numbers)
         self._originals: dict[int, Any] = {}  # By the id of what stands in for each.
-        self._copies: list[tuple[_Container, list[Any]]] = []  # Each with what it held at first.
-        self._args, self._kwargs = self._replaced((given.args, given.kwargs))
+        self._passed: dict[int, tuple[_Container, list[Any]]] = {}  # With what each held at first.
+        self._args = self._replaced(given.args)
+        self._kwargs = {name: self._replaced(each) for name, each in given.kwargs.items()}
         self.has_changed_containers = False
 
     def call(self, function: Callable[..., Any]) -> Any:
-        """What the function does to the copies is then done to the originals."""
         try:
             return function(*self._args, **self._kwargs)
         finally:
-            for twin, first in self._copies:
-                if len(now := _contents(twin)) != len(first) or any(
-                    map(operator.is_not, now, first)
-                ):
+            for passed, first in self._passed.values():
+                if _differ(_contents(passed), first):
                     self.has_changed_containers = True
-                    _fill(self._originals[id(twin)], twin, self._original)
+                    _fill(self._originals.get(id(passed), passed), passed, self._original)
 
     def _original(self, value: Any) -> Any:
         return self._originals.get(id(value), plain(value))
 
     def _replaced(self, value: Any) -> Any:
-        twin: Any
-        if _is_array(value):
-            twin = next(self._tensors)
+        new: Any
+        if isinstance(value, np.ndarray):
+            new = self._arrays[id(value)][1]
         elif isinstance(value, float | np.floating):
-            twin = next(self._numbers)
-        elif isinstance(value, tuple):
-            twin = trees.with_branches(value, list(map(self._replaced, value)))
-        elif isinstance(value, list | dict):
-            _fill(twin := copy.copy(value), value, self._replaced)
-            self._copies.append((twin, _contents(twin)))
-        else:
+            new = next(self._numbers)
+        elif not _is_branch(value):
             return value
-        self._originals[id(twin)] = value
-        return twin
+        elif isinstance(value, tuple):
+            items = list(map(self._replaced, value))
+            new = trees.with_branches(value, items) if _differ(items, value) else value
+        else:
+            _fill(new := copy.copy(value), value, self._replaced)
+            new = new if _differ(_contents(new), _contents(value)) else value
+            new, _ = self._passed.setdefault(id(value), (new, _contents(new)))
+        self._originals[id(new)] = value
+        return new
+
+
+def _differ(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) != len(those) or any(map(operator.is_not, these, those))
 
 
 def _contents(container: _Container) -> list[Any]:
@@ -129,8 +177,9 @@ def _contents(container: _Container) -> list[Any]:
 
 def _fill(target: Any, source: _Container, convert: Callable[[Any], Any]) -> None:
     if isinstance(source, dict):
+        items = [(key, convert(value)) for key, value in source.items()]
         target.clear()
-        for key, value in source.items():
-            target[key] = convert(value)
+        for key, value in items:
+            target[key] = value
     else:
-        target[:] = map(convert, source)
+        target[:] = list(map(convert, source))

@@ -16,36 +16,41 @@ from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.updates import Update, pending_updates
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
-from lazy.transforms.replay.bindings import Reach
+from lazy.transforms.replay.guards import Guards
 from lazy.transforms.replay.numbers import Live, LiveBits
-from lazy.transforms.replay.places import Place
+from lazy.transforms.replay.places import Place, PlaceSurvey
 from lazy.transforms.replay.script import Script
-from lazy.transforms.replay.trace import Conditions, Read, Trace, signature, stand_in
+from lazy.transforms.replay.trace import Conditions, SlotSource, Trace, signature, stand_in
 
 
 @dataclass
-class Call:
+class TracedCall:
     """What a traced call found, and then what it left."""
 
     arguments: Sequence[Tensor]
     inputs: list[Node]  # The node that stood for each argument.
     script: Script
-    reach: Reach
-    before: list[tuple[Place, Node | None]]
+    places: PlaceSurvey
 
     output: Any = None
+    guards: Guards = field(default_factory=Guards)
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
     updates: list[Update] = field(default_factory=list)  # Those that it asked to have computed.
-    has_changed_containers: bool = False
-    is_disturbed: bool = False  # Whether another thread changed a tensor within its reach.
+
+    @property
+    def before(self) -> list[tuple[Place, Node | None]]:
+        return self.places.before
 
     @property
     def returned(self) -> list[Node]:
-        return [leaf._node for leaf in trees.leaves(self.output) if isinstance(leaf, Tensor)]
+        """Of the new tensors. A replay gives back an older tensor itself."""
+        older = self.places.reached.union(map(id, self.arguments))
+        tensors = (leaf for leaf in trees.leaves(self.output) if isinstance(leaf, Tensor))
+        return [each._node for each in tensors if id(each) not in older]
 
 
-def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
+def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     """The trace, and the nodes of this call's results. An incomplete one is only for `explain`."""
     # In the order in which a request lists them, so that replays share this call's plan.
     written = filter(None, call.changes.values())
@@ -70,7 +75,7 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
 
     trace = Trace(
         script=call.script,
-        conditions=_conditions(call, arguments, reads, is_complete),
+        conditions=_conditions(call, reads),
         record=record_of(captured.program),
         stand_ins=Captured(
             captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
@@ -87,20 +92,22 @@ def assemble(call: Call, is_complete: bool) -> tuple[Trace, list[Node]]:
         assigned_arguments=[(n, number_of[node]) for n, node in call.assigned.items()],
         replaced=frozenset(replaced),
         replaced_gradients=[place for place in overwritten.values() if place.is_gradient],
-        output=_builder(call.output, number_of, call.script),
+        output=_builder(call, number_of),
         undo=[update.undo for update in dict.fromkeys([*call.updates, *updates])],
     )
     return trace, results
 
 
-def _starting_values(call: Call, updates: list[Update]) -> set[Node]:
+def _starting_values(call: TracedCall, updates: list[Update]) -> set[Node]:
     """Those from before the call, and those with which an optimizer starts its state."""
     values = {node for _, node in call.before if node}
     values.update(node for update in updates for node in update.changes.values())
     return values.difference(*(update.changes for update in (*updates, *call.updates)))
 
 
-def _sources(call: Call, captured: Captured) -> tuple[list[tuple[int, int]], list[Read]]:
+def _sources(
+    call: TracedCall, captured: Captured
+) -> tuple[list[tuple[int, int]], list[SlotSource]]:
     """The slots that arguments fill, and those that places do. The rest are constants."""
     slots = {identity_of_array(node): slot for slot, node in enumerate(captured.data)}
     given = ((slots.get(identity_of_array(node)), n) for n, node in enumerate(call.inputs))
@@ -108,55 +115,45 @@ def _sources(call: Call, captured: Captured) -> tuple[list[tuple[int, int]], lis
     for place, node in call.before:
         if node and (slot := slots.get(identity_of_array(node))) is not None:
             places[slot].append((place, signature(node)))
-    return [(slot, n) for slot, n in given if slot is not None], [*map(Read._make, places.items())]
-
-
-def _conditions(
-    call: Call, arguments: list[tuple[int, int]], reads: list[Read], is_complete: bool
-) -> Conditions:
-    read = {place for _, places in reads for place, _ in places}
-    used = [place.owner() for place in (*read, *call.changes)]
-    # A function that passed over a tensor for having no gradient has not used it, but might.
-    near = set(map(id, [*used, *call.reach.tensors]))
-    unread = [
-        (place, signature(node))
-        for place, node in call.before
-        if place not in read
-        and (id(place.owner()) in near if place.is_gradient else place in call.changes)
+    return [(slot, n) for slot, n in given if slot is not None], [
+        *map(SlotSource._make, places.items())
     ]
 
-    written = {id(place.tensor()) for place in call.changes}
-    closed_over = written | {id(place.tensor()) for place in read if call.assigned}
-    for number in {*call.assigned, *(number for _, number in arguments)}:
-        if id(call.arguments[number]) in (closed_over if number in call.assigned else written):
-            raise ValueError(
-                "a jitted function changed a tensor that it has both as an argument and by "
-                "another name; pass a copy() of it, or use only one of the two"
-            )
-    has_aliases = len(set(call.inputs)) < len(call.inputs)
-    bindings = call.reach.bindings_to(used if is_complete else ())
+
+def _conditions(call: TracedCall, reads: list[SlotSource]) -> Conditions:
+    read = {place for _, places in reads for place, _ in places}
+    # The function may have looked at the shape of a tensor, or passed it over for its gradient.
+    unread = [(place, node) for place, node in call.before if place not in read]
+    bare = (place.owner() for place, node in unread if node is None)
+    named = call.places.reached | call.places.gradients
     return Conditions(
-        bindings if bindings.reads else None,
-        unread,
-        aliases(call.arguments) if call.assigned or has_aliases else None,
-        frozenset(closed_over),
+        call.guards,
+        [(place, signature(node)) for place, node in unread if node],
+        [tensor for tensor in bare if tensor is not None],
+        aliases(call.arguments) if len(call.arguments) > 1 else None,
+        [(n, tensor) for n, tensor in enumerate(call.arguments) if id(tensor) in named],
+        frozenset(call.places.reached.difference(map(id, call.arguments))),
     )
 
 
 def _builder(
-    output: Any, number_of: dict[Node, int], script: Script
+    call: TracedCall, number_of: dict[Node, int]
 ) -> Callable[[list[Node], list[Any]], Any]:
-    """What makes the function's output from a replay's results and numbers."""
+    """What makes the function's output from a replay's results, numbers and arguments."""
+    tensor_of = Tensor._of  # Binding a class method costs as much as a few guards.
+    from_end = {id(each): n - len(call.arguments) for n, each in enumerate(call.arguments)}
 
     def part(leaf: Any) -> Callable[[list[Node], list[Any]], Any]:
-        if isinstance(leaf, Tensor):
+        if (position := from_end.get(id(leaf))) is not None:
+            return lambda _, values: values[position]
+        if isinstance(leaf, Tensor) and id(leaf) not in call.places.reached:
             result = number_of[leaf._node]
-            return lambda results, _: Tensor._of(results[result])
-        if type(leaf) is Live and leaf.log is script:
+            return lambda results, _: tensor_of(results[result])
+        if type(leaf) is Live and leaf.log is call.script:
             return lambda _, values: values[leaf.number]
         return lambda *_: leaf
 
-    parts = trees.map_leaves(part, output)
+    parts = trees.map_leaves(part, call.output)
     if callable(parts):
         return parts  # type: ignore[no-any-return]
     return lambda results, values: trees.map_leaves(lambda each: each(results, values), parts)

@@ -33,6 +33,11 @@ def plain(value: Any) -> Any:
     return value.value if type(value) is Live else value
 
 
+def is_number(value: Any) -> bool:
+    """Whether a `Live` can stand in for it."""
+    return issubclass(type(value), int | float | Live) and type(value) is not bool
+
+
 def _binary(function: Callable[..., Any], is_test: bool = False, reflected: bool = False) -> Any:
     def method(self: Live, other: Any) -> Any:
         if not isinstance(other, int | float | np.number):

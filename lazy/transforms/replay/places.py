@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.graph import build
@@ -12,9 +12,9 @@ from lazy.graph.ops import MARKERS, Op
 from lazy.modes import setting
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor
+from lazy.tracing import recorder
 
 _OPAQUE = MARKERS | {Op.DATA}
-_OLDER_THAN_TENSORS: list[None] = []
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,29 +41,34 @@ class Place:
             tensor._point_at(node)
 
 
-def can_survey() -> bool:
-    """`gc.freeze()` hides all that is older. Python 3.12 also freezes some objects of its own."""
-    return not gc.get_freeze_count() or any(
-        each is _OLDER_THAN_TENSORS for each in gc.get_objects()
-    )
+class PlaceSurvey:
+    """The places of the tensors that a call can reach, and what each held before the call."""
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        self._arguments = set(map(id, arguments))
+        self.before: list[tuple[Place, Node | None]] = []
+        self.reached: set[int] = set()  # The ids of the tensors.
+        self.gradients: set[int] = set()  # Those of their gradients.
+
+    def add(self, tensor: Tensor) -> None:
+        self.reached.add(id(tensor))
+        if id(tensor) not in self._arguments:
+            _give_own_node(tensor)
+            self.before.append((Place(weakref.ref(tensor), False), tensor._node))
+        if (gradient := tensor._grad) is not None:
+            self.gradients.add(id(gradient))
+            if id(gradient) not in self._arguments:
+                _give_own_node(gradient)
+        self.before.append((place := Place(weakref.ref(tensor), True), place.node()))
 
 
-def survey() -> list[tuple[Place, Node | None]]:
-    """What every tensor in the process points at. Asking the collector needs no registry."""
-    tensors = [each for each in gc.get_objects() if issubclass(type(each), Tensor) and each._node]
-    with setting(building_together, True):
-        for tensor in tensors:
-            # What is built on a constant or a view may fold it away, and so hide that it was read.
-            # Between tensors that share a node, an assignment would not show.
-            node = tensor._node
-            if (node.op not in _OPAQUE or node.handles > 1) and not node.tracking:
-                marker = build.mark(Op.DETACH, node)
-                # With an origin, it does not take on the active device and budget.
-                marker.origin, marker.budget = node.origin, node.budget
-                tensor._point_at(marker)
-    gradients = {id(each._grad) for each in tensors}
-    places = [Place(weakref.ref(each), False) for each in tensors if id(each) not in gradients]
-    places += [
-        Place(weakref.ref(n), True) for n in tensors if n._is_variable or n._grad is not None
-    ]
-    return [(place, place.node()) for place in places]
+def _give_own_node(tensor: Tensor) -> None:
+    # What is built on a constant or a view may fold it away, and so hide that it was read.
+    # Between tensors that share a node, an assignment would not show.
+    node = tensor._node
+    if (node.op not in _OPAQUE or node.handles > 1) and not node.tracking:
+        marker = build.mark(Op.DETACH, node)
+        # With an origin, it does not take on the active device and budget.
+        marker.origin, marker.budget = node.origin, node.budget
+        with setting(building_together, True), setting(recorder, None):
+            tensor._point_at(marker)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lazy.modes import setting
 from lazy.tracing import recorder
-from lazy.transforms.replay.numbers import Live, plain
+from lazy.transforms.replay.numbers import Live, is_number, plain
 
 T = TypeVar("T")
 
@@ -36,40 +36,40 @@ class Script:
 
     def __init__(self, arguments: Sequence[float], past: list[Any]) -> None:
         self.is_open = True
-        self.assigned: set[int] = set()  # The ids of the tensors that this thread has assigned to.
         self.arguments = [Live(value, self, n) for n, value in enumerate(arguments)]
         self._values: list[Any] = list(arguments)
-        self._events: list[_Event] = []
-        self._keys: list[tuple[Callable[[], Any], Any]] = []
+        self.events: list[_Event] = []
+        self.keys: list[tuple[Callable[[], Any], Any]] = []
         self._past = iter(past)
 
     def live(self, read: Callable[[], Any]) -> Any:
         value = read() if (known := next(self._past, self)) is self else known
         if type(value) is Live and value.log is self:  # The function has stored an argument there.
             return value
-        if not isinstance(value := plain(value), int | float):
-            return self.keyed(read)
-        self._events.append(_Event(_Kind.READ, read, (), len(self._values)))
-        return self._new(value)
+        value = plain(value)
+        self.events.append(_Event(_Kind.READ, read, (), len(self._values)))
+        number = self._new(value)
+        # Guards watch whatever is not a number.
+        return number if self.is_open and is_number(value) else value
 
     def keyed(self, read: Callable[[], T]) -> T:
-        self._keys.append((read, value := read()))
+        self.keys.append((read, value := read()))
         return value
 
     def replayed(self, effect: Callable[[], object]) -> None:
-        self._events.append(_Event(_Kind.EFFECT, effect))
+        self.events.append(_Event(_Kind.EFFECT, effect))
         if next(self._past, self) is self:
             with setting(recorder, None):
                 effect()
 
     def computed(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Live:
         value, places = function(*map(plain, operands)), self._places(operands)
-        self._events.append(_Event(_Kind.COMPUTE, function, places, len(self._values)))
+        self.events.append(_Event(_Kind.COMPUTE, function, places, len(self._values)))
         return self._new(value)
 
     def guarded(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         outcome = function(*map(plain, operands))
-        self._events.append(_Event(_Kind.GUARD, function, self._places(operands), outcome))
+        self.events.append(_Event(_Kind.GUARD, function, self._places(operands), outcome))
         return outcome
 
     def _new(self, value: Any) -> Live:
@@ -82,13 +82,10 @@ class Script:
             for each in operands
         )
 
-    def settings_hold(self) -> bool:
-        return not self._keys or all(read() == value for read, value in self._keys)
-
     def play(self, arguments: Sequence[float], past: list[Any]) -> list[Any] | None:
         """Every number's value now, or None if a test comes out differently."""
         values, count = [*arguments, *self._values[len(arguments) :]], 0
-        for kind, function, operands, result in self._events:
+        for kind, function, operands, result in self.events:
             if operands:
                 value = function(*[values[place] for place in operands])
                 if kind is _Kind.COMPUTE:

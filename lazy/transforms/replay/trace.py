@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from sys import getrefcount
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from lazy.scheduler.runtime.executable import Donated
 from lazy.scheduler.schedule import Request, Scheduled, schedule_requests
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
-from lazy.transforms.replay.bindings import Bindings
+from lazy.transforms.replay.guards import Guards
 from lazy.transforms.replay.places import Place
 from lazy.transforms.replay.script import Script
+
+_grad, _NONE = attrgetter("_grad"), {type(None)}
 
 
 def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None:
@@ -32,7 +35,7 @@ def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None
     return (node.shape, node.dtype, node.device, node.tracking is Tracking.LIVE)
 
 
-class Read(NamedTuple):
+class SlotSource(NamedTuple):
     slot: int
     # They all had this value, and the function may have used any of them. Each has its signature.
     places: list[tuple[Place, object]]
@@ -42,26 +45,28 @@ class Read(NamedTuple):
 class Conditions:
     """What a trace took for granted, apart from its key, its script and the places it reads."""
 
-    bindings: Bindings | None
+    guards: Guards
     unread: Sequence[tuple[Place, object]]  # Each has its signature.
-    aliases: list[int] | None  # Which arguments are the same tensor, if that matters.
-    closed_over: frozenset[int]  # The ids of the tensors that must not be arguments as well.
-
-    def is_bound(self) -> bool:
-        return self.bindings is None or self.bindings.hold()
+    without_gradient: Sequence[Tensor]
+    aliases: list[int] | None  # Which arguments are the same tensor, if there are several.
+    shared: Sequence[tuple[int, Tensor]]  # The arguments that the function also has by a name.
+    closed_over: frozenset[int]  # The ids of the other tensors, which must not be arguments.
 
     def hold(self, arguments: Sequence[Tensor]) -> bool:
+        if not self.guards.hold():
+            return False
         for place, expected in self.unread:
             if signature(place.node()) != expected:
                 return False
+        if self.without_gradient and set(map(type, map(_grad, self.without_gradient))) != _NONE:
+            return False
         if self.aliases and self.aliases != aliases(arguments):
             return False
-        if self.closed_over and not self.closed_over.isdisjoint(map(id, arguments)):
+        if self.shared and any(arguments[n] is not tensor for n, tensor in self.shared):
             return False
-        return self.bindings is None or self.bindings.hold()
+        return not self.closed_over or self.closed_over.isdisjoint(map(id, arguments))
 
 
-# With slots, the search for bindings does not enter it.
 @dataclass(frozen=True, slots=True)
 class Trace:
     script: Script
@@ -70,19 +75,22 @@ class Trace:
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
     live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
-    reads: list[Read]
+    reads: list[SlotSource]
     results: list[Node]  # Stand-ins.
     writes: list[tuple[Place, int | None]]  # The result that each gets.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
     replaced_gradients: list[Place]
-    output: Callable[[list[Node], list[Any]], Any]  # From the results and the script's values.
+    output: Callable[[list[Node], list[Any]], Any]  # From results, and values then arguments.
     undo: list[Callable[[], None]]  # What the updates did to Python state.
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
         """By slot, or None if the trace does not hold for the tensors as they are now."""
-        if not (self.conditions.hold(arguments) and self.script.settings_hold()):
+        if not self.conditions.hold(arguments):
             return None
+        for read, value in self.script.keys:
+            if read() != value:
+                return None
         data = self.stand_ins.data.copy()
         for slot, number in self.arguments:
             data[slot] = arguments[number]._node

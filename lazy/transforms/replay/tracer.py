@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-import weakref
-from collections import Counter
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -15,20 +13,20 @@ import numpy as np
 from lazy import trees
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
-from lazy.graph.traversal import needed
+from lazy.graph.traversal import needed, topological
 from lazy.modes import setting
-from lazy.scheduler.capture.program import will_repeat
+from lazy.scheduler.capture.program import identity_of_array, will_repeat
 from lazy.scheduler.memory.budget import BudgetError
-from lazy.scheduler.realize import building_together, finish, realize, traced_updates
-from lazy.scheduler.requests import lifetime
-from lazy.scheduler.requests.updates import pending_updates
+from lazy.scheduler.realize import before_read, building_together, finish, realize, traced_updates
+from lazy.scheduler.requests.updates import Update, pending_updates
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
-from lazy.transforms.replay.arguments import Arguments, Substitution, aliases
-from lazy.transforms.replay.assembly import Call, assemble
-from lazy.transforms.replay.bindings import Reach
-from lazy.transforms.replay.numbers import plain
-from lazy.transforms.replay.places import survey
+from lazy.transforms.replay.arguments import CallArguments, Substitution, aliases
+from lazy.transforms.replay.assembly import TracedCall, assemble
+from lazy.transforms.replay.numbers import Live, plain
+from lazy.transforms.replay.observer import CallObserver
+from lazy.transforms.replay.places import PlaceSurvey
+from lazy.transforms.replay.reach import Reach
 from lazy.transforms.replay.script import Script
 from lazy.transforms.replay.trace import Trace
 
@@ -36,29 +34,31 @@ from lazy.transforms.replay.trace import Trace
 _DATA = (Tensor, Number, str, bytes, Enum, np.generic, np.dtype)
 
 
-class Outcome(NamedTuple):
+class TraceOutcome(NamedTuple):
     output: Any
-    trace: Trace | None  # None if no call of this kind can be replayed.
-    is_complete: bool = False  # Whether the trace does all that the call did.
+    trace: Trace | None  # With an obstacle, it serves only `explain`.
+    obstacle: str | None  # Why the call cannot be replayed.
 
 
-def trace_call(function: Callable[..., Any], given: Arguments, past: list[Any]) -> Outcome:
+def trace_call(function: Callable[..., Any], given: CallArguments, past: list[Any]) -> TraceOutcome:
     for update in pending_updates():
         finish(update)
     realize([each._node for each in given.tensors])
-    # Each argument gets a node of its own, which tells it from a tensor that is closed over.
+    # Each argument gets a node of its own, which tells it from a tensor that has the same value.
     own = [_own_node(each._node) for each in given.tensors]
     inputs = [own[first] for first in aliases(given.tensors)]
-    reach = Reach([function, *given.others()])
-    call = Call(given.tensors, inputs, Script(given.numbers, past), reach, survey())
-    del own, inputs, reach
+    places = PlaceSurvey(given.tensors)
+    call = TracedCall(given.tensors, inputs, Script(given.numbers, past), places)
+    observer = CallObserver(call.script, Reach(places.add))
+    del own, inputs, places
 
-    handed_out = _observe(function, given, call)
-    output = trees.map_leaves(plain, call.output)
-    is_data = all(isinstance(leaf, _DATA) for leaf in trees.leaves(output))
-    if call.has_changed_containers or not is_data or _keeps_history(call):
-        return Outcome(output, None)
-    is_complete = _is_complete(call, handed_out)
+    _observe(function, given, call, observer)
+    output = _without_stand_ins(call.output)
+    if obstacle := observer.obstacle or _unfit_results(call, observer.reach):
+        return TraceOutcome(output, None, obstacle)
+    obstacle = _unrepeatable_changes(call, observer) or _unknown_input(call, observer.began)
+    is_complete = obstacle is None
+    del observer
     with setting(will_repeat, True):
         trace, results = assemble(call, is_complete)
         earlier = _earlier_values(call)
@@ -71,10 +71,10 @@ def trace_call(function: Callable[..., Any], given: Arguments, past: list[Any]) 
                 for tensor in earlier.get((id(node), node.serial), ()):
                     tensor._point_at(node)
             raise
-    return Outcome(output, trace, is_complete)
+    return TraceOutcome(output, trace, obstacle)
 
 
-def _earlier_values(call: Call) -> dict[tuple[int, int], list[Tensor]]:
+def _earlier_values(call: TracedCall) -> dict[tuple[int, int], list[Tensor]]:
     """The tensors that no update would roll back, by the id and serial of the node each had."""
     stepped = {node for update in pending_updates() for node in update.changes}
     pairs = [(call.inputs[number], call.arguments[number]) for number in call.assigned]
@@ -95,81 +95,112 @@ def _own_node(node: Node) -> Node:
 
 
 def _observe(
-    function: Callable[..., Any], given: Arguments, call: Call
-) -> list[weakref.ref[Tensor]]:
-    """Fills in the call. Gives the tensors that went in or came out, which nothing here keeps."""
-    stand_ins = {node: Tensor._of(node) for node in call.inputs}
-    arguments = [stand_ins[node] for node in call.inputs]
-    substitution = Substitution(given, arguments, call.script.arguments)
+    function: Callable[..., Any], given: CallArguments, call: TracedCall, observer: CallObserver
+) -> None:
+    """Makes the call, with the caller's own tensors, and fills in what it left."""
+    substitution = Substitution(given, call.script.arguments)
+    observer.note_use(function, getattr(function, "__name__", type(function).__name__))
+    for each in given.others:
+        observer.note_use(each, f"<{type(each).__name__} argument>")
+    arguments = [
+        (each, each._node, own) for each, own in zip(given.tensors, call.inputs, strict=True)
+    ]
     try:
+        for tensor, _, own in arguments:
+            tensor._point_at(own)
         with (
-            setting(recorder, call.script),
+            setting(recorder, observer),
             setting(traced_updates, call.updates),
+            setting(before_read, partial(_stop_deferring, observer, call.updates)),
             setting(building_together, True),
+            observer.observing(),
         ):
-            output = substitution.call(function)
+            call.output = substitution.call(function)
     finally:
         call.script.is_open = False
-        _note_changes(call)
-        for number, stand_in in enumerate(arguments):
-            if stand_in._node is not call.inputs[number]:
-                call.assigned[number] = stand_in._node
-                _take_over(given.tensors[number], stand_in)
-    call.has_changed_containers = substitution.has_changed_containers
-    call.output = trees.map_leaves(_copy_unless_live, output)
-    existing = {id(place.tensor()) for place, _ in call.before}
-    handed_out = [*arguments, *_tensors_in(output)]
-    return [weakref.ref(each) for each in handed_out if id(each) not in existing]
+        for number, (tensor, _, own) in enumerate(arguments):
+            if tensor._node is not own:
+                call.assigned[number] = tensor._node
+        for tensor, original, own in arguments:
+            if tensor._node is own:
+                tensor._point_at(original)
+        observer.reach.unwrap_numbers()
+    if substitution.has_changed_containers:
+        observer.obstacle = observer.obstacle or "it changes a list or dict that is an argument"
 
 
-def _note_changes(call: Call) -> None:
+def _stop_deferring(observer: CallObserver, deferred: list[Update]) -> None:
+    """The function wants a tensor's value, so the rest of the call computes as a plain one does."""
+    observer.refuse("it reads the value of a tensor")
+    traced_updates.set(None)
+    while deferred:
+        finish(deferred.pop(0))
+
+
+def _without_stand_ins(output: Any) -> Any:
+    has_any = any(type(leaf) is Live for leaf in trees.leaves(output))
+    return trees.map_leaves(plain, output) if has_any else output
+
+
+def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
+    """Why a replay could not give what the call returned, or the history that it left."""
+    waiting = [call.output]
+    for value in waiting:
+        if type(value) in (list, dict) and reach.has(value):
+            return f"it returns a {type(value).__name__} that outlives the call"
+        if type(value) in (list, dict) or isinstance(value, tuple):
+            waiting += value.values() if type(value) is dict else value
+        elif value is not None and not isinstance(value, _DATA):
+            return f"it returns an object of type {type(value).__name__}"
+    left = [
+        *(node for place, old in call.before if (node := place.node()) and node is not old),
+        *call.assigned.values(),
+    ]
+    written = [
+        node for node in left if node.op is not Op.VARIABLE or node in call.assigned.values()
+    ]
+    if any(node.tracking is Tracking.LIVE for node in (*written, *call.returned)):
+        return "it leaves a tensor with history for a later backward()"
+    return None
+
+
+def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | None:
+    """Fills in the call's changes and guards, and says which change a replay would not make."""
+    is_disturbed = False
     for place, node in call.before:
         if place.owner() is None or place.node() is node:
             continue
-        if call.script.assigned.isdisjoint([id(place.owner()), id(place.tensor())]):
-            # Another thread's. Had the function read its new value, that would pass for a constant.
-            call.is_disturbed |= id(place.owner()) in map(id, call.reach.tensors)
+        if observer.assigned.isdisjoint([id(place.owner()), id(place.tensor())]):
+            is_disturbed = True  # Had the function read the new value, it would seem a constant.
         else:
             call.changes[place] = place.node()
 
-
-def _take_over(tensor: Tensor, stand_in: Tensor) -> None:
-    if stand_in._is_variable:
-        tensor._become_variable(stand_in._node)
-        tensor._grad = stand_in._grad
-    else:
-        tensor._point_at(stand_in._node)
-
-
-def _copy_unless_live(leaf: Any) -> Any:
-    is_plain = isinstance(leaf, Tensor) and leaf._node.tracking is not Tracking.LIVE
-    return leaf.copy() if is_plain else leaf
-
-
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, Tensor)]
+    call.guards = observer.reach.guards()
+    if changed := call.guards.first_change():
+        return f"it changes {changed}"
+    if is_disturbed:
+        return "another thread assigned to one of its tensors"
+    fresh = [each for each in trees.leaves(call.output) if isinstance(each, Tensor)]
+    if any(len(vars(n)) > 1 for n in (*call.arguments, *fresh) if not observer.reach.has(n)):
+        return "it sets an attribute of a tensor that is an argument or a result"
+    known = {*map(id, [*call.arguments, *fresh]), *(id(each.tensor()) for each, _ in call.before)}
+    if any(each() is not None and id(each()) not in known for each in observer.overwritten):
+        return "it assigns to a tensor that it does not reach by a name"
+    return observer.blind_spot()
 
 
-def _keeps_history(call: Call) -> bool:
-    """Whether a later backward pass may need the graph, which a replay does not build."""
-    written = (node for node in call.changes.values() if node and node.op is not Op.VARIABLE)
-    left = [*written, *call.assigned.values(), *call.returned]
-    return any(node.tracking is Tracking.LIVE for node in left)
+def _unknown_input(call: TracedCall, began: int) -> str | None:
+    """An older node that no argument or place accounts for would pass for a constant."""
+    known = {*call.inputs, *(node for _, node in call.before if node)}
+    arrays = set(map(identity_of_array, known))
 
+    def sources(node: Node) -> tuple[Node, ...]:
+        # A marker or a check of indices has the serial of its input.
+        is_new = node.serial > began or any(each.serial == node.serial for each in node.inputs)
+        return node.inputs if is_new and node.buffer is None and node not in known else ()
 
-def _is_complete(call: Call, handed_out: list[weakref.ref[Tensor]]) -> bool:
-    """Whether the call left no tensor where a replay would not put one."""
-    known = Counter([*call.returned, *call.assigned.values(), *call.changes.values()])
-    old = {node for _, node in call.before}
-
-    def has_strays() -> bool:
-        new = (node for node in lifetime.held_and_pending() if node not in old)
-        is_kept = any(tensor() is not None for tensor in handed_out)
-        return is_kept or any(node.handles > known[node] for node in new)
-
-    if call.is_disturbed or not call.reach.bindings_to(call.reach.tensors).hold():
-        return False
-    if not has_strays():
-        return True
-    gc.collect()  # They may be in dead cycles.
-    return not has_strays()
+    results = [*filter(None, call.changes.values()), *call.assigned.values(), *call.returned]
+    for node in topological(results, sources):
+        if node.serial <= began and not sources(node) and identity_of_array(node) not in arrays:
+            return f"it reads a tensor, made at {node.origin}, that it does not reach by a name"
+    return None

@@ -37,7 +37,6 @@ def trained(
 
     @wrap
     def step(mine):
-        calls.append(None)
         for _ in range(passes):
             (loss := loss_on(model, mine)).backward()
         if clip:
@@ -46,7 +45,6 @@ def trained(
         optimizer.zero_grad()
         return loss.detach()
 
-    calls = []
     gc.collect()
     lazy.random.seed(0)
     (model, optimizer), losses = fresh(), []
@@ -70,7 +68,7 @@ def trained(
     optimizer.state.clear()
     return {
         "losses": losses,
-        "calls": len(calls),
+        "calls": STEPS - getattr(step, "replays", 0),
         "drift": float(abs(copies - copies[0]).max()),
         "state bytes": distributed.all_gather(held - Usage.live).tolist(),
         "launches": profile.launches,

@@ -206,7 +206,7 @@ def test_bad_saved_state_is_named_and_nothing_is_loaded(part, change, message):
 
 @pytest.mark.parametrize("bad_step", [None, 4])
 def test_a_jitted_step_changes_all_state_as_a_plain_one_does(bad_step, cpu):
-    plain, jitted, calls = Training(), Training(), []
+    plain, jitted = Training(), Training()
 
     def whole_step(training, labels):
         loss = training.step(labels)
@@ -214,13 +214,9 @@ def test_a_jitted_step_changes_all_state_as_a_plain_one_does(bad_step, cpu):
         del training.norm  # A function that leaves new tensors behind is not replayed.
         return loss
 
-    def traced(labels):
-        calls.append(None)
-        return whole_step(jitted, labels)
-
     for each in (plain, jitted):
         del each.model[2], each.mean.module[2]  # A replay cannot replace an attribute.
-    fast = lazy.jit(traced)
+    fast = lazy.jit(lambda labels: whole_step(jitted, labels))
     for step in range(9):
         labels = lazy.asarray(np.roll(LABELS, step))
         if step == bad_step:
@@ -229,12 +225,12 @@ def test_a_jitted_step_changes_all_state_as_a_plain_one_does(bad_step, cpu):
             plain.schedule.step()
         assert fast(labels).item() == whole_step(plain, labels).item()
     assert jitted.state() == plain.state()
-    assert len(calls) <= 3
+    assert fast.replays >= 6
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RAdam", "RMSprop", "Adagrad", "LAMB"])
 def test_a_jitted_optimizer_follows_its_count_its_rate_and_loaded_state(name, cpu):
-    results, calls = [], []
+    results = []
     for wrap in (lambda step: step, lazy.jit):
         weight = nn.Parameter(normal(1001))
         optimizer = getattr(lazy.optim, name)([weight], lr=0.1)
@@ -242,20 +238,18 @@ def test_a_jitted_optimizer_follows_its_count_its_rate_and_loaded_state(name, cp
 
         @wrap
         def step(weight=weight, optimizer=optimizer, schedule=schedule):
-            calls.append(1)
             lazy.sin(weight).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
 
-        calls.clear()
         for number in range(16):
             step()
             if number == 11:
                 optimizer.load_state_dict(fresh)
         results.append(weight.tolist())
     assert results[0] == results[1]
-    assert len(calls) <= 5
+    assert step.replays >= 11
 
 
 def test_an_optimizer_written_in_pytorchs_way_keeps_and_restores_its_own_state():

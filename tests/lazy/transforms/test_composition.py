@@ -37,15 +37,12 @@ def test_wrapping_either_side_changes_no_result(name, wrap, cpu):
 
 
 def test_a_replayed_vmap_draws_afresh_and_follows_its_numbers():
-    calls = []
-
     @lazy.jit
     def noisy(x, scale):
-        calls.append(None)
         return lazy.vmap(lambda row: lazy.random.uniform(4) + row * scale)(x)
 
     draws = np.stack([noisy(lazy.ones(3), float(scale)).numpy() - scale for scale in range(4)])
-    assert len(calls) == 1
+    assert noisy.replays == 3
     assert len(np.unique(draws)) == draws.size
     assert ((draws >= 0) & (draws <= 1)).all()
 

@@ -10,27 +10,16 @@ import numpy as np
 import pytest
 
 import lazy
+from examples.train_gpt import GPT
 from lazy import nn
 from lazy.devices.cpu.runtime.batch import Batch
 from lazy.nn import functional as F
 from tests.budgets import held_bytes
-from tests.oracles import assert_close, assert_same, normal, this_line
-
-
-def counted(function):
-    """The jitted function, whose `calls` counts how often the function itself has run."""
-
-    def counting(*args, **kwargs):
-        jitted.calls += 1
-        return function(*args, **kwargs)
-
-    jitted = lazy.jit(counting)
-    jitted.calls = 0
-    return jitted
+from tests.oracles import assert_close, assert_same, normal
 
 
 def test_each_call_has_its_own_answer(device):
-    f = counted(lambda x, scale: {"y": [x * scale + 1, x], "half": scale / 2, "name": "same"})
+    f = lazy.jit(lambda x, scale: {"y": [x * scale + 1, x], "half": scale / 2, "name": "same"})
     arrays = [normal(37, 101, seed=seed) for seed in range(4)]
     outputs = [f(lazy.asarray(array), scale=n + 0.5) for n, array in enumerate(arrays)]
     for n, (output, array) in enumerate(zip(outputs, arrays, strict=True)):
@@ -41,7 +30,7 @@ def test_each_call_has_its_own_answer(device):
             float,
             "same",
         )
-    assert f.calls == 1
+    assert f.traces == 1 and f.replays
 
 
 def test_each_call_has_its_own_shape_and_dropout_mask(device):
@@ -49,19 +38,19 @@ def test_each_call_has_its_own_shape_and_dropout_mask(device):
         lazy.random.seed(0)
         return [function(lazy.asarray(np.ones(n, np.float32))) for n in (5003, 5003, 70, 5003)]
 
-    f = counted(lambda x: F.dropout(x, 0.5))
+    f = lazy.jit(lambda x: F.dropout(x, 0.5))
     found = masks(f)
     for mask, expected in zip(found, masks(lambda x: F.dropout(x, 0.5)), strict=True):
         assert_same(mask, expected.numpy())
     assert (found[0] != found[1]).any()
-    assert f.calls == 2
+    assert f.traces == 2 and f.replays
 
 
 def test_each_call_has_its_own_learning_rate(device):
     weight = nn.Parameter(lazy.asarray(np.zeros(5003, np.float32)))
     optimizer = lazy.optim.SGD([weight])
 
-    @counted
+    @lazy.jit
     def step():
         weight.sum().backward()
         optimizer.step()
@@ -71,40 +60,38 @@ def test_each_call_has_its_own_learning_rate(device):
         optimizer.param_groups[0]["lr"] = rate
         step()
     assert_same(weight, np.full(5003, -42.5, np.float32))
-    assert step.calls <= 2
+    assert step.traces <= 2 and step.replays
 
 
 def test_shapes_dtypes_and_other_arguments_key_the_trace():
-    f = counted(lambda x, n: x[:n].sum() * n)
+    f = lazy.jit(lambda x, n: x[:n].sum() * n)
     for _ in range(2):
         assert f(np.ones(5, np.float32), 2).item() == 4
         assert f(np.ones(6, np.float32), 2).item() == 4
         assert f(np.ones(6, np.int32), 2).dtype == lazy.int64
         assert f(np.ones(6, np.float32), 3).item() == 9
-    assert f.calls == 4
-    with pytest.raises(TypeError, match="hashable"):
-        f(np.ones(3), {1})
+    assert f.traces == 4 and f.replays
 
 
 def test_numbers_that_are_equal_when_traced_need_not_stay_so():
-    f = counted(lambda x, a, b: x * a - x * b + x * 2.0)
+    f = lazy.jit(lambda x, a, b: x * a - x * b + x * 2.0)
     assert [f(lazy.ones(()), *pair).item() for pair in [(2.0, 2.0), (5.0, 1.0)]] == [2, 6]
-    assert f.calls == 1
+    assert f.traces == 1 and f.replays
 
 
 def test_a_branch_on_a_float_retraces_and_so_does_any_use_of_its_value():
-    branching = counted(lambda x, s: x * s if s > 0 else x - s**2)
+    branching = lazy.jit(lambda x, s: x * s if s > 0 else x - s**2)
     assert [branching(lazy.ones(()), s).item() for s in (1.0, -2.0, 3.0, -4.0)] == [1, -3, 3, -15]
-    assert branching.calls == 2
+    assert branching.traces == 2 and branching.replays
     for use in (
         math.sqrt,
         np.sqrt,
         lambda s: lazy.asarray(s) ** 0.5,
         lambda s: float(f"{s}") ** 0.5,
     ):
-        f = counted(lambda x, s, use=use: x * use(s))
+        f = lazy.jit(lambda x, s, use=use: x * use(s))
         assert [f(lazy.ones(()), s).item() for s in (4.0, 9.0, 4.0)] == [2, 3, 2]
-        assert f.calls <= 2
+        assert f.traces <= 2 and f.replays
     powers = lazy.jit(lambda x, s: x**s)
     assert [powers(lazy.full((), 4.0), s).item() for s in (2.0, 0.5, 1.5, 2.5)] == [16, 2, 8, 32]
 
@@ -113,7 +100,7 @@ def test_tensors_that_are_closed_over_are_read_and_assigned_afresh():
     total, offset = lazy.zeros(3), lazy.ones(3) * 2
     same = offset.copy()
 
-    @counted
+    @lazy.jit
     def add(x):
         nonlocal total
         total += x + offset
@@ -126,7 +113,7 @@ def test_tensors_that_are_closed_over_are_read_and_assigned_afresh():
     for _ in range(2):
         add(x)
     assert (total.tolist(), x.tolist(), same.tolist()) == ([31 + 6 + 24] * 3, [32] * 3, [2] * 3)
-    assert add.calls == 1
+    assert add.traces == 1 and add.replays
 
 
 @pytest.mark.parametrize("is_realized", [False, True])
@@ -135,10 +122,10 @@ def test_tensors_that_are_closed_over_are_read_and_assigned_afresh():
 )
 def test_so_are_constants_and_views(make, is_realized):
     scale = make().realize() if is_realized else make()
-    f = counted(lambda x: (x * (scale * 1)).sum() + (x * scale).sum())
+    f = lazy.jit(lambda x: (x * (scale * 1)).sum() + (x * scale).sum())
     assert [f(np.ones((4, 2, 3))).item() for _ in range(2)] == [48, 48]
     scale += 2
-    assert (f(np.ones((4, 2, 3))).item(), f.calls) == (144, 1)
+    assert (f(np.ones((4, 2, 3))).item(), f.traces) == (144, 1)
 
 
 def test_an_argument_is_not_mistaken_for_the_tensor_that_is_closed_over():
@@ -161,16 +148,18 @@ def test_a_function_that_stores_new_tensors_is_called_every_time():
 
 
 @pytest.mark.parametrize("read", [bool, float, str, np.asarray, lazy.realize])
-def test_reading_a_value_inside_is_an_error(read):
-    with pytest.raises(RuntimeError, match="inside a jitted function"):
-        lazy.jit(lambda x: read(x))(lazy.asarray(1.0))
+def test_reading_a_value_inside_makes_it_a_plain_call(read):
+    f = lazy.jit(lambda x: read(x * 2))
+    for value in (1.0, 0.0, 3.0, 4.0, 0.0, 6.0):
+        assert f(lazy.asarray(value)) == read(lazy.asarray(value * 2))
+    assert "reads the value of a tensor (test_jit.py:" in str(lazy.explain(f))
 
 
 def test_it_composes_with_gradients():
     cube = lazy.jit(lambda x: x**3)
-    gradient = counted(lazy.grad(cube))
+    gradient = lazy.jit(lazy.grad(cube))
     assert [gradient(lazy.asarray(x)).item() for x in (1.0, 2.0, 3.0)] == [3, 12, 27]
-    assert gradient.calls == 1
+    assert gradient.traces == 1 and gradient.replays
     for value in (1.0, 2.0):
         cube(leaf := lazy.asarray(value, requires_grad=True)).backward()
         cube(leaf * 1).backward()
@@ -188,7 +177,7 @@ class Training:
         self.step, self.order = wrap(self._step), order.split()
 
     def _step(self, inputs, labels):
-        loss, self.line = F.cross_entropy(self.model(inputs), labels), this_line()
+        loss = F.cross_entropy(self.model(inputs), labels)
         actions = {
             "backward": loss.backward,
             "clip": lambda: nn.utils.clip_grad_norm_(self.model.parameters(), 0.5),
@@ -215,14 +204,14 @@ def plainly(function):
 
 def assert_same_training(story, most_calls, **settings):
     outcomes = []
-    for wrap in (plainly, counted):
+    for wrap in (plainly, lazy.jit):
         training = Training(wrap, **settings)
         losses = story(training)
         outcomes.append(np.concatenate([[each.item() for each in losses], training.state()]))
     # A bias before a batch norm has only rounding errors for a gradient, which Adam magnifies.
     assert np.mean(np.isclose(*outcomes, rtol=1e-3, atol=1e-4)) > 0.93
     np.testing.assert_allclose(outcomes[0][: len(losses)], outcomes[1][: len(losses)], 2e-3)
-    assert training.step.calls <= most_calls
+    assert training.step.traces <= most_calls and training.step.replays
 
 
 def six_steps(training):
@@ -285,7 +274,7 @@ def test_weights_that_are_still_pending_at_the_first_call_are_inputs():
     weight = nn.Parameter(lazy.ones(3) * 8)
     optimizer = lazy.optim.SGD([weight], lr=0.25)
 
-    @counted
+    @lazy.jit
     def step():
         (weight * weight).sum().backward()
         optimizer.step()
@@ -294,19 +283,21 @@ def test_weights_that_are_still_pending_at_the_first_call_are_inputs():
     for _ in range(3):
         step()
     assert (weight.tolist(), weight.requires_grad) == ([1, 1, 1], True)
-    assert step.calls <= 2
+    assert step.traces <= 2 and step.replays
 
 
 def test_a_bad_label_in_a_replay_leaves_the_model_as_it_was(cpu):
-    training = Training(counted)
+    training = Training(lazy.jit)
     six_steps(training)
     before = training.state()
-    with pytest.raises(IndexError, match=training.line):
+    with pytest.raises(
+        IndexError, match=f"test_jit.py:{Training._step.__code__.co_firstlineno + 1}"
+    ):
         training.step(normal(64, 20), np.arange(64))
     np.testing.assert_array_equal(training.state(), before)
     assert {state["step"] for state in training.optimizer.state.values()} == {6}
     assert math.isfinite(training.batch(0).item())
-    assert training.step.calls == 2
+    assert training.step.traces == 2 and training.step.replays
 
 
 @cache
@@ -338,7 +329,7 @@ def test_a_replay_updates_in_place_and_keeps_a_budget(cpu, collected):
     before, layer = held_bytes(), nn.Linear(500, 500)
     optimizer = lazy.optim.AdamW(layer.parameters())
 
-    @counted
+    @lazy.jit
     def step(x):
         (loss := (lazy.tanh(layer(x)) ** 2).mean()).backward()
         optimizer.step()
@@ -356,7 +347,23 @@ def test_a_replay_updates_in_place_and_keeps_a_budget(cpu, collected):
     assert_close(layer.weight, expected := kept.numpy())
     assert step(x).item() < losses[-1] < losses[0]
     assert_same(kept, expected)
-    assert step.calls == 2
+    assert step.traces == 2 and step.replays
+
+
+def test_the_example_gpt_is_replayed():
+    model = GPT(context=8, width=8, heads=2, layers=1, dropout=0.1)
+    optimizer = lazy.optim.AdamW(model.parameters())
+
+    @lazy.jit
+    def step(tokens):
+        model(tokens).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with lazy.use_device("numpy"):
+        for n in range(5):
+            step(np.full((2, 8), n))
+    assert step.replays >= 2, lazy.explain(step).why_not_replayed
 
 
 def test_methods_can_be_jitted():

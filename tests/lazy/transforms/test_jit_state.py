@@ -18,16 +18,11 @@ import lazy
 from lazy import nn, optim
 from lazy.nn import functional as F
 from tests.budgets import held_bytes
-from tests.lazy.transforms.test_jit import counted
 from tests.oracles import normal
+from tests.stories import assert_same_story, plainly, story_list
 
-STORIES = []
+STORIES, story = story_list()
 CALLS = range(5)
-
-
-def story(most_calls=math.inf):
-    """`most_calls` is how often the jitted functions themselves may run, in all."""
-    return lambda tell: STORIES.append(pytest.param(tell, most_calls, id=tell.__name__))
 
 
 def batch(seed):
@@ -291,29 +286,60 @@ def the_rate_of_a_schedule_is_returned(jit):
     yield [advance() for _ in CALLS]
 
 
-def plainly(function):
-    return function
+@story(most_calls=3)
+def a_tensor_that_is_changed_is_an_argument_and_closed_over(jit):
+    total = lazy.ones(2)
+    by_name = jit(lambda x: total.fill(total + 1) or x * 2)
+    for is_shared in (False, False, True, True, False, True):
+        yield by_name(total if is_shared else total.copy()), total
+
+
+@story(most_calls=2)
+def an_argument_that_is_changed_is_also_closed_over(jit):
+    total = lazy.ones(2)
+    f = jit(lambda x: x.fill(x + 1) or total * 2)
+    for is_shared in (True, True, False, False, True):
+        yield f(total if is_shared else total.copy()), total
+
+
+@story(most_calls=2)
+def results_are_the_very_tensors_that_went_in(jit):
+    kept = lazy.ones(2)
+    f = jit(lambda x: (x, kept))
+    for _ in CALLS:
+        first, second = f(x := lazy.zeros(2))
+        yield first is x, second is kept
+
+
+@story(most_calls=1)
+def an_array_that_is_an_argument_is_changed_in_place(jit):
+    @jit
+    def double(array):
+        array *= 2
+
+    array = np.ones(3, np.float32)
+    for _ in CALLS:
+        double(array)
+        yield array.copy()
+
+
+@story()
+def a_step_reads_its_loss_half_way(jit):
+    model = nn.Linear(4, 3)
+    optimizer = optim.Adam(model.parameters(), 0.1)
+
+    @jit
+    def step(x, y, scale):
+        train(model, optimizer, x, y)
+        first = train(model, optimizer, x * scale, y).item()
+        return first, train(model, optimizer, x, y) * scale
+
+    yield [step(*batch(n), n + 0.5) for n in range(7)], model.weight
 
 
 @pytest.mark.parametrize(("tell", "most_calls"), STORIES)
 def test_a_story_goes_the_same_way(tell, most_calls):
-    jitted, observed = [], []
-    for wrap in (plainly, lambda function: jitted.append(counted(function)) or jitted[-1]):
-        lazy.random.seed(0)
-        leaves = (leaf for each in tell(wrap) for leaf in lazy.trees.leaves(each))
-        observed.append(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
-    np.testing.assert_allclose(observed[1], observed[0], rtol=1e-4, atol=1e-5)
-    assert sum(each.calls for each in jitted) <= most_calls
-
-
-@pytest.mark.parametrize("earlier_calls", [0, 2])
-def test_changing_a_tensor_that_is_an_argument_and_closed_over_is_an_error(earlier_calls):
-    total = lazy.ones(2)
-    f = lazy.jit(lambda x: total.fill(total + 1) or x * 2)
-    for _ in range(earlier_calls):
-        f(total.copy())
-    with pytest.raises(ValueError, match="both as an argument and by another name"):
-        f(total)
+    assert_same_story(tell, most_calls)
 
 
 @pytest.mark.parametrize("bad_call", [0, 2])
@@ -329,10 +355,10 @@ def test_a_call_with_a_bad_index_assigns_nothing(bad_call):
 def test_a_replay_moves_its_inputs_to_the_disk(cpu, collected, tmp_path):
     before = held_bytes()
     tables = [lazy.asarray(np.full(250_000, n, np.float32)) for n in range(3)]
-    total = counted(lambda: sum((each.fill(each + 1) or each).max() for each in tables))
+    total = lazy.jit(lambda: sum((each.fill(each + 1) or each).max() for each in tables))
     assert total().item() == 6
     with lazy.memory_budget(before + 2_500_000, spill_dir=tmp_path):
-        assert ([total().item() for _ in range(3)], total.calls) == ([9, 12, 15], 1)
+        assert ([total().item() for _ in range(3)], total.replays) == ([9, 12, 15], 3)
         assert held_bytes() < before + 2_500_000
 
 
@@ -344,9 +370,9 @@ def test_tracing_pins_no_other_tensor():
 
 
 def test_a_function_that_is_never_replayed_stops_being_traced_and_still_gets_tensors():
-    f = lazy.jit(lambda x, s: (x.detach() * math.sqrt(s), lazy.tracing.recorder.get() is None))
-    outcomes = [f(np.ones(()), float(n * n)) for n in range(12)]
-    assert [(y.item(), is_plain) for y, is_plain in outcomes] == [(n, n >= 8) for n in range(12)]
+    f = lazy.jit(lambda x, s: x.detach() * math.sqrt(s))
+    assert [f(np.ones(()), float(n * n)).item() for n in range(12)] == list(range(12))
+    assert (f.traces, f.replays) == (8, 0)
 
 
 def test_tensors_that_the_collector_has_frozen_are_still_followed():
