@@ -70,7 +70,7 @@ class Memory(Protocol):
     def room_for(self, array: Sized) -> int: ...
 
     def limit_pool(self, ceiling: int | None) -> None:
-        """From now on live buffers and free blocks together take no more, if that can be."""
+        """Frees pooled blocks until they and the live buffers take no more, if that can be."""
 
 
 class Device(Protocol):

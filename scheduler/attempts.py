@@ -21,6 +21,7 @@ from lazy.scheduler.pipeline import Consumer, compute, no_inputs
 from lazy.scheduler.requests import activations, limits, overgrowth
 from lazy.scheduler.requests.batches import Batch, batches_for
 from lazy.scheduler.requests.companions import companions
+from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.groups import failed_checks
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
@@ -45,10 +46,16 @@ def replay(batch: Batch) -> None:
     assert batch.captured
     if runs.is_nested.get():
         return _compute_in_handler([batch])
-    if batch.transactions and (extras := companions(batch.captured.data, (), frozenset())):
-        _succeeds(extras, extras=False)  # They would keep the old weights from being donated.
-    extras = []
-    _insist(lambda: [batch] if batch.outputs[-1].buffer is None else [], batch.outputs)
+    if batch.transactions:  # Held tensors could keep the old weights from being donated.
+        _succeeds(companions(batch.captured.data, (), frozenset()), extras=False)
+    try:
+        _insist(lambda: [batch] if batch.outputs[-1].buffer is None else [], batch.outputs)
+    except Exception:
+        # Left pending, a call that cannot be computed would fail every later request.
+        is_begun = any(isinstance(node.buffer, Donated) for node in batch.captured.data)
+        if batch.transactions and not (is_begun or any(node.buffer for node in batch.outputs)):
+            roll_back(batch.transactions)
+        raise
 
 
 def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
@@ -90,6 +97,8 @@ def _catch_up(targets: Sequence[Node]) -> None:
 
 
 def _budget_of(batches: Sequence[Batch]) -> Budget | None:
+    if batches and batches[0].captured and batches[0].transactions:
+        return batches[0].transactions[0].budget  # That of its call, if it is resumed later.
     return budget_for(node for batch in batches for node in batch.outputs)
 
 
@@ -100,7 +109,7 @@ def _compute(batches: Sequence[Batch], run: Consumer = run_plans) -> None:
 def _succeeds(targets: Sequence[Node], *, extras: bool = True) -> bool:
     """Extras, and work that nobody asked for, must never be what makes a request fail."""
     try:
-        _compute(batches_for(targets, extras=extras))
+        _compute(batches_for(targets, extras=extras) if targets else ())
     except _FAILURES as failure:
         if isinstance(failure, IndexFault):
             failed_checks.add(failure.node)

@@ -27,16 +27,15 @@ if hasattr(os, "register_at_fork"):
 building_together = ContextVar("building_together", default=False)
 # Set while `jit` traces. It collects the transactions that would otherwise have been computed.
 traced_updates: ContextVar[list[Transaction] | None] = ContextVar("traced_updates", default=None)
+# Also set while `jit` traces, since a call that asks for data cannot be replayed.
+before_read: ContextVar[Callable[[], None] | None] = ContextVar("before_read", default=None)
 _is_inside = ContextVar("is_inside", default=False)
 
 
 def realize(targets: Sequence[Node]) -> None:
     """Answers the user's request for data."""
-    if traced_updates.get() is not None:
-        raise RuntimeError(
-            "a tensor's value cannot be read inside a jitted function, because replays would not "
-            "read it again; return the tensor and read it outside, or choose with lazy.where"
-        )
+    if (notify := before_read.get()) is not None:
+        notify()
     for node in targets:
         if node.buffer is None:
             in_turn(_attempts().answer, targets)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,8 +17,7 @@ from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.requests.transactions import Write
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live, recorder
-from lazy.trees import leaves
+from lazy.tracing import forbid_replay, live, next_count
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
@@ -35,18 +34,7 @@ class Optimizer:
     """
 
     _share = Share()
-
-    def __init_subclass__(cls) -> None:
-        """A `step` of the user's own reads numbers directly, so a trace must key on them all."""
-        if step := vars(cls).get("step"):
-
-            @wraps(step)
-            def keyed_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-                if recorder.get() is not None and not self._has_rule:
-                    keyed(self._numbers)
-                return step(self, *args, **kwargs)
-
-            cls.step = keyed_step  # type: ignore[method-assign]
+    _live_attributes = ("param_groups", "state")
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -92,7 +80,6 @@ class Optimizer:
         self._finish()
         counts: list[Write] = []
         values = self._next_values(is_taken, counts)
-        keyed(self._structure)  # Only now does all of the state exist.
         passes = dict.fromkeys(each._accumulation.by for each in values if each._accumulation)
         for backward_pass in passes:
             backward_pass.is_stepped = True
@@ -116,19 +103,6 @@ class Optimizer:
     def _finish(self) -> None:
         finish(each._transaction for each in self._parameters())
 
-    def _structure(self) -> tuple[object, ...]:
-        """Which tensors a step reads and writes."""
-        parts: list[object] = list(map(id, self.param_groups))
-        for parameter in self._parameters():
-            parts += [id(parameter), parameter.requires_grad, id(self.state.get(parameter))]
-            state = self.state.get(parameter, {})
-            parts += [id(each) for each in state.values() if isinstance(each, Tensor)]
-        return tuple(parts)
-
-    def _numbers(self) -> list[object]:
-        values = leaves([self.param_groups, list(self.state.values())])
-        return [each for each in values if isinstance(each, Real)]
-
     def _stepped(
         self, parameter: Tensor, settings: Group, is_taken: Tensor | None, counts: list[Write]
     ) -> dict[Tensor, Tensor]:
@@ -138,9 +112,9 @@ class Optimizer:
         if is_taken is not None and not isinstance(state["step"], Tensor):
             state["step"] = full_like(is_taken, state["step"], wide)
         counts_itself = isinstance(state["step"], Tensor)
-        step = 1 + (state["step"] if counts_itself else live(lambda: self.state[parameter]["step"]))
+        step = state["step"] + 1 if counts_itself else next_count(state, "step")
         if not counts_itself:
-            counts.append(Write(state, "step", state["step"], step))
+            counts.append(Write(state, "step", state["step"], state["step"] + 1))
 
         own = self._share.of(parameter)
         value, gradient = own.astype(wide), self._share.of(parameter.grad).astype(wide)
@@ -174,11 +148,13 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """PyTorch's structure, in which parameters are numbered through the groups."""
+        forbid_replay("it saves an optimizer")
         self._finish()
         return saving.snapshot(self)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes all of the settings and state, or raises and takes none."""
+        forbid_replay("it loads an optimizer")
         self._finish()
         saving.restore(self, state_dict)
 
@@ -212,8 +188,7 @@ def _setting(group: Group, name: str) -> Any:
     """Read so that a traced step follows later changes."""
     if isinstance(group[name], tuple | list):
         return [live(partial(_item, group, name, n)) for n in range(len(group[name]))]
-    read = partial(group.__getitem__, name)
-    return keyed(read) if isinstance(group[name], bool) else live(read)
+    return live(partial(group.__getitem__, name))
 
 
 def _item(group: Group, name: str, position: int) -> Any:

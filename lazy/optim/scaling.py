@@ -13,7 +13,7 @@ from lazy.graph import dtypes
 from lazy.nn import assignments, gradients, loading
 from lazy.optim.optimizer import Optimizer
 from lazy.tensor import Tensor
-from lazy.tracing import keyed, live
+from lazy.tracing import live
 from lazy.trees import map_leaves
 
 
@@ -31,6 +31,7 @@ class GradScaler:
     _growth_factor: float
     _backoff_factor: float
     _growth_interval: int
+    _live_attributes = ("_growth_factor", "_backoff_factor")
 
     def __init__(
         self,
@@ -95,7 +96,8 @@ class GradScaler:
             return
         if not self._stepped:
             raise RuntimeError("update() must follow step()")
-        stepped, self._stepped = self._stepped, {}
+        stepped = self._stepped.copy()
+        self._stepped.clear()  # To `jit`, a new dict would be a change of state.
         parameters = [each for optimizer in stepped for each in optimizer._parameters()]
         assignments.assign_after_step(parameters, self._updated(list(stepped.values())))
 
@@ -103,7 +105,7 @@ class GradScaler:
     def _updated(self, are_finite: list[Tensor]) -> dict[Tensor, Tensor]:
         is_good = stack(are_finite).all()
         good_steps = where(is_good, self._good_steps + 1, 0)
-        is_due = good_steps >= keyed(lambda: self._growth_interval)
+        is_due = good_steps >= self._growth_interval
         grown = self._scale * live(lambda: self._growth_factor)
         scale = where(is_due & isfinite(grown), grown, self._scale)
         return {

@@ -5,17 +5,21 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from lazy.nn import loading
 from lazy.optim.optimizer import Optimizer
-from lazy.tracing import live, replayed
+from lazy.scheduler.atomic import Action, at_once
+from lazy.tracing import forbid_replay, live, replayed
+
+_LINKS = ("optimizer", "_schedulers")
 
 
 class Schedule:
     """Sets an optimizer's rates. Its attributes are its state, apart from those in `_unsaved`."""
 
     _unsaved: tuple[str, ...] = ("optimizer",)
+    _schedulers: Sequence[Any] = ()  # Those that it is made of.
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -30,6 +34,27 @@ class Schedule:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
             group["lr"] = rate
 
+    def _at_once(self, change: Callable[[Self], None]) -> None:
+        """Makes a change to copies of this schedule and its optimizer, and then takes all of it."""
+        optimizer = object.__new__(type(self.optimizer))
+        groups = [group.copy() for group in self.optimizer.param_groups]
+        vars(optimizer).update(vars(self.optimizer), param_groups=groups)
+        copies: list[tuple[Schedule, Schedule]] = []
+        change(self._copy_for(optimizer, copies))
+        actions: list[Action] = [
+            (own.update, new) for own, new in zip(self.optimizer.param_groups, groups, strict=True)
+        ]
+        for own, new in copies:
+            state = {key: each for key, each in vars(new).items() if key not in _LINKS}
+            actions.append((vars(own).update, state))
+        at_once(actions)
+
+    def _copy_for(self, optimizer: Optimizer, copies: list[tuple[Schedule, Schedule]]) -> Self:
+        copies.append((self, new := object.__new__(type(self))))
+        vars(new).update(vars(self), optimizer=optimizer)
+        new._schedulers = [each._copy_for(optimizer, copies) for each in self._schedulers]
+        return new
+
     def _for_each_group(self, name: str, value: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
         values = list(value) if isinstance(value, list | tuple) else [value] * count
@@ -39,6 +64,7 @@ class Schedule:
 
     def state_dict(self) -> dict[str, Any]:
         """The rates themselves are in the optimizer's state."""
+        forbid_replay("it saves or loads a schedule")
         return copy.deepcopy({n: each for n, each in vars(self).items() if n not in self._unsaved})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -74,7 +100,10 @@ class LRScheduler(Schedule):
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
 
     def step(self) -> None:
-        replayed(lambda: self._enter(self.last_epoch + 1))
+        replayed(
+            lambda: self._at_once(lambda ahead: ahead._enter(ahead.last_epoch + 1)),
+            [self, *self.optimizer.param_groups],
+        )
 
     def _enter(self, epoch: int) -> None:
         self.last_epoch = epoch

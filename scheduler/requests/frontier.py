@@ -17,7 +17,7 @@ class Holder:
     """The part of a tensor that the scheduler knows: which node it points at."""
 
     _node: Node = None  # type: ignore[assignment]  # Until it first points at one.
-    _claim: Claim
+    _claim: Claim | None = None
 
     def _hold(self, node: Node) -> None:
         self._claim, self._node = Claim(node), node

@@ -18,7 +18,7 @@ _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first
 class Piece(NamedTuple):
     launcher: Described  # It and `offsetting` keep the code loaded.
     part: Pass
-    offsetting: compiler.Routine
+    offsetting: compiler.LoadedRoutine
 
     def passes(self) -> Sequence[Pass]:
         return [self.part]

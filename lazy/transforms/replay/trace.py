@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from lazy.graph.dtypes import DType
@@ -15,16 +16,16 @@ from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import compute
 from lazy.scheduler.realize import in_turn, realize
 from lazy.scheduler.requests.batches import Batch
-from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.references import other_references
-from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import Transaction, Write
 from lazy.scheduler.schedule import Scheduled
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
-from lazy.transforms.replay.bindings import Bindings
+from lazy.transforms.replay.guards import Guards
 from lazy.transforms.replay.places import Place
 from lazy.transforms.replay.script import Script
+
+_grad, _NONE = attrgetter("_grad"), {type(None)}
 
 
 def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None:
@@ -34,7 +35,7 @@ def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None
     return (node.shape, node.dtype, node.device, node.tracking is Tracking.LIVE)
 
 
-class Read(NamedTuple):
+class SlotSource(NamedTuple):
     slot: int
     # They all had this value, and the function may have used any of them. Each has its signature.
     places: list[tuple[Place, object]]
@@ -44,26 +45,28 @@ class Read(NamedTuple):
 class Conditions:
     """What a trace took for granted, apart from its key, its script and the places it reads."""
 
-    bindings: Bindings | None
+    guards: Guards
     unread: Sequence[tuple[Place, object]]  # Each has its signature.
-    aliases: list[int] | None  # Which arguments are the same tensor, if that matters.
-    closed_over: frozenset[int]  # The ids of the tensors that must not be arguments as well.
-
-    def is_bound(self) -> bool:
-        return self.bindings is None or self.bindings.hold()
+    without_gradient: Sequence[Tensor]
+    aliases: list[int] | None  # Which arguments are the same tensor, if there are several.
+    shared: Sequence[tuple[int, Tensor]]  # The arguments that the function also has by a name.
+    closed_over: frozenset[int]  # The ids of the other tensors, which must not be arguments.
 
     def hold(self, arguments: Sequence[Tensor]) -> bool:
+        if not self.guards.hold():
+            return False
         for place, expected in self.unread:
             if signature(place.node()) != expected:
                 return False
+        if self.without_gradient and set(map(type, map(_grad, self.without_gradient))) != _NONE:
+            return False
         if self.aliases and self.aliases != aliases(arguments):
             return False
-        if self.closed_over and not self.closed_over.isdisjoint(map(id, arguments)):
+        if self.shared and any(arguments[n] is not tensor for n, tensor in self.shared):
             return False
-        return self.bindings is None or self.bindings.hold()
+        return not self.closed_over or self.closed_over.isdisjoint(map(id, arguments))
 
 
-# With slots, the search for bindings does not enter it.
 @dataclass(frozen=True, slots=True)
 class Trace:
     script: Script
@@ -71,18 +74,20 @@ class Trace:
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
     live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
-    reads: list[Read]
+    reads: list[SlotSource]
     results: list[Node]  # Stand-ins.
     writes: list[tuple[Place, int | None]]  # The result that each gets.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
-    output: Callable[[list[Node], list[Any]], Any]  # From the results and the script's values.
-    counts: list[tuple[dict[Any, Any], object, int]]  # Each item gets one of the script's values.
+    output: Callable[[list[Node], list[Any]], Any]  # From results, and values then arguments.
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
         """By slot, or None if the trace does not hold for the tensors as they are now."""
-        if not (self.conditions.hold(arguments) and self.script.settings_hold()):
+        if not self.conditions.hold(arguments):
             return None
+        for read, value in self.script.keys:
+            if read() != value:
+                return None
         data = self.stand_ins.data.copy()
         for slot, number in self.arguments:
             data[slot] = arguments[number]._node
@@ -112,36 +117,24 @@ class Trace:
         captured = Captured(
             self.stand_ins.program, data, scalars, self.stand_ins.nodes, data.copy()
         )
-        if self.writes or self.assigned_arguments or self.counts:
-            self._change_state(arguments, captured, results, values)
-        elif results:
-            in_turn(attempts.replay, Batch(results, captured=captured))
-        return self.output(results, values)
-
-    def _change_state(
-        self,
-        arguments: Sequence[Tensor],
-        captured: Captured,
-        results: list[Node],
-        values: list[Any],
-    ) -> None:
-        """A call that is cut short is undone or, if it has donated inputs, left to be resumed."""
-        transaction = Transaction(captured=captured)
-        try:
+        transactions = []
+        if self.writes or self.assigned_arguments or self.script.counts:
+            transactions.append(transaction := Transaction(captured=captured))
             transaction.commit(*self._writes(arguments, results, values), results)
-            if results:
-                in_turn(attempts.replay, Batch(results, [transaction], captured=captured))
-        except BaseException:
-            is_untouched = not any(isinstance(node.buffer, Donated) for node in captured.data)
-            if is_untouched and not any(node.buffer for node in results):
-                roll_back([transaction])
-            raise
+        for effect in self.script.last_effects:
+            effect()
+        if results:
+            in_turn(attempts.replay, Batch(results, transactions, captured=captured))
+        return self.output(results, values)
 
     def _writes(
         self, arguments: Sequence[Tensor], results: list[Node], values: list[Any]
     ) -> tuple[dict[Tensor, Node], list[Write]]:
         nodes = {arguments[argument]: results[n] for argument, n in self.assigned_arguments}
-        writes = [Write(state, key, state[key], values[n]) for state, key, n in self.counts]
+        counts = self.script.counts.items()
+        writes = [
+            Write(state, key, state[key], values[n.number]) for (_, key), (state, n) in counts
+        ]
         for place, number in self.writes:
             if (owner := place.owner()) is None:
                 continue
