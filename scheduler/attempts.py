@@ -88,6 +88,12 @@ def keep_within_limits() -> None:
     limits.next_check.new_bytes = 0
 
 
+def settle() -> None:
+    """Computes the pending transactions. One that fails waits for a request that needs it."""
+    _catch_up(())
+    _compute_unasked([each.outputs for each in pending_transactions()])
+
+
 def _catch_up(targets: Sequence[Node]) -> None:
     """Finishes what an interruption has left half done, if the targets may need it."""
     runs.finish_interrupted(targets)
@@ -123,8 +129,8 @@ def _succeeds(targets: Sequence[Node], *, extras: bool = True) -> bool:
 def _compute_unasked(requests: Iterable[list[Node]]) -> None:
     for targets in requests:
         runs.finish_interrupted(targets)
-        if not _succeeds(targets):
-            _succeeds(targets[-1:], extras=False)
+        if not (_succeeds(targets) or _succeeds(targets, extras=False)):
+            _succeeds(targets[-1:], extras=False)  # The newest is likely to be a loop's state.
 
 
 def _make_room(targets: Sequence[Node]) -> None:

@@ -15,6 +15,7 @@ from lazy.files.damage import naming_damage
 from lazy.files.mapping import Arrays
 from lazy.files.tensors import PathLike, borrowed, read_arrays, save
 from lazy.functions.creation import asarray
+from lazy.scheduler.realize import lock
 from lazy.tensor import Tensor
 
 FORMAT_VERSION = 1
@@ -28,8 +29,9 @@ def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
     numbers, strings and None, in lists, tuples and dicts.
     """
     tensors: dict[str, Any] = {_MANIFEST: None}
-    encoded = {name: _encoded(state_of(part), name, tensors) for name, part in parts.items()}
-    manifest = {"version": FORMAT_VERSION, "random": random.get_state(), "parts": encoded}
+    with lock:  # No other thread takes a step between one part and the next.
+        encoded = {name: _encoded(state_of(part), name, tensors) for name, part in parts.items()}
+        manifest = {"version": FORMAT_VERSION, "random": random.get_state(), "parts": encoded}
     text = json.dumps(manifest, default=float)  # For floats that a jitted function has stored.
     tensors[_MANIFEST] = np.frombuffer(text.encode(), np.uint8)
     save(path, tensors)

@@ -40,7 +40,11 @@ class ReduceLROnPlateau(Schedule):
 
     def step(self, metrics: SupportsFloat) -> None:
         forbid_replay("it steps a ReduceLROnPlateau")
-        if self._improves(value := float(metrics)):
+        value = float(metrics)
+        self._at_once(lambda ahead: ahead._observe(value))
+
+    def _observe(self, value: float) -> None:
+        if self._improves(value):
             self.best, self.num_bad_epochs = value, 0
         else:
             self.num_bad_epochs += 1

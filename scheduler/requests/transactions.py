@@ -74,9 +74,11 @@ class Transaction:
         owners = (
             filter(_is_alive, (each() for each in absorbed.tensors.values())) if absorbed else ()
         )
-        actions += [(setattr, tensor, "_transaction", self) for tensor in (*values, *owners)]
+        if not self.captured:
+            actions += [(setattr, tensor, "_transaction", self) for tensor in (*values, *owners)]
+        results = outputs if self.captured else [*changes, *others, *outputs]
         state = {"changes": changes, "tensors": tensors, "writes": [*self.writes, *writes]}
-        state |= {"outputs": [*dict.fromkeys([*changes, *others, *outputs])], "_graph": None}
+        state |= {"outputs": [*dict.fromkeys(results)], "_graph": None}
         actions += [(vars(self).update, state), (_pending.pop, id(self), None)]
         # The outputs of a replay have no inputs, so nothing else could compute them.
         reference = (lambda: self) if self.captured else weakref.ref(self)

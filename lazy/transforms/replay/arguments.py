@@ -23,6 +23,7 @@ from lazy.transforms.replay.numbers import plain
 _Container: TypeAlias = list[Any] | dict[Any, Any]
 _EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
 _LIVE = Tracking.LIVE
+PLAIN_ATTRIBUTES = len(vars(Tensor(0)))  # Those that every tensor has.
 
 
 class CallArguments:
@@ -45,7 +46,7 @@ class CallArguments:
         if isinstance(value, Tensor):
             node = value._node
             # One with a gradient, hooks or other attributes is like one that is closed over.
-            if node.tracking is _LIVE or len(value.__dict__) > 1:
+            if node.tracking is _LIVE or len(value.__dict__) > PLAIN_ATTRIBUTES:
                 self.has_history |= node.tracking is _LIVE and not value._is_variable
                 return self._constant(value)
             self.tensors.append(value)

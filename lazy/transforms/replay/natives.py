@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from lazy.scheduler.atomic import setting
+
 # The commonest immutable types, which can be told by a set lookup.
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _IMMUTABLE = (*SCALARS, range, np.number, np.bool_, np.dtype, types.EllipsisType)
@@ -90,6 +92,8 @@ def name_of(function: Any) -> tuple[str, str]:
 
 def is_pure(function: Any) -> bool:
     """Whether a callable in C reads and changes nothing but its arguments and its `__self__`."""
+    if type(getattr(function, "__self__", None)) is setting:
+        return True
     module, name = name_of(function)
     package = module.partition(".")[0].lstrip("_")
     if package in _PURE_MODULES:

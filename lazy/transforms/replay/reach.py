@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from lazy.graph.node import Node
+from lazy.scheduler.atomic import setting
 from lazy.tensor import Tensor
 from lazy.transforms.replay import natives
 from lazy.transforms.replay.bytecode import ANY_NAME
@@ -157,7 +158,11 @@ class Reach:
 
     def _visit(self, value: Any, label: str) -> None:
         kind, base = type(value), natives.native_base(type(value))
-        if kind is Live or (issubclass(kind, Enum) and natives.is_own(kind.__module__)):
+        if (
+            kind is Live
+            or kind is setting
+            or (issubclass(kind, Enum) and natives.is_own(kind.__module__))
+        ):
             return
         if issubclass(kind, type):
             self._visit_class(value, label)

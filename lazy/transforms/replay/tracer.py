@@ -11,17 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazy import trees
+from lazy.graph import build
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed, topological
+from lazy.scheduler import attempts
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import identity_of_array, will_repeat
 from lazy.scheduler.memory.budget import BudgetError
-from lazy.scheduler.realize import before_read, building_together, finish, realize, traced_updates
+from lazy.scheduler.realize import (
+    before_read,
+    building_together,
+    finish,
+    in_turn,
+    realize,
+    traced_updates,
+)
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
-from lazy.transforms.replay.arguments import CallArguments, Substitution, aliases
+from lazy.transforms.replay.arguments import PLAIN_ATTRIBUTES, CallArguments, Substitution, aliases
 from lazy.transforms.replay.assembly import TracedCall, assemble
 from lazy.transforms.replay.numbers import Live, plain
 from lazy.transforms.replay.observer import CallObserver
@@ -32,7 +41,6 @@ from lazy.transforms.replay.trace import Trace
 
 # What a replay can return. Any other object may hide a number, or be changed by the caller.
 _DATA = (Tensor, Number, str, bytes, Enum, np.generic, np.dtype)
-_VALUE_ATTRIBUTES = {"_node", "_claim", "_transaction"}  # Those that a replay sets on a tensor.
 
 
 class TraceOutcome(NamedTuple):
@@ -42,7 +50,7 @@ class TraceOutcome(NamedTuple):
 
 
 def trace_call(function: Callable[..., Any], given: CallArguments, past: list[Any]) -> TraceOutcome:
-    finish(pending_transactions())
+    in_turn(attempts.settle)
     realize([each._node for each in given.tensors])
     # Each argument gets a node of its own, which tells it from a tensor that has the same value.
     own = [_own_node(each._node) for each in given.tensors]
@@ -56,6 +64,7 @@ def trace_call(function: Callable[..., Any], given: CallArguments, past: list[An
     output = _without_stand_ins(call.output)
     if obstacle := observer.obstacle or _unfit_results(call, observer.reach):
         return TraceOutcome(output, None, obstacle)
+    _part_shared_values(call)
     obstacle = _unrepeatable_changes(call, observer) or _unknown_input(call, observer.began)
     is_complete = obstacle is None
     del observer
@@ -164,6 +173,19 @@ def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
     return None
 
 
+def _part_shared_values(call: TracedCall) -> None:
+    """Gives each tensor that was assigned to a node of its own, by which a write is undone."""
+    changed = [place.tensor() for place, node in call.before if place.node() is not node]
+    seen: set[Node] = set()
+    for tensor in dict.fromkeys([*changed, *(call.arguments[n] for n in call.assigned)]):
+        if tensor is not None:
+            if tensor._node in seen:
+                with setting(building_together, True):
+                    tensor._point_at(build.mark(Op.DETACH, tensor._node))
+            seen.add(tensor._node)
+    call.assigned = {number: call.arguments[number]._node for number in call.assigned}
+
+
 def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | None:
     """Fills in the call's changes and guards, and says which change a replay would not make."""
     is_disturbed = False
@@ -182,7 +204,7 @@ def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | Non
         return "another thread assigned to one of its tensors"
     fresh = [each for each in trees.leaves(call.output) if isinstance(each, Tensor)]
     unwatched = (each for each in (*call.arguments, *fresh) if not observer.reach.has(each))
-    if any(vars(each).keys() - _VALUE_ATTRIBUTES for each in unwatched):
+    if any(len(vars(each)) > PLAIN_ATTRIBUTES for each in unwatched):
         return "it sets an attribute of a tensor that is an argument or a result"
     known = {*map(id, [*call.arguments, *fresh]), *(id(each.tensor()) for each, _ in call.before)}
     if any(each() is not None and id(each()) not in known for each in observer.overwritten):

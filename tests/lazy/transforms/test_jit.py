@@ -321,6 +321,7 @@ def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatc
     monkeypatch.setattr(Table, "run", failing)
     with contextlib.suppress(KeyboardInterrupt):
         training.batch(3)
+    monkeypatch.undo()
     (steps,) = {state["step"] for state in training.optimizer.state.values()}
     np.testing.assert_array_equal(training.state(), states[steps - 3])
 

@@ -390,3 +390,19 @@ def test_a_rate_that_was_an_argument_can_be_saved(tmp_path):
     lazy.jit(lambda rate: optimizer.param_groups[0].update(lr=rate))(0.5)
     lazy.save_checkpoint(path := tmp_path / "run.npz", optimizer=optimizer)
     assert lazy.load_checkpoint(path)["optimizer"]["param_groups"][0]["lr"] == 0.5
+
+
+def test_tensors_that_a_failed_replay_gave_one_value_each_get_their_own_back():
+    first, second, table = lazy.zeros(()), lazy.zeros(()), lazy.asarray([1.0, 10.0])
+
+    @lazy.jit
+    def assign(index):
+        first[...] = second[...] = table[index] + 1
+
+    for _ in range(3):
+        assign(lazy.asarray(1))
+    first[...], second[...] = lazy.asarray(3.0), lazy.asarray(4.0)
+    with pytest.raises(IndexError):
+        assign(lazy.asarray(7))
+    assert (first.item(), second.item()) == (3, 4)
+    assert assign.replays >= 2
