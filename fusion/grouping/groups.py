@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class Group:
     reread_bytes: int = 0  # The largest such array.
     length: int = 0
     steps: int = 0
-    arrays: frozenset[Node] = frozenset()  # Its inputs and outputs.
+    arrays: frozenset[Node] = frozenset()  # Its inputs and outputs, where bindings are limited.
     kept_bytes: int = 0  # Of the members that may need scratch.
     # The groups that it reads, each with the most rows that keep those reads within a row.
     sources: dict[Group, int] = field(default_factory=dict)
@@ -125,9 +126,13 @@ class _Merger:
         rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
         if rows < min(plenty * limits.parallel_rows, early.rows, late.rows):
             return "merges that keep more rows go first"
-        arrays = self._arrays_together(early, late)
-        if reason := _beyond_limits(early, late, rows, arrays, limits):
+        if reason := _beyond_limits(early, late, rows, limits):
             return reason
+        arrays: frozenset[Node] = frozenset()
+        if limits.bindings < sys.maxsize:
+            arrays = self._arrays_together(early, late)
+            if limits.bindings_for(arrays) > limits.bindings:
+                return "the kernel would need too many buffers"
         cost, saved = early.cost + late.cost, early.saved + late.saved
         reread_bytes = max(early.reread_bytes, late.reread_bytes)
         if shared in self.nestable:
@@ -187,17 +192,13 @@ def _connect(source: Group, reader: Group, rows: int) -> None:
     source.readers[reader] = None
 
 
-def _beyond_limits(
-    early: Group, late: Group, rows: int, arrays: Set[Node], limits: Limits
-) -> str | None:
+def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> str | None:
     if early.length + late.length > limits.kernel_length:
         return "the kernel would be too long"
     if early.kept_bytes + late.kept_bytes > rows * limits.scratch_bytes:
         return "a row would need too much scratch"
     if early.steps + late.steps > rows * limits.row_steps:
         return "a row would loop for too long"
-    if limits.bindings_for(arrays) > limits.bindings:
-        return "the kernel would need too many buffers"
     return None
 
 
@@ -214,10 +215,12 @@ def _make_adjacent(early: Group, late: Group) -> str | None:
     def between(start: Group, neighbours: Callable[[Group], Iterable[Group]]) -> list[Group]:
         found, seen = [start], set[Group]()
         for current in found:
-            for each in neighbours(current) if len(seen) <= _MOST_MOVED else ():
+            for each in neighbours(current):
                 if early.position < each.position < late.position and each not in seen:
                     seen.add(each)
                     found.append(each)
+                    if len(seen) > _MOST_MOVED:
+                        return found[1:]
         return found[1:]
 
     before = between(late, lambda each: each.sources)
