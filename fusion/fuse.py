@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lazy.fusion.grouping.anchors import Access, Formula, find_anchors
+from lazy.fusion.grouping.anchors import Access, Formula, concat_parts, find_anchors
 from lazy.fusion.grouping.groups import group
 from lazy.fusion.ir.kernels import Call, Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
@@ -38,15 +38,16 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         return calls[node].inputs if node in calls else node.inputs
 
     nodes = topological(results, sources)
-    stored = {*results, *calls, *(source for call in calls.values() for source in call.inputs)}
     opaque = {node for node in nodes if _is_given(node) or node in calls}
+    alone = {*calls, *concat_parts(nodes)}
+    stored = {*results, *alone, *(source for call in calls.values() for source in call.inputs)}
     formulas = find_anchors(nodes, stored, opaque, limits)
     for node, call in calls.items():
         formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
     anchors = {node: formulas[node] for node in nodes if node in formulas}
 
     def limits_for(node: Node) -> Limits | None:
-        return None if node in calls or node.op in (Op.CUMSUM, Op.SCATTER) else limits[node.device]
+        return None if node in alone or node.op in (Op.CUMSUM, Op.SCATTER) else limits[node.device]
 
     grouping = group(anchors, stored, limits_for)
     units = [

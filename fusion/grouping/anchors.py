@@ -7,6 +7,7 @@ repeat too much work or memory traffic, or when its formula has grown too long f
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ _REPEATABLE_COST = 16
 # Under a broadcast the repeats are many, so only about a cast is worth inlining.
 _BROADCASTABLE_COST = 2
 _MOST_HELD = 4  # Temporaries of its own size that one formula reads.
+# A concat visits every piece for every element. On AVX-512 this many take 0.1 s to compile.
+_MOST_VISITED_PIECES = 32
 
 
 def cost_of(op: Op) -> int:
@@ -68,7 +71,8 @@ def find_anchors(
         if node not in opaque and (fitting := limits[node.device]):
             formula = _formula(node, formulas)
             # An input that is cut off takes only its own bindings, not those of all that it reads.
-            for source in sorted(node.inputs, key=lambda each: -len(formulas[each].reads)):
+            bound = node.inputs if fitting.bindings < sys.maxsize else ()
+            for source in sorted(bound, key=lambda each: -len(formulas[each].reads)):
                 too_many = fitting.bindings_for([node, *formula.reads]) > fitting.bindings
                 inlined = fitting.bindings_for(formulas[source].reads)
                 if too_many and inlined > fitting.bindings_for([source]):
@@ -88,6 +92,23 @@ def find_anchors(
             formulas[node] = _read_of(node)
     # Earlier readers of what was cut off have it inlined, so their formulas are out of date.
     return find_anchors(nodes, stored | cut_off, opaque, limits) if cut_off else anchors
+
+
+def concat_parts(nodes: Sequence[Node]) -> set[Node]:
+    """The inner concats that would give an outer one too many pieces if they were inlined.
+
+    Each is a launch of its own, so the equal runs of a long concat share one small kernel.
+    """
+    parts: set[Node] = set()
+    visited: dict[Node, int] = {}
+    for node in nodes:
+        if node.op is Op.CONCAT:
+            inner = [each for each in node.inputs if each in visited and each.params == node.params]
+            visited[node] = len(node.inputs) + sum(visited[each] - 1 for each in inner)
+            if visited[node] > _MOST_VISITED_PIECES:
+                parts.update(inner)
+                visited[node] = len(node.inputs)
+    return parts
 
 
 def _holds_too_many(

@@ -57,12 +57,13 @@ class Lowering:
             rows = math.prod(node.shape[: node.params])
             stages = [self._cumsum(node, rows)]
         else:
-            rows, stages = group.rows, self._stages(group, grouping.nested & self._members)
+            rows = group.rows or node.size
+            stages = self._stages(group, rows, grouping.nested & self._members)
         inputs, outputs, scratch = (tuple(self.arrays[role].values()) for role in Role)
         arguments = tuple(self.arguments.values())
         self.kernel = Kernel(_loops(0, rows), tuple(stages), inputs, outputs, scratch, arguments)
 
-    def _stages(self, group: Group, nested: set[Node]) -> list[Stage]:
+    def _stages(self, group: Group, rows: int, nested: set[Node]) -> list[Stage]:
         """One stage for each set of members that can be computed side by side."""
         batches = _side_by_side(group.members, nested, self._anchors)
         stages = []
@@ -70,8 +71,8 @@ class Lowering:
         for batch in reversed(batches):
             self._inlined = nested.union(batch)
             self._values.clear()
-            length = batch[0].size // group.rows
-            offset = _counter(0, group.rows) * length + _counter(1, length)
+            length = batch[0].size // rows
+            offset = _counter(0, rows) * length + _counter(1, length)
             stores = tuple(
                 Store(self._array(node), offset, self._value(node, offset), False)
                 for node in batch

@@ -12,6 +12,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.simplify.complex_parts import in_parts
+from lazy.scheduler.simplify.concats import absorbed_concats, pieces_of
 from lazy.scheduler.simplify.decompose import decomposed
 from lazy.scheduler.simplify.layouts import in_stored_order
 from lazy.scheduler.simplify.rewrites import rewritten
@@ -66,17 +67,24 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
             existing[key] = node if better is None else normal(better, position, device)
         return existing[key]
 
-    nodes: list[Node] = []
+    nodes: dict[int, Node] = {}
     index_ranges = []
+    absorbed = absorbed_concats(program)
     for position, (op, sources, shape, dtype, params, pin) in enumerate(program.instructions):
-        inputs, device = tuple(nodes[source] for source in sources), str(pin)
+        device = str(pin)
+        if op is Op.CONCAT:
+            if position not in absorbed:
+                pieces = [nodes[source] for source in pieces_of(program, position, absorbed)]
+                nodes[position] = normal(build.concat(pieces, params), position, device)
+            continue
+        inputs = tuple(nodes[source] for source in sources)
         if op is Op.COPY:
-            nodes.append(normal(inputs[0], position, device))
+            nodes[position] = normal(inputs[0], position, device)
             continue
         if op is not Op.CHECKED:
-            nodes.append(normal(Node(op, inputs, shape, dtype, params), position, device))
+            nodes[position] = normal(Node(op, inputs, shape, dtype, params), position, device)
             continue
-        nodes.append(indices := inputs[0])
+        nodes[position] = indices = inputs[0]
         if indices.size:
             least, greatest = (
                 normal(build.reduce(combine, indices, range(len(shape))), position, device)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lazy.graph import build
-from lazy.graph.node import Node, encode, literal
+from lazy.graph.node import Node, decode, encode, literal
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
 
 
@@ -69,6 +69,21 @@ def _broadcast(node: Node) -> Node | None:
     return build.broadcast(source.inputs[0], node.shape) if source.op is Op.BROADCAST else None
 
 
+def _slice(node: Node) -> Node | None:
+    """A slice of a slice is one slice, if both start at fixed places."""
+    source = node.inputs[0]
+    if source.op is not Op.SLICE:
+        return None
+    ranges = [range(length) for length in source.inputs[0].shape]
+    for each in (source, node):
+        for (axis, step), start in zip(each.params, each.inputs[1:], strict=True):
+            if start.op is not Op.LITERAL:
+                return None
+            first = int(decode(start.params, start.dtype))
+            ranges[axis] = ranges[axis][first::step][: each.shape[axis]]
+    return build.slice_(source.inputs[0], ranges, fixed=True)
+
+
 def _concat(node: Node) -> Node | None:
     pieces = [piece for piece in node.inputs if piece.size]
     return build.concat(pieces, node.params) if len(pieces) < len(node.inputs) else None
@@ -98,6 +113,7 @@ _RULES: dict[Op, Callable[[Node], Node | None]] = {
     Op.RESHAPE: _reshape,
     Op.PERMUTE: _permute,
     Op.BROADCAST: _broadcast,
+    Op.SLICE: _slice,
     Op.CONCAT: _concat,
     Op.UPDATE_SLICE: _write,
     Op.SCATTER: _write,
