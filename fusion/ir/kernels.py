@@ -163,6 +163,16 @@ class Kernel:
     def stores(self) -> list[Store]:
         return [store for stage in self.stages for store in stage.stores]
 
+    @functools.cached_property
+    def accesses(self) -> dict[tuple[Role, int], list[tuple[int, Load | Store]]]:
+        """The loads and stores of each array, by its role and slot, with their stages' numbers."""
+        found: dict[tuple[Role, int], list[tuple[int, Load | Store]]] = {}
+        for number, stage in enumerate(self.stages):
+            for term in walk(stage.stores):
+                if isinstance(term, Load | Store):
+                    found.setdefault((term.array.role, term.array.slot), []).append((number, term))
+        return found
+
     @property
     def has_a_row_per_element(self) -> bool:
         """Whether each row computes one element of every output, from the inputs alone."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir.kernels import Kernel, Load, Matmul
-from lazy.fusion.ir.terms import Loop, walk
+from lazy.fusion.ir.kernels import Kernel, Matmul, Store
+from lazy.fusion.ir.terms import Loop
 
 
 def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
@@ -21,18 +21,17 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
     if (source.size, source.nbytes) != (target.size, target.nbytes):
         return False
     first, written = next(
-        (number, store.offset)
-        for number, stage in enumerate(work.stages)
-        for store in stage.stores
-        if store.array == target
+        (number, term.offset)
+        for number, term in work.accesses[target.role, target.slot]
+        if isinstance(term, Store)
     )
     if not all(isinstance(atom, Loop) for atom in written.atoms):
         return False  # It might write an element twice.
-    for number, stage in enumerate(work.stages):
-        for term in walk(stage.stores):
-            if isinstance(term, Load) and term.array == source:
-                in_row = work.row_offset(source, term.offset)
-                stays = in_row.low >= 0 and in_row.high < source.size // work.rows
-                if not (stays if number < first else number == first and term.offset is written):
-                    return False
+    for number, load in work.accesses.get((source.role, source.slot), ()):
+        if number < first:
+            in_row = work.row_offset(source, load.offset)
+            if in_row.low < 0 or in_row.high >= source.size // work.rows:
+                return False
+        elif number > first or load.offset is not written:
+            return False
     return True
