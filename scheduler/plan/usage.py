@@ -88,6 +88,18 @@ def live_at(plan: Plan, step: int) -> dict[int, int]:
     return next(dict(live) for number, (_, live) in steps if number == step)
 
 
+def owners(plan: Plan) -> dict[int, int]:
+    """The first buffer in the memory of each that takes none: a view, or one written in place."""
+    found: dict[int, int] = {}
+    for step in plan.steps:
+        is_view = isinstance(step.work, Primitive) and step.work.op in VIEWS
+        for slot in step.outputs:
+            if is_view or slot in plan.reuses:
+                source = plan.reuses.get(slot, step.inputs[0])
+                found[slot] = found.get(source, source)
+    return found
+
+
 def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[int, int]]]:
     """For each step, the bytes held beyond the inputs, and the buffers that steps have made.
 
@@ -97,25 +109,23 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
     reserved = packed_bytes(plan) if plan.layout and memory in (None, HOST) else None
     live: dict[int, int] = {}
     # An unfused view takes no memory, but keeps the buffer behind it alive.
-    owners: dict[int, int] = {}
+    behind = owners(plan)
     users = dict.fromkeys(range(plan.lent), 1)
     for step, frees in zip(plan.steps, plan.frees, strict=True):
         op = step.work.op if isinstance(step.work, Primitive) else None
         for slot in step.outputs:
-            if op in VIEWS or slot in reuses:
-                source = reuses.get(slot, step.inputs[0])
-                owners[slot] = owners.get(source, source)
-                if slot in reuses and source in live:
-                    live[slot] = live.pop(source)
+            if slot in behind:
+                if slot in reuses and reuses[slot] in live:
+                    live[slot] = live.pop(reuses[slot])
             elif op in CONSTANTS:
                 sizes[slot] = 0
             elif sizes[slot]:
                 live[slot] = sizes[slot]
                 total += sizes[slot]
-            users[owners.get(slot, slot)] = users.get(owners.get(slot, slot), 0) + 1
+            users[behind.get(slot, slot)] = users.get(behind.get(slot, slot), 0) + 1
         yield total + workspace_in(step, memory) if reserved is None else reserved, live
         for slot in frees:
-            users[owner := owners.get(slot, slot)] -= 1
+            users[owner := behind.get(slot, slot)] -= 1
             if not users[owner]:
                 total -= sizes[owner]
                 live.pop(slot, None)

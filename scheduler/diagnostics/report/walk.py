@@ -125,9 +125,17 @@ class Walk:
                 holding = Holding(buffers[slot], *since.pop(slot), len(kernels) - 1)
                 self.report.holdings.append(holding)
 
-        for step, (total, live) in zip(plan.steps, usage.history(plan), strict=True):
-            close(since.keys() - live.keys())
-            since |= {n: (live[n], len(kernels)) for n in (live.keys() - since.keys()) & own}
+        # Only what the last step freed or this one overwrites can have ended, unless it is the
+        # buffer behind an unfused view, which ends with the last of its views.
+        owners = usage.owners(plan)
+        freed: Sequence[int] = ()
+        for step, frees, (total, live) in zip(
+            plan.steps, plan.frees, usage.history(plan), strict=True
+        ):
+            ended = {*freed, *(owners.get(n, n) for n in freed), *step.inputs}
+            close(n for n in ended if n in since and n not in live)
+            since |= {n: (live[n], len(kernels)) for n in step.outputs if n in live and n in own}
+            freed = frees
             held = lent + total if reserved is None else reserved
             if isinstance(step.work, Loop):
                 self._loop(step, step.work, buffers, loops, held)
