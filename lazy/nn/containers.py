@@ -14,6 +14,20 @@ class _Container(Module, Generic[T]):
     """Its members are its attributes, in the order in which they were added."""
 
     _kind: ClassVar[type]
+    _names: tuple[str, ...] = ()  # Of the members, so that counting and indexing need no search.
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_new, was_member = name not in vars(self), isinstance(vars(self).get(name), self._kind)
+        super().__setattr__(name, value)
+        if was_member != isinstance(value, self._kind):
+            vars(self)["_names"] = (*self._names, name) if is_new else tuple(self._members())
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if self._names[-1:] == (name,):
+            vars(self)["_names"] = self._names[:-1]
+        elif name in self._names:
+            vars(self)["_names"] = tuple(self._members())
 
     def _members(self) -> dict[str, T]:
         return dict(self._own(self._kind))
@@ -25,7 +39,7 @@ class _Container(Module, Generic[T]):
         return member
 
     def __len__(self) -> int:
-        return len(self._members())
+        return len(self._names)
 
 
 class _List(_Container[T]):
@@ -34,7 +48,7 @@ class _List(_Container[T]):
 
     def _become(self, members: Iterable[T]) -> None:
         checked = list(map(self._checked, members))
-        for name in self._members():
+        for name in reversed(self._names):
             delattr(self, name)
         for position, member in enumerate(checked):
             setattr(self, str(position), member)
@@ -61,11 +75,12 @@ class _List(_Container[T]):
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> T | Self:
         if not isinstance(index, slice):
-            return list(self)[index]
+            member: T = vars(self)[self._names[index]]
+            return member
         return object.__new__(type(self)).extend(list(self)[index])
 
     def __setitem__(self, index: int, member: T) -> None:
-        setattr(self, list(self._members())[index], self._checked(member))
+        setattr(self, self._names[index], self._checked(member))
 
     def __delitem__(self, index: int | slice) -> None:
         members = list(self)
@@ -94,7 +109,13 @@ class _Dict(_Container[T]):
         return iter(self._members())
 
     def __getitem__(self, key: str) -> T:
-        return self._members()[key]
+        if key not in self:
+            raise KeyError(key)
+        member: T = vars(self)[key]
+        return member
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and isinstance(vars(self).get(key), self._kind)
 
     def __setitem__(self, key: str, member: T) -> None:
         self._add(key, self._checked(member))

@@ -109,10 +109,12 @@ class Module:
         return (module for _, module in self.named_modules())
 
     def get_submodule(self, target: str) -> Module:
-        for path, module in self._walk():
-            if path == target:
-                return module
-        raise AttributeError(f"{type(self).__name__} has no module {target!r}")
+        module: Module = self
+        for name in target.split(".") if target else ():
+            if not isinstance(child := vars(module).get(name), Module):
+                raise AttributeError(f"{type(self).__name__} has no module {target!r}")
+            module = child
+        return module
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True

@@ -115,6 +115,26 @@ def test_containers_own_and_renumber_their_members():
         nn.ModuleDict({"keys": nn.ReLU()})
 
 
+def test_a_list_counts_and_indexes_members_that_change_as_attributes():
+    first, second, third = (nn.Tanh() for _ in range(3))
+    layers = nn.Sequential({"a": first, "b": second})
+    twin = copy.copy(layers)
+    layers.a, layers.c, layers.width = None, third, 4
+    assert len(layers) == 2 and [layers[0], layers[-1]] == [second, third]
+    layers.a = first
+    del layers.b
+    assert [layers[n] for n in range(len(layers))] == list(layers) == [first, third]
+    assert [twin[n] for n in range(len(twin))] == [first, second]
+
+
+def test_indexing_and_appending_do_not_search_the_members(monkeypatch):
+    layers, named = nn.ModuleList([nn.Tanh()]), nn.ModuleDict({"a": nn.Tanh()})
+    monkeypatch.delattr(nn.Module, "_own")
+    layers.append(named)
+    assert len(layers) == 2 and layers[1] is named and "a" in named
+    assert layers.get_submodule("1.a") is named["a"]
+
+
 def test_hooks_see_and_change_a_call_until_they_are_removed():
     layer, x = nn.ReLU(), lazy.asarray([-1.0, 2.0])
     before = layer.register_forward_pre_hook(lambda module, args: -args[0])

@@ -293,3 +293,12 @@ def test_a_budget_changes_neither_the_step_nor_the_statistics(cpu):
     assert lean_peak <= peak * 2 // 3
     for ours, theirs in zip(lean, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_parameter_may_be_in_only_one_group_at_a_time():
+    first, second = (lazy.zeros(2, requires_grad=True) for _ in range(2))
+    optimizer = lazy.optim.SGD([{"params": [first]}, {"params": [second]}], lr=0.1)
+    with pytest.raises(ValueError, match="twice"):
+        optimizer.add_param_group({"params": [first]})
+    optimizer.add_param_group(optimizer.param_groups.pop(0))
+    assert optimizer.param_groups[-1]["params"][0] is first
