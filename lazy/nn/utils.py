@@ -8,12 +8,14 @@ from collections.abc import Iterable
 from lazy.functions.creation import zeros
 from lazy.functions.elementwise import minimum
 from lazy.functions.manipulation import stack
+from lazy.graph.collector import with_collector_paused
 from lazy.nn.gradients import building_step, compute_with_step, gradients_of, replace_gradient
 from lazy.tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
 
+@with_collector_paused
 @building_step()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
@@ -36,6 +38,7 @@ def clip_grad_norm_(
     return norm
 
 
+@with_collector_paused
 @building_step()
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     if not clip_value >= 0:

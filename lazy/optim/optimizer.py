@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
+from lazy.graph.collector import with_collector_paused
 from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
@@ -58,6 +59,7 @@ class Optimizer:
         self.param_groups: list[Group] = []
         self.state: dict[Tensor, State] = defaultdict(dict)
         self._pending: Update | None = None
+        self._ever_given: set[Tensor] = set()
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
@@ -69,12 +71,16 @@ class Optimizer:
                 raise TypeError(f"only tensors can be optimized, not {type(each).__name__}")
             if each.requires_grad and not each._is_variable:
                 raise ValueError(f"{each!r} is computed from other tensors; optimize those")
-        everything = [*self._parameters(), *params]
+        # Searching every group each time would be quadratic with a group for each parameter.
+        everything = (
+            params if self._ever_given.isdisjoint(params) else [*self._parameters(), *params]
+        )
         if len(set(map(id, everything))) < len(everything):
             raise ValueError("a parameter was given to the optimizer twice")
         group = self.defaults | param_group | {"params": params}
         self._check(group)
         self.param_groups.append(group)
+        self._ever_given.update(params)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         gradients.clear_gradients(self._parameters(), set_to_none)
@@ -85,7 +91,7 @@ class Optimizer:
         The step before it, if it is still pending, is computed first.
         """
         loss = closure() if closure else None
-        self._step(None)
+        with_collector_paused(self._step)(None)
         return loss
 
     def _step(self, is_taken: Tensor | None) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lazy.graph import build
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp, topological
@@ -40,6 +41,7 @@ class Tape:
     variables: Sequence[Node]
     steps: dict[Node, tuple[Node, ...]]
 
+    @with_collector_paused
     def pull_back(
         self, seeds: Iterable[tuple[Node, Node]], *, with_hooks: bool = True
     ) -> list[Node]:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lazy.graph import limits
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
@@ -40,6 +41,7 @@ class _Memo:
     nodes = 0
 
 
+@with_collector_paused
 def capture(
     outputs: Sequence[Node],
     ambient_device: str | None,

@@ -10,6 +10,7 @@ from lazy.devices.registry import device_named
 from lazy.fusion.fuse import fuse
 from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused, Unit
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Program
@@ -19,6 +20,7 @@ from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
 
+@with_collector_paused
 def make_plan(program: Program, most_bindings: int = sys.maxsize) -> Plan:
     names = {str(instruction.device) for instruction in program.instructions}
     limits: DeviceLimits = {
