@@ -6,6 +6,8 @@ the pool has no room to keep free blocks of each size, and fresh pages are slow.
 
 from __future__ import annotations
 
+import heapq
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,8 +17,8 @@ from lazy.scheduler.plan.records import Layout, Plan
 from lazy.scheduler.plan.usage import packed_bytes
 
 _ALIGNMENT = 64
-# Packing is quadratic in the buffers that are alive at once.
-_MOST_PACKED_STEPS = 3000
+# First fit packs best, but is quadratic: this many buffers take it about 0.2 s.
+_MOST_FIRST_FITTED = 3000
 
 
 class _Span(NamedTuple):
@@ -28,7 +30,7 @@ class _Span(NamedTuple):
 def packed_within(plan: Plan, allowance: int) -> Plan:
     """The plan with a layout, if all its steps can be placed and the result fits."""
     steps = plan.steps
-    if plan.on_disk or not 0 < len(steps) <= _MOST_PACKED_STEPS:
+    if plan.on_disk or not steps:
         return plan
     if not all(step.is_placed for step in steps):
         return plan
@@ -44,7 +46,9 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
                 first = spans[origin].first if origin in spans else number
                 spans[origin] = _Span(plan.slots[slot].nbytes, first, number)
 
-    offsets = _first_fit(spans)
+    filled = {key: span for key, span in spans.items() if span.nbytes}
+    place = _first_fit if len(filled) <= _MOST_FIRST_FITTED else _from_free_lists
+    offsets = dict.fromkeys(spans, 0) | place(filled)
     layout = Layout(
         max(offsets[key] + span.nbytes for key, span in spans.items()),
         {slot: offsets[origin] for slot, origin in origins.items() if origin not in apart},
@@ -56,9 +60,8 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
 
 def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:
     """Largest first, each at the lowest offset that is free for its whole life."""
-    offsets = dict.fromkeys(spans, 0)
-    filled = [each for each in spans.items() if each[1].nbytes]
-    filled.sort(key=lambda each: (-each[1].nbytes, each[1].first - each[1].last))
+    offsets = {}
+    filled = sorted(spans.items(), key=lambda each: (-each[1].nbytes, each[1].first - each[1].last))
     firsts, lasts, starts, ends = np.zeros((4, len(filled)), np.int64)
     for count, (key, (nbytes, first, last)) in enumerate(filled):
         (clashing,) = np.nonzero((firsts[:count] <= last) & (lasts[:count] >= first))
@@ -67,5 +70,23 @@ def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:
         fits = np.append(candidates[:-1] + nbytes <= starts[clashing], True)
         offsets[key] = start = int(candidates[fits.argmax()])
         firsts[count], lasts[count], starts[count] = first, last, start
-        ends[count] = start + -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        ends[count] = start + _aligned(nbytes)
     return offsets
+
+
+def _from_free_lists(spans: dict[int, _Span]) -> dict[int, int]:
+    """In order of time, each in the place of a dead buffer of its size, or else at the end."""
+    offsets, end = {}, 0
+    places: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # Heaps, by last use.
+    for key, (nbytes, first, last) in sorted(spans.items(), key=lambda each: each[1].first):
+        alike = places[size := _aligned(nbytes)]
+        if alike and alike[0][0] < first:
+            offsets[key] = heapq.heappop(alike)[1]
+        else:
+            offsets[key], end = end, end + size
+        heapq.heappush(alike, (last, offsets[key]))
+    return offsets
+
+
+def _aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % _ALIGNMENT
