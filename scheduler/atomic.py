@@ -6,16 +6,16 @@ done inside one call of a C function therefore happens whole or not at all.
 
 from __future__ import annotations
 
+import functools
 import io
 import operator
 from collections import deque
-from collections.abc import Iterable
-from contextlib import ContextDecorator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from functools import partial
 from itertools import starmap
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # A function that is written in C, such as `setattr`, and then its arguments.
@@ -27,7 +27,7 @@ def at_once(actions: Iterable[Action]) -> None:
     deque(starmap(operator.call, list(actions)), maxlen=0)
 
 
-class setting(io.IOBase, ContextDecorator):
+class setting(io.IOBase):
     """Gives a context variable a value inside a block, or a decorated function.
 
     An `__exit__` in Python could be interrupted as it is entered, which would leave the value set.
@@ -44,10 +44,15 @@ class setting(io.IOBase, ContextDecorator):
         variable = self._variable
         before = variable.get()
         try:
-            self.close = partial(variable.reset, variable.set(self._value))  # type: ignore[method-assign]
+            self.close = functools.partial(variable.reset, variable.set(self._value))  # type: ignore[method-assign]
         except BaseException:
             variable.set(before)
             raise
 
-    def _recreate_cm(self) -> setting:
-        return setting(self._variable, self._value)
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def with_setting(*args: P.args, **kwargs: P.kwargs) -> T:
+            with setting(self._variable, self._value):
+                return function(*args, **kwargs)
+
+        return with_setting

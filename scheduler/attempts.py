@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.shortage import release_pools
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Budget, Clock, Node
 from lazy.scheduler import runs
@@ -32,6 +33,7 @@ from lazy.scheduler.schedule import Scheduled
 _FAILURES = (MemoryError, GraphTooLarge, IndexFault, NanFault, DeviceError, LinAlgError)
 
 
+@with_collector_paused
 def answer(targets: Sequence[Node]) -> None:
     """Realizes the targets."""
     _catch_up(targets)
@@ -58,6 +60,7 @@ def replay(batch: Batch) -> None:
         raise
 
 
+@with_collector_paused
 def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
     """What `answer` would run first. It runs nothing but the rest of an interrupted plan."""
     _catch_up(targets)
@@ -73,6 +76,7 @@ def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
     return plans
 
 
+@with_collector_paused
 def keep_within_limits() -> None:
     """Computes pending work if there is too much of it."""
     limits.next_check.tick, limits.next_check.new_bytes = Clock.ticks + limits.MOST_PENDING_NODES, 0

@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from lazy.functions.creation import zeros
 from lazy.graph import build, dtypes
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.ops import Op
 from lazy.modes import no_grad
 from lazy.scheduler.atomic import Action, at_once, setting
@@ -23,7 +24,8 @@ T = TypeVar("T")
 
 def building_step(function: Callable[P, T]) -> Callable[P, T]:
     """For work between the backward pass and the new weights, which must stay one graph."""
-    return no_grad()(setting(building_together, True)(setting(scope, UPDATE)(function)))
+    function = setting(building_together, True)(setting(scope, UPDATE)(function))
+    return no_grad()(with_collector_paused(function))
 
 
 def gradients_of(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Tensor]:

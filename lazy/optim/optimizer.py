@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, TypeAlias
 
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
+from lazy.graph.collector import with_collector_paused
 from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
@@ -56,12 +57,20 @@ class Optimizer:
                 raise TypeError(f"only tensors can be optimized, not {type(each).__name__}")
             if each.requires_grad and not each._is_variable:
                 raise ValueError(f"{each!r} is computed from other tensors; optimize those")
-        everything = [*self._parameters(), *params]
+        # Searching every group each time would be quadratic with a group for each parameter.
+        everything = (
+            params if self._ever_given.isdisjoint(params) else [*self._parameters(), *params]
+        )
         if len(set(map(id, everything))) < len(everything):
             raise ValueError("a parameter was given to the optimizer twice")
         group = self.defaults | param_group | {"params": params}
         self._check(group)
         self.param_groups.append(group)
+        self._ever_given.update(params)
+
+    @cached_property
+    def _ever_given(self) -> set[Tensor]:
+        return set(self._parameters())
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         gradients.clear_gradients(self._parameters(), set_to_none)
@@ -75,6 +84,7 @@ class Optimizer:
         self._step(None)
         return loss
 
+    @with_collector_paused
     def _step(self, is_taken: Tensor | None) -> None:
         """Where `is_taken` turns out false, parameters and state keep their values."""
         self._finish()

@@ -38,10 +38,7 @@ class Differentiable(Readable, Generic[T]):
         at_once(self._actions_to_set_gradient(self._plain._of(node) if node else None))
 
     def backward(self, grad: TensorLike = None, retain_graph: bool = False) -> None:
-        """Adds this tensor's gradient to the `.grad` of every leaf behind it.
-
-        Nothing runs, except for an earlier pass whose gradients this one adds to.
-        """
+        """Adds this tensor's gradient to the `.grad` of every leaf behind it, pending."""
         output = self._node
         if not self.requires_grad:
             raise RuntimeError("this tensor depends on none that has requires_grad=True")

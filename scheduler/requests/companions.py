@@ -10,11 +10,12 @@ from collections.abc import Sequence, Set
 
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
+from lazy.graph.ops import MARKERS, VIEWS
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
 from lazy.scheduler.requests import frontier, limits
 from lazy.scheduler.requests.groups import (
-    Group,
+    HeldGroup,
     computable,
     grouped,
     keeps_history,
@@ -100,7 +101,7 @@ def _sparing_repeats(
     ]
 
 
-def _concerns(group: Group, planned: Set[Node]) -> bool:
+def _concerns(group: HeldGroup, planned: Set[Node]) -> bool:
     """Whether a group shares anything with the plan, or was left behind by an earlier one."""
     if any(node.was_computed or node in planned for node in group.work):
         return True
@@ -110,9 +111,11 @@ def _concerns(group: Group, planned: Set[Node]) -> bool:
     return group.freed_bytes >= _LEAST_STRANDED_BYTES and not planned.isdisjoint(reads)
 
 
-def _letting_go(group: Group) -> list[Node]:
+def _letting_go(group: HeldGroup) -> list[Node]:
     freed = group.freed_bytes
-    if group.stored_bytes <= freed:
+    # Copying views out of an array saves no work, so that must really free something.
+    is_copy = all(node.op in VIEWS or node.op in MARKERS for node in group.work)
+    if group.stored_bytes * (2 if is_copy else 1) <= freed:
         return group.members
     members = [node for node in group.members if not keeps_history(node)]
     members.sort(key=lambda node: stored_for(node).nbytes)

@@ -25,7 +25,7 @@ failed_checks: weakref.WeakSet[Node] = weakref.WeakSet()  # They raise whenever 
 
 
 @dataclass
-class Group:
+class HeldGroup:
     members: list[Node] = field(default_factory=list)  # Held and pending.
     work: list[Node] = field(default_factory=list)  # The pending nodes behind them.
     stranded: dict[Node, int] = field(default_factory=dict)  # The arrays that they read, in bytes.
@@ -95,9 +95,9 @@ def stranded_among(nodes: Iterable[Node], given: Set[Node] = frozenset()) -> dic
 
 def grouped(
     held: Iterable[Node], given: Collection[Node], stranded: dict[Node, object]
-) -> list[Group]:
+) -> list[HeldGroup]:
     """Tensors are in one group if they share pending work, or one of the stranded arrays."""
-    groups: list[Group] = []
+    groups: list[HeldGroup] = []
     leaders: list[int] = []
     owners: dict[object, int] = {}
 
@@ -108,7 +108,7 @@ def grouped(
         return number
 
     for number, root in enumerate(held):
-        groups.append(group := Group([root]))
+        groups.append(group := HeldGroup([root]))
         leaders.append(number)
         waiting = [root]
         for node in waiting:

@@ -12,6 +12,7 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph import build
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed, topological
@@ -103,6 +104,7 @@ def _own_node(node: Node) -> Node:
     return own
 
 
+@with_collector_paused  # Else other objects' finalizers would pass for the function's own code.
 def _observe(
     function: Callable[..., Any], given: CallArguments, call: TracedCall, observer: CallObserver
 ) -> None:

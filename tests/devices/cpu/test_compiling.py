@@ -89,7 +89,7 @@ def test_each_worker_is_started_once_whenever_an_interrupt_strikes(monkeypatch):
     monkeypatch.setattr(threads, "_work", lambda crew, number: started.put(number))
 
     def walk():
-        threads.walk(None, None, 0, None, None, wakes=True)
+        threads.walk(True)
 
     threads._crew.process = None
     for _ in at_each_moment(interrupt, walk):

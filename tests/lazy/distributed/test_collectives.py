@@ -67,7 +67,7 @@ def test_without_mpi4py_a_script_runs_alone_but_several_ranks_refuse():
 
 
 def test_ranks_share_the_cores():
-    script = "from lazy.devices.cpu.threads import thread_count as count\n"
+    script = "from lazy.devices.cpu.runtime.threads import thread_count as count\n"
     script += "total = d.all_reduce(count()); one or print(total.item())"
     assert (
         2 <= int(succeed(2, "-c", PRELUDE + script, LAZY_NUM_THREADS="")) <= max(2, os.cpu_count())
