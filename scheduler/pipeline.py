@@ -56,7 +56,13 @@ def unreachable_inputs(
         for backward_pass in pending_passes():
             yield from backward_pass.containers()
 
-    return donated_inputs(captured, batch.outputs, given, known(), replaced)
+    # Saved activations keep their history, by which they can be dropped and made again.
+    outputs = (
+        [node for node in batch.outputs if node not in batch.saved]
+        if batch.saved
+        else batch.outputs
+    )
+    return donated_inputs(captured, outputs, given, known(), replaced)
 
 
 def no_inputs(*_: object) -> Donations:

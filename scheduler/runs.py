@@ -157,11 +157,11 @@ class Run:
         for node in captured.graph:
             if node.buffer is None and node.inputs and node.op not in _FREE:
                 node.was_computed = True
-        nested, nbytes = is_nested.get(), 0
+        nested, saved, nbytes = is_nested.get(), batch.saved, 0
         for node, buffer in zip(batch.outputs, buffers, strict=True):
-            node.buffer, node.was_computed = node.buffer or buffer, False
+            node.buffer, node.was_computed = node.buffer or buffer, True
             nbytes += buffer.nbytes
-            if not nested:
+            if not nested and node not in saved:
                 node.shed_history()
         if nested:
             _unshed.extend(batch.outputs)

@@ -8,26 +8,35 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+def at_moment(moment, handler, work):
+    """Calls `work` with `handler` at one moment. Gives whether that came, and any interrupt."""
+    events, raised = itertools.count(), None
+
+    def profile(frame, event, _):
+        if event in ("call", "c_return") and next(events) == moment:
+            handler()
+
+    # The hook also sees a generator being closed, where no signal arrives and an error is lost.
+    reporter, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        sys.setprofile(profile)
+        work()
+    except KeyboardInterrupt as error:
+        raised = error
+    finally:
+        sys.setprofile(None)
+        sys.unraisablehook = reporter
+    return next(events) > moment, raised
+
+
 def at_each_moment(handler, work, stride=1):
     """Calls `work` again and again, with `handler` at a later moment each time, and yields after.
 
     It yields the `KeyboardInterrupt` that came out, if any, whose traceback keeps its frames alive.
     """
     for moment in itertools.count(0, stride):
-        events, raised = itertools.count(), None
-
-        def profile(frame, event, _, events=events, moment=moment):
-            if event in ("call", "c_return") and next(events) == moment:
-                handler()
-
-        try:
-            sys.setprofile(profile)
-            work()
-        except KeyboardInterrupt as error:
-            raised = error
-        finally:
-            sys.setprofile(None)
-        if next(events) <= moment:
+        has_come, raised = at_moment(moment, handler, work)
+        if not has_come:
             assert moment, "the work made no calls"
             return
         yield raised

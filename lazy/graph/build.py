@@ -96,7 +96,7 @@ def mark(op: Op, x: Node, params: object = None) -> Node:
     node = Node(op, (x,), x.shape, x.dtype, params)
     node.serial = x.serial
     if x.buffer is not None and op is not Op.CHECKED:
-        node.buffer = x.buffer
+        node.buffer, node.was_computed = x.buffer, x.was_computed
         if op is not Op.IDENTITY:
             node.inputs = ()
     return node

@@ -122,7 +122,7 @@ class Node:
         self.origin: Origin | None = None
         self.budget: Budget | None = None  # The one that a tensor was built under.
         self.hooks: Callable[[Node], Node] | None = None  # They may replace its gradient.
-        self.was_computed = False  # By a plan that did not store it.
+        self.was_computed = False  # By a plan. If it is still pending, that work would repeat.
 
         # Markers share the serial of the node whose value they pass on.
         Clock.ticks = self.serial = Clock.ticks + 1
@@ -156,7 +156,7 @@ class Node:
         return other
 
     def store(self, buffer: Buffer) -> None:
-        self.buffer, self.was_computed = buffer, False
+        self.buffer = buffer
         self.shed_history()
 
     def shed_history(self) -> None:

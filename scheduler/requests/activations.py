@@ -17,6 +17,7 @@ from lazy.scheduler.requests.groups import keeps_history
 # The gradient of these reads neither their inputs nor their result.
 _LINEAR = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.CAST, Op.COPY, Op.CONCAT, Op.UPDATE_SLICE}
 _LINEAR |= {Op.CUMSUM, *MARKERS, *VIEWS}
+_BY_RESULT = {Op.EXP, Op.TANH, Op.SIGMOID, Op.SQRT, Op.RECIPROCAL}  # It reads only the result.
 # The gradient of these reads only their conditions or indices.
 _SELECTING = {Op.WHERE: slice(1), Op.GATHER: slice(1, None), Op.SCATTER: slice(2, None)}
 # Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
@@ -60,6 +61,8 @@ def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:
             continue
         if op in _SELECTING:
             read.update(node.inputs[_SELECTING[op]])
+        elif op in _BY_RESULT:
+            read.add(node)
         elif op in (Op.MATMUL, Op.MULTIPLY):  # Each factor's gradient reads the other factor.
             pairs = zip(node.inputs, reversed(node.inputs), strict=True)
             (operands if op is Op.MATMUL else read).update(a for a, b in pairs if b.tracking)
@@ -104,4 +107,7 @@ def hand_over(forward: Iterable[Node]) -> None:
     """A backward pass takes the activations as ordinary inputs, which it may donate."""
     for node in forward:
         node.was_computed = False  # What it repeats of the forward pass is meant to be repeated.
-    _saved[:] = [each for each in _saved if (saved := each()) and saved.tracking is Tracking.LIVE]
+    saved = [found for each in _saved if (found := each())]
+    _saved[:] = [weakref.ref(node) for node in saved if node.tracking is Tracking.LIVE]
+    for node in saved:
+        node.shed_history()

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from lazy.graph.node import Node
+from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.requests import activations
@@ -21,7 +22,7 @@ class Batch(NamedTuple):
     outputs: list[Node]
     transactions: Sequence[Transaction] = ()
     graph: Sequence[Node] | None = None  # What `needed` lists for the outputs, if that is known.
-    saved: Sequence[Node] = ()  # The outputs that are activations, kept for a backward pass.
+    saved: Set[Node] = frozenset()  # The outputs that are activations, kept for a backward pass.
     captured: Captured | None = None  # Their program, if a replay of `jit` has it already.
 
 
@@ -87,7 +88,9 @@ def _with_extras(
     saved = activations.worth_saving(targets or outputs, graph)
     stored = [*outputs, *more, *saved]
     stored += companions(graph, stored, _busy(graph, transactions) if more else None)
-    batch = Batch(stored, transactions, graph if len(stored) == len(outputs) else None, saved)
+    # Weights and the user's own tensors are stored for good.
+    droppable = {node for node in saved if node.op is not Op.VARIABLE and not node.handles}
+    batch = Batch(stored, transactions, graph if len(stored) == len(outputs) else None, droppable)
     if not saved or more:
         return [batch]
     # An earlier batch's gradients come first, which frees its activations.

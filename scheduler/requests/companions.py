@@ -45,7 +45,7 @@ def companions(
     `busy` is given for a plan of training. It is the work of later steps, which must wait.
     """
     if busy is None:
-        if not any(node.was_computed or (node.buffer and not node.handles) for node in graph):
+        if not any(not node.handles if node.buffer else node.was_computed for node in graph):
             return []
         _Debt.nodes -= _LOOKS_PER_NODE * (len(graph) + _FREE_LOOKS)
         if _Debt.nodes > 0:

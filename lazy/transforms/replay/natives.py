@@ -45,6 +45,7 @@ _PURE_NAMES = {
         *("getrecursionlimit", "getrefcount", "intern"),
     },
     "thread": {"get_ident", "allocate_lock", "RLock", "lock", "acquire", "release", "__exit__"},
+    "gc": {"isenabled", "enable", "disable"},
     "posix": {"fspath"},
     "nt": {"fspath"},
 }

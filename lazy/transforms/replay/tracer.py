@@ -28,6 +28,7 @@ from lazy.scheduler.realize import (
     realize,
     traced_updates,
 )
+from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
@@ -70,18 +71,27 @@ def trace_call(function: Callable[..., Any], given: CallArguments, past: list[An
     is_complete = obstacle is None
     del observer
     with setting(will_repeat, True):
+        trace: Trace | None
         trace, results = assemble(call, is_complete)
-        earlier = _earlier_values(call)
+        if is_complete and any(node.was_computed for node in trace.stand_ins.data):
+            # A value that another thread or a signal's handler has computed would be a constant.
+            trace, obstacle = None, "its results were computed while it was being traced"
+        earlier, steps = _earlier_values(call), _transactions_behind(results)
         del call  # It holds the old values, which the plan may now write over.
         try:
             realize(results)
         except (IndexError, BudgetError):
             # As after a replay. A running total that kept a bad label would fail every later call.
+            in_turn(roll_back, steps)
             for node in needed(results):
                 for tensor in earlier.get((id(node), node.serial), ()):
                     tensor._point_at(node)
             raise
     return TraceOutcome(output, trace, obstacle)
+
+
+def _transactions_behind(results: list[Node]) -> list[Transaction]:
+    return [each for each in pending_transactions() if not set(results).isdisjoint(each.changes)]
 
 
 def _earlier_values(call: TracedCall) -> dict[tuple[int, int], list[Tensor]]:

@@ -55,10 +55,10 @@ def test_one_step_gives_results_of_different_shapes_and_dtypes(device):
 
 def test_an_unused_result_gets_no_buffer_and_can_be_read_later(device):
     data = normal(37, 101)
-    squares, sums = summary(lazy.asarray(data))[1:]
+    squares, sums = summary(x := lazy.asarray(data))[1:]
     assert [each.step.work.positions for each in calls_in(sums)] == [(2,)]
     np.testing.assert_allclose(sums, data.sum(-1), atol=1e-4)
-    np.testing.assert_array_equal(squares, data * data)
+    np.testing.assert_array_equal(squares, x.numpy() ** 2)
 
 
 def test_the_gradients_of_all_results_reach_one_rule(host_device):
