@@ -109,7 +109,8 @@ def _catch_up(targets: Sequence[Node]) -> None:
 def _budget_of(batches: Sequence[Batch]) -> Budget | None:
     if batches and batches[0].captured and batches[0].transactions:
         return batches[0].transactions[0].budget  # That of its call, if it is resumed later.
-    return budget_for(node for batch in batches for node in batch.outputs)
+    outputs = batches[0].outputs if len(batches) == 1 else [n for b in batches for n in b.outputs]
+    return budget_for(outputs)
 
 
 def _compute(batches: Sequence[Batch], run: Consumer = run_plans) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lazy.devices.contract import DeviceError
@@ -22,6 +22,7 @@ from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations
 from lazy.scheduler.runtime import replicas
+from lazy.scheduler.runtime.executable import Executable
 
 _CACHED_PROGRAMS = 256
 _PLACEMENTS_PER_PROGRAM = 4  # One for each device, and each way that its inputs lie.
@@ -99,6 +100,7 @@ class Record:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.ruled_out: dict[str, str] = {}  # Why each of some GPUs cannot run it.
+        self.simple: Executable | None = None  # What last ran, if that `is_simple`.
         self._runs = self._choose_again_at = 0
         self._usual: tuple[Placement, Choice] | None = None
         self._last_inputs: set[int] = set()
@@ -113,14 +115,22 @@ class Record:
         if self._runs >= self._choose_again_at:
             self._last_inputs = {node.serial for node in captured.data}
 
+    def simple_plan(self, data: Sequence[Node]) -> Executable | None:
+        """The plan of the last run, if that needs no stage again: there is nothing to decide."""
+        return self.simple if self.simple and self._usual_for(data) else None
+
+    def _usual_for(self, data: Sequence[Node]) -> tuple[Placement, Choice] | None:
+        if self._runs >= self._choose_again_at:
+            return None
+        for node in data:
+            if node.buffer is None or node.buffer.location not in HOST_DEVICES:
+                return None
+        return self._usual
+
     def place(self, request: Request, *, is_budgeted: bool) -> Placed:
         data = request.captured.data
-        if self._usual and self._runs < self._choose_again_at and not is_budgeted:
-            for node in data:
-                if node.buffer is None or node.buffer.location not in HOST_DEVICES:
-                    break
-            else:
-                return Placed(request, *self._usual)
+        if not is_budgeted and (usual := self._usual_for(data)):
+            return Placed(request, *usual)
         inputs = [self._input(node) for node in data]
         choice = self._choose(inputs, is_budgeted=is_budgeted)
         near = memory_of(choice.device)
@@ -130,7 +140,7 @@ class Record:
                 self._assigned(request.captured, choice.device, memories), memories
             )
             _keep(self._placements, (choice.device, memories), placement, _PLACEMENTS_PER_PROGRAM)
-        self._choose_again_at = 0
+        self._choose_again_at, self.simple = 0, None
         if not is_budgeted and {near, *memories} == {HOST}:
             self._usual = placement, choice
             self._choose_again_at = self._runs + 1 + self._runs // _RUNS_PER_SKIPPED_CHOICE

@@ -18,6 +18,7 @@ from lazy.scheduler.plan.planner import fused, limits_for
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations, donated_inputs
+from lazy.scheduler.runs import note_computed, ran_directly, run_plans
 from lazy.scheduler.schedule import Ceilings, OutOfRoom, Scheduled, fit
 from lazy.scheduler.simplify.rebuild import simplify
 
@@ -32,6 +33,8 @@ def _stages(
 ) -> None:
     """Placements and their plans are cached under their program."""
     requests = _capture(batches, donor)
+    if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
+        return
     placed = [each.record.place(each, is_budgeted=bool(ceilings)) for each in requests]
     for each in placed:
         if each.placement.plan is None:
@@ -44,9 +47,24 @@ def _stages(
     run(plans)
 
 
+def _ran_as_before(request: Request) -> bool:
+    captured, record, donated, batch = request
+    if donated or batch.transactions or batch.saved or pending_passes():
+        return False
+    if has_run := ran_directly(captured, record, batch.outputs):
+        note_computed(captured.graph)
+    return has_run
+
+
 def unreachable_inputs(
     batch: Batch, captured: Captured, given: set[Node], holders: list[Iterable[Node]]
 ) -> Donations:
+    for node in captured.data:
+        if not node.handles:
+            break
+    else:
+        return {}
+    del node  # The analysis counts references.
     replaced = {node.serial for each in batch.transactions for node in each.changes.values()}
 
     def known() -> Iterator[Iterable[Node]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,12 +14,14 @@ from lazy.devices.usage import Usage
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import MARKERS, VIEWS
 from lazy.graph.traversal import needed
+from lazy.scheduler.cache import Record
+from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.requests import activations, limits
 from lazy.scheduler.requests.backward_passes import forget_computed_gradients
-from lazy.scheduler.requests.donation import Donated, is_exclusive
+from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.executable import FailedCheck
 from lazy.scheduler.runtime.progress import Overtaken, Progress
@@ -49,14 +51,24 @@ def run_plans(plans: list[Scheduled]) -> None:
     """Empties the list as it goes, so that a finished plan does not keep its inputs alive."""
     while plans:
         Run(plans.pop(0)).finish()
+    while _unshed and not is_nested.get():
+        _unshed.pop().shed_history()
+
+
+def ran_directly(captured: Captured, record: Record, outputs: Sequence[Node]) -> bool:
+    """The short way for a simple plan that has just run, with no budget, donation or watcher."""
+    executable = record.simple_plan(captured.data)
+    if not executable or active_profiles() or watchers.is_watched():
+        return False
+    record.count_run(captured)
+    buffers: list[Any] = [node.buffer for node in captured.data]
+    buffers += [None] * (len(executable.plan.slots) - len(buffers))
+    _store_results(outputs, executable.run(Progress(buffers, captured.scalars)))
+    return True
 
 
 def finish_interrupted(targets: Sequence[Node]) -> None:
     """Finishes the runs that the targets wait for, be they cut short or only suspended."""
-    if _unshed and not is_nested.get():
-        for node in _unshed:
-            node.shed_history()
-        _unshed.clear()
     interrupted = _running.get()
     for run in [*_unfinished, interrupted] if _unfinished or interrupted else ():
         if run and run.is_needed_for(targets):
@@ -83,16 +95,18 @@ class Run:
                 profile.compiles += new
         if profiles:
             self._elsewhere = Usage.live - captured.held_bytes
+        record.simple = executable if executable.is_simple else None
         Usage.peak = Usage.live
         self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
 
     def _inputs(self) -> list[Any]:
         """The plan's buffers by slot, before any step has run."""
         executable, plan = self._executable, self._executable.plan
-        for slot in executable.overwritten:
-            if not is_exclusive(self._donated[slot]):
+        overwritten = [self._donated[slot] for slot in executable.overwritten]
+        for aliases in overwritten if overwritten and not are_exclusive(overwritten) else ():
+            if not is_exclusive(aliases):
                 with pools_within(self._limits):
-                    _give_own_buffer(self._donated[slot])
+                    _give_own_buffer(aliases)
         buffers: list[Any] = [node.buffer for node in self._captured.data]
         if executable.gpus or replicas.are_any():
             pairs = zip(buffers, executable.memories, strict=True)
@@ -154,24 +168,14 @@ class Run:
         batch, captured, plan = self._batch, self._captured, self._executable.plan
         for slot, copy in plan.arrivals.items():
             replicas.remember(captured.data[slot].buffer, progress.buffers[copy])
-        for node in captured.graph:
-            if node.buffer is None and node.inputs and node.op not in _FREE:
-                node.was_computed = True
-        nested, saved, nbytes = is_nested.get(), batch.saved, 0
-        for node, buffer in zip(batch.outputs, buffers, strict=True):
-            node.buffer, node.was_computed = node.buffer or buffer, True
-            nbytes += buffer.nbytes
-            if not nested and node not in saved:
-                node.shed_history()
-        if nested:
-            _unshed.extend(batch.outputs)
-        else:
+        note_computed(captured.graph)
+        _store_results(batch.outputs, buffers, batch.saved)
+        if not is_nested.get():
             forget_computed_gradients()
             if batch.saved:
                 activations.remember(batch.saved, captured.data)
         for transaction in batch.transactions:
             transaction.finish()
-        limits.count_stored(nbytes)
         self._is_finished = True
         if self._marker:
             self._marker.run = None
@@ -189,3 +193,25 @@ def _give_own_buffer(aliases: Sequence[Node]) -> None:
     copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
     for node in aliases:
         node.buffer = copy
+
+
+def _store_results(
+    outputs: Sequence[Node], buffers: Sequence[Buffer], keeping_history: Container[Node] = ()
+) -> None:
+    nbytes = 0
+    for node, buffer in zip(outputs, buffers, strict=True):
+        node.buffer, node.was_computed = node.buffer or buffer, True
+        nbytes += buffer.nbytes
+        if node.inputs and node not in keeping_history:
+            if is_nested.get():
+                _unshed.append(node)
+            else:
+                node.shed_history()
+    limits.count_stored(nbytes)
+
+
+def note_computed(graph: Iterable[Node]) -> None:
+    """Marks the work of a plan, so that a later one can tell if it repeats any."""
+    for node in graph:
+        if node.inputs and node.op not in _FREE:
+            node.was_computed = True

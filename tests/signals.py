@@ -10,7 +10,7 @@ def interrupt():
 
 def at_moment(moment, handler, work):
     """Calls `work` with `handler` at one moment. Gives whether that came, and any interrupt."""
-    events, raised = itertools.count(), None
+    events = itertools.count()
 
     def profile(frame, event, _):
         if event in ("call", "c_return") and next(events) == moment:
@@ -22,11 +22,11 @@ def at_moment(moment, handler, work):
         sys.setprofile(profile)
         work()
     except KeyboardInterrupt as error:
-        raised = error
+        return True, error
     finally:
         sys.setprofile(None)
         sys.unraisablehook = reporter
-    return next(events) > moment, raised
+    return next(events) > moment, None
 
 
 def at_each_moment(handler, work, stride=1):

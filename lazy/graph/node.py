@@ -143,10 +143,8 @@ class Node:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    @property
-    def handles(self) -> int:
-        """How many tensors point here. It guides choices, and no result depends on it."""
-        return weakref.getweakrefcount(self)
+    # How many tensors point here. It guides choices, and no result depends on it.
+    handles: int = property(weakref.getweakrefcount)  # type: ignore[assignment]
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:
         """The same op on other inputs, as if the same line had built it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import ParamSpec, TypeVar
 
@@ -14,7 +15,7 @@ from lazy.scheduler.atomic import Action, at_once, setting
 from lazy.scheduler.diagnostics.describe import UPDATE
 from lazy.scheduler.realize import building_together
 from lazy.scheduler.requests.backward_passes import GRADIENT
-from lazy.source import scope
+from lazy.source import known_line, user_line
 from lazy.tensor import Tensor
 from lazy.tracing import note_assignment
 
@@ -24,8 +25,15 @@ T = TypeVar("T")
 
 def building_step(function: Callable[P, T]) -> Callable[P, T]:
     """For work between the backward pass and the new weights, which must stay one graph."""
-    function = setting(building_together, True)(setting(scope, UPDATE)(function))
-    return no_grad()(with_collector_paused(function))
+
+    @functools.wraps(function)
+    @with_collector_paused
+    def build_step(*args: P.args, **kwargs: P.kwargs) -> T:
+        line = user_line()._replace(scope=UPDATE)
+        with no_grad(), setting(building_together, True), setting(known_line, line):
+            return function(*args, **kwargs)
+
+    return build_step
 
 
 def gradients_of(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Tensor]:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
-from lazy.graph.collector import with_collector_paused
 from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
@@ -84,10 +83,13 @@ class Optimizer:
         self._step(None)
         return loss
 
-    @with_collector_paused
     def _step(self, is_taken: Tensor | None) -> None:
         """Where `is_taken` turns out false, parameters and state keep their values."""
         self._finish()
+        self._commit(is_taken)
+
+    @gradients.building_step
+    def _commit(self, is_taken: Tensor | None) -> None:
         counts: list[Write] = []
         values = self._next_values(is_taken, counts)
         passes = dict.fromkeys(each._accumulation.by for each in values if each._accumulation)
@@ -95,7 +97,6 @@ class Optimizer:
             backward_pass.is_stepped = True
         assignments.assign_step(values, counts, [loss for each in passes for loss in each.losses()])
 
-    @gradients.building_step
     def _next_values(self, is_taken: Tensor | None, counts: list[Write]) -> dict[Tensor, Tensor]:
         """Of the parameters and their state. The counts of steps are added to `counts`."""
         values: dict[Tensor, Tensor] = {}

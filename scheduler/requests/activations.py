@@ -29,10 +29,10 @@ _saved: list[weakref.ref[Node]] = []  # Those of the latest such loss.
 
 
 def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
-    """The nodes that the targets' gradients will read, if a target is a loss and they fit."""
-    losses = [node for node in targets if keeps_history(node) and node.size == 1]
-    if not losses or len(losses) < len(targets):
-        return []
+    """The nodes that the targets' gradients will read, if all are losses and there is room."""
+    for node in targets:
+        if not (node.tracking and keeps_history(node) and node.size == 1):
+            return []
     read, operands = _read_by_gradients(graph)
     saved: list[Node] = []
     costly: set[Node] = set()  # What the backward pass could not cheaply make from those saved.
@@ -48,7 +48,7 @@ def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
         elif is_costly:
             costly.add(node)
     nbytes = sum(node.nbytes for node in (*saved, *(n for n in graph if n.op is Op.VARIABLE)))
-    return saved if nbytes <= _SHARE_OF_ROOM * _room(losses, nbytes) else []
+    return saved if nbytes <= _SHARE_OF_ROOM * _room(targets, nbytes) else []
 
 
 def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:

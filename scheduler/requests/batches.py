@@ -9,10 +9,9 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import Captured
-from lazy.scheduler.requests import activations
+from lazy.scheduler.requests import activations, effects, frontier
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.companions import companions
-from lazy.scheduler.requests.effects import with_effects
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 
 
@@ -33,7 +32,8 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     """
     graph = needed(targets)
     if not (shared := _sharing_work(graph)):
-        return _distinct(_with_extras(targets, graph) if extras else [Batch([*targets], (), graph)])
+        batches = _with_extras(targets, graph) if extras else [Batch([*targets], (), graph)]
+        return _distinct(batches)
 
     # A forward pass on the weights of a pending step belongs with the request, not with that step.
     steps = [each for each in shared if each.is_step] or shared
@@ -46,11 +46,12 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     later = [*(node for each in forward for node in each.outputs), *targets]
     if not forward and new_values.isdisjoint(set(graph).difference(targets)):
         outputs, later = [*outputs, *targets], []
-    if extras:
+    is_step = steps[0].is_step or later
+    if extras and not (is_step and set(outputs).issuperset(frontier.held_and_pending())):
         graph = needed(outputs, given=set(old_values))
         # The rest of the request is busy too: a plan of its own keeps the step's plan the same.
         rest = {node for node in needed(later, given=set(graph)) if node.buffer is None}
-        if not (steps[0].is_step or later):
+        if not is_step:
             return _distinct([Batch(old_values), *_with_extras(outputs, graph, steps, targets)])
         outputs += companions(graph, [*old_values, *outputs], _busy(graph, steps) | rest)
     return _distinct([Batch(old_values), Batch(outputs, steps), Batch(later, forward)])
@@ -58,7 +59,11 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
 
 def _sharing_work(graph: Sequence[Node]) -> list[Transaction]:
     candidates = pending_transactions()
-    work = {node for node in graph if node.buffer is None} if candidates else set()
+    if not candidates:
+        return []
+    work = {node for node in graph if node.buffer is None}
+    if len(candidates) == 1 and not work.isdisjoint(candidates[0].outputs):
+        return candidates  # The loss of the one step, which spares listing its graph.
     shared: list[Transaction] = []
     for number, transaction in reversed(list(enumerate(candidates))):
         common = transaction.graph.keys() & work
@@ -88,9 +93,11 @@ def _with_extras(
     saved = activations.worth_saving(targets or outputs, graph)
     stored = [*outputs, *more, *saved]
     stored += companions(graph, stored, _busy(graph, transactions) if more else None)
+    if len(stored) == len(outputs):
+        return [Batch(stored, transactions, graph)]
     # Weights and the user's own tensors are stored for good.
     droppable = {node for node in saved if node.op is not Op.VARIABLE and not node.handles}
-    batch = Batch(stored, transactions, graph if len(stored) == len(outputs) else None, droppable)
+    batch = Batch(stored, transactions, None, droppable)
     if not saved or more:
         return [batch]
     # An earlier batch's gradients come first, which frees its activations.
@@ -108,9 +115,13 @@ def _busy(graph: Sequence[Node], own: Sequence[Transaction]) -> Set[Node]:
 
 def _distinct(batches: Sequence[Batch]) -> list[Batch]:
     """Leaves out what is realized, or will be by an earlier batch. Adds what effects need."""
+    if len(batches) == 1 and len(outputs := batches[0].outputs) == 1 and not effects.are_any():
+        return [] if outputs[0].buffer else list(batches)
     seen: set[Node] = set()
     remaining = []
-    for batch, outputs in zip(batches, with_effects([b.outputs for b in batches]), strict=True):
+    for batch, outputs in zip(
+        batches, effects.with_effects([b.outputs for b in batches]), strict=True
+    ):
         new = [node for node in dict.fromkeys(outputs) if node.buffer is None and node not in seen]
         if new:
             is_same = not seen and new == batch.outputs

@@ -45,8 +45,11 @@ def companions(
     `busy` is given for a plan of training. It is the work of later steps, which must wait.
     """
     if busy is None:
-        if not any(not node.handles if node.buffer else node.was_computed for node in graph):
-            return []
+        for node in graph:
+            if not node.handles if node.buffer else node.was_computed:
+                break
+        else:
+            return []  # It strands no array, and repeats no work.
         _Debt.nodes -= _LOOKS_PER_NODE * (len(graph) + _FREE_LOOKS)
         if _Debt.nodes > 0:
             return []

@@ -24,7 +24,7 @@ Donations: TypeAlias = Mapping[int, Sequence[Node]]  # The aliases of each donat
 
 # A smaller input is not worth a plan of its own, unless a transaction is about to replace it.
 _LEAST_DONATED_BYTES = 64 << 10
-_inputs_of = operator.attrgetter("inputs")
+_inputs_of, _serial_of = operator.attrgetter("inputs"), operator.attrgetter("serial")
 
 
 class Donated:
@@ -54,20 +54,15 @@ def donated_inputs(
     `holders` are the containers, each once, that let go of their nodes when the plan has run.
     `replaced` has the serials of the values that a transaction replaces.
     """
-    slots = {
-        identity_of_array(node): slot
+    slots = [
+        slot
         for slot, node in enumerate(captured.data)
         if not node.handles and _is_worth_donating(node, node.serial in replaced)
-    }
-    if slots and len(set(map(identity_of_array, captured.data))) < len(captured.data):
-        uses = Counter(map(identity_of_array, captured.data))  # A replay may be given one twice.
-        slots = {identity: slot for identity, slot in slots.items() if uses[identity] == 1}
-    if not slots:
-        return {}
+    ]
     candidates = {
         slot: nodes
         for slot, nodes in _aliases(captured, slots).items()
-        if not any(node.handles for node in nodes)
+        if len(nodes) == 1 or not any(node.handles for node in nodes)
         if nodes[0].serial in replaced or is_exclusive(nodes)
     }
     if not candidates:
@@ -80,7 +75,7 @@ def donated_inputs(
 
 def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[list[Node]]:
     """The nodes of the largest inputs whose moving elsewhere would free so many bytes."""
-    slots = {identity_of_array(node): slot for slot, node in enumerate(captured.data)}
+    slots = range(len(captured.data))
     movable = []
     for nodes in sorted(_aliases(captured, slots).values(), key=lambda each: -each[0].nbytes):
         is_ours = is_exclusive(nodes) if nodes[0].buffer else on_disk.isdisjoint(nodes)
@@ -90,20 +85,35 @@ def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[
     return movable
 
 
-def _aliases(captured: Captured, slots: Mapping[tuple[int, int], int]) -> dict[int, list[Node]]:
-    """All the nodes of some inputs, whose slots are given by their identity."""
-    aliases: dict[int, list[Node]] = {slot: [] for slot in slots.values()}
-    serials = {serial for serial, _ in slots}
-    for node in captured.graph if slots else ():
-        if node.serial in serials and (slot := slots.get(identity_of_array(node))) is not None:
-            aliases[slot].append(node)
+def _aliases(captured: Captured, slots: Sequence[int]) -> dict[int, list[Node]]:
+    """All the nodes of some inputs, by slot. An array that fills two slots is left out."""
+    data, graph = captured.data, captured.graph
+    if not slots:
+        return {}
+    nodes = Counter(map(_serial_of, graph))
+    aliases = {slot: [data[slot]] for slot in slots if nodes[data[slot].serial] == 1}
+    if len(aliases) == len(slots):
+        return aliases
+    shared: dict[object, list[Node]] = {identity_of_array(data[n]): [] for n in slots}
+    for node in graph:
+        if nodes[node.serial] > 1:
+            shared.get(identity_of_array(node), []).append(node)
+    uses = Counter(map(identity_of_array, data))  # A replay may be given one array twice.
+    for slot in slots:
+        if slot not in aliases and uses[identity := identity_of_array(data[slot])] == 1:
+            aliases[slot] = shared[identity]
     return aliases
 
 
 def is_exclusive(aliases: Sequence[Node]) -> bool:
     """Whether these nodes alone have the buffer, which is the engine's own, in main memory."""
-    is_ours = type(aliases[0].buffer) is PooledBuffer
-    return is_ours and other_references([aliases[0].buffer]) == [len(aliases)]
+    return are_exclusive([aliases])
+
+
+def are_exclusive(inputs: Sequence[Sequence[Node]]) -> bool:
+    buffers = [aliases[0].buffer for aliases in inputs]
+    is_ours = set(map(type, buffers)) <= {PooledBuffer}
+    return is_ours and other_references(buffers) == list(map(len, inputs))
 
 
 def shared_bytes(aliases: Sequence[Node]) -> int:

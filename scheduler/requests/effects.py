@@ -39,6 +39,10 @@ class _Effects:
     exist = False  # Until they do, no request pays for looking.
 
 
+def are_any() -> bool:
+    return _Effects.exist
+
+
 def after(
     token: Node,
     routine: Routine,

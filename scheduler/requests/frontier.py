@@ -57,4 +57,4 @@ def held_nodes() -> list[Node]:
 
 
 def held_and_pending() -> list[Node]:
-    return [node for node in held_nodes() if node.buffer is None]
+    return [node for node in held_nodes() if node.buffer is None] if _holders else []

@@ -13,7 +13,7 @@ MOST_STRANDED_BYTES = 512 << 20
 _STRANDED_SHARE, _EXTRAS_SHARE = 1 / 8, 1 / 4  # Of a budget.
 # Larger than this and than all it reads, a value is probably a broadcast on its way to a reduction.
 _SURELY_STORABLE_BYTES = 128 << 20
-_LEAST_COUNTED_BYTES = 16 << 10  # Up to here, storing an array does not even read the budget.
+_BYTES_PER_LOOK = 16 << 10  # Reading the budget would slow down each small request.
 
 
 class _NextCheck:
@@ -29,8 +29,9 @@ next_check = _NextCheck()
 
 
 def count_stored(nbytes: int) -> None:
-    next_check.new_bytes += nbytes
-    if next_check.new_bytes > _LEAST_COUNTED_BYTES and next_check.new_bytes > stranded_bytes() / 2:
+    before = next_check.new_bytes
+    next_check.new_bytes = after = before + nbytes
+    if after // _BYTES_PER_LOOK > before // _BYTES_PER_LOOK and after > stranded_bytes() / 2:
         next_check.tick = 0
 
 

@@ -11,4 +11,4 @@ def other_references(objects: Collection[object]) -> list[int]:
     """For each object, its references apart from the one that this collection holds."""
     # What counting adds differs between versions of Python. An object with no others shows it.
     *counts, alone = map(getrefcount, chain(objects, [object()]))
-    return [count - alone for count in counts]
+    return list(map(alone.__rsub__, counts))

@@ -9,8 +9,9 @@ from typing import Any, cast
 
 from lazy.devices.contract import Launcher, NativeDevice
 from lazy.devices.host import PooledBuffer
-from lazy.devices.registry import HOST_DEVICES, device_named
+from lazy.devices.registry import HOST, HOST_DEVICES, device_named
 from lazy.graph.node import Buffer
+from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Check, Plan, Step
@@ -42,6 +43,9 @@ class Executable:
         freeing = (n for n, slots in enumerate(plan.frees) if plan.donated.intersection(slots))
         self._point_of_no_return = next(freeing, None)
         self._runner = Runner(plan)
+        # Whether it is small, stays in main memory, cannot fail and changes no input.
+        has_duties = plan.checks or plan.donated or self.gpus or {*memories} - {HOST}
+        self.is_simple = not has_duties and self.extra_bytes < SURELY_AVAILABLE_BYTES
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         """Gives how many kernels were new. With `timed`, each is compiled and timed alone."""
@@ -68,7 +72,7 @@ class Executable:
         plan = self.plan
         return BarePlan(plan) if BarePlan.suits(plan) and not plan.checks else None
 
-    def run(self, progress: Progress, donate: Callable[[], None]) -> list[Buffer]:
+    def run(self, progress: Progress, donate: Callable[[], None] | None = None) -> list[Buffer]:
         """Runs the steps that are not done yet, and gives the results.
 
         It calls `donate` before it first frees or overwrites an input.
@@ -80,7 +84,7 @@ class Executable:
             if plan.checks:
                 runner.advance(progress, plan.checked)
                 _verify(plan, buffers)
-            if self._point_of_no_return is not None:
+            if donate and self._point_of_no_return is not None:
                 runner.advance(progress, self._point_of_no_return)
                 donate()
             runner.advance(progress, len(plan.steps))

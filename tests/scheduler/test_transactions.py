@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 
 import numpy as np
 import pytest
@@ -83,7 +82,7 @@ def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu, collected):
             saves.clear()
             assert training.model(X).requires_grad
     assert training.state()[0] > 20
-    gc.collect()  # The interrupts' tracebacks.
+    del _  # The last interrupt's traceback holds a step.
     assert held_bytes() - before < 8 * training.model.weight.nbytes
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lazy import trees
 from lazy.graph.node import Node
+from lazy.scheduler.cache import record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.placement.pins import ambient_device
@@ -77,6 +78,7 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     trace = Trace(
         script=call.script,
         conditions=_conditions(call, reads),
+        record=record_of(captured.program),
         stand_ins=Captured(
             captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
         ),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from lazy.graph.traversal import picker
 from lazy.scheduler.atomic import setting
 from lazy.tracing import recorder
 from lazy.transforms.replay.numbers import Live, is_number, plain
@@ -22,10 +23,13 @@ class _Kind(Enum):
     GUARD = auto()
 
 
+_COMPUTE = _Kind.COMPUTE  # Looking a member up is slow.
+
+
 class _Event(NamedTuple):
     kind: _Kind
     function: Callable[..., Any]
-    operands: tuple[int, ...] = ()  # Places among the values.
+    operands: Callable[[Sequence[Any]], Sequence[Any]] | None = None  # Picks them from the values.
     result: Any = None  # The place of its value or, for a guard, the outcome.
 
 
@@ -51,7 +55,7 @@ class Script:
         if type(value) is Live and value.log is self:  # The function has stored an argument there.
             return value
         value = plain(value)
-        self.events.append(_Event(_Kind.READ, read, (), len(self._values)))
+        self.events.append(_Event(_Kind.READ, read, None, len(self._values)))
         number = self._new(value)
         # Guards watch whatever is not a number.
         return number if self.is_open and is_number(value) else value
@@ -86,10 +90,12 @@ class Script:
         self._values.append(value)
         return Live(value, self, len(self._values) - 1)
 
-    def _places(self, operands: tuple[Any, ...]) -> tuple[int, ...]:
-        return tuple(
-            (each if type(each) is Live and each.log is self else self._new(plain(each))).number
-            for each in operands
+    def _places(self, operands: tuple[Any, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        return picker(
+            [
+                (each if type(each) is Live and each.log is self else self._new(plain(each))).number
+                for each in operands
+            ]
         )
 
     @functools.cached_property
@@ -105,8 +111,8 @@ class Script:
             : len(self.events) - len(self.last_effects)
         ]:
             if operands:
-                value = function(*[values[place] for place in operands])
-                if kind is _Kind.COMPUTE:
+                value = function(*operands(values))
+                if kind is _COMPUTE:
                     values[result] = value
                 elif value != result:
                     return None

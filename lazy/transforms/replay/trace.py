@@ -11,6 +11,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
 from lazy.scheduler import attempts
+from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import compute
@@ -18,6 +19,7 @@ from lazy.scheduler.realize import in_turn, realize
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.transactions import Transaction, Write
+from lazy.scheduler.runs import ran_directly
 from lazy.scheduler.schedule import Scheduled
 from lazy.tensor import Tensor
 from lazy.transforms.replay.arguments import aliases
@@ -71,6 +73,7 @@ class Conditions:
 class Trace:
     script: Script
     conditions: Conditions
+    record: Record
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
     live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
@@ -114,16 +117,16 @@ class Trace:
                 scalars[slot] = encode(values[number], dtype)
         realize(data)
         results = [_like(each) for each in self.results]
-        captured = Captured(
-            self.stand_ins.program, data, scalars, self.stand_ins.nodes, data.copy()
-        )
+        captured = Captured(self.stand_ins.program, data, scalars, self.stand_ins.nodes, [*data])
         transactions = []
         if self.writes or self.assigned_arguments or self.script.counts:
             transactions.append(transaction := Transaction(captured=captured))
             transaction.commit(*self._writes(arguments, results, values), results)
         for effect in self.script.last_effects:
             effect()
-        if results:
+        if results and (
+            transactions or budget_for(()) or not ran_directly(captured, self.record, results)
+        ):
             in_turn(attempts.replay, Batch(results, transactions, captured=captured))
         return self.output(results, values)
 
