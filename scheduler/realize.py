@@ -26,7 +26,9 @@ if hasattr(os, "register_at_fork"):
 # Set while gradients or a step are built: one that realized itself would repeat what they share.
 building_together = ContextVar("building_together", default=False)
 # Set while `jit` traces. It collects the transactions that would otherwise have been computed.
-traced_updates: ContextVar[list[Transaction] | None] = ContextVar("traced_updates", default=None)
+traced_transactions: ContextVar[list[Transaction] | None] = ContextVar(
+    "traced_transactions", default=None
+)
 # Also set while `jit` traces, since a call that asks for data cannot be replayed.
 before_read: ContextVar[Callable[[], None] | None] = ContextVar("before_read", default=None)
 _is_inside = ContextVar("is_inside", default=False)
@@ -54,7 +56,7 @@ def finish(transactions: Iterable[Transaction | None]) -> None:
     """Computes those that are pending."""
     for transaction in dict.fromkeys(transactions):
         if transaction and transaction.is_pending:
-            if (deferred := traced_updates.get()) is None:
+            if (deferred := traced_transactions.get()) is None:
                 in_turn(_attempts().answer, transaction.outputs)
             else:
                 deferred.append(transaction)

@@ -36,7 +36,7 @@ class TracedCall:
     guards: Guards = field(default_factory=Guards)
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
-    updates: list[Transaction] = field(default_factory=list)  # Those that it asked to finish.
+    transactions: list[Transaction] = field(default_factory=list)  # Those that it asked to finish.
 
     @property
     def before(self) -> list[tuple[Place, Node | None]]:
@@ -55,13 +55,15 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     # In the order in which a request lists them, so that replays share this call's plan.
     written = filter(None, call.changes.values())
     wanted = dict.fromkeys([*written, *call.assigned.values(), *call.returned])
-    updates = [
+    transactions = [
         each for each in pending_transactions() if not wanted.keys().isdisjoint(each.outputs)
     ]
-    results = list(dict.fromkeys([*(node for each in updates for node in each.outputs), *wanted]))
+    results = list(
+        dict.fromkeys([*(node for each in transactions for node in each.outputs), *wanted])
+    )
     number_of = {node: number for number, node in enumerate(results)}
 
-    captured = capture(results, ambient_device(), _starting_values(call, updates))
+    captured = capture(results, ambient_device(), _starting_values(call, transactions))
     arguments, reads = _sources(call, captured)
     varying = {slot for slot, _ in [*arguments, *reads]}
     data = [
@@ -72,7 +74,7 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     overwritten = {slot: place for slot, place in only_places.items() if place in call.changes}
     replaced = {*overwritten, *(slot for slot, number in arguments if number in call.assigned)}
     # The state that an optimizer starts with has no place yet.
-    stepped = {node.serial for update in updates for node in update.changes.values()}
+    stepped = {node.serial for each in transactions for node in each.changes.values()}
     replaced |= {n for n, node in enumerate(captured.data) if node.serial in stepped} - varying
 
     trace = Trace(
@@ -98,11 +100,11 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     return trace, results
 
 
-def _starting_values(call: TracedCall, updates: list[Transaction]) -> set[Node]:
+def _starting_values(call: TracedCall, transactions: list[Transaction]) -> set[Node]:
     """Those from before the call, and those with which an optimizer starts its state."""
     values = {node for _, node in call.before if node}
-    values.update(node for update in updates for node in update.changes.values())
-    return values.difference(*(update.changes for update in (*updates, *call.updates)))
+    values.update(node for each in transactions for node in each.changes.values())
+    return values.difference(*(each.changes for each in (*transactions, *call.transactions)))
 
 
 def _sources(

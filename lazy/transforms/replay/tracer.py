@@ -26,7 +26,7 @@ from lazy.scheduler.realize import (
     finish,
     in_turn,
     realize,
-    traced_updates,
+    traced_transactions,
 )
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
@@ -95,8 +95,8 @@ def _transactions_behind(results: list[Node]) -> list[Transaction]:
 
 
 def _earlier_values(call: TracedCall) -> dict[tuple[int, int], list[Tensor]]:
-    """The tensors that no update would roll back, by the id and serial of the node each had."""
-    stepped = {node for update in pending_transactions() for node in update.changes}
+    """The tensors that no transaction would roll back, by the id and serial of the node each had."""
+    stepped = {node for each in pending_transactions() for node in each.changes}
     pairs = [(call.inputs[number], call.arguments[number]) for number in call.assigned]
     for place, node in call.before:
         is_changed = place in call.changes and call.changes[place] not in stepped
@@ -131,8 +131,8 @@ def _observe(
             tensor._point_at(own)
         with (
             setting(recorder, observer),
-            setting(traced_updates, call.updates),
-            setting(before_read, partial(_stop_deferring, observer, call.updates)),
+            setting(traced_transactions, call.transactions),
+            setting(before_read, partial(_stop_deferring, observer, call.transactions)),
             setting(building_together, True),
             observer.observing(),
         ):
@@ -153,7 +153,7 @@ def _observe(
 def _stop_deferring(observer: CallObserver, deferred: list[Transaction]) -> None:
     """The function wants a tensor's value, so the rest of the call computes as a plain one does."""
     observer.refuse("it reads the value of a tensor")
-    traced_updates.set(None)
+    traced_transactions.set(None)
     while deferred:
         finish([deferred.pop(0)])
 
