@@ -9,6 +9,7 @@ from typing import Any
 
 from lazy import trees
 from lazy.graph.node import Node
+from lazy.graph.ops import MARKERS, Op
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured, identity_of_array
@@ -36,7 +37,6 @@ class TracedCall:
     guards: Guards = field(default_factory=Guards)
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
-    transactions: list[Transaction] = field(default_factory=list)  # Those that it asked to finish.
 
     @property
     def before(self) -> list[tuple[Place, Node | None]]:
@@ -101,10 +101,17 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
 
 
 def _starting_values(call: TracedCall, transactions: list[Transaction]) -> set[Node]:
-    """Those from before the call, and those with which an optimizer starts its state."""
+    """Those from before the call, and the constants with which an optimizer starts its state."""
     values = {node for _, node in call.before if node}
-    values.update(node for each in transactions for node in each.changes.values())
-    return values.difference(*(each.changes for each in (*transactions, *call.transactions)))
+
+    def is_constant(node: Node) -> bool:
+        while node.op in MARKERS and node.inputs and node not in values:
+            node = node.inputs[0]
+        is_filled = node.op in (Op.LITERAL, Op.SCALAR) and not isinstance(node.params, LiveBits)
+        return is_filled and node not in values
+
+    replaced = (node for each in transactions for node in each.changes.values())
+    return values.union(filter(is_constant, replaced))
 
 
 def _sources(

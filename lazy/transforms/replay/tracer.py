@@ -95,7 +95,7 @@ def _transactions_behind(results: list[Node]) -> list[Transaction]:
 
 
 def _earlier_values(call: TracedCall) -> dict[tuple[int, int], list[Tensor]]:
-    """The tensors that no transaction would roll back, by the id and serial of the node each had."""
+    """The tensors that no transaction rolls back, by the id and serial of the node each had."""
     stepped = {node for each in pending_transactions() for node in each.changes}
     pairs = [(call.inputs[number], call.arguments[number]) for number in call.assigned]
     for place, node in call.before:
@@ -120,6 +120,7 @@ def _observe(
 ) -> None:
     """Makes the call, with the caller's own tensors, and fills in what it left."""
     substitution = Substitution(given, call.script.arguments)
+    deferred: list[Transaction] = []
     observer.note_use(function, getattr(function, "__name__", type(function).__name__))
     for each in given.others:
         observer.note_use(each, f"<{type(each).__name__} argument>")
@@ -131,8 +132,8 @@ def _observe(
             tensor._point_at(own)
         with (
             setting(recorder, observer),
-            setting(traced_transactions, call.transactions),
-            setting(before_read, partial(_stop_deferring, observer, call.transactions)),
+            setting(traced_transactions, deferred),
+            setting(before_read, partial(_stop_deferring, observer, deferred)),
             setting(building_together, True),
             observer.observing(),
         ):

@@ -337,6 +337,35 @@ def a_step_reads_its_loss_half_way(jit):
     yield [step(*batch(n), n + 0.5) for n in range(7)], model.weight
 
 
+@story(most_calls=2)
+def weights_are_decayed_by_hand_before_the_step(jit):
+    model = nn.Linear(4, 3)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+
+    @jit
+    def step(x, y):
+        model.weight.data = model.weight * 0.9
+        return train(model, optimizer, x, y)
+
+    yield [step(*batch(n)) for n in CALLS], model.weight
+
+
+@story(most_calls=2)
+def a_critic_with_batch_norm_is_stepped_and_then_frozen(jit):
+    maker, critic = nn.Linear(4, 4), nn.BatchNorm1d(4)
+    first, second = optim.SGD(critic.parameters(), 0.1), optim.SGD(maker.parameters(), 0.1)
+
+    @jit
+    def step(x, y):
+        train(critic, first, x, y)
+        train(nn.Sequential(maker, critic.requires_grad_(False)), second, x, y)
+        critic.requires_grad_(True)
+
+    for n in CALLS:
+        step(*batch(n))
+    yield critic.state_dict(), maker.weight
+
+
 @pytest.mark.parametrize(("tell", "most_calls"), STORIES)
 def test_a_story_goes_the_same_way(tell, most_calls):
     assert_same_story(tell, most_calls)
