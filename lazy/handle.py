@@ -20,7 +20,7 @@ from lazy.scheduler.realize import keep_within_limits, lock, realize, wait_for
 from lazy.scheduler.requests.backward_passes import Leaf
 from lazy.scheduler.requests.limits import next_check
 from lazy.source import user_line
-from lazy.tracing import note_assignment
+from lazy.tracing import forbid_replay, note_assignment
 
 
 class Handle(Leaf):
@@ -95,6 +95,7 @@ class Handle(Leaf):
 
     @property
     def is_realized(self) -> bool:
+        forbid_replay("it asks whether a tensor is computed")
         return self._node.buffer is not None
 
     @property
@@ -105,6 +106,7 @@ class Handle(Leaf):
     @property
     def location(self) -> str | None:
         """Where the data lives, once there is any."""
+        forbid_replay("it asks where a tensor's data is")
         return self._node.buffer.location if self._node.buffer else None
 
     @property

@@ -74,8 +74,8 @@ class Tensor(Differentiable["Tensor"]):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        source, pin = self._node, as_pin(device)
-        is_there = pin is None or (self.location and memory_of(self.location) == memory_of(pin))
+        source, data, pin = self._node, self._node.buffer, as_pin(device)
+        is_there = pin is None or (data and memory_of(data.location) == memory_of(pin))
         node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
         stamp(node, user_line(), None).device = pin
         node.shed_history()

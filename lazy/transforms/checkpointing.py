@@ -30,7 +30,7 @@ def checkpoint(function: Callable[P, T]) -> Callable[P, T]:
         mark = Checkpoint(Clock.ticks)
 
         def marked(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor) or leaf.is_realized or not leaf.requires_grad:
+            if not isinstance(leaf, Tensor) or leaf._node.buffer or not leaf.requires_grad:
                 return leaf
             return Tensor._of(build.mark(Op.IDENTITY, leaf._node, mark))
 

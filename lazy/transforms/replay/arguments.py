@@ -23,6 +23,7 @@ from lazy.transforms.replay.numbers import plain
 _Container: TypeAlias = list[Any] | dict[Any, Any]
 _EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
 _LIVE = Tracking.LIVE
+_NOT_NUMBERS = "OSUTMm"  # The kinds of NumPy's objects, strings and times.
 PLAIN_ATTRIBUTES = len(vars(Tensor(0)))  # Those that every tensor has.
 
 
@@ -53,7 +54,7 @@ class CallArguments:
             return type(value), node.shape, node.dtype, node.device
         if type(value) in _EXACT:
             return type(value), value
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.dtype.kind not in _NOT_NUMBERS:
             if id(value) not in self.arrays:
                 self.arrays[id(value)] = value, (tensor := Tensor(value)), tensor._node
             return self._described(self.arrays[id(value)][1])
@@ -117,7 +118,7 @@ class _Same:
         return isinstance(other, _Same) and other._value() is self._value()
 
 
-def aliases(tensors: Sequence[Tensor]) -> list[int]:
+def aliases(tensors: Sequence[object]) -> list[int]:
     """For each tensor, the place at which it first comes."""
     firsts: dict[int, int] = {}
     return [firsts.setdefault(id(tensor), n) for n, tensor in enumerate(tensors)]
@@ -147,11 +148,15 @@ class Substitution:
                     _fill(self._originals.get(id(passed), passed), passed, self._original)
 
     def _original(self, value: Any) -> Any:
-        return self._originals.get(id(value), plain(value))
+        if id(value) in self._originals:
+            return self._originals[id(value)]
+        if type(value) is tuple and _differ(items := list(map(self._original, value)), value):
+            return tuple(items)
+        return plain(value)
 
     def _replaced(self, value: Any) -> Any:
         new: Any
-        if isinstance(value, np.ndarray):
+        if id(value) in self._arrays:
             new = self._arrays[id(value)][1]
         elif isinstance(value, float | np.floating):
             new = next(self._numbers)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from lazy import trees
@@ -43,11 +44,15 @@ class TracedCall:
         return self.places.before
 
     @property
-    def returned(self) -> list[Node]:
-        """Of the new tensors. A replay gives back an older tensor itself."""
-        older = self.places.reached.union(map(id, self.arguments))
+    def new_tensors(self) -> list[Tensor]:
+        """Those in the output, each once, apart from arguments and the tensors in places."""
+        others = {*map(id, self.arguments), *(id(place.tensor()) for place, _ in self.before)}
         tensors = (leaf for leaf in trees.leaves(self.output) if isinstance(leaf, Tensor))
-        return [each._node for each in tensors if id(each) not in older]
+        return list({id(each): each for each in tensors if id(each) not in others}.values())
+
+    @property
+    def returned(self) -> list[Node]:
+        return [each._node for each in self.new_tensors]
 
 
 def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
@@ -77,6 +82,7 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     stepped = {node.serial for each in transactions for node in each.changes.values()}
     replaced |= {n for n, node in enumerate(captured.data) if node.serial in stepped} - varying
 
+    writes: list[Any] = [(p, number_of[node] if node else None) for p, node in call.changes.items()]
     trace = Trace(
         script=call.script,
         conditions=_conditions(call, reads),
@@ -92,7 +98,8 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
         arguments=arguments,
         reads=reads,
         results=list(map(stand_in, results)),
-        writes=[(place, number_of[node] if node else None) for place, node in call.changes.items()],
+        writes=[each for each in writes if not call.places.is_replaced(each[0])],
+        new_gradients=[each for each in writes if call.places.is_replaced(each[0])],
         assigned_arguments=[(n, number_of[node]) for n, node in call.assigned.items()],
         replaced=frozenset(replaced),
         output=_builder(call, number_of),
@@ -134,14 +141,24 @@ def _conditions(call: TracedCall, reads: list[SlotSource]) -> Conditions:
     # The function may have looked at the shape of a tensor, or passed it over for its gradient.
     unread = [(place, node) for place, node in call.before if place not in read]
     bare = (place.owner() for place, node in unread if node is None)
-    named = call.places.reached | call.places.gradients
+    survey = call.places
+    passing = [*call.arguments, *survey.gradients.values()]
+    outliving = survey.reached.union(map(id, call.arguments))
+    discarded = [
+        place
+        for place, node in call.before
+        if (old := survey.gradients.get(place)) is not None and survey.is_replaced(place)
+        if old._node is not node and id(old) not in outliving
+    ]
     return Conditions(
         call.guards,
         [(place, signature(node)) for place, node in unread if node],
         [tensor for tensor in bare if tensor is not None],
-        aliases(call.arguments) if len(call.arguments) > 1 else None,
-        [(n, tensor) for n, tensor in enumerate(call.arguments) if id(tensor) in named],
-        frozenset(call.places.reached.difference(map(id, call.arguments))),
+        list(survey.gradients),
+        discarded,
+        aliases(passing) if call.arguments and len(passing) > 1 else None,
+        [(n, tensor) for n, tensor in enumerate(passing) if id(tensor) in survey.reached],
+        frozenset(survey.reached.difference(map(id, passing))),
     )
 
 
@@ -150,19 +167,26 @@ def _builder(
 ) -> Callable[[list[Node], list[Any]], Any]:
     """What makes the function's output from a replay's results, numbers and arguments."""
     tensor_of = Tensor._of  # Binding a class method costs as much as a few guards.
-    from_end = {id(each): n - len(call.arguments) for n, each in enumerate(call.arguments)}
+    numbers = [number_of[node] for node in call.returned]
+    if numbers and isinstance(call.output, Tensor):
+        return lambda results, _: tensor_of(results[numbers[0]])
+    # The new tensors go after the arguments, so that one that is returned twice is made once.
+    last = [*call.arguments, *call.new_tensors]
+    from_end = {id(each): n - len(last) for n, each in enumerate(last)}
+    places = {id(place.tensor()): place for place, _ in call.before}
 
-    def part(leaf: Any) -> Callable[[list[Node], list[Any]], Any]:
-        if (position := from_end.get(id(leaf))) is not None:
-            return lambda _, values: values[position]
-        if isinstance(leaf, Tensor) and id(leaf) not in call.places.reached:
-            result = number_of[leaf._node]
-            return lambda results, _: tensor_of(results[result])
+    def part(leaf: Any) -> Callable[[list[Any]], Any]:
+        if id(leaf) in from_end:
+            return itemgetter(from_end[id(leaf)])
         if type(leaf) is Live and leaf.log is call.script:
-            return lambda _, values: values[leaf.number]
-        return lambda *_: leaf
+            return itemgetter(leaf.number)
+        place = places.get(id(leaf))
+        return (lambda _: place.tensor()) if place else (lambda _: leaf)
 
     parts = trees.map_leaves(part, call.output)
-    if callable(parts):
-        return parts  # type: ignore[no-any-return]
-    return lambda results, values: trees.map_leaves(lambda each: each(results, values), parts)
+
+    def output(results: list[Node], values: list[Any]) -> Any:
+        values += [tensor_of(results[number]) for number in numbers]
+        return trees.map_leaves(lambda each: each(values), parts)
+
+    return output

@@ -118,7 +118,9 @@ class Jitted(Generic[P, T]):
             changed = self._drop_stale(traces)
         self.traces += 1
         output, self._latest, obstacle = trace_call(self._function, given, past)
-        if self._latest and not obstacle:
+        if past and traces.attempts_left <= 0:
+            traces.replayable = []  # Each call that they failed would have to be traced.
+        elif self._latest and not obstacle:
             traces.replayable = [self._latest, *traces.replayable[: _TRACES_PER_KEY - 1]]
         traces.attempts_left -= _COST_OF_OBSTACLE if obstacle else 1
         traces.reason = obstacle or f"{changed} keeps changing between calls"

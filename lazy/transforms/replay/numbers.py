@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lazy import trees
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Varying, encode
 
@@ -123,6 +124,14 @@ class Live(Varying):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.fixed(), dtype)
+
+    # As an array, it would widen the float32 beside it.
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        fixed = trees.map_leaves(lambda n: n.fixed() if type(n) is Live else n, (args, kwargs))
+        return function(*fixed[0], **fixed[1])
 
     def __getattr__(self, name: str) -> Any:
         getattr(self.value, name)  # Asking for what a number lacks fixes nothing.

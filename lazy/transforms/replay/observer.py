@@ -6,7 +6,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from lazy.transforms.replay import natives
 from lazy.transforms.replay.lookups import Lookups
 from lazy.transforms.replay.reach import Reach, Unreplayable
 from lazy.transforms.replay.script import Script
+from lazy.transforms.replay.unwrapping import NEEDING_FLOATS, Unwrapping
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class CallObserver:
         self.assigned: set[int] = set()  # The ids of the tensors that this thread has assigned to.
         self.overwritten: list[weakref.ref[Tensor]] = []  # Those among them with older values.
         self._rewritten: list[object] = []  # What the script's effects change.
+        self._unwrapping = Unwrapping(reach.has)
         self._is_paused = False
         self._code: dict[int, CodeType] = {}  # All that has run, by id.
         self._own_code: set[int] = set()
@@ -49,7 +50,11 @@ class CallObserver:
 
     def replayed(self, effect: Callable[[], object], changes: Iterable[object]) -> None:
         self._rewritten += changes
-        self.unobserved(self.script.replayed, effect)
+        try:
+            self.unobserved(self.script.replayed, effect)
+        except Exception:
+            self.refuse("it catches an error from a schedule")
+            raise
 
     def note_assignment(self, tensor: Any) -> None:
         if id(tensor) not in self.assigned and tensor._node.serial <= self.began:
@@ -73,21 +78,16 @@ class CallObserver:
         finally:
             self._is_paused = was_paused
 
-    @contextmanager
-    def observing(self) -> Iterator[None]:
+    def observe(self, call: Callable[[], T]) -> T:
         outer, hook = sys.getprofile(), self._on_event
         # Before Python 3.12, cProfile installs an object that only it can call.
         profiler: Any = None if callable(outer) else outer
         self._outer = None if profiler else outer
         if profiler and not hasattr(profiler, "enable"):
             self.obstacle = "another profiler is running"
-            yield
-            return
-        try:
-            sys.setprofile(hook)
-            yield
-        finally:
-            self._is_paused = True
+            return call()
+
+        def stop() -> None:
             if (current := sys.getprofile()) is not hook:
                 self.obstacle = self.obstacle or "the profiling hook was replaced while it ran"
             if current is hook or current is None:
@@ -95,19 +95,33 @@ class CallObserver:
                 if profiler:
                     profiler.enable()
 
+        try:
+            try:
+                sys.setprofile(hook)
+                return call()
+            finally:
+                self._is_paused = True
+                stop()
+        except BaseException:
+            stop()  # The first may be what was interrupted.
+            raise
+
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         if self._outer:
             # Python removes a hook that raises, and the hook may also remove itself.
             outer, self._outer, hook = self._outer, None, sys.getprofile()
             outer(frame, event, argument)
             self._outer = outer if sys.getprofile() is hook else None
-        elif self.obstacle and not self._is_paused:
+        elif self.obstacle and not (self._is_paused or self.script.arguments):
             sys.setprofile(None)  # The rest of the call runs at full speed.
-        if self._is_paused or self.obstacle:
+        if self._is_paused:
             return
-        if event == "call":
-            if id(frame.f_code) not in self._own_code:
-                self._extend(self._enter, frame)
+        if event == "call" and not self.obstacle and id(frame.f_code) not in self._own_code:
+            self._extend(self._enter, frame)
+        if self.obstacle:
+            # Its reach has stopped growing, so a stand-in that it stored would not be found.
+            if event == "call" and self.script.arguments and not _serves_this_package(frame):
+                self._extend(self._unwrapping.in_frame, frame)
         elif event == "c_call":
             owner = getattr(argument, "__self__", None)
             is_method = not issubclass(type(owner), ModuleType | type | None)
@@ -145,12 +159,16 @@ class CallObserver:
                 self._scopes.add(scope)
                 self._lookups.add_code(frame)
             self._lookups.add_locals(frame, only_reached=False)
+            if not NEEDING_FLOATS.isdisjoint(code.co_names):
+                self._unwrapping.in_frame(frame)
         self.reach.settle()
 
     def blind_spot(self) -> str | None:
         """What the finished call may have read that guards could not vouch for."""
         if any(map(self.reach.reads_numbers_of, self._rewritten)):
             return "it reads an optimizer's or a schedule's numbers, and also steps the schedule"
+        if not self._rewritten and not self.script.reads_hold():
+            return "it sets an optimizer's numbers for a while"
         made = {id(constant) for code in self._code.values() for constant in code.co_consts}
         for code in self._closures:
             if id(code) not in made and id(code) not in self.reach.functions:

@@ -36,21 +36,29 @@ class PlaceSurvey:
     """The places of the tensors that a call can reach, and what each held before the call."""
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
-        self._arguments = set(map(id, arguments))
+        self._arguments = {id(each): each._node for each in arguments}
         self.before: list[tuple[Place, Node | None]] = []
         self.reached: set[int] = set()  # The ids of the tensors.
-        self.gradients: set[int] = set()  # Those of their gradients.
+        self.gradients: dict[Place, Tensor] = {}  # The `.grad` of those that had one.
 
     def add(self, tensor: Tensor) -> None:
         self.reached.add(id(tensor))
         if id(tensor) not in self._arguments:
-            _give_own_node(tensor)
-            self.before.append((Place(weakref.ref(tensor), False), tensor._node))
-        if (gradient := tensor._grad) is not None:
-            self.gradients.add(id(gradient))
-            if id(gradient) not in self._arguments:
-                _give_own_node(gradient)
-        self.before.append((place := Place(weakref.ref(tensor), True), place.node()))
+            self.before.append((Place(weakref.ref(tensor), False), self._first_node(tensor)))
+        place, gradient = Place(weakref.ref(tensor), True), tensor._grad
+        self.before.append((place, None if gradient is None else self._first_node(gradient)))
+        if gradient is not None:
+            self.gradients[place] = gradient
+
+    def _first_node(self, tensor: Tensor) -> Node:
+        if id(tensor) in self._arguments:
+            return self._arguments[id(tensor)]
+        _give_own_node(tensor)
+        return tensor._node
+
+    def is_replaced(self, place: Place) -> bool:
+        """Whether it is a `.grad` that is now another tensor, or none."""
+        return place.is_gradient and place.tensor() is not self.gradients.get(place)
 
 
 def _give_own_node(tensor: Tensor) -> None:

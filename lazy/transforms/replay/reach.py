@@ -34,8 +34,8 @@ from lazy.transforms.replay.snapshots import (
     ItemSnapshot,
     is_live,
     item_label,
-    unwrap_numbers,
 )
+from lazy.transforms.replay.unwrapping import Unwrapping
 
 # Checking more than this takes several milliseconds, which is more than a replay saves.
 MOST_ITEMS = 200_000
@@ -73,6 +73,7 @@ class Reach:
         self._loose: set[str] = set()  # Names that the user's code may look up on any object.
         self._own_names: set[str] = set()  # Those in this package's code.
         self.functions: defaultdict[int, list[types.FunctionType]] = defaultdict(list)  # By code.
+        self._cells: list[types.CellType] = []
         self._entered: set[int] = set()  # The ids of the code objects that have run.
         self._items_left, self._bytes_left = MOST_ITEMS, MOST_ARRAY_BYTES
 
@@ -247,6 +248,7 @@ class Reach:
                 self._watch(f"{code.co_name}.{name}", partial(getattr, function, name))
         for name, cell in cells:
             self._watch(name, partial(_in_cell, cell))
+            self._cells.append(cell)
 
     def _watch(self, label: str, read: Callable[[], Any]) -> None:
         self._guards.same_value(label, read, value := read())
@@ -275,10 +277,15 @@ class Reach:
         return self._guards
 
     def unwrap_numbers(self) -> None:
-        for each in self._attributes.values():
-            unwrap_numbers(each.table)
-        for items in self._items.values():
-            unwrap_numbers(items.container)
+        """Those that the call has stored, also inside new objects."""
+        attributes = self._attributes.values()
+        old = {id(value) for each in attributes for value in each.before.values()}
+        old.update(id(value) for each in self._items.values() for value in each.before[-1])
+        unwrapping = Unwrapping(lambda value: id(value) in old or self.has(value))
+        for holder in attributes:
+            unwrapping.in_attributes(holder)
+        for each in (*self._cells, *(items.container for items in self._items.values())):
+            unwrapping.within(each)
 
 
 def _is_method(member: object) -> bool:

@@ -23,7 +23,7 @@ class _Kind(Enum):
     GUARD = auto()
 
 
-_COMPUTE = _Kind.COMPUTE  # Looking a member up is slow.
+_COMPUTE, _READ = _Kind.COMPUTE, _Kind.READ  # Looking a member up is slow.
 
 
 class _Event(NamedTuple):
@@ -31,6 +31,10 @@ class _Event(NamedTuple):
     function: Callable[..., Any]
     operands: Callable[[Sequence[Any]], Sequence[Any]] | None = None  # Picks them from the values.
     result: Any = None  # The place of its value or, for a guard, the outcome.
+
+
+def _described(*numbers: Any) -> str:
+    return repr(numbers)
 
 
 class Script:
@@ -49,20 +53,30 @@ class Script:
         # By the id of a dict and a key: the dict, and the count that the call leaves there.
         self.counts: dict[tuple[int, str], tuple[dict[str, Any], Live]] = {}
         self._past = iter(past)
+        self._read: list[tuple[Callable[[], Any], Any]] = []
 
     def live(self, read: Callable[[], Any]) -> Any:
-        value = read() if (known := next(self._past, self)) is self else known
-        if type(value) is Live and value.log is self:  # The function has stored an argument there.
-            return value
-        value = plain(value)
+        if (value := next(self._past, self)) is self:
+            # A replay would not store an argument where the function has.
+            value = value.fixed() if type(value := read()) is Live else value
+            self._read.append((read, value))
+        return self._as_read(read, value)
+
+    def _as_read(self, read: Callable[[], Any], value: Any) -> Any:
         self.events.append(_Event(_Kind.READ, read, None, len(self._values)))
         number = self._new(value)
         # Guards watch whatever is not a number.
         return number if self.is_open and is_number(value) else value
 
+    def reads_hold(self) -> bool:
+        """Whether each gives what it gave, so that it did not see a passing value."""
+        return all(read() is value for read, value in self._read)
+
     def next_count(self, state: dict[str, Any], key: str) -> Any:
-        known = self.counts.get((id(state), key))
-        count = 1 + (known[1] if known and self.is_open else self.live(lambda: state[key]))
+        if (known := self.counts.get((id(state), key))) and self.is_open:
+            count = 1 + known[1]
+        else:
+            count = 1 + self._as_read(lambda: state[key], next(self._past, state[key]))
         self.counts[id(state), key] = state, count
         return count
 
@@ -77,7 +91,12 @@ class Script:
                 effect()
 
     def computed(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Live:
-        value, places = function(*map(plain, operands)), self._places(operands)
+        try:
+            value = function(*map(plain, operands))
+        except ArithmeticError:  # The function may catch it.
+            self.guarded(_described, operands)
+            raise
+        places = self._places(operands)
         self.events.append(_Event(_Kind.COMPUTE, function, places, len(self._values)))
         return self._new(value)
 
@@ -104,24 +123,29 @@ class Script:
         tail = itertools.takewhile(lambda event: event.kind is _Kind.EFFECT, reversed(self.events))
         return [event.function for event in tail][::-1]
 
+    @functools.cached_property
+    def _first_events(self) -> list[_Event]:
+        return self.events[: len(self.events) - len(self.last_effects)]
+
     def play(self, arguments: Sequence[float], past: list[Any]) -> list[Any] | None:
         """Every number's value now, or None if a test comes out differently."""
         values, count = [*arguments, *self._values[len(arguments) :]], 0
-        for kind, function, operands, result in self.events[
-            : len(self.events) - len(self.last_effects)
-        ]:
-            if operands:
-                value = function(*operands(values))
-                if kind is _COMPUTE:
-                    values[result] = value
-                elif value != result:
-                    return None
-                continue
-            if count == len(past):
-                past.append(plain(function()))
-            if kind is _Kind.READ:
-                if type(past[count]) is not type(values[result]):
-                    return None
-                values[result] = past[count]
-            count += 1
+        try:
+            for kind, function, operands, result in self._first_events:
+                if operands:
+                    value = function(*operands(values))
+                    if kind is _COMPUTE:
+                        values[result] = value
+                    elif value != result:
+                        return None
+                    continue
+                if count == len(past):
+                    past.append(plain(function()))
+                if kind is _READ:
+                    if type(past[count]) is not type(values[result]):
+                        return None
+                    values[result] = past[count]
+                count += 1
+        except (ArithmeticError, LookupError, ValueError):
+            return None  # The function must meet the error in its place, after what precedes it.
         return values

@@ -15,7 +15,7 @@ from lazy.tensor import Tensor
 from lazy.transforms.replay.bytecode import ANY_NAME
 from lazy.transforms.replay.guards import MISSING, Guards
 from lazy.transforms.replay.natives import is_library, is_native, is_own, native_base
-from lazy.transforms.replay.numbers import Live, is_number
+from lazy.transforms.replay.numbers import is_number
 
 CONTAINERS = (dict, list, set, deque)
 # These keep their contents out of Python's sight, but list them for the garbage collector.
@@ -49,7 +49,7 @@ class AttributeSnapshot:
             for name, slot in vars(each).items()
             if type(slot) is types.MemberDescriptorType
         }
-        self.before = dict(self.table) | {n: _in_slot(s, owner) for n, s in self.slots.items()}
+        self.before = dict(self.table) | self.in_slots()
 
         lineage = owner.__mro__ if self.is_class else kind.__mro__
         # This package's code reads attributes only of its own classes and their subclasses.
@@ -66,6 +66,9 @@ class AttributeSnapshot:
         )
         self.read: dict[str, bool] = {}  # With whether the user's code may have read each.
         self.is_exposed = False  # Whether code may have it in a variable, and so read any name.
+
+    def in_slots(self) -> dict[str, Any]:
+        return {name: _in_slot(slot, self.owner) for name, slot in self.slots.items()}
 
     def label_of(self, name: str) -> str:
         return f"{self.label}.{name}" if self.label else name
@@ -189,12 +192,3 @@ class ItemSnapshot:
 
 def item_label(label: str, key: Any) -> str:
     return f"{label}[{key!r}]" if type(key) in (str, int) else f"{label}[...]"
-
-
-def unwrap_numbers(container: Any) -> None:
-    """Puts plain numbers in the place of the stand-ins that a traced call has stored."""
-    if type(container) is dict or type(container) is list:
-        pairs = container.items() if type(container) is dict else enumerate(container)
-        for key, value in list(pairs):
-            if type(value) is Live:
-                container[key] = value.value

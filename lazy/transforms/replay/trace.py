@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, Tracking, encode
@@ -50,9 +50,12 @@ class Conditions:
     guards: Guards
     unread: Sequence[tuple[Place, object]]  # Each has its signature.
     without_gradient: Sequence[Tensor]
-    aliases: list[int] | None  # Which arguments are the same tensor, if there are several.
-    shared: Sequence[tuple[int, Tensor]]  # The arguments that the function also has by a name.
-    closed_over: frozenset[int]  # The ids of the other tensors, which must not be arguments.
+    gradients: Sequence[Place]  # Like arguments, these may be other tensors on each call.
+    # Those that it changes in place and then drops. Nothing else may have them, and see that.
+    discarded: Sequence[Place]
+    aliases: list[int] | None  # Which of the arguments and gradients are the same tensor.
+    shared: Sequence[tuple[int, Tensor]]  # Those that the function also has by a name.
+    closed_over: frozenset[int]  # The ids of the other tensors, which must not be among them.
 
     def hold(self, arguments: Sequence[Tensor]) -> bool:
         if not self.guards.hold():
@@ -62,11 +65,14 @@ class Conditions:
                 return False
         if self.without_gradient and set(map(type, map(_grad, self.without_gradient))) != _NONE:
             return False
-        if self.aliases and self.aliases != aliases(arguments):
+        if self.discarded and set(other_references([*map(Place.tensor, self.discarded)])) != {1}:
             return False
-        if self.shared and any(arguments[n] is not tensor for n, tensor in self.shared):
+        passing = [*arguments, *map(Place.tensor, self.gradients)] if self.gradients else arguments
+        if self.aliases and self.aliases != aliases(passing):
             return False
-        return not self.closed_over or self.closed_over.isdisjoint(map(id, arguments))
+        if self.shared and any(passing[n] is not tensor for n, tensor in self.shared):
+            return False
+        return not self.closed_over or self.closed_over.isdisjoint(map(id, passing))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +85,8 @@ class Trace:
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
     reads: list[SlotSource]
     results: list[Node]  # Stand-ins.
-    writes: list[tuple[Place, int | None]]  # The result that each gets.
+    writes: list[tuple[Place, int]]  # The result that the tensor in each gets.
+    new_gradients: list[tuple[Place, int | None]]  # The result that each gets in a new tensor.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
     output: Callable[[list[Node], list[Any]], Any]  # From results, and values then arguments.
@@ -119,7 +126,7 @@ class Trace:
         results = [_like(each) for each in self.results]
         captured = Captured(self.stand_ins.program, data, scalars, self.stand_ins.nodes, [*data])
         transactions = []
-        if self.writes or self.assigned_arguments or self.script.counts:
+        if self.writes or self.new_gradients or self.assigned_arguments or self.script.counts:
             transactions.append(transaction := Transaction(captured=captured))
             transaction.commit(*self._writes(arguments, results, values), results)
         for effect in self.script.last_effects:
@@ -139,19 +146,21 @@ class Trace:
             Write(state, key, state[key], values[n.number]) for (_, key), (state, n) in counts
         ]
         for place, number in self.writes:
+            if (tensor := place.tensor()) is not None:
+                nodes[tensor] = results[number]
+                if place.is_gradient:
+                    writes += _ending_accumulation(place)
+        for place, result in self.new_gradients:
             if (owner := place.owner()) is None:
                 continue
-            if not place.is_gradient:
-                nodes[owner] = results[cast(int, number)]
-            # Each backward pass makes a new `.grad`, which shows only if the user has kept the old.
-            elif number is not None and other_references([owner._grad]) == [1]:
-                nodes[cast(Tensor, owner._grad)] = results[number]
-            else:
-                gradient = None if number is None else object.__new__(Tensor)
-                if gradient is not None:
-                    gradient._hold(results[cast(int, number)])
-                writes.append(Write(vars(owner), "_grad", owner._grad, gradient))
-                writes.append(Write(vars(owner), "_accumulation", owner._accumulation, None))
+            gradient = None
+            if result is not None:
+                (gradient := object.__new__(Tensor))._hold(results[result])
+                # An old one that nothing else has gives up its value, whose memory can be reused.
+                if owner._grad is not None and other_references([owner._grad]) == [1]:
+                    nodes[owner._grad] = results[result]
+            writes.append(Write(vars(owner), "_grad", owner._grad, gradient))
+            writes += _ending_accumulation(place)
         return nodes, writes
 
     def scheduled(self) -> list[Scheduled]:
@@ -162,6 +171,13 @@ class Trace:
             [Batch([], captured=self.stand_ins)], budget_for(()), plans.extend, lambda *_: donated
         )
         return plans
+
+
+def _ending_accumulation(place: Place) -> list[Write]:
+    """A pending backward pass must not take the replay's gradient for its own."""
+    if (owner := place.owner()) is None or owner._accumulation is None:
+        return []
+    return [Write(vars(owner), "_accumulation", owner._accumulation, None)]
 
 
 def _like(model: Node) -> Node:

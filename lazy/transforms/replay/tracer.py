@@ -40,6 +40,7 @@ from lazy.transforms.replay.places import PlaceSurvey
 from lazy.transforms.replay.reach import Reach
 from lazy.transforms.replay.script import Script
 from lazy.transforms.replay.trace import Trace
+from lazy.transforms.replay.unwrapping import Unwrapping
 
 # What a replay can return. Any other object may hide a number, or be changed by the caller.
 _DATA = (Tensor, Number, str, bytes, Enum, np.generic, np.dtype)
@@ -63,9 +64,9 @@ def trace_call(function: Callable[..., Any], given: CallArguments, past: list[An
     del own, inputs, places
 
     _observe(function, given, call, observer)
-    output = _without_stand_ins(call.output)
     if obstacle := observer.obstacle or _unfit_results(call, observer.reach):
-        return TraceOutcome(output, None, obstacle)
+        return TraceOutcome(Unwrapping(observer.reach.has).of(call.output), None, obstacle)
+    output = trees.map_leaves(plain, call.output) if _has_stand_ins(call.output) else call.output
     _part_shared_values(call)
     obstacle = _unrepeatable_changes(call, observer) or _unknown_input(call, observer.began)
     is_complete = obstacle is None
@@ -135,20 +136,21 @@ def _observe(
             setting(traced_transactions, deferred),
             setting(before_read, partial(_stop_deferring, observer, deferred)),
             setting(building_together, True),
-            observer.observing(),
         ):
-            call.output = substitution.call(function)
+            call.output = observer.observe(partial(substitution.call, function))
     finally:
-        call.script.is_open = False
         for number, (tensor, _, own) in enumerate(arguments):
             if tensor._node is not own:
                 call.assigned[number] = tensor._node
         for tensor, original, own in arguments:
             if tensor._node is own:
                 tensor._point_at(original)
+        if substitution.has_changed_containers:
+            observer.obstacle = observer.obstacle or "it changes a list or dict that is an argument"
+            Unwrapping(observer.reach.has).of((given.args, given.kwargs))
+        # With the script open: a number that was stored may only happen to equal the old one.
         observer.reach.unwrap_numbers()
-    if substitution.has_changed_containers:
-        observer.obstacle = observer.obstacle or "it changes a list or dict that is an argument"
+        call.script.is_open = False
 
 
 def _stop_deferring(observer: CallObserver, deferred: list[Transaction]) -> None:
@@ -159,9 +161,8 @@ def _stop_deferring(observer: CallObserver, deferred: list[Transaction]) -> None
         finish([deferred.pop(0)])
 
 
-def _without_stand_ins(output: Any) -> Any:
-    has_any = any(type(leaf) is Live for leaf in trees.leaves(output))
-    return trees.map_leaves(plain, output) if has_any else output
+def _has_stand_ins(output: Any) -> bool:
+    return any(type(leaf) is Live for leaf in trees.leaves(output))
 
 
 def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
@@ -181,6 +182,8 @@ def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
     written = [
         node for node in left if node.op is not Op.VARIABLE or node in call.assigned.values()
     ]
+    if any(type(each) is not Tensor for each in call.new_tensors):
+        return "it returns a new instance of a subclass of Tensor"
     if any(node.tracking is Tracking.LIVE for node in (*written, *call.returned)):
         return "it leaves a tensor with history for a later backward()"
     return None
@@ -203,7 +206,7 @@ def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | Non
     """Fills in the call's changes and guards, and says which change a replay would not make."""
     is_disturbed = False
     for place, node in call.before:
-        if place.owner() is None or place.node() is node:
+        if place.owner() is None or (place.node() is node and not call.places.is_replaced(place)):
             continue
         if observer.assigned.isdisjoint([id(place.owner()), id(place.tensor())]):
             is_disturbed = True  # Had the function read the new value, it would seem a constant.
@@ -219,7 +222,8 @@ def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | Non
     unwatched = (each for each in (*call.arguments, *fresh) if not observer.reach.has(each))
     if any(len(vars(each)) > PLAIN_ATTRIBUTES for each in unwatched):
         return "it sets an attribute of a tensor that is an argument or a result"
-    known = {*map(id, [*call.arguments, *fresh]), *(id(each.tensor()) for each, _ in call.before)}
+    known = {*map(id, [*call.arguments, *fresh, *call.places.gradients.values()])}
+    known.update(id(each.tensor()) for each, _ in call.before)
     if any(each() is not None and id(each()) not in known for each in observer.overwritten):
         return "it assigns to a tensor that it does not reach by a name"
     return observer.blind_spot()

@@ -20,6 +20,7 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.nn import functional as F
+from lazy.tracing import recorder
 
 CALLS = 7
 
@@ -190,6 +191,29 @@ def test_a_profiling_hook_sees_the_trace_and_can_interrupt_it():
         assert (sys.getprofile(), f.replays) == (hook, 1)
     finally:
         sys.setprofile(None)
+
+
+def test_an_interrupt_at_any_call_of_a_trace_leaves_no_hook_or_mode(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
+    x, tracer, calls_left = lazy.ones(2).realize(), sys.gettrace(), 0
+
+    def interrupt(frame, event, _):
+        nonlocal calls_left
+        if sys.getprofile() and (calls_left := calls_left - 1) == 0:
+            raise KeyboardInterrupt
+
+    for moment in itertools.count(1):
+        f, calls_left = lazy.jit(lambda x: x + 1), moment
+        try:
+            sys.settrace(interrupt)
+            f(x)
+            break
+        except KeyboardInterrupt:
+            assert (sys.getprofile(), gc.isenabled(), recorder.get()) == (None, True, None)
+        finally:
+            sys.settrace(tracer)
+        assert f(x).tolist() == [2, 2]
+    assert moment > 5
 
 
 def test_cprofile_goes_on_after_a_trace():
