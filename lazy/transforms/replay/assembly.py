@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from lazy import trees
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.scheduler.cache import record_of
@@ -90,11 +91,7 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
         stand_ins=Captured(
             captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
         ),
-        live_scalars=[
-            (slot, bits.number, bits.dtype)
-            for slot, bits in enumerate(captured.scalars)
-            if isinstance(bits, LiveBits) and bits.log is call.script
-        ],
+        live_scalars=_live_scalars(call, captured),
         arguments=arguments,
         reads=reads,
         results=list(map(stand_in, results)),
@@ -119,6 +116,14 @@ def _starting_values(call: TracedCall, transactions: list[Transaction]) -> set[N
 
     replaced = (node for each in transactions for node in each.changes.values())
     return values.union(filter(is_constant, replaced))
+
+
+def _live_scalars(call: TracedCall, captured: Captured) -> dict[tuple[int, DType], list[int]]:
+    slots: dict[tuple[int, DType], list[int]] = {}
+    for slot, bits in enumerate(captured.scalars):
+        if isinstance(bits, LiveBits) and bits.log is call.script:
+            slots.setdefault((bits.number, bits.dtype), []).append(slot)
+    return slots
 
 
 def _sources(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from lazy.graph.traversal import picker
 from lazy.scheduler.atomic import setting
 from lazy.tracing import recorder
+from lazy.transforms.replay.natives import fingerprint
 from lazy.transforms.replay.numbers import Live, is_number, plain
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class Script:
         self.keys: list[tuple[Callable[[], Any], Any]] = []
         # By the id of a dict and a key: the dict, and the count that the call leaves there.
         self.counts: dict[tuple[int, str], tuple[dict[str, Any], Live]] = {}
+        self._first_counts: dict[int, Any] = {}  # By value.
+        self._computed: dict[tuple[object, ...], Live] = {}  # By function and operands.
         self._past = iter(past)
         self._read: list[tuple[Callable[[], Any], Any]] = []
 
@@ -74,10 +77,13 @@ class Script:
 
     def next_count(self, state: dict[str, Any], key: str) -> Any:
         if (known := self.counts.get((id(state), key))) and self.is_open:
-            count = 1 + known[1]
+            last = known[1]
         else:
-            count = 1 + self._as_read(lambda: state[key], next(self._past, state[key]))
-        self.counts[id(state), key] = state, count
+            last = self._as_read(lambda: state[key], next(self._past, state[key]))
+            # Parameters that have one count then share the arithmetic on it.
+            first = self._first_counts.setdefault(plain(last), last)
+            last = first if first is not last and first == last else last
+        self.counts[id(state), key] = state, (count := 1 + last)
         return count
 
     def keyed(self, read: Callable[[], T]) -> T:
@@ -91,6 +97,9 @@ class Script:
                 effect()
 
     def computed(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Live:
+        key = (function, *(n.number if self._has(n) else fingerprint(plain(n)) for n in operands))
+        if None not in key and key in self._computed:
+            return self._computed[key]
         try:
             value = function(*map(plain, operands))
         except ArithmeticError:  # The function may catch it.
@@ -98,7 +107,8 @@ class Script:
             raise
         places = self._places(operands)
         self.events.append(_Event(_Kind.COMPUTE, function, places, len(self._values)))
-        return self._new(value)
+        self._computed[key] = result = self._new(value)
+        return result
 
     def guarded(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         outcome = function(*map(plain, operands))
@@ -109,13 +119,11 @@ class Script:
         self._values.append(value)
         return Live(value, self, len(self._values) - 1)
 
+    def _has(self, number: Any) -> bool:
+        return type(number) is Live and number.log is self
+
     def _places(self, operands: tuple[Any, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        return picker(
-            [
-                (each if type(each) is Live and each.log is self else self._new(plain(each))).number
-                for each in operands
-            ]
-        )
+        return picker([(n if self._has(n) else self._new(plain(n))).number for n in operands])
 
     @functools.cached_property
     def last_effects(self) -> list[Callable[..., Any]]:

@@ -81,7 +81,7 @@ class Trace:
     conditions: Conditions
     record: Record
     stand_ins: Captured  # Its nodes have no history, and only constants have buffers.
-    live_scalars: list[tuple[int, int, DType]]  # The slot of each, and its place in the script.
+    live_scalars: dict[tuple[int, DType], list[int]]  # The slots, by place in the script.
     arguments: list[tuple[int, int]]  # The slot of each that is read, and its number.
     reads: list[SlotSource]
     results: list[Node]  # Stand-ins.
@@ -120,8 +120,10 @@ class Trace:
         scalars = self.stand_ins.scalars
         if self.live_scalars:
             scalars = scalars.copy()
-            for slot, number, dtype in self.live_scalars:
-                scalars[slot] = encode(values[number], dtype)
+            for (number, dtype), slots in self.live_scalars.items():
+                bits = encode(values[number], dtype)
+                for slot in slots:
+                    scalars[slot] = bits
         realize(data)
         results = [_like(each) for each in self.results]
         captured = Captured(self.stand_ins.program, data, scalars, self.stand_ins.nodes, [*data])

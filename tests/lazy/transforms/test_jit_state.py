@@ -366,6 +366,18 @@ def a_critic_with_batch_norm_is_stepped_and_then_frozen(jit):
     yield critic.state_dict(), maker.weight
 
 
+@story(most_calls=3)
+def one_parameter_gets_a_step_ahead_of_the_other(jit):
+    model = nn.Sequential(nn.Dropout(0.1), layer := nn.Linear(4, 3))
+    optimizer = optim.Adam(model.parameters(), 0.1)
+    step = jit(lambda x, y: train(model, optimizer, x, y))
+    for _ in range(2):
+        yield [step(*batch(n)) for n in CALLS], model.state_dict()
+        layer.bias.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 @pytest.mark.parametrize(("tell", "most_calls"), STORIES)
 def test_a_story_goes_the_same_way(tell, most_calls):
     assert_same_story(tell, most_calls)
