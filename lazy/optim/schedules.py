@@ -24,6 +24,7 @@ class Schedule:
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"a schedule needs an optimizer, not {type(optimizer).__name__}")
+        forbid_replay("it makes a schedule")
         self.optimizer, self.last_epoch = optimizer, 0
 
     def get_last_lr(self) -> list[float]:

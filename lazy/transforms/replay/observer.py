@@ -167,6 +167,8 @@ class CallObserver:
         """What the finished call may have read that guards could not vouch for."""
         if any(map(self.reach.reads_numbers_of, self._rewritten)):
             return "it reads an optimizer's or a schedule's numbers, and also steps the schedule"
+        if not all(self.reach.has(state) for state, _ in self.script.counts.values()):
+            return "it steps an optimizer that it has made"
         if not self._rewritten and not self.script.reads_hold():
             return "it sets an optimizer's numbers for a while"
         made = {id(constant) for code in self._code.values() for constant in code.co_consts}

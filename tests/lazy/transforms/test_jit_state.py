@@ -378,6 +378,28 @@ def one_parameter_gets_a_step_ahead_of_the_other(jit):
         optimizer.zero_grad()
 
 
+@story()
+def an_inner_loop_has_an_optimizer_of_its_own(jit):
+    @jit
+    def adapt(x, y):
+        optimizer = optim.Adam([weight := nn.Parameter(x[:4, :3])], 0.1)
+        for _ in range(2):
+            train(lambda x: x @ weight, optimizer, x, y)
+        return weight.detach()
+
+    yield [adapt(*batch(n)) for n in CALLS]
+
+
+@story()
+def a_schedule_is_started_again_on_every_call(jit):
+    optimizer = optim.SGD(nn.Linear(1, 1).parameters(), 1.0)
+    restart = jit(lambda: optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0.5) and None)
+    for n in CALLS:
+        optimizer.param_groups[0]["lr"] = float(n)
+        restart()
+        yield optimizer.param_groups[0]["lr"]
+
+
 @pytest.mark.parametrize(("tell", "most_calls"), STORIES)
 def test_a_story_goes_the_same_way(tell, most_calls):
     assert_same_story(tell, most_calls)
