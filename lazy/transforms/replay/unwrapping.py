@@ -61,6 +61,10 @@ class Unwrapping:
                 base.__setitem__(value, n, new)
         elif issubclass(kind, dict):
             dict.update(value, self._changes(value))
+            if Live in map(type, dict.keys(value)):
+                items = [(self.of(key), each) for key, each in value.items()]
+                value.clear()
+                value.update(dict(items))
         elif kind is CellType:
             with contextlib.suppress(ValueError):  # It is empty.
                 if (new := self.of(value.cell_contents)) is not value.cell_contents:

@@ -144,17 +144,19 @@ class Entry:
 
 @story()
 def floats_are_stored_and_returned_inside_new_objects(jit):
-    log, recent = [], deque(maxlen=2)
+    log, recent, by_rate = [], deque(maxlen=2), {}
 
     @jit
     def f(rate):
         log.append((1, {"rate": rate}, Entry(rate * 2)))
         recent.append(rate)
+        by_rate[rate] = 1
         return OrderedDict(rate=rate), SimpleNamespace(rates=[rate])
 
     for n in CALLS:
         ordered, boxed = f(n + 0.5)
         rates = [log[-1][1]["rate"], log[-1][2].rate, recent[-1], ordered["rate"], *boxed.rates]
+        rates += by_rate
         yield [type(each) is float for each in rates], rates, type(ordered) is OrderedDict
 
 
