@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from lazy import trees
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
+from lazy.graph.ops import MARKERS, Op
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured, identity_of_array
@@ -36,18 +39,21 @@ class TracedCall:
     guards: Guards = field(default_factory=Guards)
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
-    updates: list[Transaction] = field(default_factory=list)  # Those that it asked to finish.
 
     @property
     def before(self) -> list[tuple[Place, Node | None]]:
         return self.places.before
 
     @property
-    def returned(self) -> list[Node]:
-        """Of the new tensors. A replay gives back an older tensor itself."""
-        older = self.places.reached.union(map(id, self.arguments))
+    def new_tensors(self) -> list[Tensor]:
+        """Those in the output, each once, apart from arguments and the tensors in places."""
+        others = {*map(id, self.arguments), *(id(place.tensor()) for place, _ in self.before)}
         tensors = (leaf for leaf in trees.leaves(self.output) if isinstance(leaf, Tensor))
-        return [each._node for each in tensors if id(each) not in older]
+        return list({id(each): each for each in tensors if id(each) not in others}.values())
+
+    @property
+    def returned(self) -> list[Node]:
+        return [each._node for each in self.new_tensors]
 
 
 def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
@@ -55,13 +61,15 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     # In the order in which a request lists them, so that replays share this call's plan.
     written = filter(None, call.changes.values())
     wanted = dict.fromkeys([*written, *call.assigned.values(), *call.returned])
-    updates = [
+    transactions = [
         each for each in pending_transactions() if not wanted.keys().isdisjoint(each.outputs)
     ]
-    results = list(dict.fromkeys([*(node for each in updates for node in each.outputs), *wanted]))
+    results = list(
+        dict.fromkeys([*(node for each in transactions for node in each.outputs), *wanted])
+    )
     number_of = {node: number for number, node in enumerate(results)}
 
-    captured = capture(results, ambient_device(), _starting_values(call, updates))
+    captured = capture(results, ambient_device(), _starting_values(call, transactions))
     arguments, reads = _sources(call, captured)
     varying = {slot for slot, _ in [*arguments, *reads]}
     data = [
@@ -72,9 +80,10 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     overwritten = {slot: place for slot, place in only_places.items() if place in call.changes}
     replaced = {*overwritten, *(slot for slot, number in arguments if number in call.assigned)}
     # The state that an optimizer starts with has no place yet.
-    stepped = {node.serial for update in updates for node in update.changes.values()}
+    stepped = {node.serial for each in transactions for node in each.changes.values()}
     replaced |= {n for n, node in enumerate(captured.data) if node.serial in stepped} - varying
 
+    writes: list[Any] = [(p, number_of[node] if node else None) for p, node in call.changes.items()]
     trace = Trace(
         script=call.script,
         conditions=_conditions(call, reads),
@@ -82,15 +91,12 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
         stand_ins=Captured(
             captured.program, data, captured.scalars, list(map(stand_in, captured.nodes)), data
         ),
-        live_scalars=[
-            (slot, bits.number, bits.dtype)
-            for slot, bits in enumerate(captured.scalars)
-            if isinstance(bits, LiveBits) and bits.log is call.script
-        ],
+        live_scalars=_live_scalars(call, captured),
         arguments=arguments,
         reads=reads,
         results=list(map(stand_in, results)),
-        writes=[(place, number_of[node] if node else None) for place, node in call.changes.items()],
+        writes=[each for each in writes if not call.places.is_replaced(each[0])],
+        new_gradients=[each for each in writes if call.places.is_replaced(each[0])],
         assigned_arguments=[(n, number_of[node]) for n, node in call.assigned.items()],
         replaced=frozenset(replaced),
         output=_builder(call, number_of),
@@ -98,11 +104,26 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
     return trace, results
 
 
-def _starting_values(call: TracedCall, updates: list[Transaction]) -> set[Node]:
-    """Those from before the call, and those with which an optimizer starts its state."""
+def _starting_values(call: TracedCall, transactions: list[Transaction]) -> set[Node]:
+    """Those from before the call, and the constants with which an optimizer starts its state."""
     values = {node for _, node in call.before if node}
-    values.update(node for update in updates for node in update.changes.values())
-    return values.difference(*(update.changes for update in (*updates, *call.updates)))
+
+    def is_constant(node: Node) -> bool:
+        while node.op in MARKERS and node.inputs and node not in values:
+            node = node.inputs[0]
+        is_filled = node.op in (Op.LITERAL, Op.SCALAR) and not isinstance(node.params, LiveBits)
+        return is_filled and node not in values
+
+    replaced = (node for each in transactions for node in each.changes.values())
+    return values.union(filter(is_constant, replaced))
+
+
+def _live_scalars(call: TracedCall, captured: Captured) -> dict[tuple[int, DType], list[int]]:
+    slots: dict[tuple[int, DType], list[int]] = {}
+    for slot, bits in enumerate(captured.scalars):
+        if isinstance(bits, LiveBits) and bits.log is call.script:
+            slots.setdefault((bits.number, bits.dtype), []).append(slot)
+    return slots
 
 
 def _sources(
@@ -125,14 +146,24 @@ def _conditions(call: TracedCall, reads: list[SlotSource]) -> Conditions:
     # The function may have looked at the shape of a tensor, or passed it over for its gradient.
     unread = [(place, node) for place, node in call.before if place not in read]
     bare = (place.owner() for place, node in unread if node is None)
-    named = call.places.reached | call.places.gradients
+    survey = call.places
+    passing = [*call.arguments, *survey.gradients.values()]
+    outliving = survey.reached.union(map(id, call.arguments))
+    discarded = [
+        place
+        for place, node in call.before
+        if (old := survey.gradients.get(place)) is not None and survey.is_replaced(place)
+        if old._node is not node and id(old) not in outliving
+    ]
     return Conditions(
         call.guards,
         [(place, signature(node)) for place, node in unread if node],
         [tensor for tensor in bare if tensor is not None],
-        aliases(call.arguments) if len(call.arguments) > 1 else None,
-        [(n, tensor) for n, tensor in enumerate(call.arguments) if id(tensor) in named],
-        frozenset(call.places.reached.difference(map(id, call.arguments))),
+        list(survey.gradients),
+        discarded,
+        aliases(passing) if call.arguments and len(passing) > 1 else None,
+        [(n, tensor) for n, tensor in enumerate(passing) if id(tensor) in survey.reached],
+        frozenset(survey.reached.difference(map(id, passing))),
     )
 
 
@@ -141,19 +172,26 @@ def _builder(
 ) -> Callable[[list[Node], list[Any]], Any]:
     """What makes the function's output from a replay's results, numbers and arguments."""
     tensor_of = Tensor._of  # Binding a class method costs as much as a few guards.
-    from_end = {id(each): n - len(call.arguments) for n, each in enumerate(call.arguments)}
+    numbers = [number_of[node] for node in call.returned]
+    if numbers and isinstance(call.output, Tensor):
+        return lambda results, _: tensor_of(results[numbers[0]])
+    # The new tensors go after the arguments, so that one that is returned twice is made once.
+    last = [*call.arguments, *call.new_tensors]
+    from_end = {id(each): n - len(last) for n, each in enumerate(last)}
+    places = {id(place.tensor()): place for place, _ in call.before}
 
-    def part(leaf: Any) -> Callable[[list[Node], list[Any]], Any]:
-        if (position := from_end.get(id(leaf))) is not None:
-            return lambda _, values: values[position]
-        if isinstance(leaf, Tensor) and id(leaf) not in call.places.reached:
-            result = number_of[leaf._node]
-            return lambda results, _: tensor_of(results[result])
+    def part(leaf: Any) -> Callable[[list[Any]], Any]:
+        if id(leaf) in from_end:
+            return itemgetter(from_end[id(leaf)])
         if type(leaf) is Live and leaf.log is call.script:
-            return lambda _, values: values[leaf.number]
-        return lambda *_: leaf
+            return itemgetter(leaf.number)
+        place = places.get(id(leaf))
+        return (lambda _: place.tensor()) if place else (lambda _: leaf)
 
     parts = trees.map_leaves(part, call.output)
-    if callable(parts):
-        return parts  # type: ignore[no-any-return]
-    return lambda results, values: trees.map_leaves(lambda each: each(results, values), parts)
+
+    def output(results: list[Node], values: list[Any]) -> Any:
+        values += [tensor_of(results[number]) for number in numbers]
+        return trees.map_leaves(lambda each: each(values), parts)
+
+    return output

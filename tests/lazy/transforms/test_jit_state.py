@@ -337,6 +337,69 @@ def a_step_reads_its_loss_half_way(jit):
     yield [step(*batch(n), n + 0.5) for n in range(7)], model.weight
 
 
+@story(most_calls=2)
+def weights_are_decayed_by_hand_before_the_step(jit):
+    model = nn.Linear(4, 3)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+
+    @jit
+    def step(x, y):
+        model.weight.data = model.weight * 0.9
+        return train(model, optimizer, x, y)
+
+    yield [step(*batch(n)) for n in CALLS], model.weight
+
+
+@story(most_calls=2)
+def a_critic_with_batch_norm_is_stepped_and_then_frozen(jit):
+    maker, critic = nn.Linear(4, 4), nn.BatchNorm1d(4)
+    first, second = optim.SGD(critic.parameters(), 0.1), optim.SGD(maker.parameters(), 0.1)
+
+    @jit
+    def step(x, y):
+        train(critic, first, x, y)
+        train(nn.Sequential(maker, critic.requires_grad_(False)), second, x, y)
+        critic.requires_grad_(True)
+
+    for n in CALLS:
+        step(*batch(n))
+    yield critic.state_dict(), maker.weight
+
+
+@story(most_calls=3)
+def one_parameter_gets_a_step_ahead_of_the_other(jit):
+    model = nn.Sequential(nn.Dropout(0.1), layer := nn.Linear(4, 3))
+    optimizer = optim.Adam(model.parameters(), 0.1)
+    step = jit(lambda x, y: train(model, optimizer, x, y))
+    for _ in range(2):
+        yield [step(*batch(n)) for n in CALLS], model.state_dict()
+        layer.bias.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@story()
+def an_inner_loop_has_an_optimizer_of_its_own(jit):
+    @jit
+    def adapt(x, y):
+        optimizer = optim.Adam([weight := nn.Parameter(x[:4, :3])], 0.1)
+        for _ in range(2):
+            train(lambda x: x @ weight, optimizer, x, y)
+        return weight.detach()
+
+    yield [adapt(*batch(n)) for n in CALLS]
+
+
+@story()
+def a_schedule_is_started_again_on_every_call(jit):
+    optimizer = optim.SGD(nn.Linear(1, 1).parameters(), 1.0)
+    restart = jit(lambda: optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0.5) and None)
+    for n in CALLS:
+        optimizer.param_groups[0]["lr"] = float(n)
+        restart()
+        yield optimizer.param_groups[0]["lr"]
+
+
 @pytest.mark.parametrize(("tell", "most_calls"), STORIES)
 def test_a_story_goes_the_same_way(tell, most_calls):
     assert_same_story(tell, most_calls)
