@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import _thread
+import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from lazy.devices.webgpu.adapters import check_process
 from lazy.devices.webgpu.capabilities import Capabilities
 
-# Holds the uniform blocks of one batch. A full one is submitted, so the GPU starts on long plans.
-_UNIFORM_BYTES = 64 << 10
+_UNIFORM_BYTES = 64 << 10  # Holds the uniform blocks of one batch.
+_COMMANDS_PER_BATCH = 256  # So many are submitted at once, so the GPU starts on long plans.
 
 
 @dataclass(frozen=True)
@@ -23,17 +25,21 @@ class Pipeline:
     layout: Any
 
 
+class _Command(NamedTuple):
+    pipeline: Pipeline
+    buffers: tuple[Any, ...]
+    block: bytes
+    groups: int
+
+
 class Queue:
     """The one way to a wgpu device. Buffers here are wgpu's own."""
 
     def __init__(self, gpu: Any, capabilities: Capabilities) -> None:
         self._gpu, self._capabilities = gpu, capabilities
-        self.lock = threading.RLock()
+        self._submitting = threading.RLock()
         self._uniforms = gpu.create_buffer(size=_UNIFORM_BYTES, usage="UNIFORM|COPY_DST")
-        # The batch: its commands, their uniform blocks, and the buffers that they use.
-        self._commands: list[tuple[Pipeline, Any, int]] = []
-        self._blocks = bytearray()
-        self._in_use: set[Any] = set()
+        self._commands: list[_Command] = []
         # A pipeline lives for as long as a cached plan launches it.
         self.pipelines = weakref.WeakValueDictionary[str, Pipeline]()
         self.submissions = 0
@@ -63,36 +69,54 @@ class Queue:
         self, pipeline: Pipeline, buffers: Sequence[Any], block: bytes, groups: int
     ) -> None:
         check_process()
-        with self.lock:
-            if len(self._blocks) + len(block) > _UNIFORM_BYTES:
-                self.submit()
-            uniform = {"buffer": self._uniforms, "offset": len(self._blocks), "size": len(block)}
-            entries = [
-                {"binding": n, "resource": each} for n, each in enumerate([uniform, *buffers])
-            ]
-            bound = self._gpu.create_bind_group(layout=pipeline.layout, entries=entries)
-            self._blocks += block + bytes(-len(block) % self._capabilities.uniform_alignment)
-            self._commands.append((pipeline, bound, groups))
-            self._in_use.update(buffers)
+        self._commands.append(_Command(pipeline, tuple(buffers), block, groups))
+        if len(self._commands) >= _COMMANDS_PER_BATCH:
+            self.submit()
 
     def submit(self) -> None:
         check_process()
-        with self.lock:
-            if not self._commands:
-                return
-            commands, blocks = self._commands, self._blocks
-            self._commands, self._blocks, self._in_use = [], bytearray(), set()
-            encoder = self._gpu.create_command_encoder()
-            recorder = encoder.begin_compute_pass()
-            for pipeline, bound, groups in commands:
-                recorder.set_pipeline(pipeline.compiled)
-                recorder.set_bind_group(0, bound)
-                height = -(-groups // self._capabilities.groups_per_axis)
-                recorder.dispatch_workgroups(-(-groups // height), height)
-            recorder.end()
-            self._gpu.queue.write_buffer(self._uniforms, 0, blocks)
-            self._gpu.queue.submit([encoder.finish()])
-            self.submissions += 1
+        if self._commands:
+            _beyond_signals(self._submit_all)
+
+    def _submit_all(self) -> None:
+        """Commands stay listed until the GPU has them, so nothing that looks can overtake them."""
+        with self._submitting:
+            while self._commands:
+                batch, blocks = self._next_batch()
+                try:
+                    self._submit(batch, blocks)
+                finally:
+                    del self._commands[: len(batch)]
+
+    def _next_batch(self) -> tuple[list[tuple[_Command, int]], bytearray]:
+        """The first commands, each with the offset of its block, and those blocks."""
+        batch: list[tuple[_Command, int]] = []
+        blocks = bytearray()
+        for command in self._commands.copy():
+            if batch and len(blocks) + len(command.block) > _UNIFORM_BYTES:
+                break
+            batch.append((command, len(blocks)))
+            blocks += command.block
+            blocks += bytes(-len(blocks) % self._capabilities.uniform_alignment)
+        return batch, blocks
+
+    def _submit(self, batch: Sequence[tuple[_Command, int]], blocks: bytearray) -> None:
+        encoder = self._gpu.create_command_encoder()
+        recorder, bindings = encoder.begin_compute_pass(), []
+        for (pipeline, buffers, block, groups), offset in batch:
+            uniform = {"buffer": self._uniforms, "offset": offset, "size": len(block)}
+            entries = [
+                {"binding": n, "resource": each} for n, each in enumerate([uniform, *buffers])
+            ]
+            bindings.append(self._gpu.create_bind_group(layout=pipeline.layout, entries=entries))
+            recorder.set_pipeline(pipeline.compiled)
+            recorder.set_bind_group(0, bindings[-1])
+            height = -(-groups // self._capabilities.groups_per_axis)
+            recorder.dispatch_workgroups(-(-groups // height), height)
+        recorder.end()
+        self._gpu.queue.write_buffer(self._uniforms, 0, blocks)
+        self._gpu.queue.submit([encoder.finish()])
+        self.submissions += 1
 
     def wait(self) -> None:
         self.submit()
@@ -100,11 +124,34 @@ class Queue:
 
     def write(self, buffer: Any, data: NDArray[Any]) -> None:
         check_process()
-        with self.lock:
-            if buffer in self._in_use:  # A write would overtake the commands still recorded here.
-                self.submit()
-            self._gpu.queue.write_buffer(buffer, 0, data)
+        if any(buffer in each.buffers for each in self._commands.copy()):
+            self.submit()  # The write would overtake those commands.
+        self._gpu.queue.write_buffer(buffer, 0, data)
 
     def read(self, buffer: Any, nbytes: int) -> memoryview:
         self.submit()
         return memoryview(self._gpu.queue.read_buffer(buffer, 0, nbytes))
+
+
+def _beyond_signals(work: Callable[[], None]) -> None:
+    """Runs work where no signal's handler can cut into it, which is on any thread but the main."""
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
+        return work()
+    errors: list[Exception] = []
+    (unfinished := threading.Lock()).acquire()
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+        finally:
+            unfinished.release()
+
+    try:
+        _thread.start_new_thread(run, ())  # `Thread.start` is not safe to interrupt.
+    except RuntimeError:  # None can start while the interpreter exits.
+        return work()
+    unfinished.acquire()
+    if errors:
+        raise errors.pop()

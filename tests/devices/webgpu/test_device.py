@@ -1,6 +1,7 @@
 """Opening the device, and what it spends on a plan."""
 
 import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from lazy.devices.contract import DeviceError
 from lazy.devices.usage import Usage
 from lazy.devices.webgpu.device import adapter_names, open_device
 from lazy.nn import functional
+from lazy.scheduler.realize import realize
+from tests.signals import at_each_moment, interrupt
 
 
 def run(program, **environment):
@@ -42,6 +45,25 @@ def test_a_plan_is_one_submission(webgpu):
     lazy.realize(chain_of_products(x))
     webgpu.wait()
     assert webgpu.queue.submissions == before + 1
+
+
+@pytest.mark.parametrize("handler", ["interrupts", "reads"])
+def test_a_signal_during_a_submission_loses_no_command(handler, webgpu, monkeypatch):
+    x, scales, latest = lazy.asarray(np.ones(16, np.float32)), itertools.count(1.0), []
+
+    def record():
+        with monkeypatch.context() as patch:
+            patch.setattr(webgpu, "submit", lambda: None)
+            latest[:] = (y := x * (scale := next(scales))), scale
+            realize([y._node])
+
+    def check():
+        assert_array_equal(latest[0].numpy(), np.full(16, latest[1]))
+
+    record()
+    for _ in at_each_moment(interrupt if handler == "interrupts" else check, webgpu.submit):
+        check()
+        record()
 
 
 def test_a_repeated_plan_allocates_nothing(webgpu):
