@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from lazy.devices.contract import DeviceError
 from lazy.devices.shortage import release_pools
+from lazy.devices.usage import Usage
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Budget, Clock, Node
@@ -101,6 +102,7 @@ def settle() -> None:
 def _catch_up(targets: Sequence[Node]) -> None:
     """Finishes what an interruption has left half done, if the targets may need it."""
     runs.finish_interrupted(targets)
+    runs.shed_deferred()
     for each in pending_transactions():
         if each.captured:
             replay(Batch(each.outputs.copy(), [each], captured=each.captured))
@@ -138,12 +140,15 @@ def _compute_unasked(requests: Iterable[list[Node]]) -> None:
             _succeeds(targets[-1:], extras=False)  # The newest is likely to be a loop's state.
 
 
-def _make_room(targets: Sequence[Node]) -> None:
+def _make_room(targets: Sequence[Node], lacking: int) -> None:
     """Frees all that can be made again, or that only pending work keeps alive."""
+    goal = Usage.live - lacking
     runs.finish_interrupted(targets)
+    runs.shed_deferred()
     activations.drop()
     gc.collect()  # Tensors in dead cycles count until they are collected.
-    overgrowth.release_lost_history(is_short=True)
+    # A backward pass may yet come, so history is not given up for a request that cannot fit anyway.
+    overgrowth.release_lost_history(is_short=Usage.live - overgrowth.freeable_bytes() <= goal)
     _compute_unasked(overgrowth.stranding(0, targets))
     release_pools()
 
@@ -151,9 +156,9 @@ def _make_room(targets: Sequence[Node]) -> None:
 def _insist(batches: Callable[[], list[Batch]], targets: Sequence[Node]) -> None:
     try:
         return _compute_or_undo(batches())
-    except MemoryError:
-        pass  # Its traceback holds nodes, so room is made outside this block.
-    _make_room(targets)
+    except MemoryError as error:  # Its traceback holds nodes, so room is made outside this block.
+        lacking = error._lacking if isinstance(error, BudgetError) else 0
+    _make_room(targets, lacking)
     try:
         _compute_or_undo(last := batches())
     except BudgetError as refusal:

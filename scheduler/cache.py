@@ -100,7 +100,7 @@ class Record:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.ruled_out: dict[str, str] = {}  # Why each of some GPUs cannot run it.
-        self.simple: Executable | None = None  # What last ran, if that `is_simple`.
+        self.simple: Executable | None = None  # What last ran, if that is simple and small.
         self._runs = self._choose_again_at = 0
         self._usual: tuple[Placement, Choice] | None = None
         self._last_inputs: set[int] = set()

@@ -18,10 +18,12 @@ from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
+from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.requests import activations, limits
-from lazy.scheduler.requests.backward_passes import forget_computed_gradients
+from lazy.scheduler.requests.backward_passes import forget_computed_gradients, pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
+from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.executable import FailedCheck
 from lazy.scheduler.runtime.progress import Overtaken, Progress
@@ -51,6 +53,11 @@ def run_plans(plans: list[Scheduled]) -> None:
     """Empties the list as it goes, so that a finished plan does not keep its inputs alive."""
     while plans:
         Run(plans.pop(0)).finish()
+    shed_deferred()
+
+
+def shed_deferred() -> None:
+    """Lets go of the history of what handlers have realized, unless this is one of them."""
     while _unshed and not is_nested.get():
         _unshed.pop().shed_history()
 
@@ -95,7 +102,8 @@ class Run:
                 profile.compiles += new
         if profiles:
             self._elsewhere = Usage.live - captured.held_bytes
-        record.simple = executable if executable.is_simple else None
+        is_small = executable.extra_bytes < SURELY_AVAILABLE_BYTES
+        record.simple = executable if executable.is_simple and is_small else None
         Usage.peak = Usage.live
         self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
 
@@ -116,10 +124,12 @@ class Run:
         return buffers + [None] * (len(plan.slots) - plan.lent)
 
     def is_needed_for(self, targets: Sequence[Node]) -> bool:
-        """A transaction may be computed with any request, so its run is always needed."""
+        """Transactions and gradients may be computed with any request, so they count as asked."""
         if self._is_finished or self._batch.transactions:
             return not self._is_finished
-        return not set(self._batch.outputs).isdisjoint(needed(targets))
+        roots = [node for each in pending_passes() for node in each.outputs()]
+        roots += [node for each in pending_transactions() for node in each.outputs]
+        return not set(self._batch.outputs).isdisjoint(needed([*targets, *roots]))
 
     def resume(self) -> None:
         """Goes on with a copy of the progress, since whoever had it may only be suspended."""
@@ -171,7 +181,7 @@ class Run:
         note_computed(captured.graph)
         _store_results(batch.outputs, buffers, batch.saved)
         if not is_nested.get():
-            forget_computed_gradients()
+            forget_computed_gradients(captured.graph)
             if batch.saved:
                 activations.remember(batch.saved, captured.data)
         for transaction in batch.transactions:

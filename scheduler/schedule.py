@@ -126,9 +126,10 @@ def _within(
             )
     if excesses:
         total, extra, number, name = max(excesses)
-        limit = f"{kind} {format_size(scheduled[number].limits[name])}"
-        limit += f" on {name}" * (name != HOST)
-        raise _refusal(limit, total, extra, scheduled[number], [each[2] for each in excesses])
+        most, minimum = scheduled[number].limits[name], math.ceil(total * _MARGIN)
+        limit = f"{kind} {format_size(most)}" + f" on {name}" * (name != HOST)
+        message = _complaint(limit, minimum, total - extra, extra, scheduled[number])
+        raise BudgetError(message, minimum, [each[2] for each in excesses], total - most)
     return scheduled
 
 
@@ -142,20 +143,17 @@ def _growth(plan: Plan) -> Counter[str]:
     return growth
 
 
-def _refusal(
-    limit: str, needed: int, extra: int, scheduled: Scheduled, batches: list[int]
-) -> BudgetError:
-    minimum = math.ceil(needed * _MARGIN)
+def _complaint(limit: str, minimum: int, held: int, extra: int, scheduled: Scheduled) -> str:
     lines = [
         f"no plan fits {limit}; {format_size(minimum)} ({minimum} bytes) would do for this "
-        f"request. Tensors hold {format_size(needed - extra)} already, and the leanest plan needs "
+        f"request. Tensors hold {format_size(held)} already, and the leanest plan needs "
         f"{format_size(extra)} more. Its largest buffers:"
     ]
     slots = sorted(_at_peak(scheduled.executable.plan), key=lambda slot: -slot.nbytes)
     for slot in slots[:_BUFFERS_NAMED]:
         origin = scheduled.captured.nodes[slot.position].origin
         lines.append(f"  {format_size(slot.nbytes):>10}  {slot.dtype}{list(slot.shape)}  {origin}")
-    return BudgetError("\n".join(lines), minimum, batches)
+    return "\n".join(lines)
 
 
 def _at_peak(plan: Plan) -> list[Slot]:

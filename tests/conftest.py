@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import lazy
 from lazy.devices.cuda import device as cuda
+from lazy.scheduler.requests import companions
 from tests.gpus import GPUS, opened
 from tests.optional import missing
 from tests.verifier import verifying
@@ -44,6 +45,12 @@ def frozen_heap():
     """Hides libraries and full caches from the collector, which would walk them on every pass."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def no_debt():
+    """A large frontier in one test would put off the looks at held tensors in the next."""
+    companions._Debt.nodes = 0
 
 
 def pytest_sessionfinish():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from lazy.graph import build
 from lazy.graph.calls import Routine, call
@@ -24,6 +24,8 @@ from lazy.transforms.nesting import transforming
 @dataclass(frozen=True)
 class Example(Routine):
     """Stands for every example of its input at once, so it has no value."""
+
+    has_effects: ClassVar[bool] = True  # It raises, so it must never be run unasked.
 
     def run(self, xp: Any, *arrays: Any) -> NoReturn:
         raise TypeError(

@@ -26,10 +26,13 @@ _from_environment = environment.variable("LAZY_MEMORY_BUDGET")
 class BudgetError(MemoryError):
     """No plan fits the budget, and nothing has run. `minimum_bytes` would fit this request."""
 
-    def __init__(self, message: str, minimum_bytes: int, batches: Sequence[int] = ()) -> None:
+    def __init__(
+        self, message: str, minimum_bytes: int, batches: Sequence[int] = (), lacking: int = 0
+    ) -> None:
         super().__init__(message)
         self.minimum_bytes = minimum_bytes
         self._batches = batches  # Which of the request's plans do not fit.
+        self._lacking = lacking  # The bytes by which the leanest of those is over its limit.
 
     def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int]]:
         return BudgetError, (str(self), self.minimum_bytes)

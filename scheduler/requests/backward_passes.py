@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lazy.graph.node import Clock, Node
@@ -39,12 +39,13 @@ class BackwardPass:
         self.is_retained = is_retained  # Whether a later pass may share its forward work.
         self.is_stepped = False  # Whether an optimizer has used it.
         self._loss = weakref.ref(loss) if loss.size == 1 else None
-        self._forward = {node.serial for node in forward if node.buffer is None}
+        self._serials = {node.serial for node in forward if node.buffer is None}  # Of its work.
         self._leaves: list[weakref.ref[Leaf]] = []
 
     def commit(self, gradients: Mapping[Leaf, Holder]) -> None:
         """Gives every leaf its new `.grad`, or none of them."""
         self._leaves = list(map(weakref.ref, gradients))
+        self._serials.update(gradient._node.serial for gradient in gradients.values())
         actions: list[Action] = [(_pending.__setitem__, id(self), weakref.ref(self))]
         for leaf, gradient in gradients.items():
             record = Accumulation(self, () if leaf._grad is None else (leaf._grad._node,))
@@ -52,10 +53,15 @@ class BackwardPass:
             actions.append((vars(leaf).update, state))
         at_once(actions)
 
-    def leaves(self) -> list[Leaf]:
+    def leaves(self) -> Iterator[Leaf]:
         """Those whose `.grad` is still the one from this pass."""
-        alive = (leaf for each in self._leaves if (leaf := each()) is not None)
-        return [leaf for leaf in alive if leaf._accumulation and leaf._accumulation.by is self]
+        for each in self._leaves:
+            if (
+                (leaf := each()) is not None
+                and leaf._accumulation
+                and leaf._accumulation.by is self
+            ):
+                yield leaf
 
     def losses(self) -> list[Node]:
         """The single value that was differentiated, if anything still has it."""
@@ -65,10 +71,9 @@ class BackwardPass:
         gradients = [leaf._grad._node for leaf in self.leaves()]
         return [node for node in (*gradients, *self.losses()) if node.buffer is None]
 
-    def shares(self, work: Set[Node]) -> bool:
+    def shares(self, work: Iterable[Node]) -> bool:
         """Whether some pending work includes part of its forward pass, or one of its gradients."""
-        is_forward = not self._forward.isdisjoint([node.serial for node in work])
-        return is_forward or not work.isdisjoint(self.outputs())
+        return not self._serials.isdisjoint([node.serial for node in work])
 
     def containers(self) -> list[Iterable[Node]]:
         """The collections of nodes that this pass keeps, for the donation analysis."""
@@ -76,18 +81,19 @@ class BackwardPass:
 
 
 def pending_passes() -> list[BackwardPass]:
+    """A pass ends once it is on no leaf, even if a traceback still has it."""
     found = []
     for key, reference in _pending.copy().items() if _pending else ():
-        if each := reference():
+        if (each := reference()) and next(each.leaves(), None) is not None:
             found.append(each)
         elif _pending.get(key) is reference:
             _pending.pop(key, None)
     return found
 
 
-def forget_computed_gradients() -> None:
-    """A pass ends once it is on no leaf."""
+def forget_computed_gradients(graph: Sequence[Node]) -> None:
+    """Follows a plan, whose graph is empty if it was replayed."""
     for each in pending_passes():
-        for leaf in each.leaves():
+        for leaf in each.leaves() if not graph or each.shares(graph) else ():
             if leaf._grad._node.buffer is not None:
                 leaf._accumulation = None

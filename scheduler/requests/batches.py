@@ -47,14 +47,19 @@ def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:
     if not forward and new_values.isdisjoint(set(graph).difference(targets)):
         outputs, later = [*outputs, *targets], []
     is_step = steps[0].is_step or later
-    if extras and not (is_step and set(outputs).issuperset(frontier.held_and_pending())):
+    if extras and not (is_step and frontier.has_only(outputs)):
         graph = needed(outputs, given=set(old_values))
         # The rest of the request is busy too: a plan of its own keeps the step's plan the same.
         rest = {node for node in needed(later, given=set(graph)) if node.buffer is None}
         if not is_step:
             return _distinct([Batch(old_values), *_with_extras(outputs, graph, steps, targets)])
         outputs += companions(graph, [*old_values, *outputs], _busy(graph, steps) | rest)
-    return _distinct([Batch(old_values), Batch(outputs, steps), Batch(later, forward)])
+    first = [Batch(old_values), Batch(outputs, steps)]
+    if not (extras and later):
+        return _distinct([*first, Batch(later, forward)])
+    given = {*old_values, *outputs}
+    rest_of_it = _with_extras(later, needed(later, given), forward, targets, given)
+    return _distinct([*first, *rest_of_it])
 
 
 def _sharing_work(graph: Sequence[Node]) -> list[Transaction]:
@@ -82,17 +87,19 @@ def _with_extras(
     graph: Sequence[Node],
     transactions: Sequence[Transaction] = (),
     targets: Sequence[Node] = (),
+    given: Set[Node] = frozenset(),
 ) -> list[Batch]:
-    """For a request with no optimizer's step in it."""
+    """For a plan with no optimizer's step in it. Earlier plans store the nodes that are `given`."""
     more: list[Node] = []
     if passes := pending_passes():
-        work = {node for node in graph if node.buffer is None}
+        work = {node for node in graph if node.buffer is None and node not in given}
         # Gradients that share the request's work are as good as asked for.
         more = [node for each in passes if each.shares(work) for node in each.outputs()]
-        graph = needed([*outputs, *more]) if more else graph
+        graph = needed([*outputs, *more], given) if more else graph
     saved = activations.worth_saving(targets or outputs, graph)
     stored = [*outputs, *more, *saved]
-    stored += companions(graph, stored, _busy(graph, transactions) if more else None)
+    busy = _busy(graph, transactions) if more else None
+    stored += companions(graph, [*stored, *given] if given else stored, busy)
     if len(stored) == len(outputs):
         return [Batch(stored, transactions, graph)]
     # Weights and the user's own tensors are stored for good.

@@ -28,9 +28,11 @@ _LEAST_STRANDED_BYTES = 64 << 10
 # Of a group that is too large to store, members that together take this share of what it keeps
 # alive are still computed: an accuracy outlives the logits beside it.
 _SMALL_SHARE = 1 / 8
-# A look that finds nothing is paid off, at so many nodes for each that later requests have, before
-# the next. So many small requests beside a large frontier cost no more than their sum.
-_LOOKS_PER_NODE, _FREE_LOOKS = 8, 64
+# Every step of training walks a running total again, so it is computed once it is this long.
+_LONGEST_TOTAL = 128
+# A look at more nodes than are free that finds nothing is paid off before the next, at so many for
+# each that later requests have. So small requests beside a large frontier cost only their sum.
+_LOOKS_PER_NODE, _FREE_LOOKS = 4, 256
 
 
 class _Debt:
@@ -50,11 +52,15 @@ def companions(
                 break
         else:
             return []  # It strands no array, and repeats no work.
-        _Debt.nodes -= _LOOKS_PER_NODE * (len(graph) + _FREE_LOOKS)
-        if _Debt.nodes > 0:
+    _Debt.nodes -= _LOOKS_PER_NODE * len(graph)
+    since = 0
+    if _Debt.nodes > _FREE_LOOKS:
+        if busy is None:
             return []
+        # Training always looks, but only at tensors new enough to read an array that it strands.
+        since = min((n.serial for n in graph if n.buffer and not n.handles), default=0)
     given = set(stored)
-    if not (held := [node for node in frontier.held_and_pending() if node not in given]):
+    if not (held := [node for node in frontier.held_and_pending(since) if node not in given]):
         return []
     planned, most = set(graph), limits.storable_bytes(graph)
     if busy is not None:
@@ -69,9 +75,10 @@ def companions(
     given.update(chosen)
     stranded = stranded_among(planned.union(behind), set(stored))
     for group in grouped([node for node in held if node not in given], given, stranded):
-        if _concerns(group, planned):
-            chosen += _letting_go(group)
-    _Debt.nodes = 0 if chosen else frontier.size() + len(behind)
+        if _concerns(group, planned) or (busy is not None and len(group.work) > _LONGEST_TOTAL):
+            chosen += _letting_go(group, given)
+    if not since:
+        _Debt.nodes = 0 if chosen and busy is None else frontier.size() + len(behind)
     return [node for node in map(stored_for, chosen) if node.buffer is None and node.inputs]
 
 
@@ -114,13 +121,16 @@ def _concerns(group: HeldGroup, planned: Set[Node]) -> bool:
     return group.freed_bytes >= _LEAST_STRANDED_BYTES and not planned.isdisjoint(reads)
 
 
-def _letting_go(group: HeldGroup) -> list[Node]:
+def _letting_go(group: HeldGroup, given: Set[Node]) -> list[Node]:
     freed = group.freed_bytes
     # Copying views out of an array saves no work, so that must really free something.
     is_copy = all(node.op in VIEWS or node.op in MARKERS for node in group.work)
-    if group.stored_bytes * (2 if is_copy else 1) <= freed:
-        return group.members
     members = [node for node in group.members if not keeps_history(node)]
+    # The other members keep what is behind them even once they are computed.
+    kept = needed(filter(keeps_history, group.members), given)
+    stored = sum(node.nbytes for node in set(map(stored_for, members)))
+    if stored * (2 if is_copy else 1) <= freed - sum(group.stranded.get(n, 0) for n in kept):
+        return members
     members.sort(key=lambda node: stored_for(node).nbytes)
     sizes = itertools.accumulate(stored_for(node).nbytes for node in members)
     return [

@@ -6,6 +6,7 @@ No Python code runs when a tensor dies, so no interruption can spoil this record
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 
 from lazy.graph.node import Claim, Node
 from lazy.scheduler.atomic import Action
@@ -40,21 +41,33 @@ def size() -> int:
     return len(_holders)
 
 
-def holders() -> list[Holder]:
-    """Those whose node is pending or keeps a gradient's history, oldest node first."""
+def holders(since: int = 0) -> list[Holder]:
+    """Those whose node is pending or keeps a gradient's history, from a serial on, oldest first."""
     found = []
     for key, reference in _holders.copy().items():
         if (holder := reference()) is not None and holder._node.inputs:
-            found.append(holder)
+            if holder._node.serial >= since:
+                found.append(holder)
         # Another thread may have registered a tensor under this key since the copy.
         elif (latest := _holders.pop(key, reference)()) is not None and latest._node.inputs:
             _holders[key] = weakref.ref(latest)
     return sorted(found, key=lambda holder: holder._node.serial)
 
 
-def held_nodes() -> list[Node]:
-    return list(dict.fromkeys([holder._node for holder in holders()]))
+def held_nodes(since: int = 0) -> list[Node]:
+    return list(dict.fromkeys([holder._node for holder in holders(since)]))
 
 
-def held_and_pending() -> list[Node]:
-    return [node for node in held_nodes() if node.buffer is None] if _holders else []
+def held_and_pending(since: int = 0) -> list[Node]:
+    return [node for node in held_nodes(since) if node.buffer is None] if _holders else []
+
+
+def has_only(nodes: Iterable[Node]) -> bool:
+    """Whether no other node is held and pending."""
+    given = set(nodes)
+    for reference in _holders.copy().values():
+        node = None if (holder := reference()) is None else holder._node
+        if node and node.inputs and node.buffer is None and node not in given:
+            return False
+    holders()  # Forgets the dead ones.
+    return True

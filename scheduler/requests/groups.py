@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from lazy.graph.calls import routine_of
-from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import downstream, needed
@@ -61,7 +60,8 @@ def computable(
     """The held nodes that can be computed unasked, and the graph behind them up to those `given`.
 
     That leaves out whatever needs `busy` work, is known to fail or waits for an unfinished run, and
-    calls that are not pure functions of arrays, unless they are `wanted` anyway.
+    calls that have effects, unless they are `wanted` anyway. In place of a node that is left out
+    come those of its parts that can be computed.
     """
     graph = needed(held := [node for node in held if node not in busy], given | busy)
     blocked = {
@@ -70,17 +70,21 @@ def computable(
         if node in busy
         or type(node.buffer) is Donated
         or (node.op is Op.CHECKED and node in failed_checks)
-        or (node.op is Op.CALL and _is_impure(node) and node not in wanted)
+        or (node.op is Op.CALL and _has_effects(node) and node not in wanted)
     }
     if not (blocked := blocked - given):
         return held, graph
     blocked = downstream([node for node in graph if node not in given], blocked)
-    held = [node for node in held if node not in blocked]
+    # A running total may always be waiting for its newest term, while its past strands arrays.
+    waiting = [node for node in graph if node in blocked and not (node.buffer or node in busy)]
+    parts = [source for node in waiting for source in node.inputs if source not in given]
+    parts = [node for node in parts if node.buffer is None and node.inputs]
+    held = [node for node in dict.fromkeys([*held, *parts]) if node not in blocked]
     return held, needed(held, given)
 
 
-def _is_impure(call: Node) -> bool:
-    return call.buffer is None and not isinstance(routine_of(call.params), ArrayRoutine)
+def _has_effects(call: Node) -> bool:
+    return call.buffer is None and routine_of(call.params).has_effects
 
 
 def stranded_among(nodes: Iterable[Node], given: Set[Node] = frozenset()) -> dict[Node, object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lazy.graph.node import Node
-from lazy.graph.traversal import needed
+from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler.autodiff import history
 from lazy.scheduler.requests import frontier, limits
 from lazy.scheduler.requests.backward_passes import pending_passes
@@ -27,6 +27,12 @@ def pending_nodes() -> int:
     return sum(node.buffer is None for node in needed([*frontier.held_and_pending(), *outputs]))
 
 
+def freeable_bytes() -> int:
+    """The most that computing held tensors and releasing their history could free."""
+    history = ancestry(frontier.held_nodes())
+    return sum(node.nbytes for node in history if node.buffer and not node.handles)
+
+
 def release_lost_history(*, is_short: bool = False) -> None:
     """Releases the history of held tensors that no `backward()` will go through."""
     history.shed_released_history(live := list(filter(keeps_history, frontier.held_nodes())))
@@ -36,7 +42,9 @@ def release_lost_history(*, is_short: bool = False) -> None:
 def whole_frontier() -> Iterator[list[Node]]:
     """Requests that compute every pending transaction, and then every held tensor that can be."""
     for transaction in pending_transactions():
-        if computable(transaction.outputs, set(), set())[0]:
+        if not set(transaction.outputs).isdisjoint(
+            computable(transaction.outputs, set(), set())[0]
+        ):
             yield transaction.outputs
     yield from _requests(computable(frontier.held_and_pending(), set(), set())[0])
 

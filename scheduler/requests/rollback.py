@@ -12,8 +12,9 @@ from typing import Any
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.graph.traversal import downstream, needed
+from lazy.graph.traversal import downstream, topological
 from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.autodiff import custom
 from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.backward_passes import GRADIENT, Leaf, pending_passes
 from lazy.scheduler.requests.donation import Donated
@@ -29,7 +30,10 @@ def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
             old_values[new] = old_values.get(old, old)
     written = [(new, each()) for t in undone for new, each in t.tensors.items()]
     tensors: list[Any] = [*frontier.holders(), *(each for _, each in written if each is not None)]
-    graph = needed([each._node for each in tensors], given=old_values)
+    graph = topological(
+        [each._node for each in tensors],
+        lambda node: () if node.buffer or node in old_values else _sources(node),
+    )
     spoiled = downstream(graph, {fault, *old_values} if fault else set(old_values))
 
     actions = _gradients_undone(spoiled.__contains__)
@@ -43,6 +47,11 @@ def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
         if tensor._node in repaired:
             actions += tensor._actions_to_hold(repaired[tensor._node])
     at_once([*actions, *(action for each in reversed(undone) for action in each.actions_to_undo())])
+
+
+def _sources(node: Node) -> Sequence[Node]:
+    """What its value is computed from, and what a custom rule for its gradient reads."""
+    return (*node.inputs, node.params) if custom.has_rule(node) else node.inputs
 
 
 def _with_dependents(failed: Sequence[Transaction], fault: Node | None) -> list[Transaction]:
@@ -90,8 +99,10 @@ def _repaired(
             else:
                 broken.add(node)
             continue
-        if node.buffer is None and not repaired.keys().isdisjoint(node.inputs):
+        if node.buffer is None and not repaired.keys().isdisjoint(_sources(node)):
             repaired[node] = node.with_inputs([repaired.get(each, each) for each in node.inputs])
+            if custom.has_rule(node):
+                repaired[node].params = repaired.get(node.params, node.params)
         if owner is not None:
             good[owner] = repaired.get(node, node)
     return repaired

@@ -11,7 +11,6 @@ from lazy.devices.contract import Launcher, NativeDevice
 from lazy.devices.host import PooledBuffer
 from lazy.devices.registry import HOST, HOST_DEVICES, device_named
 from lazy.graph.node import Buffer
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Check, Plan, Step
@@ -43,9 +42,8 @@ class Executable:
         freeing = (n for n, slots in enumerate(plan.frees) if plan.donated.intersection(slots))
         self._point_of_no_return = next(freeing, None)
         self._runner = Runner(plan)
-        # Whether it is small, stays in main memory, cannot fail and changes no input.
-        has_duties = plan.checks or plan.donated or self.gpus or {*memories} - {HOST}
-        self.is_simple = not has_duties and self.extra_bytes < SURELY_AVAILABLE_BYTES
+        # Whether it stays in main memory, cannot fail and changes no input.
+        self.is_simple = not (plan.checks or plan.donated or self.gpus or {*memories} - {HOST})
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         """Gives how many kernels were new. With `timed`, each is compiled and timed alone."""

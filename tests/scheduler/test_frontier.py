@@ -6,7 +6,7 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.graph.traversal import needed
-from lazy.scheduler.requests import limits
+from lazy.scheduler.requests import companions, limits
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, launches, normal
 
@@ -85,6 +85,98 @@ def test_a_budget_that_passes_the_first_step_passes_them_all(kept, reads_loss):
             return [each.numpy() for each in log]
 
     np.testing.assert_allclose(history(10 * LAYER_BYTES), history(2e9), rtol=2e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("read", ["before backward", "after backward", "never"])
+def test_a_count_that_always_waits_for_the_next_step_keeps_a_budget(read):
+    model, x, count = network(), lazy.asarray(normal(64, WIDTH)), 0
+    optimizer = lazy.optim.SGD(model.parameters(), 0.01)
+    with lazy.memory_budget(held_bytes() + 10 * LAYER_BYTES):
+        for _ in range(20):
+            loss = ((out := model(x)) ** 2).mean()
+            count += (out.argmax(axis=1) >= 0).sum()
+            loss_then_step(loss, optimizer, read)
+        assert count.item() == 20 * 64
+
+
+def loss_then_step(loss, optimizer, read):
+    optimizer.zero_grad()
+    if read == "before backward":
+        loss.item()
+    loss.backward()
+    if read == "after backward":
+        loss.item()
+    optimizer.step()
+    if read == "after the step":
+        loss.item()
+
+
+@pytest.mark.parametrize("read", ["before backward", "after backward"])
+def test_a_loss_on_the_weights_of_a_pending_step_is_computed_once(read):
+    model, x = network(), lazy.asarray(normal(64, WIDTH))
+    optimizer = lazy.optim.SGD(model.parameters(), 0.01)
+    with lazy.profile() as profile:
+        for _ in range(4):
+            loss_then_step((model(x) ** 2).mean(), optimizer, read)
+        lazy.realize(model.parameters())
+    assert products(profile) == 4 * (2 + 3)
+
+
+def test_a_critics_step_is_not_repeated_for_the_gradients_that_it_leaves():
+    maker, critic, x = network(1), network(1), lazy.asarray(normal(64, WIDTH))
+    judging = lazy.optim.SGD(critic.parameters(), 0.01)
+    with lazy.profile() as profile:
+        fake = maker(x)
+        loss_then_step(critic(fake.detach()).mean(), judging, "after the step")
+        critic(fake).mean().backward()
+    assert products(profile) == 2 + 1
+
+
+def visits(monkeypatch, work):
+    """How many nodes the rule for held tensors looks at."""
+    counts, original = [], companions.computable
+
+    def counted(*arguments):
+        held, graph = original(*arguments)
+        counts.append(len(graph))
+        return held, graph
+
+    with monkeypatch.context() as patch, lazy.use_device("numpy"):
+        patch.setattr(companions, "computable", counted)
+        work()
+    return sum(counts)
+
+
+@pytest.mark.parametrize("kept", ["a total of losses", "unrelated tensors"])
+def test_steps_do_not_slow_down_as_a_loop_keeps_more(kept, monkeypatch):
+    model, x, log = nn.Linear(3, 3), lazy.ones((2, 3)), [0]
+    optimizer = lazy.optim.SGD(model.parameters(), 0.01)
+
+    def train():
+        for _ in range(200):
+            loss_then_step(loss := model(x).mean(), optimizer, "after the step")
+            if kept == "a total of losses":
+                log[0] = log[0] + loss
+            else:
+                log.append(lazy.asarray(np.ones(3)) * 2)
+
+    first = visits(monkeypatch, train)
+    assert visits(monkeypatch, train) < 1.5 * first
+
+
+def test_small_requests_beside_a_large_frontier_look_at_little_of_it(monkeypatch):
+    held = [lazy.asarray(np.ones(3)) * 2 for _ in range(1000)]
+    assert visits(monkeypatch, lambda: [each.numpy() for each in held]) < 50 * len(held)
+
+
+def test_a_total_of_draws_from_a_library_is_computed_past_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_PENDING_NODES", 500)
+    monkeypatch.setattr(limits.next_check, "tick", 0)
+    total = lazy.zeros(())
+    with lazy.use_device("numpy"):
+        for _ in range(100):
+            total += lazy.random.gamma(2.0)
+    assert len(needed([total._node])) < 1200
 
 
 def test_an_average_built_outside_no_grad_lets_go_of_old_weights(monkeypatch):

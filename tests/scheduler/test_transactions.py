@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from lazy.scheduler.placement.pins import pinned_device
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, normal
 from tests.processes import python
-from tests.signals import at_each_moment, interrupt
+from tests.signals import at_each_moment, at_moment, interrupt
 
 X = normal(9, 140)
 
@@ -96,6 +97,20 @@ def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu, collected
 
         taken = sum(1 for _ in at_each_moment(lambda: counts.append(training.state()[0]), work, 29))
     assert counts == sorted(counts) and training.state()[0] == 2 + taken
+
+
+def test_what_a_handler_computed_lets_go_of_its_history_before_the_next_plan(cpu, collected):
+    data, x = normal(1000, 250), lazy.asarray(X)
+    for _ in range(20):  # So that it takes the short way, which looks at nothing else.
+        (x * 2).realize()
+    for moment in itertools.count(0, 5):
+        total = lazy.asarray(data).sum()
+        budget = held_bytes() + data.nbytes // 2
+        if not at_moment(moment, total.item, (x * 2).realize)[0]:
+            break
+        with lazy.memory_budget(budget):
+            assert lazy.arange(data.size, dtype=lazy.float32).realize().nbytes == data.nbytes
+        del total
 
 
 CHANGES = {
@@ -189,6 +204,29 @@ def test_what_was_built_on_an_undone_step_is_repaired(is_in_place):
     assert table.weight._node is not stepped and stepped.buffer is None
 
 
+def test_what_a_custom_rule_saved_of_an_undone_step_is_repaired():
+    table, square = nn.Embedding(5, 3), lazy.custom_vjp(lambda x: x * x)
+    square.defvjp(lambda x: (x * x, x), lambda x, g: (2 * x * g,))
+    optimizer, before = lazy.optim.SGD(table.parameters(), 1.0), table.weight.numpy()
+    (loss := table(lazy.asarray([7])).sum()).backward()
+    optimizer.step()
+    penalty = square(table.weight).sum()
+    with pytest.raises(IndexError):
+        loss.item()
+    penalty.backward()
+    assert_close(table.weight.grad, 2 * before)
+
+
+def test_a_request_that_could_never_fit_releases_no_history():
+    training = Training()
+    later = training.model(X).sum()
+    training.step().item()
+    with pytest.raises(lazy.BudgetError), lazy.memory_budget(held_bytes() + 1000):
+        lazy.arange(1e7).realize()
+    later.backward()
+    assert_close(training.model.bias.grad, np.full(140, len(X), np.float32))
+
+
 def test_a_parameter_updated_by_hand_from_a_bad_batch_goes_back():
     table = nn.Embedding(5, 3)
     before = table.weight.numpy()
@@ -254,3 +292,20 @@ def test_a_trace_takes_no_result_for_a_constant_because_a_handler_computed_it():
         for value in (10.0, 100.0, 1000.0):
             add(lazy.asarray(value))
         assert total.item() == 2222
+
+
+def test_a_request_that_takes_in_interrupted_gradients_finishes_their_plan(cpu):
+    model, x = nn.Linear(140, 140), lazy.asarray(X)
+
+    def prepare():
+        model.zero_grad()
+        for _ in range(2):  # The second pass adds to the gradients of the first, in place.
+            (model(x) ** 2).mean().backward()
+
+    prepare()
+    expected = model.weight.grad.numpy()
+    prepare()
+    for _ in at_each_moment(interrupt, lambda: model.weight.grad.realize(), 11):
+        (model(x) ** 2).mean().item()
+        assert_close(model.weight.grad, expected)
+        prepare()
