@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 from lazy.graph import build
@@ -48,7 +48,7 @@ class Differentiable(Readable, Generic[T]):
         tape = backward.trace_to_leaves(output)
         leaves: list[Differentiable[T] | None] = [variable.params() for variable in tape.variables]
         if not building_together.get():
-            realize(_left_pending([leaf for leaf in leaves if leaf is not None]))
+            realize(_left_pending([leaf for leaf in leaves if leaf is not None], tape.steps))
         backward_pass = BackwardPass(output, tape.steps, is_retained=retain_graph)
         if not retain_graph:
             backward.release(tape)
@@ -82,13 +82,15 @@ class Differentiable(Readable, Generic[T]):
         return hooks.add(on_node)
 
 
-def _left_pending(leaves: Sequence[Leaf]) -> list[Node]:
+def _left_pending(leaves: Sequence[Leaf], forward: Collection[Node]) -> list[Node]:
     """What the last backward pass over these leaves has left pending.
 
     Computing it before the next keeps a loop of any length to one pass's memory.
     """
     passes = dict.fromkeys(leaf._accumulation.by for leaf in leaves if leaf._accumulation)
-    nodes = [node for each in passes if not each.is_retained for node in each.outputs()]
+    # Passes through one forward pass stay together, so that it runs once.
+    apart = [each for each in passes if not (each.is_retained and each.shares(forward))]
+    nodes = [node for each in apart for node in each.outputs()]
     for leaf in leaves:
         is_stepped = leaf._transaction is not None and leaf._node in leaf._transaction.changes
         if leaf._node.serial > leaf._differentiated_at and not is_stepped:  # So, updated by hand.

@@ -249,6 +249,14 @@ def test_accumulating_gradients_takes_no_more_memory_and_repeats_nothing(read):
     assert (measured(12) <= 1.2 * measured(3)).all()
 
 
+def test_accumulating_with_retained_graphs_keeps_a_budget():
+    model, x = network(1), np.ones((WIDTH, WIDTH), np.float32)
+    with lazy.memory_budget(held_bytes() + 8 * LAYER_BYTES):
+        for _ in range(12):
+            model[0](x).sum().backward(retain_graph=True)
+        assert_close(model[0].weight.grad, 12 * WIDTH * x)
+
+
 def test_a_loss_that_is_read_early_keeps_its_activations_only_if_they_fit():
     model, x = network(4), lazy.asarray(normal(3000, WIDTH))
 
