@@ -87,12 +87,15 @@ def _left_pending(leaves: Sequence[Leaf], forward: Collection[Node]) -> list[Nod
 
     Computing it before the next keeps a loop of any length to one pass's memory.
     """
-    passes = dict.fromkeys(leaf._accumulation.by for leaf in leaves if leaf._accumulation)
+    passes: dict[BackwardPass, None] = {}
+    by_hand = []
+    for leaf in leaves:
+        if leaf._node.serial <= leaf._differentiated_at:
+            # Once an update has used a gradient, it is more likely to be cleared than read.
+            if leaf._accumulation:
+                passes[leaf._accumulation.by] = None
+        elif leaf._transaction is None or leaf._node not in leaf._transaction.changes:
+            by_hand.append(leaf._node)
     # Passes through one forward pass stay together, so that it runs once.
     apart = [each for each in passes if not (each.is_retained and each.shares(forward))]
-    nodes = [node for each in apart for node in each.outputs()]
-    for leaf in leaves:
-        is_stepped = leaf._transaction is not None and leaf._node in leaf._transaction.changes
-        if leaf._node.serial > leaf._differentiated_at and not is_stepped:  # So, updated by hand.
-            nodes.append(leaf._node)
-    return nodes
+    return [*(node for each in apart for node in each.outputs()), *by_hand]

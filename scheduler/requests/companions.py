@@ -10,7 +10,7 @@ from collections.abc import Sequence, Set
 
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
-from lazy.graph.ops import MARKERS, VIEWS
+from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
 from lazy.scheduler.requests import frontier, limits
@@ -75,7 +75,7 @@ def companions(
     given.update(chosen)
     stranded = stranded_among(planned.union(behind), set(stored))
     for group in grouped([node for node in held if node not in given], given, stranded):
-        if _concerns(group, planned) or (busy is not None and len(group.work) > _LONGEST_TOTAL):
+        if _concerns(group, planned) or (busy is not None and _is_long_total(group)):
             chosen += _letting_go(group, given)
     if not since:
         _Debt.nodes = 0 if chosen and busy is None else frontier.size() + len(behind)
@@ -119,6 +119,12 @@ def _concerns(group: HeldGroup, planned: Set[Node]) -> bool:
         return True
     reads = (source for node in group.work for source in node.inputs if source.buffer is None)
     return group.freed_bytes >= _LEAST_STRANDED_BYTES and not planned.isdisjoint(reads)
+
+
+def _is_long_total(group: HeldGroup) -> bool:
+    """Products and library calls are work of their own, which no step should take on."""
+    is_long = len(group.work) > _LONGEST_TOTAL
+    return is_long and not any(node.op in (Op.MATMUL, Op.CALL) for node in group.work)
 
 
 def _letting_go(group: HeldGroup, given: Set[Node]) -> list[Node]:

@@ -59,25 +59,27 @@ def computable(
 ) -> tuple[list[Node], list[Node]]:
     """The held nodes that can be computed unasked, and the graph behind them up to those `given`.
 
-    That leaves out whatever needs `busy` work, is known to fail or waits for an unfinished run, and
-    calls that have effects, unless they are `wanted` anyway. In place of a node that is left out
-    come those of its parts that can be computed.
+    That leaves out whatever is known to fail or waits for an unfinished run, and calls that have
+    effects, unless they are `wanted` anyway. For a node that needs `busy` work, it gives the parts
+    that do not: a running total may always be waiting for its newest term.
     """
     graph = needed(held := [node for node in held if node not in busy], given | busy)
-    blocked = {
+    work = [node for node in graph if node not in given]
+    barred = [
         node
-        for node in graph
-        if node in busy
-        or type(node.buffer) is Donated
+        for node in work
+        if type(node.buffer) is Donated
         or (node.op is Op.CHECKED and node in failed_checks)
         or (node.op is Op.CALL and _has_effects(node) and node not in wanted)
-    }
-    if not (blocked := blocked - given):
+    ]
+    impossible, waiting = (
+        downstream(work, barred),
+        downstream(work, filter(busy.__contains__, work)),
+    )
+    if not (blocked := impossible | waiting):
         return held, graph
-    blocked = downstream([node for node in graph if node not in given], blocked)
-    # A running total may always be waiting for its newest term, while its past strands arrays.
-    waiting = [node for node in graph if node in blocked and not (node.buffer or node in busy)]
-    parts = [source for node in waiting for source in node.inputs if source not in given]
+    later = [node for node in work if node in waiting and not (node in impossible or node in busy)]
+    parts = [source for node in later for source in node.inputs if source not in given]
     parts = [node for node in parts if node.buffer is None and node.inputs]
     held = [node for node in dict.fromkeys([*held, *parts]) if node not in blocked]
     return held, needed(held, given)

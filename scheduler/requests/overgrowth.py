@@ -42,9 +42,7 @@ def release_lost_history(*, is_short: bool = False) -> None:
 def whole_frontier() -> Iterator[list[Node]]:
     """Requests that compute every pending transaction, and then every held tensor that can be."""
     for transaction in pending_transactions():
-        if not set(transaction.outputs).isdisjoint(
-            computable(transaction.outputs, set(), set())[0]
-        ):
+        if computable(transaction.outputs, set(), set())[0]:
             yield transaction.outputs
     yield from _requests(computable(frontier.held_and_pending(), set(), set())[0])
 

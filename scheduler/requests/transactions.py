@@ -64,9 +64,8 @@ class Transaction:
         others = [node for node in self.outputs if node not in changes]
         for tensor, new in values.items():
             old = tensor._node
-            if (
-                old in tensors and tensors[old]() is tensor
-            ):  # It keeps its first value and its last.
+            # A tensor that is written twice keeps its first value and its last.
+            if old in tensors and tensors[old]() is tensor:
                 del tensors[old]
                 old = changes.pop(old)
             changes[new], tensors[new] = old, weakref.ref(tensor)

@@ -132,6 +132,18 @@ def test_a_critics_step_is_not_repeated_for_the_gradients_that_it_leaves():
     assert products(profile) == 2 + 1
 
 
+def test_gradients_that_a_step_has_used_are_not_computed_again_only_to_be_cleared():
+    model = network(1)
+    optimizer = lazy.optim.SGD(model.parameters(), 0.01)
+    with lazy.profile() as profile:
+        for seed in range(3):
+            (x := lazy.asarray(normal(64, WIDTH, seed=seed))).requires_grad = True
+            model(x).sum().backward()
+            nudged = (x + lazy.sign(x.grad)).detach()
+            loss_then_step(model(nudged).mean(), optimizer, "after the step")
+    assert products(profile) == 3 * (2 + 2)
+
+
 def visits(monkeypatch, work):
     """How many nodes the rule for held tensors looks at."""
     counts, original = [], companions.computable
