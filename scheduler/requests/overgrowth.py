@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lazy.graph.node import Node
-from lazy.graph.traversal import needed
+from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler.autodiff import history
 from lazy.scheduler.requests import frontier, limits
 from lazy.scheduler.requests.backward_passes import pending_passes
@@ -25,6 +25,12 @@ _LEAST_GAIN = 2
 def pending_nodes() -> int:
     outputs = [node for each in pending_transactions() for node in each.outputs]
     return sum(node.buffer is None for node in needed([*frontier.held_and_pending(), *outputs]))
+
+
+def freeable_bytes() -> int:
+    """The most that computing held tensors and releasing their history could free."""
+    history = ancestry(frontier.held_nodes())
+    return sum(node.nbytes for node in history if node.buffer and not node.handles)
 
 
 def release_lost_history(*, is_short: bool = False) -> None:
