@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from lazy.devices.cpu.background import map_in_background
+from lazy.devices.background import map_in_background
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import _thread
-import sys
+import operator
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from lazy.devices.background import map_in_background
 from lazy.devices.webgpu.adapters import check_process
 from lazy.devices.webgpu.capabilities import Capabilities
 
@@ -76,7 +76,7 @@ class Queue:
     def submit(self) -> None:
         check_process()
         if self._commands:
-            _beyond_signals(self._submit_all)
+            map_in_background(operator.call, [self._submit_all])
 
     def _submit_all(self) -> None:
         """Commands stay listed until the GPU has them, so nothing that looks can overtake them."""
@@ -131,27 +131,3 @@ class Queue:
     def read(self, buffer: Any, nbytes: int) -> memoryview:
         self.submit()
         return memoryview(self._gpu.queue.read_buffer(buffer, 0, nbytes))
-
-
-def _beyond_signals(work: Callable[[], None]) -> None:
-    """Runs work where no signal's handler can cut into it, which is on any thread but the main."""
-    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
-        return work()
-    errors: list[Exception] = []
-    (unfinished := threading.Lock()).acquire()
-
-    def run() -> None:
-        try:
-            work()
-        except Exception as error:
-            errors.append(error)
-        finally:
-            unfinished.release()
-
-    try:
-        _thread.start_new_thread(run, ())  # `Thread.start` is not safe to interrupt.
-    except RuntimeError:  # None can start while the interpreter exits.
-        return work()
-    unfinished.acquire()
-    if errors:
-        raise errors.pop()

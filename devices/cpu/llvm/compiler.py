@@ -18,7 +18,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from lazy.devices import disk_cache, shortage
-from lazy.devices.cpu.background import map_in_background
+from lazy.devices.background import map_in_background
 from lazy.devices.cpu.llvm.function import ENTRY
 from lazy.devices.cpu.target import Target
 from lazy.devices.system_memory import affordable_threads

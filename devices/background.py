@@ -1,12 +1,14 @@
-"""Makes calls into LLVM on other threads than the caller's.
+"""Makes calls on other threads than the caller's, where no signal's handler can cut into them.
 
-Signal handlers run on the main thread alone. Inside llvmlite, one that raised would leave its lock
-held or free an object twice, and one that compiled would wait for that lock for ever.
+Handlers run on the main thread alone. Inside llvmlite, one that raised would leave its lock held or
+free an object twice, and one that compiled would wait for that lock for ever. Inside a submission
+to a GPU, one would overtake or lose its commands.
 """
 
 from __future__ import annotations
 
 import _thread
+import sys
 from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -23,6 +25,8 @@ def map_in_background(
     It uses only primitives that are written in C. Those of `threading` and `concurrent.futures`
     can be interrupted while they hold a lock, and the latter refuse to work at exit.
     """
+    if sys.is_finalizing():  # A new thread would never run.
+        return list(map(function, items))
     outcomes: dict[int, tuple[Any, Any]] = {}  # A result or an error, by the item's number.
     wake_ups: SimpleQueue[None] = SimpleQueue()
     started = 0
