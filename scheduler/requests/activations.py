@@ -12,7 +12,7 @@ from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.requests.groups import keeps_history
+from lazy.scheduler.requests.frontier import keeps_history
 
 # The gradient of these reads neither their inputs nor their result.
 _LINEAR = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.CAST, Op.COPY, Op.CONCAT, Op.UPDATE_SLICE}

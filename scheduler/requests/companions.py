@@ -14,11 +14,11 @@ from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
 from lazy.scheduler.requests import frontier, limits
+from lazy.scheduler.requests.frontier import keeps_history
 from lazy.scheduler.requests.groups import (
     HeldGroup,
     computable,
     grouped,
-    keeps_history,
     stored_for,
     stranded_among,
 )

@@ -8,7 +8,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable
 
-from lazy.graph.node import Claim, Node
+from lazy.graph.node import Claim, Node, Tracking
+from lazy.graph.ops import Op
 from lazy.scheduler.atomic import Action
 
 _holders: dict[int, weakref.ref[Holder]] = {}  # By id. Dead ones stay until the next listing.
@@ -34,6 +35,11 @@ class Holder:
         if node.inputs:
             actions.append((_holders.__setitem__, id(self), weakref.ref(self)))
         return actions
+
+
+def keeps_history(node: Node) -> bool:
+    """Whether a node holds on to its inputs even once it is computed."""
+    return node.tracking is Tracking.LIVE and node.op is not Op.VARIABLE
 
 
 def size() -> int:

@@ -12,10 +12,11 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from lazy.graph.calls import routine_of
-from lazy.graph.node import Node, Tracking
+from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.requests.donation import Donated
+from lazy.scheduler.requests.frontier import keeps_history
 from lazy.scheduler.requests.references import other_references
 
 _REARRANGING = VIEWS - {Op.SLICE}
@@ -39,10 +40,6 @@ class HeldGroup:
         if any(map(keeps_history, self.members)):
             return math.inf
         return sum(node.nbytes for node in set(map(stored_for, self.members)))
-
-
-def keeps_history(node: Node) -> bool:
-    return node.tracking is Tracking.LIVE and node.op is not Op.VARIABLE
 
 
 def stored_for(node: Node) -> Node:

@@ -9,10 +9,10 @@ from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler.autodiff import history
 from lazy.scheduler.requests import frontier, limits
 from lazy.scheduler.requests.backward_passes import pending_passes
+from lazy.scheduler.requests.frontier import keeps_history
 from lazy.scheduler.requests.groups import (
     computable,
     grouped,
-    keeps_history,
     stored_for,
     stranded_among,
 )

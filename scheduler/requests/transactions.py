@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy.graph.node import Node
 from lazy.graph.traversal import needed
 from lazy.scheduler.atomic import Action, at_once
-from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.requests.frontier import Holder
+
+if TYPE_CHECKING:
+    from lazy.scheduler.capture.program import Captured
 
 # Weak, because the tensors that a transaction wrote own it. Oldest first.
 _pending: dict[int, Callable[[], Transaction | None]] = {}
