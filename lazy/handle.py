@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, TypeVar
 
+from lazy.aliases import Aliased, Gradient, View
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.limits import require_possible
-from lazy.graph.node import Clock, Node, Shape
+from lazy.graph.node import Clock, Node, Shape, Tracking
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import stamp
 from lazy.modes import recording
 from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.autodiff import custom
 from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import keep_within_limits, lock, realize, wait_for
-from lazy.scheduler.requests.backward_passes import Leaf
+from lazy.scheduler.requests.frontier import Holder
 from lazy.scheduler.requests.limits import next_check
+from lazy.semantics import indexing
+from lazy.semantics.arithmetic import Operand
+from lazy.semantics.views import Step
 from lazy.source import user_line
-from lazy.tracing import forbid_replay, note_assignment
+from lazy.tracing import forbid_replay, note_assignment, note_rebinding
+
+H = TypeVar("H", bound="Handle")
+
+_hold_alone = Holder._hold  # A new tensor has no aliases to look for.
+_ONLY_UNDER_NO_GRAD = (
+    "change a tensor that collects gradients, or a view of one, only under no_grad()"
+)
 
 
-class Handle(Leaf):
+class Handle(Aliased):
     """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
+
+    _read_only = ""  # Why it cannot be written.
+    _is_array = False  # Whether, with no axes, it is still an array and not a scalar.
 
     @classmethod
     def _of(cls, node: Node) -> Self:
@@ -34,7 +49,7 @@ class Handle(Leaf):
             node = build.detach(node)
         if node.origin is None:
             _stamp(node, 3)
-        handle._hold(node)
+        _hold_alone(handle, node)
         if Clock.ticks >= next_check.tick:
             keep_within_limits()
         return handle
@@ -48,25 +63,137 @@ class Handle(Leaf):
         if Clock.ticks >= next_check.tick:
             keep_within_limits()
 
+    @property
+    def _is_scalar(self) -> bool:
+        """Whether NumPy would have a scalar here: a value that is hashed, and never aliased."""
+        return not (self._is_array or self._view or self._node.shape)
+
+    def _as_array(self) -> Self:
+        if not self._node.shape:
+            self._is_array = True
+        return self
+
+    def _frozen(self, reason: str) -> Self:
+        self._read_only = reason
+        return self._as_array()
+
+    @property
+    def _records(self) -> bool:
+        """Whether what is built on it now needs a gradient."""
+        return bool(self._node.tracking) and recording.get()
+
+    def _viewed(self, kind: type[H], step: Step | None, gradient: Gradient | None = None) -> H:
+        """A view that is one step on from this tensor."""
+        whole = self._node
+        node = step.read(whole) if step else whole
+        if gradient is None and whole.tracking and not recording.get():
+            gradient = Gradient.UNRECORDED
+        if gradient:
+            node = build.detach(node)
+        if not (whole.shape or self._is_array or self._view) or 0 in node.shape:
+            return kind._of(node)  # A scalar has no aliases, and nothing can be written to nothing.
+        if node.origin is None:
+            _stamp(node, 3)
+        storage, path, inherited = self._as_source()
+        view = View(storage, path.then(step) if step else path, gradient or inherited)
+        handle = object.__new__(kind)._join(view, node)
+        if self._read_only:
+            handle._read_only = self._read_only
+        if self._node is not whole and storage.base() is not None:  # Another thread has written.
+            at_once(storage.actions_to_outdate(storage.base()))
+        if Clock.ticks >= next_check.tick:
+            keep_within_limits()
+        return handle
+
+    def _assign(self, value: Operand, key: Sequence[Any] = (...,), adds: bool = False) -> None:
+        """`self[key] = value`, which reaches every alias."""
+        self._require_writable()
+        gradient = self._view.gradient if self._view else Gradient.TO_BASE
+        if recording.get() and self._is_variable:
+            raise RuntimeError(_ONLY_UNDER_NO_GRAD)
+        combine = Op.ADD if adds else None
+        with lock:  # Threads may be writing to other parts of the array.
+            if not self._shares_base:
+                self._take(indexing.put(self._node, key, value, combine), recording.get())
+                return
+            if recording.get() and gradient is Gradient.UNRECORDED:
+                raise RuntimeError("change a view that was taken under no_grad() only under it")
+            assert self._view
+            records, base = recording.get() and gradient is Gradient.TO_BASE, self._base()
+            # As in PyTorch, `.data` that takes in a gradient has it, although its base does not.
+            is_apart = recording.get() and not records and getattr(value, "tracking", False)
+            own = indexing.put(self._node, key, value, combine) if is_apart else None
+            base._take(self._view.path.write(base._node, key, value, combine), records)
+            if own:
+                self._point_at(own)
+
+    def _require_writable(self) -> None:
+        if self._read_only:
+            raise ValueError(f"assignment destination is read-only: {self._read_only}")
+
+    def _take(self, node: Node, records: bool) -> None:
+        """Gives the tensor a whole new value, and with `records` its history too."""
+        if self._is_variable and records:
+            raise RuntimeError(_ONLY_UNDER_NO_GRAD)
+        if self._shares_base:
+            assert self._view
+            base = self._base()
+            base._take(self._view.path.write(base._node, [...], node, None), records=False)
+        else:
+            self._as_array()._point_at(node if records else self._unrecorded(node))
+
+    def _unrecorded(self, value: Node) -> Node:
+        """The node for a value that gradients do not see arrive. They flow as they did before."""
+        old = self._node
+        if self._is_variable:
+            return self._as_variable(value)
+        if old.tracking is Tracking.LIVE and old.shape == value.shape:
+            return custom.straight_through(value, old)
+        return build.detach(value)
+
+    def _rebind(self, source: Handle) -> None:
+        """PyTorch's `self.data = source`: it leaves its aliases, and joins those of the source."""
+        self._require_writable()
+        if source._is_all_of(self):
+            return
+        with lock:
+            node = self._unrecorded(build.detach(source._node))
+            note_rebinding(self)
+            if node.shape != self.shape:
+                at_once(self._actions_to_set_gradient(None))
+            is_variable = self._is_variable
+            self._leave()
+            self._as_array()._point_at(node)
+            has_history = node.tracking and not is_variable  # The source could not give it that.
+            if node.size and not (has_history or source._read_only or source._is_scalar):
+                gradient = Gradient.OWN if is_variable else Gradient.NONE
+                self._join(source._as_source()._replace(gradient=gradient), node)
+
+    def _is_all_of(self, other: Handle, step: Step | None = None) -> bool:
+        """Whether it is the view of these very elements, as in the second half of `x[i] += 1`."""
+        if self is other or self._view is None:
+            return self is other and step is None
+        storage, path, _ = other._as_source()
+        return storage is self._view.storage and self._view.path == (
+            path.then(step) if step else path
+        )
+
     def _next_node(self, value: Node) -> Node:
         """A new node for a value that this tensor is about to take, with no gradient through it."""
         is_variable = self._is_variable
         return _stamp(self._as_variable(value) if is_variable else build.mark(Op.DETACH, value))
-
-    def _assign(self, node: Node) -> None:
-        if not self._is_variable:
-            self._point_at(node if recording.get() else build.detach(node))
-        elif recording.get():
-            raise RuntimeError("change a tensor that collects gradients only under no_grad()")
-        else:
-            self._become_variable(node)
 
     @property
     def _is_variable(self) -> bool:
         return self._node.op is Op.VARIABLE and self._node.params() is self
 
     def _become_variable(self, value: Node) -> None:
-        self._point_at(self._as_variable(value))
+        self._set_gradient_to(Gradient.OWN, self._as_variable(value))
+
+    def _set_gradient_to(self, gradient: Gradient, node: Node) -> None:
+        if self._view:
+            self._view = self._view._replace(gradient=gradient)
+        self._as_array()._point_at(node)
 
     def _as_variable(self, value: Node) -> Node:
         if value.dtype not in dtypes.INEXACT:
@@ -115,10 +242,10 @@ class Handle(Leaf):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if not wanted:
-            self._point_at(build.detach(self._node))
-        elif not self.requires_grad:
+        if wanted and not self.requires_grad:
             self._become_variable(self._node)
+        elif self.requires_grad and not wanted:
+            self._set_gradient_to(Gradient.NONE, build.detach(self._node))
 
     def realize(self) -> Self:
         """Computes the tensor and waits for it."""
@@ -139,9 +266,33 @@ def _stamp(node: Node, own_frames: int = 1) -> Node:
     return node
 
 
+def stage(pending: dict[Handle, Node], tensor: Handle, value: Node) -> None:
+    """Adds an assignment to some that are not made yet. One to a view is one to its base."""
+    if tensor._shares_base:
+        assert tensor._view
+        base = tensor._base()
+        stage(pending, base, tensor._view.path.write(staged(pending, base), [...], value, None))
+    else:
+        pending[tensor._as_array()] = value
+
+
+def staged(pending: dict[Handle, Node], tensor: Handle) -> Node:
+    """The value that a tensor will have once these assignments are made."""
+    if tensor._shares_base:
+        assert tensor._view
+        return tensor._view.path.read(staged(pending, tensor._base()))
+    return pending.get(tensor._as_array(), tensor._node)
+
+
 def next_nodes(values: Iterable[tuple[Handle, Node]]) -> dict[Handle, Node]:
-    """What the tensors will point at, once a change of them all is committed."""
-    nodes = {tensor: tensor._next_node(value) for tensor, value in values}
+    """What the tensors, or their bases, will point at once a change of them all is committed."""
+    pending: dict[Handle, Node] = {}
+    for tensor, value in values:
+        tensor._require_writable()
+        if value.dtype != tensor.dtype:
+            tensor._leave()
+        stage(pending, tensor, value)
+    nodes = {tensor: tensor._next_node(value) for tensor, value in pending.items()}
     for tensor in nodes:
         note_assignment(tensor)
     return nodes

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from enum import Enum, auto
 
 from lazy.scheduler.atomic import setting
 
 recording = ContextVar("recording", default=True)
+
+
+class Rule(Enum):
+    """The kinds of rule that `custom_vjp` runs."""
+
+    FORWARD = auto()
+    BACKWARD = auto()
+
+
+running_rule: ContextVar[Rule | None] = ContextVar("running_rule", default=None)
 
 
 def no_grad() -> setting:

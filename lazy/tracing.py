@@ -28,6 +28,8 @@ class Recorder(Protocol):
 
     def note_assignment(self, tensor: Any) -> None: ...
 
+    def note_rebinding(self, tensor: Any) -> None: ...
+
     def note_use(self, value: object, label: str) -> None: ...
 
     def refuse(self, reason: str) -> None: ...
@@ -75,6 +77,12 @@ def note_assignment(tensor: object) -> None:
     """Precedes one to a tensor or its `.grad`. It tells a trace's changes from other threads'."""
     if (active := recorder.get()) is not None:
         active.note_assignment(tensor)
+
+
+def note_rebinding(tensor: object) -> None:
+    """Precedes an assignment to `.data`, which a replay makes only to a tensor with no aliases."""
+    if (active := recorder.get()) is not None:
+        active.note_rebinding(tensor)
 
 
 def note_use(value: object, label: str) -> None:

@@ -18,6 +18,7 @@ from lazy.functions import (
     repetition,
     sorting,
     statistics,
+    views,
 )
 from lazy.functions.constants import *  # noqa: F403
 from lazy.functions.creation import *  # noqa: F403
@@ -34,6 +35,7 @@ from lazy.functions.reductions import *  # noqa: F403
 from lazy.functions.repetition import *  # noqa: F403
 from lazy.functions.sorting import *  # noqa: F403
 from lazy.functions.statistics import *  # noqa: F403
+from lazy.functions.views import *  # noqa: F403
 
 MODULES = (
     constants,
@@ -44,6 +46,7 @@ MODULES = (
     reductions,
     missing,
     statistics,
+    views,
     manipulation,
     repetition,
     padding,

@@ -33,7 +33,7 @@ def finished(node: Node, device: str | None, requires_grad: bool = False) -> Ten
             tensor = Tensor._of(node) if is_new_work else Tensor._of(node).to(device)
     if requires_grad:
         tensor.requires_grad = True
-    return tensor
+    return tensor._as_array()
 
 
 def asarray(
@@ -45,10 +45,14 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A snapshot of the object. With `copy=False`, or of a read-only memory map, a loan of it.
+    """A tensor as it is, if it has the dtype and device. Of anything else, a snapshot.
+
+    With `copy=False` another library's array is borrowed, as a read-only memory map always is.
 
     Arrays keep their dtype. Python floats give float32, ints int64 and complex numbers complex64.
     """
+    if isinstance(obj, Tensor) and dtype is None and device is None and not (copy or requires_grad):
+        return obj
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
         return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)
@@ -56,11 +60,11 @@ def asarray(
         obj, dtypes.real_of(dtypes.floating(dtypes.float32 if wanted is None else wanted))
     )
     converted = node if wanted is None else arithmetic.converted(node, wanted)
-    if copy is False:
-        if converted is not node or not isinstance(obj, Tensor):
+    if converted is not node or not isinstance(obj, Tensor):
+        if copy is False:
             raise ValueError("copy=False cannot convert or join tensors")
-        if device in (None, obj.device) and not requires_grad:
-            return obj
+    elif device in (None, obj.device) and not (copy or requires_grad):
+        return obj
     # Realized memory may be borrowed. In a trace it stands for other values to come.
     if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
         return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
@@ -71,7 +75,10 @@ def asarray(
 
 def asarrays(*objects: TensorLike) -> list[Tensor]:
     """`asarray` of arrays that are used together, in which float64 sets Python floats' dtype."""
-    return list(map(Tensor._of, nodes_of(*objects)))
+    pairs = zip(objects, nodes_of(*objects), strict=True)
+    return [
+        x if isinstance(x, Tensor) and x._node is node else Tensor._of(node) for x, node in pairs
+    ]
 
 
 def array(
@@ -91,7 +98,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"a {type(x).__name__} does not support DLPack; use asarray")
     if isinstance(x, Tensor):
-        return asarray(x.detach(), device=device, copy=copy or None)
+        return asarray(x.data, device=device, copy=copy or None)
     node = from_foreign(x)
     if copy:
         pin = device or (node.buffer.location if node.buffer else None)

@@ -113,7 +113,7 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def positive(x: TensorLike, /) -> Tensor:
     """`+x`."""
-    return asarray(x)
+    return +asarray(x)
 
 
 def square(x: TensorLike, /) -> Tensor:

@@ -130,7 +130,7 @@ def nan_to_num(
         )
         return Tensor._of(build.complex_(*(part._node for part in parts)))
     if x.dtype not in dtypes.FLOATS:
-        return asarray(x)
+        return asarray(x).copy()
     most = finfo(x).max
     high, low = most if posinf is None else posinf, -most if neginf is None else neginf
     return where(x == math.inf, high, where(x == -math.inf, low, where(isnan(x), nan, x)))

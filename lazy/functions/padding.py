@@ -8,10 +8,11 @@ import numpy as np
 
 from lazy.functions.creation import asarray, full
 from lazy.functions.elementwise import rint
-from lazy.functions.manipulation import broadcast_to, concat
+from lazy.functions.manipulation import concat
 from lazy.functions.picking import take
 from lazy.functions.repetition import piece_of, repeated
 from lazy.functions.statistics import median
+from lazy.functions.views import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.semantics.arithmetic import Operand
@@ -51,7 +52,7 @@ def pad(
     for axis, (before, after) in enumerate(pairs):
         if before or after:
             x = _padded_from_itself(x, axis, before, after, mode)
-    return asarray(x)
+    return asarray(x).copy()
 
 
 def _is_for_sides(shape: tuple[int, ...], rank: int) -> bool:

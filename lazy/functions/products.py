@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazy.functions.creation import asarray
-from lazy.functions.manipulation import diagonal, moveaxis, stack, unstack
+from lazy.functions.manipulation import stack
+from lazy.functions.views import diagonal, moveaxis, unstack
 from lazy.graph import dtypes
 from lazy.semantics import arithmetic
 from lazy.semantics import einsum as summation
@@ -107,6 +108,11 @@ def einsum(*operands: Any, optimize: Any = True) -> Tensor:
         arrays, lists = list(operands[:-1:2]), operands[1::2]
         subscripts = ",".join(map(_as_subscripts, lists))
         subscripts += f"->{_as_subscripts(operands[-1])}" if len(operands) % 2 else ""
+    if len(arrays) == 1 and (x := asarray(arrays[0])).ndim:
+        for step in (steps := summation.rearrangement(subscripts, x.shape)) or ():
+            x = x._viewed(Tensor, step)
+        if steps and x.ndim:
+            return x
     return Tensor._of(summation.einsum(subscripts, nodes_of(*arrays)))
 
 

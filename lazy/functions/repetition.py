@@ -8,13 +8,14 @@ import numpy as np
 
 from lazy.functions.creation import asarray, full
 from lazy.functions.data_types import result_type
-from lazy.functions.manipulation import broadcast_to, concat
+from lazy.functions.manipulation import concat
 from lazy.functions.picking import take
+from lazy.functions.views import broadcast_to
 from lazy.graph import build, dtypes
-from lazy.semantics.shapes import Axes, ShapeLike, as_axis, as_shape, integers, move_axes
-from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.semantics.shapes import Axes, ShapeLike, as_axis, as_shape, integers
+from lazy.tensor import Tensor, TensorLike
 
-__all__ = ["diff", "repeat", "roll", "sliding_window_view", "tile"]
+__all__ = ["diff", "repeat", "roll", "tile"]
 
 
 def piece_of(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
@@ -26,7 +27,7 @@ def repeated(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
     length = x.shape[axis]
     spaced = x.reshape(build.with_length(x.shape, axis, 1, length, 1))
     copies = broadcast_to(spaced, build.with_length(x.shape, axis, outer, length, inner))
-    return copies.reshape(build.with_length(x.shape, axis, outer * length * inner))
+    return copies.reshape(build.with_length(x.shape, axis, outer * length * inner), copy=True)
 
 
 def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:
@@ -46,19 +47,19 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
     x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         x = x if count == 1 else repeated(x, axis, count, 1)
-    return asarray(x)
+    return asarray(x).copy()
 
 
 def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Shifts elements along axes, or in the flattened array. Those that fall off come around."""
     x = asarray(x)
     if axis is None:
-        return roll(x.flatten(), shift, 0).reshape(x.shape)
+        return roll(x.flatten(), shift, 0).reshape(x.shape, copy=True)
     for by, along in np.broadcast(integers(shift), integers(axis)):
         along = as_axis(along, x.ndim)
         if cut := -int(by) % max(1, x.shape[along]):
             x = concat([piece_of(x, along, cut, None), piece_of(x, along, None, cut)], along)
-    return asarray(x)
+    return asarray(x).copy()
 
 
 def diff(
@@ -83,16 +84,4 @@ def diff(
     for _ in range(n):
         later, earlier = piece_of(x, axis, 1, None), piece_of(x, axis, None, -1)
         x = later != earlier if x.dtype == dtypes.bool_ else later - earlier
-    return asarray(x)
-
-
-def sliding_window_view(x: TensorLike, /, window_shape: ShapeLike, axis: Axes = None) -> Tensor:
-    """Every window of a shape, whose axes come last. The windows take no memory."""
-    node, sizes = node_of(x), as_shape(window_shape)
-    rank = len(node.shape)
-    axes = range(rank) if axis is None else [as_axis(each, rank) for each in integers(axis)]
-    if len(axes) != len(sizes):
-        raise ValueError(f"a window of shape {sizes} does not fit {len(axes)} axes")
-    for along, size in zip(axes, sizes, strict=True):
-        node = move_axes(build.window(node, along, size), [along + 1], [len(node.shape)])
-    return Tensor._of(node)
+    return asarray(x).copy()

@@ -8,9 +8,9 @@ import numpy as np
 
 from lazy.functions.creation import asarray, asarrays, full
 from lazy.functions.elementwise import ceil, floor, isfinite, isnan, maximum, rint, where
-from lazy.functions.manipulation import atleast_2d, moveaxis
 from lazy.functions.picking import take_along_axis
 from lazy.functions.sorting import sort
+from lazy.functions.views import atleast_2d, moveaxis
 from lazy.graph import build, dtypes
 from lazy.semantics.arithmetic import common_dtype
 from lazy.semantics.reductions import deviations, require_real

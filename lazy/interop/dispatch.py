@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 
 from lazy.handle import Handle
 from lazy.interop.fallback import by_numpy, from_shapes, written
+from lazy.interop.operands import key_of, stored_as
 
 _NAMESPACES = {
     "numpy": "lazy.functions",
@@ -24,6 +26,7 @@ _NAMESPACES = {
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
 _HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
 _NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
+_COERCIONS = {np.atleast_1d, np.atleast_2d}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
 _FOLDS = {
@@ -55,6 +58,8 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
+    if function in _COERCIONS and _is_called_by_scipy():
+        return function(*map(np.asarray, args))
     with contextlib.suppress(*_BEYOND_US):
         is_search = function is np.where and len(args) == 1
         ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
@@ -66,6 +71,11 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         result = ours(*positional, **named)
         return result if out is None else written(name, result, out)
     return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
+
+
+def _is_called_by_scipy() -> bool:
+    """SciPy passes what a user's function returns through these, and then on to compiled code."""
+    return str(sys._getframe(3).f_globals.get("__name__")).startswith("scipy.")
 
 
 def _translated(
@@ -118,8 +128,8 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
         left, right = importlib.import_module("lazy.functions.creation").asarrays(*inputs)
         return _ours(name)(left.reshape(left.shape + (1,) * right.ndim), right, **options)
     if (name, method) == ("add", "at") and isinstance(inputs[0], Handle):
-        target: Any = inputs[0]
-        target[...] = _ours("scatter_add")(*inputs)
+        target, key, values = inputs
+        target._assign(stored_as(target.dtype, values), key_of(key), adds=True)
         return None
     given = {key: value for key, value in options.items() if key != "dtype" or value is not None}
     return _ours(_FOLDS.get((str(name), method)))(*inputs, **{"axis": 0, **given})

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lazy.devices.shortage import retried
 from lazy.graph import dtypes
 from lazy.handle import Handle
-from lazy.modes import recording
+from lazy.interop.cuts import refuse_cut
 from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import realized
 from lazy.trees import leaves, map_leaves
@@ -52,6 +52,11 @@ def by_numpy(
     for target in targets:
         if id(target) in tensors:
             target[...] = copies[id(target)]
+    for each in leaves(result):  # A write to a view of a copy would be lost.
+        if isinstance(each, np.ndarray) and any(
+            each is not copy and np.may_share_memory(each, copy) for copy in copies.values()
+        ):
+            each.flags.writeable = False
     warnings.warn(
         f"lazy has no {name} for these arguments, so the tensors were realized for NumPy",
         stacklevel=4,
@@ -90,8 +95,5 @@ def _could_have_gradient(value: Any) -> bool:
 
 
 def _refuse_to_cut(name: str, tensors: Sequence[Handle]) -> None:
-    if recording.get() and any(tensor.requires_grad for tensor in tensors):
-        raise TypeError(
-            f"{name} would run in NumPy, which would cut the gradient; "
-            "detach() the tensor if it needs none"
-        )
+    for tensor in tensors:
+        refuse_cut(tensor._node, f"{name} would run in NumPy, which")

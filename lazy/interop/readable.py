@@ -13,6 +13,7 @@ from lazy.devices.shortage import retried
 from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.interop import dispatch
+from lazy.interop.cuts import refuse_cut
 from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import exported, to_host
 
@@ -27,6 +28,7 @@ class Readable(Handle):
         return retried(view.copy) if copy else view
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        refuse_cut(self._node, "a NumPy array")
         view = self.numpy(copy=False)
         if copy is False and dtype is not None and dtype != self.dtype:
             raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
@@ -42,6 +44,7 @@ class Readable(Handle):
         copy: bool | None = None,
     ) -> Any:
         """Shares the memory, so a write through it changes this tensor and pending work."""
+        refuse_cut(self._node, "DLPack")
         source = exported(self.realize()._node)
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
         given = {
@@ -87,9 +90,11 @@ class Readable(Handle):
         return int(self.item())
 
     def __float__(self) -> float:
+        refuse_cut(self._node, "a Python float", only_in_transforms=True)
         return float(self.item())
 
     def __complex__(self) -> complex:
+        refuse_cut(self._node, "a Python complex", only_in_transforms=True)
         return complex(self.item())
 
     def __round__(self, ndigits: int | None = None) -> Any:

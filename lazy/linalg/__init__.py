@@ -2,8 +2,8 @@
 
 from numpy.linalg import LinAlgError
 
-from lazy.functions.manipulation import matrix_transpose
 from lazy.functions.products import cross, matmul, tensordot, vecdot
+from lazy.functions.views import matrix_transpose
 from lazy.linalg.decompositions import (
     cholesky,
     det,

@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from lazy.functions.creation import asarray, asarrays, eye, full
 from lazy.functions.elementwise import isfinite, isnan
-from lazy.functions.manipulation import broadcast_to
+from lazy.functions.views import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.semantics.routines import factorisations, inverses

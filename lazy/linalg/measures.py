@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazy.functions import manipulation, products
+from lazy.functions import products, views
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import sqrt, where
 from lazy.graph import dtypes
@@ -64,13 +64,13 @@ def norm(x: TensorLike, /, ord: Any = None, axis: Axes = None, keepdims: bool = 
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ValueError(f"a norm of order {ord!r} needs one or two axes, not {len(axes)}")
-    found = matrix_norm(manipulation.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return manipulation.expand_dims(found, axes) if keepdims else found
+    found = matrix_norm(views.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return views.expand_dims(found, axes) if keepdims else found
 
 
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """A diagonal of each matrix."""
-    return manipulation.diagonal(x, offset, -2, -1)
+    return views.diagonal(x, offset, -2, -1)
 
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lazy.functions.creation import asarray, zeros
 from lazy.functions.elementwise import where
-from lazy.functions.manipulation import expand_dims, split
+from lazy.functions.views import expand_dims, split
 from lazy.graph import dtypes
 from lazy.nn import functional, init
 from lazy.nn.functional.attention import attention_weights

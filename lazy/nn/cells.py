@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lazy.functions.creation import asarray, zeros
 from lazy.functions.elementwise import sigmoid, tanh
-from lazy.functions.manipulation import split
+from lazy.functions.views import split
 from lazy.graph.node import Shape
 from lazy.nn.functional import linear, relu
 from lazy.nn.layers import drawn

@@ -40,8 +40,10 @@ class Module:
         for name, buffer, node in before:
             now = getattr(self, name, None)
             if isinstance(now, Tensor) and assignments.can_join_step(now, node):
+                if now is buffer and buffer._view:
+                    continue  # What was written is its base.
                 # A tensor that has replaced the buffer may have other uses, which must not change.
-                setattr(self, name, buffer := buffer if now is buffer else now.copy())
+                setattr(self, name, buffer := buffer if now is buffer else now.copy()._as_array())
                 assignments.adopt_in_forward(buffer, node)
         for hook in self._hooks:
             output = hook.after(self, args, output)
@@ -83,7 +85,7 @@ class Module:
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         members = ((name, getattr(self, name, None)) for name in self._buffers)
-        return [(name, each) for name, each in members if isinstance(each, Tensor)]
+        return [(name, each._as_array()) for name, each in members if isinstance(each, Tensor)]
 
     def _member_names(self) -> list[str]:
         """The attributes that are read without being named in code, which `jit` must watch."""
@@ -151,8 +153,8 @@ class Module:
         return state
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The values now of the parameters and buffers. A shared one has each of its names."""
-        return {key: tensor.detach() for key, tensor in self._state().items()}
+        """Read-only copies of the parameters and buffers. A shared one has each of its names."""
+        return {key: snapshot_of(tensor) for key, tensor in self._state().items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, TensorLike], strict: bool = True
@@ -239,6 +241,14 @@ class Module:
 
     def double(self) -> Self:
         return self.to(dtypes.float64)
+
+
+def snapshot_of(tensor: Tensor) -> Tensor:
+    """An entry of a `state_dict`."""
+    return tensor.detach()._frozen(
+        "an entry of a state_dict() is a snapshot, so a write would not reach its owner; "
+        "replace the entry and call load_state_dict(), or write to the parameter's .data"
+    )
 
 
 def _joined(path: str, name: str) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from lazy.functions.creation import asarray
-from lazy.functions.manipulation import concat, split, stack, unstack
+from lazy.functions.manipulation import concat, stack
+from lazy.functions.views import split, unstack
 from lazy.nn.cells import GRU_CELL, LSTM_CELL, Cell, State, plain_cell
 from lazy.nn.functional import linear
 from lazy.nn.functional.basics import dropout, probability

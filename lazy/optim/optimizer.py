@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
+from lazy.graph.node import Node
+from lazy.handle import Handle, stage, staged
 from lazy.nn import assignments, gradients
 from lazy.optim import saving
 from lazy.optim.shares import Share
@@ -101,21 +103,32 @@ class Optimizer:
         """Of the parameters and their state. The counts of steps are added to `counts`."""
         values: dict[Tensor, Tensor] = {}
         stepped: list[Tensor] = []
+        tied: dict[Handle, Node] = {}
         for group in self.param_groups:
             settings = {name: _setting(group, name) for name in self.defaults}
             for parameter in group["params"]:
                 if parameter.grad is not None and parameter.requires_grad:
-                    values |= self._stepped(parameter, settings, is_taken, counts)
+                    now = _as_stepped_so_far(parameter, tied)
+                    values |= self._stepped(parameter, now, settings, is_taken, counts)
+                    if parameter._has_aliases and values[parameter].shape == parameter.shape:
+                        stage(tied, parameter, values[parameter].astype(parameter.dtype)._node)
                     stepped.append(parameter)
         parts = [values[each].astype(each.dtype) for each in stepped]
         wholes = self._share.joined(parts, [each.shape for each in stepped])
         return values | dict(zip(stepped, wholes, strict=True))
 
     def _finish(self) -> None:
-        finish(each._transaction for each in self._parameters())
+        finish(
+            getattr(each._root(), "_transaction", each._transaction) for each in self._parameters()
+        )
 
     def _stepped(
-        self, parameter: Tensor, settings: Group, is_taken: Tensor | None, counts: list[Write]
+        self,
+        parameter: Tensor,
+        now: Tensor,
+        settings: Group,
+        is_taken: Tensor | None,
+        counts: list[Write],
     ) -> dict[Tensor, Tensor]:
         """The next value of the parameter and of each tensor of its state."""
         assert parameter.grad is not None
@@ -127,7 +140,7 @@ class Optimizer:
         if not counts_itself:
             counts.append(Write(state, "step", state["step"], state["step"] + 1))
 
-        own = self._share.of(parameter)
+        own = self._share.of(now)
         value, gradient = own.astype(wide), self._share.of(parameter.grad).astype(wide)
         if has_master := wide != parameter.dtype:
             # A master counts only while it rounds to the parameter, which the user may have set.
@@ -193,6 +206,11 @@ class Optimizer:
     ) -> tuple[Tensor, Moments]:
         """The next value and moments. Steps count from one."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+
+def _as_stepped_so_far(parameter: Tensor, tied: dict[Handle, Node]) -> Tensor:
+    """Parameters that share elements are stepped one after the other, as in PyTorch."""
+    return Tensor._of(staged(tied, parameter)) if tied else parameter
 
 
 def _setting(group: Group, name: str) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
-from lazy.semantics import arithmetic, reductions
+from lazy.semantics import arithmetic, reductions, views
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -59,6 +59,24 @@ def einsum(subscripts: str, operands: Sequence[Node]) -> Node:
     return build.cast(_summed(terms[0], output).arranged(*output), dtype)
 
 
+def rearrangement(subscripts: str, shape: Shape) -> list[views.Step] | None:
+    """The steps to the result for one operand, if nothing is summed. It is then a view."""
+    (labels,), output = _parsed(subscripts, [shape])
+    lengths = set(zip(labels, shape, strict=True))
+    if set(labels) != set(output) or len(lengths) != len(output):
+        return None
+    steps: list[views.Step] = []
+    while repeated := next((label for label in labels if labels.count(label) > 1), None):
+        first, second = labels.index(repeated), labels.rindex(repeated)
+        steps.append(step := views.diagonal(shape, first, second))
+        labels, shape = _with_diagonal(labels, first, second), step.shape
+    return [*steps, views.permutation(shape, tuple(map(labels.index, output)))]
+
+
+def _with_diagonal(labels: str, first: int, second: int) -> str:
+    return labels[:first] + labels[first + 1 : second] + labels[second + 1 :] + labels[first]
+
+
 def _parsed(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
     """The labels of each operand and of the result, with spare letters for the ellipses."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
@@ -90,7 +108,7 @@ def _distinct(term: _Term, sizes: dict[str, int]) -> _Term:
     while repeated := next((label for label in labels if labels.count(label) > 1), None):
         first, second = labels.index(repeated), labels.rindex(repeated)
         x = build.diagonal(x, first, second)
-        labels = labels[:first] + labels[first + 1 : second] + labels[second + 1 :] + repeated
+        labels = _with_diagonal(labels, first, second)
     kept = [label for label, length in zip(labels, x.shape, strict=True) if length == sizes[label]]
     return _Term("".join(kept), build.reshape(x, tuple(sizes[label] for label in kept)))
 

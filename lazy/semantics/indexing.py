@@ -53,10 +53,8 @@ def get(x: Node, key: Sequence[Any]) -> Node:
 def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) -> Node:
     """x with the value written at the key, or added there once for each time that it is named."""
     key = list(map(_as_entry, key))
-    mask = key[0] if len(key) == 1 and _is_mask(key[0]) else None
-    is_single = not isinstance(value, Node) or value.size == 1
-    if mask and mask.shape == x.shape and not combine and is_single:
-        return build.where(mask, _fitted(value, x, x.shape), x)
+    if is_whole_mask(x, key, value) and not combine:
+        return build.where(key[0], _fitted(value, x, x.shape), x)
 
     selection = _select(x.shape, key)
     old = selection.taken(x)
@@ -70,6 +68,22 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
     return build.update_slice(
         x, build.reshape(new, tuple(map(len, selection.ranges))), selection.ranges
     )
+
+
+def is_whole_mask(x: Node, key: Sequence[Any], value: Operand) -> bool:
+    """Whether an assignment is a `where`, which need not know the mask's values."""
+    if len(key) != 1 or (isinstance(value, Node) and value.size != 1):
+        return False
+    return _is_mask(mask := _as_entry(key[0])) and mask.shape == x.shape
+
+
+def basic_selection(shape: Shape, key: Sequence[Any]) -> tuple[tuple[range, ...], Shape] | None:
+    """The range of each axis and the result's shape, unless the key has arrays."""
+    for entry in key:
+        if type(entry) not in _BASIC and isinstance(_as_entry(entry), Node):
+            return None
+    selection = _select(shape, key)
+    return tuple(selection.ranges), selection.sliced_shape
 
 
 def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:

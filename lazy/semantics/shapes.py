@@ -72,43 +72,52 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return as_shape(result)
 
 
-def reshape(x: Node, shape: ShapeLike) -> Node:
+def reshaped(old: Shape, shape: ShapeLike) -> Shape:
     """One length may be -1, for whatever is left."""
-    lengths = integers(shape)
-    if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0 and x.size % known == 0:
-        lengths = tuple(x.size // known if length == -1 else length for length in lengths)
-    return build.reshape(x, lengths)
+    lengths, size = integers(shape), math.prod(old)
+    if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0 and size % known == 0:
+        lengths = tuple(size // known if length == -1 else length for length in lengths)
+    if math.prod(lengths) != size or min(lengths, default=0) < 0:
+        raise ValueError(f"cannot reshape {old} into {lengths}")
+    return lengths
 
 
 def without_axes(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(length for axis, length in enumerate(shape) if axis not in axes)
 
 
-def squeeze(x: Node, axes: Axes) -> Node:
-    ones = [axis for axis, length in enumerate(x.shape) if length == 1]
-    dropped = ones if axes is None else as_axes(axes, len(x.shape))
+def squeezed(shape: Shape, axes: Axes) -> Shape:
+    ones = [axis for axis, length in enumerate(shape) if length == 1]
+    dropped = ones if axes is None else as_axes(axes, len(shape))
     if not set(dropped) <= set(ones):
-        raise ValueError(f"cannot squeeze axis {axes} of shape {x.shape}: its length is not one")
-    return build.reshape(x, without_axes(x.shape, dropped))
+        raise ValueError(f"cannot squeeze axis {axes} of shape {shape}: its length is not one")
+    return without_axes(shape, dropped)
 
 
-def transpose(x: Node, axes: Axes) -> Node:
-    rank = len(x.shape)
-    order = range(rank)[::-1] if axes is None else as_axes(axes, rank)
-    if len(order) != rank:
-        raise ValueError(f"axes {axes} do not order all the axes of shape {x.shape}")
-    return build.permute(x, order)
+def transposed(shape: Shape, axes: Axes) -> Sequence[int]:
+    """The order of the axes, which None reverses."""
+    order = range(len(shape))[::-1] if axes is None else as_axes(axes, len(shape))
+    if len(order) != len(shape):
+        raise ValueError(f"axes {axes} do not order all the axes of shape {shape}")
+    return order
+
+
+def swapped(rank: int, first: int, second: int) -> Sequence[int]:
+    order, first, second = list(range(rank)), as_axis(first, rank), as_axis(second, rank)
+    order[first], order[second] = second, first
+    return order
+
+
+def moved(rank: int, sources: Sequence[int], destinations: Sequence[int]) -> Sequence[int]:
+    order = [axis for axis in range(rank) if axis not in sources]
+    for destination, source in sorted(zip(destinations, sources, strict=True)):
+        order.insert(destination, source)
+    return order
 
 
 def move_axes(x: Node, sources: Sequence[int], destinations: Sequence[int]) -> Node:
-    order = [axis for axis in range(len(x.shape)) if axis not in sources]
-    for destination, source in sorted(zip(destinations, sources, strict=True)):
-        order.insert(destination, source)
-    return build.permute(x, order)
+    return build.permute(x, moved(len(x.shape), sources, destinations))
 
 
 def swap_axes(x: Node, first: int, second: int) -> Node:
-    order = list(range(len(x.shape)))
-    first, second = as_axis(first, len(order)), as_axis(second, len(order))
-    order[first], order[second] = second, first
-    return build.permute(x, order)
+    return build.permute(x, swapped(len(x.shape), first, second))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeAlias
 
 from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
+from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.interop.operands import (
@@ -20,14 +21,13 @@ from lazy.interop.operands import (
     operands_of,
     stored_as,
 )
-from lazy.modes import no_grad
 from lazy.scheduler.placement.pins import as_pin
-from lazy.semantics import arithmetic, indexing, reductions, shapes
+from lazy.semantics import arithmetic, reductions
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
 from lazy.tensor import operators
-from lazy.tensor.gradients import Differentiable
+from lazy.tensor.views import Viewable
 
 __all__ = [
     "Tensor", "TensorLike", "as_gradient_for", "holds_tensor", "key_of", "node_of", "nodes_of",
@@ -50,27 +50,22 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-class Tensor(Differentiable["Tensor"]):
+class Tensor(Viewable["Tensor"]):
     """An array whose value is fixed when it is built, and computed when it is asked for."""
 
     def __init__(self, obj: TensorLike, *, requires_grad: bool = False) -> None:
         """A new leaf with the object's value. `asarray` is the usual way to make a tensor."""
         self._point_at(build.detach(node_of(obj)))
-        self.requires_grad = requires_grad
-
-    @property
-    def data(self) -> Tensor:
-        """As in PyTorch: the value, outside the reach of gradients."""
-        return self.detach()
-
-    @data.setter
-    def data(self, value: TensorLike) -> None:
-        with no_grad():
-            self[...] = value
+        self._as_array().requires_grad = requires_grad
 
     def detach(self) -> Tensor:
-        """The same value, through which no gradient flows."""
-        return Tensor._of(build.detach(self._node))
+        """A copy through which no gradient flows. No data moves."""
+        return self._like(build.detach(self._node))
+
+    def _like(self, node: Node) -> Tensor:
+        """A tensor that is a scalar only if this one is."""
+        tensor = Tensor._of(node)
+        return tensor if node.shape or self._is_scalar else tensor._as_array()
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
@@ -79,7 +74,7 @@ class Tensor(Differentiable["Tensor"]):
         node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
         stamp(node, user_line(), None).device = pin
         node.shed_history()
-        return Tensor._of(node)
+        return self._like(node)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         """The Array API's name for `to`."""
@@ -90,15 +85,17 @@ class Tensor(Differentiable["Tensor"]):
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
         node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
-        return self if node is self._node and not copy else Tensor._of(node)
+        return self if node is self._node and not copy else self._like(node)
 
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
-        return Tensor._of(self._node)
+        return self._like(self._node)
 
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf, with a gradient of its own."""
         twin = type(self)._of(self._node)
+        if not self._is_scalar:
+            twin._as_array()
         if self._is_variable:
             twin._become_variable(self._node)
         return twin
@@ -126,7 +123,12 @@ class Tensor(Differentiable["Tensor"]):
     __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, reflected=True)
     __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
     __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
-    __hash__ = Differentiable.__hash__
+
+    def __hash__(self) -> int:
+        """A scalar is found by its value, as in NumPy. An array is by identity, as in PyTorch."""
+        node = self._node
+        is_value = not (node.shape or node.tracking) and self._is_scalar
+        return hash(self.item()) if is_value else object.__hash__(self)
 
     def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -138,22 +140,13 @@ class Tensor(Differentiable["Tensor"]):
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))
 
     def __pos__(self) -> Tensor:
-        return self.copy()
+        return Tensor._of(self._node)
 
     def __abs__(self) -> Tensor:
         return Tensor._of(elementwise(Op.ABS, self._node))
 
     def __invert__(self) -> Tensor:
         return Tensor._of(elementwise(Op.INVERT, self._node))
-
-    def __getitem__(self, key: Any) -> Tensor:
-        return Tensor._of(indexing.get(self._node, key_of(key)))
-
-    def __setitem__(self, key: Any, value: TensorLike) -> None:
-        self._assign(indexing.put(self._node, key_of(key), stored_as(self.dtype, value)))
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[position] for position in range(len(self)))
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool((self == value).any())
@@ -166,50 +159,11 @@ class Tensor(Differentiable["Tensor"]):
         """Sorts this tensor in place, as NumPy's method does."""
         self[...] = self.__array_namespace__().sort(self, axis)
 
-    @property
-    def real(self) -> Tensor:
-        """The real part."""
-        return Tensor._of(build.real(self._node))
-
-    @property
-    def imag(self) -> Tensor:
-        """The imaginary part."""
-        return Tensor._of(build.imag(self._node))
-
     def conj(self) -> Tensor:
         """The complex conjugate."""
         return Tensor._of(build.conj(self._node))
 
     conjugate = conj
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return Tensor._of(shapes.reshape(self._node, shape[0] if len(shape) == 1 else shape))
-
-    def flatten(self) -> Tensor:
-        """The elements along one axis, in C order."""
-        return self.reshape(self.size)
-
-    ravel = flatten
-
-    def squeeze(self, axis: Axes = None) -> Tensor:
-        return Tensor._of(shapes.squeeze(self._node, axis))
-
-    def transpose(self, *axes: Any) -> Tensor:
-        """Orders the axes as given, or reverses them."""
-        return Tensor._of(shapes.transpose(self._node, axes[0] if len(axes) == 1 else axes or None))
-
-    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
-        return Tensor._of(shapes.swap_axes(self._node, axis1, axis2))
-
-    @property
-    def T(self) -> Tensor:
-        """With the axes reversed."""
-        return self.transpose()
-
-    @property
-    def mT(self) -> Tensor:
-        """With the last two axes swapped."""
-        return self.swapaxes(-1, -2)
 
     def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
         low, high = (None if each is None else operands_of(self, each)[1] for each in (min, max))

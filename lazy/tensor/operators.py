@@ -46,7 +46,7 @@ def forms_of(function: _Binary | Op) -> tuple[_Operator, _Operator, _Operator]:
 
     def in_place(self: Differentiable[Any], other: TensorLike) -> Any:
         result = plain(self, other)
-        if result is NotImplemented:
+        if result is NotImplemented or self._is_scalar:  # NumPy's scalars never change.
             return result
         if result.shape != self.shape:
             raise ValueError(f"a result of shape {result.shape} does not fit in {self.shape}")

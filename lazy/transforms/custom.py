@@ -14,11 +14,11 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
-from lazy.modes import recording
+from lazy.modes import Rule, recording, running_rule
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import custom
 from lazy.tensor import Tensor, as_gradient_for
-from lazy.transforms.nesting import transforming
+from lazy.transforms.nesting import derivatives, transforming
 from lazy.transforms.reverse import argument_positions
 
 _in_forward_rule: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward_rule", default=())
@@ -53,7 +53,9 @@ class custom_vjp:
         stand_ins = [build.mark(Op.IDENTITY, node) for node in arguments]
         # A forward rule may call its own function, whose residuals are then found only on demand.
         is_nested = self in _in_forward_rule.get()
-        with setting(transforming, True):
+        # A second derivative goes through the residuals, so those must keep their history.
+        role = Rule.FORWARD if derivatives.get() < 2 else Rule.BACKWARD
+        with setting(transforming, True), setting(running_rule, role):
             run = (lambda *args: (self._function(*args), None)) if is_nested else self._forward
             output, residuals = run(*_with_nodes(args, stand_ins))
         values = _nodes(output)
@@ -61,7 +63,11 @@ class custom_vjp:
         forms = _form(args), _form(residuals), _form(output)
 
         def rule(saved: Sequence[Node], gradients: Sequence[Node]) -> dict[int, Node]:
-            with setting(recording, True), setting(transforming, True):
+            with (
+                setting(recording, True),
+                setting(transforming, True),
+                setting(running_rule, Rule.BACKWARD),
+            ):
                 args, residuals, gradient = _with_nodes(forms, [*saved, *gradients])
                 return self._backward(
                     args, self._forward(*args)[1] if is_nested else residuals, gradient

@@ -3,3 +3,4 @@
 from contextvars import ContextVar
 
 transforming = ContextVar("transforming", default=False)
+derivatives = ContextVar("derivatives", default=0)  # How many are being taken, one inside another.

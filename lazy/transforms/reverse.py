@@ -10,12 +10,12 @@ from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
-from lazy.modes import recording
+from lazy.modes import recording, running_rule
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of
-from lazy.transforms.nesting import transforming
+from lazy.transforms.nesting import derivatives, transforming
 
 
 class Traced(NamedTuple):
@@ -43,7 +43,12 @@ def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -
     for node in watched:
         if node.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors have gradients, not {node.dtype}")
-    with setting(recording, True), setting(transforming, True):
+    with (
+        setting(recording, True),
+        setting(transforming, True),
+        setting(derivatives, derivatives.get() + 1),
+        setting(running_rule, None),
+    ):
         result = function(*trees.with_leaves(primals, map(Tensor._of, watched)))
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with has_aux=True, the function must return a pair (output, aux)")

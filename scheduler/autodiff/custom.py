@@ -32,6 +32,17 @@ def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list
     return [value_at(joint, position) for position in range(len(values))]
 
 
+def straight_through(value: Node, source: Node) -> Node:
+    """The value, with its gradient passed on to the source as it is."""
+    if has_rule(source) and not source.hooks and source.params.inputs[0].params.rule is _passed_on:
+        source = source.params.inputs[0].inputs[0]  # Or a loop would keep each of its values.
+    return with_rule([value], [build.cast(source, value.dtype)], _passed_on)[0]
+
+
+def _passed_on(saved: Sequence[Node], gradients: Sequence[Node]) -> dict[int, Node]:
+    return {0: gradients[0]}
+
+
 def value_at(joint: Node, position: int) -> Node:
     value: Node = joint.inputs[joint.params.saved_count + position]
     result = Node(Op.RESULT, (joint,), value.shape, value.dtype, position)

@@ -23,6 +23,11 @@ def _is_start(node: Node) -> bool:
     return node.op is Op.VARIABLE or node.params is WATCHED
 
 
+def is_watched(node: Node) -> bool:
+    """Whether `grad` or its like is taking a derivative through this node."""
+    return any(each.params is WATCHED for each in _live_history([node]))
+
+
 def shed_released_history(nodes: Sequence[Node]) -> None:
     """Releases the part of their history from which no gradient can reach a variable."""
     for node in _live_history(nodes):

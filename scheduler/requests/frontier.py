@@ -23,18 +23,26 @@ class Holder:
 
     def _hold(self, node: Node) -> None:
         self._claim, self._node = Claim(node), node
-        if node.inputs:
+        if node.inputs:  # `enlist`, inlined: every op comes through here.
             _holders[id(self)] = weakref.ref(self)
 
     def _actions_to_hold(self, node: Node) -> list[Action]:
         """What `_hold` does, for a change of several tensors at once."""
-        actions: list[Action] = [
-            (setattr, self, "_claim", Claim(node)),
-            (setattr, self, "_node", node),
-        ]
-        if node.inputs:
-            actions.append((_holders.__setitem__, id(self), weakref.ref(self)))
-        return actions
+        own: list[Action] = [(setattr, self, "_claim", Claim(node)), (setattr, self, "_node", node)]
+        return own + actions_to_list(self, node)
+
+
+def enlist(holder: Holder, node: Node) -> None:
+    if node.inputs:
+        _holders[id(holder)] = weakref.ref(holder)
+
+
+def actions_to_list(holder: Holder, node: Node) -> list[Action]:
+    return [(_holders.__setitem__, id(holder), weakref.ref(holder))] if node.inputs else []
+
+
+def action_to_forget(holder: Holder) -> Action:
+    return _holders.pop, id(holder), None
 
 
 def keeps_history(node: Node) -> bool:

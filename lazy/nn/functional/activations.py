@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import erf, exp, expm1, log, log1p, sigmoid, tanh, where
-from lazy.functions.manipulation import split
+from lazy.functions.views import split
 from lazy.nn.functional.precision import widened
 from lazy.tensor import Tensor, TensorLike
 

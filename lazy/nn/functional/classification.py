@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import exp, expm1, log, where
-from lazy.functions.manipulation import moveaxis
+from lazy.functions.views import moveaxis
 from lazy.graph import dtypes
 from lazy.nn.functional.activations import below_peak, log_softmax
 from lazy.nn.functional.basics import is_class, probability

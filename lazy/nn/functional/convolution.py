@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lazy.functions.creation import asarray
-from lazy.functions.manipulation import moveaxis
+from lazy.functions.views import moveaxis
 from lazy.graph import dtypes
 from lazy.nn.functional.precision import widened
 from lazy.nn.functional.windows import (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy.functions.elementwise import maximum
-from lazy.functions.manipulation import broadcast_to
+from lazy.functions.views import broadcast_to
 from lazy.linalg import vector_norm
 from lazy.nn.functional.precision import widened
 from lazy.semantics.shapes import broadcast_shapes

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from lazy.functions.creation import asarray
-from lazy.functions.manipulation import moveaxis
+from lazy.functions.views import moveaxis
 from lazy.graph import build
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op

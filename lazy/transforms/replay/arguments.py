@@ -19,12 +19,12 @@ from lazy.scheduler.placement.pins import ambient_device
 from lazy.tensor import Tensor
 from lazy.transforms.replay.natives import fingerprint
 from lazy.transforms.replay.numbers import plain
+from lazy.transforms.replay.sharing import aliasing_key, has_own_state
 
 _Container: TypeAlias = list[Any] | dict[Any, Any]
 _EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
 _LIVE = Tracking.LIVE
 _NOT_NUMBERS = "OSUTMm"  # The kinds of NumPy's objects, strings and times.
-PLAIN_ATTRIBUTES = len(vars(Tensor(0)))  # Those that every tensor has.
 
 
 class CallArguments:
@@ -47,11 +47,13 @@ class CallArguments:
         if isinstance(value, Tensor):
             node = value._node
             # One with a gradient, hooks or other attributes is like one that is closed over.
-            if node.tracking is _LIVE or len(value.__dict__) > PLAIN_ATTRIBUTES:
+            is_bare = len(value.__dict__) == 2 and value._view is None  # Its node and its claim.
+            if node.tracking is _LIVE or (not is_bare and has_own_state(value)):
                 self.has_history |= node.tracking is _LIVE and not value._is_variable
                 return self._constant(value)
             self.tensors.append(value)
-            return type(value), node.shape, node.dtype, node.device
+            aliasing = None if is_bare else aliasing_key(value)
+            return type(value), node.shape, node.dtype, node.device, aliasing
         if type(value) in _EXACT:
             return type(value), value
         if isinstance(value, np.ndarray) and value.dtype.kind not in _NOT_NUMBERS:

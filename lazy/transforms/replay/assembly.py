@@ -18,6 +18,7 @@ from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 from lazy.tensor import Tensor
+from lazy.transforms.replay import sharing
 from lazy.transforms.replay.arguments import aliases
 from lazy.transforms.replay.guards import Guards
 from lazy.transforms.replay.numbers import Live, LiveBits
@@ -36,6 +37,7 @@ class TracedCall:
     places: PlaceSurvey
 
     output: Any = None
+    rebinds: bool = False
     guards: Guards = field(default_factory=Guards)
     changes: dict[Place, Node | None] = field(default_factory=dict)
     assigned: dict[int, Node] = field(default_factory=dict)  # The new values of arguments.
@@ -99,6 +101,7 @@ def assemble(call: TracedCall, is_complete: bool) -> tuple[Trace, list[Node]]:
         new_gradients=[each for each in writes if call.places.is_replaced(each[0])],
         assigned_arguments=[(n, number_of[node]) for n, node in call.assigned.items()],
         replaced=frozenset(replaced),
+        rebinds=call.rebinds,
         output=_builder(call, number_of),
     )
     return trace, results
@@ -173,7 +176,8 @@ def _builder(
     """What makes the function's output from a replay's results, numbers and arguments."""
     tensor_of = Tensor._of  # Binding a class method costs as much as a few guards.
     numbers = [number_of[node] for node in call.returned]
-    if numbers and isinstance(call.output, Tensor):
+    link = sharing.linker(call.new_tensors)
+    if numbers and isinstance(call.output, Tensor) and link is None:
         return lambda results, _: tensor_of(results[numbers[0]])
     # The new tensors go after the arguments, so that one that is returned twice is made once.
     last = [*call.arguments, *call.new_tensors]
@@ -191,7 +195,9 @@ def _builder(
     parts = trees.map_leaves(part, call.output)
 
     def output(results: list[Node], values: list[Any]) -> Any:
-        values += [tensor_of(results[number]) for number in numbers]
+        values += (tensors := [tensor_of(results[number]) for number in numbers])
+        if link:
+            link(tensors)
         return trees.map_leaves(lambda each: each(values), parts)
 
     return output

@@ -28,6 +28,7 @@ class CallObserver:
         self.began = Clock.ticks  # Nodes that the call builds have later serials.
         self.obstacle: str | None = None  # Why the call cannot be replayed.
         self.assigned: set[int] = set()  # The ids of the tensors that this thread has assigned to.
+        self.has_rebound = False
         self.overwritten: list[weakref.ref[Tensor]] = []  # Those among them with older values.
         self._rewritten: list[object] = []  # What the script's effects change.
         self._unwrapping = Unwrapping(reach.has)
@@ -60,6 +61,11 @@ class CallObserver:
         if id(tensor) not in self.assigned and tensor._node.serial <= self.began:
             self.overwritten.append(weakref.ref(tensor))
         self.assigned.add(id(tensor))
+
+    def note_rebinding(self, tensor: Any) -> None:
+        self.has_rebound = True
+        if tensor._has_aliases:
+            self.refuse("it assigns to the .data of a tensor that has views")
 
     def note_use(self, value: object, label: str) -> None:
         self.reach.add(value, label)

@@ -22,6 +22,7 @@ from lazy.scheduler.requests.transactions import Transaction, Write
 from lazy.scheduler.runs import ran_directly
 from lazy.scheduler.schedule import Scheduled
 from lazy.tensor import Tensor
+from lazy.transforms.replay import sharing
 from lazy.transforms.replay.arguments import aliases
 from lazy.transforms.replay.guards import Guards
 from lazy.transforms.replay.places import Place
@@ -89,6 +90,7 @@ class Trace:
     new_gradients: list[tuple[Place, int | None]]  # The result that each gets in a new tensor.
     assigned_arguments: list[tuple[int, int]]  # The result that each gets.
     replaced: frozenset[int]  # The slots whose values the call replaces.
+    rebinds: bool  # Whether it assigns to a `.data`, which would part a tensor from its aliases.
     output: Callable[[list[Node], list[Any]], Any]  # From results, and values then arguments.
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Node] | None:
@@ -98,6 +100,8 @@ class Trace:
         for read, value in self.script.keys:
             if read() != value:
                 return None
+        if (self.writes or self.assigned_arguments) and not self._can_write(arguments):
+            return None
         data = self.stand_ins.data.copy()
         for slot, number in self.arguments:
             data[slot] = arguments[number]._node
@@ -115,6 +119,16 @@ class Trace:
                 return None
             data[slot] = found
         return data
+
+    def _can_write(self, arguments: Sequence[Tensor]) -> bool:
+        written = [place.tensor() for place, _ in self.writes]
+        written += [arguments[number] for number, _ in self.assigned_arguments]
+        aliased = [each for each in written if each is not None and each._has_aliases]
+        if not aliased:
+            return True
+        places = [place for _, places in self.reads for place, _ in places]
+        others = [*arguments, *written, *map(Place.tensor, places)]
+        return not self.rebinds and sharing.are_apart(aliased, others)
 
     def replay(self, arguments: Sequence[Tensor], data: list[Node], values: list[Any]) -> Any:
         scalars = self.stand_ins.scalars
@@ -142,14 +156,16 @@ class Trace:
     def _writes(
         self, arguments: Sequence[Tensor], results: list[Node], values: list[Any]
     ) -> tuple[dict[Tensor, Node], list[Write]]:
-        nodes = {arguments[argument]: results[n] for argument, n in self.assigned_arguments}
+        nodes = {
+            arguments[argument]._as_array(): results[n] for argument, n in self.assigned_arguments
+        }
         counts = self.script.counts.items()
         writes = [
             Write(state, key, state[key], values[n.number]) for (_, key), (state, n) in counts
         ]
         for place, number in self.writes:
             if (tensor := place.tensor()) is not None:
-                nodes[tensor] = results[number]
+                nodes[tensor._as_array()] = results[number]
                 if place.is_gradient:
                     writes += _ending_accumulation(place)
         for place, result in self.new_gradients:
@@ -160,7 +176,7 @@ class Trace:
                 (gradient := object.__new__(Tensor))._hold(results[result])
                 # An old one that nothing else has gives up its value, whose memory can be reused.
                 if owner._grad is not None and other_references([owner._grad]) == [1]:
-                    nodes[owner._grad] = results[result]
+                    nodes[owner._grad._as_array()] = results[result]
             writes.append(Write(vars(owner), "_grad", owner._grad, gradient))
             writes += _ending_accumulation(place)
         return nodes, writes

@@ -32,7 +32,8 @@ from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
-from lazy.transforms.replay.arguments import PLAIN_ATTRIBUTES, CallArguments, Substitution, aliases
+from lazy.transforms.replay import sharing
+from lazy.transforms.replay.arguments import CallArguments, Substitution, aliases
 from lazy.transforms.replay.assembly import TracedCall, assemble
 from lazy.transforms.replay.numbers import Live, plain
 from lazy.transforms.replay.observer import CallObserver
@@ -66,6 +67,7 @@ def trace_call(function: Callable[..., Any], given: CallArguments, past: list[An
     _observe(function, given, call, observer)
     if obstacle := observer.obstacle or _unfit_results(call, observer.reach):
         return TraceOutcome(Unwrapping(observer.reach.has).of(call.output), None, obstacle)
+    call.rebinds = observer.has_rebound
     output = trees.map_leaves(plain, call.output) if _has_stand_ins(call.output) else call.output
     _part_shared_values(call)
     obstacle = _unrepeatable_changes(call, observer) or _unknown_input(call, observer.began)
@@ -128,8 +130,10 @@ def _observe(
     arguments = [
         (each, each._node, own) for each, own in zip(given.tensors, call.inputs, strict=True)
     ]
+    # Pointing a base elsewhere takes the nodes from its views.
+    bases_first = sorted(arguments, key=lambda each: each[0]._view is not None)
     try:
-        for tensor, _, own in arguments:
+        for tensor, _, own in bases_first:
             tensor._point_at(own)
         with (
             setting(recorder, observer),
@@ -142,9 +146,8 @@ def _observe(
         for number, (tensor, _, own) in enumerate(arguments):
             if tensor._node is not own:
                 call.assigned[number] = tensor._node
-        for tensor, original, own in arguments:
-            if tensor._node is own:
-                tensor._point_at(original)
+        for tensor, original, _ in [each for each in bases_first if each[0]._node is each[2]]:
+            tensor._point_at(original)
         if substitution.has_changed_containers:
             observer.obstacle = observer.obstacle or "it changes a list or dict that is an argument"
             Unwrapping(observer.reach.has).of((given.args, given.kwargs))
@@ -182,6 +185,13 @@ def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
     written = [
         node for node in left if node.op is not Op.VARIABLE or node in call.assigned.values()
     ]
+    outliving = [*call.arguments, *(place.tensor() for place, _ in call.before)]
+    if sharing.views_any(call.new_tensors, outliving):
+        return "it returns a view of a tensor that outlives the call"
+    changed = [place.tensor() for place, old in call.before if place.node() is not old]
+    changed += [call.arguments[number] for number in call.assigned]
+    if not sharing.are_apart([each for each in changed if each is not None], outliving):
+        return "it writes to a view that outlives the call, or to the base of one that it uses"
     if any(type(each) is not Tensor for each in call.new_tensors):
         return "it returns a new instance of a subclass of Tensor"
     if any(node.tracking is Tracking.LIVE for node in (*written, *call.returned)):
@@ -220,7 +230,7 @@ def _unrepeatable_changes(call: TracedCall, observer: CallObserver) -> str | Non
         return "another thread assigned to one of its tensors"
     fresh = [each for each in trees.leaves(call.output) if isinstance(each, Tensor)]
     unwatched = (each for each in (*call.arguments, *fresh) if not observer.reach.has(each))
-    if any(len(vars(each)) > PLAIN_ATTRIBUTES for each in unwatched):
+    if any(map(sharing.has_own_state, unwatched)):
         return "it sets an attribute of a tensor that is an argument or a result"
     known = {*map(id, [*call.arguments, *fresh, *call.places.gradients.values()])}
     known.update(id(each.tensor()) for each, _ in call.before)

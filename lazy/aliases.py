@@ -1,0 +1,216 @@
+"""Views: tensors whose nodes are built from another's, and built again once that one changes.
+
+Nodes never change, so a view belongs to the handle, as in PyTorch's functionalisation. A view
+holds its base weakly until the first write: one of a temporary, such as `(a @ b).T`, keeps no
+more alive than a copy would.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from lazy.graph import build
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Claim, Node, Shape, Tracking, literal
+from lazy.graph.traversal import stamp
+from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.requests import frontier
+from lazy.scheduler.requests.backward_passes import Leaf
+from lazy.semantics.views import Path, Strides
+
+
+class Gradient(Enum):
+    """What becomes of a view's gradient."""
+
+    TO_BASE = auto()
+    NONE = auto()  # It is `.data`, or has been told that it needs none.
+    UNRECORDED = auto()  # It was taken under `no_grad`, of a tensor that needs one.
+    OWN = auto()  # It collects its own, and so is the base of its own views.
+
+
+class _Built(NamedTuple):
+    node: Node
+    claim: Claim
+    view: weakref.ref[Any]  # Its callback, written in C, removes this entry.
+
+
+class Storage:
+    """What a base and its views share. Only the views keep it alive."""
+
+    __slots__ = ("__weakref__", "base", "built", "dtype", "kept", "shape")
+
+    def __init__(self, model: Node | Storage, base: Aliased | None = None) -> None:
+        self.shape: Shape = model.shape
+        self.dtype: DType = model.dtype
+        self.base: Callable[[], Any] = _nothing if base is None else weakref.ref(base)
+        self.kept: Aliased | None = None  # The base, once a view has no node without it.
+        # By the id of each view that is up to date. A write clears it, so that no stale node
+        # keeps the old array from being donated.
+        self.built: dict[int, _Built] = {}
+
+    def views(self) -> list[Any]:
+        """Those that are up to date."""
+        return [view for each in self.built.copy().values() if (view := each.view()) is not None]
+
+    def actions_to_outdate(self, base: Aliased) -> list[Action]:
+        actions: list[Action] = [(setattr, self, "kept", base), (self.built.clear,)]
+        for view in self.views():
+            actions += [frontier.action_to_forget(view), *view._actions_to_outdate_views()]
+        return actions
+
+
+def _nothing() -> None:
+    return None
+
+
+class View(NamedTuple):
+    storage: Storage
+    path: Path
+    gradient: Gradient = Gradient.TO_BASE
+
+    def can_reshape(self, shape: Shape) -> bool:
+        return self.path.can_reshape(self.storage.shape, shape)
+
+    @property
+    def strides(self) -> Strides:
+        return self.path.strides(self.storage.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.path.is_contiguous(self.storage.shape)
+
+
+class _ViewsNode:
+    """`_node` of a view. Any other tensor has its own in its `__dict__`, which comes first."""
+
+    def __get__(self, tensor: Aliased | None, owner: type) -> Any:
+        if tensor is None or (view := tensor._view) is None:
+            return None
+        built = view.storage.built.get(id(tensor))
+        if built and not (built.node.tracking is Tracking.RELEASED and _is_live(view.storage)):
+            return built.node
+        return tensor._rebuild(view)
+
+
+def _is_live(storage: Storage) -> bool:
+    """A view of a parameter serves any number of backward passes."""
+    return (base := storage.base()) is not None and base._node.tracking is Tracking.LIVE
+
+
+class Aliased(Leaf):
+    """A tensor that may be a view, or have views."""
+
+    _node: Node = _ViewsNode()  # type: ignore[assignment]
+    _view: View | None = None
+    _storage: Callable[[], Storage | None] = staticmethod(_nothing)  # That of its own views.
+
+    def _hold(self, node: Node) -> None:
+        if self._view or self._storage():
+            at_once(self._actions_to_hold(node))
+        else:
+            frontier.Holder._hold(self, node)
+
+    def _actions_to_hold(self, node: Node) -> list[Action]:
+        """A view's base is left as it is."""
+        if self._view is None:
+            return super()._actions_to_hold(node) + self._actions_to_outdate_views()
+        built = self._view.storage.built
+        keep = (built.__setitem__, id(self), self._entry(built, node))
+        return [keep, *frontier.actions_to_list(self, node), *self._actions_to_outdate_views()]
+
+    def _entry(self, built: dict[int, _Built], node: Node) -> _Built:
+        return _Built(node, Claim(node), weakref.ref(self, partial(built.pop, id(self))))
+
+    def _actions_to_outdate_views(self) -> list[Action]:
+        return storage.actions_to_outdate(self) if (storage := self._storage()) else []
+
+    def _rebuild(self, view: View) -> Node:
+        base = view.storage.base()
+        while True:
+            whole = base._node
+            node = view.path.read(whole)
+            if view.gradient is Gradient.OWN:
+                node = build.variable(build.detach(node), weakref.ref(self))
+            elif view.gradient is not Gradient.TO_BASE:
+                node = build.detach(node)
+            self._remember(view.storage, stamp(node, whole.origin, None))
+            if base._node is whole:  # Else another thread, or a signal's handler, has written.
+                return node
+
+    def _remember(self, storage: Storage, node: Node) -> None:
+        storage.built[id(self)] = self._entry(storage.built, node)
+        frontier.enlist(self, node)
+
+    def _as_source(self) -> View:
+        """The view from which the paths of this tensor's views go on."""
+        if self._view and self._view.gradient is not Gradient.OWN:
+            return self._view
+        if (storage := self._storage()) is None:
+            self._storage = weakref.ref(storage := Storage(self._node, self))
+        return View(storage, Path())
+
+    def _join(self, view: View, node: Node) -> Self:
+        """Makes this tensor, which has no aliases, a view with that node."""
+        vars(self).pop("_node", None)
+        self._view, self._claim = view, None
+        self._remember(view.storage, node)
+        return self
+
+    def _leave(self) -> None:
+        """Parts this tensor from its aliases. All keep their values."""
+        node = self._node
+        if storage := self._storage():
+            heir = None if storage.kept is None else self._new_base(storage, build.detach(node))
+            storage.base, storage.kept = _nothing if heir is None else weakref.ref(heir), heir
+            del self._storage
+        if view := self._view:
+            frontier.Holder._hold(self, node)
+            del self._view
+            view.storage.built.pop(id(self), None)
+
+    @property
+    def _has_aliases(self) -> bool:
+        return self._storage() is not None or self._shares_base
+
+    @property
+    def _shares_base(self) -> bool:
+        """Whether it is a view, and a write to it must reach some other tensor."""
+        view = self._view
+        return view is not None and (view.storage.base() is not None or len(view.storage.built) > 1)
+
+    def _root(self) -> Any:
+        """What all the aliases of this tensor have in common: their base, or else their storage."""
+        if self._view is None:
+            return self
+        base = self._view.storage.base()
+        return self._view.storage if base is None else base._root()
+
+    def _base(self) -> Self:
+        """That of a view. If nothing holds it any more, its views make up all that can be seen."""
+        assert self._view
+        storage = self._view.storage
+        if (base := storage.base()) is None:
+            whole = literal(0, storage.shape, storage.dtype)
+            # Where views overlap the last counts, so one of the whole base makes the rest moot.
+            for each in sorted(storage.views(), key=_precedence):
+                node = each._node
+                node = build.detach(node) if each._view.gradient is Gradient.OWN else node
+                whole = each._view.path.write(whole, [...], node, None)
+            base = self._new_base(storage, stamp(whole, self._node.origin, None))
+            storage.base, storage.kept = weakref.ref(base), base
+        return base  # type: ignore[no-any-return]
+
+    def _new_base(self, storage: Storage, node: Node) -> Self:
+        base = object.__new__(type(self))
+        base._hold(node)
+        base._storage = weakref.ref(storage)
+        return base
+
+
+def _precedence(view: Aliased) -> tuple[bool, int]:
+    assert view._view
+    return view._view.gradient is Gradient.TO_BASE, view._node.size

@@ -1,0 +1,244 @@
+"""Paths from an array to its views: how to read through one, and how to fold a write back."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from lazy.graph import build
+from lazy.graph.node import Node, Shape
+from lazy.graph.ops import Op
+from lazy.semantics import indexing
+from lazy.semantics.arithmetic import Operand
+
+Strides: TypeAlias = tuple[int, ...]  # In elements.
+
+
+class Select(NamedTuple):
+    """A slice of each axis, the axes in some order, and then any axes of length one."""
+
+    ranges: tuple[range, ...]
+    order: tuple[int, ...]
+    shape: Shape
+    is_fixed: bool = False  # Whether the starts are part of the program's structure.
+
+    def read(self, x: Node) -> Node:
+        sliced = build.slice_(x, self.ranges, fixed=self.is_fixed)
+        return build.reshape(build.permute(sliced, self.order), self.shape)
+
+    def write(self, x: Node, value: Node) -> Node:
+        ordered = build.reshape(value, tuple(len(self.ranges[axis]) for axis in self.order))
+        inverse = sorted(range(len(self.order)), key=self.order.__getitem__)
+        return build.update_slice(
+            x, build.permute(ordered, inverse), self.ranges, fixed=self.is_fixed
+        )
+
+    def long_axes(self) -> dict[int, int]:
+        """The axis of the source for each of its own, apart from those of length one."""
+        own = (axis for axis, length in enumerate(self.shape) if length != 1)
+        return dict(zip(own, (n for n in self.order if len(self.ranges[n]) != 1), strict=True))
+
+    def then(self, later: Select) -> Select:
+        ranges, sources = list(self.ranges), self.long_axes()
+        for axis, source in sources.items():
+            outer, inner = ranges[source], later.ranges[axis]
+            start, step = outer[inner.start], outer.step * inner.step
+            ranges[source] = range(start, start + len(inner) * step, step)
+        order = [sources[axis] for axis in later.order if axis in sources]
+        order += [axis for axis in self.order if axis not in order]
+        return Select(tuple(ranges), tuple(order), later.shape, self.is_fixed and later.is_fixed)
+
+
+class Reshape(NamedTuple):
+    shape: Shape
+
+    def read(self, x: Node) -> Node:
+        return build.reshape(x, self.shape)
+
+    def write(self, x: Node, value: Node) -> Node:
+        return build.reshape(value, x.shape)
+
+
+class Restride(NamedTuple):
+    """A broadcast, diagonal or window. A step along an axis is one along each of its `sources`."""
+
+    read: Callable[[Node], Node]
+    sources: tuple[tuple[int, ...], ...]
+    shape: Shape
+
+
+class Part(NamedTuple):
+    """One part of each complex number."""
+
+    name: Literal["real", "imag"]
+
+    def read(self, z: Node) -> Node:
+        return build.real(z) if self.name == "real" else build.imag(z)
+
+    def write(self, z: Node, value: Node) -> Node:
+        if self.name == "real":
+            return build.complex_(value, build.imag(z))
+        return build.complex_(build.real(z), value)
+
+
+Step: TypeAlias = Select | Reshape | Restride | Part
+
+
+class Path(NamedTuple):
+    """The steps from a base to a view. The base counts as stored in C order."""
+
+    steps: tuple[Select | Reshape | Restride, ...] = ()
+    part: Part | None = None  # It comes last, where it has the fewest elements.
+
+    def then(self, step: Step) -> Path:
+        """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
+        if isinstance(step, Part):
+            return Path(self.steps, step)
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, Select) and isinstance(step, Select):
+            return Path((*self.steps[:-1], last.then(step)), self.part)
+        is_repeated = isinstance(last, Reshape) and isinstance(step, Reshape)
+        return Path((*self.steps[: len(self.steps) - is_repeated], step), self.part)
+
+    def read(self, base: Node) -> Node:
+        node = functools.reduce(lambda node, step: step.read(node), self.steps, base)
+        return self.part.read(node) if self.part else node
+
+    def write(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
+        """The base after `view[key] = value`, or with `combine` after `np.add.at`."""
+        view = self.read(base)
+        if (step := select(view.shape, key)) is not None:
+            if not math.prod(step.shape):
+                return base
+            return self.then(step)._write_all(base, value, combine)
+        if indexing.is_whole_mask(view, key, value) and not combine:
+            return self._write_all(base, indexing.put(view, key, value), None)
+        return self._scatter(base, key, value, combine)
+
+    def _write_all(self, base: Node, value: Operand, combine: Op | None) -> Node:
+        # Folding a write through a slice that is larger than it would copy that slice.
+        sizes = [math.prod(step.shape) for step in self.steps]
+        if not set(sizes) <= {base.size, *sizes[-1:]} or Restride in map(type, self.steps):
+            return self._scatter(base, [...], value, combine)
+        steps: list[Any] = [*self.steps, *filter(None, [self.part])]
+        *sources, old = itertools.accumulate(steps, lambda x, step: step.read(x), initial=base)
+        node = indexing.put(old, [...], value, combine)
+        for step, source in zip(reversed(steps), reversed(sources), strict=True):
+            node = step.write(source, node)
+        return node
+
+    def _scatter(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
+        """Writes at the elements' own places in the flattened base."""
+        start, strides, shape = _layout(base.shape, self.steps)
+        dtype, flat = build.index_dtype(base.size), build.reshape(base, (base.size,))
+        places = indexing.get(build.number(start, shape, dtype), key)
+        for axis, stride in enumerate(strides):
+            line = build.reshape(
+                build.iota(shape[axis], dtype) * stride,
+                build.with_length((1,) * len(shape), axis, shape[axis]),
+            )
+            places += indexing.get(build.broadcast(line, shape), key)
+        if self.part:
+            old = indexing.get(flat, [places])
+            old = build.zeros_like(old) if combine else old
+            value = self.part.write(old, indexing.put(self.part.read(old), [...], value))
+        return build.reshape(indexing.put(flat, [places], value, combine), base.shape)
+
+    def strides(self, base_shape: Shape) -> Strides:
+        return _layout(base_shape, self.steps)[1]
+
+    def can_reshape(self, base_shape: Shape, wanted: Shape) -> bool:
+        """Whether NumPy would give a view."""
+        return _restrided(*_layout(base_shape, self.steps)[1:], wanted) is not None
+
+    def is_contiguous(self, base_shape: Shape) -> bool:
+        _, strides, shape = _layout(base_shape, self.steps)
+        pairs = zip(shape, strides, _c_strides(shape), strict=True)
+        return not self.part and all(n == 1 or stride == wanted for n, stride, wanted in pairs)
+
+
+def select(shape: Shape, key: Sequence[Any]) -> Select | None:
+    """The step for an index, or None if it has arrays and so gives a copy."""
+    found = indexing.basic_selection(shape, key)
+    return found and Select(found[0], tuple(range(len(shape))), found[1])
+
+
+@build.remembered
+def permutation(shape: Shape, order: tuple[int, ...]) -> Select:
+    return Select(tuple(map(range, shape)), order, tuple(shape[axis] for axis in order))
+
+
+def piece(shape: Shape, axis: int, taken: range) -> Select:
+    ranges = tuple(taken if n == axis else range(length) for n, length in enumerate(shape))
+    return Select(ranges, tuple(range(len(shape))), tuple(map(len, ranges)), is_fixed=True)
+
+
+@build.remembered
+def reshaping(shape: Shape, wanted: Shape) -> Select | Reshape:
+    if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
+        return Reshape(wanted)
+    return Select(tuple(map(range, shape)), tuple(range(len(shape))), wanted)
+
+
+def broadcasting(shape: Shape, wanted: Shape) -> Restride:
+    kept = [(axis,) if length != 1 else () for axis, length in enumerate(shape)]
+    sources = ((),) * (len(wanted) - len(shape)) + tuple(kept)
+    return Restride(functools.partial(build.broadcast, shape=wanted), sources, wanted)
+
+
+def diagonal(shape: Shape, first: int, second: int) -> Restride:
+    """Of two axes of equal length. It becomes the last axis."""
+    sources = (*((n,) for n in range(len(shape)) if n not in (first, second)), (first, second))
+    read = functools.partial(build.diagonal, first=first, second=second)
+    return Restride(read, sources, tuple(shape[axes[0]] for axes in sources))
+
+
+def windows(shape: Shape, axis: int, size: int) -> Restride:
+    """The axis becomes one of windows, and then one within each."""
+    sources = tuple((n,) for n in (*range(axis + 1), *range(axis, len(shape))))
+    read = functools.partial(build.window, axis=axis, size=size)
+    return Restride(read, sources, build.with_length(shape, axis, shape[axis] - size + 1, size))
+
+
+def _c_strides(shape: Shape) -> Strides:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@build.remembered
+def _layout(shape: Shape, steps: Sequence[Any]) -> tuple[int, Strides, Shape]:
+    """The offset, strides and shape that the view would have in NumPy."""
+    start, strides = 0, _c_strides(shape)
+    for step in steps:
+        if isinstance(step, Select):
+            start += sum(r.start * stride for r, stride in zip(step.ranges, strides, strict=True))
+            moved = {n: strides[m] * step.ranges[m].step for n, m in step.long_axes().items()}
+            strides = tuple(moved.get(axis, 0) for axis in range(len(step.shape)))
+        elif isinstance(step, Restride):
+            strides = tuple(sum(strides[axis] for axis in axes) for axes in step.sources)
+        else:
+            strides = _restrided(strides, shape, step.shape) or ()
+        shape = step.shape
+    return start, strides, shape
+
+
+@build.remembered
+def _restrided(strides: Strides, shape: Shape, wanted: Shape) -> Strides | None:
+    """The strides of the same elements in another shape, if any describe them."""
+    runs: list[tuple[int, int]] = []  # The length and stride of each evenly spaced run of axes.
+    for length, stride in zip(shape, strides, strict=True):
+        if runs and runs[-1][1] == length * stride:
+            runs[-1] = runs[-1][0] * length, stride
+        elif length != 1:
+            runs.append((length, stride))
+    found, (left, stride) = [], (1, 0)
+    for length in reversed(wanted):
+        if left == 1 and runs:
+            left, stride = runs.pop()
+        if left % length:
+            return None  # The axis would straddle two runs.
+        found.append(stride)
+        left, stride = left // length, stride * length
+    return tuple(reversed(found))

@@ -1,0 +1,126 @@
+"""Indexing, and the methods that give views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from lazy.aliases import Gradient
+from lazy.graph import build, dtypes
+from lazy.handle import Handle
+from lazy.interop.operands import TensorLike, key_of, stored_as
+from lazy.semantics import indexing, shapes, views
+from lazy.semantics.shapes import Axes
+from lazy.tensor.gradients import Differentiable
+
+V = TypeVar("V", bound="Viewable[Any]")
+
+
+class Viewable(Differentiable[V]):
+    def __getitem__(self, key: Any) -> V:
+        node, entries = self._node, key_of(key)
+        if (step := views.select(node.shape, entries)) is None:
+            return self._plain._of(indexing.get(node, entries))
+        if step.shape or any(entry is Ellipsis for entry in entries):
+            return self._viewed(self._plain, step)
+        return self._plain._of(step.read(node))  # One element is a copy, as NumPy's scalar is.
+
+    def __setitem__(self, key: Any, value: TensorLike) -> None:
+        entries = key_of(key)
+        if isinstance(value, Handle) and value._view and not self._read_only:
+            step = views.select(self.shape, entries)
+            # `x[i] += 1` has written through the view by now, and ends by assigning it to itself.
+            if step and value._is_all_of(self, step) and value.requires_grad == self._records:
+                return
+        self._assign(stored_as(self.dtype, value), entries)
+
+    def __iter__(self) -> Iterator[V]:
+        return (self[position] for position in range(len(self)))
+
+    @property
+    def data(self) -> V:
+        """As in PyTorch: a view outside the reach of gradients.
+
+        Assigning a tensor to it gives this one that tensor's shape, dtype and elements, which the
+        two then share. Any other value is written into it.
+        """
+        return self._as_array()._viewed(self._plain, None, Gradient.NONE)
+
+    @data.setter
+    def data(self, value: TensorLike) -> None:
+        if isinstance(value, Handle):
+            self._rebind(value)
+        else:
+            self.data[...] = value
+
+    @property
+    def real(self) -> V:
+        """The real part."""
+        is_complex = self.dtype in dtypes.COMPLEX
+        return self._viewed(self._plain, views.Part("real") if is_complex else None)
+
+    @real.setter
+    def real(self, value: TensorLike) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> V:
+        """The imaginary part."""
+        if self.dtype in dtypes.COMPLEX:
+            return self._viewed(self._plain, views.Part("imag"))
+        zeros = self._plain._of(build.imag(self._node))
+        return zeros if self._is_scalar else zeros._frozen("a real tensor has no imaginary part")
+
+    @imag.setter
+    def imag(self, value: TensorLike) -> None:
+        self.imag[...] = value
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> V:
+        """The elements in another shape: a view, unless NumPy would copy or `copy` is true."""
+        node, view = self._node, self._view
+        wanted = shapes.reshaped(node.shape, shape[0] if len(shape) == 1 else shape)
+        step = views.reshaping(node.shape, wanted)
+        if not copy:
+            if view is None or type(step) is views.Select or view.can_reshape(wanted):
+                return self._viewed(self._plain, step)
+            if copy is False and node.size:
+                raise ValueError(f"these elements cannot take the shape {wanted} without a copy")
+        return self._plain._of(build.reshape(node, wanted))
+
+    def ravel(self) -> V:
+        """The elements along one axis, in C order: a view, if that is the order they are in."""
+        is_contiguous = self._view is None or self._view.is_contiguous
+        return self.reshape(self.size, copy=not is_contiguous or None)
+
+    def flatten(self) -> V:
+        """A copy of the elements along one axis, in C order."""
+        return self.reshape(self.size, copy=True)
+
+    def squeeze(self, axis: Axes = None) -> V:
+        return self.reshape(shapes.squeezed(self.shape, axis))
+
+    def transpose(self, *axes: Any) -> V:
+        """Orders the axes as given, or reverses them."""
+        return self._permuted(
+            shapes.transposed(self.shape, axes[0] if len(axes) == 1 else axes or None)
+        )
+
+    def swapaxes(self, axis1: int, axis2: int) -> V:
+        return self._permuted(shapes.swapped(self.ndim, axis1, axis2))
+
+    def _permuted(self, order: Sequence[int]) -> V:
+        return self._viewed(self._plain, views.permutation(self.shape, tuple(order)))
+
+    def _sliced(self, axis: int, taken: range) -> V:
+        """A view at a position that is part of the program's structure."""
+        return self._viewed(self._plain, views.piece(self.shape, axis, taken))
+
+    @property
+    def T(self) -> V:
+        """With the axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> V:
+        """With the last two axes swapped."""
+        return self.swapaxes(-1, -2)
