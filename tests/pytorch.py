@@ -46,9 +46,23 @@ def assert_all_close(ours, theirs, tolerance=2e-5):
         assert_close(mine, reference.detach().double().numpy(), tolerance)
 
 
+def aliasing(library, outputs, others):
+    """The pairs of an output and a tensor that a write to it would change."""
+    home = lazy.Tensor._root if library is lazy else lambda x: x.untyped_storage().data_ptr()
+    is_same = (lambda a, b: a is b) if library is lazy else (lambda a, b: a == b)
+    assert not any(getattr(each, "_read_only", "") for each in outputs)
+    return {
+        (n, m)
+        for n, output in enumerate(outputs)
+        for m, other in enumerate([*others, *outputs[:n]])
+        if is_same(home(output), home(other))
+    }
+
+
 def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options):
     """Compares outputs and all gradients at each step of SGD, then the state, then inference."""
     has_weights, results = isinstance(ours, lazy.nn.Module) and bool(list(ours.parameters())), []
+    aliases = {}
     sides = zip((lazy, torch), (ours, theirs), both(args), both(options, False), strict=True)
     for library, module, inputs, named in sides:
         weights, seen = list(module.parameters()) if has_weights else [], []
@@ -56,6 +70,7 @@ def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options)
         optimizer = library.optim.SGD(weights, lr=0.05) if has_weights else None
         for _ in range(steps if has_weights else 1):
             outputs = flat(module(*inputs, **named))
+            aliases[library] = aliasing(library, outputs, [*flat(inputs), *weights])
             probed = (each * library.asarray(normal(*each.shape, seed=7)) for each in outputs)
             sum(each.mean() for each in probed if each.requires_grad).backward()
             seen.append([outputs, [each.grad for each in leaves]])
@@ -68,4 +83,5 @@ def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options)
         if hasattr(module, "state_dict") and module.state_dict():
             seen += [module.state_dict(), module.eval()(*inputs, **named)]
         results.append(seen)
+    assert aliases[lazy] <= aliases[torch]
     assert_all_close(*results, tolerance)

@@ -133,7 +133,7 @@ def imag(x: TensorLike, /) -> Tensor:
 
 def conj(x: TensorLike, /) -> Tensor:
     """The complex conjugate."""
-    return asarray(x).conj()
+    return +asarray(x).conj()
 
 
 def sign(x: TensorLike, /) -> Tensor:

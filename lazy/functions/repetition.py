@@ -74,6 +74,8 @@ def diff(
     x = asarray(x)
     if n < 0:
         raise ValueError(f"the order of a difference cannot be {n}")
+    if n == 0:
+        return asarray(x)
     axis = as_axis(axis, x.ndim)
 
     def fitted(end: TensorLike) -> TensorLike:

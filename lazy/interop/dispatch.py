@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lazy.handle import Handle
+from lazy.interop import callers
 from lazy.interop.fallback import by_numpy, from_shapes, written
 from lazy.interop.operands import key_of, stored_as
 
@@ -58,7 +59,7 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
-    if function in _COERCIONS and _is_called_by_scipy():
+    if function in _COERCIONS and callers.is_scipy(sys._getframe(2)):
         return function(*map(np.asarray, args))
     with contextlib.suppress(*_BEYOND_US):
         is_search = function is np.where and len(args) == 1
@@ -71,11 +72,6 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         result = ours(*positional, **named)
         return result if out is None else written(name, result, out)
     return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
-
-
-def _is_called_by_scipy() -> bool:
-    """SciPy passes what a user's function returns through these, and then on to compiled code."""
-    return str(sys._getframe(3).f_globals.get("__name__")).startswith("scipy.")
 
 
 def _translated(

@@ -145,7 +145,9 @@ def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     shape, n = _matrices(x, square=True).shape, operator.index(n)
     result = base = inv(x) if n < 0 else asarray(x)
     if n == 0:
-        return broadcast_to(eye(shape[-1], dtype=base.dtype, device=base._node.device), shape)
+        return broadcast_to(
+            eye(shape[-1], dtype=base.dtype, device=base._node.device), shape
+        ).copy()
     for bit in bin(abs(n))[3:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from lazy.graph import dtypes
 from lazy.nn import loading
+from lazy.nn.module import snapshot_of
 from lazy.optim.shares import Share
 from lazy.scheduler.atomic import Action
 from lazy.tensor import Tensor
@@ -49,7 +50,7 @@ def _snapshot_of(optimizer: Saveable, parameter: Tensor, group: Entries) -> Entr
     names = list(optimizer._starting_values(parameter, group))
     parts = [state[name].detach() for name in names]
     wholes = optimizer._share.joined(parts, [parameter.shape] * len(names))
-    return {"step": int(state["step"]), **dict(zip(names, wholes, strict=True))}
+    return {"step": int(state["step"]), **dict(zip(names, map(snapshot_of, wholes), strict=True))}
 
 
 def restore(optimizer: Saveable, saved: Mapping[str, Any]) -> None:

@@ -160,8 +160,8 @@ class Tensor(Viewable["Tensor"]):
         self[...] = self.__array_namespace__().sort(self, axis)
 
     def conj(self) -> Tensor:
-        """The complex conjugate."""
-        return Tensor._of(build.conj(self._node))
+        """The complex conjugate. That of a real tensor is the tensor itself."""
+        return Tensor._of(build.conj(self._node)) if self.dtype in dtypes.COMPLEX else self
 
     conjugate = conj
 

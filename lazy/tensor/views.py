@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from lazy.aliases import Gradient
 from lazy.graph import build, dtypes
 from lazy.handle import Handle
+from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
 from lazy.semantics import indexing, shapes, views
 from lazy.semantics.shapes import Axes
@@ -32,6 +34,10 @@ class Viewable(Differentiable[V]):
             # `x[i] += 1` has written through the view by now, and ends by assigning it to itself.
             if step and value._is_all_of(self, step) and value.requires_grad == self._records:
                 return
+            if step and callers.is_numpys_shuffle(sys._getframe(1)):
+                *_, other_half = value._view.storage.views()
+                if other_half._is_all_of(self, step):
+                    other_half._leave()  # Or the swap would leave one row twice.
         self._assign(stored_as(self.dtype, value), entries)
 
     def __iter__(self) -> Iterator[V]:

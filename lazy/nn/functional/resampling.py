@@ -80,7 +80,7 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, offset: float) -> Te
     if count % length == 0 and step == length / count:  # A view, whose gradient is a plain sum.
         repeated = with_length(x.shape, axis, length, count // length)
         return broadcast_to(expand_dims(x, axis + 1), repeated).reshape(
-            with_length(x.shape, axis, count)
+            with_length(x.shape, axis, count), copy=True
         )
     # In float32, which decides the places that fall just at the edge of an element as in PyTorch.
     return _at(x, axis, (np.arange(count, dtype=np.float32) + offset) * np.float32(step))

@@ -14,14 +14,22 @@ def draw_slice(random, length):
     step = int(random.choice([1, 1, 1, 2, 3, -1, -2]))
     if random.random() < 0.3 or start == stop:
         return slice(None, None, step)
-    return slice(start, stop, step) if step > 0 else slice(stop - 1, start - 1 if start else None, step)
+    return (
+        slice(start, stop, step)
+        if step > 0
+        else slice(stop - 1, start - 1 if start else None, step)
+    )
 
 
 def draw_basic_key(random, shape):
     key = []
     for length in shape[: random.integers(len(shape) + 1)]:
         key += [None] * (random.random() < 0.1 and len(shape) < 4)
-        key.append(int(random.integers(-length, length)) if random.random() < 0.25 else draw_slice(random, length))
+        key.append(
+            int(random.integers(-length, length))
+            if random.random() < 0.25
+            else draw_slice(random, length)
+        )
     return (*key, ...)
 
 
@@ -65,7 +73,9 @@ def draw_source(random, arrays, shape):
     number = int(random.integers(len(arrays)))
     x = arrays[number]
     if x.ndim == len(shape) and all(map(operator.ge, x.shape, shape)):
-        starts = [int(random.integers(1 + have - want)) for have, want in zip(x.shape, shape, strict=True)]
+        starts = [
+            int(random.integers(1 + have - want)) for have, want in zip(x.shape, shape, strict=True)
+        ]
         key = tuple(slice(start, start + n) for start, n in zip(starts, shape, strict=True))
         return number, operator.itemgetter((*key, ...))
     places = random.integers(x.size, size=math.prod(shape))

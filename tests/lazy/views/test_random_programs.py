@@ -39,7 +39,9 @@ def test_values_are_numpys(forced):
             statement(ours)
             if random.random() < 0.1:
                 number = random.integers(len(ours))
-                assert_array_equal(ours[number].numpy(), theirs[number], f"seed {seed}", strict=True)
+                assert_array_equal(
+                    ours[number].numpy(), theirs[number], f"seed {seed}", strict=True
+                )
         lazy.realize(ours)
         for mine, wanted in zip(ours, theirs, strict=True):
             assert_array_equal(mine.numpy(), wanted, f"seed {seed}", strict=True)
@@ -130,8 +132,12 @@ def test_gradients_are_pytorchs(forced):
             statement(theirs)
         weights = [random.uniform(-1, 1, each.shape).astype(np.float32) for each in ours]
         loss = sum((x * w).sum() for x, w in zip(ours, weights, strict=True))
-        wanted = sum((x.value * torch.tensor(w)).sum() for x, w in zip(theirs, weights, strict=True))
+        wanted = sum(
+            (x.value * torch.tensor(w)).sum() for x, w in zip(theirs, weights, strict=True)
+        )
         (loss + sum(each.sum() for each in leaves)).backward()
         (wanted + sum(each.sum() for each in twins)).backward()
         for leaf, twin in zip(leaves, twins, strict=True):
-            assert_allclose(leaf.grad.numpy(), twin.grad.numpy(), 1e-3, 1e-3, err_msg=f"seed {seed}")
+            assert_allclose(
+                leaf.grad.numpy(), twin.grad.numpy(), 1e-3, 1e-3, err_msg=f"seed {seed}"
+            )
