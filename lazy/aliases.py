@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from lazy.graph import build
 from lazy.graph.dtypes import DType
@@ -21,6 +21,8 @@ from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.backward_passes import Leaf
 from lazy.semantics.views import Path, Strides
+
+_RELEASED, _NO_STEPS = Tracking.RELEASED, Path()  # Looking a member up is slow.
 
 
 class Gradient(Enum):
@@ -32,10 +34,11 @@ class Gradient(Enum):
     OWN = auto()  # It collects its own, and so is the base of its own views.
 
 
-class _Built(NamedTuple):
-    node: Node
-    claim: Claim
-    view: weakref.ref[Any]  # Its callback, written in C, removes this entry.
+_OWN, _TO_BASE = Gradient.OWN, Gradient.TO_BASE
+
+
+# A view's node, its claim on that, and a reference to the view whose callback, in C, removes this.
+_Built: TypeAlias = tuple[Node, Claim, "weakref.ref[Any]"]
 
 
 class Storage:
@@ -54,7 +57,7 @@ class Storage:
 
     def views(self) -> list[Any]:
         """Those that are up to date."""
-        return [view for each in self.built.copy().values() if (view := each.view()) is not None]
+        return [view for *_, each in self.built.copy().values() if (view := each()) is not None]
 
     def actions_to_outdate(self, base: Aliased) -> list[Action]:
         actions: list[Action] = [(setattr, self, "kept", base), (self.built.clear,)]
@@ -91,8 +94,8 @@ class _ViewsNode:
         if tensor is None or (view := tensor._view) is None:
             return None
         built = view.storage.built.get(id(tensor))
-        if built and not (built.node.tracking is Tracking.RELEASED and _is_live(view.storage)):
-            return built.node
+        if built and not (built[0].tracking is _RELEASED and _is_live(view.storage)):
+            return built[0]
         return tensor._rebuild(view)
 
 
@@ -123,7 +126,7 @@ class Aliased(Leaf):
         return [keep, *frontier.actions_to_list(self, node), *self._actions_to_outdate_views()]
 
     def _entry(self, built: dict[int, _Built], node: Node) -> _Built:
-        return _Built(node, Claim(node), weakref.ref(self, partial(built.pop, id(self))))
+        return node, Claim(node), weakref.ref(self, partial(built.pop, id(self)))
 
     def _actions_to_outdate_views(self) -> list[Action]:
         return storage.actions_to_outdate(self) if (storage := self._storage()) else []
@@ -145,20 +148,19 @@ class Aliased(Leaf):
         storage.built[id(self)] = self._entry(storage.built, node)
         frontier.enlist(self, node)
 
-    def _as_source(self) -> View:
+    def _as_source(self) -> tuple[Storage, Path, Gradient]:
         """The view from which the paths of this tensor's views go on."""
-        if self._view and self._view.gradient is not Gradient.OWN:
-            return self._view
+        if (view := self._view) and view.gradient is not _OWN:
+            return view
         if (storage := self._storage()) is None:
             self._storage = weakref.ref(storage := Storage(self._node, self))
-        return View(storage, Path())
+        return storage, _NO_STEPS, _TO_BASE
 
-    def _join(self, view: View, node: Node) -> Self:
+    def _join(self, view: View, node: Node) -> None:
         """Makes this tensor, which has no aliases, a view with that node."""
-        vars(self).pop("_node", None)
-        self._view, self._claim = view, None
+        self._view = view
         self._remember(view.storage, node)
-        return self
+        del self._node, self._claim
 
     def _leave(self) -> None:
         """Parts this tensor from its aliases. All keep their values."""
@@ -199,7 +201,7 @@ class Aliased(Leaf):
             for each in sorted(storage.views(), key=_precedence):
                 node = each._node
                 node = build.detach(node) if each._view.gradient is Gradient.OWN else node
-                whole = each._view.path.write(whole, [...], node, None)
+                whole = each._view.path.write_all(whole, node)
             base = self._new_base(storage, stamp(whole, self._node.origin, None))
             storage.base, storage.kept = weakref.ref(base), base
         return base  # type: ignore[no-any-return]

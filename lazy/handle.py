@@ -82,10 +82,16 @@ class Handle(Aliased):
         """Whether what is built on it now needs a gradient."""
         return bool(self._node.tracking) and recording.get()
 
-    def _viewed(self, kind: type[H], step: Step | None, gradient: Gradient | None = None) -> H:
-        """A view that is one step on from this tensor."""
+    def _viewed(
+        self,
+        kind: type[H],
+        step: Step | None,
+        node: Node | None = None,
+        gradient: Gradient | None = None,
+    ) -> H:
+        """A view that is one step on from this tensor. The caller may have built its node."""
         whole = self._node
-        node = step.read(whole) if step else whole
+        node = node or (step.read(whole) if step else whole)
         if gradient is None and whole.tracking and not recording.get():
             gradient = Gradient.UNRECORDED
         if gradient:
@@ -95,8 +101,9 @@ class Handle(Aliased):
         if node.origin is None:
             _stamp(node, 3)
         storage, path, inherited = self._as_source()
-        view = View(storage, path.then(step) if step else path, gradient or inherited)
-        handle = object.__new__(kind)._join(view, node)
+        handle = object.__new__(kind)
+        handle._view = View(storage, path.then(step) if step else path, gradient or inherited)
+        handle._remember(storage, node)
         if self._read_only:
             handle._read_only = self._read_only
         if self._node is not whole and storage.base() is not None:  # Another thread has written.
@@ -105,25 +112,32 @@ class Handle(Aliased):
             keep_within_limits()
         return handle
 
-    def _assign(self, value: Operand, key: Sequence[Any] = (...,), adds: bool = False) -> None:
-        """`self[key] = value`, which reaches every alias."""
+    def _assign(self, value: Operand, key: Sequence[Any] | None = None, adds: bool = False) -> None:
+        """`self[key] = value`, which reaches every alias. With no key, it is for every element."""
         self._require_writable()
-        gradient = self._view.gradient if self._view else Gradient.TO_BASE
-        if recording.get() and self._is_variable:
+        is_recording, view, combine = recording.get(), self._view, Op.ADD if adds else None
+        if is_recording and self._is_variable:
             raise RuntimeError(_ONLY_UNDER_NO_GRAD)
-        combine = Op.ADD if adds else None
+
+        def written(x: Node) -> Node:
+            if key is None:
+                return indexing.fitted(value, x.shape, x.dtype)
+            return indexing.put(x, key, value, combine)
+
         with lock:  # Threads may be writing to other parts of the array.
-            if not self._shares_base:
-                self._take(indexing.put(self._node, key, value, combine), recording.get())
+            if view is None or not self._shares_base:
+                self._take(written(self._node), is_recording)
                 return
-            if recording.get() and gradient is Gradient.UNRECORDED:
+            if is_recording and view.gradient is Gradient.UNRECORDED:
                 raise RuntimeError("change a view that was taken under no_grad() only under it")
-            assert self._view
-            records, base = recording.get() and gradient is Gradient.TO_BASE, self._base()
+            records, base = is_recording and view.gradient is Gradient.TO_BASE, self._base()
             # As in PyTorch, `.data` that takes in a gradient has it, although its base does not.
-            is_apart = recording.get() and not records and getattr(value, "tracking", False)
-            own = indexing.put(self._node, key, value, combine) if is_apart else None
-            base._take(self._view.path.write(base._node, key, value, combine), records)
+            is_apart = is_recording and not records and getattr(value, "tracking", False)
+            own = written(self._node) if is_apart else None
+            if key is None:
+                base._take(view.path.write_all(base._node, value), records)
+            else:
+                base._take(view.path.write(base._node, key, value, combine), records)
             if own:
                 self._point_at(own)
 
@@ -138,7 +152,7 @@ class Handle(Aliased):
         if self._shares_base:
             assert self._view
             base = self._base()
-            base._take(self._view.path.write(base._node, [...], node, None), records=False)
+            base._take(self._view.path.write_all(base._node, node), records=False)
         else:
             self._as_array()._point_at(node if records else self._unrecorded(node))
 
@@ -167,7 +181,7 @@ class Handle(Aliased):
             has_history = node.tracking and not is_variable  # The source could not give it that.
             if node.size and not (has_history or source._read_only or source._is_scalar):
                 gradient = Gradient.OWN if is_variable else Gradient.NONE
-                self._join(source._as_source()._replace(gradient=gradient), node)
+                self._join(View(*source._as_source()[:2], gradient), node)
 
     def _is_all_of(self, other: Handle, step: Step | None = None) -> bool:
         """Whether it is the view of these very elements, as in the second half of `x[i] += 1`."""
@@ -271,7 +285,7 @@ def stage(pending: dict[Handle, Node], tensor: Handle, value: Node) -> None:
     if tensor._shares_base:
         assert tensor._view
         base = tensor._base()
-        stage(pending, base, tensor._view.path.write(staged(pending, base), [...], value, None))
+        stage(pending, base, tensor._view.path.write_all(staged(pending, base), value))
     else:
         pending[tensor._as_array()] = value
 

@@ -164,7 +164,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
 def ceil(x: TensorLike, /) -> Tensor:
     """Rounds up."""
     x = asarray(x)
-    return -floor(-x) if x.dtype in dtypes.INEXACT else x
+    return -floor(-x) if x.dtype in dtypes.INEXACT else +asarray(x)
 
 
 def trunc(x: TensorLike, /) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.build import Bounds, cast
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import Operand, converted
@@ -53,12 +54,12 @@ def get(x: Node, key: Sequence[Any]) -> Node:
 def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) -> Node:
     """x with the value written at the key, or added there once for each time that it is named."""
     key = list(map(_as_entry, key))
-    if is_whole_mask(x, key, value) and not combine:
-        return build.where(key[0], _fitted(value, x, x.shape), x)
+    if is_whole_mask(x.shape, key, value) and not combine:
+        return build.where(key[0], fitted(value, x.shape, x.dtype), x)
 
     selection = _select(x.shape, key)
     old = selection.taken(x)
-    new = _fitted(value, x, old.shape)
+    new = fitted(value, old.shape, x.dtype)
     if selection.indices:
         updates = move_axes(new, *selection.gathered_axes[::-1])
         written = build.scatter(selection.sliced(x), updates, selection.indices, combine)
@@ -70,11 +71,11 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
     )
 
 
-def is_whole_mask(x: Node, key: Sequence[Any], value: Operand) -> bool:
+def is_whole_mask(shape: Shape, key: Sequence[Any], value: Operand) -> bool:
     """Whether an assignment is a `where`, which need not know the mask's values."""
     if len(key) != 1 or (isinstance(value, Node) and value.size != 1):
         return False
-    return _is_mask(mask := _as_entry(key[0])) and mask.shape == x.shape
+    return _is_mask(mask := _as_entry(key[0])) and mask.shape == shape
 
 
 def basic_selection(shape: Shape, key: Sequence[Any]) -> tuple[tuple[range, ...], Shape] | None:
@@ -82,8 +83,17 @@ def basic_selection(shape: Shape, key: Sequence[Any]) -> tuple[tuple[range, ...]
     for entry in key:
         if type(entry) not in _BASIC and isinstance(_as_entry(entry), Node):
             return None
-    selection = _select(shape, key)
-    return tuple(selection.ranges), selection.sliced_shape
+    ranges: list[range] = []
+    lengths: list[int] = []
+    for entry in _entries(shape, key):
+        if type(entry) is slice:
+            ranges.append(taken := range(shape[len(ranges)])[entry])
+            lengths.append(len(taken))
+        elif entry is None:
+            lengths.append(1)
+        elif entry is not Ellipsis:
+            ranges.append(_single(entry, shape[len(ranges)]))
+    return tuple(ranges), tuple(lengths)
 
 
 def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
@@ -99,13 +109,14 @@ def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
     return wide
 
 
-def _fitted(value: Operand, x: Node, shape: Shape) -> Node:
+def fitted(value: Operand, shape: Shape, dtype: DType) -> Node:
+    """A value as it is assigned to elements of this shape and dtype."""
     if not isinstance(value, Node):
-        return build.number(value, shape, x.dtype)
+        return build.number(value, shape, dtype)
     lengths = value.shape
     while len(lengths) > len(shape) and lengths[0] == 1:
         lengths = lengths[1:]
-    return build.broadcast(build.reshape(converted(value, x.dtype), lengths), shape)
+    return build.broadcast(build.reshape(converted(value, dtype), lengths), shape)
 
 
 def _is_mask(entry: Any) -> bool:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from lazy.graph import build
+from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics import indexing
@@ -21,35 +21,40 @@ class Select(NamedTuple):
     """A slice of each axis, the axes in some order, and then any axes of length one."""
 
     ranges: tuple[range, ...]
-    order: tuple[int, ...]
+    order: tuple[int, ...] | None  # None leaves it.
     shape: Shape
     is_fixed: bool = False  # Whether the starts are part of the program's structure.
 
     def read(self, x: Node) -> Node:
-        sliced = build.slice_(x, self.ranges, fixed=self.is_fixed)
-        return build.reshape(build.permute(sliced, self.order), self.shape)
+        x = build.slice_(x, self.ranges, fixed=self.is_fixed)
+        return build.reshape(build.permute(x, self.order) if self.order else x, self.shape)
 
     def write(self, x: Node, value: Node) -> Node:
-        ordered = build.reshape(value, tuple(len(self.ranges[axis]) for axis in self.order))
-        inverse = sorted(range(len(self.order)), key=self.order.__getitem__)
-        return build.update_slice(
-            x, build.permute(ordered, inverse), self.ranges, fixed=self.is_fixed
-        )
+        value = build.reshape(value, tuple([len(self.ranges[axis]) for axis in self.axes]))
+        if self.order:
+            value = build.permute(value, sorted(self.order, key=self.order.__getitem__))
+        return build.update_slice(x, value, self.ranges, fixed=self.is_fixed)
+
+    @property
+    def axes(self) -> Sequence[int]:
+        return self.order or range(len(self.ranges))
 
     def long_axes(self) -> dict[int, int]:
         """The axis of the source for each of its own, apart from those of length one."""
-        own = (axis for axis, length in enumerate(self.shape) if length != 1)
-        return dict(zip(own, (n for n in self.order if len(self.ranges[n]) != 1), strict=True))
+        own = [axis for axis, length in enumerate(self.shape) if length != 1]
+        return dict(zip(own, [n for n in self.axes if len(self.ranges[n]) != 1], strict=True))
 
+    @build.remembered
     def then(self, later: Select) -> Select:
         ranges, sources = list(self.ranges), self.long_axes()
         for axis, source in sources.items():
             outer, inner = ranges[source], later.ranges[axis]
             start, step = outer[inner.start], outer.step * inner.step
             ranges[source] = range(start, start + len(inner) * step, step)
-        order = [sources[axis] for axis in later.order if axis in sources]
-        order += [axis for axis in self.order if axis not in order]
-        return Select(tuple(ranges), tuple(order), later.shape, self.is_fixed and later.is_fixed)
+        order = [sources[axis] for axis in later.axes if axis in sources]
+        order += [axis for axis in self.axes if axis not in order]
+        moved = None if order == sorted(order) else tuple(order)
+        return Select(tuple(ranges), moved, later.shape, self.is_fixed and later.is_fixed)
 
 
 class Reshape(NamedTuple):
@@ -97,7 +102,9 @@ class Path(NamedTuple):
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
         if isinstance(step, Part):
             return Path(self.steps, step)
-        last = self.steps[-1] if self.steps else None
+        if not self.steps:
+            return Path((step,), self.part)
+        last = self.steps[-1]
         if isinstance(last, Select) and isinstance(step, Select):
             return Path((*self.steps[:-1], last.then(step)), self.part)
         is_repeated = isinstance(last, Reshape) and isinstance(step, Reshape)
@@ -109,24 +116,27 @@ class Path(NamedTuple):
 
     def write(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
         """The base after `view[key] = value`, or with `combine` after `np.add.at`."""
-        view = self.read(base)
-        if (step := select(view.shape, key)) is not None:
-            if not math.prod(step.shape):
-                return base
-            return self.then(step)._write_all(base, value, combine)
-        if indexing.is_whole_mask(view, key, value) and not combine:
-            return self._write_all(base, indexing.put(view, key, value), None)
+        shape = self.steps[-1].shape if self.steps else base.shape
+        if (step := select(shape, key)) is not None:
+            return base if 0 in step.shape else self.then(step).write_all(base, value, combine)
+        if indexing.is_whole_mask(shape, key, value) and not combine:
+            return self.write_all(base, indexing.put(self.read(base), key, value))
         return self._scatter(base, key, value, combine)
 
-    def _write_all(self, base: Node, value: Operand, combine: Op | None) -> Node:
+    def write_all(self, base: Node, value: Operand, combine: Op | None = None) -> Node:
+        """Folds the inverse of each step, from the last to the first."""
+        shape = self.steps[-1].shape if self.steps else base.shape
         # Folding a write through a slice that is larger than it would copy that slice.
-        sizes = [math.prod(step.shape) for step in self.steps]
-        if not set(sizes) <= {base.size, *sizes[-1:]} or Restride in map(type, self.steps):
+        sizes = {math.prod(step.shape) for step in self.steps} - {base.size, math.prod(shape)}
+        if sizes or Restride in map(type, self.steps):
             return self._scatter(base, [...], value, combine)
-        steps: list[Any] = [*self.steps, *filter(None, [self.part])]
-        *sources, old = itertools.accumulate(steps, lambda x, step: step.read(x), initial=base)
-        node = indexing.put(old, [...], value, combine)
-        for step, source in zip(reversed(steps), reversed(sources), strict=True):
+        steps: list[Any] = [*self.steps, self.part] if self.part else [*self.steps]
+        sources = itertools.accumulate(steps[:-1], lambda x, step: step.read(x), initial=base)
+        node = indexing.fitted(
+            value, shape, dtypes.real_of(base.dtype) if self.part else base.dtype
+        )
+        node = self.read(base) + node if combine else node
+        for step, source in reversed(list(zip(steps, sources, strict=False))):
             node = step.write(source, node)
         return node
 
@@ -144,7 +154,9 @@ class Path(NamedTuple):
         if self.part:
             old = indexing.get(flat, [places])
             old = build.zeros_like(old) if combine else old
-            value = self.part.write(old, indexing.put(self.part.read(old), [...], value))
+            value = self.part.write(
+                old, indexing.fitted(value, old.shape, dtypes.real_of(old.dtype))
+            )
         return build.reshape(indexing.put(flat, [places], value, combine), base.shape)
 
     def strides(self, base_shape: Shape) -> Strides:
@@ -163,7 +175,7 @@ class Path(NamedTuple):
 def select(shape: Shape, key: Sequence[Any]) -> Select | None:
     """The step for an index, or None if it has arrays and so gives a copy."""
     found = indexing.basic_selection(shape, key)
-    return found and Select(found[0], tuple(range(len(shape))), found[1])
+    return found and Select(found[0], None, found[1])
 
 
 @build.remembered
@@ -173,14 +185,14 @@ def permutation(shape: Shape, order: tuple[int, ...]) -> Select:
 
 def piece(shape: Shape, axis: int, taken: range) -> Select:
     ranges = tuple(taken if n == axis else range(length) for n, length in enumerate(shape))
-    return Select(ranges, tuple(range(len(shape))), tuple(map(len, ranges)), is_fixed=True)
+    return Select(ranges, None, tuple(map(len, ranges)), is_fixed=True)
 
 
 @build.remembered
 def reshaping(shape: Shape, wanted: Shape) -> Select | Reshape:
     if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
         return Reshape(wanted)
-    return Select(tuple(map(range, shape)), tuple(range(len(shape))), wanted)
+    return Select(tuple(map(range, shape)), None, wanted)
 
 
 def broadcasting(shape: Shape, wanted: Shape) -> Restride:

@@ -29,10 +29,12 @@ class Viewable(Differentiable[V]):
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
         entries = key_of(key)
-        if isinstance(value, Handle) and value._view and not self._read_only:
+        if isinstance(value, Handle) and value._view and value._root() is self._root():
+            self._require_writable()
             step = views.select(self.shape, entries)
             # `x[i] += 1` has written through the view by now, and ends by assigning it to itself.
-            if step and value._is_all_of(self, step) and value.requires_grad == self._records:
+            is_recorded = value._view.gradient is Gradient.TO_BASE
+            if step and value._is_all_of(self, step) and (is_recorded or not self._records):
                 return
             if step and callers.is_numpys_shuffle(sys._getframe(1)):
                 *_, other_half = value._view.storage.views()
@@ -50,7 +52,7 @@ class Viewable(Differentiable[V]):
         Assigning a tensor to it gives this one that tensor's shape, dtype and elements, which the
         two then share. Any other value is written into it.
         """
-        return self._as_array()._viewed(self._plain, None, Gradient.NONE)
+        return self._as_array()._viewed(self._plain, None, gradient=Gradient.NONE)
 
     @data.setter
     def data(self, value: TensorLike) -> None:
@@ -88,7 +90,7 @@ class Viewable(Differentiable[V]):
         step = views.reshaping(node.shape, wanted)
         if not copy:
             if view is None or type(step) is views.Select or view.can_reshape(wanted):
-                return self._viewed(self._plain, step)
+                return self._viewed(self._plain, step, build.reshape(node, wanted))
             if copy is False and node.size:
                 raise ValueError(f"these elements cannot take the shape {wanted} without a copy")
         return self._plain._of(build.reshape(node, wanted))
@@ -115,7 +117,9 @@ class Viewable(Differentiable[V]):
         return self._permuted(shapes.swapped(self.ndim, axis1, axis2))
 
     def _permuted(self, order: Sequence[int]) -> V:
-        return self._viewed(self._plain, views.permutation(self.shape, tuple(order)))
+        node = self._node
+        step = views.permutation(node.shape, tuple(order))
+        return self._viewed(self._plain, step, build.permute(node, order))
 
     def _sliced(self, axis: int, taken: range) -> V:
         """A view at a position that is part of the program's structure."""

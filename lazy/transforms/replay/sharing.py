@@ -57,7 +57,7 @@ def linker(returned: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None] | N
         for number, name, value in marks:
             setattr(tensors[number], name, value)
         for model, base, views in shared:
-            storage = Storage(model) if base is None else tensors[base]._as_source().storage
+            storage = Storage(model) if base is None else tensors[base]._as_source()[0]
             for number, path, gradient in views:
                 tensors[number]._join(View(storage, path, gradient), tensors[number]._node)
 

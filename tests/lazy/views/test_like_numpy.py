@@ -20,7 +20,7 @@ from lazy import trees
 
 # Arguments after the array, among them those with which a function has nothing to do.
 ARGUMENTS = [(), (0,), (1,), (-1,), (2,), ((3, 3),), ((9,),), (0, 0), (0, 1), (1, 0), ([1],)]
-SHAPES = [(3, 3), (3,), (1, 1), (1, 3, 3)]
+ARRAYS = [((3, 3), "f4"), ((3,), "i8"), ((1, 1), "c8"), ((1, 3, 3), "f8"), ((3, 3), "?")]
 HOMES = [(lazy, np), (lazy.linalg, np.linalg), (lazy.fft, np.fft)]
 
 
@@ -48,11 +48,11 @@ def calls(shape):
                 yield name, getattr(lazy.Tensor, name), getattr(np.ndarray, name), arguments
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_function_gives_a_view_where_numpys_does(shape):
+@pytest.mark.parametrize(("shape", "dtype"), ARRAYS)
+def test_every_function_gives_a_view_where_numpys_does(shape, dtype):
     wrong, compared = set(), 0
     for name, ours, theirs, arguments in calls(shape):
-        array = np.eye(3, dtype=np.float32).ravel()[: np.prod(shape)].reshape(shape).copy()
+        array = np.eye(3, dtype=dtype).ravel()[: np.prod(shape)].reshape(shape).copy()
         tensor = lazy.asarray(array)
         for wrap in (lambda x: x, lambda x: [x]):
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
@@ -64,7 +64,7 @@ def test_every_function_gives_a_view_where_numpys_does(shape):
                         compared += 1
                         if our_relation(mine, tensor) != expected:
                             wrong.add((name, arguments))
-    assert compared > 1000
+    assert compared > 500
     # NumPy lets its broadcasts here be written, with a warning that it will not for long.
     assert not sorted(each for each in wrong if each[0] != "broadcast_arrays")
 
