@@ -15,6 +15,7 @@ from lazy.semantics.shapes import move_axes
 from lazy.tensor import Tensor, node_of
 from lazy.transforms.examples import ExampleBatch, batch_of
 from lazy.transforms.reverse import result_of
+from lazy.transforms.stand_ins import write_back
 
 
 def vmap(
@@ -43,12 +44,18 @@ def vmap(
             if axis is not None
         }
         with batch_of(_batch_size([*stacks.values()], axis_size)) as batch:
-            for place, stack in stacks.items():
-                leaves[place] = Tensor._of(batch.example_of(stack))
-            args, kwargs = trees.with_leaves((args, kwargs), leaves)
+            examples = {place: batch.example_of(stack) for place, stack in stacks.items()}
+            passed = [Tensor._of(examples[n]) if n in stacks else x for n, x in enumerate(leaves)]
+            args, kwargs = trees.with_leaves((args, kwargs), passed)
             number = _example_number(batch) if randomness == "different" else random.example.get()
             with setting(random.example, number):
                 output = function(*args, **kwargs)
+        for place, example in examples.items():
+            if passed[place]._node is not example:
+                (stack,) = batch.stacked([passed[place]._node])
+                write_back(
+                    leaves[place], move_axes(stack, [0], [(axes[place] or 0) % len(stack.shape)])
+                )
         return _stacked(batch, output, _axes_for(output, out_axes, "out_axes"))
 
     return mapped

@@ -16,6 +16,7 @@ from lazy.scheduler.autodiff import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of
 from lazy.transforms.nesting import derivatives, transforming
+from lazy.transforms.stand_ins import stand_in_for, write_back
 
 
 class Traced(NamedTuple):
@@ -39,7 +40,8 @@ def result_of(node: Node) -> Tensor:
 
 
 def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> Traced:
-    watched = [backward.watch(node_of(leaf)) for leaf in trees.leaves(primals)]
+    given = trees.leaves(primals)
+    watched = [backward.watch(node_of(leaf)) for leaf in given]
     for node in watched:
         if node.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors have gradients, not {node.dtype}")
@@ -49,14 +51,18 @@ def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -
         setting(derivatives, derivatives.get() + 1),
         setting(running_rule, None),
     ):
-        result = function(*trees.with_leaves(primals, map(Tensor._of, watched)))
+        stand_ins = list(map(stand_in_for, given, watched))
+        result = function(*trees.with_leaves(primals, stand_ins))
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with has_aux=True, the function must return a pair (output, aux)")
     output, aux = result if has_aux else (result, None)
 
     outputs = [node_of(leaf) for leaf in trees.leaves(output)]
     extras = [leaf._node for leaf in trees.leaves(aux) if isinstance(leaf, Tensor)]
-    tape = backward.trace_watched([*outputs, *extras], watched)
+    written = {n: each._node for n, each in enumerate(stand_ins) if each._node is not watched[n]}
+    tape = backward.trace_watched([*outputs, *extras, *written.values()], watched)
+    for place, node in written.items():
+        write_back(given[place], node)
     aux = trees.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, aux)
     return Traced(primals, trees.with_leaves(output, map(Tensor._of, outputs)), aux, outputs, tape)
 

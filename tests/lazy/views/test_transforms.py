@@ -39,6 +39,22 @@ def test_writes_through_views_transform_like_the_formula(transform):
         assert_allclose(ours(x).numpy(), plain(x).numpy())
 
 
+@pytest.mark.parametrize("make", [lazy.asarray, np.array])
+@pytest.mark.parametrize(
+    "transform",
+    [lazy.grad, lazy.hessian, lambda f: lazy.vmap(f, 1), lambda f: lazy.jit(lazy.grad(f))],
+)
+def test_a_write_to_an_argument_reaches_the_caller(transform, make):
+    def double_the_first_row(x):
+        x[:1] *= 2
+        return (x * x).sum()
+
+    x, transformed = make(np.ones((2, 3))), transform(double_the_first_row)
+    for _ in range(3):
+        transformed(x)
+    assert np.asarray(x).tolist() == [[8] * 3, [1] * 3]
+
+
 def scale_then_sum(first, second):
     first *= 2
     return second.sum()
