@@ -38,7 +38,11 @@ def assert_same_story(tell, most_calls):
     for wrap in (plainly, counting_jit):
         lazy.random.seed(0)
         leaves = (leaf for each in tell(wrap) for leaf in lazy.trees.leaves(each))
-        observed.append(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
+        observed.append(np.concatenate([_values(leaf).ravel() for leaf in leaves]))
     np.testing.assert_allclose(observed[1], observed[0], rtol=1e-4, atol=1e-5)
     not_replayed = len(calls) - sum(each.replays for each in jitted)
     assert not_replayed <= most_calls, [lazy.explain(each).why_not_replayed for each in jitted]
+
+
+def _values(leaf):
+    return leaf.numpy() if isinstance(leaf, lazy.Tensor) else np.asarray(leaf)

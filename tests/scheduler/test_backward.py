@@ -59,7 +59,7 @@ def test_only_what_depends_on_a_leaf_needs_a_gradient():
     assert (x * constant).requires_grad
     assert not any(each.requires_grad for each in (constant * 2, x > 1, x.detach(), x.argmax()))
     with lazy.no_grad():
-        assert not any(each.requires_grad for each in (x * 2, x.reshape(2), x[:], lazy.asarray(x)))
+        assert not any(each.requires_grad for each in (x * 2, x.reshape(2), x[:], lazy.array(x)))
     with pytest.raises(RuntimeError, match="requires_grad"):
         constant.sum().backward()
     with pytest.raises(TypeError, match="int64"):
