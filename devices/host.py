@@ -14,6 +14,7 @@ from lazy.devices.host_pool import main_pool
 from lazy.devices.pool import new_lease
 from lazy.devices.system_memory import available_bytes
 from lazy.devices.usage import Usage
+from lazy.devices.watched_files import WatchedFile, file_under
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
@@ -43,12 +44,13 @@ class PooledBuffer:
 class ArrayBuffer:
     """A NumPy array with any strides: one that NumPy computed, or one lent by the user."""
 
-    __slots__ = ("__weakref__", "_array", "_viewed", "location", "nbytes")
+    __slots__ = ("__weakref__", "_array", "_viewed", "file", "location", "nbytes")
 
     def __init__(self, array: NDArray[Any], location: str, viewed: object = None) -> None:
         """`viewed` is whatever owns the memory, if the array is not new."""
         self._array, self.location, self._viewed = array, location, viewed
         self.nbytes = array.nbytes if viewed is None else 0
+        self.file = None if viewed is None else file_under(array)
         if self.nbytes:
             Usage.count(self, main_pool, self.nbytes, self.nbytes)
             if self.nbytes >= mmap.PAGESIZE:  # NumPy took the memory, so the pool made no room.
@@ -59,6 +61,16 @@ class ArrayBuffer:
 
     def elements(self) -> NDArray[Any]:
         return self._array
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether the memory is a file's or the user's, which a view on `numpy` is not."""
+        return bool(self.file) or (self.location == "cpu" and self._viewed is not None)
+
+    def move_to(self, array: NDArray[Any], file: WatchedFile | None, *, is_copy: bool) -> None:
+        """Takes the same values from elsewhere: a copy that the pool counts, or a file."""
+        nbytes = array.nbytes if is_copy else 0
+        self._array, self._viewed, self.file, self.nbytes = array, None, file, nbytes
 
 
 def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> PooledBuffer:
