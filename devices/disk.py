@@ -23,6 +23,7 @@ class DiskBuffer(ArrayBuffer):
     """A buffer in a mapped file. The system's file cache drops its pages when memory is short."""
 
     __slots__ = ("_pages",)
+    is_borrowed = False
 
     def __init__(self, size: int, dtype: DType, folder: str) -> None:
         nbytes = size * dtype.itemsize

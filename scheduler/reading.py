@@ -1,0 +1,52 @@
+"""Guards reads of buffers that lie in mapped files, which another program may change."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Collection, Iterable, Iterator
+
+from lazy.devices.host import ArrayBuffer
+from lazy.devices.watched_files import WatchedFile, are_any
+from lazy.graph.node import Node
+from lazy.scheduler.realize import lock
+
+_UNGUARDED = contextlib.nullcontext()
+
+
+def files_of(nodes: Iterable[Node]) -> set[WatchedFile]:
+    """The files that realized nodes lie in."""
+    if not are_any():
+        return set()
+    return {
+        node.buffer.file
+        for node in nodes
+        if isinstance(node.buffer, ArrayBuffer) and node.buffer.file
+    }
+
+
+def reading(files: Collection[WatchedFile]) -> contextlib.AbstractContextManager[None]:
+    """A block that raises `FileChangedError` if a file has changed before it or during it."""
+    return _guarded(files) if files else _UNGUARDED
+
+
+def _surviving_truncation(
+    files: Collection[WatchedFile],
+) -> contextlib.AbstractContextManager[None]:
+    if sys.platform != "linux":
+        return _UNGUARDED
+    from lazy.devices.bus_errors import surviving_truncation
+
+    return surviving_truncation(files)
+
+
+@contextlib.contextmanager
+def _guarded(files: Collection[WatchedFile]) -> Iterator[None]:
+    for file in files:
+        file.require_unchanged()
+    try:
+        with lock, _surviving_truncation(files):
+            yield
+    finally:  # Also after an error, which other values may have caused.
+        for file in files:
+            file.require_unchanged()
