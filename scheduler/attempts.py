@@ -13,13 +13,16 @@ from numpy.linalg import LinAlgError
 from lazy.devices.contract import DeviceError
 from lazy.devices.shortage import release_pools
 from lazy.devices.usage import Usage
+from lazy.devices.watched_files import FileChangedError
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Budget, Clock, Node
-from lazy.scheduler import runs
+from lazy.graph.traversal import needed
+from lazy.scheduler import ownership, runs
 from lazy.scheduler.diagnostics.nans import NanFault
 from lazy.scheduler.memory.budget import BudgetError, budget_for
 from lazy.scheduler.pipeline import Consumer, compute, no_inputs
+from lazy.scheduler.reading import files_of
 from lazy.scheduler.requests import activations, limits, overgrowth
 from lazy.scheduler.requests.batches import Batch, batches_for
 from lazy.scheduler.requests.companions import companions
@@ -31,7 +34,15 @@ from lazy.scheduler.runs import IndexFault, run_plans
 from lazy.scheduler.schedule import Scheduled
 
 # What work can raise for reasons of its own. A signal handler's exception must never be caught.
-_FAILURES = (MemoryError, GraphTooLarge, IndexFault, NanFault, DeviceError, LinAlgError)
+_FAILURES = (
+    MemoryError,
+    GraphTooLarge,
+    IndexFault,
+    NanFault,
+    DeviceError,
+    LinAlgError,
+    FileChangedError,
+)
 
 
 @with_collector_paused
@@ -158,7 +169,9 @@ def _insist(batches: Callable[[], list[Batch]], targets: Sequence[Node]) -> None
         return _compute_or_undo(batches())
     except MemoryError as error:  # Its traceback holds nodes, so room is made outside this block.
         lacking = error._lacking if isinstance(error, BudgetError) else 0
+    goal = Usage.live - lacking
     _make_room(targets, lacking)
+    in_files = ownership.go_back_to_files() if Usage.live > goal else ()
     try:
         _compute_or_undo(last := batches())
     except BudgetError as refusal:
@@ -172,6 +185,7 @@ def _insist(batches: Callable[[], list[Batch]], targets: Sequence[Node]) -> None
         ]
         if own:
             roll_back(own)
+        ownership.move_into_memory(in_files)  # Giving them up did not help.
         raise
 
 
@@ -181,12 +195,21 @@ def _compute_or_undo(batches: Sequence[Batch]) -> None:
     except GraphTooLarge:
         roll_back([each for batch in batches for each in batch.transactions])
         raise
+    except FileChangedError:
+        # As with a bad label: what reads the file is undone, or it would fail every later request.
+        if failed := [each for each in pending_transactions() if _reads_lost_file(each.outputs)]:
+            roll_back(failed)
+        raise
     except (IndexFault, NanFault) as fault:
         # A bad label is not behind a batch norm's statistics, but it does spoil their forward pass.
         transactions = [each for batch in batches for each in batch.transactions]
         roll_back([each for each in transactions if each.captured or not each.is_step], fault.node)
         kind = fault.node.params.error if isinstance(fault, IndexFault) else FloatingPointError
         raise kind(*fault.args) from None
+
+
+def _reads_lost_file(outputs: Sequence[Node]) -> bool:
+    return any(file.is_lost for file in files_of(needed(outputs)))
 
 
 def _are_its_own(targets: Sequence[Node], batch: Batch) -> bool:

@@ -7,10 +7,13 @@ from collections.abc import Container, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from lazy.devices.disk import move_to_disk
-from lazy.devices.host import snapshot
+from lazy.devices.host import ArrayBuffer, snapshot
 from lazy.devices.registry import HOST, device_named, memory_of, pools_within
 from lazy.devices.usage import Usage
+from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import MARKERS, VIEWS
 from lazy.graph.traversal import needed
@@ -20,6 +23,7 @@ from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.reading import files_of, reading
 from lazy.scheduler.requests import activations, limits
 from lazy.scheduler.requests.backward_passes import forget_computed_gradients, pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
@@ -65,7 +69,7 @@ def shed_deferred() -> None:
 def ran_directly(captured: Captured, record: Record, outputs: Sequence[Node]) -> bool:
     """The short way for a simple plan that has just run, with no budget, donation or watcher."""
     executable = record.simple_plan(captured.data)
-    if not executable or active_profiles() or watchers.is_watched():
+    if not executable or active_profiles() or watchers.is_watched() or files_of(captured.data):
         return False
     record.count_run(captured)
     buffers: list[Any] = [node.buffer for node in captured.data]
@@ -90,8 +94,10 @@ class Run:
         self._executable, self._captured, self._limits = executable, captured, scheduled.limits
         self._marker: Donated | None = None
         self._is_finished = False
+        self._files = files_of(captured.data)
         if watchers.is_watched():
-            watchers.announce(scheduled)
+            with reading(self._files):
+                watchers.announce(scheduled)
         record.count_run(captured)
         for aliases in scheduled.evicted:
             move_to_disk(aliases, scheduled.spill_dir)
@@ -105,7 +111,8 @@ class Run:
         is_small = executable.extra_bytes < SURELY_AVAILABLE_BYTES
         record.simple = executable if executable.is_simple and is_small else None
         Usage.peak = Usage.live
-        self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
+        with reading(self._files):
+            self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
 
     def _inputs(self) -> list[Any]:
         """The plan's buffers by slot, before any step has run."""
@@ -156,11 +163,18 @@ class Run:
             _running.set(outer)
 
     def _results(self, progress: Progress) -> list[Buffer]:
+        self._files |= files_of(self._captured.data)  # An input may have gone back to its file.
         try:
-            if not self._limits:
-                return self._executable.run(progress, self._donate)
-            with pools_within(self._limits):
-                return self._executable.run(progress, self._donate)
+            with reading(self._files):
+                if not self._limits:
+                    return self._executable.run(progress, self._donate)
+                with pools_within(self._limits):
+                    return self._executable.run(progress, self._donate)
+        except FileChangedError:
+            if self._marker:  # The inputs are gone, so it can be neither repeated nor undone.
+                changed = next(file for file in self._files if file.is_lost)
+                self._store([_lost(node, changed) for node in self._batch.outputs], None)
+            raise
         except FailedCheck as failed:
             node = self._captured.nodes[failed.check.position]
             raise IndexFault(
@@ -174,10 +188,11 @@ class Run:
             for node in self._donated[slot]:
                 node.buffer = marker
 
-    def _store(self, buffers: Sequence[Buffer], progress: Progress) -> None:
+    def _store(self, buffers: Sequence[Buffer], progress: Progress | None) -> None:
         batch, captured, plan = self._batch, self._captured, self._executable.plan
-        for slot, copy in plan.arrivals.items():
-            replicas.remember(captured.data[slot].buffer, progress.buffers[copy])
+        if progress:
+            for slot, copy in plan.arrivals.items():
+                replicas.remember(captured.data[slot].buffer, progress.buffers[copy])
         note_computed(captured.graph)
         _store_results(batch.outputs, buffers, batch.saved)
         if not is_nested.get():
@@ -203,6 +218,13 @@ def _give_own_buffer(aliases: Sequence[Node]) -> None:
     copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
     for node in aliases:
         node.buffer = copy
+
+
+def _lost(node: Node, file: WatchedFile) -> Buffer:
+    """Stands for a result of a file that changed during the run. Reading it raises as that does."""
+    buffer = ArrayBuffer(np.broadcast_to(np.zeros((), node.dtype), node.shape), "cpu", file)
+    buffer.file = file
+    return buffer
 
 
 def _store_results(
