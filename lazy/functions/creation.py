@@ -10,9 +10,10 @@ import numpy as np
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
+from lazy.interop.dlpack import from_foreign
 from lazy.scheduler.placement.pins import use_device
 from lazy.semantics import arithmetic
-from lazy.semantics.conversion import from_foreign, from_host, from_host_in_order, to_host
+from lazy.semantics.conversion import from_host, from_host_in_order, read, to_host
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, nodes_of, operands_of, stored_as
 from lazy.tracing import recorder
@@ -63,7 +64,8 @@ def asarray(
             return obj
     # Realized memory may be borrowed. In a trace it stands for other values to come.
     if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
-        return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
+        own = read(node, lambda array: from_host(array, wanted))
+        return finished(own, device or node.device, requires_grad)
     if requires_grad and node.op is Op.VARIABLE:
         converted = build.detach(converted)
     return finished(converted, device, requires_grad)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.registry import HOST_DEVICES
-from lazy.devices.shortage import retried
 from lazy.graph import dtypes
 from lazy.handle import Handle
-from lazy.interop import dispatch
+from lazy.interop import dispatch, dlpack
 from lazy.scheduler.realize import realize
-from lazy.semantics.conversion import exported, to_host
+from lazy.semantics.conversion import read
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
@@ -22,15 +23,20 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 class Readable(Handle):
     def numpy(self, *, copy: bool = True) -> NDArray[Any]:
         """An independent, writable array; or with `copy=False`, a read-only view."""
+        array: NDArray[Any] = self._read(np.ndarray.copy if copy else np.asarray)
+        return array
+
+    def _read(self, function: Callable[[NDArray[Any]], Any]) -> Any:
         realize([self._node])
-        view = to_host(self._node)
-        return retried(view.copy) if copy else view
+        return read(self._node, function)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         view = self.numpy(copy=False)
         if copy is False and dtype is not None and dtype != self.dtype:
             raise ValueError(f"copy=False cannot convert {self.dtype} to {dtype}")
-        return view if copy is False else retried(view.astype, dtype or self.dtype, "C")
+        return (
+            view if copy is False else read(self._node, lambda x: x.astype(dtype or x.dtype, "C"))
+        )
 
     def __dlpack__(
         self,
@@ -41,16 +47,12 @@ class Readable(Handle):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Shares the memory, so a write through it changes this tensor and pending work."""
-        source = exported(self.realize()._node)
+        """Shares the memory, so a write through it changes this tensor and later work on it."""
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
-        given = {
-            name: value for name, value in {**options, "copy": copy}.items() if value is not None
-        }
-        return source.__dlpack__(**given)
+        return dlpack.capsule_of(self, copy=copy, **options)
 
     def __dlpack_device__(self, /) -> Any:
-        return exported(self.realize()._node).__dlpack_device__()
+        return dlpack.device_of(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -72,11 +74,11 @@ class Readable(Handle):
         """The one element, as a Python number."""
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
-        return self.numpy(copy=False).item()
+        return self._read(np.ndarray.item)
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
-        return retried(self.numpy(copy=False).tolist)
+        return self._read(np.ndarray.tolist)
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -108,7 +110,7 @@ class Readable(Handle):
         return self.shape[0]
 
     def __str__(self) -> str:
-        return str(self.numpy(copy=False))
+        return str(self._read(str))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -117,7 +119,7 @@ class Readable(Handle):
         """Never computes or downloads, so it shows only values that are in main memory already."""
         name, gradient = type(self).__name__, ", requires_grad" if self.requires_grad else ""
         if self.location in HOST_DEVICES and self.size:
-            values = np.array2string(to_host(self._node), separator=", ", prefix=f"{name}(")
+            values = read(self._node, partial(np.array2string, separator=", ", prefix=f"{name}("))
             return f"{name}({values}, {self.dtype}{list(self.shape)}{gradient})"
         state = f"on {self.location}" if self.is_realized else "pending"
         return f"{name}({self.dtype}{list(self.shape)}, {state}{gradient})"

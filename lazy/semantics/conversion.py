@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy.devices.contract import AdoptingDevice, ExportableBuffer
 from lazy.devices.host import ArrayBuffer, snapshot
-from lazy.devices.registry import HOST_DEVICES, canonical, device_named
 from lazy.devices.shortage import retried
+from lazy.devices.watched_files import watch
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.scheduler.reading import files_of, reading
 from lazy.scheduler.realize import lock, realize
 from lazy.scheduler.requests import limits
-from lazy.scheduler.runtime import replicas
 
-_DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
+T = TypeVar("T")
 
 
 def from_host(
@@ -45,10 +44,11 @@ def from_host(
     can_borrow = array.dtype == dtype
     if copy is False and not can_borrow:
         raise ValueError(f"copy=False cannot convert {array.dtype} to {dtype}")
+    file = watch(obj) if _is_read_only_map(obj) else None  # A buffer on it finds it by address.
     if copy is False or (copy is None and can_borrow and _is_read_only_map(obj)):
         node.store(ArrayBuffer(array, "cpu", viewed=obj))
     else:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), reading([file] if file else ()):
             node.store(snapshot(array, dtype))
         limits.count_stored(node.nbytes)
     return node
@@ -66,7 +66,7 @@ def from_host_in_order(obj: Any, dtype: DType | None, copy: bool | None) -> Node
 def to_host(node: Node) -> NDArray[Any]:
     """A read-only view of a realized node."""
     assert node.buffer is not None
-    with lock:  # A download uses the device.
+    with lock, reading(files_of([node])):  # A download uses the device.
         view = retried(node.buffer.view, node.shape).view()
     view.flags.writeable = False
     return view
@@ -75,34 +75,13 @@ def to_host(node: Node) -> NDArray[Any]:
 def realized(node: Node) -> NDArray[Any]:
     """Computes a node now, for work whose shape depends on its values."""
     realize([node])
-    return to_host(node)
+    return read(node, np.ndarray.copy) if files_of([node]) else to_host(node)
 
 
-def exported(node: Node) -> Any:
-    """A realized node's own memory, as an object that speaks DLPack."""
-    buffer = node.buffer
-    assert buffer is not None
-    if isinstance(buffer, ExportableBuffer):
-        replicas.forget(buffer)
-        return buffer.export(node.shape)
-    # A repeated constant, or memory that DLPack cannot name, moves to plain host memory first.
-    if buffer.location not in HOST_DEVICES or not buffer.view(node.shape).flags.writeable:
-        node.buffer = buffer = snapshot(to_host(node), node.dtype)
-    replicas.forget(buffer)
-    return buffer.view(node.shape)
-
-
-def from_foreign(obj: Any) -> Node:
-    """A realized node that borrows the memory of another library's array."""
-    kind, index = obj.__dlpack_device__()
-    if kind not in _DLPACK_CUDA_TYPES:
-        return from_host(np.from_dlpack(obj), copy=False)
-    gpu = cast(AdoptingDevice, device_named(canonical(f"cuda:{index}")))
-    with lock:
-        buffer, shape, dtype = gpu.adopt(obj)
-    node = Node(Op.DATA, (), shape, dtype)
-    node.store(buffer)
-    return node
+def read(node: Node, function: Callable[[NDArray[Any]], T]) -> T:
+    """A function of a realized node's elements. It raises if they lie in a file that changes."""
+    with reading(files_of([node])):
+        return retried(function, to_host(node))
 
 
 def _from_array_like(obj: Any) -> NDArray[Any]:
