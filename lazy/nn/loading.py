@@ -1,4 +1,4 @@
-"""Checks saved state against what it is for, so that a bad entry is named and changes nothing."""
+"""Takes saved state in: a bad entry is named and changes nothing, and the rest is owned."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lazy.devices.host import flattening_bytes
+from lazy.devices.host import ArrayBuffer, flattening_bytes
 from lazy.functions.creation import asarray
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Shape
+from lazy.graph.node import Node, Shape
+from lazy.graph.traversal import needed
 from lazy.handle import assign_together
 from lazy.modes import no_grad
 from lazy.scheduler.atomic import Action
+from lazy.scheduler.ownership import has_room_for, move_into_memory
+from lazy.scheduler.realize import realize
 from lazy.tensor import Tensor
 
 _MOST_KEYS_NAMED = 20
+# A value that is made of more than so many times its bytes is computed, and its sources not copied.
+_MOST_SOURCE_RATIO = 4
 
 
 class IncompatibleKeys(NamedTuple):
@@ -57,8 +62,34 @@ def fitted(key: str, saved: Any, shape: Shape, dtype: DType) -> Tensor:
         raise ValueError(f"{key!r} has the shape {value.shape}, but {shape} is needed")
     if value.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
         raise ValueError(f"{key!r} holds {value.dtype}, but {dtype} is needed")
-    # Many files' tensors are not aligned. Borrowed, those would be copied again for every request.
-    return asarray(value, dtype, copy=flattening_bytes(value._node.buffer) > 0 or None)
+    return asarray(value, dtype)
+
+
+def own(values: Iterable[Tensor]) -> None:
+    """Makes tensors independent of the files and the lent arrays behind them, if all fit."""
+    nodes = [value._node for value in values]
+    extracts = {
+        node: None
+        for node in nodes
+        if _bytes_of(_borrowed_by([node])) > _MOST_SOURCE_RATIO * node.nbytes
+    }
+    sources = _borrowed_by([node for node in nodes if node not in extracts])
+    if has_room_for(_bytes_of(sources) + sum(node.nbytes for node in extracts)):
+        if extracts:
+            realize(list(extracts))
+        move_into_memory(_borrowed_by(nodes))
+    else:  # Many files' tensors are not aligned. Borrowed, they would be copied for every request.
+        unaligned = [each for each in sources if flattening_bytes(each)]
+        move_into_memory(unaligned if has_room_for(_bytes_of(unaligned)) else ())
+
+
+def _borrowed_by(nodes: list[Node]) -> list[ArrayBuffer]:
+    buffers = dict.fromkeys(node.buffer for node in needed(nodes))
+    return [each for each in buffers if isinstance(each, ArrayBuffer) and each.is_borrowed]
+
+
+def _bytes_of(buffers: list[ArrayBuffer]) -> int:
+    return sum(each.elements().nbytes for each in buffers)
 
 
 def count_from(key: str, saved: Any, least: int = 0) -> int:
@@ -79,9 +110,11 @@ def number_from(key: str, saved: Any) -> float:
 
 def overwrite(values: Mapping[Tensor, Tensor], also: Iterable[Action] = ()) -> None:
     """Gives tensors other values, all at once. Each keeps its device and its need of gradients."""
+    own(values.values())
     with no_grad():
         pairs = values.items()
         nodes = [
             (t, (value if t.device == "auto" else value.to(t.device))._node) for t, value in pairs
         ]
     assign_together(nodes, also)
+    own(values.values())  # What did not fit beside the old values may fit in their place.
