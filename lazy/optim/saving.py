@@ -58,6 +58,7 @@ def restore(optimizer: Saveable, saved: Mapping[str, Any]) -> None:
     pairs = zip(optimizer.param_groups, groups, strict=True)
     actions: list[Action] = [(group.update, settings) for group, settings in pairs]
     actions += [(optimizer.state.pop, each) for each in optimizer.state.keys() - states.keys()]
+    loading.own(x for each in states.values() for x in each.values() if isinstance(x, Tensor))
     tensors = {}
     for parameter, values in states.items():
         state = optimizer.state[parameter]
