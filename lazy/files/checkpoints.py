@@ -11,10 +11,13 @@ import numpy as np
 
 from lazy import random
 from lazy.devices.shortage import retried
+from lazy.devices.watched_files import WatchedFile, file_under
 from lazy.files.damage import naming_damage
 from lazy.files.mapping import Arrays
-from lazy.files.tensors import PathLike, borrowed, read_arrays, save
+from lazy.files.tensors import PathLike, as_loaded, opened, save
 from lazy.functions.creation import asarray
+from lazy.scheduler.ownership import has_room_for
+from lazy.scheduler.reading import reading
 from lazy.scheduler.realize import lock
 from lazy.tensor import Tensor
 
@@ -45,17 +48,21 @@ def load_checkpoint(path: PathLike, /, **objects: Any) -> dict[str, Any]:
     for name, each in objects.items():
         if not (hasattr(each, "load_state_dict") or isinstance(each, np.random.Generator)):
             raise TypeError(f"{name} cannot be restored in place; it is in the result instead")
-    arrays = read_arrays(Path(path), verify=True)
-    with naming_damage(path):
+    with opened(Path(path), verify=True) as arrays, reading(_files_of(arrays)):
         manifest = _manifest(arrays)
         if missing := [name for name in objects if name not in manifest["parts"]]:
             raise ValueError(f"it has no part {missing[0]!r}, only {list(manifest['parts'])}")
-        # Restored state is copied: a budget does not count mapped memory, so it would plan the
-        # next step differently from the run that was saved.
+        # Restored state is copied for good: a budget does not count mapped memory, so it would
+        # plan the next step differently from the run that was saved.
+        restored: list[Any] = []
+        _decoded([manifest["parts"][name] for name in objects], arrays, restored.append)
+        fits = has_room_for(sum(each.nbytes for each in restored), alone=True)  # It replaces state.
+        owned = asarray if fits else as_loaded
         parts = {
-            name: _decoded(part, arrays, asarray if name in objects else borrowed)
+            name: _decoded(part, arrays, owned if name in objects else as_loaded)
             for name, part in manifest["parts"].items()
         }
+    with naming_damage(path):
         _restore_all(objects, parts, manifest["random"])
     return {name: part for name, part in parts.items() if name not in objects}
 
@@ -89,6 +96,11 @@ def _restore_all(objects: dict[str, Any], parts: dict[str, Any], stream: Any) ->
         raise
 
 
+def _files_of(arrays: Arrays) -> set[WatchedFile]:
+    mapped = (file_under(each) for each in arrays.values() if isinstance(each, np.ndarray))
+    return set(filter(None, mapped))
+
+
 def _manifest(arrays: Arrays) -> Any:
     if _MANIFEST not in arrays:
         raise ValueError("it holds only tensors, which load() reads")
@@ -119,7 +131,7 @@ def _encoded(value: Any, name: str, tensors: dict[str, Any]) -> Any:
     return value
 
 
-def _decoded(value: Any, arrays: Arrays, as_tensor: Callable[[Any], Tensor]) -> Any:
+def _decoded(value: Any, arrays: Arrays, as_tensor: Callable[[Any], Any]) -> Any:
     match value:
         case {"tensor": name}:
             return as_tensor(arrays[name])

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
 
 # What code that expects one structure raises when it meets another. Not every `Exception`, since
 # a signal handler's own must pass.
 _SIGNS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
+_GIT_LFS_POINTER = b"version https://git-lfs"
+
+
+def require_contents(file: io.BufferedReader) -> None:
+    if not (opening := file.peek(len(_GIT_LFS_POINTER))):
+        raise ValueError("it is empty")
+    if opening.startswith(_GIT_LFS_POINTER):
+        raise ValueError("it is a Git LFS pointer; `git lfs pull` fetches the real file")
 
 
 @contextlib.contextmanager

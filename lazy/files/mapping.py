@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.shortage import retried
+from lazy.devices.watched_files import WatchedFile
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+Contents: TypeAlias = dict[str, Any]  # Arrays, and whatever else an npz holds.
 
 CHUNK_BYTES = 1 << 20
 
@@ -24,25 +26,28 @@ def _mapped(file: BinaryIO) -> mmap.mmap:
 
 
 class MappedFile:
-    """Its arrays keep the map alive after the file is closed."""
+    """An open file. Its arrays keep the map alive after it is closed, and tensors the watch too."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._pages = retried(_mapped, file)
+        self.file = file
+        self.watched = WatchedFile(file.name, file.fileno(), retried(_mapped, file))
 
     def array(
         self, start: int, shape: Shape, dtype: DType, order: Literal["C", "F"] = "C"
     ) -> NDArray[Any]:
-        elements = np.frombuffer(self._pages, dtype, math.prod(shape), start)
+        elements = np.frombuffer(self.watched.pages, dtype, math.prod(shape), start)
         return elements.reshape(shape, order=order)
 
     def crc32(self, start: int, length: int, initial: int = 0) -> int:
         """Reads the file and not the map, whose pages would count as this process's memory."""
-        self._file.seek(start)
+        self.file.seek(start)
         for done in range(0, length, CHUNK_BYTES):
-            initial = zlib.crc32(self._file.read(min(CHUNK_BYTES, length - done)), initial)
+            initial = zlib.crc32(self.file.read(min(CHUNK_BYTES, length - done)), initial)
         return initial
 
 
 def failed_checksum(name: str) -> ValueError:
-    return ValueError(f"{name!r} is damaged: it does not match its checksum")
+    return ValueError(
+        f"{name!r} is damaged: it does not match its checksum. If it was edited on purpose, "
+        "load(..., verify=False) takes it as it is"
+    )

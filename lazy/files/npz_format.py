@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import math
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any, BinaryIO, Literal, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from lazy.files.mapping import CHUNK_BYTES, Arrays, MappedFile, failed_checksum
+from lazy.files.mapping import CHUNK_BYTES, Contents, MappedFile, failed_checksum
+from lazy.files.npy_format import PICKLED, Header, is_numeric, read_header, write_array
 from lazy.files.unpacking import counted_arrays
 from lazy.graph import dtypes
-from lazy.graph.dtypes import DType
-from lazy.graph.node import Shape
 
 _SUFFIX = ".npy"
 # What precedes a member, ending in the lengths of its name and of its extra fields.
@@ -30,30 +26,38 @@ _FIELD_HEADER = struct.Struct("<HH")  # An extra field's kind and length.
 _PADDING_FIELD = 0xD935  # The kind that zipalign uses.
 _ZIP64_FIELD_BYTES = 20
 _DIRECTORY_ENTRY = b"PK\x01\x02"
-_SIGNS_OF_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError),
-    *(SyntaxError, TokenError),  # An npy header is a Python literal.
-)
+_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError)
 # The methods that NumPy writes, and the most that each can expand. `zipfile` would unpack the
 # others in pieces of any size.
 _EXPANSIONS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-_MOST_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading a header.
+
+
+class Pickled:
+    """Stands for an array of Python objects, which is never loaded."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<{self._name!r} {PICKLED}; numpy.load(..., allow_pickle=True) would>"
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(repr(self)[1:-1])
+
+    __array__ = __getitem__ = __iter__ = __len__ = item = tolist = _refuse
 
 
 class _Member(NamedTuple):
     entry: zipfile.ZipInfo
     name: str
-    shape: Shape
-    order: Literal["C", "F"]
-    dtype: DType
-    header_bytes: int
+    header: Header | None  # None if it is not an array.
 
     @property
-    def is_mappable(self) -> bool:
-        return self.entry.compress_type == zipfile.ZIP_STORED and self.dtype.isnative
+    def is_stored(self) -> bool:
+        return self.entry.compress_type == zipfile.ZIP_STORED
 
 
-def write(path: Path, arrays: Arrays) -> None:
+def write(path: Path, arrays: Contents) -> None:
     with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
         try:
             for name, array in arrays.items():
@@ -63,15 +67,17 @@ def write(path: Path, arrays: Arrays) -> None:
             raise
 
 
-def _write_member(archive: zipfile.ZipFile, position: int, name: str, array: NDArray[Any]) -> None:
-    if array.dtype == dtypes.bfloat16:
-        raise TypeError(f"{name!r} is bfloat16, which npz cannot hold; use .safetensors")
-    member = zipfile.ZipInfo(name + _SUFFIX)
-    if member.filename != name + _SUFFIX:
+def _write_member(
+    archive: zipfile.ZipFile, position: int, name: str, value: NDArray[Any] | bytes
+) -> None:
+    member = zipfile.ZipInfo(wanted := name if isinstance(value, bytes) else name + _SUFFIX)
+    if member.filename != wanted or (isinstance(value, bytes) and name.endswith((_SUFFIX, "/"))):
         raise ValueError(f"npz cannot hold the name {name!r}; use .safetensors")
+    if isinstance(value, bytes):
+        return archive.writestr(member, value)
     member.extra = _padding(position, member.filename)
     with archive.open(member, "w", force_zip64=True) as stream:
-        npy.write_array(stream, np.asarray(array, order="C"), allow_pickle=False)
+        write_array(stream, name, value)
 
 
 def _padding(position: int, name: str) -> bytes:
@@ -81,20 +87,26 @@ def _padding(position: int, name: str) -> bytes:
     return _FIELD_HEADER.pack(_PADDING_FIELD, length) + bytes(length)
 
 
-def read(file: BinaryIO, verify: bool) -> Arrays:
-    mapped, file_bytes = MappedFile(file), file.seek(0, io.SEEK_END)
+def read(mapped: MappedFile, verify: bool) -> Contents:
     with _reporting_damage():
-        archive = zipfile.ZipFile(file)
-        members = [_member(archive, entry, file_bytes) for entry in archive.infolist()]
-    packed = [each for each in members if not each.is_mappable]
-    layouts = [(math.prod(each.shape), each.dtype.newbyteorder("=")) for each in packed]
-    rooms = iter(counted_arrays(layouts, file.name))
+        archive, file_bytes = zipfile.ZipFile(mapped.file), len(mapped.watched.pages)
+        listed = [_member(archive, entry, file_bytes) for entry in archive.infolist()]
+    # As in NumPy, the last of a name counts: appending is how a zip's member gets replaced.
+    members = {each.name: each for each in listed if not _is_clutter(each.entry)}
+    _require_an_array(list(members.values()))
+    packed = {
+        name: each.header
+        for name, each in members.items()
+        if each.header and is_numeric(each.header.dtype) and not each.is_stored
+    }
+    layouts = [(each.array_bytes, dtypes.uint8) for each in packed.values()]
+    rooms = dict(zip(packed, counted_arrays(layouts, mapped.file.name), strict=True))
     with _reporting_damage():
         return {
-            each.name: _in_place(each, file, mapped, verify)
-            if each.is_mappable
-            else _unpacked(each, archive, next(rooms))
-            for each in members
+            name: _unpacked(each.entry, packed[name], archive, rooms[name])
+            if name in packed
+            else _value(each, archive, mapped, verify)
+            for name, each in members.items()
         }
 
 
@@ -106,10 +118,20 @@ def _reporting_damage() -> Iterator[None]:
         raise ValueError(f"it is cut off, damaged or not npz ({error})") from None
 
 
+def _is_clutter(entry: zipfile.ZipInfo) -> bool:
+    """Whether it is what archivers add by themselves."""
+    return entry.is_dir() or entry.filename.startswith("__MACOSX/")
+
+
+def _require_an_array(members: list[_Member]) -> None:
+    if members and not any(each.header and not each.header.dtype.hasobject for each in members):
+        if (first := members[0]).header:
+            raise ValueError(f"{first.name!r} has the dtype object: it {PICKLED}")
+        raise ValueError(f"its member {first.name!r} is not a NumPy array, nor is any other")
+
+
 def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, file_bytes: int) -> _Member:
     """Reads and checks a member's header."""
-    if not entry.filename.endswith(_SUFFIX):
-        raise ValueError(f"its member {entry.filename!r} is not a NumPy array")
     if _DIRECTORY_ENTRY in entry.comment:
         raise zipfile.BadZipFile("one entry of its directory runs into the next")
     name = entry.filename.removesuffix(_SUFFIX)
@@ -117,44 +139,43 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, file_bytes: int) -
         raise ValueError(f"{name!r} is damaged, or compressed by another method than deflate")
     if entry.file_size > _EXPANSIONS[entry.compress_type] * min(entry.compress_size, file_bytes):
         raise ValueError(f"{name!r} is damaged: it is longer than the file could hold")
-    with archive.open(entry) as stream:
-        start = _header_bytes(stream)
-    is_first_version = npy.read_magic(header := io.BytesIO(start)) == (1, 0)
-    reader = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    try:
-        shape, is_fortran, dtype = reader(header)
-    except MemoryError:  # Python's parser reports deep nesting so.
-        raise ValueError(f"{name!r} is damaged: its header is nested too deeply") from None
-    if dtype.newbyteorder("=") not in dtypes.ALL | dtypes.COMPLEX:
-        raise ValueError(f"{name!r} has the dtype {dtype}, which is not supported")
-    nbytes = entry.file_size - header.tell()
-    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != nbytes:
-        raise ValueError(f"{name!r} is damaged: its size does not fit its shape {shape}")
-    return _Member(entry, name, shape, "F" if is_fortran else "C", dtype, header.tell())
+    with archive.open(entry) as stream:  # This also compares the name with its second copy.
+        if not entry.filename.endswith(_SUFFIX) or _is_clutter(entry):
+            return _Member(entry, entry.filename, None)
+        header = read_header(stream, repr(name))
+    if not header.dtype.hasobject and header.nbytes + header.array_bytes != entry.file_size:
+        raise ValueError(f"{name!r} is damaged: its size does not fit its shape {header.shape}")
+    return _Member(entry, name, header)
 
 
-def _header_bytes(stream: IO[bytes]) -> bytes:
-    """A member's magic, length and header. Reading on to its end would check it, even unasked."""
-    magic = stream.read(npy.MAGIC_LEN)
-    length = stream.read(2 if magic.endswith(b"\1\0") else 4)
-    return magic + length + stream.read(min(int.from_bytes(length, "little"), _MOST_HEADER_BYTES))
-
-
-def _in_place(member: _Member, file: BinaryIO, mapped: MappedFile, verify: bool) -> NDArray[Any]:
-    file.seek(member.entry.header_offset)
+def _value(member: _Member, archive: zipfile.ZipFile, mapped: MappedFile, verify: bool) -> Any:
+    """Numbers stay in the file. The rest is what `numpy.load` gives."""
+    entry, name, header = member
+    if not header:
+        return archive.read(entry)
+    if header.dtype.hasobject:
+        return Pickled(name)
+    if not is_numeric(header.dtype):
+        with archive.open(entry) as stream:
+            return npy.read_array(stream, allow_pickle=False)
+    (file := mapped.file).seek(entry.header_offset)
     start = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))) + file.tell()
-    if verify and mapped.crc32(start, member.entry.file_size) != member.entry.CRC:
-        raise failed_checksum(member.name)
-    return mapped.array(start + member.header_bytes, member.shape, member.dtype, member.order)
+    if verify and mapped.crc32(start, entry.file_size) != entry.CRC:
+        raise failed_checksum(name)
+    return mapped.array(start + header.nbytes, header.shape, header.dtype, header.order)
 
 
-def _unpacked(member: _Member, archive: zipfile.ZipFile, room: NDArray[Any]) -> NDArray[Any]:
-    step = CHUNK_BYTES // room.itemsize
-    with archive.open(member.entry) as stream:
-        stream.read(member.header_bytes)
-        for first in range(0, room.size, step):
-            part = room[first : first + step]
-            if len(data := stream.read(part.nbytes)) < part.nbytes:
-                raise EOFError(f"{member.name!r} ends early")
-            part[...] = np.frombuffer(data, member.dtype)
-    return room.reshape(member.shape, order=member.order)
+def _unpacked(
+    entry: zipfile.ZipInfo, header: Header, archive: zipfile.ZipFile, room: NDArray[np.uint8]
+) -> NDArray[Any]:
+    with archive.open(entry) as stream:
+        stream.read(header.nbytes)
+        for first in range(0, room.size, CHUNK_BYTES):
+            part = room[first : first + CHUNK_BYTES]
+            if len(data := stream.read(part.size)) < part.size:
+                raise EOFError(f"{entry.filename!r} ends early")
+            part[...] = np.frombuffer(data, np.uint8)
+    elements = room.view(header.dtype)
+    if not header.dtype.isnative:
+        elements = elements.byteswap(inplace=True).view(header.dtype.newbyteorder("="))
+    return elements.reshape(header.shape, order=header.order)

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import json
-import zlib
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from lazy.devices.shortage import retried
-from lazy.files.mapping import Arrays, MappedFile, failed_checksum
+from lazy.files import safetensors_checksums as checksums
+from lazy.files.mapping import Arrays, Contents, MappedFile
 from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
 
+FLOAT8: dict[str, DType] = {
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
 _DTYPES = {
     "BOOL": dtypes.bool_,
     "BF16": dtypes.bfloat16,
+    **FLOAT8,
     **{
         f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype
         for dtype in (dtypes.ALL - {dtypes.bool_, dtypes.bfloat16}) | {dtypes.complex64}
     },
 }
 _METADATA = "__metadata__"
-# The format has no checksums of its own. The number is the version of these.
-_CHECKSUMS = "lazy.crc32.v1"
 _LENGTH_BYTES = 8
 
 
@@ -34,42 +41,36 @@ def write(path: Path, arrays: Arrays) -> None:
     if _METADATA in arrays:
         raise ValueError(f"safetensors reserves the name {_METADATA!r}")
     for name, array in arrays.items():
-        if array.dtype not in _DTYPES.values():
-            raise TypeError(f"{name!r} is {array.dtype}, which safetensors cannot hold; use .npz")
+        if (kind := getattr(array, "dtype", "bytes")) not in _DTYPES.values():
+            raise TypeError(f"{name!r} is {kind}, which safetensors cannot hold; use .npz")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    checksums = {
-        name: zlib.crc32(array.reshape(-1).view(np.uint8).data, _crc32_of_type(array))
-        for name, array in arrays.items()
-    }
     try:
         # Hugging Face's loaders want to be told that the layouts are PyTorch's.
-        save_file(arrays, path, {"format": "pt", _CHECKSUMS: json.dumps(checksums)})
+        save_file(arrays, path, {"format": "pt", **checksums.metadata_for(arrays)})
     except SafetensorError as error:
         raise OSError(None, str(error)) from None
+    with path.open("rb") as file:
+        checksums.seal(path, _header(file))
 
 
-def read(file: BinaryIO, verify: bool) -> Arrays:
-    retried(_validate, file.name)
-    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-    entries = json.loads(file.read(length))
+def read(mapped: MappedFile, verify: bool) -> Contents:
+    retried(_validate, mapped.file.name)
+    # From the open file: by now a save may have given its name to another.
+    header = _header(mapped.file)
+    entries = json.loads(header[_LENGTH_BYTES:])
     metadata = entries.pop(_METADATA, None) or {}
-    mapped, arrays, starts = MappedFile(file), {}, {}
+    arrays, starts = {}, {}
     for name, entry in entries.items():
         if entry["dtype"] not in _DTYPES:
             raise ValueError(f"{name!r} has the dtype {entry['dtype']}, which is not supported")
-        starts[name] = _LENGTH_BYTES + length + entry["data_offsets"][0]
+        starts[name] = len(header) + entry["data_offsets"][0]
         arrays[name] = mapped.array(starts[name], tuple(entry["shape"]), _DTYPES[entry["dtype"]])
-    if not verify or _CHECKSUMS not in metadata:
-        return arrays
+    return checksums.verified(arrays, starts, metadata, header, mapped) if verify else arrays
 
-    checksums = _parsed(metadata[_CHECKSUMS])
-    for name in [*arrays, *checksums]:
-        array = arrays.get(name)
-        if array is None or checksums.get(name) != mapped.crc32(
-            starts[name], array.nbytes, _crc32_of_type(array)
-        ):
-            raise failed_checksum(name)
-    return {name: arrays[name] for name in checksums}
+
+def _header(file: BinaryIO) -> bytes:
+    length = file.read(_LENGTH_BYTES)
+    return length + file.read(int.from_bytes(length, "little"))
 
 
 def _validate(path: str) -> None:
@@ -78,14 +79,3 @@ def _validate(path: str) -> None:
             pass
     except SafetensorError as error:
         raise ValueError(f"it is cut off, damaged or not safetensors ({error})") from None
-
-
-def _parsed(checksums: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(checksums))
-    except (ValueError, TypeError, RecursionError):
-        raise ValueError("its checksums are damaged") from None
-
-
-def _crc32_of_type(array: NDArray[Any]) -> int:
-    return zlib.crc32(f"{array.dtype.name}{list(array.shape)}".encode())

@@ -6,15 +6,36 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.disk import LEAST_FILE_BYTES, DiskBuffer
 from lazy.devices.host import HostDevice, PooledBuffer
 from lazy.devices.registry import HOST, pools_within
+from lazy.devices.watched_files import WatchedFile, file_under
+from lazy.files.mapping import Arrays, Contents
 from lazy.graph.dtypes import DType
 from lazy.scheduler.memory.budget import BudgetError, budget_for, format_size
+from lazy.scheduler.reading import reading
 
 _MARGIN = 1.01  # Blocks are a little larger than their arrays.
+
+
+def copied(contents: Contents, file: WatchedFile, *, everything: bool) -> Arrays:
+    """Copies of the mapped arrays that are in the other byte order, or of them all."""
+    arrays = {
+        name: each
+        for name, each in contents.items()
+        if isinstance(each, np.ndarray) and (everything or not each.dtype.isnative)
+        if file_under(each) is file or not each.size
+    }
+    layouts = [(each.size, each.dtype.newbyteorder("=")) for each in arrays.values()]
+    rooms, copies = counted_arrays(layouts, file.path), {}
+    with reading([file] if arrays else ()):
+        for (name, array), room in zip(arrays.items(), rooms, strict=True):
+            copies[name] = room.reshape(array.shape)
+            copies[name][...] = array
+    return copies
 
 
 def counted_arrays(layouts: Sequence[tuple[int, DType]], path: str) -> list[NDArray[Any]]:

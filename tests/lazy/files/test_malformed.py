@@ -46,7 +46,7 @@ def refuses(path, load=lazy.load, **parts):
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_an_odd_npy_header_is_refused(method, tmp_path):
-    dtypes = ["()", "('<f4',)", "[()]", "[1]", "{}", "None", "('<f4', (1,))", "'f4,,'", "'<U1'"]
+    dtypes = ["()", "('<f4',)", "[()]", "[1]", "{}", "None", "('<f4', (1,))", "'f4,,'", "'<U2'"]
     shapes = ["(-1, -1)", "(True,)", "(1,) * 2", str((1,) * 65), f"({10**30},)", "[1]"]
     others = [b"{{}: 0}", b"~" * 9000 + b"0", b"(" * 900, b"{1: 2, 'a': 3}", b"\0", b"\xff", b""]
     for header in [*map(header_of, dtypes), *(header_of(shape=n) for n in shapes), *others]:

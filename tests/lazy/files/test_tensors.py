@@ -6,7 +6,6 @@ import subprocess
 import sys
 import zipfile
 
-import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -157,13 +156,13 @@ def test_files_of_other_kinds_are_explained(tmp_path):
     with zipfile.ZipFile(tmp_path / "torch.npz", "w") as archive:
         archive.writestr("archive/data.pkl", b"")
     (tmp_path / "lfs.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    eighth = np.ones(1, ml_dtypes.float8_e5m2)
-    safetensors.numpy.save_file({"z": eighth}, tmp_path / "float8.safetensors")
+    header = b'{"z": {"dtype": "F4", "shape": [2], "data_offsets": [0, 1]}}'
+    (tmp_path / "float4.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"0")
     for name, message in {
         "objects.npz": "'things' has the dtype object",
         "torch.npz": "data.pkl' is not a NumPy array",
         "lfs.safetensors": "git lfs pull",
-        "float8.safetensors": "'z' has the dtype F8_E5M2",
+        "float4.safetensors": "'z' has the dtype F4",
         "model.pt": "must end in .safetensors or .npz",
     }.items():
         with pytest.raises(ValueError, match=message):
