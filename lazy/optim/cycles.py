@@ -105,6 +105,10 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         return list(map(self._along, self.rates))
 
+    def _driven_settings(self) -> list[str]:
+        momentum = "betas" if "betas" in self.optimizer.defaults else "momentum"
+        return ["lr", momentum] if self.momenta else ["lr"]
+
     def _enter(self, epoch: int) -> None:
         if epoch > self.total_steps:
             raise ValueError(f"this is step {epoch} of a cycle of {self.total_steps}")

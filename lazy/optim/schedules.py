@@ -63,10 +63,17 @@ class Schedule:
             raise ValueError(f"{name} has {len(values)} values for {count} parameter groups")
         return values
 
+    def _driven_settings(self) -> list[str]:
+        """The keys of the parameter groups that this schedule sets."""
+        return ["lr"]
+
     def state_dict(self) -> dict[str, Any]:
-        """The rates themselves are in the optimizer's state."""
+        """Includes the current rates, since making a schedule overwrites a loaded optimizer's."""
         forbid_replay("it saves or loads a schedule")
-        return copy.deepcopy({n: each for n, each in vars(self).items() if n not in self._unsaved})
+        state = {name: each for name, each in vars(self).items() if name not in self._unsaved}
+        names, groups = self._driven_settings(), self.optimizer.param_groups
+        state["param_groups"] = [{name: group[name] for name in names} for group in groups]
+        return copy.deepcopy(state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._check(state_dict)
@@ -74,6 +81,8 @@ class Schedule:
 
     def _check(self, saved: Mapping[str, Any]) -> None:
         own = self.state_dict()
+        if isinstance(saved, Mapping) and "param_groups" not in saved:
+            del own["param_groups"]  # A checkpoint of release 0.1.0 has them in the optimizer only.
         loading.compare_keys(type(self).__name__, saved, own)
         for key, value in own.items():
             if isinstance(value, int | float):
@@ -82,9 +91,22 @@ class Schedule:
                 saved[key], list | tuple if isinstance(value, list) else type(value)
             ):
                 raise ValueError(f"{key!r} must be a {type(value).__name__}, not {saved[key]!r}")
+        if "param_groups" in saved:
+            self._check_groups(saved["param_groups"])
+
+    def _check_groups(self, saved: Sequence[Any]) -> None:
+        groups = self.optimizer.param_groups
+        if len(saved) != len(groups):
+            raise ValueError(f"'param_groups' has {len(saved)} groups, not {len(groups)}")
+        for position, (group, settings) in enumerate(zip(groups, saved, strict=True)):
+            owner = f"{type(self).__name__}'s param_groups.{position}"
+            loading.compare_keys(owner, settings, self._driven_settings())
+            self.optimizer._check(group | dict(settings))
 
     def _take(self, saved: Mapping[str, Any]) -> None:
-        vars(self).update(copy.deepcopy(dict(saved)))
+        state = copy.deepcopy(dict(saved))
+        pairs = zip(self.optimizer.param_groups, state.pop("param_groups", ()), strict=False)
+        at_once([*((group.update, each) for group, each in pairs), (vars(self).update, state)])
 
 
 class LRScheduler(Schedule):

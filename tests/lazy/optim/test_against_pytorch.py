@@ -104,33 +104,60 @@ SCHEDULES = {
     "warm-up then cosine": lambda s, o: [
         s.SequentialLR(o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 10)], [4])
     ],
+    "one cycle then a decay": lambda s, o: [
+        s.SequentialLR(o, [s.OneCycleLR(o, 0.1, 5), s.ExponentialLR(o, 0.9)], [5])
+    ],
+    "warm-up and plateau": lambda s, o: [s.LinearLR(o, 0.1), s.ReduceLROnPlateau(o, patience=0)],
     "plateau": lambda s, o: [s.ReduceLROnPlateau(o, "min", 0.5, 1, 0.1, cooldown=1, min_lr=3e-3)],
     "plateau of a score": lambda s, o: [s.ReduceLROnPlateau(o, "max", 0.5, 2, 0.5, "abs")],
 }
 
 
-def rates_under(make, run, resumes_at=None):
+def resumed(make, run, schedules, order):
+    """A new run, whose parts are made and loaded in this order."""
+    optimizer_state, states = run.optimizer.state_dict(), [s.state_dict() for s in schedules]
+    run = Run(lazy, run.model, "Adam")
+    for action in order.split(", "):
+        if action == "make":
+            schedules = make(lazy.optim.lr_scheduler, run.optimizer)
+        elif action == "optimizer":
+            run.optimizer.load_state_dict(optimizer_state)
+        else:
+            for each, state in zip(schedules, states, strict=True):
+                each.load_state_dict(state)
+    return run, schedules
+
+
+def rates_under(make, run, order=None):
     schedules, seen = make(run.library.optim.lr_scheduler, run.optimizer), []
     for step, metric in enumerate([5, 4, 3.9, 3.8, 3.8, 6, 2, 2, 2, 2, 2, 2, 2]):
-        if step == resumes_at:
-            saved = [each.state_dict() for each in (run.optimizer, *schedules)]
-            run = Run(lazy, run.model, "Adam")
-            schedules = make(lazy.optim.lr_scheduler, run.optimizer)
-            for each, state in zip((run.optimizer, *schedules), saved, strict=True):
-                each.load_state_dict(state)
+        if order and step in (2, 6):
+            run, schedules = resumed(make, run, schedules, order)
+        seen.append([(group["lr"], group["betas"][0]) for group in run.optimizer.param_groups])
         run.optimizer.step()
         for each in schedules:
             each.step(metric) if "Plateau" in type(each).__name__ else each.step()
-        seen.append([(group["lr"], group["betas"][0]) for group in run.optimizer.param_groups])
     return np.array(seen)
 
 
-@pytest.mark.parametrize("resumes_at", [None, 6])
+ORDERS = ["make, optimizer, schedule", "make, schedule, optimizer", "optimizer, make, schedule"]
+
+
+@pytest.mark.parametrize("order", [None, *ORDERS])
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_schedule(name, resumes_at):
+def test_schedule(name, order):
     ours, theirs = runs("Adam")
     expected = rates_under(SCHEDULES[name], theirs)
-    np.testing.assert_allclose(rates_under(SCHEDULES[name], ours, resumes_at), expected, atol=1e-12)
+    np.testing.assert_allclose(rates_under(SCHEDULES[name], ours, order), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("groups", [[{"lr": 1}], [{"lr": 1}, {"lr": -1}], [{"lr": 1}, {}]])
+def test_a_schedule_takes_nothing_of_a_state_with_bad_rates(groups):
+    schedule = lazy.optim.lr_scheduler.StepLR(runs("Adam")[0].optimizer, 2)
+    before = schedule.state_dict()
+    with pytest.raises(ValueError, match=r"param_groups|lr must not"):
+        schedule.load_state_dict(before | {"last_epoch": 5, "param_groups": groups})
+    assert schedule.state_dict() == before
 
 
 @pytest.mark.parametrize(
