@@ -8,8 +8,10 @@ import numpy as np
 
 from lazy import random
 from lazy.functions.creation import asarray, eye, full
-from lazy.functions.elementwise import copysign, erf, exp, log, sqrt
+from lazy.functions.elementwise import copysign, erf, exp, log, log1p, sqrt, where
 from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
 from lazy.nn.loading import overwrite
 from lazy.tensor import Tensor
 
@@ -54,13 +56,11 @@ def ones_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ValueError(f"shape {tensor.shape} is not that of a matrix")
-    return _filled(tensor, eye(tensor.shape[0], tensor.shape[1]))
+    return _filled(tensor, eye(tensor.shape[0], tensor.shape[1], dtype=tensor.dtype))
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    return _filled(
-        tensor, random.uniform(tensor.shape, low=a, high=b, dtype=dtypes.accumulator(tensor.dtype))
-    )
+    return _filled(tensor, random.uniform(tensor.shape, low=a, high=b, dtype=tensor.dtype))
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
@@ -73,13 +73,42 @@ def trunc_normal_(
     """A normal distribution without what lies outside [a, b]."""
     if not (std > 0 and a < b):
         raise ValueError(f"cannot draw from [{a}, {b}] with a standard deviation of {std}")
-    width, dtype = std * math.sqrt(2), dtypes.accumulator(tensor.dtype)
-    low, high = (math.erf((end - mean) / width) for end in (a, b))
-    short_of_one = 1 - float(np.finfo(dtype).eps)
-    levels = random.uniform(tensor.shape, low=low, high=high, dtype=dtype).clip(
-        -short_of_one, short_of_one
-    )
-    return _filled(tensor, (_inverse_erf(levels) * width + mean).clip(a, b))
+    low, high, dtype = (a - mean) / std, (b - mean) / std, dtypes.accumulator(tensor.dtype)
+    if _is_tail(low, high):
+        drawn = a + _tail_excess(low, high, tensor.shape, dtype) * std
+    elif _is_tail(-high, -low):
+        drawn = b - _tail_excess(-high, -low, tensor.shape, dtype) * std
+    else:
+        first, last = (math.erf(end / math.sqrt(2)) for end in (low, high))
+        short_of_one = 1 - float(np.finfo(dtype).eps)
+        levels = random.uniform(tensor.shape, low=first, high=last, dtype=dtype)
+        drawn = _inverse_erf(levels.clip(-short_of_one, short_of_one)) * (std * math.sqrt(2)) + mean
+    return _filled(tensor, drawn.clip(a, b))
+
+
+def _is_tail(low: float, high: float) -> bool:
+    """Whether erf changes too little over an interval to be inverted there."""
+    return low >= 2 or low > 0.85 * high > 0
+
+
+def _tail_excess(low: float, high: float, shape: Shape, dtype: DType) -> Tensor:
+    """By how much standard normal draws in [low, high] exceed `low`, by Marsaglia's rejection.
+
+    Each round accepts at least 84% of its proposals, so one in 10 ** 8 is left after ten.
+    """
+    mass = -math.expm1((low - high) * (low + high) / 2)
+
+    def proposal() -> Tensor:
+        # Of a Rayleigh draw x: (x ** 2 - low ** 2) / low, and then x - low with no cancellation.
+        rise = log1p(random.uniform(shape, dtype=dtype) * -mass) * (-2 / low)
+        return rise / (1 + sqrt(1 + rise / low))
+
+    excess = proposal()
+    for _ in range(10):
+        proposed = proposal()
+        is_accepted = random.uniform(shape, dtype=dtype) * (1 + proposed / low) < 1
+        excess = where(is_accepted, proposed, excess)
+    return excess
 
 
 def _inverse_erf(y: Tensor) -> Tensor:

@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import cos, exp, less, log, log1p, sqrt, tan, where
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
-from lazy.random.stream import long_words, unit
+from lazy.random.stream import below, unit
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, operands_of
+
+# Below this, the 24 bits of a float32 draw would make an event too likely by one in 16,000 or more.
+_RARE = 2.0**-10
 
 
 def shape_for(shape: ShapeLike, *parameters: TensorLike) -> tuple[int, ...]:
@@ -22,9 +26,18 @@ def shape_for(shape: ShapeLike, *parameters: TensorLike) -> tuple[int, ...]:
     return broadcast_shapes(as_shape(shape), *others)
 
 
+def checked(value: TensorLike, holds: Callable[[Any], Any], complaint: str) -> Any:
+    """A parameter. A bad number raises now, and a bad tensor when it is realized."""
+    if isinstance(value, Real):
+        if not holds(value):
+            raise ValueError(f"{complaint}, not {value}")
+        return value
+    tensor = asarray(value)
+    return Tensor._of(build.required(tensor._node, holds(tensor)._node, ValueError, complaint))
+
+
 def placed(standard: Tensor, loc: TensorLike, scale: TensorLike, dtype: DType) -> Tensor:
-    if isinstance(scale, int | float) and scale < 0:
-        raise ValueError(f"scale must not be negative, not {scale}")
+    scale = checked(scale, lambda each: (each >= 0) | (each != each), "scale must not be negative")
     return asarray(standard * scale + loc, dtype)
 
 
@@ -43,10 +56,14 @@ def uniform(
     dtype: Any = None,
     device: str | None = None,
 ) -> Tensor:
-    """Uniform from `low` up to `high`."""
-    drawn = unit(shape_for(shape, low, high), float_dtype(dtype), device)
-    low, high = (asarray(x, drawn.dtype) if isinstance(x, list | tuple) else x for x in (low, high))
-    return asarray(drawn * (high - low) + low, drawn.dtype)
+    """Uniform from `low` up to `high`, which is never drawn."""
+    wide = dtypes.accumulator(result := float_dtype(dtype))
+    drawn = unit(shape_for(shape, low, high), wide, device)
+    start, end = asarray(low, result), asarray(high, result)
+    half_start, half_end = (each.astype(wide) * 0.5 for each in (start, end))  # Lest they overflow.
+    value = ((drawn * (half_end - half_start) + half_start) * 2).astype(result)
+    # Rounding gives each end half of a value's share, so this makes the shares even.
+    return where(value == end, start, value)
 
 
 def normal(
@@ -81,20 +98,32 @@ def integers(
     lowest, highest = dtypes.extremes(result)
     if not lowest <= low < high <= highest + 1:
         raise ValueError(f"range({low}, {high}) is empty or does not fit in {result}")
-    words = long_words(shape, device)
-    offsets = words % (high - low) if high - low < 1 << 64 else words
-    return (offsets + low % (1 << 64)).astype(result)
+    return (below(high - low, shape, device) + low % (1 << 64)).astype(result)
 
 
 def bernoulli(p: TensorLike = 0.5, shape: ShapeLike | None = None) -> Tensor:
     """True with probability `p`."""
-    return less(unit(shape_for(() if shape is None else shape, p), dtypes.float32, None), p)
+    lengths = shape_for(() if shape is None else shape, p)
+    chance = checked(p, lambda each: (each >= 0) & (each <= 1), "p must be between 0 and 1")
+    drawn = unit(lengths, dtypes.float32, None)
+    if isinstance(chance, Tensor) or 0 < chance < _RARE:
+        return less(unit(lengths, dtypes.float32, None) * 2.0**-24, chance - drawn)
+    return less(drawn, chance)
 
 
 def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
-    """Indices along an axis, drawn with the probabilities `softmax(logits)`."""
-    scores = asarray(logits)
-    return (scores - log(-log(unit(scores.shape, dtypes.float32, None) + 2.0**-26))).argmax(axis)
+    """Indices along an axis, drawn with the probabilities `softmax(logits)`.
+
+    Logits with a NaN, or that are all -inf, raise ValueError when the draw is computed.
+    """
+    scores = asarray(logits).detach()
+    scores = scores.astype(dtypes.accumulator(dtypes.floating(scores.dtype)))
+    peak = scores.max(axis, keepdims=True)
+    shifted = where(scores == peak, 0, scores - peak)  # Large logits would round the noise away.
+    noise = -log(-log(unit(scores.shape, dtypes.float32, None) + 2.0**-26))
+    drawn, is_possible = (shifted + noise).argmax(axis), peak > -math.inf
+    complaint = "the logits hold NaN, or are all -inf"
+    return Tensor._of(build.required(drawn._node, is_possible._node, ValueError, complaint))
 
 
 def _from_uniform(
@@ -178,4 +207,5 @@ def lognormal(
     device: str | None = None,
 ) -> Tensor:
     """The exponential of a normal draw with this mean and standard deviation."""
-    return exp(normal(shape, loc=mean, scale=sigma, dtype=dtype, device=device))
+    wide = dtypes.accumulator(result := float_dtype(dtype))
+    return exp(normal(shape, loc=mean, scale=sigma, dtype=wide, device=device)).astype(result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
 from lazy.linalg import cholesky
 from lazy.random.basic import (
+    checked,
     exponential,
     float_dtype,
     gumbel,
@@ -48,14 +50,13 @@ class Sample(Routine):
 
 
 def _valid(value: TensorLike, dtype: DType, low: float, high: float, complaint: str) -> Tensor:
-    """A bad number raises now, and a bad tensor when it is realized."""
-    if isinstance(value, int | float) and not low <= value <= high:
-        raise ValueError(f"{complaint}, not {value}")
-    tensor = asarray(value, dtype)
-    inside = (tensor >= low) & (tensor <= high)
-    checked = build.required(tensor._node, inside._node, ValueError, complaint)
+    def is_inside(each: Any) -> Any:
+        return (each >= low) & (each <= high)
+
+    number = value if isinstance(value, Real) else asarray(value, dtype)
+    tensor = asarray(checked(number, is_inside, complaint), dtype)
     # The check is reported after the plan has run, so the generator must get something valid.
-    return where(inside, Tensor._of(checked), low)
+    return where(is_inside(tensor), tensor, low)
 
 
 def _positive(value: TensorLike, name: str) -> Tensor:
@@ -72,8 +73,8 @@ def gamma(
     a: TensorLike, scale: TensorLike = 1.0, shape: ShapeLike = (), *, dtype: Any = None
 ) -> Tensor:
     """Gamma, with the shape parameter `a`. Only `scale` can have a gradient."""
-    result = float_dtype(dtype)
-    standard = _sample("standard_gamma", shape_for(shape, scale), result, _positive(a, "a"))
+    wide = dtypes.accumulator(result := float_dtype(dtype))
+    standard = _sample("standard_gamma", shape_for(shape, scale), wide, _positive(a, "a"))
     return placed(standard, 0.0, scale, result)
 
 
@@ -161,5 +162,5 @@ def choice(
     else:
         places = topk(log(weights) + gumbel(size, dtype="float64"), count).indices
     enough = (weights > 0).sum() >= (1 if replace else count)
-    checked = build.required(places._node, enough._node, ValueError, "too few weights are positive")
-    return take(population, Tensor._of(checked).reshape(lengths), 0)
+    found = build.required(places._node, enough._node, ValueError, "too few weights are positive")
+    return take(population, Tensor._of(found).reshape(lengths), 0)

@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-from lazy.functions.creation import finished
+from lazy.functions.creation import finished, zeros
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, apply, scalar
@@ -28,7 +28,23 @@ example: ContextVar[Node | None] = ContextVar("example", default=None)
 class _Stream:
     seed = int.from_bytes(os.urandom(16))
     draws = itertools.count()  # Which threads can share without a lock.
+    forks = 0  # How many children have been forked from this stream.
     rank = 0  # So that the processes of one job draw different numbers from one seed.
+
+
+def _count_fork() -> None:
+    _Stream.forks += 1
+
+
+def _branch_off() -> None:
+    """Each forked child gets a stream of its own, which a seeded parent gives it on every run."""
+    text = f"{_Stream.seed} {next(_Stream.draws)} fork {_Stream.forks}"
+    _Stream.seed = int.from_bytes(hashlib.blake2s(text.encode(), digest_size=16).digest())
+    _Stream.draws, _Stream.forks = itertools.count(), 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_branch_off)
 
 
 def seed(value: int) -> None:
@@ -39,17 +55,19 @@ def seed(value: int) -> None:
 def get_state() -> dict[str, int]:
     """Where the stream of draws stands."""
     forbid_replay("it reads the state of lazy.random")
-    state = {"seed": _Stream.seed, "draws": next(_Stream.draws)}
+    state = {"seed": _Stream.seed, "draws": next(_Stream.draws), "forks": _Stream.forks}
     _Stream.draws = itertools.count(state["draws"])
     return state
 
 
 def set_state(state: Mapping[str, int]) -> None:
     """Goes back to where `get_state` found the stream."""
-    start, draws = map(operator.index, (state["seed"], state["draws"]))
+    start, draws, forks = map(
+        operator.index, (state["seed"], state["draws"], state.get("forks", 0))
+    )
 
     def restore() -> None:
-        _Stream.seed, _Stream.draws = start, itertools.count(draws)
+        _Stream.seed, _Stream.draws, _Stream.forks = start, itertools.count(draws), forks
 
     replayed(restore)
 
@@ -86,6 +104,21 @@ def words(shape: ShapeLike, device: str | None) -> Tensor:
 
 def long_words(shape: ShapeLike, device: str | None) -> Tensor:
     return (words(shape, device).astype(dtypes.uint64) << 32) | words(shape, device)
+
+
+def below(limit: int, shape: ShapeLike, device: str | None) -> Tensor:
+    """uint64s in `range(limit)`, from 32 spare bits: no value is likelier by over 2 ** -32."""
+    if limit == 1 << 64:
+        return long_words(shape, device)
+    if limit <= 1 << 32:
+        return long_words(shape, device) % limit
+    # The whole part of the limit times a fraction of three words, by long multiplication.
+    upper, lower = divmod(limit, 1 << 32)
+    carry = zeros(shape, dtypes.uint64, device=device)
+    for _ in range(3):
+        word = words(shape, device).astype(dtypes.uint64)
+        carry = word * upper + (carry >> 32) + ((word * lower + (carry & 0xFFFFFFFF)) >> 32)
+    return carry
 
 
 def unit(shape: ShapeLike, dtype: DType, device: str | None) -> Tensor:

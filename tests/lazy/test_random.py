@@ -1,5 +1,9 @@
 """Draws are fixed when they are built, the same on every device, and rightly distributed."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -118,3 +122,113 @@ def test_parameters_may_be_lists_and_each_element_gets_its_own_draw():
 def test_a_negative_scale_is_refused(name):
     with pytest.raises(ValueError, match="scale"):
         getattr(lazy.random, name)(2, scale=-1)
+
+
+@pytest.mark.parametrize("name", ["normal", "exponential"])
+def test_a_negative_scale_in_an_array_is_refused(name):
+    with pytest.raises(ValueError, match="scale"):
+        getattr(random, name)(scale=np.float32([1, -1])).numpy()
+
+
+FORKING = """
+import json, os, sys
+from lazy import random
+
+def in_child():
+    reading, writing = os.pipe()
+    if os.fork() == 0:
+        os.write(writing, b"%d" % random.integers(1 << 62).item())
+        os._exit(0)
+    os.wait()
+    return int(os.read(reading, 32))
+
+def family():
+    return [in_child(), in_child(), random.integers(1 << 62).item()]
+
+unseeded = family()
+random.seed(0)
+alone = random.integers(1 << 62).item()
+random.seed(0)
+first, state, later = family(), random.get_state(), family()
+random.set_state(state)
+resumed = family()
+random.seed(0)
+print(json.dumps([unseeded, alone, first, family(), later, resumed]))
+"""
+
+
+def test_each_forked_child_has_its_own_stream_which_a_seed_repeats():
+    printed = subprocess.check_output([sys.executable, "-c", FORKING], timeout=100)
+    unseeded, alone, first, again, later, resumed = json.loads(printed)
+    assert len({*unseeded, *first, *later}) == 9
+    assert (again, resumed, first[-1]) == (first, later, alone)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "step"),
+    [("bfloat16", 1, 2**-7), ("float16", 1000, 0.5), ("float32", 2**20, 1 / 8)],
+)
+def test_uniform_draws_share_the_values_below_high_evenly(dtype, low, step, device):
+    random.seed(0)
+    drawn = random.uniform(WIDE, low=low, high=low + 4 * step, dtype=getattr(lazy, dtype))
+    values, counts = np.unique(drawn.numpy().astype(float), return_counts=True)
+    assert values.tolist() == [low + step * n for n in range(4)]
+    assert counts == pytest.approx(WIDE / 4, rel=0.03)
+
+
+@pytest.mark.parametrize("dtype", [lazy.float16, lazy.float32, lazy.float64])
+def test_uniform_draws_may_span_a_whole_dtype(dtype, cpu):
+    random.seed(0)
+    most = float(np.finfo(dtype).max)
+    drawn = random.uniform(WIDE, low=-most, high=most, dtype=dtype).numpy().astype(float) / most
+    assert np.histogram(drawn, 4, (-1, 1))[0] == pytest.approx(WIDE / 4, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 3 << 61), (-(1 << 63), 1 << 62), (5, 5 + (3 << 31)), (0, (1 << 63) - 1)]
+)
+def test_integers_of_a_wide_range_are_even(low, high, device):
+    random.seed(0)
+    drawn = random.integers(low, high, WIDE).numpy()
+    assert low <= drawn.min() < drawn.max() < high
+    thirds = np.histogram(drawn.astype(float), 3, (float(low), float(high)))[0]
+    assert thirds == pytest.approx(WIDE / 3, rel=0.03)
+    assert np.bincount(drawn % 4) == pytest.approx(WIDE / 4, rel=0.03)
+
+
+@pytest.mark.parametrize("row", [[0, np.nan, 1], [-np.inf] * 3])
+def test_logits_without_a_distribution_are_refused(row, device):
+    logits = np.zeros((500, 3), np.float32)
+    logits[77] = row
+    with pytest.raises(ValueError, match=r"NaN, or are all -inf, at .*test_random"):
+        random.categorical(logits).numpy()
+
+
+@pytest.mark.parametrize("peak", [1e9, -1e30, np.inf])
+def test_equal_logits_of_any_size_are_drawn_evenly(peak, cpu):
+    random.seed(0)
+    drawn = random.categorical(np.tile(np.float32([peak, -np.inf, peak]), (WIDE, 1))).numpy()
+    assert np.bincount(drawn) / WIDE == pytest.approx([0.5, 0, 0.5], rel=0.02)
+
+
+@pytest.mark.parametrize("p", [1e-12, np.float32([1e-12])])
+def test_a_rare_event_does_not_come_with_every_draw_of_zero(p, cpu):
+    count = 1 << 25
+    random.seed(1)
+    assert (random.uniform(count) == 0).any()
+    random.seed(1)
+    assert not random.bernoulli(p, count).any()
+    assert random.bernoulli(p * 5e8, count).sum().item() == pytest.approx(5e-4 * count, rel=0.03)
+
+
+@pytest.mark.parametrize("p", [-0.1, 1.5, np.nan, [0.5, np.nan], [0.5, 2]])
+def test_bernoulli_refuses_what_is_no_probability(p):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        random.bernoulli(p).numpy()
+
+
+def test_halves_are_rounded_once(cpu):
+    random.seed(0)
+    drawn = random.gamma(1e5, 1e-3, 1000, dtype=lazy.float16).numpy().astype(float)
+    assert drawn.mean() == pytest.approx(100, rel=1e-3)
+    assert len(np.unique(random.lognormal(WIDE, mean=16, dtype=lazy.bfloat16).numpy())) > 700

@@ -53,3 +53,20 @@ def test_orthogonal(shape):
 def test_constants():
     assert init.eye_(lazy.ones((2, 3))).tolist() == [[1, 0, 0], [0, 1, 0]]
     assert init.zeros_(lazy.ones(1)).tolist() + init.ones_(lazy.zeros(1)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(6, 8), (-np.inf, -40), (2, np.inf), (1.9, 1.9001), (1.9, 9), (-1e-3, 2e-3), (-3, 0.5)],
+)
+def test_a_truncated_normal_has_its_distribution_anywhere(low, high, host_device):
+    lazy.random.seed(0)
+    ends = {"a": 1 + 2 * low, "b": 1 + 2 * high}
+    drawn = nn.init.trunc_normal_(lazy.zeros(50_000, lazy.float32), 1, 2, **ends).numpy()
+    shares = [0.01, 0.1, 0.5, 0.9, 0.99]
+    cuts = required("scipy.stats").truncnorm(low, high, 1, 2).ppf(shares)
+    assert (drawn[:, None] <= cuts).mean(0) == pytest.approx(shares, abs=0.007)
+
+
+def test_uniform_halves_stay_below_the_upper_end():
+    assert nn.init.uniform_(lazy.zeros(50_000, lazy.bfloat16), 1, 2).max() < 2
