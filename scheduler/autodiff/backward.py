@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lazy.graph import build
+from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
@@ -58,7 +58,7 @@ class Tape:
         of_results: dict[Node, dict[int, Node]] = {}  # By call, and then by position.
 
         def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
-            total = parts[0] if len(parts) == 1 else _total(parts)
+            total = parts[0] if len(parts) == 1 else _total(parts, node, self.steps)
             return (node.hooks(_masked(*total)), None) if node.hooks and with_hooks else total
 
         for output, seed in seeds:
@@ -118,13 +118,31 @@ def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node])
     return found
 
 
-def _total(parts: list[_Cotangent]) -> _Cotangent:
+def _sum_rounded_once(values: Sequence[Node]) -> Node:
+    """Halves are rounded once, or a weight that is used many times would lose its later parts."""
+    dtype = values[0].dtype
+    wide = (build.cast(each, dtypes.accumulator(dtype)) for each in values)
+    return build.cast(functools.reduce(operator.add, wide), dtype)
+
+
+def _total(parts: list[_Cotangent], node: Node, steps: dict[Node, tuple[Node, ...]]) -> _Cotangent:
     values, masks = zip(*parts, strict=True)
     distinct = dict.fromkeys(masks)
     if len(distinct) == 1:
-        return functools.reduce(operator.add, values), masks[0]
-    total = functools.reduce(operator.add, map(_masked, values, masks))
-    return total, None if None in distinct else functools.reduce(operator.or_, distinct)
+        return _sum_rounded_once(values), masks[0]
+    total = _sum_rounded_once(list(map(_masked, values, masks)))
+    # The total is already zero outside the masks, and zeroing it again could cost an array.
+    if None in distinct or _keeps_zeros(node, steps):
+        return total, None
+    return total, functools.reduce(operator.or_, distinct)
+
+
+def _keeps_zeros(node: Node, steps: dict[Node, tuple[Node, ...]], depth: int = 8) -> bool:
+    """Whether a gradient is only moved and summed from here to the products and leaves behind."""
+    if node not in steps or node.op is Op.MATMUL:
+        return True
+    moves = node.op in (Op.ADD, Op.SUBTRACT, Op.CAST, Op.RESHAPE, Op.PERMUTE, Op.BROADCAST)
+    return moves and depth > 0 and all(_keeps_zeros(each, steps, depth - 1) for each in steps[node])
 
 
 def _propagate(
@@ -141,6 +159,8 @@ def _propagate(
         return move(value, node, inputs, which), None
     if node.op in (Op.RESHAPE, Op.PERMUTE):
         return move(value, node, inputs, 0), move(mask, node, inputs, 0)
+    if node.op is Op.REDUCE:  # A row that does not count may hold anything.
+        return move(value, node, inputs, 0), build.broadcast(mask, inputs[0].shape)
     behind = None
     if node.op is Op.BROADCAST and node.size and _is_formula(inputs[0]):
         behind = build.reduce(Op.MAXIMUM, mask, build.broadcast_axes(inputs[0].shape, node.shape))
