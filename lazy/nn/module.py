@@ -207,6 +207,10 @@ class Module:
         fn(self)
         return self
 
+    def _running_means(self) -> Iterable[Tensor | None]:
+        """The tensors that `to` keeps in float32 at least, or small changes would round away."""
+        return ()
+
     def to(self, device: Any = None, dtype: Any = None) -> Self:
         """Pins the parameters and buffers to a device, or casts the float ones, in place."""
         if not isinstance(device, str | None):
@@ -214,10 +218,12 @@ class Module:
         if dtype is not None and dtypes.as_dtype(dtype) not in dtypes.FLOATS:
             raise TypeError(f"a module can be cast only to a float dtype, not {dtype}")
         values = []
+        means = {id(each) for module in self.modules() for each in module._running_means()}
         with no_grad():
             for tensor in (*self.parameters(), *self.buffers()):
                 casts = dtype is not None and tensor.dtype in dtypes.FLOATS
-                value = tensor.astype(dtype if casts else tensor.dtype)
+                kind = dtypes.as_dtype(dtype) if casts else tensor.dtype
+                value = tensor.astype(dtypes.accumulator(kind) if id(tensor) in means else kind)
                 values.append((tensor, (value if device is None else value.to(device))._node))
         assign_together(values)
         return self

@@ -94,8 +94,12 @@ def test_casting_keeps_parameters_identity_and_integers():
     model = Tied()
     weight = model.head.weight
     assert model.bfloat16().head.weight is weight
-    assert {str(each.dtype) for each in model.state_dict().values()} == {"bfloat16", "int64"}
-    assert model(np.arange(9)).dtype == model.norm.running_var.dtype == lazy.bfloat16
+    assert {str(each.dtype) for each in model.state_dict().values()} == {
+        "bfloat16",
+        "float32",
+        "int64",
+    }
+    assert model(np.arange(9)).dtype == model.norm.weight.dtype == lazy.bfloat16
     assert model.to("cpu", lazy.float64).head.weight.device == "cpu"
     assert weight.requires_grad
 
