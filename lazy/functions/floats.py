@@ -115,8 +115,14 @@ def rad2deg(x: TensorLike, /) -> Tensor:
 
 def sinc(x: TensorLike, /) -> Tensor:
     """`sin(pi x) / (pi x)`, and one at zero."""
-    turned = asarray(x) * math.pi
-    return where(turned == 0, 1 - turned * turned / 6, sin(turned) / turned)
+    dtype = dtypes.floating((x := asarray(x)).dtype)
+    turned = x.astype(dtypes.accumulator(dtype), copy=False) * math.pi
+    # Near zero the terms of the quotient's derivative cancel, so Taylor's series stands in.
+    series: TensorLike = 1
+    for order in range(18, 0, -2):
+        series = 1 - turned * turned * (1 / (order * (order + 1))) * series
+    result = where(abs(turned) < 1, series, sin(turned) / turned)
+    return result.astype(dtype) if dtype in dtypes.HALVES else result
 
 
 def nan_to_num(

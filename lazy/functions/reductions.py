@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from lazy.functions.creation import asarray
@@ -156,7 +157,8 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) ->
     wide = x.astype(dtypes.accumulator(result))
     shift = wide.detach().real.max(axis, keepdims=True) if x.size else wide.sum(axis, keepdims=True)
     shift = where(isfinite(shift), shift, 0)
-    total = log(exp(wide - shift).sum(axis, keepdims=True)) + shift
+    mass = exp(wide - shift).sum(axis, keepdims=True)
+    total = where(mass == 0, -math.inf, log(mass) + shift)  # Impossible states get no gradient.
     return (total if keepdims else total.squeeze(as_axes(axis, x.ndim))).astype(result)
 
 
