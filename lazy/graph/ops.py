@@ -91,6 +91,7 @@ def _span(first: Op, last: Op) -> frozenset[Op]:
 
 CONSTANTS = _span(Op.LITERAL, Op.SCALAR)
 MARKERS = _span(Op.VARIABLE, Op.DETACH)
+MOVES = _span(Op.RESHAPE, Op.SCATTER)  # These only rearrange, repeat or add their inputs' elements.
 ELEMENTWISE = _span(Op.CAST, Op.THREEFRY)
 TRANSCENDENTAL = _span(Op.EXP, Op.ERF) | {Op.POWER, Op.ATAN2}
 COMPARISONS = _span(Op.LESS, Op.EQUAL)
