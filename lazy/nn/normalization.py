@@ -76,7 +76,10 @@ class GroupNorm(_Affine):
 
 
 class _Tracking(_Affine):
-    """A norm of channels that can keep running statistics, for use outside training."""
+    """A norm of channels that can keep running statistics, for use outside training.
+
+    Beside half weights they are float32: a variance would overflow, and small changes round away.
+    """
 
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None
@@ -96,12 +99,16 @@ class _Tracking(_Affine):
         super().__init__(num_features, eps, affine, True, dtype)
         self.num_features, self.momentum = num_features, momentum
         self.track_running_stats = track_running_stats
+        wide = dtypes.accumulator(dtypes.as_dtype(dtypes.float32 if dtype is None else dtype))
         for name, start in (
-            ("running_mean", zeros(num_features, dtype)),
-            ("running_var", ones(num_features, dtype)),
+            ("running_mean", zeros(num_features, wide)),
+            ("running_var", ones(num_features, wide)),
             ("num_batches_tracked", zeros((), dtypes.int64)),
         ):
             self.register_buffer(name, start if track_running_stats else None)
+
+    def _running_means(self) -> list[Tensor | None]:
+        return [self.running_mean, self.running_var]
 
     def reset_running_stats(self) -> None:
         for name, buffer in self._own_buffers():

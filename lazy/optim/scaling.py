@@ -85,10 +85,7 @@ class GradScaler:
         are_finite = self._unscaled[optimizer].are_finite
         optimizer._step(are_finite)
         self._stepped[optimizer] = are_finite
-        # A later backward pass may add to the gradients.
-        wide = [(each, each.grad) for each in optimizer._parameters() if each.grad is not None]
-        values = {each: grad.astype(each.dtype) for each, grad in wide if grad.dtype != each.dtype}
-        gradients.replace_gradients(values, [(self._unscaled.pop, optimizer)])
+        del self._unscaled[optimizer]
 
     def update(self) -> None:
         """Sets the scale for the next iteration, after every optimizer has stepped."""

@@ -41,6 +41,9 @@ class AveragedModel(Module):
             tensor._assign(tensor.astype(dtypes.accumulator(tensor.dtype))._node)
         self.register_buffer("n_averaged", zeros((), dtypes.int32))
 
+    def _running_means(self) -> list[Tensor]:
+        return _tensors(self.module)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
 

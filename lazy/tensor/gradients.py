@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, TypeVar
 
-from lazy.graph import build
+from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.interop import Readable
@@ -28,7 +28,7 @@ class Differentiable(Readable, Generic[T]):
 
     @property
     def grad(self) -> T | None:
-        """The sum of the gradients that `backward` has left here."""
+        """The sum of the gradients that `backward` has left here. Halves are summed in float32."""
         return self._grad
 
     @grad.setter
@@ -61,7 +61,7 @@ class Differentiable(Readable, Generic[T]):
                 if leaf is not None:
                     note_assignment(leaf)
                     earlier = totals.get(leaf, None if leaf._grad is None else leaf._grad._node)
-                    totals[leaf] = earlier + build.detach(part) if earlier else part
+                    totals[leaf] = _accumulated(earlier, part) if earlier else part
             marked = (build.mark(Op.DETACH, total, GRADIENT) for total in totals.values())
             backward_pass.commit(dict(zip(totals, map(self._plain._of, marked), strict=True)))
 
@@ -80,6 +80,12 @@ class Differentiable(Readable, Generic[T]):
             known = self._node.hooks
             hooks = self._node.hooks = known if isinstance(known, Hooks) else Hooks()
         return hooks.add(on_node)
+
+
+def _accumulated(earlier: Node, part: Node) -> Node:
+    """A sum that stayed in bfloat16 would stop growing after 256 equal parts."""
+    wide = dtypes.accumulator(part.dtype)
+    return build.cast(earlier, wide) + build.cast(build.detach(part), wide)
 
 
 def _left_pending(leaves: Sequence[Leaf], forward: Collection[Node]) -> list[Node]:
