@@ -7,10 +7,9 @@ from typing import Any
 
 from lazy.functions import manipulation, products
 from lazy.functions.creation import asarray
-from lazy.functions.elementwise import sqrt, where
 from lazy.graph import dtypes
 from lazy.linalg.decompositions import svdvals
-from lazy.semantics.reductions import squared_size
+from lazy.linalg.lengths import euclidean_norm, power_norm
 from lazy.semantics.shapes import Axes, as_axes
 from lazy.tensor import Tensor, TensorLike
 
@@ -18,7 +17,7 @@ from lazy.tensor import Tensor, TensorLike
 def vector_norm(
     x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
-    """The norm over the axes. Its gradient at the origin is zero."""
+    """The norm over the axes, for elements of any size. Its gradient at the origin is zero."""
     x = asarray(x)
     dtype = dtypes.floating(x.dtype)
     wide = x.astype(dtypes.accumulator(dtype))
@@ -26,11 +25,16 @@ def vector_norm(
         norm = (wide != 0).sum(axis, keepdims=keepdims)
     elif math.isinf(ord):
         norm = _extreme(abs(wide), ord, axis, keepdims)
+    elif ord == 1:
+        norm = abs(wide).sum(axis, keepdims=keepdims)
     else:
-        powers = Tensor._of(squared_size(wide._node)) if ord == 2 else abs(wide) ** ord
-        total = powers.sum(axis, keepdims=keepdims)
-        root = sqrt(total) if ord == 2 else total ** (1 / ord)
-        norm = where(total == 0, root.detach(), root)
+        axes = as_axes(axis, x.ndim)
+        if ord == 2 and not x.requires_grad:
+            parts = [wide.real, wide.imag] if dtype in dtypes.COMPLEX else [wide]
+            root, unit = euclidean_norm(parts, axes)
+        else:
+            root, unit = power_norm(wide, ord, axes)
+        norm = root * unit if keepdims else (root * unit).squeeze(axes)
     return asarray(norm, dtypes.real_of(dtype))
 
 

@@ -68,7 +68,9 @@ def _log(z: Node) -> Node:
     a, b = real(z), imag(z)
     # The length of a finite value can overflow, where that of its half cannot.
     shrink = where(is_finite(hypot(a, b)), literal(1, a.shape, a.dtype), 0.5)
-    size = apply(Op.LOG, hypot(a * shrink, b * shrink)) + (1 - shrink) * math.log(4)
+    length = hypot(a * shrink, b * shrink)
+    length = where(length.equals(0), apply(Op.ABS, a), length)  # The pole's gradient is NaN, not 0.
+    size = apply(Op.LOG, length) + (1 - shrink) * math.log(4)
     return complex_(size, apply(Op.ATAN2, b, a))
 
 

@@ -101,18 +101,30 @@ def log10(x: Node) -> Node:
     return nearest + apply(Op.LOG, x / apply(Op.POWER, 10, nearest)) * math.log10(math.e)
 
 
+def balancing_scale(size: Node) -> Node:
+    """A power of two, and so exact, that brings a magnitude to where its square is a normal float.
+
+    It is one for all ordinary sizes. Two steps each way keep the gradient within range too.
+    """
+    reach, size = 2.0 ** (np.finfo(size.dtype).maxexp * 3 // 8), detach(size)
+    scale = literal(1, size.shape, size.dtype)
+    for step in (reach, reach**2):
+        scale = where(size > step, 1 / step, where(size < 1 / step, step, scale))
+    return scale
+
+
 def hypot(a: Node, b: Node) -> Node:
-    """Scaled by a power of two, which is exact, so that the squares neither overflow nor vanish."""
-    reach = 2.0 ** (np.finfo(a.dtype).maxexp * 3 // 8)
-    larger = detach(apply(Op.MAXIMUM, apply(Op.ABS, a), apply(Op.ABS, b)))
-    one = literal(1, a.shape, a.dtype)
-    scale = where(larger > reach, reach**-2, where(larger < 1 / reach, reach**2, one))
+    """Scaled so that the squares neither overflow nor vanish. Its gradient at zero is zero."""
+    sizes = apply(Op.ABS, a), apply(Op.ABS, b)
+    scale = balancing_scale(apply(Op.MAXIMUM, *sizes))
     squares = (a * scale) * (a * scale) + (b * scale) * (b * scale)
     length = where(squares.equals(0), 0, apply(Op.SQRT, squares) / scale)
-    return where(is_infinite(a) | is_infinite(b), math.inf, length)
+    return where(is_infinite(a), sizes[0], where(is_infinite(b), sizes[1], length))
 
 
 def logaddexp(a: Node, b: Node) -> Node:
+    """Two impossible states, both -inf, get no gradient, as in `logsumexp`."""
     high, low = where(a > b, a, b), where(a > b, b, a)
-    gap = where(a.equals(b) & is_infinite(a), 0, low - high)
-    return high + apply(Op.LOG1P, apply(Op.EXP, gap))
+    total = high + apply(Op.LOG1P, apply(Op.EXP, low - high))
+    at_infinity = where(a < 0, -math.inf, (a + b) * 0.5)
+    return where(a.equals(b) & is_infinite(a), at_infinity, total)

@@ -33,7 +33,9 @@ def _atan2_scale(g: Node, numerator: Node, rise: Node, run: Node) -> Node:
     # Scaled first, so that the squares neither overflow nor vanish.
     scale = build.detach(apply(Op.MAXIMUM, apply(Op.ABS, rise), apply(Op.ABS, run)))
     rise, run = rise / scale, run / scale
-    return g * (numerator / scale / (rise * rise + run * run) / scale)
+    slope = numerator / scale / (rise * rise + run * run) / scale
+    # Zero is the limit at infinity, and PyTorch's choice at the origin.
+    return g * where(scale.equals(0) | scale.equals(math.inf), 0, slope)
 
 
 # One rule for each input, called with (g, y, *inputs). None means that the gradient is zero.
