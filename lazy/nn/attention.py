@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazy.functions.creation import asarray, zeros
+from lazy.functions.creation import zeros
 from lazy.functions.elementwise import where
 from lazy.functions.manipulation import expand_dims, split
 from lazy.graph import dtypes
 from lazy.nn import functional, init
-from lazy.nn.functional.attention import attention_weights
+from lazy.nn.functional.attention import as_mask, attention_weights
 from lazy.nn.functional.basics import probability
 from lazy.nn.layers import Linear
 from lazy.nn.module import Module, Parameter
@@ -68,11 +68,11 @@ class MultiheadAttention(Module):
             )
         q, k, v = map(self._heads, self._projected(query, key, value))
 
-        mask = None if attn_mask is None else _additive(attn_mask)
+        mask = None if attn_mask is None else _additive(attn_mask, "attn_mask")
         if mask is not None and mask.ndim == 3:
             mask = mask.reshape(-1, self.num_heads, *mask.shape[1:])
         if key_padding_mask is not None:
-            padding = _additive(key_padding_mask)[..., None, None, :]
+            padding = _additive(key_padding_mask, "key_padding_mask")[..., None, None, :]
             mask = padding if mask is None else mask + padding
         weights = attention_weights(q, k, mask, is_causal, None)
         weights = functional.dropout(weights, self.dropout, self.training)
@@ -102,6 +102,8 @@ class MultiheadAttention(Module):
         return x.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
 
 
-def _additive(mask: TensorLike) -> Tensor:
-    tensor = asarray(mask)
-    return where(tensor, -math.inf, 0.0) if tensor.dtype == dtypes.bool_ else tensor
+def _additive(mask: TensorLike, name: str) -> Tensor:
+    tensor = as_mask(mask, name, "True is hidden, so for a tokenizer's mask pass `mask == 0`")
+    if tensor.dtype != dtypes.bool_:
+        return tensor
+    return where(tensor, -math.inf, zeros((), dtypes.float32))

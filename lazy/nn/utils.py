@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 
-from lazy.functions.creation import zeros
-from lazy.functions.elementwise import minimum
+from lazy.functions.creation import ones_like, zeros
+from lazy.functions.elementwise import isfinite, where
 from lazy.functions.manipulation import stack
+from lazy.graph import dtypes
+from lazy.linalg.lengths import ScaledNorm, euclidean_norm
 from lazy.nn.gradients import building_step, gradients_of, replace_gradients
 from lazy.tensor import Tensor
 
@@ -23,15 +26,27 @@ def clip_grad_norm_(
         raise ValueError(f"cannot clip to a norm of {max_norm} and of order {norm_type}")
     gradients = {key: each for key, each in gradients_of(parameters).items() if each.size}
     if not gradients:
-        return zeros(())
-    if norm_type == math.inf:
-        norm = stack(abs(each).max() for each in gradients.values()).max()
-    else:
-        sums = stack((abs(each) ** norm_type).sum() for each in gradients.values())
-        norm = sums.sum() ** (1 / norm_type)
-    share = minimum(max_norm / (norm + 1e-6), 1)
-    _clip({parameter: gradient * share for parameter, gradient in gradients.items()})
+        return zeros((), dtypes.float32)
+    root, unit = _joint_norm(list(gradients.values()), norm_type)
+    # The norm itself may overflow, so the gradients are first brought to its unit.
+    norm = root * unit
+    fits = norm + 1e-6 <= max_norm
+    divisor, share = where(fits, 1, unit), where(fits, 1, max_norm / (root + 1e-6 / unit))
+    _clip({parameter: each / divisor * share for parameter, each in gradients.items()})
     return norm
+
+
+def _joint_norm(gradients: list[Tensor], order: float) -> ScaledNorm:
+    if order == 2:
+        parts = [abs(each) if each.dtype in dtypes.COMPLEX else each for each in gradients]
+        dtype = functools.reduce(dtypes.promote, (each.dtype for each in parts))
+        return euclidean_norm([each.astype(dtype) for each in parts])
+    peak = stack(abs(each).max() for each in gradients).max()
+    if order == math.inf:
+        return ScaledNorm(peak, ones_like(peak))
+    unit = where(isfinite(peak) & (peak > 0), peak, 1)
+    sums = stack(((abs(each) / unit) ** order).sum() for each in gradients)
+    return ScaledNorm(sums.sum() ** (1 / order), unit)
 
 
 @building_step

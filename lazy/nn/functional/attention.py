@@ -14,8 +14,19 @@ from lazy.nn.functional.precision import widened
 from lazy.tensor import Tensor, TensorLike
 
 
+def as_mask(mask: TensorLike, name: str, meaning: str) -> Tensor:
+    """Integers are refused: they could be flags of either meaning, or amounts to add."""
+    tensor = asarray(mask)
+    if tensor.dtype != dtypes.bool_ and tensor.dtype not in dtypes.FLOATS:
+        raise TypeError(
+            f"{name} must hold booleans, or floats to add to the scores, not {tensor.dtype}; "
+            f"{meaning}"
+        )
+    return tensor
+
+
 def attention_weights(
-    query: Tensor, key: Tensor, mask: TensorLike, is_causal: bool, scale: float | None
+    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
 ) -> Tensor:
     query, dtype = widened(query)  # Scores in float16 could overflow before they are scaled.
     scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
@@ -23,7 +34,6 @@ def attention_weights(
         scores = where(tril(ones(scores.shape[-2:], bool)), scores, -math.inf)
     if mask is None:
         return softmax(scores).astype(dtype)
-    mask = asarray(mask)
     scores = where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + mask
     sees_nothing = (scores == -math.inf).all(-1, keepdims=True)
     return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores))).astype(dtype)
@@ -40,4 +50,6 @@ def scaled_dot_product_attention(
     scale: float | None = None,
 ) -> Tensor:
     """A boolean mask is True where a query may look; a float one is added to the scores."""
-    return dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p) @ value
+    meaning = "True may be looked at, so for a tokenizer's mask pass `mask == 1`"
+    mask = None if attn_mask is None else as_mask(attn_mask, "attn_mask", meaning)
+    return dropout(attention_weights(query, key, mask, is_causal, scale), dropout_p) @ value

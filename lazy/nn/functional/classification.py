@@ -10,7 +10,7 @@ from lazy.functions.manipulation import moveaxis
 from lazy.graph import dtypes
 from lazy.nn.functional.activations import below_peak, log_softmax
 from lazy.nn.functional.basics import is_class, probability
-from lazy.nn.functional.losses import discount, reduced
+from lazy.nn.functional.losses import discount, reduced, weighted
 from lazy.nn.functional.precision import widened
 from lazy.tensor import Tensor, TensorLike
 
@@ -37,7 +37,7 @@ class _Labels(NamedTuple):
         return where(self.is_label, scores, 0).sum(-1)
 
     def weighted(self, losses: Tensor) -> Tensor:
-        return losses if self.shares is None else losses * self.shares
+        return weighted(losses, self.shares)
 
     def reduced(self, losses: Tensor, reduction: str, dtype: dtypes.DType) -> Tensor:
         counts = self.is_counted if self.shares is None else where(self.is_counted, self.shares, 0)
@@ -88,15 +88,15 @@ def cross_entropy(
     if target.dtype in dtypes.FLOATS and target.shape == input.shape:
         wanted = _classes_last(target, None)[0] * (1 - smoothing) + smoothing / scores.shape[-1]
         wanted = wanted if weights is None else wanted * weights
-        return reduced(-(wanted * log_softmax(scores)).sum(-1), reduction, dtype)
+        return reduced(-weighted(log_softmax(scores), wanted).sum(-1), reduction, dtype)
 
     labels, shifted = _labels(scores, target, weights, ignore_index), below_peak(scores, -1)
     log_total = log(exp(shifted).sum(-1))
     losses = labels.weighted(log_total - labels.chosen(shifted))
     if smoothing:
         surprises = log_total[..., None] - shifted
-        evenly = (surprises if weights is None else surprises * weights).mean(-1)
-        losses = losses * (1 - smoothing) + evenly * smoothing
+        evenly = weighted(surprises, weights).mean(-1)
+        losses = weighted(losses, 1 - smoothing) + evenly * smoothing
     return labels.reduced(losses, reduction, dtype)
 
 

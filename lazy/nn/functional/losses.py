@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from lazy.functions.creation import asarray
-from lazy.functions.elementwise import exp, log, minimum, sigmoid, sqrt, where
+from lazy.functions.data_types import finfo
+from lazy.functions.elementwise import exp, isfinite, log, maximum, minimum, sigmoid, where
+from lazy.functions.floats import hypot
 from lazy.graph import build
 from lazy.graph.dtypes import DType
+from lazy.linalg import vector_norm
 from lazy.nn.functional.activations import logsigmoid
 from lazy.nn.functional.distances import pairwise_distance
 from lazy.nn.functional.precision import widened
@@ -32,6 +37,14 @@ def paired(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, DType
     if x.shape != y.shape:
         raise ValueError(f"an input of shape {x.shape} does not fit a target of shape {y.shape}")
     return x, y, dtype
+
+
+def weighted(values: Tensor, weights: TensorLike) -> Tensor:
+    """The product, in which a weight of zero counts for nothing even beside an infinity."""
+    if weights is None:
+        return values
+    weights = asarray(weights, values.dtype)
+    return where((weights == 0) & ~isfinite(values), 0, values * weights)
 
 
 def hinged(x: Tensor) -> Tensor:
@@ -75,9 +88,15 @@ def binary_cross_entropy(
     x, y, dtype = paired(input, target)
     holds = ((x >= 0) & (x <= 1))._node
     x = Tensor._of(build.required(x._node, holds, ValueError, "probabilities must be in [0, 1]"))
-    yes, no = (where(log(p) < -100, -100, log(p)) for p in (x, 1 - x))
-    losses = -(y * yes + (1 - y) * no)
-    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+    losses = -(y * _floored_log(x, dtype) + (1 - y) * _floored_log(1 - x, dtype))
+    return reduced(weighted(losses, weight), reduction, dtype)
+
+
+def _floored_log(p: Tensor, dtype: DType) -> Tensor:
+    """At the floor it keeps PyTorch's slope of 1e12, or as much as the input's dtype can hold."""
+    least, fixed = finfo(dtype).smallest_normal, p.detach()
+    floor = maximum(log(fixed), -100) + (p - fixed) / max(least, 1e-12)
+    return where(p < max(finfo(p).smallest_normal, math.exp(-100)), floor, log(p))
 
 
 def binary_cross_entropy_with_logits(
@@ -90,8 +109,8 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     x, y, dtype = paired(input, target)
     yes = y if pos_weight is None else y * pos_weight
-    losses = -(yes * logsigmoid(x) + (1 - y) * logsigmoid(-x))
-    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+    losses = -(weighted(logsigmoid(x), yes) + weighted(logsigmoid(-x), 1 - y))
+    return reduced(weighted(losses, weight), reduction, dtype)
 
 
 def sigmoid_focal_loss(
@@ -111,7 +130,7 @@ def sigmoid_focal_loss(
     miss = y * sigmoid(-x) + (1 - y) * sigmoid(x)
     losses = binary_cross_entropy_with_logits(x, y, reduction="none") * discount(miss, gamma)
     if alpha >= 0:
-        losses = losses * (alpha * y + (1 - alpha) * (1 - y))
+        losses = weighted(losses, alpha * y + (1 - alpha) * (1 - y))
     return reduced(losses, reduction, dtype)
 
 
@@ -127,7 +146,7 @@ def kl_div(
 ) -> Tensor:
     """The input holds log-probabilities. The reduction "batchmean" gives the true divergence."""
     x, y, dtype = paired(input, target)
-    losses = exp(y) * (y - x) if log_target else where(y == 0, 0, y * (log(y) - x))
+    losses = weighted(y - x, exp(y)) if log_target else weighted(log(y) - x, y)
     if reduction == "batchmean":
         return reduced(losses.sum() / (len(x) if x.ndim else 1), "none", dtype)
     return reduced(losses, reduction, dtype)
@@ -161,8 +180,10 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     (first, dtype), (second, _) = widened(input1), widened(input2)
-    first_square, second_square = ((each * each).sum(-1) + 1e-12 for each in (first, second))
-    cosine, y, _ = paired((first * second).sum(-1) / sqrt(first_square * second_square), target)
+    first, second = (
+        each / hypot(vector_norm(each, axis=-1, keepdims=True), 1e-6) for each in (first, second)
+    )
+    cosine, y, _ = paired((first * second).sum(-1), target)
     return reduced(where(y == 1, 1 - cosine, hinged(cosine - margin)), reduction, dtype)
 
 

@@ -59,7 +59,7 @@ def test_constants():
     ("low", "high"),
     [(6, 8), (-np.inf, -40), (2, np.inf), (1.9, 1.9001), (1.9, 9), (-1e-3, 2e-3), (-3, 0.5)],
 )
-def test_a_truncated_normal_has_its_distribution_anywhere(low, high, host_device):
+def test_a_truncated_normal_has_its_distribution_anywhere(low, high):
     lazy.random.seed(0)
     ends = {"a": 1 + 2 * low, "b": 1 + 2 * high}
     drawn = nn.init.trunc_normal_(lazy.zeros(50_000, lazy.float32), 1, 2, **ends).numpy()
