@@ -13,7 +13,7 @@ from lazy.functions.elementwise import isfinite, isnan
 from lazy.functions.manipulation import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
-from lazy.semantics.routines import factorisations, inverses
+from lazy.semantics.routines import determinants, factorisations, inverses, spectra
 from lazy.semantics.routines.matrices import adjoint
 from lazy.semantics.shapes import broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, node_of
@@ -49,11 +49,11 @@ def _matrices(x: TensorLike, *, square: bool = False) -> Node:
 
 
 def _unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Node) -> Tensor:
-    """A routine that gives up gives only NaN, which is an error unless it was given one."""
+    """A matrix on which the routine gives up gets only NaN: an error, if its inputs are finite."""
     result = Tensor._of(routine.of(*inputs))
-    holds = ~isnan(result).all() if result.size else asarray(True)
+    holds = ~isnan(result).all((-2, -1)) if result.size else asarray(True)
     for each in inputs:
-        holds |= ~isfinite(Tensor._of(each)).all()
+        holds = holds | ~isfinite(Tensor._of(each)).all((-2, -1))
     return Tensor._of(build.required(result._node, holds._node, LinAlgError, complaint))
 
 
@@ -83,8 +83,8 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
 
 
 def det(x: TensorLike, /) -> Tensor:
-    """The determinant. Its gradient is right for singular matrices too."""
-    return Tensor._of(inverses.Det().of(_matrices(x, square=True)))
+    """The determinant. Its first two derivatives are right for singular matrices too."""
+    return Tensor._of(determinants.Det().of(_matrices(x, square=True)))
 
 
 def slogdet(x: TensorLike, /) -> SlogdetResult:
@@ -95,12 +95,12 @@ def slogdet(x: TensorLike, /) -> SlogdetResult:
 
 def eigh(x: TensorLike, /) -> EighResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
-    return EighResult(*map(Tensor._of, factorisations.Eigh().factors(_matrices(x, square=True))))
+    return EighResult(*map(Tensor._of, spectra.Eigh().factors(_matrices(x, square=True))))
 
 
 def eigvalsh(x: TensorLike, /) -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix."""
-    return Tensor._of(*factorisations.Eigh(False).factors(_matrices(x, square=True)))
+    return Tensor._of(*spectra.Eigh(False).factors(_matrices(x, square=True)))
 
 
 def qr(x: TensorLike, /, mode: str = "reduced") -> QRResult:
@@ -113,13 +113,13 @@ def qr(x: TensorLike, /, mode: str = "reduced") -> QRResult:
 
 def svd(x: TensorLike, /, full_matrices: bool = True) -> SVDResult:
     """The singular value decomposition."""
-    factors = factorisations.Svd(bool(full_matrices)).factors(_matrices(x))
+    factors = spectra.Svd(bool(full_matrices)).factors(_matrices(x))
     return SVDResult(*map(Tensor._of, factors))
 
 
 def svdvals(x: TensorLike, /) -> Tensor:
     """The descending singular values."""
-    return Tensor._of(*factorisations.Svdvals().factors(_matrices(x)))
+    return Tensor._of(*spectra.Svdvals().factors(_matrices(x)))
 
 
 def _tolerances(a: Node, rtol: Any) -> Tensor:
@@ -137,7 +137,9 @@ def pinv(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
 def matrix_rank(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
     """How many singular values are above `rtol` times the largest."""
     values = svdvals(x)
-    return (values > values[..., :1] * _tolerances(_matrices(x), rtol)[..., None]).sum(-1)
+    ranks = (values > values[..., :1] * _tolerances(_matrices(x), rtol)[..., None]).sum(-1)
+    complaint = "a matrix that is not finite has no rank"
+    return Tensor._of(build.required(ranks._node, (~isnan(values))._node, LinAlgError, complaint))
 
 
 def matrix_power(x: TensorLike, n: int, /) -> Tensor:

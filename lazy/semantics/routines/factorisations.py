@@ -1,8 +1,4 @@
-"""Cholesky, QR, eigenvalue and singular value decompositions, and the log determinant.
-
-The gradient for a Hermitian input is Hermitian. Where two eigenvalues or singular values are equal,
-their vectors are not unique, and the gradient leaves out turning one into the other.
-"""
+"""Cholesky and QR decompositions, the log determinant, and what all factorisations share."""
 
 from __future__ import annotations
 
@@ -11,32 +7,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType, call_with_results
 from lazy.graph.dtypes import DType
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
-from lazy.graph.ops import Op
-from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.routines.inverses import Inv, MatrixRoutine, Solve
 from lazy.semantics.routines.matrices import (
     adjoint,
     as_column,
     as_row,
     columns,
-    inverse_or_zero,
     mirrored_lower,
     product,
     rows,
     times,
-    with_diagonal,
 )
+from lazy.semantics.routines.stacks import isolating_failures
 
 
 class Factorisation(ArrayRoutine):
-    """A routine whose results are the factors of one stack of matrices, or NaN if it fails."""
+    """A routine whose results are the factors of a stack of matrices: NaN for any that fails."""
 
     @abstractmethod
     def factor_shapes(self, m: int, n: int) -> list[Shape]:
@@ -59,12 +50,8 @@ class Factorisation(ArrayRoutine):
         return call_with_results(self, [a], self.factor_types(a.shape, a.dtype))
 
     def run(self, xp: Any, *arrays: Any) -> Any:
-        (a,) = arrays
-        try:
-            return self.factorise(xp, a)
-        except np.linalg.LinAlgError:
-            types = self.factor_types(a.shape, a.dtype)
-            return [xp.full(shape, np.nan, dtype) for shape, dtype in types]
+        types = self.factor_types(arrays[0].shape, arrays[0].dtype)
+        return isolating_failures(xp, lambda a: self.factorise(xp, a), arrays, types)
 
     def gradients(
         self, gs: Sequence[Node], ys: Sequence[Node], inputs: Sequence[Node]
@@ -77,15 +64,7 @@ def _over(a: Node, triangle: Node) -> Node:
     return adjoint(Solve().of(triangle, adjoint(a)))
 
 
-def _skew(a: Node) -> Node:
-    return a - adjoint(a)
-
-
-def _inverse_gaps(values: Node) -> Node:
-    return inverse_or_zero(elementwise(Op.SUBTRACT, as_row(values), as_column(values)))
-
-
-def _leading(basis: Node, g: Node, count: int) -> tuple[Node, Node]:
+def leading_columns(basis: Node, g: Node, count: int) -> tuple[Node, Node]:
     """The first columns of a unitary matrix, and their gradient. The rest turn when they do."""
     first = columns(basis, 0, count)
     if count == basis.shape[-1]:
@@ -117,7 +96,7 @@ class Qr(Factorisation):
 
     def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         k = min(a.shape[-2:])
-        q, by_q = _leading(factors[0], gradients[0], k)
+        q, by_q = leading_columns(factors[0], gradients[0], k)
         r, by_r = (columns(rows(each[1], 0, k), 0, k) for each in (factors, gradients))
         # The further columns of a wide matrix are only rotated.
         by_further = columns(rows(gradients[1], 0, k), k)
@@ -125,68 +104,6 @@ class Qr(Factorisation):
         middle = mirrored_lower(product(r, adjoint(by_r)) - product(adjoint(by_q), q))
         parts = [_over(by_q + product(q, middle), r), product(q, by_further)]
         return build.concat(parts, len(a.shape) - 1)
-
-
-@dataclass(frozen=True)
-class Eigh(Factorisation):
-    with_vectors: bool = True
-
-    def factor_shapes(self, m: int, n: int) -> list[Shape]:
-        return [(n,), (n, n)] if self.with_vectors else [(n,)]
-
-    def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
-        return tuple(xp.linalg.eigh(a)) if self.with_vectors else [xp.linalg.eigvalsh(a)]
-
-    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
-        values, vectors = factors if self.with_vectors else Eigh().factors(a)
-        if not self.with_vectors:
-            return product(times(vectors, as_row(gradients[0])), adjoint(vectors))
-        turns = times(_skew(product(adjoint(vectors), gradients[1])), _inverse_gaps(values) * 0.5)
-        return product(vectors, with_diagonal(turns, as_row(gradients[0])), adjoint(vectors))
-
-
-@dataclass(frozen=True)
-class Svdvals(Factorisation):
-    def factor_shapes(self, m: int, n: int) -> list[Shape]:
-        return [(min(m, n),)]
-
-    def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
-        return [xp.linalg.svd(a, compute_uv=False)]
-
-    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
-        u, _, vh = Svd(False).factors(a)
-        return product(times(u, as_row(gradients[0])), vh)
-
-
-@dataclass(frozen=True)
-class Svd(Factorisation):
-    full_matrices: bool
-
-    def factor_shapes(self, m: int, n: int) -> list[Shape]:
-        k = min(m, n)
-        return [(m, m), (k,), (n, n)] if self.full_matrices else [(m, k), (k,), (k, n)]
-
-    def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
-        return tuple(xp.linalg.svd(a, full_matrices=self.full_matrices))
-
-    def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
-        values, (m, n) = factors[1], a.shape[-2:]
-        u, by_u = _leading(factors[0], gradients[0], min(m, n))
-        v, by_v = _leading(adjoint(factors[2]), adjoint(gradients[2]), min(m, n))
-        within_u, within_v = product(adjoint(u), by_u), product(adjoint(v), by_v)
-        turns = times(_skew(within_u), as_row(values)) + times(as_column(values), _skew(within_v))
-        diagonal, inverse = as_row(gradients[1]), as_row(inverse_or_zero(values))
-        if a.dtype in dtypes.COMPLEX:
-            phase = times(build.imag(within_u), inverse)
-            diagonal = build.complex_(build.broadcast(diagonal, phase.shape), phase)
-        left = product(u, with_diagonal(times(turns, _inverse_gaps(values * values)), diagonal))
-        # The longer vectors can also leave the space that they span.
-        if m > n:
-            left = left + times(by_u - product(u, within_u), inverse)
-        total = product(left, adjoint(v))
-        if n > m:
-            total = total + product(times(u, inverse), adjoint(by_v - product(v, within_v)))
-        return total
 
 
 @dataclass(frozen=True)

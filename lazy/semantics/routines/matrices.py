@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from lazy.graph import build, dtypes
-from lazy.graph.node import Node, apply
+from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic
 
@@ -52,7 +52,3 @@ def mirrored_lower(a: Node) -> Node:
     """The Hermitian matrix that has this lower triangle."""
     real = build.cast(build.real(a), a.dtype) if a.dtype in dtypes.COMPLEX else a
     return with_diagonal(build.where(diagonals(a) < 0, a, adjoint(a)), real)
-
-
-def inverse_or_zero(x: Node) -> Node:
-    return build.where(x.equals(0), 0, apply(Op.RECIPROCAL, x))
