@@ -53,7 +53,12 @@ def _labels(
     if scores.shape[:-1] != labels.shape:
         shape = moveaxis(scores, -1, 1).shape if scores.ndim > 2 else scores.shape
         raise ValueError(f"scores of shape {shape} do not fit a target of {labels.shape}")
-    is_counted = labels == labels if ignore_index is None else labels != ignore_index
+    if ignore_index is None:
+        is_counted = labels == labels
+    else:
+        # `!=` is cheap enough to be inlined. The count would then fuse with the losses' sum, and
+        # the backward pass, which needs the count, could not join the forward one.
+        is_counted = (labels < ignore_index) | (labels > ignore_index)
     is_label = is_class(where(is_counted, labels, 0), scores.shape[-1])
     shares = None if weights is None else where(is_label, weights, 0).sum(-1)
     return _Labels(is_label, is_counted, shares)
