@@ -95,7 +95,11 @@ def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu, collected
         def work():
             training.step().item()
 
-        taken = sum(1 for _ in at_each_moment(lambda: counts.append(training.state()[0]), work, 29))
+        def save():
+            if training.model.weight.grad is None:  # A step that also keeps that would not fit.
+                counts.append(training.state()[0])
+
+        taken = sum(1 for _ in at_each_moment(save, work, 29))
     assert counts == sorted(counts) and training.state()[0] == 2 + taken
 
 
