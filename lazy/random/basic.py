@@ -8,7 +8,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from lazy.functions.creation import asarray
+from lazy.functions.creation import asarray, full
 from lazy.functions.elementwise import cos, exp, less, log, log1p, sqrt, tan, where
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
@@ -59,7 +59,7 @@ def uniform(
     """Uniform from `low` up to `high`, which is never drawn."""
     wide = dtypes.accumulator(result := float_dtype(dtype))
     drawn = unit(shape_for(shape, low, high), wide, device)
-    start, end = asarray(low, result), asarray(high, result)
+    start, end = (full(shape_for((), each), each, result) for each in (low, high))
     half_start, half_end = (each.astype(wide) * 0.5 for each in (start, end))  # Lest they overflow.
     value = ((drawn * (half_end - half_start) + half_start) * 2).astype(result)
     # Rounding gives each end half of a value's share, so this makes the shares even.

@@ -232,3 +232,9 @@ def test_halves_are_rounded_once(cpu):
     drawn = random.gamma(1e5, 1e-3, 1000, dtype=lazy.float16).numpy().astype(float)
     assert drawn.mean() == pytest.approx(100, rel=1e-3)
     assert len(np.unique(random.lognormal(WIDE, mean=16, dtype=lazy.bfloat16).numpy())) > 700
+
+
+def test_a_jitted_draw_follows_its_bounds_without_a_new_trace():
+    draw = lazy.jit(lambda low: random.uniform(50, low=low, high=low + 1))
+    assert [set(lazy.floor(draw(low)).tolist()) for low in (1.0, 5.0)] == [{1}, {5}]
+    assert draw.traces == 1
