@@ -29,7 +29,7 @@ class Differentiable(Readable, Generic[T]):
     @property
     def grad(self) -> T | None:
         """The sum of the gradients that `backward` has left here. Halves are summed in float32."""
-        return self._grad
+        return None if self._grad is None else self._grad._as_array()
 
     @grad.setter
     def grad(self, gradient: TensorLike) -> None:

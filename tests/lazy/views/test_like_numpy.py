@@ -230,3 +230,9 @@ def test_an_array_with_no_axes_changes_in_place():
     count = alias = lazy.zeros(())
     count += 1
     assert alias == 1
+
+    x = lazy.ones((), requires_grad=True)
+    (x * x).backward()
+    gradient = x.grad
+    gradient *= 3
+    assert x.grad == 6
