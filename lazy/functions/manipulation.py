@@ -11,7 +11,7 @@ import numpy as np
 from lazy.functions.creation import arange, asarray, asarrays
 from lazy.functions.elementwise import where
 from lazy.graph import build, dtypes
-from lazy.semantics import arithmetic, shapes
+from lazy.semantics import promotion, shapes
 from lazy.semantics.shapes import Axes, ShapeLike, as_axes, as_axis
 from lazy.tensor import Tensor, TensorLike, node_of, nodes_of
 
@@ -119,8 +119,7 @@ def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
         raise ValueError("there are no arrays to join")
     if axis is None:
         pieces, axis = [build.reshape(piece, (piece.size,)) for piece in pieces], 0
-    dtype, axis = arithmetic.common_dtype(pieces), as_axis(axis, len(pieces[0].shape))
-    return Tensor._of(build.concat([build.cast(piece, dtype) for piece in pieces], axis))
+    return Tensor._of(build.concat(promotion.joined(pieces), as_axis(axis, len(pieces[0].shape))))
 
 
 concatenate = concat
