@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.interop.fallback import by_numpy, from_shapes, written
 
@@ -104,9 +105,17 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
     mask = options.pop("where", True) if out and method == "__call__" else True
     with contextlib.suppress(*_BEYOND_US):
         own_name = name if is_numpys else _OF_SCIPY.get(name)
-        result = _applied(own_name, method, inputs, options)
+        given = [_operand_for(out[0], each) for each in inputs] if out else inputs
+        result = _applied(own_name, method, given, options)
         return result if out is None else written(label, result, out[0], mask)
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
+
+
+def _operand_for(out: Any, operand: Any) -> Any:
+    """A weak operand keeps its precision if the result goes to an array that has as much."""
+    if isinstance(operand, Handle) and dtypes.is_weak(operand.dtype) and operand.dtype == out.dtype:
+        return _ours("astype")(operand, dtypes.strong(operand.dtype))
+    return operand
 
 
 def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, Self, TypeAlias
 
 from lazy.devices.registry import memory_of
@@ -22,7 +21,7 @@ from lazy.interop.operands import (
 )
 from lazy.modes import no_grad
 from lazy.scheduler.placement.pins import as_pin
-from lazy.semantics import arithmetic, indexing, reductions, shapes
+from lazy.semantics import arithmetic, indexing, promotion, reductions, shapes
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
@@ -74,7 +73,8 @@ class Tensor(Differentiable["Tensor"]):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        source, data, pin = self._node, self._node.buffer, as_pin(device)
+        source = promotion.moved(self._node, pin := as_pin(device))
+        data = source.buffer
         is_there = pin is None or (data and memory_of(data.location) == memory_of(pin))
         node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
         stamp(node, user_line(), None).device = pin
@@ -90,7 +90,7 @@ class Tensor(Differentiable["Tensor"]):
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
         node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
-        return self if node is self._node and not copy else Tensor._of(node)
+        return self if node.dtype == self.dtype and not copy else Tensor._of(node)
 
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
@@ -107,7 +107,7 @@ class Tensor(Differentiable["Tensor"]):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), requires_grad=self._is_variable), (self.numpy(),)
+        return _unpickled, (type(self), self.numpy(), dtypes.is_weak(self.dtype), self._is_variable)
 
     __add__, __radd__, __iadd__ = _operators(Op.ADD)
     __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
@@ -257,6 +257,11 @@ class Tensor(Differentiable["Tensor"]):
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
     take, topk, trace = map(_method, ["take", "topk", "trace"])
+
+
+def _unpickled(kind: type[Tensor], values: Any, is_weak: bool, requires_grad: bool) -> Tensor:
+    dtype = dtypes.weak(values.dtype) if is_weak else values.dtype
+    return kind(Tensor(values).astype(dtype), requires_grad=requires_grad)
 
 
 Tensor._plain = Tensor  # type: ignore[misc]

@@ -11,7 +11,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.handle import Handle
 from lazy.interop.operands import TensorLike, is_array_like, operands_of
-from lazy.semantics import arithmetic
+from lazy.semantics import arithmetic, promotion
 from lazy.semantics.arithmetic import Operand, elementwise
 from lazy.semantics.conversion import from_host
 from lazy.tensor.gradients import Differentiable
@@ -43,9 +43,11 @@ def method_of(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
 def forms_of(function: _Binary | Op) -> tuple[_Operator, _Operator, _Operator]:
     """An operator's plain, reflected and in-place methods."""
     plain = method_of(function)
+    compute = partial(elementwise, function) if isinstance(function, Op) else function
+    update = method_of(lambda left, right: compute(left, promotion.updating(left.dtype, right)))
 
     def in_place(self: Differentiable[Any], other: TensorLike) -> Any:
-        result = plain(self, other)
+        result = update(self, other)
         if result is NotImplemented:
             return result
         if result.shape != self.shape:

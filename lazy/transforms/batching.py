@@ -17,7 +17,7 @@ def batched_node(y: Node, inputs: Sequence[Node], size: int) -> Node:
     if y.op in (Op.VARIABLE, Op.DETACH):
         return build.detach(*inputs)
     if y.op in (Op.IDENTITY, Op.CHECKED):
-        return build.mark(y.op, inputs[0], y.params)
+        return build.cast(build.mark(y.op, inputs[0], y.params), y.dtype)
     if y.op is Op.RESULT:
         return batched_result(y, inputs[0])
     pairs = list(zip(inputs, y.inputs, strict=True))

@@ -12,6 +12,7 @@ from typing import Any
 from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
+from lazy.interop.operands import python_floats_for
 from lazy.scheduler.autodiff import backward
 from lazy.tensor import node_of
 from lazy.transforms.reverse import Traced, result_of, trace
@@ -46,7 +47,7 @@ def jvp(
 
 
 def _as_tangent_for(primal: Node, tangent: Any) -> Node:
-    node = node_of(tangent, primal.dtype)
+    node = node_of(tangent, python_floats_for(primal.dtype))
     if node.shape != primal.shape:
         raise ValueError(f"expected a tangent of shape {primal.shape}, but got {node.shape}")
     return build.cast(node, primal.dtype)

@@ -39,7 +39,7 @@ def _atan2_scale(g: Node, numerator: Node, rise: Node, run: Node) -> Node:
 # One rule for each input, called with (g, y, *inputs). None means that the gradient is zero.
 # WHERE has none: backward.py carries its condition along as a mask.
 ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
-    Op.IDENTITY: (lambda g, y, x: g,),
+    Op.IDENTITY: (lambda g, y, x: cast(g, x.dtype),),
     Op.COPY: (lambda g, y, x: g,),
     Op.CAST: (lambda g, y, x: cast(g, x.dtype),),
     # The gradient of a complex value has the gradients of its parts as its own, as in PyTorch.
