@@ -37,7 +37,7 @@ class MultiheadAttention(Module):
         self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
 
         def projection(rows: int, columns: int) -> Parameter:
-            return Parameter(init.xavier_uniform_(zeros((rows, columns), dtype)))
+            return Parameter(init.xavier_uniform_(zeros((rows, columns), dtype or dtypes.float32)))
 
         is_packed = self.kdim == self.vdim == embed_dim
         self.in_proj_weight = projection(3 * embed_dim, embed_dim) if is_packed else None

@@ -21,7 +21,12 @@ class Parameter(Tensor):
     """A tensor that `Module.parameters` finds."""
 
     def __init__(self, data: TensorLike, requires_grad: bool = True) -> None:
-        super().__init__(data, requires_grad=requires_grad)
+        super().__init__(_in_model_dtype(data), requires_grad=requires_grad)
+
+
+def _in_model_dtype(data: TensorLike) -> Tensor:
+    tensor = asarray(data).detach()
+    return tensor.astype(dtypes.of_model(tensor.dtype))
 
 
 class Module:
@@ -52,7 +57,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: TensorLike, persistent: bool = True) -> None:
         """Adds state that is saved with the parameters, if `persistent`, but is not trained."""
-        self._add(name, None if tensor is None else asarray(tensor).detach())
+        self._add(name, None if tensor is None else _in_model_dtype(tensor))
         self._buffers = {**self._buffers, name: persistent}
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:

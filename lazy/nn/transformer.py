@@ -8,6 +8,7 @@ from typing import Any
 
 from lazy.functions.creation import full
 from lazy.functions.manipulation import triu
+from lazy.graph import dtypes
 from lazy.nn import init
 from lazy.nn.containers import ModuleList
 from lazy.nn.module import Module
@@ -100,4 +101,4 @@ class Transformer(Module):
 
     @staticmethod
     def generate_square_subsequent_mask(sz: int, *, dtype: Any = None) -> Tensor:
-        return triu(full((sz, sz), -math.inf, dtype), 1)
+        return triu(full((sz, sz), -math.inf, dtype or dtypes.float32), 1)

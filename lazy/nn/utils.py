@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from lazy.functions.creation import zeros
 from lazy.functions.elementwise import minimum
 from lazy.functions.manipulation import stack
+from lazy.graph import dtypes
 from lazy.nn.gradients import building_step, gradients_of, replace_gradients
 from lazy.tensor import Tensor
 
@@ -23,7 +24,7 @@ def clip_grad_norm_(
         raise ValueError(f"cannot clip to a norm of {max_norm} and of order {norm_type}")
     gradients = {key: each for key, each in gradients_of(parameters).items() if each.size}
     if not gradients:
-        return zeros(())
+        return zeros((), dtypes.float32)
     if norm_type == math.inf:
         norm = stack(abs(each).max() for each in gradients.values()).max()
     else:

@@ -43,7 +43,7 @@ class GradScaler:
         enabled: bool = True,
     ) -> None:
         self._enabled = enabled
-        self._scale, self._good_steps = full((), 1.0), full((), 0, dtypes.int32)
+        self._scale, self._good_steps = full((), 1.0, dtypes.float32), full((), 0, dtypes.int32)
         self._unscaled: dict[Optimizer, _Unscaled] = {}
         self._stepped: dict[Optimizer, Tensor] = {}
         self._restore(init_scale, growth_factor, backoff_factor, growth_interval, 0)

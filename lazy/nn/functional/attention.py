@@ -17,7 +17,7 @@ from lazy.tensor import Tensor, TensorLike
 def attention_weights(
     query: Tensor, key: Tensor, mask: TensorLike, is_causal: bool, scale: float | None
 ) -> Tensor:
-    query, dtype = widened(query)  # Scores in float16 could overflow before they are scaled.
+    query, dtype = widened(query, key)  # Scores in float16 could overflow before they are scaled.
     scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         scores = where(tril(ones(scores.shape[-2:], bool)), scores, -math.inf)

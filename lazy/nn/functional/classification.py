@@ -18,7 +18,7 @@ from lazy.tensor import Tensor, TensorLike
 def _classes_last(
     input: TensorLike, weight: TensorLike
 ) -> tuple[Tensor, Tensor | None, dtypes.DType]:
-    x, dtype = widened(input)
+    x, dtype = widened(input, weight)
     if not x.ndim:
         raise ValueError("the input needs an axis of classes")
     scores = moveaxis(x, 1, -1) if x.ndim > 2 else x

@@ -19,6 +19,7 @@ from lazy.nn.functional.windows import (
     slides_for,
     windows,
 )
+from lazy.semantics.promotion import floating
 from lazy.tensor import Tensor, TensorLike
 
 
@@ -51,7 +52,7 @@ def _check(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transpos
 def _convolved(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tensor:
     """With channels last."""
     # Widened only now, so that patches of halves are stored as halves.
-    (patches, _), rank = widened(windows(x, slides)), len(slides)
+    (patches, _), rank = widened(windows(x, slides), weight), len(slides)
     pixels, places = patches.shape[: rank + 1], math.prod(weight.shape[2:])
     count, (made, taken) = math.prod(pixels), weight.shape[:2]
     if groups > 1 and taken == 1:  # Too thin for a matmul, and this way no patch is ever stored.
@@ -79,11 +80,13 @@ def convolution(
 ) -> Tensor:
     """`weight` has the shape (out_channels, in_channels / groups, *kernel_size)."""
     input, weight = asarray(input), asarray(weight)
-    x, dtype = channels_last(input, rank), dtypes.floating(input.dtype)
+    dtype = floating(input._node, weight._node)
+    # Cast first, so that the patches of a weak input are not stored as float64.
+    x = channels_last(input.astype(dtype) if dtypes.is_weak(input.dtype) else input, rank)
     _check(x, weight, bias, groups, transposed=False)
     slides = padded_slides(rank, weight.shape[2:], stride, dilation, padding)
     output = _convolved(x, weight, slides, groups)
-    return _finished(output, bias, input, dtypes.promote(dtype, weight.dtype))
+    return _finished(output, bias, input, dtype)
 
 
 def transposed_convolution(
@@ -99,7 +102,7 @@ def transposed_convolution(
 ) -> Tensor:
     """`weight` has the shape (in_channels, out_channels / groups, *kernel_size)."""
     input, weight = asarray(input), asarray(weight)
-    x, dtype = widened(channels_last(input, rank))
+    x, dtype = widened(channels_last(input, rank), weight)
     _check(x, weight, bias, groups, transposed=True)
     slides = slides_for(rank, weight.shape[2:], stride, dilation, padding)
     extras, space = per_axis("output_padding", output_padding, rank, least=0), []

@@ -16,7 +16,7 @@ def normalize(input: TensorLike, p: float = 2.0, dim: int = 1, eps: float = 1e-1
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    (first, dtype), (second, _) = widened(x1), widened(x2)
+    (first, dtype), (second, _) = widened(x1, x2), widened(x2, x1)
     shape = broadcast_shapes(first.shape, second.shape)
     first, second = broadcast_to(first, shape), broadcast_to(second, shape)
     return (normalize(first, 2, dim, eps) * normalize(second, 2, dim, eps)).sum(dim).astype(dtype)
@@ -25,5 +25,5 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float =
 def pairwise_distance(
     x1: TensorLike, x2: TensorLike, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
-    x, dtype = widened(x1)
+    x, dtype = widened(x1, x2)
     return vector_norm(x - x2 + eps, axis=-1, keepdims=keepdim, ord=p).astype(dtype)

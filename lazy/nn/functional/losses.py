@@ -27,7 +27,7 @@ def reduced(losses: Tensor, reduction: str, dtype: DType, weights: Tensor | None
 
 def paired(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, DType]:
     """Shapes must match: (n, 1) against (n,) would broadcast to a loss that means nothing."""
-    x, dtype = widened(input)
+    x, dtype = widened(input, target)
     y = asarray(target, x.dtype)
     if x.shape != y.shape:
         raise ValueError(f"an input of shape {x.shape} does not fit a target of shape {y.shape}")
@@ -160,7 +160,7 @@ def cosine_embedding_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    (first, dtype), (second, _) = widened(input1), widened(input2)
+    (first, dtype), (second, _) = widened(input1, input2), widened(input2, input1)
     first_square, second_square = ((each * each).sum(-1) + 1e-12 for each in (first, second))
     cosine, y, _ = paired((first * second).sum(-1) / sqrt(first_square * second_square), target)
     return reduced(where(y == 1, 1 - cosine, hinged(cosine - margin)), reduction, dtype)
@@ -177,7 +177,7 @@ def triplet_margin_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    (x, dtype), (alike, _) = widened(anchor), widened(positive)
+    (x, dtype), (alike, _) = widened(anchor, positive, negative), widened(positive, anchor)
     near, far = (pairwise_distance(x, other, p, eps) for other in (alike, negative))
     if swap:
         far = minimum(far, pairwise_distance(alike, negative, p, eps))

@@ -29,7 +29,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    x, dtype = widened(input)
+    x, dtype = widened(input, weight, bias)
     centred = x - x.mean(_trailing_axes(x, normalized_shape), keepdims=True)
     x = rms_norm(centred, normalized_shape, weight, eps)
     return (x if bias is None else x + bias).astype(dtype)
@@ -41,7 +41,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    x, dtype = widened(input)
+    x, dtype = widened(input, weight)
     mean_square = (x * x).mean(_trailing_axes(x, normalized_shape), keepdims=True)
     x = x * sqrt(mean_square + (np.finfo(x.dtype).eps if eps is None else eps)) ** -1
     return (x if weight is None else x * weight).astype(dtype)
@@ -84,7 +84,7 @@ def _channel_norm(
     momentum: float | Tensor,
     eps: float,
 ) -> Tensor:
-    x, dtype = widened(input)
+    x, dtype = widened(input, *affine, *running)
     weight, bias, mean, variance = _by_channel(x, *affine, *running)
     if not measures:
         if mean is None or variance is None:
@@ -144,7 +144,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    x, dtype = widened(input)
+    x, dtype = widened(input, weight, bias)
     affine = _by_channel(x, weight, bias)
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"the channels of shape {x.shape} do not make {num_groups} groups")
