@@ -19,6 +19,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape, literal, scalar
 from lazy.scheduler.autodiff.custom import with_rule
 from lazy.scheduler.realize import realize
+from lazy.semantics.promotion import floating
 from lazy.semantics.shapes import as_axis, move_axes
 from lazy.source import user_line
 from lazy.tensor import Tensor, TensorLike, node_of
@@ -102,7 +103,7 @@ def _summed(
     if op == "sum":
         counted = build.cast(x, dtypes.int64) if x.dtype == dtypes.bool_ else x
         return Tensor._of(collective(counted, op))
-    result = x.dtype if x.dtype in dtypes.INEXACT else dtypes.float32
+    result = floating(x)
     total = Tensor._of(collective(build.cast(x, dtypes.accumulator(result)), op))
     return (total / world.size).astype(result)
 

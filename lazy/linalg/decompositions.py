@@ -13,6 +13,7 @@ from lazy.functions.elementwise import isfinite, isnan
 from lazy.functions.manipulation import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
+from lazy.semantics.promotion import floating
 from lazy.semantics.routines import factorisations, inverses
 from lazy.semantics.routines.matrices import adjoint
 from lazy.semantics.shapes import broadcast_shapes
@@ -45,7 +46,7 @@ def _matrices(x: TensorLike, *, square: bool = False) -> Node:
     a = node_of(x)
     if len(a.shape) < 2 or (square and a.shape[-1] != a.shape[-2]):
         raise LinAlgError(f"shape {a.shape} is not that of {'square ' * square}matrices")
-    return build.cast(a, dtypes.accumulator(dtypes.floating(a.dtype)))
+    return build.cast(a, dtypes.accumulator(floating(a)))
 
 
 def _unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Node) -> Tensor:
@@ -128,8 +129,11 @@ def _tolerances(a: Node, rtol: Any) -> Tensor:
     return full(a.shape[:-2], default if rtol is None else rtol, dtype)
 
 
-def pinv(x: TensorLike, /, *, rtol: TensorLike = None) -> Tensor:
-    """The pseudo-inverse, without singular values below `rtol` times the largest."""
+def pinv(x: TensorLike, /, *, rtol: TensorLike = 1e-15) -> Tensor:
+    """The pseudo-inverse, without singular values below `rtol` times the largest.
+
+    As in NumPy, `rtol=None` is the Array API's cutoff: `eps` times the longer side.
+    """
     a = _matrices(x)
     return Tensor._of(inverses.Pinv().of(a, _tolerances(a, rtol)._node))
 

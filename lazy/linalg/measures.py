@@ -10,6 +10,7 @@ from lazy.functions.creation import asarray
 from lazy.functions.elementwise import sqrt, where
 from lazy.graph import dtypes
 from lazy.linalg.decompositions import svdvals
+from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import squared_size
 from lazy.semantics.shapes import Axes, as_axes
 from lazy.tensor import Tensor, TensorLike
@@ -20,7 +21,7 @@ def vector_norm(
 ) -> Tensor:
     """The norm over the axes. Its gradient at the origin is zero."""
     x = asarray(x)
-    dtype = dtypes.floating(x.dtype)
+    dtype = floating(x._node)
     wide = x.astype(dtypes.accumulator(dtype))
     if ord == 0:
         norm = (wide != 0).sum(axis, keepdims=keepdims)
