@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence, Set
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 from lazy.graph import limits
+from lazy.graph.dtypes import weak_float64
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
@@ -23,6 +25,7 @@ _MOST_REMEMBERED_NODES = 200_000
 
 _Pick = Callable[[Sequence[Any]], Sequence[Any]]
 _fields, _params = attrgetter("op", "shape", "dtype", "device"), attrgetter("params")
+_dtype = attrgetter("dtype")
 _SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | {Op.SCALAR}
 
 
@@ -104,4 +107,6 @@ def _outline(graph: Sequence[Node], places: dict[Node, int], given: Set[Node]) -
             details.append(firsts.setdefault(node.params, len(firsts)))
         else:
             details += len(node.inputs), type(node.params) is Checkpoint
+    # A weak dtype equals the ordinary one, but its work may be placed elsewhere.
+    details += map(is_, map(_dtype, graph), repeat(weak_float64))
     return tuple(map(_fields, graph)), tuple(details), tuple(map(places.get, edges))

@@ -8,10 +8,11 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from lazy.graph.dtypes import DType
+from lazy.graph.dtypes import DType, strong
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import topological
+from lazy.scheduler.precision import device_for
 
 _PASSING = MARKERS | VIEWS
 
@@ -96,7 +97,7 @@ def merged(
     computed: dict[Any, int] = {}
 
     def emit(node: Node, op: Op, inputs: tuple[int, ...], params: Any, device: str | None) -> int:
-        instructions.append(Instruction(op, inputs, node.shape, node.dtype, params, device))
+        instructions.append(Instruction(op, inputs, node.shape, strong(node.dtype), params, device))
         nodes.append(node)
         return len(nodes) - 1
 
@@ -108,7 +109,7 @@ def merged(
         return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
 
     for node in graph:
-        op, device = node.op, node.device or ambient_device
+        op, device = node.op, device_for(node, ambient_device)
         if node.buffer is not None or node in given:
             array = identity_of_array(node)
             if array not in computed:
@@ -129,7 +130,7 @@ def merged(
                 known = computed[key] = emit(node, op, inputs, node.params, device)
             numbers[node] = known
 
-    results = tuple(position(node, node.device or ambient_device) for node in outputs)
+    results = tuple(position(node, device_for(node, ambient_device)) for node in outputs)
     pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
     default_device = ambient_device or next(filter(None, pins), None)
     program = Program(_Instructions(instructions), results, default_device, will_repeat.get())
