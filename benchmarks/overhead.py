@@ -111,7 +111,10 @@ def lengths() -> None:
 def scaling() -> None:
     def planned(layers: int) -> float:
         # A new number of rows makes a new program.
-        x, weight = lazy.ones((next(rows), 64)), lazy.ones((64, 64)).realize()
+        x, weight = (
+            lazy.ones((next(rows), 64), np.float32),
+            lazy.ones((64, 64), np.float32).realize(),
+        )
 
         def loss(weight: lazy.Tensor) -> lazy.Tensor:
             y = x
@@ -163,7 +166,8 @@ def interruptions() -> None:
         os.kill(os.getpid(), signal.SIGINT)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    x, row, sent = lazy.random.normal((12_000, 12_000)).realize(), lazy.arange(2e6), list[float]()
+    x, sent = lazy.random.normal((12_000, 12_000)).realize(), list[float]()
+    row = lazy.arange(2e6, dtype=np.float32)
     for name, long in {"kernel": lazy.tanh(row[:, None] - row).sum(1), "matmul": x @ x}.items():
         waits = []
         for delay in (1.0, 1.3, 1.7):
