@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from lazy.functions.creation import arange, asarray
+from lazy.functions.creation import arange, asarray, float_dtype
 from lazy.functions.elementwise import where
 from lazy.functions.repetition import roll
 from lazy.graph import build, dtypes
+from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import require_real
 from lazy.semantics.routines.fourier import OPPOSITE_NORMS, Fourier
 from lazy.semantics.shapes import Axes, as_axes, integers
@@ -43,7 +44,7 @@ def _transform(
     if min(sizes, default=1) < 1:
         raise ValueError(f"cannot transform {sizes} points of shape {node.shape}")
 
-    dtype = dtypes.accumulator(dtypes.floating(node.dtype))
+    dtype = dtypes.accumulator(floating(node))
     if is_real and not is_inverse:
         node = build.cast(require_real(node, "a transform of real data"), dtype)
     else:
@@ -165,7 +166,7 @@ def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: str | None
 
 
 def _frequencies(cycles: Tensor, duration: float, dtype: Any) -> Tensor:
-    result = dtypes.as_dtype(float if dtype is None else dtype)
+    result = float_dtype(dtype, cycles._node.device)
     return (cycles.astype(dtypes.accumulator(result)) / duration).astype(result)
 
 

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build, dtypes
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
+from lazy.interop.operands import python_floats_for
 from lazy.scheduler.placement.pins import use_device
 from lazy.semantics import arithmetic
 from lazy.semantics.conversion import from_foreign, from_host, from_host_in_order, to_host
+from lazy.semantics.promotion import common_dtype, default_float, floating
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
 from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, nodes_of, operands_of, stored_as
 from lazy.tracing import recorder
@@ -47,23 +50,23 @@ def asarray(
 ) -> Tensor:
     """A snapshot of the object. With `copy=False`, or of a read-only memory map, a loan of it.
 
-    Arrays keep their dtype. Python floats give float32, ints int64 and complex numbers complex64.
+    Arrays keep their dtype. Python's ints give int64, and its floats a weak float64.
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
         return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)
-    node = node_of(
-        obj, dtypes.real_of(dtypes.floating(dtypes.float32 if wanted is None else wanted))
-    )
+    node = node_of(obj, python_floats_for(wanted))
     converted = node if wanted is None else arithmetic.converted(node, wanted)
     if copy is False:
-        if converted is not node or not isinstance(obj, Tensor):
+        if converted.dtype != node.dtype or not isinstance(obj, Tensor):
             raise ValueError("copy=False cannot convert or join tensors")
         if device in (None, obj.device) and not requires_grad:
             return obj
     # Realized memory may be borrowed. In a trace it stands for other values to come.
     if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
-        return finished(from_host(to_host(node), wanted), device or node.device, requires_grad)
+        return finished(
+            from_host(to_host(node), converted.dtype), device or node.device, requires_grad
+        )
     if requires_grad and node.op is Op.VARIABLE:
         converted = build.detach(converted)
     return finished(converted, device, requires_grad)
@@ -99,8 +102,18 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     return finished(node, device)
 
 
-def _dtype(requested: Any, default: Any = dtypes.float32) -> dtypes.DType:
-    return dtypes.as_dtype(default if requested is None else requested)
+def _dtype(requested: Any, default: DType) -> DType:
+    return default if requested is None else dtypes.as_dtype(requested)
+
+
+def float_dtype(requested: Any, device: str | None) -> DType:
+    """The dtype that was asked for, or else the device's default float."""
+    return default_float(device) if requested is None else dtypes.as_dtype(requested)
+
+
+def _natural(dtype: DType, device: str | None) -> DType:
+    """The dtype of the arguments of a function that makes a tensor on this device."""
+    return dtypes.promote(dtype, default_float(device)) if dtypes.is_weak(dtype) else dtype
 
 
 def full(
@@ -113,7 +126,7 @@ def full(
 ) -> Tensor:
     """One value, or an array that broadcasts to the shape, everywhere."""
     if dtype is None:
-        dtype = getattr(fill_value, "dtype", arithmetic.common_dtype(operands_of(fill_value)))
+        dtype = _natural(common_dtype(operands_of(fill_value)), device)
     wanted, lengths = dtypes.as_dtype(dtype), as_shape(shape)
     value = stored_as(wanted, fill_value)
     if isinstance(value, Node):
@@ -126,14 +139,14 @@ def zeros(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Zeros, which take no memory until they are realized."""
-    return finished(literal(0, as_shape(shape), _dtype(dtype)), device, requires_grad)
+    return finished(literal(0, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
 
 
 def ones(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Ones, which take no memory until they are realized."""
-    return finished(literal(1, as_shape(shape), _dtype(dtype)), device, requires_grad)
+    return finished(literal(1, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
 
 
 def full_like(
@@ -171,10 +184,12 @@ def arange(
     first, end, stride = (np.asarray(each).item() for each in bounds)
     if stride == 0:
         raise ValueError("arange needs a step other than zero")
-    natural = dtypes.promote_with_scalar(dtypes.int64, first + end + stride)
+    natural = _natural(dtypes.promote_with_scalar(dtypes.int64, first + end + stride), device)
     result, exact = _dtype(dtype, natural), natural == dtypes.int64
     count = len(range(first, end, stride)) if exact else max(0, math.ceil((end - first) / stride))
-    working = build.index_dtype(abs(first) + abs(end) + abs(stride)) if exact else dtypes.float64
+    working = (
+        build.index_dtype(abs(first) + abs(end) + abs(stride)) if exact else dtypes.weak_float64
+    )
     if exact and max(abs(first), abs(end), abs(stride)) >> 63:
         working = dtypes.float64 if result in dtypes.INEXACT else dtypes.uint64
         stride = stride if result in dtypes.INEXACT else stride % 2**64  # A step down wraps around.
@@ -196,8 +211,8 @@ def linspace(
 ) -> Tensor:
     """Evenly spaced values, along a new first axis if the ends are arrays."""
     ends = operands_of(start, stop)
-    natural = dtypes.floating(arithmetic.common_dtype(ends))
-    wide = dtypes.promote(natural, dtypes.float64)
+    natural = _natural(floating(*ends), device)
+    wide = dtypes.weak(dtypes.promote(natural, dtypes.float64))
     first, last = map(Tensor._of, arithmetic.matched(ends, wide))
     steps = arange(as_shape(num)[0], device=device).reshape(num, *[1] * first.ndim)
     values = steps * ((last - first) / max(1, num - endpoint)) + first
@@ -218,7 +233,8 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on its `k`th diagonal."""
     rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return (arange(columns) - arange(rows, device=device)[:, None] == k).astype(_dtype(dtype))
+    is_one = arange(columns) - arange(rows, device=device)[:, None] == k
+    return is_one.astype(float_dtype(dtype, device))
 
 
 def identity(n: int, dtype: Any = None, *, device: str | None = None) -> Tensor:

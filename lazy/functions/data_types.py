@@ -12,7 +12,7 @@ from lazy.functions.creation import asarray
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import literal
-from lazy.semantics.arithmetic import Operand, common_dtype
+from lazy.semantics.promotion import Operand, common_dtype
 from lazy.tensor import Tensor, TensorLike
 
 __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]

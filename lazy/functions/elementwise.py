@@ -11,6 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic
 from lazy.semantics.formulas import is_nan
+from lazy.semantics.promotion import common_dtype, floating
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
 
 __all__ = [
@@ -53,9 +54,7 @@ def _binary(
 negative = _unary(Op.NEGATIVE, "`-x`.")
 abs = _unary(Op.ABS, "The magnitude. Its gradient at zero is zero.")
 floor = _unary(Op.FLOOR, "Rounds down.")
-rint = _unary(Op.ROUND, "Rounds to the nearest integer, and a half to the even one.", "rint")
 sqrt = _unary(Op.SQRT, "The square root.")
-reciprocal = _unary(Op.RECIPROCAL, "`1 / x`.")
 exp = _unary(Op.EXP, "`e ** x`.")
 expm1 = _unary(Op.EXPM1, "`exp(x) - 1`, accurate near zero.")
 log = _unary(Op.LOG, "The natural logarithm.")
@@ -72,7 +71,7 @@ bitwise_invert = _unary(Op.INVERT, "`~x`.", "bitwise_invert")
 add = _binary(Op.ADD, "`x1 + x2`.")
 subtract = _binary(Op.SUBTRACT, "`x1 - x2`.")
 multiply = _binary(Op.MULTIPLY, "`x1 * x2`.")
-divide = _binary(Op.DIVIDE, "`x1 / x2`. Integers give float32.")
+divide = _binary(Op.DIVIDE, "`x1 / x2`. Integers give a weak float64.")
 remainder = _binary(Op.REMAINDER, "`x1 % x2`, which has the sign of `x2`.")
 atan2 = _binary(Op.ATAN2, "The angle of the point whose y is `x1` and whose x is `x2`.")
 maximum = _binary(Op.MAXIMUM, "The larger, or NaN if either is. A tie shares the gradient.")
@@ -109,6 +108,11 @@ def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 ** x2`."""
     return Tensor._of(arithmetic.power(*operands_of(x1, x2)))
+
+
+def reciprocal(x: TensorLike, /) -> Tensor:
+    """`1 / x`, which for integers is truncated to an integer."""
+    return Tensor._of(arithmetic.reciprocal(node_of(x)))
 
 
 def positive(x: TensorLike, /) -> Tensor:
@@ -150,15 +154,22 @@ def signbit(x: TensorLike, /) -> Tensor:
     return copysign(1, asarray(x)) < 0
 
 
+def rint(x: TensorLike, /) -> Tensor:
+    """Rounds to the nearest whole float, and a half to the even one."""
+    node = node_of(x)
+    return Tensor._of(arithmetic.elementwise(Op.ROUND, build.cast(node, floating(node))))
+
+
 def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     """Rounds to a number of decimal places, and a half to the even neighbour."""
     x = asarray(x)
-    if decimals == 0 or (decimals > 0 and x.dtype not in dtypes.INEXACT):
+    if x.dtype not in dtypes.INEXACT and decimals >= 0:
+        return Tensor.copy(x)
+    if decimals == 0:
         return rint(x)
-    if decimals > 0:
-        return rint(x * 10.0**decimals) / 10.0**decimals
-    inexact = x if x.dtype in dtypes.INEXACT else x.astype(dtypes.float64)
-    return (rint(inexact / 10.0**-decimals) * 10.0**-decimals).astype(x.dtype)
+    wide, unit = x.astype(dtypes.accumulator(dtypes.floating(x.dtype))), 10.0 ** math.fabs(decimals)
+    rounded = rint(wide * unit) / unit if decimals > 0 else rint(wide / unit) * unit
+    return asarray(rounded, x.dtype)
 
 
 def ceil(x: TensorLike, /) -> Tensor:
@@ -217,7 +228,7 @@ def fmin(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def _skipping_nan(op: Op, x1: TensorLike, x2: TensorLike) -> Tensor:
     operands = operands_of(x1, x2)
-    a, b = arithmetic.matched(operands, arithmetic.common_dtype(operands))
+    a, b = arithmetic.matched(operands, common_dtype(operands))
     best = arithmetic.elementwise(op, a, b)
     return Tensor._of(build.where(is_nan(a), b, build.where(is_nan(b), a, best)))
 

@@ -13,6 +13,7 @@ from lazy.graph.calls import call
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic, complex_math, formulas, gamma
+from lazy.semantics.promotion import floating, joined_dtype
 from lazy.semantics.routines.floats import NextAfter
 from lazy.tensor import Tensor, TensorLike, operands_of
 
@@ -24,17 +25,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _as_floats(*objects: TensorLike) -> list[Node]:
-    operands = operands_of(*objects)
-    return arithmetic.matched(operands, dtypes.floating(arithmetic.common_dtype(operands)))
-
-
 def _of_reals(formula: Callable[..., Node], *objects: TensorLike) -> Tensor:
     """16-bit floats are rounded once, at the end."""
-    nodes = _as_floats(*objects)
-    if (dtype := nodes[0].dtype) in dtypes.COMPLEX:
+    operands = operands_of(*objects)
+    if (dtype := floating(*operands)) in dtypes.COMPLEX:
         raise TypeError(f"{formula.__name__} needs real numbers, not {dtype}")
-    wide = (build.cast(node, dtypes.accumulator(dtype)) for node in nodes)
+    wide = arithmetic.matched(operands, dtypes.accumulator(dtype))
     return Tensor._of(build.cast(formula(*wide), dtype))
 
 
@@ -91,7 +87,8 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
-    start, goal = _as_floats(x1, x2)
+    operands = operands_of(x1, x2)
+    start, goal = arithmetic.matched(operands, floating(*operands))
     if start.dtype in dtypes.COMPLEX:
         raise TypeError(f"nextafter needs real numbers, not {start.dtype}")
     return Tensor._of(call(NextAfter(), [start, goal], start.shape, start.dtype))
@@ -141,8 +138,7 @@ def isclose(
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
     operands = operands_of(a, b)
-    dtype = arithmetic.common_dtype(operands)
-    dtype = dtype if dtype in dtypes.INEXACT else dtypes.float64  # float32 merges large integers.
+    dtype = dtypes.floating(joined_dtype(operands))
     a, b = map(Tensor._of, arithmetic.matched(operands, dtype))
     close: Tensor = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close

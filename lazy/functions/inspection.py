@@ -11,6 +11,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import literal
 from lazy.interop.readable import API_VERSIONS
 from lazy.scheduler.placement.pins import as_pin, available_devices, pinned_device
+from lazy.semantics.promotion import default_float
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]
 
@@ -30,8 +31,8 @@ class __array_namespace_info__:
         return ["auto", *available_devices()]
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
-        as_pin(device or "auto")
-        inexact = {"real floating": dtypes.float32, "complex floating": dtypes.complex64}
+        real = dtypes.strong(default_float(device))
+        inexact = {"real floating": real, "complex floating": dtypes.complex_of(real)}
         return {**inexact, "integral": dtypes.int64, "indexing": dtypes.int64}
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:

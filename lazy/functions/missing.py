@@ -8,6 +8,7 @@ from typing import Any
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import isnan, sqrt, where
 from lazy.graph import build, dtypes
+from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import squared_size
 from lazy.semantics.shapes import Axes
 from lazy.tensor import Tensor, TensorLike
@@ -43,14 +44,14 @@ def nancumsum(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> T
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x.astype(dtypes.accumulator(dtypes.floating(x.dtype)))
+    return x.astype(dtypes.accumulator(floating(x._node)))
 
 
 def nanmean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`mean` of the values that are not NaN, or NaN if there are none."""
     x = asarray(x)
     count = (~isnan(x)).sum(axis, keepdims=keepdims)
-    return (nansum(_widened(x), axis, keepdims=keepdims) / count).astype(dtypes.floating(x.dtype))
+    return (nansum(_widened(x), axis, keepdims=keepdims) / count).astype(floating(x._node))
 
 
 def nanvar(
@@ -63,7 +64,7 @@ def nanvar(
     squares = Tensor._of(squared_size(deviation._node)).sum(axis, keepdims=keepdims)
     count = (~isnan(x)).sum(axis, keepdims=keepdims).astype(squares.dtype) - ddof
     variance = where(count > 0, squares / count, math.nan)
-    return variance.astype(dtypes.real_of(dtypes.floating(x.dtype)))
+    return variance.astype(dtypes.real_of(floating(x._node)))
 
 
 def nanstd(

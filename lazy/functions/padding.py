@@ -84,7 +84,7 @@ def _padded_from_itself(x: Tensor, axis: int, before: int, after: int, mode: Any
     if mode in _STATISTICS:
         is_rounded = x.dtype in dtypes.INTEGERS and mode in ("mean", "median")
         value = _STATISTICS[mode](
-            x.astype(dtypes.float64) if is_rounded else x, axis, keepdims=True
+            x.astype(dtypes.weak_float64) if is_rounded else x, axis, keepdims=True
         )
         value = (rint(value) if is_rounded else value).astype(x.dtype)
         first, last = repeated(value, axis, before, 1), repeated(value, axis, after, 1)

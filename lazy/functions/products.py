@@ -7,34 +7,26 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from lazy.functions.creation import asarray
+from lazy.functions.creation import asarray, asarrays
 from lazy.functions.manipulation import diagonal, moveaxis, stack, unstack
 from lazy.graph import dtypes
-from lazy.semantics import arithmetic
 from lazy.semantics import einsum as summation
+from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
-from lazy.tensor import Tensor, TensorLike, nodes_of, operands_of
+from lazy.tensor import Tensor, TensorLike, nodes_of
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
 
-def _both(x1: TensorLike, x2: TensorLike) -> tuple[Tensor, Tensor]:
-    """Python floats take their precision from the other operand."""
-    operands = operands_of(x1, x2)
-    dtype = arithmetic.common_dtype(operands)
-    left, right = (Tensor._of(*arithmetic.matched([each], dtype)) for each in operands)
-    return left, right
-
-
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 @ x2`."""
-    left, right = _both(x1, x2)
+    left, right = asarrays(x1, x2)
     return left @ right
 
 
 def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) -> Tensor:
     """Sums products over pairs of axes: those listed, or a number from the end of `x1`."""
-    left, right = _both(x1, x2)
+    left, right = asarrays(x1, x2)
     pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
     summed, matching = (as_axes(each, x.ndim) for each, x in zip(pairs, (left, right), strict=True))
     if (shared := [left.shape[n] for n in summed]) != [right.shape[n] for n in matching]:
@@ -49,7 +41,7 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) 
 
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of `x1` and the last but one of `x2`."""
-    left, right = _both(x1, x2)
+    left, right = asarrays(x1, x2)
     if not left.ndim or not right.ndim:
         return left * right
     return tensordot(left, right, (-1, -min(2, right.ndim)))
@@ -57,18 +49,18 @@ def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of each."""
-    left, right = _both(x1, x2)
+    left, right = asarrays(x1, x2)
     return tensordot(left, right, (-1, -1)) if left.ndim and right.ndim else left * right
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The product of each element of `x1` with each of `x2`, as a matrix."""
-    left, right = _both(x1, x2)
+    left, right = asarrays(x1, x2)
     return left.flatten()[:, None] * right.flatten()
 
 
 def _vectors(x1: TensorLike, x2: TensorLike, axis: int) -> tuple[Tensor, Tensor]:
-    left, right = (moveaxis(x, as_axis(axis, x.ndim), -1) for x in _both(x1, x2))
+    left, right = (moveaxis(x, as_axis(axis, x.ndim), -1) for x in asarrays(x1, x2))
     if left.shape[-1] != right.shape[-1]:
         raise ValueError(f"vectors of lengths {left.shape[-1]} and {right.shape[-1]} do not match")
     return left, right
@@ -77,8 +69,8 @@ def _vectors(x1: TensorLike, x2: TensorLike, axis: int) -> tuple[Tensor, Tensor]
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The dot products of vectors along an axis, those of `x1` conjugated."""
     left, right = _vectors(x1, x2, axis)
-    wide = dtypes.accumulator(left.dtype)
-    return (left.conj().astype(wide) * right).sum(-1, wide).astype(left.dtype)
+    wide = dtypes.accumulator(result := common_dtype([left._node, right._node]))
+    return (left.conj().astype(wide) * right).sum(-1, wide).astype(result)
 
 
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:

@@ -10,6 +10,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
 from lazy.semantics import reductions
+from lazy.semantics.promotion import floating
 from lazy.semantics.shapes import Axes, as_axes, as_axis
 from lazy.tensor import Tensor, TensorLike, node_of
 
@@ -37,7 +38,7 @@ def prod(
 def mean(
     x: TensorLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The mean. Integers give float32."""
+    """The mean. Integers give a weak float64."""
     return asarray(x).mean(axis, dtype, keepdims=keepdims)
 
 
@@ -152,7 +153,7 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
 def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     x = asarray(x)
-    result = dtypes.floating(x.dtype)
+    result = floating(x._node)
     wide = x.astype(dtypes.accumulator(result))
     shift = wide.detach().real.max(axis, keepdims=True) if x.size else wide.sum(axis, keepdims=True)
     shift = where(isfinite(shift), shift, 0)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazy.functions.creation import asarray, full
-from lazy.functions.data_types import result_type
 from lazy.functions.manipulation import broadcast_to, concat
 from lazy.functions.picking import take
 from lazy.graph import build, dtypes
+from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import Axes, ShapeLike, as_axis, as_shape, integers, move_axes
-from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.tensor import Tensor, TensorLike, node_of, operands_of
 
 __all__ = ["diff", "repeat", "roll", "sliding_window_view", "tile"]
 
@@ -76,7 +76,8 @@ def diff(
     axis = as_axis(axis, x.ndim)
 
     def fitted(end: TensorLike) -> TensorLike:
-        dtype = result_type(x, end) if np.isscalar(end) else None
+        is_float = np.isscalar(end) and x.dtype in dtypes.INEXACT
+        dtype = common_dtype(operands_of(x, end)) if is_float else None
         return end if np.ndim(end) else full(build.with_length(x.shape, axis, 1), end, dtype)
 
     x = concat([fitted(each) for each in (prepend, x, append) if each is not None], axis)

@@ -16,6 +16,7 @@ from lazy.graph.calls import call
 from lazy.graph.node import Node
 from lazy.semantics import arithmetic, reductions
 from lazy.semantics.conversion import realized
+from lazy.semantics.promotion import floating, joined_dtype
 from lazy.semantics.routines import ordering
 from lazy.semantics.shapes import swap_axes
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
@@ -97,11 +98,11 @@ def searchsorted(
         raise ValueError(f"only a vector can be searched, not shape {ordered.shape}")
     if ordered.dtype in dtypes.INEXACT:
         operands = operands_of(ordered, x2)
-        dtype = arithmetic.common_dtype(operands)
+        dtype = joined_dtype(operands)
         (values,) = arithmetic.matched(operands[1:], dtype)
-    else:  # NumPy's promotion, because ours would merge large integers in float32.
-        values = node_of(x2, dtypes.float64)
-        dtype = np.promote_types(ordered.dtype, dtypes.accumulator(values.dtype))
+    else:  # A number need not fit in the integers' dtype.
+        values = node_of(x2, dtypes.weak_float64)
+        dtype = joined_dtype([ordered._node, values])
     inputs = [_as_rows(build.cast(each, dtype), None) for each in (ordered._node, values)]
     places = call(ordering.Search(side), inputs, (values.size,), dtypes.int64)
     return Tensor._of(build.reshape(places, values.shape))
@@ -166,6 +167,6 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     if low < 0:
         raise ValueError(f"bincount cannot count the negative number {low}")
     amounts = asarray(1 if weights is None else weights)
-    dtype = amounts.dtype if weights is None else dtypes.floating(amounts.dtype)
+    dtype = amounts.dtype if weights is None else floating(amounts._node)
     bins = x.astype(dtypes.int32) if x.dtype == dtypes.bool_ or not x.size else x
     return scatter_add(zeros(max(minlength, high + 1), dtype), bins, amounts)

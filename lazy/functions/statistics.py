@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from lazy.functions.creation import asarray, asarrays, full
-from lazy.functions.elementwise import ceil, floor, isfinite, isnan, maximum, rint, where
+from lazy.functions.elementwise import ceil, floor, isnan, maximum, minimum, rint, where
 from lazy.functions.manipulation import atleast_2d, moveaxis
 from lazy.functions.picking import take_along_axis
 from lazy.functions.sorting import sort
 from lazy.graph import build, dtypes
-from lazy.semantics.arithmetic import common_dtype
+from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import deviations, require_real
 from lazy.semantics.shapes import Axes, as_axes, without_axes
 from lazy.tensor import Tensor, TensorLike
@@ -22,25 +22,33 @@ __all__ = ["average", "cov", "median", "nanmedian", "nanquantile", "percentile",
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
+def _known(method: str) -> str:
+    if method not in _METHODS:
+        raise NotImplementedError(f"the methods are {', '.join(_METHODS)}, and not {method!r}")
+    return method
+
+
 def _quantiles(
     x: Tensor, q: TensorLike, axis: Axes, method: str, keepdims: bool, *, skips_nan: bool
 ) -> Tensor:
-    if method not in _METHODS:
-        raise NotImplementedError(f"the methods are {', '.join(_METHODS)}, and not {method!r}")
     require_real(x._node, "a quantile")
     shares, axes = _shares(q), as_axes(axis, x.ndim)
     kept, length = without_axes(x.shape, axes), math.prod(x.shape[each] for each in axes)
     rows = moveaxis(x, axes, range(len(kept), x.ndim)).reshape((*kept, length))
-    ordered = sort(rows) if length else full((*kept, 1), math.nan, dtypes.floating(x.dtype))
+    ordered = sort(rows) if length else full((*kept, 1), math.nan, floating(x._node))
     count = (~isnan(ordered)).sum(-1, keepdims=True) if skips_nan else full(1, length)
-    place = shares.reshape(*[1] * len(kept), shares.size) * maximum(count - 1, 0)
+    last = maximum(count - 1, 0)
+    place = shares.reshape(*[1] * len(kept), shares.size) * last
 
     def at(whole: Tensor) -> Tensor:
         return take_along_axis(ordered, whole.astype(build.index_dtype(length)))
 
-    if method in ("linear", "midpoint"):
-        share = 0.5 if method == "midpoint" else place - floor(place)
-        found = _between(at(floor(place)), at(ceil(place)), share)
+    if method == "median":
+        found = _middle(at(floor(place)), at(ceil(place)))
+    elif method in ("linear", "midpoint"):
+        past = place - floor(place)
+        share = ceil(past) / 2 if method == "midpoint" else past
+        found = _between(at(floor(place)), at(minimum(floor(place) + 1, last)), share)
     else:
         found = at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
     if not skips_nan and x.dtype in dtypes.FLOATS:
@@ -50,7 +58,7 @@ def _quantiles(
 
 
 def _shares(q: TensorLike) -> Tensor:
-    shares, complaint = asarray(q, dtypes.float64), "quantiles must be between 0 and 1"
+    shares, complaint = asarray(q, dtypes.weak_float64), "quantiles must be between 0 and 1"
     if isinstance(q, Tensor):
         inside = ((shares >= 0) & (shares <= 1))._node
         return Tensor._of(build.required(shares._node, inside, ValueError, complaint))
@@ -61,13 +69,15 @@ def _shares(q: TensorLike) -> Tensor:
 
 def _between(low: Tensor, high: Tensor, share: TensorLike) -> Tensor:
     """Measured from the nearer end, so that each end is met exactly."""
-    result = dtypes.floating(low.dtype)
+    result = floating(low._node)
     low, high, share = (asarray(each, dtypes.accumulator(result)) for each in (low, high, share))
-    gap = where((low == high) & ~isfinite(low), 0, high - low)
-    stepped = where(share < 0.5, low + gap * share, high - gap * (1 - share))
-    # A gap may be infinite, or may round, where the middle is neither.
-    is_weighed = (low != high) & (~isfinite(gap) | (share == 0.5))
-    return where(is_weighed, low * (1 - share) + high * share, stepped).astype(result)
+    gap = high - low
+    return where(share < 0.5, low + gap * share, high - gap * (1 - share)).astype(result)
+
+
+def _middle(low: Tensor, high: Tensor) -> Tensor:
+    """Each is halved first, since their sum may overflow."""
+    return where(low == high, low.astype(floating(low._node)), low / 2 + high / 2)
 
 
 def quantile(
@@ -83,7 +93,7 @@ def quantile(
 
     The methods are NumPy's linear, lower, higher, nearest and midpoint.
     """
-    return _quantiles(asarray(x), q, axis, method, keepdims, skips_nan=False)
+    return _quantiles(asarray(x), q, axis, _known(method), keepdims, skips_nan=False)
 
 
 def nanquantile(
@@ -96,7 +106,7 @@ def nanquantile(
     keepdims: bool = False,
 ) -> Tensor:
     """`quantile` of the values that are not NaN."""
-    return _quantiles(asarray(x), q, axis, method, keepdims, skips_nan=True)
+    return _quantiles(asarray(x), q, axis, _known(method), keepdims, skips_nan=True)
 
 
 def percentile(
@@ -109,18 +119,18 @@ def percentile(
     keepdims: bool = False,
 ) -> Tensor:
     """`quantile`, with `q` out of 100."""
-    shares = q.astype(dtypes.float64) / 100 if isinstance(q, Tensor) else np.divide(q, 100)
+    shares = q.astype(dtypes.weak_float64) / 100 if isinstance(q, Tensor) else np.divide(q, 100)
     return quantile(x, shares, axis, method=method, keepdims=keepdims)
 
 
 def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The middle value, or the mean of the middle two."""
-    return quantile(x, 0.5, axis, method="midpoint", keepdims=keepdims)
+    return _quantiles(asarray(x), 0.5, axis, "median", keepdims, skips_nan=False)
 
 
 def nanmedian(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`median` of the values that are not NaN."""
-    return nanquantile(x, 0.5, axis, method="midpoint", keepdims=keepdims)
+    return _quantiles(asarray(x), 0.5, axis, "median", keepdims, skips_nan=True)
 
 
 def average(
@@ -130,7 +140,7 @@ def average(
     if weights is None:
         return asarray(x).mean(axis, keepdims=keepdims)
     x, weights = asarrays(x, weights)
-    axes, result = as_axes(axis, x.ndim), dtypes.floating(common_dtype([x._node, weights._node]))
+    axes, result = as_axes(axis, x.ndim), floating(x._node, weights._node)
     weights = weights.astype(dtypes.accumulator(result))  # So that no product wraps around.
     if weights.shape != x.shape:
         if weights.shape != tuple(x.shape[each] for each in axes):
@@ -150,4 +160,4 @@ def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
     rows = atleast_2d(given if rowvar else given.T)
     centred = Tensor._of(deviations(rows._node, (1,)))
     products = centred @ centred.T.conj() / max(0, rows.shape[1] - ddof)
-    return products.squeeze().astype(dtypes.floating(rows.dtype))
+    return products.squeeze().astype(floating(rows._node))

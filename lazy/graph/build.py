@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, Origin, Shape, Tracking, scalar
-from lazy.graph.ops import Op
+from lazy.graph.node import Node, Origin, Shape, Tracking, decode, encode, scalar
+from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.primitives import basics
 from lazy.graph.primitives.basics import (
-    cast,
     index_dtype,
     iota,
     remembered,
@@ -100,6 +100,26 @@ def mark(op: Op, x: Node, params: object = None) -> Node:
         if op is not Op.IDENTITY:
             node.inputs = ()
     return node
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    """The value in a dtype. Changing only its weakness takes no work."""
+    if x.dtype is dtype:
+        return x
+    if x.dtype == dtype:
+        if dtypes.is_weak(x.dtype) == dtypes.is_weak(dtype):
+            return x
+        alias = mark(Op.IDENTITY, x)
+        alias.dtype = dtype
+        alias.shed_history()
+        return alias
+    # So `zeros(n)` brings no float64 into a float32 model's kernels.
+    is_fixed = x.op in CONSTANTS and type(x.params) is bytes
+    if is_fixed and x.dtype is dtypes.weak_float64 and dtype in dtypes.FLOATS:
+        constant = Node(x.op, (), x.shape, dtype, encode(float(decode(x.params, x.dtype)), dtype))
+        constant.device = x.device
+        return constant
+    return basics.cast(x, dtype)
 
 
 def detach(x: Node) -> Node:

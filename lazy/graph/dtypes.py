@@ -1,4 +1,9 @@
-"""The element types, which are NumPy's own dtype objects, and how they combine."""
+"""The element types, which are NumPy's own dtype objects, and how they combine.
+
+A float whose dtype nobody chose is *weak*: beside any other float it takes that one's dtype.
+A weak dtype is a second object that equals the ordinary one. So whatever passes a node's dtype on
+passes its weakness on, while kernels, caches and NumPy see no difference.
+"""
 
 from __future__ import annotations
 
@@ -35,15 +40,39 @@ INEXACT = FLOATS | COMPLEX
 # All that a kernel computes in. Complex values are taken apart before they reach one.
 ALL = INTEGERS | FLOATS | {bool_}
 
+weak_float64: DType = np.dtype(np.float64, copy=True)
+weak_complex128: DType = np.dtype(np.complex128, copy=True)
+# The defaults on a device that lacks float64.
+weak_float32: DType = np.dtype(np.float32, copy=True)
+weak_complex64: DType = np.dtype(np.complex64, copy=True)
+
 _CANONICAL = {dtype: dtype for dtype in ALL | COMPLEX}
+_WEAK = {each: each for each in (weak_float32, weak_float64, weak_complex64, weak_complex128)}
 _PARTS = {complex64: float32, complex128: float64}
 
 
+def is_weak(dtype: DType) -> bool:
+    return _WEAK.get(dtype) is dtype
+
+
+def weak(dtype: DType) -> DType:
+    """The weak form of a dtype, if it has one."""
+    return _WEAK.get(dtype, dtype)
+
+
+def strong(dtype: DType) -> DType:
+    """The dtype as if the user had chosen it."""
+    return _CANONICAL.get(dtype, dtype)
+
+
 def as_dtype(spec: Any) -> DType:
-    """The dtype that a name, a NumPy dtype or a Python type stands for; `float` is float32."""
-    if spec is float or spec is complex:
-        return float32 if spec is float else complex64
-    dtype = np.dtype(spec)
+    """The dtype that a name, a NumPy dtype or a Python type stands for.
+
+    A weak tensor's own dtype stays weak, so that `y.astype(x.dtype)` makes y like x.
+    """
+    dtype: DType = np.dtype(spec)
+    if is_weak(dtype):
+        return dtype
     try:
         return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder("=")]
     except KeyError:
@@ -52,19 +81,28 @@ def as_dtype(spec: Any) -> DType:
 
 
 def promote(left: DType, right: DType) -> DType:
-    """The dtype in which two tensors are combined."""
-    if left == right:
+    """The dtype of arithmetic on two tensors."""
+    if left is right:
         return left
     if (left in INEXACT) != (right in INEXACT):
         return left if left in INEXACT else right
     if left in COMPLEX or right in COMPLEX:
         return complex_of(promote(real_of(left), real_of(right)))
-    if left in FLOATS:
-        return float64 if float64 in (left, right) else float32
-    promoted = _CANONICAL[np.promote_types(left, right)]
-    if promoted in FLOATS:
-        raise TypeError(f"no integer dtype holds both {left} and {right}; cast one with astype()")
-    return promoted
+    if left not in FLOATS:  # No integer holds both uint64 and a signed one.
+        return weak(_CANONICAL[np.promote_types(left, right)])
+    if is_weak(left) or is_weak(right):
+        return right if left is weak_float64 or not is_weak(right) else left
+    return float64 if float64 in (left, right) else left if left == right else float32
+
+
+def holding(dtype: DType, integers: DType) -> DType:
+    """The dtype to which NumPy widens one so that it also holds these integers."""
+    if dtype not in INEXACT:
+        return promote(dtype, integers)
+    if real_of(dtype).itemsize >= min(8, 2 * integers.itemsize):
+        return dtype
+    wider = float32 if integers.itemsize == 2 else weak_float64
+    return complex_of(wider) if dtype in COMPLEX else wider
 
 
 def promote_with_scalar(dtype: DType, scalar: complex) -> DType:
@@ -75,7 +113,7 @@ def promote_with_scalar(dtype: DType, scalar: complex) -> DType:
     if isinstance(scalar, float):
         return floating(dtype)
     if isinstance(scalar, complex):
-        return complex_of(dtype)
+        return complex_of(floating(dtype))
     return int64 if dtype == bool_ and not isinstance(scalar, bool) else dtype
 
 
@@ -84,18 +122,26 @@ def require_lossless_kind(source: DType, target: DType) -> None:
         raise TypeError(f"{source} does not fit in {target}; take its real part or its abs")
 
 
+def of_model(dtype: DType) -> DType:
+    """The dtype in which a module keeps a tensor: float32, unless the user chose another."""
+    return promote(dtype, float32) if is_weak(dtype) else dtype
+
+
 def floating(dtype: DType) -> DType:
-    """The dtype that a float function gives for this input."""
-    return dtype if dtype in INEXACT else float32
+    """The dtype that a float function gives for this input, on a device that has float64."""
+    return dtype if dtype in INEXACT else weak_float64
 
 
 def real_of(dtype: DType) -> DType:
     """The dtype of a value's real part."""
-    return _PARTS.get(dtype, dtype)
+    if dtype not in COMPLEX:
+        return dtype
+    return weak(_PARTS[dtype]) if is_weak(dtype) else _PARTS[dtype]
 
 
 def complex_of(dtype: DType) -> DType:
-    return complex128 if real_of(dtype) == float64 else complex64
+    whole = complex128 if real_of(dtype) == float64 else complex64
+    return weak(whole) if is_weak(dtype) else whole
 
 
 def accumulator(dtype: DType) -> DType:

@@ -18,7 +18,7 @@ from lazy.graph.dtypes import FLOATS, INEXACT, DType
 from lazy.graph.ops import COMPARISONS, Op
 
 Shape: TypeAlias = tuple[int, ...]
-_pack_float32 = struct.Struct("f").pack
+_pack_float32, _pack_float64 = struct.Struct("f").pack, struct.Struct("d").pack
 
 
 class Origin(NamedTuple):
@@ -229,8 +229,11 @@ def scalar(value: float, shape: Shape, dtype: DType) -> Node:
 
 def encode(value: float, dtype: DType) -> bytes:
     """Constants are kept as bytes, under which -0.0 differs from 0.0 and NaN equals itself."""
-    if dtype is dtypes.float32 and type(value) is float and -1e38 < value < 1e38:
-        return _pack_float32(value)
+    if type(value) is float:
+        if dtype is dtypes.float32 and -1e38 < value < 1e38:
+            return _pack_float32(value)
+        if dtype is dtypes.weak_float64 or dtype is dtypes.float64:
+            return _pack_float64(value)
     return _encoded_int(value, dtype) if type(value) is int else _encoded(value, dtype)
 
 

@@ -11,24 +11,22 @@ from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.handle import Handle
-from lazy.semantics import arithmetic
-from lazy.semantics.arithmetic import Operand
+from lazy.semantics import promotion
 from lazy.semantics.conversion import from_host
+from lazy.semantics.promotion import Operand
 
 # A tensor, or anything that `asarray` takes.
 TensorLike: TypeAlias = Any
 _PRECISE = (dtypes.float64, dtypes.complex128)
 
 
-def node_of(obj: TensorLike, python_floats: DType = dtypes.float32) -> Node:
+def node_of(obj: TensorLike, python_floats: DType | None = None) -> Node:
     if isinstance(obj, Handle):
         return obj._node
     if holds_tensor(obj):
-        precision = _precision_among(obj, python_floats)
-        pieces = [node_of(each, precision) for each in obj]
-        dtype = arithmetic.common_dtype(pieces)
-        rows = [build.reshape(build.cast(each, dtype), (1, *each.shape)) for each in pieces]
-        return build.concat(rows, 0)
+        precision = python_floats or _precision_among(obj)
+        pieces = promotion.joined([node_of(each, precision) for each in obj])
+        return build.concat([build.reshape(each, (1, *each.shape)) for each in pieces], 0)
     return from_host(obj, python_floats=python_floats)
 
 
@@ -38,14 +36,15 @@ def nodes_of(*objects: TensorLike) -> list[Node]:
     return [node_of(each, precision) for each in objects]
 
 
-def _precision_among(objects: Iterable[TensorLike], otherwise: DType = dtypes.float32) -> DType:
+def _precision_among(objects: Iterable[TensorLike]) -> DType | None:
+    """Beside float64, Python floats are float64 even on a device whose default is float32."""
     for each in objects:
         if isinstance(each, Handle | np.ndarray):
             if each.dtype in _PRECISE:
-                return dtypes.float64
-        elif holds_tensor(each):
-            otherwise = _precision_among(each, otherwise)
-    return otherwise
+                return dtypes.weak_float64
+        elif holds_tensor(each) and _precision_among(each):
+            return dtypes.weak_float64
+    return None
 
 
 def is_array_like(obj: object) -> bool:
@@ -68,26 +67,51 @@ def holds_tensor(obj: object) -> bool:
 def operands_of(*objects: TensorLike) -> list[Operand]:
     """Nodes, except that numbers stay numbers, which take their dtype from the others."""
     operands: list[Operand] = []
+    typed: dict[int, DType] = {}
     for obj in objects:
         if isinstance(obj, Handle):
             operands.append(obj._node)
         elif isinstance(obj, np.generic):
-            dtypes.as_dtype(obj.dtype)
+            if not isinstance(obj, float | complex):
+                typed[len(operands)] = dtypes.as_dtype(obj.dtype)
             operands.append(obj.item())
         elif isinstance(obj, int | float | complex):
             operands.append(obj)
         else:
             operands.append(node_of(obj, _precision_among(objects)))
-    return operands
+    return _with_own_dtypes(operands, typed) if typed else operands
+
+
+def _with_own_dtypes(operands: list[Operand], typed: dict[int, DType]) -> list[Operand]:
+    """NumPy's scalars promote as its arrays do, unless there is a float tensor among them."""
+    if any(isinstance(each, Node) and each.dtype in dtypes.INEXACT for each in operands):
+        return operands
+    dtype = promotion.joined_dtype(
+        [build.number(x, (), typed[n]) if n in typed else x for n, x in enumerate(operands)]
+    )
+    if dtype is promotion.common_dtype(operands):
+        return operands  # Plain numbers have the cheaper formulas.
+    return [
+        build.number(x, (), dtype if typed[n] in dtypes.INEXACT else typed[n]) if n in typed else x
+        for n, x in enumerate(operands)
+    ]
 
 
 def stored_as(dtype: DType, value: TensorLike) -> Operand:
-    """A value that is to be written in this dtype. A list is not rounded to float32 on the way."""
+    """A value that is to be written in this dtype, to which Python's floats are rounded once."""
+    if isinstance(value, np.generic):
+        dtypes.as_dtype(value.dtype)
+        value = value.item()
     if not isinstance(value, list | tuple):
         return operands_of(value)[0]
-    if holds_tensor(value):
-        return node_of(value, dtypes.float64 if dtype in _PRECISE else dtypes.float32)
-    return from_host(value, dtype)
+    return (
+        node_of(value, python_floats_for(dtype)) if holds_tensor(value) else from_host(value, dtype)
+    )
+
+
+def python_floats_for(dtype: DType | None) -> DType | None:
+    """How to read the Python floats in a list of tensors that will be cast to this dtype."""
+    return dtypes.float64 if dtype is not None and dtype in _PRECISE else None
 
 
 def key_of(key: Any) -> list[Any]:
@@ -96,7 +120,7 @@ def key_of(key: Any) -> list[Any]:
 
 
 def as_gradient_for(output: Node, gradient: TensorLike) -> Node:
-    node = node_of(gradient, dtypes.floating(output.dtype))
+    node = node_of(gradient, python_floats_for(output.dtype))
     if node.shape != output.shape:
         raise ValueError(f"expected a gradient of shape {output.shape}, but got {node.shape}")
     return build.cast(node, output.dtype)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from lazy.graph import build, dtypes
 from lazy.graph.build import cast
-from lazy.graph.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, DType
+from lazy.graph.dtypes import COMPLEX, FLOATS, HALVES, INEXACT, INTEGERS, DType
 from lazy.graph.node import Node, apply, literal, scalar
 from lazy.graph.ops import COMPARISONS, TRANSCENDENTAL, Op
 from lazy.semantics import complex_math
 from lazy.semantics.formulas import is_infinite
+from lazy.semantics.promotion import Operand as Operand
+from lazy.semantics.promotion import common_dtype, floating, joined_dtype, working_dtype
 from lazy.semantics.shapes import broadcast_shapes
 
-Operand: TypeAlias = Node | complex
-
-_FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.RECIPROCAL, Op.DIVIDE, Op.COPYSIGN}
+_FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.DIVIDE, Op.COPYSIGN}
 _BITWISE = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
 _NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
@@ -32,18 +32,6 @@ def converted(x: Node, dtype: DType) -> Node:
     """A cast that the user asked for, which must not drop an imaginary part."""
     dtypes.require_lossless_kind(x.dtype, dtype)
     return cast(x, dtype)
-
-
-def common_dtype(operands: Sequence[Operand]) -> DType:
-    typed = {operand.dtype for operand in operands if isinstance(operand, Node)}
-    if len(typed) == 1:
-        (dtype,) = typed
-    else:  # Floats alone decide, even among integers that have no common dtype.
-        dtype = functools.reduce(dtypes.promote, typed & INEXACT or typed, dtypes.bool_)
-    for operand in operands:
-        if not isinstance(operand, Node):
-            dtype = dtypes.promote_with_scalar(dtype, operand)
-    return dtype
 
 
 def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...]) -> list[Node]:
@@ -68,7 +56,7 @@ def elementwise(op: Op, *operands: Any) -> Node:
         other, shape = last if model is first else first, model.shape
         result = dtypes.bool_ if op in COMPARISONS else dtype
         if type(other) is not Node:
-            if not isinstance(other, complex):
+            if not isinstance(other, complex) and (dtype not in HALVES or op in COMPARISONS):
                 number = scalar(other, shape, dtype)
                 return Node(
                     op, (model, number) if model is first else (number, model), shape, result
@@ -82,27 +70,48 @@ def elementwise(op: Op, *operands: Any) -> Node:
 
 
 def _promoted(op: Op, operands: Sequence[Any]) -> Node:
-    dtype = common_dtype(operands)
-    if dtype in COMPLEX:
-        if op not in complex_math.OPERATIONS:
-            raise TypeError(f"{op} needs real numbers, not {dtype}")
-        return complex_math.OPERATIONS[op](*matched(operands, dtype))
     if op in COMPARISONS:
-        arrays = [each for each in operands if isinstance(each, Node)]
-        if len(arrays) == 1 and arrays[0].dtype in INTEGERS:
-            return _compared_exactly(op, arrays[0], operands)
-    if op in _FLOAT_FUNCTIONS:
-        dtype = dtypes.floating(dtype)
-    elif op in _BITWISE and dtype in FLOATS:
-        raise TypeError(f"{op} needs integers or bools, not {dtype}")
-    elif dtype == dtypes.bool_:
+        return _compared(op, operands)
+    dtype = floating(*operands) if op in _FLOAT_FUNCTIONS else common_dtype(operands)
+    if dtype in COMPLEX:
+        return _of_complex(op, operands, dtype)
+    if op in _BITWISE and dtype in FLOATS:
+        kinds = (str(getattr(each, "dtype", type(each).__name__)) for each in operands)
+        raise TypeError(f"{op} needs integers or bools of one dtype, not {' and '.join(kinds)}")
+    if dtype == dtypes.bool_:
         if op in _NOT_ON_BOOLS:
             raise TypeError(f"{op} is not defined for bool; use ~ or ^, or cast with astype()")
         op, dtype = _ON_BOOLS.get(op, op), dtypes.int8 if op in _WIDEN_BOOLS else dtype
-    inputs = matched(operands, dtype)
+    inputs = matched(operands, working_dtype(operands, dtype))
     if op in _ROUNDING and dtype not in FLOATS:
         return inputs[0]
-    return Node(op, tuple(inputs), inputs[0].shape, dtypes.bool_ if op in COMPARISONS else dtype)
+    return cast(apply(op, *inputs), dtype)
+
+
+def _of_complex(op: Op, operands: Sequence[Operand], dtype: DType) -> Node:
+    if op not in complex_math.OPERATIONS:
+        raise TypeError(f"{op} needs real numbers, not {dtype}")
+    return complex_math.OPERATIONS[op](*matched(operands, dtype))
+
+
+def _compared(op: Op, operands: Sequence[Operand]) -> Node:
+    dtype = joined_dtype(operands)
+    if dtype in COMPLEX:
+        return _of_complex(op, operands, dtype)
+    integers = [each for each in operands if isinstance(each, Node) and each.dtype in INTEGERS]
+    if len(integers) == 2 and dtype in FLOATS:
+        return _compared_across_signs(op, *integers)
+    if integers and not all(isinstance(each, Node) for each in operands):
+        return _compared_exactly(op, integers[0], operands)
+    return apply(op, *matched(operands, dtype))
+
+
+def _compared_across_signs(op: Op, left: Node, right: Node) -> Node:
+    """A uint64 and a signed integer, which float64 could not tell apart."""
+    signed = left if left.dtype in dtypes.SIGNED else right
+    answer = apply(op, *matched([left, right], dtypes.uint64))
+    is_negative = build.broadcast(signed < 0, answer.shape)
+    return answer | is_negative if signed is left and op is not Op.EQUAL else answer & ~is_negative
 
 
 def _compared_exactly(op: Op, x: Node, operands: Sequence[Any]) -> Node:
@@ -122,11 +131,20 @@ def _compared_exactly(op: Op, x: Node, operands: Sequence[Any]) -> Node:
 
 def floor_divide(dividend: Operand, divisor: Operand) -> Node:
     """With an infinite operand the Array API prefers the plain quotient to Python's answer."""
-    quotient = elementwise(Op.FLOOR_DIVIDE, dividend, divisor)
-    if quotient.dtype not in FLOATS:
+    operands = dividend, divisor
+    quotient = elementwise(Op.FLOOR_DIVIDE, *operands)
+    if (dtype := quotient.dtype) not in FLOATS:
         return quotient
-    a, b = map(build.detach, quotient.inputs)
-    return build.where(is_infinite(a) | is_infinite(b), a / b, quotient)
+    a, b = map(build.detach, matched(operands, working_dtype(operands, dtype)))
+    return build.where(is_infinite(a) | is_infinite(b), cast(a / b, dtype), quotient)
+
+
+def reciprocal(x: Node) -> Node:
+    """Of integers it is truncated, as in NumPy, so only 1 and -1 have one other than zero."""
+    if x.dtype in INEXACT:
+        return elementwise(Op.RECIPROCAL, x)
+    x = cast(x, dtypes.int8) if x.dtype == dtypes.bool_ else x
+    return build.where(apply(Op.ABS, x).equals(1), x, 0)
 
 
 def power(base: Operand, exponent: Any) -> Node:
@@ -145,7 +163,12 @@ def power(base: Operand, exponent: Any) -> Node:
         if exponent in (1, 2, 3) and dtype != dtypes.bool_:
             wide = cast(cast(base, dtype), dtypes.accumulator(dtype))
             return cast(functools.reduce(Node.__mul__, [wide] * int(exponent)), dtype)
-    return elementwise(Op.POWER, base, exponent)
+    result = elementwise(Op.POWER, base, exponent)
+    is_checked = isinstance(base, Node) and not isinstance(exponent, Node)
+    if is_checked or result.dtype not in dtypes.SIGNED:
+        return result
+    complaint = "integers cannot be raised to negative powers"
+    return build.required(result, ~elementwise(Op.LESS, exponent, 0), ValueError, complaint)
 
 
 def as_bool(x: Operand) -> Node:
@@ -154,7 +177,7 @@ def as_bool(x: Operand) -> Node:
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Node:
     test, branches = as_bool(condition), [chosen, otherwise]
-    yes, no = matched(branches, common_dtype(branches), test.shape)
+    yes, no = matched(branches, joined_dtype(branches), test.shape)
     return build.where(build.broadcast(test, yes.shape), yes, no)
 
 
@@ -171,9 +194,17 @@ def clip(x: Node, lowest: Any, highest: Any) -> Node:
 def matmul(left: Node, right: Node) -> Node:
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
         raise ValueError(f"shapes {left.shape} and {right.shape} cannot be matrix-multiplied")
-    dtype, depth = dtypes.promote(left.dtype, right.dtype), left.shape[-1]
+    if left.dtype is right.dtype:
+        return _matmul(left, right)
+    result = common_dtype([left, right])
+    dtype = working_dtype([left, right], result)
+    return cast(_matmul(cast(left, dtype), cast(right, dtype)), result)
+
+
+def _matmul(left: Node, right: Node) -> Node:
+    depth = left.shape[-1]
     if len(left.shape) > 1 and len(right.shape) > 1 and left.shape[:-2] == right.shape[:-2]:
-        return _product(cast(left, dtype), cast(right, dtype))
+        return _product(left, right)
     rows = left.shape[-2:-1]
     columns = right.shape[-1:] if len(right.shape) > 1 else ()
     try:
@@ -181,8 +212,8 @@ def matmul(left: Node, right: Node) -> Node:
     except ValueError:
         raise ValueError(f"the batches of {left.shape} and {right.shape} differ") from None
 
-    first = build.reshape(cast(left, dtype), (*left.shape[:-2], *(rows or (1,)), depth))
-    second = build.reshape(cast(right, dtype), (*right.shape[:-2], depth, *(columns or (1,))))
+    first = build.reshape(left, (*left.shape[:-2], *(rows or (1,)), depth))
+    second = build.reshape(right, (*right.shape[:-2], depth, *(columns or (1,))))
     if len(second.shape) == 2:
         # One tall product, whose gradient for the right operand is then one product too.
         first = build.reshape(first, (math.prod(first.shape[:-1]), depth))

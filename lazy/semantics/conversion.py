@@ -20,6 +20,7 @@ from lazy.graph.ops import Op
 from lazy.scheduler.realize import lock, realize
 from lazy.scheduler.requests import limits
 from lazy.scheduler.runtime import replicas
+from lazy.semantics.promotion import default_float
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
 
@@ -28,16 +29,19 @@ def from_host(
     obj: Any,
     dtype: DType | None = None,
     copy: bool | None = None,
-    python_floats: DType = dtypes.float32,
+    python_floats: DType | None = None,
 ) -> Node:
-    """A realized node with a snapshot of the object, or with its memory if that may be borrowed."""
-    if isinstance(obj, list | tuple | int | float | complex) and not isinstance(obj, np.generic):
+    """A realized node with a snapshot of the object, or with its memory if that may be borrowed.
+
+    Python's floats, of which NumPy's float64 scalar is one, are weak.
+    """
+    if isinstance(obj, list | tuple | range | int | float | complex):
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
         array, own_dtype = retried(_from_python, obj, dtype, python_floats)
     else:
         array = retried(_from_array_like, obj)
-        own_dtype = dtypes.as_dtype(array.dtype)
+        own_dtype = dtypes.strong(dtypes.as_dtype(array.dtype))
     dtype = own_dtype if dtype is None else dtype
     dtypes.require_lossless_kind(own_dtype, dtype)
 
@@ -49,7 +53,7 @@ def from_host(
         node.store(ArrayBuffer(array, "cpu", viewed=obj))
     else:
         with np.errstate(all="ignore"):
-            node.store(snapshot(array, dtype))
+            node.store(snapshot(array, dtypes.strong(dtype)))
         limits.count_stored(node.nbytes)
     return node
 
@@ -87,7 +91,7 @@ def exported(node: Node) -> Any:
         return buffer.export(node.shape)
     # A repeated constant, or memory that DLPack cannot name, moves to plain host memory first.
     if buffer.location not in HOST_DEVICES or not buffer.view(node.shape).flags.writeable:
-        node.buffer = buffer = snapshot(to_host(node), node.dtype)
+        node.buffer = buffer = snapshot(to_host(node), dtypes.strong(node.dtype))
     replicas.forget(buffer)
     return buffer.view(node.shape)
 
@@ -125,9 +129,9 @@ def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _from_python(
-    obj: Any, wanted: DType | None, python_floats: DType
+    obj: Any, wanted: DType | None, python_floats: DType | None
 ) -> tuple[NDArray[Any], DType]:
-    """Nested numbers as an array, and their natural dtype. NumPy's among them keep theirs."""
+    """Nested numbers as an array, and their natural dtype. Arrays among them keep theirs."""
     typed = {_from_array_like(each).dtype for each in _not_python_numbers([obj])}
     try:
         array = np.asarray(obj)
@@ -136,14 +140,14 @@ def _from_python(
     # Integers are converted directly, since large ones would come through floats or objects.
     if array.dtype.kind == "O" or (wanted in dtypes.INTEGERS and array.dtype.kind != "c"):
         array = np.asarray(obj, dtypes.int64 if wanted is None else wanted)
-    dtype = dtypes.as_dtype(array.dtype)
+    dtype = dtypes.strong(dtypes.as_dtype(array.dtype))
     if dtypes.real_of(dtype) == dtypes.float64 and not typed & {dtypes.float64, dtypes.complex128}:
-        dtype = dtypes.complex_of(python_floats) if dtype in dtypes.COMPLEX else python_floats
+        dtype = dtypes.promote(dtypes.weak(dtype), python_floats or default_float())
     return array, dtype
 
 
 def _not_python_numbers(nested: Any) -> Iterator[Any]:
-    kinds = set(map(type, nested)) - {bool, int, float, complex}
+    kinds = set(map(type, nested)) - {bool, int, float, complex, np.float64, np.complex128}
     for each in nested if kinds else ():
         if isinstance(each, list | tuple):
             yield from _not_python_numbers(each)

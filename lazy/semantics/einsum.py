@@ -16,6 +16,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic, reductions
+from lazy.semantics.promotion import common_dtype
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -44,7 +45,7 @@ def einsum(subscripts: str, operands: Sequence[Node]) -> Node:
             if length not in (1, sizes[label]) or length != x.shape[labels.index(label)]:
                 shapes = ", ".join(str(each.shape) for each in operands)
                 raise ValueError(f"shapes {shapes} do not fit the subscripts {subscripts!r}")
-    dtype = arithmetic.common_dtype(operands)
+    dtype = common_dtype(operands)
     terms = [
         _distinct(_Term(labels, build.cast(x, dtypes.accumulator(dtype))), sizes)
         for labels, x in zip(inputs, operands, strict=True)

@@ -13,6 +13,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, apply
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import converted, elementwise
+from lazy.semantics.promotion import floating
 from lazy.semantics.routines.floats import Cumprod
 from lazy.semantics.shapes import Axes, as_axes, as_axis, swap_axes, without_axes
 
@@ -50,14 +51,25 @@ def truth(combine: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
 
 def mean(x: Node, axis: Axes, dtype: Any, keepdims: bool) -> Node:
     axes = as_axes(axis, len(x.shape))
-    result = dtypes.floating(x.dtype) if dtype is None else dtypes.as_dtype(dtype)
-    wide = converted(x, dtypes.accumulator(dtypes.floating(result)))
+    result = floating(x) if dtype is None else dtypes.as_dtype(dtype)
+    if result not in dtypes.INEXACT:
+        count = math.prod(x.shape[axis] for axis in axes)
+        return _truncated_quotient(total(Op.ADD, x, axes, result, keepdims), count)
+    wide = converted(x, dtypes.accumulator(result))
     return _shaped(cast(_average(wide, axes, 0), result), axes, keepdims)
+
+
+def _truncated_quotient(x: Node, count: int) -> Node:
+    if x.dtype == dtypes.bool_:
+        return x
+    wide = cast(x, _total_dtype(x, None))
+    quotient, rest = (elementwise(op, wide, count) for op in (Op.FLOOR_DIVIDE, Op.REMAINDER))
+    return cast(build.where((wide < 0) & (rest > 0), quotient + 1, quotient), x.dtype)
 
 
 def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool) -> Node:
     """The variance or its root, from deviations about the mean, which do not cancel."""
-    axes, result = as_axes(axis, len(x.shape)), dtypes.floating(x.dtype)
+    axes, result = as_axes(axis, len(x.shape)), floating(x)
     variance = _average(squared_size(deviations(x, axes)), axes, correction)
     if root:  # Constant data gets the gradient 0, where the root's own is infinite.
         variance = build.where(variance.equals(0), 0, apply(Op.SQRT, variance))
@@ -70,7 +82,7 @@ def deviations(x: Node, axes: tuple[int, ...]) -> Node:
         # Large integers lose the digits in which they differ, unless they are shifted first.
         least = build.broadcast(build.reduce(Op.MINIMUM, x, axes), x.shape)
         x = cast(x - least, dtypes.as_dtype(f"u{x.dtype.itemsize}"))
-    wide = cast(x, dtypes.accumulator(dtypes.floating(x.dtype)))
+    wide = cast(x, dtypes.accumulator(floating(x)))
     return wide - build.broadcast(_average(wide, axes, 0), x.shape)
 
 

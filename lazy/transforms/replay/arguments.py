@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lazy import trees
+from lazy.graph.dtypes import is_weak
 from lazy.graph.node import Node, Tracking
 from lazy.modes import recording
 from lazy.scheduler.placement.pins import ambient_device
@@ -51,16 +52,19 @@ class CallArguments:
                 self.has_history |= node.tracking is _LIVE and not value._is_variable
                 return self._constant(value)
             self.tensors.append(value)
-            return type(value), node.shape, node.dtype, node.device
+            return type(value), node.shape, node.dtype, is_weak(node.dtype), node.device
         if type(value) in _EXACT:
             return type(value), value
         if isinstance(value, np.ndarray) and value.dtype.kind not in _NOT_NUMBERS:
             if id(value) not in self.arrays:
                 self.arrays[id(value)] = value, (tensor := Tensor(value)), tensor._node
             return self._described(self.arrays[id(value)][1])
-        if isinstance(value, float | np.floating):
+        if isinstance(value, float):
             self.numbers.append(float(plain(value)))
             return float
+        if isinstance(value, np.floating):  # Its dtype is a choice, unlike float64's.
+            self.numbers.append(plain(value))
+            return value.dtype
         if not _is_branch(value):
             return self._constant(value)
         if type(value) not in (list, tuple, dict):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lazy.graph.dtypes import is_weak
 from lazy.scheduler.atomic import setting
 
 # The commonest immutable types, which can be told by a set lookup.
@@ -111,4 +112,6 @@ def fingerprint(value: Any) -> Any:
         return None if None in parts else (kind, *parts)
     if not (kind in SCALARS or (issubclass(kind, _IMMUTABLE) and is_native(kind))):
         return None
+    if issubclass(kind, np.dtype):
+        return kind, value, is_weak(value)
     return kind, repr(value) if issubclass(kind, float | complex | range | np.inexact) else value

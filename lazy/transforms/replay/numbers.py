@@ -134,5 +134,10 @@ class Live(Varying):
         return function(*fixed[0], **fixed[1])
 
     def __getattr__(self, name: str) -> Any:
-        getattr(self.value, name)  # Asking for what a number lacks fixes nothing.
+        found = getattr(self.value, name)  # Asking for what a number lacks fixes nothing.
+        # These two are how a NumPy scalar becomes a tensor's operand.
+        if name == "dtype":
+            return found
+        if name == "item" and self.log.is_open:
+            return lambda: self.log.computed(type(self.value).item, (self,))
         return getattr(self.fixed(), name)

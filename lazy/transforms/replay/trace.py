@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from lazy.graph.dtypes import DType
+from lazy.graph.dtypes import DType, is_weak
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
 from lazy.scheduler import attempts
@@ -30,11 +30,17 @@ from lazy.transforms.replay.script import Script
 _grad, _NONE = attrgetter("_grad"), {type(None)}
 
 
-def signature(node: Node | None) -> tuple[Shape, DType, str | None, bool] | None:
+def signature(node: Node | None) -> tuple[Shape, DType, bool, str | None, bool] | None:
     """All that a graph built on a node depends on."""
     if node is None:
         return None
-    return (node.shape, node.dtype, node.device, node.tracking is Tracking.LIVE)
+    return (
+        node.shape,
+        node.dtype,
+        is_weak(node.dtype),
+        node.device,
+        node.tracking is Tracking.LIVE,
+    )
 
 
 class SlotSource(NamedTuple):
