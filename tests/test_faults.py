@@ -138,12 +138,12 @@ def test_caches_in_memory_hold_no_tensors(cpu, collected):
 @pytest.mark.parametrize(
     ("build", "complaint"),
     [
-        (lambda: lazy.ones((1,) * 65), "64 axes"),
-        (lambda: lazy.ones((1,) * 64)[None], "64 axes"),
-        (lambda: lazy.ones(2**60), "more than"),
-        (lambda: lazy.ones((2**40, 1)) + lazy.ones(2**40), "more than"),
-        (lambda: lazy.ones((2**40, 1)) @ lazy.ones((1, 2**40)), "more than"),
-        (lambda: lazy.concat([lazy.ones(2**59)] * 32), "more than"),
+        (lambda: lazy.ones((1,) * 65, "float32"), "64 axes"),
+        (lambda: lazy.ones((1,) * 64, "float32")[None], "64 axes"),
+        (lambda: lazy.ones(2**60, "float32"), "more than"),
+        (lambda: lazy.ones((2**40, 1), "float32") + lazy.ones(2**40, "float32"), "more than"),
+        (lambda: lazy.ones((2**40, 1), "float32") @ lazy.ones((1, 2**40), "float32"), "more than"),
+        (lambda: lazy.concat([lazy.ones(2**59, "float32")] * 32), "more than"),
     ],
 )
 def test_an_impossible_shape_is_refused_on_its_line(build, complaint):
@@ -153,7 +153,7 @@ def test_an_impossible_shape_is_refused_on_its_line(build, complaint):
 
 def test_a_graph_too_large_to_plan_is_refused_and_its_step_undone(monkeypatch):
     monkeypatch.setattr(limits, "MOST_PLANNED_NODES", 300)
-    x = weight = lazy.asarray([1.0], requires_grad=True)
+    x = weight = lazy.asarray([1.0], "float32", requires_grad=True)
     optimizer = lazy.optim.SGD([weight], lr=1)
     for _ in range(200):
         x = lazy.sin(x)

@@ -130,7 +130,7 @@ def test_a_cast_passes_the_gradient_back_in_its_input_dtype(device):
 
 
 def test_these_functions_reach_every_rule():
-    a, b = lazy.ones(SHAPE), lazy.ones(SHAPE)
+    a, b = lazy.ones(SHAPE, "float32"), lazy.ones(SHAPE, "float32")
     a, b = a.realize() * 2, b.realize() * 2
     reached = {node.op for node in ancestry(each(a, b)._node for each in FUNCTIONS.values())}
     assert reached | {Op.IDENTITY} >= {*rules.ELEMENTWISE, *STRUCTURAL}

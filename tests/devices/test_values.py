@@ -19,7 +19,7 @@ def wide(values, dtype=np.float32):
 
 def test_algebra_does_not_hide_nan_or_the_sign_of_zero():
     assert_same(wide([nan, inf, -2]) * 0, tiled([nan, nan, -0.0]))
-    assert_same(wide([nan, inf, -2]) * lazy.zeros(WIDE), tiled([nan, nan, -0.0]))
+    assert_same(wide([nan, inf, -2]) * lazy.zeros(WIDE, "float32"), tiled([nan, nan, -0.0]))
     x = wide([nan, inf])
     assert_same(x - x, tiled([nan]))
     assert_same(x / x, tiled([nan]))
@@ -112,7 +112,7 @@ def test_halves_accumulate_in_float32():
 
 
 def test_empty_reductions():
-    empty = lazy.zeros((0, 4))
+    empty = lazy.zeros((0, 4), "float32")
     assert_same(empty.sum(1), np.zeros(0, np.float32))
     assert_same(empty.sum(), np.float32(0))
     assert_same(empty.mean(0), np.full(4, nan, np.float32))
@@ -137,7 +137,7 @@ def test_an_index_out_of_range_names_its_line(index):
 
 def test_shapes_that_do_not_broadcast_are_refused_on_their_line():
     with pytest.raises(ValueError, match=r"\(3,\) and \(4,\)"):
-        lazy.ones(3) + lazy.ones(4)
+        lazy.ones(3, "float32") + lazy.ones(4, "float32")
 
 
 def test_a_write_out_of_range_raises_and_changes_nothing():

@@ -31,6 +31,6 @@ def test_windows_and_their_gradient_match_indexing(device, size, step, dilation)
 
 def test_a_library_call_runs_between_kernels(device):
     data = np.random.default_rng(0).standard_normal((37, 101), np.float32)
-    inputs = [(lazy.asarray(data).T * 2)._node, lazy.zeros((0, 3))._node]
+    inputs = [(lazy.asarray(data).T * 2)._node, lazy.zeros((0, 3), "float32")._node]
     result = lazy.Tensor._of(call(Sorted(), inputs, (101, 37), lazy.float32)) + 1
     np.testing.assert_array_equal(result, np.sort(data.T * 2) + 1)

@@ -65,11 +65,11 @@ def test_extreme_magnitudes(host_device):
 @pytest.mark.parametrize(
     ("made", "dtype"),
     [
-        (lambda: lazy.asarray([1j]), "complex64"),
-        (lambda: lazy.ones(1, "int8") * 1j, "complex64"),
+        (lambda: lazy.asarray([1j]), "complex128"),
+        (lambda: lazy.ones(1, "int8") * 1j, "complex128"),
         (lambda: lazy.ones(1, "float64") * 1j, "complex128"),
-        (lambda: lazy.ones(1, "float64") + lazy.ones(1, complex), "complex128"),
-        (lambda: lazy.ones(1, complex) * np.complex128(2), "complex64"),
+        (lambda: lazy.ones(1, "float64") + lazy.ones(1, "complex64"), "complex128"),
+        (lambda: lazy.ones(1, "complex64") * np.complex128(2), "complex64"),
         (lambda: abs(lazy.ones(1, "complex128")), "float64"),
         (lambda: pickle.loads(pickle.dumps(lazy.asarray(Z))), "complex64"),
     ],

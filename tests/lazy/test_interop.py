@@ -11,7 +11,7 @@ from tests.oracles import assert_same, normal
 
 
 def test_an_array_or_scalar_on_the_left_stays_lazy_and_keeps_the_gradient():
-    x = lazy.ones(3, requires_grad=True)
+    x = lazy.ones(3, "float32", requires_grad=True)
     results = [np.ones(3, "f4") + x, np.eye(3, dtype="f4") @ x, np.float64(2) * x, np.exp(x)]
     assert all(each.requires_grad and each.dtype == "float32" for each in results)
     assert not any(each.is_realized for each in [*results, np.ones(3) < x])
@@ -187,7 +187,7 @@ def test_printing_follows_numpy_and_its_options():
         lambda x: np.nan_to_num(x, copy=False),
         lambda x: np.copyto(src=np.arange(3.0), dst=x),
         lambda x: np.take(np.arange(3.0), [4, 5, 6], None, x, "wrap"),
-        lambda x: np.divide(np.array([1, 2, 2**24 + 1], like=x), 3, out=x),
+        lambda x: np.divide(np.array([1, 2, 2**24 + 1], like=x), np.ones(3, "f4"), out=x),
     ],
 )
 def test_whatever_numpy_writes_to_a_tensor_reaches_it(write):

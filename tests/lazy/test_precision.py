@@ -71,6 +71,32 @@ def test_large_integers_stay_distinct(function):
     assert_same(function(lazy.asarray(TIMES)), function(TIMES))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.mean,
+        np.nanmean,
+        np.median,
+        np.sqrt,
+        np.fft.rfft,
+        lambda x: x.mean(dtype="i8"),
+        lambda x: np.average(x, weights=x % 3),
+        lambda x: np.diff((x * 1000 + 250) / 1000),
+        lambda x: x - 0.25,
+        lambda x: np.linalg.inv(np.diag(x[:3])),
+        lambda x: np.linalg.norm(x),
+        lambda x: np.column_stack([x, np.ones(x.shape, "f4")]),
+        lambda x: np.where(x % 2 == 0, np.ones(x.shape, "f4"), x),
+        lambda x: np.diff(np.asarray([each + 0.25 for each in x.tolist()], like=x)),
+    ],
+)
+def test_timestamps_keep_their_seconds(function, host_device):
+    array = np.resize(TIMES, 5001)
+    found, expected = function(lazy.asarray(array)), function(array)
+    assert found.dtype == expected.dtype
+    np.testing.assert_allclose(found.numpy(), expected, rtol=1e-13)
+
+
 @pytest.mark.parametrize("function", [np.var, np.nanstd, np.cov])
 def test_the_spread_of_large_integers(function, host_device):
     for array in (np.resize(TIMES, 3000), np.array([-(2**31), 0, 2**31 - 1], np.int32)):

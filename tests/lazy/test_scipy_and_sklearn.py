@@ -12,6 +12,8 @@ load_digits = required("sklearn.datasets").load_digits
 PCA = required("sklearn.decomposition").PCA
 LinearDiscriminantAnalysis = required("sklearn.discriminant_analysis").LinearDiscriminantAnalysis
 Ridge = required("sklearn.linear_model").Ridge
+GaussianNB = required("sklearn.naive_bayes").GaussianNB
+preprocessing = required("sklearn.preprocessing")
 
 each_precision = pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-9), ("f4", 2e-3)])
 
@@ -68,6 +70,17 @@ def test_linear_discriminant_analysis(dtype, tolerance, cpu):
         )
 
     assert_alike(use, dtype, tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+def test_scalers_and_naive_bayes(dtype, cpu):
+    def use(x, y):
+        late = x + 1_700_000_000
+        scalers = preprocessing.StandardScaler(), preprocessing.MinMaxScaler()
+        model = GaussianNB().fit(x[:200], y[:200])
+        return *(each.fit_transform(late) for each in scalers), model.theta_, model.predict(x)
+
+    assert_alike(use, dtype, 1e-6)
 
 
 @each_precision

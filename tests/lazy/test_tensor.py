@@ -13,8 +13,8 @@ from tests.oracles import assert_close, assert_same, normal
 @pytest.mark.parametrize(
     ("value", "dtype"),
     [
-        (1.5, "float32"),
-        ([[1, 2.5]], "float32"),
+        (1.5, "float64"),
+        ([[1, 2.5]], "float64"),
         ([1], "int64"),
         (True, "bool"),
         (np.float64(1), "float64"),
@@ -94,7 +94,7 @@ def test_scalars_change_only_the_kind():
         half / np.sqrt(64),
         (small > 0) + 1,
     ]
-    assert [str(each.dtype) for each in results] == ["int8", *["float32"] * 3, "float16", "int64"]
+    assert [str(each.dtype) for each in results] == ["int8", *["float64"] * 3, "float16", "int64"]
     assert (lazy.ones(1, "float64") * [0.1]).item() == 0.1
     assert [(small < 1000).item(), (small == -1000).item()] == [True, False]
     half += lazy.ones(1, "float64")
@@ -176,10 +176,10 @@ MISTAKES = [
     (ValueError, "single value", lambda x: x.item()),
     (ValueError, "truth", bool),
     (ValueError, "negative power", lambda x: x.astype(int) ** -1),
-    (TypeError, "float32", lambda x: x & 1),
+    (TypeError, "float64", lambda x: x & 1),
     (TypeError, "bool", lambda x: -(x > 0)),
-    (TypeError, "uint64", lambda x: x.astype("uint64") + x.astype("int8")),
-    (TypeError, "float32.*int64", lambda x: add_in_place(x.astype(int), 0.5)),
+    (TypeError, "uint64", lambda x: x.astype("uint64") & x.astype("int8")),
+    (TypeError, "float64.*int64", lambda x: add_in_place(x.astype(int), 0.5)),
     (TypeError, "complex", lambda x: (x * 1j).astype(float)),
     (TypeError, "str", lambda x: x + "1"),
     (TypeError, "Linear", lambda x: lazy.realize(lazy.nn.Linear(1, 1))),
@@ -187,7 +187,7 @@ MISTAKES = [
     (IndexError, "index 3 .* size 3", lambda x: x[3]),
     (IndexError, "too many", lambda x: x[0, 0, 0]),
     (IndexError, "float", lambda x: x[0.5]),
-    (IndexError, "float32", lambda x: x[x]),
+    (IndexError, "float64", lambda x: x[x]),
     (IndexError, "mask", lambda x: x[[True, False]]),
     (IndexError, "broadcast", lambda x: x[[0, 1], [0, 1, 2]]),
     (IndexError, "empty", lambda x: x[:0][[0]]),

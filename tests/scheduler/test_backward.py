@@ -55,7 +55,7 @@ def test_the_chain_passes_through_each_unary_op(device):
 
 
 def test_only_what_depends_on_a_leaf_needs_a_gradient():
-    x, constant = leaf([1, 2]), lazy.asarray([3.0, 4.0])
+    x, constant = leaf([1, 2]), lazy.asarray([3.0, 4.0], "float32")
     assert (x * constant).requires_grad
     assert not any(each.requires_grad for each in (constant * 2, x > 1, x.detach(), x.argmax()))
     with lazy.no_grad():
@@ -83,7 +83,7 @@ INPUT += [lambda x: x * x, lambda x: x / x, lambda x: x @ x]
 def test_backward_reads_only_what_it_must(function):
     x = leaf(np.ones((2, 2)))
     y = function(x).realize()
-    y.backward(lazy.ones(y.shape))
+    y.backward(lazy.ones(y.shape, "float32"))
     read = set(needed([x.grad._node]))
     assert (x._node in read, y._node in read) == (function in INPUT, function in OUTPUT)
 
@@ -182,7 +182,7 @@ def test_a_branch_not_taken_adds_nothing(device):
     assert_same(gradient_of(lambda x: lazy.where(x > 0, lazy.sqrt(x), 0), [-1, 0, 4]), expected)
 
     def broadcast(x):
-        return lazy.where(x > 0, lazy.sqrt(x) * lazy.ones((2, 1)), 0)
+        return lazy.where(x > 0, lazy.sqrt(x) * lazy.ones((2, 1), "float32"), 0)
 
     assert_same(gradient_of(broadcast, [-1, 0, 4]), 2 * expected)
 

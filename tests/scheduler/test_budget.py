@@ -65,7 +65,7 @@ def with_batch_norm(x, weights):
 
 
 def recurrence(x, weights):
-    state = lazy.zeros((len(x) // 10, x.shape[1]))
+    state = lazy.zeros((len(x) // 10, x.shape[1]), "float32")
     for step in range(10):
         state = lazy.tanh(state @ weights[0] + x[step::10][: len(state)] @ weights[1])
     return state.var()
@@ -135,7 +135,7 @@ def test_plain_attention_runs_in_blocks_of_queries():
 
 
 def test_dropout_keeps_its_bits_under_the_tightest_budget():
-    x, weight = lazy.ones((4000, 64), requires_grad=True), lazy.eye(64)
+    x, weight = lazy.ones((4000, 64), "float32", requires_grad=True), lazy.eye(64, dtype="float32")
     y = F.dropout(x @ weight, 0.5) @ weight
     y.sum().backward()
     sums = [y.sum(1), x.grad.sum(1)]
@@ -215,7 +215,7 @@ def test_a_refusal_runs_nothing_and_leaves_everything_as_it_was():
 
 def test_the_error_names_the_largest_buffers_and_their_lines():
     with lazy.memory_budget("1MB"):
-        y, line = lazy.exp(lazy.arange(3e6)), this_line()
+        y, line = lazy.exp(lazy.arange(3e6, dtype="float32")), this_line()
     with pytest.raises(MemoryError, match=r"12\.0 MB  float32\[3000000\]") as refusal:
         y.numpy()  # Under the budget that it was built with.
     assert line in str(refusal.value)
@@ -226,10 +226,10 @@ def test_the_error_names_the_largest_buffers_and_their_lines():
 def test_the_environment_sets_a_budget(monkeypatch):
     monkeypatch.setenv("LAZY_MEMORY_BUDGET", "1kB")
     with pytest.raises(lazy.BudgetError):
-        (lazy.ones(1000) * 2).realize()
+        (lazy.ones(1000, "float32") * 2).realize()
     monkeypatch.setenv("LAZY_MEMORY_BUDGET", "plenty")
     with pytest.raises(ValueError, match="LAZY_MEMORY_BUDGET"):
-        (lazy.ones(1000) * 2).realize()
+        (lazy.ones(1000, "float32") * 2).realize()
 
 
 def test_a_bad_index_inside_a_loop_is_still_reported():

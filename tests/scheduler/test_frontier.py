@@ -161,7 +161,7 @@ def visits(monkeypatch, work):
 
 @pytest.mark.parametrize("kept", ["a total of losses", "unrelated tensors"])
 def test_steps_do_not_slow_down_as_a_loop_keeps_more(kept, monkeypatch):
-    model, x, log = nn.Linear(3, 3), lazy.ones((2, 3)), [0]
+    model, x, log = nn.Linear(3, 3), lazy.ones((2, 3), "float32"), [0]
     optimizer = lazy.optim.SGD(model.parameters(), 0.01)
 
     def train():
@@ -184,7 +184,7 @@ def test_small_requests_beside_a_large_frontier_look_at_little_of_it(monkeypatch
 def test_a_total_of_draws_from_a_library_is_computed_past_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MOST_PENDING_NODES", 500)
     monkeypatch.setattr(limits.next_check, "tick", 0)
-    total = lazy.zeros(())
+    total = lazy.zeros((), "float32")
     with lazy.use_device("numpy"):
         for _ in range(100):
             total += lazy.random.gamma(2.0)
@@ -207,7 +207,11 @@ def test_an_average_built_outside_no_grad_lets_go_of_old_weights(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(), (1024,), (256, 1024)])
 def test_a_running_total_keeps_a_budget(shape):
-    chunk, total, before = np.ones((256, 1024), np.float32), lazy.zeros(shape), held_bytes()
+    chunk, total, before = (
+        np.ones((256, 1024), np.float32),
+        lazy.zeros(shape, "float32"),
+        held_bytes(),
+    )
     with lazy.memory_budget(budget := before + 6 * chunk.nbytes):
         for _ in range(40):
             total += lazy.asarray(chunk).sum(axis=tuple(range(2 - len(shape))))
@@ -235,7 +239,7 @@ def test_room_is_made_before_a_budget_refuses():
     before = held_bytes()
     sums = [lazy.asarray(np.ones((WIDTH, WIDTH), np.float32)).sum() for _ in range(6)]
     with lazy.memory_budget(before + 6.5 * LAYER_BYTES):
-        assert lazy.arange(3.0 * WIDTH * WIDTH).realize().nbytes == 3 * LAYER_BYTES
+        assert lazy.arange(3.0 * WIDTH * WIDTH, dtype="float32").realize().nbytes == 3 * LAYER_BYTES
     assert [each.item() for each in sums] == [WIDTH * WIDTH] * 6
 
 
@@ -347,7 +351,7 @@ def test_a_long_loop_with_two_states_computes_each_step_once(monkeypatch):
 def test_a_held_tensor_that_cannot_be_computed_fails_only_when_it_is_read(monkeypatch):
     monkeypatch.setattr(limits, "MOST_PENDING_NODES", 100)
     monkeypatch.setattr(limits.next_check, "tick", 0)
-    bad, total = lazy.asarray(normal(5003))[lazy.asarray(9999)], lazy.zeros(())
+    bad, total = lazy.asarray(normal(5003))[lazy.asarray(9999)], lazy.zeros((), "float32")
     for _ in range(300):
         total += 1
     assert len(needed([total._node])) < 250

@@ -136,7 +136,7 @@ class History:
                 self.kept[-1][0].item()
         if self.maybe(0.15):
             with pytest.raises(lazy.BudgetError), lazy.memory_budget("2MB"), lazy.no_grad():
-                self.ours.model(lazy.ones((1_000_000, WIDTH))).numpy()
+                self.ours.model(lazy.ones((1_000_000, WIDTH), "float32")).numpy()
 
     def disturbed(self, batches, read, handler):
         def work():

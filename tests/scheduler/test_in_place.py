@@ -44,13 +44,13 @@ def shared_through_dlpack(x):
 
 
 def read_by_a_pullback(x):
-    product, pullback = lazy.vjp(lambda w: w * x, lazy.ones(DATA.shape))
+    product, pullback = lazy.vjp(lambda w: w * x, lazy.ones(DATA.shape, "float32"))
     product.realize()
-    return lambda: pullback(lazy.ones(DATA.shape))[0]
+    return lambda: pullback(lazy.ones(DATA.shape, "float32"))[0]
 
 
 def kept_in_a_realized_history(x):
-    w = lazy.ones(DATA.shape, requires_grad=True)
+    w = lazy.ones(DATA.shape, "float32", requires_grad=True)
     product = (w * x).realize()
     return lambda: product.sum().backward() or w.grad
 

@@ -50,12 +50,18 @@ def test_a_nan_in_the_backward_pass_names_the_forward_line(host_device):
         (lambda x: (x * 1e19) @ (x * 1e20), "matmul gave inf"),
         (lambda x: lazy.where(x > 0, lazy.sqrt(x), lazy.log(x + 1)), r"log\(0.0\) gave -inf"),
         (lambda x: lazy.where(x > 0, x, math.inf) * 0, r"multiply\(inf, 0.0\) gave nan"),
-        (lambda x: x + lazy.asarray([0, 0, math.nan, 0]), r"an input already held nan at \[2\]"),
-        (lambda x: x + lazy.asarray([0, math.inf, 0, 0]), r"an input already held inf at \[1\]"),
+        (
+            lambda x: x + lazy.asarray([0, 0, math.nan, 0], "float32"),
+            r"an input already held nan at \[2\]",
+        ),
+        (
+            lambda x: x + lazy.asarray([0, math.inf, 0, 0], "float32"),
+            r"an input already held inf at \[1\]",
+        ),
     ],
 )
 def test_each_way_to_go_wrong_is_found(formula, finding):
-    assert re.match(finding, fault_of(formula(lazy.asarray([1.0, 0, -1, 0.5]))))
+    assert re.match(finding, fault_of(formula(lazy.asarray([1.0, 0, -1, 0.5], "float32"))))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +126,7 @@ def test_a_step_that_fails_leaves_the_model_as_it_was(cpu):
 
 
 def test_complex_values_are_checked_too():
-    x = lazy.asarray([1.0, 0.0, -1.0])
+    x = lazy.asarray([1.0, 0.0, -1.0], "float32")
     with lazy.debug_nans():
         assert abs(lazy.fft.fft(x * 1j) * x).numpy() == pytest.approx([0, 0, 3**0.5], abs=1e-6)
     root, line = lazy.sqrt(x), this_line()
@@ -128,7 +134,7 @@ def test_complex_values_are_checked_too():
 
 
 def test_a_nan_that_a_sort_sets_aside_is_no_fault():
-    x = lazy.asarray([3, math.nan, 1])
+    x = lazy.asarray([3, math.nan, 1], "float32")
     with lazy.debug_nans():
         assert lazy.nanmedian(x).item() == 2
     assert "already held nan" in fault_of(lazy.sort(x))

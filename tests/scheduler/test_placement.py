@@ -93,7 +93,7 @@ def large_product():
 
 def test_tiny_work_goes_to_numpy_and_compiles_nothing(describe):
     describe()
-    y = lazy.exp(lazy.arange(64.0) / 64).sum()
+    y = lazy.exp(lazy.arange(64.0, dtype="float32") / 64).sum()
     with lazy.profile() as profile:
         y.realize()
     assert (profile.compiles, {event.device for event in profile.events}) == (0, {"numpy"})
@@ -185,7 +185,7 @@ def test_a_small_job_does_not_start_a_gpu(describe, monkeypatch):
 def test_a_pinned_device_never_falls_back(describe):
     describe(missing_dtypes=["float64"])
     with lazy.use_device("gpu"):
-        y, line = lazy.ones(3).astype("float64") + 1, this_line()
+        y, line = lazy.ones(3, "float32").astype("float64") + 1, this_line()
     with pytest.raises(lazy.DeviceError, match="use float32") as error:
         y.numpy()
     assert line in str(error.value)
@@ -193,22 +193,22 @@ def test_a_pinned_device_never_falls_back(describe):
 
 def test_to_moves_a_tensor_and_its_gradient_flows_back(describe):
     describe()
-    x = lazy.asarray([1.0, 2.0], requires_grad=True)
+    x = lazy.asarray([1.0, 2.0], "float32", requires_grad=True)
     moved = x.to("gpu")
     assert (moved.device, moved.location, moved.realize().location) == ("gpu", None, "gpu")
     squares = moved * moved
     assert (squares.realize().location, squares.to("cpu").realize().location) == ("gpu", "cpu")
     squares.to("cpu").sum().backward()
     assert x.grad.tolist() == [2, 4]
-    assert lazy.asarray([1.0], device="gpu").realize().location == "gpu"
+    assert lazy.asarray([1.0], "float32", device="gpu").realize().location == "gpu"
 
 
 def test_the_environment_names_a_device(monkeypatch):
     monkeypatch.setenv("LAZY_DEVICE", "cpu")
-    assert (lazy.ones(3) + 1).realize().location == "cpu"
+    assert (lazy.ones(3, "float32") + 1).realize().location == "cpu"
     monkeypatch.setenv("LAZY_DEVICE", "tpu")
     with pytest.raises(ValueError, match=r"LAZY_DEVICE.*'tpu'.*webgpu"):
-        (lazy.ones(3) + 1).realize()
+        (lazy.ones(3, "float32") + 1).realize()
 
 
 def test_a_missing_device_is_an_error_where_it_is_named():
@@ -223,7 +223,7 @@ def test_calibration_waits_for_large_work_and_is_then_kept(monkeypatch, tmp_path
     lazy.explain(large_product())
     assert not Known.is_measured
 
-    huge = lazy.ones((20_000, 20_000))
+    huge = lazy.ones((20_000, 20_000), "float32")
     lazy.explain(huge @ huge)
     measured = Known.rates
     assert measured["cpu"] != TYPICAL["cpu"]

@@ -41,14 +41,14 @@ def test_overlapping_assignments_read_the_old_values(length, device):
 
 
 def test_a_view_keeps_its_memory_out_of_the_pool(cpu):
-    view = (lazy.ones(5000) * 3).numpy(copy=False)
-    assert (lazy.ones(5000) * 4).numpy()[0] == 4
+    view = (lazy.ones(5000, "float32") * 3).numpy(copy=False)
+    assert (lazy.ones(5000, "float32") * 4).numpy()[0] == 4
     assert (view == 3).all()
     assert not view.flags.writeable
 
 
 def test_a_running_metric_stays_bounded(cpu):
-    total, largest = lazy.zeros(()), 0
+    total, largest = lazy.zeros((), "float32"), 0
     for step in range(100_000):
         total += 0.5
         if step % 5000 == 0:
@@ -60,7 +60,7 @@ def test_a_running_metric_stays_bounded(cpu):
 def test_a_forgotten_total_lets_go_of_released_history(monkeypatch):
     monkeypatch.setattr(limits, "MOST_PENDING_NODES", 200)
     monkeypatch.setattr(limits.next_check, "tick", 0)
-    weight, total = lazy.ones(3, requires_grad=True), 0
+    weight, total = lazy.ones(3, "float32", requires_grad=True), 0
     for _ in range(1000):
         loss = (weight * weight).sum()
         total += loss
@@ -207,7 +207,7 @@ def test_a_bad_index_elsewhere_loses_no_step():
     clean.step()
     loss = other.step()
     with pytest.raises(IndexError):
-        lazy.realize(loss, lazy.ones(3)[[5]])
+        lazy.realize(loss, lazy.ones(3, "float32")[[5]])
     np.testing.assert_array_equal(other.weights(), clean.weights())
 
 
@@ -250,7 +250,7 @@ def launches_of_each(step, count=12):
 
 @pytest.mark.parametrize("reads_loss", [True, False])
 def test_state_carried_through_training_is_not_recomputed_from_the_start(reads_loss, cpu):
-    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40))]
+    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40), "float32")]
     optimizer = lazy.optim.SGD(layer.parameters())
 
     def step():
@@ -264,7 +264,7 @@ def test_state_carried_through_training_is_not_recomputed_from_the_start(reads_l
 
 
 def test_state_that_passes_through_a_layer_is_not_either(cpu):
-    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40))]
+    layer, state = nn.Linear(40, 40), [lazy.ones((30, 40), "float32")]
 
     @lazy.no_grad()
     def step():

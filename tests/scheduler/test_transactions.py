@@ -174,9 +174,11 @@ def test_a_refused_request_undoes_nothing_before_it(reads, same_budget, cpu, col
     with lazy.memory_budget(budget):
         training.step(x)
     requests = {
-        "the new weights": lambda: training.model(lazy.ones((100_000, 140))),
-        "the step's input": lambda: x[:, None] + lazy.arange(1e5)[:, None],
-        "a small result": lambda: lazy.sort(training.model(lazy.ones((100_000, 140))).ravel())[0],
+        "the new weights": lambda: training.model(lazy.ones((100_000, 140), "float32")),
+        "the step's input": lambda: x[:, None] + lazy.arange(1e5, dtype="float32")[:, None],
+        "a small result": lambda: lazy.sort(
+            training.model(lazy.ones((100_000, 140), "float32")).ravel()
+        )[0],
     }
     with (
         pytest.raises(lazy.BudgetError),
@@ -192,7 +194,7 @@ def test_a_refused_request_undoes_nothing_before_it(reads, same_budget, cpu, col
 def test_what_was_built_on_an_undone_step_is_repaired(is_in_place):
     table = nn.Embedding(5, 3)
     optimizer, before = lazy.optim.SGD(table.parameters(), 1.0), table.weight.numpy()
-    mean = lazy.zeros((5, 3))
+    mean = lazy.zeros((5, 3), "float32")
     (loss := table(lazy.asarray([7])).sum()).backward()
     optimizer.step()
     stepped = table.weight._node
@@ -222,7 +224,7 @@ def test_a_request_that_could_never_fit_releases_no_history():
     later = training.model(X).sum()
     training.step().item()
     with pytest.raises(lazy.BudgetError), lazy.memory_budget(held_bytes() + 1000):
-        lazy.arange(1e7).realize()
+        lazy.arange(1e7, dtype="float32").realize()
     later.backward()
     assert_close(training.model.bias.grad, np.full(140, len(X), np.float32))
 
@@ -284,8 +286,11 @@ def test_a_trace_takes_no_result_for_a_constant_because_a_handler_computed_it():
     totals = []
 
     def work():
-        totals[:] = total, add = lazy.zeros(()), lazy.jit(lambda x: total.fill(total + x * 2))
-        add(lazy.asarray(1.0))
+        totals[:] = total, add = (
+            lazy.zeros((), "float32"),
+            lazy.jit(lambda x: total.fill(total + x * 2)),
+        )
+        add(lazy.asarray(1.0, "float32"))
 
     for _ in at_each_moment(lambda: totals and totals[0].item(), work, 7):
         total, add = totals

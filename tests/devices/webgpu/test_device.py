@@ -194,3 +194,15 @@ def test_a_missing_driver_is_named_and_opengl_is_not_used(tmp_path):
     missing = str(tmp_path / "none.json")
     said = run(OPENING.format(""), VK_ICD_FILENAMES=missing, VK_DRIVER_FILES=missing)
     assert said.startswith("[]") and "mesa-vulkan-drivers" in said
+
+
+def test_weak_float64_goes_to_the_cpu_and_chosen_float64_is_refused(featureless):
+    with lazy.use_device("auto"):
+        table = lazy.linspace(0, 1, 5000).realize()
+        chosen = lazy.asarray(table.numpy())
+    single = lazy.ones(5000, "float32")
+    y = (lazy.exp(table).astype("float32") * single).realize()
+    assert y.location.startswith("webgpu")
+    np.testing.assert_allclose(y.numpy(), np.exp(table.numpy()), rtol=1e-6)
+    with pytest.raises(lazy.DeviceError, match="float64"):
+        (lazy.exp(chosen).astype("float32") * single).realize()

@@ -78,7 +78,7 @@ def test_empty_arrays_are_never_bound(webgpu):
     empty = lazy.asarray(np.zeros((0, 4), np.float32))
     assert (empty + 1).sum(1).numpy().shape == (0,)
     assert empty.sum().item() == 0
-    assert_array_equal(lazy.concat([empty, lazy.ones((1, 4))]).numpy(), np.ones((1, 4)))
+    assert_array_equal(lazy.concat([empty, lazy.ones((1, 4), "float32")]).numpy(), np.ones((1, 4)))
 
 
 @pytest.mark.parametrize("targets", [1, 1000])
@@ -88,13 +88,15 @@ def test_many_updates_are_added_in_order(webgpu, targets):
     updates = generator.normal(size=places.size).astype(np.float32)
     expected = np.zeros(1000, np.float32)
     np.add.at(expected, places, updates)
-    assert_array_equal(lazy.scatter_add(lazy.zeros(1000), places, updates).numpy(), expected)
+    assert_array_equal(
+        lazy.scatter_add(lazy.zeros(1000, "float32"), places, updates).numpy(), expected
+    )
 
 
 @pytest.mark.parametrize("count", [1, 5, 64, 65, 5000])
 def test_the_last_write_wins(webgpu, count):
     places, updates = np.random.default_rng(0).integers(0, 30, count), whole_numbers(count, 7)
-    expected, actual = np.ones((40, 7), np.float32), lazy.ones((40, 7))
+    expected, actual = np.ones((40, 7), np.float32), lazy.ones((40, 7), "float32")
     expected[places] = actual[places] = updates
     assert_array_equal(actual.numpy(), expected)
 

@@ -64,7 +64,7 @@ def check_gradients_are_those_of_the_sum_of_all_losses():
 
 
 def check_nothing_is_sent_until_asked_for_and_explain_shows_it():
-    total = distributed.all_reduce(lazy.ones(1000) * RANK) + 1
+    total = distributed.all_reduce(lazy.ones(1000, "float32") * RANK) + 1
     with lazy.profile() as profile:
         names = [kernel.name for kernel in lazy.explain(total).kernels]
     assert profile.launches == 0
@@ -81,7 +81,7 @@ def check_ranks_may_ask_for_different_values_in_any_order():
 
 
 def check_a_result_that_was_only_on_the_way_is_not_sent_again():
-    x = lazy.asarray([1.0, 2.0], requires_grad=True)
+    x = lazy.asarray([1.0, 2.0], "float32", requires_grad=True)
     loss = (distributed.all_reduce(x) ** 2).sum()
     if RANK == 0:
         assert loss.item() == 5 * SIZE**2
@@ -94,7 +94,7 @@ def check_a_budget_counts_a_collective_and_never_cuts_one_up():
     x = lazy.asarray(held[RANK])
     gc.collect()
     if SIZE > 1:
-        large = distributed.all_reduce(lazy.ones(1_000_000) * RANK).sum()
+        large = distributed.all_reduce(lazy.ones(1_000_000, "float32") * RANK).sum()
         with lazy.memory_budget("6MB"), pytest.raises(lazy.BudgetError):
             large.item()
         assert large.item() == 1_000_000 * sum(range(SIZE))
@@ -108,7 +108,7 @@ def check_a_budget_counts_a_collective_and_never_cuts_one_up():
 
 def check_a_transfer_goes_on_while_the_rank_does_something_else():
     if SIZE > 1:
-        total = distributed.all_reduce(lazy.ones(2_000_000))
+        total = distributed.all_reduce(lazy.ones(2_000_000, "float32"))
         last_token.realize()  # Starts it, without waiting.
         deadline = time.monotonic() + 60
         while world.exchange._finished < world.exchange._started:

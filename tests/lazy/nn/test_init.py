@@ -46,10 +46,12 @@ def test_distribution(fill, law, cpu):
 
 @pytest.mark.parametrize("shape", [(5, 3, 4), (12, 5)])
 def test_orthogonal(shape):
-    matrix = init.orthogonal_(lazy.zeros(shape), 2).reshape(shape[0], -1)
+    matrix = init.orthogonal_(lazy.zeros(shape, "float32"), 2).reshape(shape[0], -1)
     assert_close(matrix @ matrix.T if shape[0] == 5 else matrix.T @ matrix, 4 * np.eye(5))
 
 
 def test_constants():
-    assert init.eye_(lazy.ones((2, 3))).tolist() == [[1, 0, 0], [0, 1, 0]]
-    assert init.zeros_(lazy.ones(1)).tolist() + init.ones_(lazy.zeros(1)).tolist() == [0, 1]
+    assert init.eye_(lazy.ones((2, 3), "float32")).tolist() == [[1, 0, 0], [0, 1, 0]]
+    assert init.zeros_(lazy.ones(1, "float32")).tolist() + init.ones_(
+        lazy.zeros(1, "float32")
+    ).tolist() == [0, 1]

@@ -55,7 +55,7 @@ def test_a_tied_weight_stays_tied_and_needs_one_name():
         (lambda state: state.update({"head.weight": np.ones((4, 9))}), r"'head.weight'.*\(4, 9\)"),
         (lambda state: state.update({"norm.bias": "text"}), "'norm.bias' is not an array"),
         (lambda state: state.update({"norm.bias": None}), "'norm.bias' is not an array"),
-        (lambda state: state.update({"norm.num_batches_tracked": 0.5}), "tracked' holds float32"),
+        (lambda state: state.update({"norm.num_batches_tracked": 0.5}), "tracked' holds float64"),
     ],
 )
 def test_a_bad_entry_is_named_and_nothing_is_loaded(change, message):
@@ -136,7 +136,7 @@ def test_indexing_and_appending_do_not_search_the_members(monkeypatch):
 
 
 def test_hooks_see_and_change_a_call_until_they_are_removed():
-    layer, x = nn.ReLU(), lazy.asarray([-1.0, 2.0])
+    layer, x = nn.ReLU(), lazy.asarray([-1.0, 2.0], "float32")
     before = layer.register_forward_pre_hook(lambda module, args: -args[0])
     with layer.register_forward_hook(lambda module, args, output: output + args[0]):
         assert layer(x).tolist() == [2, -2]
@@ -183,7 +183,7 @@ def test_an_activation_that_is_kept_in_a_buffer_still_passes_gradients():
             return x
 
     layer, x = Remembering(), nn.Parameter([1.0])
-    layer.register_buffer("last", lazy.zeros(1))
+    layer.register_buffer("last", lazy.zeros(1, "float32"))
     layer(x).sum().backward()
     assert x.grad.tolist() == layer.state_dict()["last"].tolist() == [3]
 

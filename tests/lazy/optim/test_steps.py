@@ -19,8 +19,8 @@ class Watcher(nn.Module):
     """A user's own buffers: one changed in place, and one replaced."""
 
     def __init__(self):
-        self.register_buffer("total", lazy.zeros(()))
-        self.register_buffer("highest", lazy.zeros(()))
+        self.register_buffer("total", lazy.zeros((), "float32"))
+        self.register_buffer("highest", lazy.zeros((), "float32"))
 
     def forward(self, x):
         self.total += x.detach().mean()
@@ -290,7 +290,7 @@ def test_a_budget_changes_neither_the_step_nor_the_statistics(cpu):
 
 
 def test_a_parameter_may_be_in_only_one_group_at_a_time():
-    first, second = (lazy.zeros(2, requires_grad=True) for _ in range(2))
+    first, second = (lazy.zeros(2, "float32", requires_grad=True) for _ in range(2))
     optimizer = lazy.optim.SGD([{"params": [first]}, {"params": [second]}], lr=0.1)
     with pytest.raises(ValueError, match="twice"):
         optimizer.add_param_group({"params": [first]})

@@ -41,13 +41,13 @@ def test_it_composes_with_grad_and_takes_trees(cpu):
     assert second(0.5).item() == pytest.approx(
         lazy.grad(lazy.grad(lambda x: lazy.sin(x * x) ** 2))(0.5).item()
     )
-    assert f([lazy.ones(()), 2.0])["n"] == 3
+    assert f([lazy.ones((), "float32"), 2.0])["n"] == 3
     with pytest.raises(TypeError, match="function or module"):
-        checkpoint(lazy.ones(3))
+        checkpoint(lazy.ones(3, "float32"))
 
 
 def test_a_constant_that_both_passes_build_does_not_hide_the_forward_pass(cpu):
     block = checkpoint(layers := nn.Sequential(nn.Linear(8, 64), nn.GELU(), nn.Linear(64, 8)))
-    block(block(lazy.ones((32, 8)))).sum().backward()
+    block(block(lazy.ones((32, 8), "float32"))).sum().backward()
     plan = lazy.explain([each.grad for each in layers.parameters()])
     assert any(kernel.is_repeat for kernel in plan.kernels)

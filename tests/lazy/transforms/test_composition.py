@@ -41,7 +41,9 @@ def test_a_replayed_vmap_draws_afresh_and_follows_its_numbers():
     def noisy(x, scale):
         return lazy.vmap(lambda row: lazy.random.uniform(4) + row * scale)(x)
 
-    draws = np.stack([noisy(lazy.ones(3), float(scale)).numpy() - scale for scale in range(4)])
+    draws = np.stack(
+        [noisy(lazy.ones(3, "float32"), float(scale)).numpy() - scale for scale in range(4)]
+    )
     assert noisy.replays == 3
     assert len(np.unique(draws)) == draws.size
     assert ((draws >= 0) & (draws <= 1)).all()
