@@ -187,9 +187,10 @@ def arange(
     natural = _natural(dtypes.promote_with_scalar(dtypes.int64, first + end + stride), device)
     result, exact = _dtype(dtype, natural), natural == dtypes.int64
     count = len(range(first, end, stride)) if exact else max(0, math.ceil((end - first) / stride))
-    working = (
-        build.index_dtype(abs(first) + abs(end) + abs(stride)) if exact else dtypes.weak_float64
-    )
+    if not exact and result in dtypes.INTEGERS:  # NumPy truncates the first two values only.
+        first, stride = int(first), int(first + stride) - int(first)
+    reach = abs(first) + abs(end) + abs(stride)
+    working = build.index_dtype(reach) if exact else dtypes.weak_float64
     if exact and max(abs(first), abs(end), abs(stride)) >> 63:
         working = dtypes.float64 if result in dtypes.INEXACT else dtypes.uint64
         stride = stride if result in dtypes.INEXACT else stride % 2**64  # A step down wraps around.

@@ -96,9 +96,7 @@ def promote(left: DType, right: DType) -> DType:
 
 
 def holding(dtype: DType, integers: DType) -> DType:
-    """The dtype to which NumPy widens one so that it also holds these integers."""
-    if dtype not in INEXACT:
-        return promote(dtype, integers)
+    """The dtype to which NumPy widens a float so that it also holds these integers."""
     if real_of(dtype).itemsize >= min(8, 2 * integers.itemsize):
         return dtype
     wider = float32 if integers.itemsize == 2 else weak_float64

@@ -85,7 +85,7 @@ def _promoted(op: Op, operands: Sequence[Any]) -> Node:
     inputs = matched(operands, working_dtype(operands, dtype))
     if op in _ROUNDING and dtype not in FLOATS:
         return inputs[0]
-    return cast(apply(op, *inputs), dtype)
+    return cast(Node(op, tuple(inputs), inputs[0].shape, inputs[0].dtype), dtype)
 
 
 def _of_complex(op: Op, operands: Sequence[Operand], dtype: DType) -> Node:
@@ -101,9 +101,10 @@ def _compared(op: Op, operands: Sequence[Operand]) -> Node:
     integers = [each for each in operands if isinstance(each, Node) and each.dtype in INTEGERS]
     if len(integers) == 2 and dtype in FLOATS:
         return _compared_across_signs(op, *integers)
-    if integers and not all(isinstance(each, Node) for each in operands):
+    if len(integers) == 1 and not all(isinstance(each, Node) for each in operands):
         return _compared_exactly(op, integers[0], operands)
-    return apply(op, *matched(operands, dtype))
+    left, right = matched(operands, dtype)
+    return Node(op, (left, right), left.shape, dtypes.bool_)
 
 
 def _compared_across_signs(op: Op, left: Node, right: Node) -> Node:

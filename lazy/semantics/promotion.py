@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -37,13 +36,15 @@ def floating(*operands: Operand) -> DType:
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
     """The dtype of arithmetic on the operands. If there are float tensors, they alone decide."""
-    typed = [each.dtype for each in operands if isinstance(each, Node)]
-    floats = [each for each in typed if each in INEXACT]
-    dtype = functools.reduce(dtypes.promote, floats or typed or [dtypes.bool_])
+    dtype, has_floats = dtypes.bool_, False
+    for each in operands:
+        if isinstance(each, Node) and each.dtype is not dtype:
+            dtype = each.dtype if dtype is dtypes.bool_ else dtypes.promote(dtype, each.dtype)
+            has_floats = has_floats or each.dtype in INEXACT
     for each in operands:
         if not isinstance(each, Node):
             dtype = dtypes.promote_with_scalar(dtype, each)
-    return dtype if floats else _placed(dtype, operands)
+    return dtype if has_floats or dtype not in INEXACT else _placed(dtype, operands)
 
 
 def working_dtype(operands: Sequence[Operand], result: DType) -> DType:
@@ -57,7 +58,9 @@ def working_dtype(operands: Sequence[Operand], result: DType) -> DType:
 
 def joined_dtype(operands: Sequence[Operand]) -> DType:
     """The dtype that holds values which are only moved or compared, so integers too count."""
-    common = dtype = common_dtype(operands)
+    if (common := common_dtype(operands)) not in INEXACT:
+        return common
+    dtype = common
     for each in operands:
         if isinstance(each, Node) and each.dtype in dtypes.INTEGERS:
             dtype = dtypes.holding(dtype, each.dtype)

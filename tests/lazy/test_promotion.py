@@ -172,6 +172,7 @@ def test_a_half_equals_the_number_that_it_was_made_from():
         lambda xp: xp.add(np.float32(1), np.float32(2)),
         lambda xp: xp.full(2, np.float16(1)),
         lambda xp: xp.zeros(2, float),
+        lambda xp: xp.arange(-3, 3, 1.5, dtype=int),
         lambda xp: xp.ones(2, complex),
         lambda xp: xp.reciprocal(xp.asarray([-2, -1, 1, 3], "i2")),
         lambda xp: xp.rint(xp.asarray([-2, 2**40 + 1])),
