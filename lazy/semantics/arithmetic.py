@@ -18,7 +18,7 @@ from lazy.semantics.promotion import Operand as Operand
 from lazy.semantics.promotion import common_dtype, floating, joined_dtype, working_dtype
 from lazy.semantics.shapes import broadcast_shapes
 
-_FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.DIVIDE, Op.COPYSIGN}
+_FLOAT_FUNCTIONS = (TRANSCENDENTAL - {Op.POWER}) | {Op.SQRT, Op.RECIPROCAL, Op.DIVIDE, Op.COPYSIGN}
 _BITWISE = {Op.INVERT, Op.AND, Op.OR, Op.XOR, Op.LEFT_SHIFT, Op.RIGHT_SHIFT}
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
 _NOT_ON_BOOLS = {Op.NEGATIVE, Op.SUBTRACT}
