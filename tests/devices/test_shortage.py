@@ -58,7 +58,7 @@ for name, use in uses.items():
 @limits
 def test_a_request_is_tiled_to_fit_the_limit_or_refused_before_it_runs(limit):
     script = """
-rows = lazy.ones((8000, 8)).realize()
+rows = lazy.ones((8000, 8), "float32").realize()
 (rows + 1).realize()
 with limited(spare=200 * MB):
     scores = lazy.nn.functional.softmax(rows @ rows.T)  # 256 MB.

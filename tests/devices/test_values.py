@@ -88,12 +88,10 @@ def test_integer_powers_wrap(dtype):
     assert_same(lazy.asarray(base) ** lazy.asarray(exponent), base**exponent)
 
 
-@pytest.mark.parametrize(
-    "fill", [lazy.full, lambda *args: lazy.asarray(np.full(*args, np.float32))]
-)
+@pytest.mark.parametrize("fill", [lazy.full, lambda *args: lazy.asarray(np.full(*args))])
 def test_long_sums_do_not_drift(fill):
-    assert fill(2_000_000, 0.1).sum().item() == pytest.approx(200_000, rel=1e-6)
-    assert_same(fill((20_000_000, 2), 1.0).mean(0), np.float32([1, 1]))
+    assert fill(2_000_000, 0.1, np.float32).sum().item() == pytest.approx(200_000, rel=1e-6)
+    assert_same(fill((20_000_000, 2), 1.0, np.float32).mean(0), np.float32([1, 1]))
 
 
 @pytest.mark.parametrize("shape", [(9, 1_000_003), (100_003, 70)])

@@ -16,7 +16,7 @@ import lazy
 from beside import SIZE
 
 if __name__ == "__main__":
-    x = lazy.ones((SIZE, SIZE)).realize()
+    x = lazy.ones((SIZE, SIZE), "float32").realize()
     os.chdir("..")
     for _ in range(2):
         (lazy.exp(x) @ x).realize()

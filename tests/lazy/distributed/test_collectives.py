@@ -22,11 +22,14 @@ def test_every_rank_passes_its_checks(ranks):
     ("script", "message"),
     [
         (
-            "d.all_reduce(lazy.ones(4 if one else 3)).numpy()",
+            "d.all_reduce(lazy.ones(4 if one else 3, 'f4')).numpy()",
             r"rank 0: all_reduce .* float32\[3\], at <string>:2\n +rank 1: .* float32\[4\]",
         ),
-        ("d.all_gather(lazy.ones(0 if one else 3)).numpy()", r"rank 1: all_gather of float32\[0\]"),
-        ("d.all_reduce(lazy.ones((2, 3) if one else (3, 2)))", r"float32\[3, 2\]"),
+        (
+            "d.all_gather(lazy.ones(0 if one else 3, 'f4')).numpy()",
+            r"rank 1: all_gather of float32\[0\]",
+        ),
+        ("d.all_reduce(lazy.ones((2, 3) if one else (3, 2), 'f4'))", r"float32\[3, 2\]"),
         ("one or d.barrier()", "rank 0: barrier.*\n +rank 1: the end of the program"),
         (
             "assert not one, 'no data'\nd.barrier()",
