@@ -9,7 +9,7 @@ from lazy.functions.creation import arange, asarray, asarrays
 from lazy.functions.elementwise import where
 from lazy.functions.views import atleast_1d, atleast_2d, broadcast_to, diagonal, expand_dims
 from lazy.graph import build, dtypes
-from lazy.semantics import arithmetic
+from lazy.semantics import promotion
 from lazy.semantics.shapes import as_axis
 from lazy.tensor import Tensor, TensorLike, nodes_of
 
@@ -25,8 +25,7 @@ def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
         raise ValueError("there are no arrays to join")
     if axis is None:
         pieces, axis = [build.reshape(piece, (piece.size,)) for piece in pieces], 0
-    dtype, axis = arithmetic.common_dtype(pieces), as_axis(axis, len(pieces[0].shape))
-    return Tensor._of(build.concat([build.cast(piece, dtype) for piece in pieces], axis))
+    return Tensor._of(build.concat(promotion.joined(pieces), as_axis(axis, len(pieces[0].shape))))
 
 
 concatenate = concat
@@ -68,13 +67,13 @@ def _diagonals(x: Tensor) -> Tensor:
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
     """With zeros above the `k`th diagonal."""
     x = asarray(x)
-    return where(_diagonals(x) <= k, x, False)
+    return where(_diagonals(x) <= operator.index(k), x, False)
 
 
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
     """With zeros below the `k`th diagonal."""
     x = asarray(x)
-    return where(_diagonals(x) >= k, x, False)
+    return where(_diagonals(x) >= operator.index(k), x, False)
 
 
 def diag(x: TensorLike, /, k: int = 0) -> Tensor:

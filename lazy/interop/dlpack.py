@@ -79,7 +79,7 @@ def _own_memory(tensor: Handle) -> NDArray[Any]:
             if not tensor.requires_grad and other_references([tensor._node]) != [1]:
                 tensor._hold(build.mark(Op.DETACH, tensor._node))
             if not _is_exportable(node := tensor._node):
-                node.buffer = read(node, lambda array: snapshot(array, node.dtype))
+                node.buffer = read(node, lambda array: snapshot(array, dtypes.strong(node.dtype)))
         buffer = cast(Buffer, tensor._node.buffer)
         _exported.add(buffer)
         replicas.forget(buffer)

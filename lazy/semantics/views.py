@@ -89,7 +89,14 @@ class Part(NamedTuple):
         return build.complex_(build.real(z), value)
 
 
-Step: TypeAlias = Select | Reshape | Restride | Part
+class Strong:
+    """A weak array's elements, once their dtype has been asked for by name."""
+
+    def read(self, x: Node) -> Node:
+        return build.cast(x, dtypes.strong(x.dtype))
+
+
+Step: TypeAlias = Select | Reshape | Restride | Part | Strong
 
 
 class Path(NamedTuple):
@@ -97,22 +104,26 @@ class Path(NamedTuple):
 
     steps: tuple[Select | Reshape | Restride, ...] = ()
     part: Part | None = None  # It comes last, where it has the fewest elements.
+    is_strong: bool = False
 
     def then(self, step: Step) -> Path:
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
+        steps, part, is_strong = self
         if isinstance(step, Part):
-            return Path(self.steps, step)
-        if not self.steps:
-            return Path((step,), self.part)
-        last = self.steps[-1]
-        if isinstance(last, Select) and isinstance(step, Select):
-            return Path((*self.steps[:-1], last.then(step)), self.part)
-        is_repeated = isinstance(last, Reshape) and isinstance(step, Reshape)
-        return Path((*self.steps[: len(self.steps) - is_repeated], step), self.part)
+            part = step
+        elif isinstance(step, Strong):
+            is_strong = True
+        elif not steps or isinstance(step, Restride) or type(step) is not type(steps[-1]):
+            steps += (step,)
+        else:
+            last = steps[-1]
+            steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
+        return Path(steps, part, is_strong)
 
     def read(self, base: Node) -> Node:
         node = functools.reduce(lambda node, step: step.read(node), self.steps, base)
-        return self.part.read(node) if self.part else node
+        node = self.part.read(node) if self.part else node
+        return Strong().read(node) if self.is_strong else node
 
     def write(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
         """The base after `view[key] = value`, or with `combine` after `np.add.at`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self, TypeAlias
 
 from lazy.devices.registry import memory_of
@@ -22,7 +21,7 @@ from lazy.interop.operands import (
     stored_as,
 )
 from lazy.scheduler.placement.pins import as_pin
-from lazy.semantics import arithmetic, reductions
+from lazy.semantics import arithmetic, promotion, reductions
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
@@ -69,7 +68,8 @@ class Tensor(Viewable["Tensor"]):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        source, data, pin = self._node, self._node.buffer, as_pin(device)
+        source = promotion.moved(self._node, pin := as_pin(device))
+        data = source.buffer
         is_there = pin is None or (data and memory_of(data.location) == memory_of(pin))
         node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
         stamp(node, user_line(), None).device = pin
@@ -85,7 +85,7 @@ class Tensor(Viewable["Tensor"]):
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
         node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
-        return self if node is self._node and not copy else self._like(node)
+        return self if node.dtype == self.dtype and not copy else self._like(node)
 
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
@@ -104,7 +104,7 @@ class Tensor(Viewable["Tensor"]):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), requires_grad=self._is_variable), (self.numpy(),)
+        return _unpickled, (type(self), self.numpy(), dtypes.is_weak(self.dtype), self._is_variable)
 
     __add__, __radd__, __iadd__ = _operators(Op.ADD)
     __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
@@ -211,6 +211,11 @@ class Tensor(Viewable["Tensor"]):
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
     take, topk, trace = map(_method, ["take", "topk", "trace"])
+
+
+def _unpickled(kind: type[Tensor], values: Any, is_weak: bool, requires_grad: bool) -> Tensor:
+    dtype = dtypes.weak(values.dtype) if is_weak else values.dtype
+    return kind(Tensor(values).astype(dtype), requires_grad=requires_grad)
 
 
 Tensor._plain = Tensor  # type: ignore[misc]

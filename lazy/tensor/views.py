@@ -11,7 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.handle import Handle
 from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
-from lazy.semantics import indexing, shapes, views
+from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
 from lazy.tensor.gradients import Differentiable
 
@@ -50,16 +50,22 @@ class Viewable(Differentiable[V]):
         """As in PyTorch: a view outside the reach of gradients.
 
         Assigning a tensor to it gives this one that tensor's shape, dtype and elements, which the
-        two then share. Any other value is written into it.
+        two then share. A weak tensor is cast, and any other value is written into it.
         """
         return self._as_array()._viewed(self._plain, None, gradient=Gradient.NONE)
 
     @data.setter
     def data(self, value: TensorLike) -> None:
-        if isinstance(value, Handle):
-            self._rebind(value)
-        else:
+        if not isinstance(value, Handle):
             self.data[...] = value
+        elif (
+            dtypes.is_weak(value.dtype)
+            and self.dtype in dtypes.INEXACT
+            and value.dtype is not self.dtype
+        ):
+            self._rebind(self._plain._of(arithmetic.converted(value._node, self.dtype)))
+        else:
+            self._rebind(value)
 
     @property
     def real(self) -> V:

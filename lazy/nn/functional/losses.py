@@ -32,7 +32,7 @@ def reduced(losses: Tensor, reduction: str, dtype: DType, weights: Tensor | None
 
 def paired(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, DType]:
     """Shapes must match: (n, 1) against (n,) would broadcast to a loss that means nothing."""
-    x, dtype = widened(input)
+    x, dtype = widened(input, target)
     y = asarray(target, x.dtype)
     if x.shape != y.shape:
         raise ValueError(f"an input of shape {x.shape} does not fit a target of shape {y.shape}")
@@ -179,7 +179,7 @@ def cosine_embedding_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    (first, dtype), (second, _) = widened(input1), widened(input2)
+    (first, dtype), (second, _) = widened(input1, input2), widened(input2, input1)
     first, second = (
         each / hypot(vector_norm(each, axis=-1, keepdims=True), 1e-6) for each in (first, second)
     )
@@ -198,7 +198,7 @@ def triplet_margin_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    (x, dtype), (alike, _) = widened(anchor), widened(positive)
+    (x, dtype), (alike, _) = widened(anchor, positive, negative), widened(positive, anchor)
     near, far = (pairwise_distance(x, other, p, eps) for other in (alike, negative))
     if swap:
         far = minimum(far, pairwise_distance(alike, negative, p, eps))

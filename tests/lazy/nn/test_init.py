@@ -46,7 +46,7 @@ def test_distribution(fill, law, cpu):
 
 @pytest.mark.parametrize("shape", [(5, 3, 4), (12, 5)])
 def test_orthogonal(shape):
-    matrix = init.orthogonal_(lazy.zeros(shape), 2).reshape(shape[0], -1)
+    matrix = init.orthogonal_(lazy.zeros(shape, "float32"), 2).reshape(shape[0], -1)
     assert_close(matrix @ matrix.T if shape[0] == 5 else matrix.T @ matrix, 4 * np.eye(5))
 
 

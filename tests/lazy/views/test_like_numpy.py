@@ -100,6 +100,8 @@ WRITES = {
         x[...] = abs(z)**2 // 1 > 9
     """,
     "asarray": "xp.asarray(x)[0] = 1; xp.array(x)[1] = 1; x.copy()[2] = 1",
+    "a weak array": "z = xp.zeros(8); y = xp.asarray(z, float); y[:3] += 0.5; z[1] = 2; x[0] = y+z",
+    "out that is wider": "z = xp.zeros(8); np.add(x[0], x[1], out=z[::-1]); x[0] = z",
     "element": "total = x[0, 0]; total += 50; x[1] = total",
     "array of no axes": "one = x[0, 0, ...]; one += 50",
 }

@@ -139,10 +139,12 @@ def test_data_takes_another_dtype_and_leaves_its_views():
     )  # fmt: skip
 
 
-def test_data_is_written_with_what_is_not_a_tensor():
+def test_an_array_or_a_weak_tensor_does_not_widen_data():
     p = nn.Parameter(lazy.ones(4, lazy.float32))
     p.data = np.arange(4.0)
     assert (p.dtype, p.tolist()) == (lazy.float32, [0, 1, 2, 3])
+    p.data = lazy.zeros(2)
+    assert (p.dtype, p.tolist()) == (lazy.float32, [0, 0])
 
 
 def test_a_parameter_refuses_integers_and_stays_as_it_was():
