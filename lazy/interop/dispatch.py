@@ -113,11 +113,11 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
         own_name = name if is_numpys else _OF_SCIPY.get(name)
         given = [_operand_for(out[0], each) for each in inputs] if out else inputs
         result = _applied(own_name, method, given, options)
-        return (
-            result
-            if out is None
-            else written(label, result, out[0], mask, is_elementwise=method == "__call__")
-        )
+        if out is None:
+            return result
+        # With one dtype among the operands, NumPy too computes in that and then converts.
+        is_plain = all(getattr(each, "dtype", result.dtype) == result.dtype for each in inputs)
+        return written(label, result, out[0], mask, may_widen=is_plain and method == "__call__")
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
 
 

@@ -70,13 +70,13 @@ def _same_bits(left: NDArray[Any], right: NDArray[Any]) -> bool:
 
 
 def written(
-    name: str, result: Any, out: Any, mask: Any = True, *, is_elementwise: bool = False
+    name: str, result: Any, out: Any, mask: Any = True, *, may_widen: bool = False
 ) -> Any:
     """Puts a result where `out=` and `where=` say."""
-    # For a wider `out`, NumPy may reduce in its dtype, and so keep what the result has lost.
+    # For a wider `out`, NumPy may compute in its dtype, and so keep what the result has lost.
     is_wider = result.dtype != out.dtype and np.can_cast(result.dtype, out.dtype)
     if (
-        (is_wider and not is_elementwise)
+        (is_wider and not may_widen)
         or result.shape != out.shape
         or not np.can_cast(result.dtype, out.dtype, "same_kind")
     ):

@@ -198,11 +198,13 @@ LAYERS = {
 @pytest.mark.parametrize("dtype", [None, "f2", "f8"])
 def test_a_weak_input_takes_the_dtype_of_the_layer(name, dtype):
     layer, x, wanted = LAYERS[name]().to(dtype=dtype), weak(2, 4, 4), np.dtype(dtype or "f4")
+    if name == "batch norm without weights":  # It has only statistics, which are never halves.
+        wanted = lazy.result_type(wanted, "f4")
     found, expected = (layer(each) for each in (x, x.astype(wanted)))
     found, expected = (each[0] if isinstance(each, tuple) else each for each in (found, expected))
     assert found.dtype is wanted
     assert_close(found, expected.detach().numpy(), 8 * np.finfo(wanted).eps)
-    assert all(each.dtype in (wanted, "i8") for each in layer.state_dict().values())
+    assert all(each.dtype == wanted for each in layer.parameters())
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def _channel_norm(
     momentum: float | Tensor,
     eps: float,
 ) -> Tensor:
-    x, dtype = widened(input, *affine, *running)
+    x, dtype = widened(input, *(running if affine[0] is None else affine))
     weight, bias, mean, variance = _by_channel(x, *affine, *running)
     if not measures:
         if mean is None or variance is None:
