@@ -13,6 +13,8 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from lazy.graph import build
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Claim, Node, Shape, Tracking, literal
@@ -20,7 +22,9 @@ from lazy.graph.traversal import stamp
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.backward_passes import Leaf
-from lazy.semantics.views import Path, Strides
+from lazy.semantics import strides
+from lazy.semantics.strides import Order, Strides
+from lazy.semantics.views import Path
 
 _RELEASED, _NO_STEPS = Tracking.RELEASED, Path()  # Looking a member up is slow.
 
@@ -75,17 +79,6 @@ class View(NamedTuple):
     path: Path
     gradient: Gradient = Gradient.TO_BASE
 
-    def can_reshape(self, shape: Shape) -> bool:
-        return self.path.can_reshape(self.storage.shape, shape)
-
-    @property
-    def strides(self) -> Strides:
-        return self.path.strides(self.storage.shape)
-
-    @property
-    def is_contiguous(self) -> bool:
-        return self.path.is_contiguous(self.storage.shape)
-
 
 class _ViewsNode:
     """`_node` of a view. Any other tensor has its own in its `__dict__`, which comes first."""
@@ -110,6 +103,38 @@ class Aliased(Leaf):
     _node: Node = _ViewsNode()  # type: ignore[assignment]
     _view: View | None = None
     _storage: Callable[[], Storage | None] = staticmethod(_nothing)  # That of its own views.
+    _order: Order = None  # The one in which NumPy would store it, unless it is a view.
+    _is_permuted = False  # Whether its strides may be out of C order.
+
+    def _placed(self) -> tuple[Path, Shape]:
+        """Its path from an array that NumPy would store, and the shape of that."""
+        if view := self._view:
+            return view.path, view.storage.shape
+        return Path(order=self._order), self._node.shape
+
+    def _strides(self, rank: int) -> Strides:
+        path, whole = self._placed()
+        return strides.spread(path.strides(whole), self._node.shape, rank)
+
+    def _stored_in(self, order: Order) -> Self:
+        if order:
+            self._order, self._is_permuted = order, True
+        return self
+
+    def _ordered_like(self, *operands: Any) -> Self:
+        """Gives a new result the order that NumPy would. An operand may be anything."""
+        for each in operands:
+            if type(each) is np.ndarray or getattr(each, "_is_permuted", False):
+                break
+        else:
+            return self
+        rank, found = len(self._node.shape), []
+        for each in operands:
+            if isinstance(each, Aliased) and len(each._node.shape) <= rank:
+                found.append(each._strides(rank))
+            elif isinstance(each, np.ndarray) and each.ndim <= rank:
+                found.append(strides.spread(each.strides, each.shape, rank))
+        return self._stored_in(strides.common_order(*found)) if found and rank > 1 else self
 
     def _hold(self, node: Node) -> None:
         if self._view or self._storage():
@@ -154,11 +179,11 @@ class Aliased(Leaf):
             return view
         if (storage := self._storage()) is None:
             self._storage = weakref.ref(storage := Storage(self._node, self))
-        return storage, _NO_STEPS, _TO_BASE
+        return storage, Path(order=self._order) if self._order else _NO_STEPS, _TO_BASE
 
     def _join(self, view: View, node: Node) -> None:
         """Makes this tensor, which has no aliases, a view with that node."""
-        self._view = view
+        self._view, self._is_permuted = view, True
         self._remember(view.storage, node)
         del self._node, self._claim
 

@@ -53,7 +53,9 @@ def _transform(
         size = size // 2 + 1 if is_real and is_inverse and axis == along[-1] else size
         node = build.extend(build.piece(node, axis, range(node.shape[axis])[:size]), axis, size, 0)
     from_end = tuple(axis - rank for axis in along)
-    return Tensor._of(Fourier(is_inverse, is_real, from_end, tuple(sizes), _norm(norm)).of(node))
+    return Tensor._of(
+        Fourier(is_inverse, is_real, from_end, tuple(sizes), _norm(norm)).of(node)
+    )._ordered_like(x)
 
 
 def fft(

@@ -23,7 +23,7 @@ from lazy.scheduler.requests.frontier import Holder
 from lazy.scheduler.requests.limits import next_check
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
-from lazy.semantics.views import Step
+from lazy.semantics.views import Restride, Select, Step
 from lazy.source import user_line
 from lazy.tracing import forbid_replay, note_assignment, note_rebinding
 
@@ -104,6 +104,8 @@ class Handle(Aliased):
         handle = object.__new__(kind)
         handle._view = View(storage, path.then(step) if step else path, gradient or inherited)
         handle._remember(storage, node)
+        if self._is_permuted or type(step) is Restride or (type(step) is Select and step.order):
+            handle._is_permuted = True
         if self._read_only:
             handle._read_only = self._read_only
         if self._node is not whole and storage.base() is not None:  # Another thread has written.

@@ -59,10 +59,14 @@ def aliasing(library, outputs, others):
     }
 
 
+def is_contiguous(library, x):
+    return x.is_contiguous() if library is torch else x.size < 2 or x.ravel()._root() is x._root()
+
+
 def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options):
     """Compares outputs and all gradients at each step of SGD, then the state, then inference."""
     has_weights, results = isinstance(ours, lazy.nn.Module) and bool(list(ours.parameters())), []
-    aliases = {}
+    aliases, strided = {}, {}
     sides = zip((lazy, torch), (ours, theirs), both(args), both(options, False), strict=True)
     for library, module, inputs, named in sides:
         weights, seen = list(module.parameters()) if has_weights else [], []
@@ -71,6 +75,7 @@ def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options)
         for _ in range(steps if has_weights else 1):
             outputs = flat(module(*inputs, **named))
             aliases[library] = aliasing(library, outputs, [*flat(inputs), *weights])
+            strided[library] = {n for n, x in enumerate(outputs) if not is_contiguous(library, x)}
             probed = (each * library.asarray(normal(*each.shape, seed=7)) for each in outputs)
             sum(each.mean() for each in probed if each.requires_grad).backward()
             seen.append([outputs, [each.grad for each in leaves]])
@@ -83,5 +88,5 @@ def assert_trains_alike(ours, theirs, *args, steps=3, tolerance=5e-5, **options)
         if hasattr(module, "state_dict") and module.state_dict():
             seen += [module.state_dict(), module.eval()(*inputs, **named)]
         results.append(seen)
-    assert aliases[lazy] <= aliases[torch]
+    assert aliases[lazy] <= aliases[torch] and strided[lazy] <= strided[torch]
     assert_all_close(*results, tolerance)

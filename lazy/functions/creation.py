@@ -59,7 +59,9 @@ def asarray(
         return obj
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
-        return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)
+        return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)._ordered_like(
+            obj
+        )
     node = node_of(obj, python_floats_for(wanted))
     converted = node if wanted is None else arithmetic.converted(node, wanted)
     if converted.dtype != node.dtype or not isinstance(obj, Tensor):
@@ -71,10 +73,10 @@ def asarray(
     # Realized memory may be borrowed. In a trace it stands for other values to come.
     if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
         own = read(node, lambda array: from_host(array, converted.dtype))
-        return finished(own, device or node.device, requires_grad)
+        return finished(own, device or node.device, requires_grad)._ordered_like(obj)
     if requires_grad and node.op is Op.VARIABLE:
         converted = build.detach(converted)
-    return finished(converted, device, requires_grad)
+    return finished(converted, device, requires_grad)._ordered_like(obj)
 
 
 def asarrays(*objects: TensorLike) -> list[Tensor]:
@@ -162,7 +164,8 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of x."""
     model = node_of(x)
-    return full(model.shape, fill_value, _dtype(dtype, model.dtype), device=device or model.device)
+    made = full(model.shape, fill_value, _dtype(dtype, model.dtype), device=device or model.device)
+    return made._ordered_like(x)
 
 
 def zeros_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:

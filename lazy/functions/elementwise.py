@@ -37,7 +37,7 @@ def named(function: Function, name: str, summary: str) -> Function:
 
 def _unary(op: Op, summary: str, name: str | None = None) -> Callable[[TensorLike], Tensor]:
     def function(x: TensorLike, /) -> Tensor:
-        return Tensor._of(arithmetic.elementwise(op, node_of(x)))
+        return Tensor._of(arithmetic.elementwise(op, node_of(x)))._ordered_like(x)
 
     return named(function, name or op.value, summary)
 
@@ -46,7 +46,7 @@ def _binary(
     op: Op, summary: str, name: str | None = None
 ) -> Callable[[TensorLike, TensorLike], Tensor]:
     def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-        return Tensor._of(arithmetic.elementwise(op, *operands_of(x1, x2)))
+        return Tensor._of(arithmetic.elementwise(op, *operands_of(x1, x2)))._ordered_like(x1, x2)
 
     return named(function, name or op.value, summary)
 
@@ -92,7 +92,8 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
     A branch that is not taken adds nothing to a gradient, even where it is NaN or infinite.
     """
-    return Tensor._of(arithmetic.where(*operands_of(condition), *operands_of(x1, x2)))
+    node = arithmetic.where(*operands_of(condition), *operands_of(x1, x2))
+    return Tensor._of(node)._ordered_like(condition, x1, x2)
 
 
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
@@ -102,17 +103,17 @@ def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Te
 
 def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 // x2`, which is `x1 / x2` if either is infinite."""
-    return Tensor._of(arithmetic.floor_divide(*operands_of(x1, x2)))
+    return Tensor._of(arithmetic.floor_divide(*operands_of(x1, x2)))._ordered_like(x1, x2)
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 ** x2`."""
-    return Tensor._of(arithmetic.power(*operands_of(x1, x2)))
+    return Tensor._of(arithmetic.power(*operands_of(x1, x2)))._ordered_like(x1, x2)
 
 
 def reciprocal(x: TensorLike, /) -> Tensor:
     """`1 / x`, which for integers is truncated to an integer."""
-    return Tensor._of(arithmetic.reciprocal(node_of(x)))
+    return Tensor._of(arithmetic.reciprocal(node_of(x)))._ordered_like(x)
 
 
 def positive(x: TensorLike, /) -> Tensor:
@@ -157,14 +158,16 @@ def signbit(x: TensorLike, /) -> Tensor:
 def rint(x: TensorLike, /) -> Tensor:
     """Rounds to the nearest whole float, and a half to the even one."""
     node = node_of(x)
-    return Tensor._of(arithmetic.elementwise(Op.ROUND, build.cast(node, floating(node))))
+    return Tensor._of(
+        arithmetic.elementwise(Op.ROUND, build.cast(node, floating(node)))
+    )._ordered_like(x)
 
 
 def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     """Rounds to a number of decimal places, and a half to the even neighbour."""
     x = asarray(x)
     if x.dtype not in dtypes.INEXACT and decimals >= 0:
-        return Tensor.copy(x)
+        return +asarray(x)
     if decimals == 0:
         return rint(x)
     wide, unit = x.astype(dtypes.accumulator(dtypes.floating(x.dtype))), 10.0 ** math.fabs(decimals)
@@ -230,7 +233,9 @@ def _skipping_nan(op: Op, x1: TensorLike, x2: TensorLike) -> Tensor:
     operands = operands_of(x1, x2)
     a, b = arithmetic.matched(operands, common_dtype(operands))
     best = arithmetic.elementwise(op, a, b)
-    return Tensor._of(build.where(is_nan(a), b, build.where(is_nan(b), a, best)))
+    return Tensor._of(build.where(is_nan(a), b, build.where(is_nan(b), a, best)))._ordered_like(
+        x1, x2
+    )
 
 
 def logical_not(x: TensorLike, /) -> Tensor:

@@ -31,7 +31,7 @@ def _of_reals(formula: Callable[..., Node], *objects: TensorLike) -> Tensor:
     if (dtype := floating(*operands)) in dtypes.COMPLEX:
         raise TypeError(f"{formula.__name__} needs real numbers, not {dtype}")
     wide = arithmetic.matched(operands, dtypes.accumulator(dtype))
-    return Tensor._of(build.cast(formula(*wide), dtype))
+    return Tensor._of(build.cast(formula(*wide), dtype))._ordered_like(*objects)
 
 
 def _analytic(
@@ -40,7 +40,7 @@ def _analytic(
     def function(x: TensorLike, /) -> Tensor:
         x = asarray(x)
         if x.dtype in dtypes.COMPLEX:
-            return Tensor._of(complex_math.analytic(in_numpy, x._node))
+            return Tensor._of(complex_math.analytic(in_numpy, x._node))._ordered_like(x)
         return _of_reals(formula, x)
 
     return named(function, formula.__name__, summary)
@@ -61,7 +61,7 @@ def log10(x: TensorLike, /) -> Tensor:
     x = asarray(x)
     if x.dtype in dtypes.COMPLEX:
         natural = arithmetic.elementwise(Op.LOG, x._node)
-        return Tensor._of(complex_math.scaled(natural, math.log10(math.e)))
+        return Tensor._of(complex_math.scaled(natural, math.log10(math.e)))._ordered_like(x)
     return _of_reals(formulas.log10, x)
 
 
@@ -91,7 +91,9 @@ def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     start, goal = arithmetic.matched(operands, floating(*operands))
     if start.dtype in dtypes.COMPLEX:
         raise TypeError(f"nextafter needs real numbers, not {start.dtype}")
-    return Tensor._of(call(NextAfter(), [start, goal], start.shape, start.dtype))
+    return Tensor._of(call(NextAfter(), [start, goal], start.shape, start.dtype))._ordered_like(
+        x1, x2
+    )
 
 
 def angle(z: TensorLike, /) -> Tensor:
@@ -131,9 +133,9 @@ def nan_to_num(
         parts = (
             nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)
         )
-        return Tensor._of(build.complex_(*(part._node for part in parts)))
+        return Tensor._of(build.complex_(*(part._node for part in parts)))._ordered_like(x)
     if x.dtype not in dtypes.FLOATS:
-        return asarray(x).copy()
+        return +asarray(x)
     most = finfo(x).max
     high, low = most if posinf is None else posinf, -most if neginf is None else neginf
     return where(x == math.inf, high, where(x == -math.inf, low, where(isnan(x), nan, x)))
@@ -145,7 +147,7 @@ def isclose(
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
     operands = operands_of(a, b)
     dtype = dtypes.floating(joined_dtype(operands))
-    a, b = map(Tensor._of, arithmetic.matched(operands, dtype))
+    a, b = [Tensor._of(each)._ordered_like(a, b) for each in arithmetic.matched(operands, dtype)]
     close: Tensor = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

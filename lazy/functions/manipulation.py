@@ -20,12 +20,13 @@ __all__ = [
 
 def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     """Joins along an axis. With `axis=None`, joins the flattened arrays."""
-    pieces = nodes_of(*arrays)
+    pieces = nodes_of(*(given := list(arrays)))
     if not pieces:
         raise ValueError("there are no arrays to join")
     if axis is None:
         pieces, axis = [build.reshape(piece, (piece.size,)) for piece in pieces], 0
-    return Tensor._of(build.concat(promotion.joined(pieces), as_axis(axis, len(pieces[0].shape))))
+    joined = build.concat(promotion.joined(pieces), as_axis(axis, len(pieces[0].shape)))
+    return Tensor._of(joined)._ordered_like(*given)
 
 
 concatenate = concat

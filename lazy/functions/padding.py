@@ -48,11 +48,12 @@ def pad(
         raise ValueError(f"cannot pad shape {x.shape} by {pad_width}")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     if mode == "constant":
-        return _padded_with(x, pairs, stored_as(x.dtype, constant_values))
+        return _padded_with(x, pairs, stored_as(x.dtype, constant_values)).copy()._ordered_like(x)
+    padded = asarray(x)
     for axis, (before, after) in enumerate(pairs):
         if before or after:
-            x = _padded_from_itself(x, axis, before, after, mode)
-    return asarray(x).copy()
+            padded = _padded_from_itself(padded, axis, before, after, mode)
+    return padded.copy()._ordered_like(x)
 
 
 def _is_for_sides(shape: tuple[int, ...], rank: int) -> bool:

@@ -19,7 +19,9 @@ __all__ = ["diff", "repeat", "roll", "tile"]
 
 
 def piece_of(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
-    return Tensor._of(build.piece(x._node, axis, range(x.shape[axis])[start:stop:step]))
+    return Tensor._of(
+        build.piece(x._node, axis, range(x.shape[axis])[start:stop:step])
+    )._ordered_like(x)
 
 
 def repeated(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
@@ -47,7 +49,7 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
     x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         x = x if count == 1 else repeated(x, axis, count, 1)
-    return asarray(x).copy()
+    return +asarray(x)
 
 
 def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
@@ -59,7 +61,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
         along = as_axis(along, x.ndim)
         if cut := -int(by) % max(1, x.shape[along]):
             x = concat([piece_of(x, along, cut, None), piece_of(x, along, None, cut)], along)
-    return asarray(x).copy()
+    return +asarray(x)
 
 
 def diff(
@@ -87,4 +89,4 @@ def diff(
     for _ in range(n):
         later, earlier = piece_of(x, axis, 1, None), piece_of(x, axis, None, -1)
         x = later != earlier if x.dtype == dtypes.bool_ else later - earlier
-    return asarray(x).copy()
+    return +asarray(x)

@@ -65,7 +65,7 @@ def sort(
     """Sorted along an axis, or flattened and sorted. The sort is always stable."""
     rows = _as_rows(node := node_of(x), axis)
     ordered = call(ordering.Sort(bool(descending)), [rows], rows.shape, rows.dtype)
-    return _put_back(ordered, axis, node.dtype)
+    return _put_back(ordered, axis, node.dtype)._ordered_like(x)
 
 
 def argsort(

@@ -69,9 +69,7 @@ def _same_bits(left: NDArray[Any], right: NDArray[Any]) -> bool:
     return np.array_equal(left.ravel().view(np.uint8), right.ravel().view(np.uint8))
 
 
-def written(
-    name: str, result: Any, out: Any, mask: Any = True, *, may_widen: bool = False
-) -> Any:
+def written(name: str, result: Any, out: Any, mask: Any = True, *, may_widen: bool = False) -> Any:
     """Puts a result where `out=` and `where=` say."""
     # For a wider `out`, NumPy may compute in its dtype, and so keep what the result has lost.
     is_wider = result.dtype != out.dtype and np.can_cast(result.dtype, out.dtype)

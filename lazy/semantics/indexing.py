@@ -51,6 +51,12 @@ def get(x: Node, key: Sequence[Any]) -> Node:
     return _select(x.shape, key).taken(x)
 
 
+def get_with_axes(x: Node, key: Sequence[Any]) -> tuple[Node, range]:
+    """For a key with arrays: the result, and which of its axes are theirs."""
+    selection = _select(x.shape, key)
+    return selection.taken(x), selection.gathered_axes[1]
+
+
 def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) -> Node:
     """x with the value written at the key, or added there once for each time that it is named."""
     key = list(map(_as_entry, key))

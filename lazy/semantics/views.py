@@ -13,15 +13,14 @@ from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
-
-Strides: TypeAlias = tuple[int, ...]  # In elements.
+from lazy.semantics.strides import Order, Strides, dense, reshaped
 
 
 class Select(NamedTuple):
     """A slice of each axis, the axes in some order, and then any axes of length one."""
 
     ranges: tuple[range, ...]
-    order: tuple[int, ...] | None  # None leaves it.
+    order: Order
     shape: Shape
     is_fixed: bool = False  # Whether the starts are part of the program's structure.
 
@@ -100,15 +99,16 @@ Step: TypeAlias = Select | Reshape | Restride | Part | Strong
 
 
 class Path(NamedTuple):
-    """The steps from a base to a view. The base counts as stored in C order."""
+    """The steps from a base to a view."""
 
     steps: tuple[Select | Reshape | Restride, ...] = ()
     part: Part | None = None  # It comes last, where it has the fewest elements.
     is_strong: bool = False
+    order: Order = None  # The one in which NumPy would store the base.
 
     def then(self, step: Step) -> Path:
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
-        steps, part, is_strong = self
+        steps, part, is_strong, order = self
         if isinstance(step, Part):
             part = step
         elif isinstance(step, Strong):
@@ -118,7 +118,7 @@ class Path(NamedTuple):
         else:
             last = steps[-1]
             steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
-        return Path(steps, part, is_strong)
+        return Path(steps, part, is_strong, order)
 
     def read(self, base: Node) -> Node:
         node = functools.reduce(lambda node, step: step.read(node), self.steps, base)
@@ -153,8 +153,9 @@ class Path(NamedTuple):
 
     def _scatter(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
         """Writes at the elements' own places in the flattened base."""
-        start, strides, shape = _layout(base.shape, self.steps)
-        dtype, flat = build.index_dtype(base.size), build.reshape(base, (base.size,))
+        start, strides, shape = _layout(base.shape, self.order, self.steps)
+        stored = permutation(base.shape, self.order or tuple(range(len(base.shape))))
+        dtype, flat = build.index_dtype(base.size), build.reshape(stored.read(base), (base.size,))
         places = indexing.get(build.number(start, shape, dtype), key)
         for axis, stride in enumerate(strides):
             line = build.reshape(
@@ -168,19 +169,20 @@ class Path(NamedTuple):
             value = self.part.write(
                 old, indexing.fitted(value, old.shape, dtypes.real_of(old.dtype))
             )
-        return build.reshape(indexing.put(flat, [places], value, combine), base.shape)
+        return stored.write(base, indexing.put(flat, [places], value, combine))
 
     def strides(self, base_shape: Shape) -> Strides:
-        return _layout(base_shape, self.steps)[1]
+        return _layout(base_shape, self.order, self.steps)[1]
 
     def can_reshape(self, base_shape: Shape, wanted: Shape) -> bool:
         """Whether NumPy would give a view."""
-        return _restrided(*_layout(base_shape, self.steps)[1:], wanted) is not None
+        return reshaped(*_layout(base_shape, self.order, self.steps)[1:], wanted) is not None
 
     def is_contiguous(self, base_shape: Shape) -> bool:
-        _, strides, shape = _layout(base_shape, self.steps)
-        pairs = zip(shape, strides, _c_strides(shape), strict=True)
-        return not self.part and all(n == 1 or stride == wanted for n, stride, wanted in pairs)
+        _, strides, shape = _layout(base_shape, self.order, self.steps)
+        pairs = zip(shape, strides, dense(shape), strict=True)
+        is_spaced = self.part is not None and math.prod(shape) > 1
+        return not is_spaced and all(n == 1 or stride == wanted for n, stride, wanted in pairs)
 
 
 def select(shape: Shape, key: Sequence[Any]) -> Select | None:
@@ -226,14 +228,10 @@ def windows(shape: Shape, axis: int, size: int) -> Restride:
     return Restride(read, sources, build.with_length(shape, axis, shape[axis] - size + 1, size))
 
 
-def _c_strides(shape: Shape) -> Strides:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 @build.remembered
-def _layout(shape: Shape, steps: Sequence[Any]) -> tuple[int, Strides, Shape]:
+def _layout(shape: Shape, order: Order, steps: Sequence[Any]) -> tuple[int, Strides, Shape]:
     """The offset, strides and shape that the view would have in NumPy."""
-    start, strides = 0, _c_strides(shape)
+    start, strides = 0, dense(shape, order)
     for step in steps:
         if isinstance(step, Select):
             start += sum(r.start * stride for r, stride in zip(step.ranges, strides, strict=True))
@@ -242,26 +240,6 @@ def _layout(shape: Shape, steps: Sequence[Any]) -> tuple[int, Strides, Shape]:
         elif isinstance(step, Restride):
             strides = tuple(sum(strides[axis] for axis in axes) for axes in step.sources)
         else:
-            strides = _restrided(strides, shape, step.shape) or ()
+            strides = reshaped(strides, shape, step.shape) or ()
         shape = step.shape
     return start, strides, shape
-
-
-@build.remembered
-def _restrided(strides: Strides, shape: Shape, wanted: Shape) -> Strides | None:
-    """The strides of the same elements in another shape, if any describe them."""
-    runs: list[tuple[int, int]] = []  # The length and stride of each evenly spaced run of axes.
-    for length, stride in zip(shape, strides, strict=True):
-        if runs and runs[-1][1] == length * stride:
-            runs[-1] = runs[-1][0] * length, stride
-        elif length != 1:
-            runs.append((length, stride))
-    found, (left, stride) = [], (1, 0)
-    for length in reversed(wanted):
-        if left == 1 and runs:
-            left, stride = runs.pop()
-        if left % length:
-            return None  # The axis would straddle two runs.
-        found.append(stride)
-        left, stride = left // length, stride * length
-    return tuple(reversed(found))

@@ -21,7 +21,7 @@ from lazy.interop.operands import (
     stored_as,
 )
 from lazy.scheduler.placement.pins import as_pin
-from lazy.semantics import arithmetic, promotion, reductions
+from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.source import user_line
@@ -85,7 +85,9 @@ class Tensor(Viewable["Tensor"]):
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
         node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
-        return self if node.dtype == self.dtype and not copy else self._like(node)
+        return (
+            self if node.dtype == self.dtype and not copy else self._like(node)._ordered_like(self)
+        )
 
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
@@ -93,7 +95,7 @@ class Tensor(Viewable["Tensor"]):
 
     def __copy__(self) -> Self:
         """A leaf's copy is a new leaf, with a gradient of its own."""
-        twin = type(self)._of(self._node)
+        twin = type(self)._of(self._node)._ordered_like(self)
         if not self._is_scalar:
             twin._as_array()
         if self._is_variable:
@@ -137,16 +139,16 @@ class Tensor(Viewable["Tensor"]):
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __neg__(self) -> Tensor:
-        return Tensor._of(elementwise(Op.NEGATIVE, self._node))
+        return Tensor._of(elementwise(Op.NEGATIVE, self._node))._ordered_like(self)
 
     def __pos__(self) -> Tensor:
-        return Tensor._of(self._node)
+        return Tensor._of(self._node)._ordered_like(self)
 
     def __abs__(self) -> Tensor:
-        return Tensor._of(elementwise(Op.ABS, self._node))
+        return Tensor._of(elementwise(Op.ABS, self._node))._ordered_like(self)
 
     def __invert__(self) -> Tensor:
-        return Tensor._of(elementwise(Op.INVERT, self._node))
+        return Tensor._of(elementwise(Op.INVERT, self._node))._ordered_like(self)
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool((self == value).any())
@@ -161,34 +163,45 @@ class Tensor(Viewable["Tensor"]):
 
     def conj(self) -> Tensor:
         """The complex conjugate. That of a real tensor is the tensor itself."""
-        return Tensor._of(build.conj(self._node)) if self.dtype in dtypes.COMPLEX else self
+        return (
+            self._like(build.conj(self._node))._ordered_like(self)
+            if self.dtype in dtypes.COMPLEX
+            else self
+        )
 
     conjugate = conj
 
     def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
         low, high = (None if each is None else operands_of(self, each)[1] for each in (min, max))
-        return Tensor._of(arithmetic.clip(self._node, low, high))
+        return Tensor._of(arithmetic.clip(self._node, low, high))._ordered_like(self)
+
+    def _reduced(self, node: Node, axis: Axes) -> Tensor:
+        result = Tensor._of(node)
+        if not self._is_permuted or result.ndim in (0, 1, self.ndim):
+            return result._ordered_like(self)
+        left = shapes.without_axes(self._strides(self.ndim), shapes.as_axes(axis, self.ndim))
+        return result._stored_in(strides.common_order(left))
 
     def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.total(Op.ADD, self._node, axis, dtype, keepdims))
+        return self._reduced(reductions.total(Op.ADD, self._node, axis, dtype, keepdims), axis)
 
     def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.total(Op.MULTIPLY, self._node, axis, dtype, keepdims))
+        return self._reduced(reductions.total(Op.MULTIPLY, self._node, axis, dtype, keepdims), axis)
 
     def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.mean(self._node, axis, dtype, keepdims))
+        return self._reduced(reductions.mean(self._node, axis, dtype, keepdims), axis)
 
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.spread(self._node, axis, ddof, keepdims, root=False))
+        return self._reduced(reductions.spread(self._node, axis, ddof, keepdims, root=False), axis)
 
     def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.spread(self._node, axis, ddof, keepdims, root=True))
+        return self._reduced(reductions.spread(self._node, axis, ddof, keepdims, root=True), axis)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.reduce(Op.MAXIMUM, self._node, axis, keepdims))
+        return self._reduced(reductions.reduce(Op.MAXIMUM, self._node, axis, keepdims), axis)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.reduce(Op.MINIMUM, self._node, axis, keepdims))
+        return self._reduced(reductions.reduce(Op.MINIMUM, self._node, axis, keepdims), axis)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         return Tensor._of(reductions.position_of(Op.MAXIMUM, self._node, axis, keepdims))
@@ -197,16 +210,20 @@ class Tensor(Viewable["Tensor"]):
         return Tensor._of(reductions.position_of(Op.MINIMUM, self._node, axis, keepdims))
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.truth(Op.MAXIMUM, self._node, axis, keepdims))
+        return self._reduced(reductions.truth(Op.MAXIMUM, self._node, axis, keepdims), axis)
 
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return Tensor._of(reductions.truth(Op.MINIMUM, self._node, axis, keepdims))
+        return self._reduced(reductions.truth(Op.MINIMUM, self._node, axis, keepdims), axis)
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Tensor:
-        return Tensor._of(reductions.cumulative(Op.ADD, self._node, axis, dtype))
+        return Tensor._of(reductions.cumulative(Op.ADD, self._node, axis, dtype))._ordered_like(
+            self
+        )
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Tensor:
-        return Tensor._of(reductions.cumulative(Op.MULTIPLY, self._node, axis, dtype))
+        return Tensor._of(
+            reductions.cumulative(Op.MULTIPLY, self._node, axis, dtype)
+        )._ordered_like(self)
 
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])

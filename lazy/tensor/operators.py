@@ -24,18 +24,21 @@ _NARROW_KINDS = (dtypes.INTEGERS, {dtypes.bool_})
 
 def method_of(function: _Binary | Op, *, reflected: bool = False) -> _Operator:
     compute = partial(elementwise, function) if isinstance(function, Op) else function
+    keeps_order = function is not matmul
 
     def method(self: Differentiable[Any], other: TensorLike) -> Any:
-        left = self._node
+        left, may_reorder = self._node, self._is_permuted
         if isinstance(other, Handle):
             right: Operand = other._node
+            may_reorder = may_reorder or other._is_permuted
         elif type(other) in (float, int):
             right = other
         elif is_array_like(other):
-            right = operands_of(self, other)[1]
+            right, may_reorder = operands_of(self, other)[1], True
         else:
             return NotImplemented
-        return self._plain._of(compute(right, left) if reflected else compute(left, right))
+        result = self._plain._of(compute(right, left) if reflected else compute(left, right))
+        return result._ordered_like(self, other) if may_reorder and keeps_order else result
 
     return method
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from lazy.aliases import Gradient
 from lazy.graph import build, dtypes
+from lazy.graph.node import Shape
 from lazy.handle import Handle
 from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
@@ -22,10 +23,18 @@ class Viewable(Differentiable[V]):
     def __getitem__(self, key: Any) -> V:
         node, entries = self._node, key_of(key)
         if (step := views.select(node.shape, entries)) is None:
-            return self._plain._of(indexing.get(node, entries))
+            return self._gathered(entries)
         if step.shape or any(entry is Ellipsis for entry in entries):
             return self._viewed(self._plain, step)
         return self._plain._of(step.read(node))  # One element is a copy, as NumPy's scalar is.
+
+    def _gathered(self, key: Sequence[Any]) -> V:
+        node, arrays_axes = indexing.get_with_axes(self._node, key)
+        # NumPy stores the axes of the index arrays outermost.
+        others = [axis for axis in range(len(node.shape)) if axis not in arrays_axes]
+        return self._plain._of(node)._stored_in(
+            (*arrays_axes, *others) if arrays_axes.start else None
+        )
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
         entries = key_of(key)
@@ -82,7 +91,7 @@ class Viewable(Differentiable[V]):
         """The imaginary part."""
         if self.dtype in dtypes.COMPLEX:
             return self._viewed(self._plain, views.Part("imag"))
-        zeros = self._plain._of(build.imag(self._node))
+        zeros = self._plain._of(build.imag(self._node))._ordered_like(self)
         return zeros if self._is_scalar else zeros._frozen("a real tensor has no imaginary part")
 
     @imag.setter
@@ -91,20 +100,26 @@ class Viewable(Differentiable[V]):
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> V:
         """The elements in another shape: a view, unless NumPy would copy or `copy` is true."""
-        node, view = self._node, self._view
+        node = self._node
         wanted = shapes.reshaped(node.shape, shape[0] if len(shape) == 1 else shape)
         step = views.reshaping(node.shape, wanted)
         if not copy:
-            if view is None or type(step) is views.Select or view.can_reshape(wanted):
+            if type(step) is views.Select or self._can_reshape(wanted):
                 return self._viewed(self._plain, step, build.reshape(node, wanted))
             if copy is False and node.size:
                 raise ValueError(f"these elements cannot take the shape {wanted} without a copy")
         return self._plain._of(build.reshape(node, wanted))
 
+    def _can_reshape(self, wanted: Shape) -> bool:
+        if not (self._view or self._order):
+            return True
+        path, whole = self._placed()
+        return path.can_reshape(whole, wanted)
+
     def ravel(self) -> V:
         """The elements along one axis, in C order: a view, if that is the order they are in."""
-        is_contiguous = self._view is None or self._view.is_contiguous
-        return self.reshape(self.size, copy=not is_contiguous or None)
+        path, whole = self._placed()
+        return self.reshape(self.size, copy=not path.is_contiguous(whole) or None)
 
     def flatten(self) -> V:
         """A copy of the elements along one axis, in C order."""

@@ -69,7 +69,7 @@ def channels_last(input: TensorLike, rank: int) -> Tensor:
 def channels_first(x: Tensor, like: Tensor) -> Tensor:
     """Undoes what `channels_last` did to `like`."""
     x = moveaxis(x, -1, 1)
-    return x if x.ndim == like.ndim else x.squeeze(0)
+    return (x if x.ndim == like.ndim else x.squeeze(0)).copy()  # PyTorch's is contiguous.
 
 
 def windows(x: Tensor, slides: Sequence[Slide], filler: float = 0) -> Tensor:

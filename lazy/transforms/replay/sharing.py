@@ -9,7 +9,8 @@ from lazy.semantics.views import Path
 from lazy.tensor import Tensor
 
 # What a tensor may have and still be an input like any other.
-_PLAIN = frozenset({"_node", "_claim", "_view", "_storage", "_is_array", "_read_only"})
+_MARKS = ("_is_array", "_read_only", "_order", "_is_permuted")
+_PLAIN = frozenset({"_node", "_claim", "_view", "_storage", *_MARKS})
 
 
 def has_own_state(tensor: Tensor) -> bool:
@@ -19,8 +20,8 @@ def has_own_state(tensor: Tensor) -> bool:
 
 def aliasing_key(tensor: Tensor) -> Hashable:
     """What decides whether a write to it, or to its reshaping, is allowed and reaches it."""
-    view = tensor._view
-    strides = None if view is None or view.is_contiguous else view.strides
+    path, whole = tensor._placed()
+    strides = None if path.is_contiguous(whole) else path.strides(whole)
     key = strides, bool(tensor._read_only), not (tensor.shape or tensor._is_scalar)
     return key if any(key) else None
 
@@ -50,7 +51,7 @@ def linker(returned: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None] | N
         (number, name, value)
         for number, each in enumerate(returned)
         for name, value in vars(each).items()
-        if name in ("_is_array", "_read_only")
+        if name in _MARKS
     ]
 
     def link(tensors: Sequence[Tensor]) -> None:

@@ -82,7 +82,7 @@ def draw_source(random, arrays, shape):
     return number, lambda each: each.reshape(-1)[places].reshape(shape)
 
 
-def draw_statement(random, arrays):
+def draw_statement(random, arrays, computes):
     """A function that changes a list of arrays. It is drawn to fit NumPy's."""
     target, kind = int(random.integers(len(arrays))), random.random()
     x = arrays[target]
@@ -91,8 +91,12 @@ def draw_statement(random, arrays):
         return lambda xs: xs.append(view(xs[target]))
     if kind < 0.45 and len(arrays) > 2:  # Views outlive their base, and one another.
         return lambda xs: xs.pop(target)
-    if kind < 0.5:
+    if kind < 0.47:
         return lambda xs: xs.append(xs[target].copy())
+    if kind < 0.53 and x.ndim and computes:  # The result has the order of its operand.
+        order = random.permutation(x.shape[-1])
+        compute = [lambda x: x + x[:1], operator.neg, lambda x: x[..., order]][random.integers(3)]
+        return lambda xs: xs.append(compute(xs[target]))
 
     key = draw_key(random, x.shape)
     shape = x[key].shape
@@ -121,9 +125,9 @@ def draw_statement(random, arrays):
     return write
 
 
-def draw_program(random, arrays, length):
+def draw_program(random, arrays, length, computes=False):
     """Statements, each of which has been run on the arrays by the time that it is given."""
     for _ in itertools.repeat(None, length):
-        statement = draw_statement(random, arrays)
+        statement = draw_statement(random, arrays, computes)
         statement(arrays)
         yield statement

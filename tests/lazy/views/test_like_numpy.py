@@ -21,6 +21,11 @@ from lazy import trees
 # Arguments after the array, among them those with which a function has nothing to do.
 ARGUMENTS = [(), (0,), (1,), (-1,), (2,), ((3, 3),), ((9,),), (0, 0), (0, 1), (1, 0), ([1],)]
 ARRAYS = [((3, 3), "f4"), ((3,), "i8"), ((1, 1), "c8"), ((1, 3, 3), "f8"), ((3, 3), "?")]
+# The order in which NumPy stores these follows only from how it happens to compute them.
+ORDER_LEFT_OPEN = {
+    "argwhere", "nonzero", "dot", "inner", "linspace", "matrix_power", "median", "nanmedian",
+    "nanstd", "nanvar",
+}  # fmt: skip
 HOMES = [(lazy, np), (lazy.linalg, np.linalg), (lazy.fft, np.fft)]
 
 
@@ -28,12 +33,12 @@ def relation(result, x):
     """How NumPy's result stands to its argument."""
     if not isinstance(result, np.ndarray) or not result.size:
         return None
-    return np.shares_memory(result, x), result.flags.writeable
+    return np.shares_memory(result, x), result.flags.writeable, result.flags.c_contiguous
 
 
 def our_relation(result, x):
     is_view = result._root() is x._root()
-    return is_view, not result._read_only
+    return is_view, not result._read_only, result.ravel()._root() is result._root()
 
 
 def calls(shape):
@@ -48,11 +53,13 @@ def calls(shape):
                 yield name, getattr(lazy.Tensor, name), getattr(np.ndarray, name), arguments
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(("shape", "dtype"), ARRAYS)
-def test_every_function_gives_a_view_where_numpys_does(shape, dtype):
+def test_every_function_gives_a_view_where_numpys_does(shape, dtype, is_transposed):
     wrong, compared = set(), 0
     for name, ours, theirs, arguments in calls(shape):
         array = np.eye(3, dtype=dtype).ravel()[: np.prod(shape)].reshape(shape).copy()
+        array = array.T if is_transposed else array
         tensor = lazy.asarray(array)
         for wrap in (lambda x: x, lambda x: [x]):
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
@@ -62,7 +69,8 @@ def test_every_function_gives_a_view_where_numpys_does(shape, dtype):
                 for mine, other in zip(found, wanted, strict=True):
                     if (expected := relation(other, array)) is not None:
                         compared += 1
-                        if our_relation(mine, tensor) != expected:
+                        known = 2 if name in ORDER_LEFT_OPEN else 3
+                        if our_relation(mine, tensor)[:known] != expected[:known]:
                             wrong.add((name, arguments))
     assert compared > 500
     # NumPy lets its broadcasts here be written, with a warning that it will not for long.

@@ -35,7 +35,7 @@ def test_values_are_numpys(forced):
         # Small whole numbers, so that no order of rounding can matter.
         theirs = [random.integers(-2, 3, shape).astype(random.choice(kinds)) for shape in shapes]
         ours = [lazy.asarray(each) for each in theirs]
-        for statement in draw_program(random, theirs, 24):
+        for statement in draw_program(random, theirs, 24, computes=True):
             statement(ours)
             if random.random() < 0.1:
                 number = random.integers(len(ours))
