@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from lazy.aliases import Gradient
 from lazy.graph import build, dtypes
 from lazy.graph.node import Shape
 from lazy.handle import Handle
+from lazy.handle.aliases import Gradient
 from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
 from lazy.semantics import arithmetic, indexing, shapes, views

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from lazy.aliases import Gradient, Storage, View
+from lazy.handle.aliases import Gradient, Storage, View
 from lazy.semantics.views import Path
 from lazy.tensor import Tensor
 
