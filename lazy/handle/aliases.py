@@ -45,12 +45,12 @@ _OWN, _TO_BASE = Gradient.OWN, Gradient.TO_BASE
 _Built: TypeAlias = tuple[Node, Claim, "weakref.ref[Any]"]
 
 
-class Storage:
+class SharedStorage:
     """What a base and its views share. Only the views keep it alive."""
 
     __slots__ = ("__weakref__", "base", "built", "dtype", "kept", "shape")
 
-    def __init__(self, model: Node | Storage, base: Aliased | None = None) -> None:
+    def __init__(self, model: Node | SharedStorage, base: Aliased | None = None) -> None:
         self.shape: Shape = model.shape
         self.dtype: DType = model.dtype
         self.base: Callable[[], Any] = _nothing if base is None else weakref.ref(base)
@@ -75,7 +75,7 @@ def _nothing() -> None:
 
 
 class View(NamedTuple):
-    storage: Storage
+    storage: SharedStorage
     path: Path
     gradient: Gradient = Gradient.TO_BASE
 
@@ -92,7 +92,7 @@ class _ViewsNode:
         return tensor._rebuild(view)
 
 
-def _is_live(storage: Storage) -> bool:
+def _is_live(storage: SharedStorage) -> bool:
     """A view of a parameter serves any number of backward passes."""
     return (base := storage.base()) is not None and base._node.tracking is Tracking.LIVE
 
@@ -102,7 +102,7 @@ class Aliased(Leaf):
 
     _node: Node = _ViewsNode()  # type: ignore[assignment]
     _view: View | None = None
-    _storage: Callable[[], Storage | None] = staticmethod(_nothing)  # That of its own views.
+    _storage: Callable[[], SharedStorage | None] = staticmethod(_nothing)  # That of its own views.
     _order: Order = None  # The one in which NumPy would store it, unless it is a view.
     _is_permuted = False  # Whether its strides may be out of C order.
 
@@ -169,16 +169,16 @@ class Aliased(Leaf):
             if base._node is whole:  # Else another thread, or a signal's handler, has written.
                 return node
 
-    def _remember(self, storage: Storage, node: Node) -> None:
+    def _remember(self, storage: SharedStorage, node: Node) -> None:
         storage.built[id(self)] = self._entry(storage.built, node)
         frontier.enlist(self, node)
 
-    def _as_source(self) -> tuple[Storage, Path, Gradient]:
+    def _as_source(self) -> tuple[SharedStorage, Path, Gradient]:
         """The view from which the paths of this tensor's views go on."""
         if (view := self._view) and view.gradient is not _OWN:
             return view
         if (storage := self._storage()) is None:
-            self._storage = weakref.ref(storage := Storage(self._node, self))
+            self._storage = weakref.ref(storage := SharedStorage(self._node, self))
         return storage, Path(order=self._order) if self._order else _NO_STEPS, _TO_BASE
 
     def _join(self, view: View, node: Node) -> None:
@@ -231,7 +231,7 @@ class Aliased(Leaf):
             storage.base, storage.kept = weakref.ref(base), base
         return base  # type: ignore[no-any-return]
 
-    def _new_base(self, storage: Storage, node: Node) -> Self:
+    def _new_base(self, storage: SharedStorage, node: Node) -> Self:
         base = object.__new__(type(self))
         base._hold(node)
         base._storage = weakref.ref(storage)

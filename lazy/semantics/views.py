@@ -74,7 +74,7 @@ class Restride(NamedTuple):
     shape: Shape
 
 
-class Part(NamedTuple):
+class ComplexPart(NamedTuple):
     """One part of each complex number."""
 
     name: Literal["real", "imag"]
@@ -95,21 +95,21 @@ class Strong:
         return build.cast(x, dtypes.strong(x.dtype))
 
 
-Step: TypeAlias = Select | Reshape | Restride | Part | Strong
+Step: TypeAlias = Select | Reshape | Restride | ComplexPart | Strong
 
 
 class Path(NamedTuple):
     """The steps from a base to a view."""
 
     steps: tuple[Select | Reshape | Restride, ...] = ()
-    part: Part | None = None  # It comes last, where it has the fewest elements.
+    part: ComplexPart | None = None  # It comes last, where it has the fewest elements.
     is_strong: bool = False
     order: Order = None  # The one in which NumPy would store the base.
 
     def then(self, step: Step) -> Path:
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
         steps, part, is_strong, order = self
-        if isinstance(step, Part):
+        if isinstance(step, ComplexPart):
             part = step
         elif isinstance(step, Strong):
             is_strong = True

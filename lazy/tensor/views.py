@@ -80,7 +80,7 @@ class Viewable(Differentiable[V]):
     def real(self) -> V:
         """The real part."""
         is_complex = self.dtype in dtypes.COMPLEX
-        return self._viewed(self._plain, views.Part("real") if is_complex else None)
+        return self._viewed(self._plain, views.ComplexPart("real") if is_complex else None)
 
     @real.setter
     def real(self, value: TensorLike) -> None:
@@ -90,7 +90,7 @@ class Viewable(Differentiable[V]):
     def imag(self) -> V:
         """The imaginary part."""
         if self.dtype in dtypes.COMPLEX:
-            return self._viewed(self._plain, views.Part("imag"))
+            return self._viewed(self._plain, views.ComplexPart("imag"))
         zeros = self._plain._of(build.imag(self._node))._ordered_like(self)
         return zeros if self._is_scalar else zeros._frozen("a real tensor has no imaginary part")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from lazy.handle.aliases import Gradient, Storage, View
+from lazy.handle.aliases import Gradient, SharedStorage, View
 from lazy.semantics.views import Path
 from lazy.tensor import Tensor
 
@@ -42,11 +42,13 @@ def views_any(returned: Iterable[Tensor], outliving: Iterable[Tensor | None]) ->
 def linker(returned: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None] | None:
     """What makes a replay's new tensors alias one another as these do, if that takes anything."""
     numbers = {id(each): number for number, each in enumerate(returned)}
-    groups: dict[Storage, list[tuple[int, Path, Gradient]]] = {}
+    groups: dict[SharedStorage, list[tuple[int, Path, Gradient]]] = {}
     for number, each in enumerate(returned):
         if view := each._view:
             groups.setdefault(view.storage, []).append((number, view.path, view.gradient))
-    shared = [(Storage(old), numbers.get(id(old.base())), views) for old, views in groups.items()]
+    shared = [
+        (SharedStorage(old), numbers.get(id(old.base())), views) for old, views in groups.items()
+    ]
     marks = [
         (number, name, value)
         for number, each in enumerate(returned)
@@ -58,7 +60,7 @@ def linker(returned: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None] | N
         for number, name, value in marks:
             setattr(tensors[number], name, value)
         for model, base, views in shared:
-            storage = Storage(model) if base is None else tensors[base]._as_source()[0]
+            storage = SharedStorage(model) if base is None else tensors[base]._as_source()[0]
             for number, path, gradient in views:
                 tensors[number]._join(View(storage, path, gradient), tensors[number]._node)
 
