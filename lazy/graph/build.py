@@ -31,9 +31,9 @@ from lazy.graph.primitives.slicing import (
     piece,
     slice_,
     start_range,
-    update_slice,
     window,
 )
+from lazy.graph.primitives.writes import update_slice
 
 __all__ = [
     "Bounds",

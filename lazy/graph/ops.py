@@ -73,6 +73,7 @@ class Op(StrEnum):
     WINDOW = auto()  # x; (axis, step, dilation). The axis becomes two: windows, and places in one.
     SLICE = auto()  # x, a start for each sliced axis; the Window
     UPDATE_SLICE = auto()  # base, x, a start for each sliced axis; the Window that x replaces
+    ADD_SLICE = auto()  # The same, but x is added to what is there.
     CONCAT = auto()  # the pieces; the axis
     GATHER = auto()  # x, indices of one shape for its leading axes
     SCATTER = auto()  # base, updates, indices as for GATHER; ADD, or None to overwrite
@@ -95,6 +96,7 @@ ELEMENTWISE = _span(Op.CAST, Op.THREEFRY)
 TRANSCENDENTAL = _span(Op.EXP, Op.ERF) | {Op.POWER, Op.ATAN2}
 COMPARISONS = _span(Op.LESS, Op.EQUAL)
 VIEWS = _span(Op.RESHAPE, Op.SLICE)
+WRITES = frozenset({Op.UPDATE_SLICE, Op.ADD_SLICE, Op.SCATTER})
 
 
 def identity_of(combine: Op, dtype: DType) -> float:

@@ -15,6 +15,7 @@ from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.calls import gradients_of_call
+from lazy.graph.primitives.writes import behind_rearranging, is_small_write, is_sparse, with_added
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -122,9 +123,25 @@ def _total(parts: list[_Cotangent]) -> _Cotangent:
     values, masks = zip(*parts, strict=True)
     distinct = dict.fromkeys(masks)
     if len(distinct) == 1:
-        return functools.reduce(operator.add, values), masks[0]
-    total = functools.reduce(operator.add, map(_masked, values, masks))
+        return _sum(values), masks[0]
+    total = _sum(map(_masked, values, masks))
     return total, None if None in distinct else functools.reduce(operator.or_, distinct)
+
+
+def _sum(gradients: Iterable[Node]) -> Node:
+    """Adds each gradient of a small part by a write, so that it costs only that part."""
+    sparse: list[Node] = []
+    dense: list[Node] = []
+    for each in gradients:
+        (sparse if is_sparse(each) else dense).append(each)
+    if sparse:
+        # Behind a loop of writes, the gradient is a chain of writes too, which these join.
+        is_chain = len(dense) == 1 and is_small_write(behind_rearranging(dense[0]))
+        total = dense.pop() if is_chain else sparse.pop(0)
+        for each in sparse:
+            total = stamp(with_added(total, each), each.origin, each.device)
+        dense.append(total)
+    return functools.reduce(operator.add, dense)
 
 
 def _propagate(

@@ -12,12 +12,13 @@ from lazy.graph.dtypes import COMPLEX
 from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node, decode, literal
 from lazy.graph.ops import ELEMENTWISE, Op
+from lazy.graph.primitives.writes import is_small_write
 
 _WHOLE = {Op.DATA, Op.COPY, Op.CALL, Op.RESULT}
 _PARTWISE = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE}
 
 
-def in_parts(node: Node) -> Node | None:
+def in_parts(node: Node, *, fuses: bool) -> Node | None:
     """A complex node rewritten as real arithmetic on its two parts.
 
     None unless the node computes with complex values. Its inputs are rewritten already.
@@ -31,9 +32,30 @@ def in_parts(node: Node) -> Node | None:
     if not is_complex:
         real, imag = (build.cast(_part(inputs[0], each), node.dtype) for each in ("real", "imag"))
         return real | imag if node.dtype == dtypes.bool_ else real
-    parts = inputs if op is Op.COMPLEX else [_computed(node, each) for each in ("real", "imag")]
-    pairs = build.concat([build.reshape(part, (node.size, 1)) for part in parts], 1)
+    if not fuses and _only_moves(node):
+        return None
+    if is_small_write(node):  # Taking the array apart would cost more than the write.
+        base, part = map(_pairs, inputs[:2])
+        pairs = Node(op, (base, part, *inputs[2:]), base.shape, base.dtype, node.params)
+    else:
+        parts = inputs if op is Op.COMPLEX else [_computed(node, each) for each in ("real", "imag")]
+        pairs = build.concat([build.reshape(part, (node.size, 1)) for part in parts], 1)
     return call(Reinterpret(), [pairs], node.shape, node.dtype)
+
+
+def _only_moves(node: Node) -> bool:
+    """Whether NumPy can do a node on whole complex numbers, and spare taking an array apart."""
+    if is_small_write(node):
+        return node.params is not Op.ADD  # Long sums are widened a part at a time.
+    moves = node.op in (Op.RESHAPE, Op.PERMUTE, Op.SLICE, Op.GATHER)
+    return moves and not isinstance(node.inputs[0].params, Reinterpret)
+
+
+def _pairs(z: Node) -> Node:
+    """The floats of a complex node, with a last axis of length two."""
+    if isinstance(z.params, Reinterpret):
+        return build.reshape(z.inputs[0], (*z.shape, 2))
+    return call(Reinterpret(), [z], (*z.shape, 2), dtypes.real_of(z.dtype))
 
 
 def _computed(node: Node, which: str) -> Node:
@@ -51,7 +73,7 @@ def _part(z: Node, which: str) -> Node:
     if z.dtype not in COMPLEX:
         return z if which == "real" else build.zeros_like(z)
     column = int(which == "imag")
-    if isinstance(z.params, Reinterpret):
+    if isinstance(z.params, Reinterpret) and z.inputs[0].op is Op.CONCAT:
         return build.reshape(z.inputs[0].inputs[column], z.shape)
-    pairs = call(Reinterpret(), [z], (z.size, 2), dtypes.real_of(z.dtype))
+    pairs = build.reshape(_pairs(z), (z.size, 2))
     return build.reshape(build.piece(pairs, 1, range(column, column + 1)), z.shape)

@@ -63,7 +63,7 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
         if key not in existing:
             node = Node(node.op, inputs, node.shape, node.dtype, node.params)
             node.device, fusion = device, limits[device]
-            better = in_parts(node) or rewritten(node) or in_stored_order(node)
+            better = in_parts(node, fuses=bool(fusion)) or rewritten(node) or in_stored_order(node)
             better = better or (decomposed(node, fusion) if fusion else None)
             if better is None:
                 positions[node] = position

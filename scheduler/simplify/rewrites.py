@@ -9,7 +9,8 @@ import numpy as np
 
 from lazy.graph import build
 from lazy.graph.node import Node, decode, encode, literal
-from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, WRITES, Op, identity_of
+from lazy.graph.primitives.writes import is_small_write, unpermuted
 
 
 def rewritten(node: Node) -> Node | None:
@@ -91,6 +92,8 @@ def _concat(node: Node) -> Node | None:
 
 def _write(node: Node) -> Node | None:
     base, written, *_ = node.inputs
+    if base.op is Op.PERMUTE and is_small_write(node):
+        return unpermuted(node)
     return None if written.size else base
 
 
@@ -115,8 +118,7 @@ _RULES: dict[Op, Callable[[Node], Node | None]] = {
     Op.BROADCAST: _broadcast,
     Op.SLICE: _slice,
     Op.CONCAT: _concat,
-    Op.UPDATE_SLICE: _write,
-    Op.SCATTER: _write,
+    **dict.fromkeys(WRITES, _write),
     Op.REDUCE: _reduce,
     Op.MATMUL: lambda node: None if node.inputs[0].size else build.zeros_like(node),
 }

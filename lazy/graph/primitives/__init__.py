@@ -14,6 +14,7 @@ STRUCTURAL: dict[Op, Rules] = {
     Op.WINDOW: slicing.WindowRules(),
     Op.SLICE: slicing.SliceRules(),
     Op.UPDATE_SLICE: slicing.UpdateSliceRules(),
+    Op.ADD_SLICE: slicing.AddSliceRules(),
     Op.CONCAT: slicing.ConcatRules(),
     Op.GATHER: indexing.GatherRules(),
     Op.SCATTER: indexing.ScatterRules(),

@@ -12,6 +12,16 @@ from lazy.graph.ops import CONSTANTS, Op
 # A loop meets the same shapes in every turn, and working one out costs more than building a node.
 remembered = functools.lru_cache(maxsize=1024)
 
+# Below this many elements, a pass over a whole array costs less than a launch for a part of it.
+_LEAST_LARGE_SIZE = 4096
+# A larger part, such as one colour of a stencil's grid, gains more from fusing with the rest.
+_SMALL_SHARE = 1 / 8
+
+
+def is_small_part(part: int, whole: int) -> bool:
+    """Whether so many elements of an array are worth reading or writing by themselves."""
+    return whole >= _LEAST_LARGE_SIZE and 0 < part <= _SMALL_SHARE * whole
+
 
 def zeros_like(x: Node) -> Node:
     return literal(0, x.shape, x.dtype)

@@ -11,18 +11,35 @@ from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op
-from lazy.graph.primitives.basics import cast, index_dtype, iota, where, zeros_like
+from lazy.graph.primitives.basics import cast, index_dtype, iota, is_small_part, where, zeros_like
 from lazy.graph.primitives.record import (
     Access,
     Arrays,
     Inputs,
     Needs,
     Rules,
+    WriteRules,
     rows_before,
     with_batch_axis,
 )
 from lazy.graph.primitives.reductions import broadcast
 from lazy.graph.primitives.reshaping import reshape
+
+# Added one after another, this many float32 values lose at most 1 part in 16,000.
+LONGEST_SERIAL_SUM = 1024
+# How far each float counts without rounding.
+_EXACT_COUNTS = {
+    dtypes.bfloat16: 2**8,
+    dtypes.float16: 2**11,
+    dtypes.float32: 2**24,
+    dtypes.float64: 2**53,
+}
+
+
+def total_dtype(dtype: DType, terms: int) -> DType:
+    """The dtype in which to add so many values to one place, one after another."""
+    most = LONGEST_SERIAL_SUM if dtype == dtypes.float32 else 1 if dtype in dtypes.HALVES else terms
+    return dtypes.float64 if terms > most else dtype
 
 
 class GatherRules(Rules):
@@ -51,43 +68,61 @@ class GatherRules(Rules):
         return rows_before(y, len(y.inputs[1].shape), once=y.size == y.inputs[1].size)
 
 
-class ScatterRules(Rules):
+class ScatterRules(WriteRules):
     @staticmethod
     def build(base: Node, updates: Node, indices: Sequence[Node], combine: Op | None) -> Node:
-        """Writes or adds updates at `base[*indices]`, in order."""
-        dtype = dtypes.accumulator(base.dtype) if combine else base.dtype
+        """Writes updates at `base[*indices]`, in order, or adds them there."""
+        # A budget may add many updates a block at a time, and halves would round after each.
+        widens = combine and not is_small_part(updates.size, base.size)
+        dtype = dtypes.accumulator(base.dtype) if widens else base.dtype
         inputs = (cast(base, dtype), cast(updates, dtype), *indices)
         return cast(Node(Op.SCATTER, inputs, base.shape, dtype, combine), base.dtype)
 
-    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+    def assignment(self, params: Any, arrays: Arrays) -> tuple[Any, Any]:
         base, updates, *indices = arrays
-        result = base.copy()
-        if params is Op.ADD:
-            np.add.at(result, _clamped(indices, shape), updates)
-        else:
-            result[_clamped(indices, shape)] = updates
-        return result
+        places = _clamped(indices, base.shape)
+        if params is None:
+            return places, updates
+        key: Any = ...
+        if is_small_part(updates.size, base.size):  # Then only the targets get totals.
+            lengths = base.shape[: len(places)]
+            targets, turns = np.unique(np.ravel_multi_index(places, lengths), return_inverse=True)
+            key, places = np.unravel_index(targets, lengths), (turns.reshape(places[0].shape),)
+        totals = base[key].astype(total_dtype(base.dtype, places[0].size))
+        np.add.at(totals, places, updates.astype(totals.dtype, copy=False))
+        return key, totals.astype(base.dtype, copy=False)
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         _, updates, *indices = inputs
         if y.params is Op.ADD:
             return g if which == 0 else gather(g, indices)
+
+        def spread(x: Node) -> Node:
+            return broadcast(
+                reshape(x, x.shape + (1,) * (len(y.shape) - len(indices))), updates.shape
+            )
+
+        # Of several writes to one place, only the last one counts. Scattering their turns finds it.
+        turns, cleared = _turns(indices), g
+        if _can_hold_turns(g, updates, turns.size):
+            # The places that are about to be cleared serve, so no table of all places is filled.
+            turns = spread(cast(turns, g.dtype))
+            cleared = scatter(g, turns, indices, None)
+            counts = gather(cleared, indices).equals(turns)
+        else:
+            last = scatter(literal(0, y.shape[: len(indices)], turns.dtype), turns, indices, None)
+            counts = spread(gather(last, indices).equals(turns))
         if which == 0:
-            return scatter(g, zeros_like(updates), indices, None)
-        # Of several writes to one place, only the last one counts.
-        count = indices[0].size
-        turn = reshape(iota(count, index_dtype(count)), indices[0].shape)
-        last = scatter(literal(0, y.shape[: len(indices)], turn.dtype), turn, indices, None)
-        counts = gather(last, indices).equals(turn)
-        counts = reshape(counts, counts.shape + (1,) * (len(y.shape) - len(indices)))
-        return where(broadcast(counts, updates.shape), gather(g, indices), 0)
+            return scatter(cleared, zeros_like(updates), indices, None)
+        return where(counts, gather(g, indices), 0)
 
     def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
         base, updates, *indices = stacks
         return with_batch_axis(y, [base, updates, *_by_example(indices)], y.params)
 
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:
-        if y.params is Op.ADD and which > 0 and axis < len(y.inputs[2].shape):
+        is_sum = y.params is Op.ADD and y.dtype not in dtypes.HALVES
+        if is_sum and which > 0 and axis < len(y.inputs[2].shape):
             return (None, *(axis,) * (len(y.inputs) - 1))
         return None
 
@@ -101,6 +136,15 @@ def positions(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
     return broadcast(reshape(iota(shape[axis], dtype), along), shape)
 
 
+def _turns(indices: Inputs) -> Node:
+    count = indices[0].size
+    return reshape(iota(count, index_dtype(count)), indices[0].shape)
+
+
+def _can_hold_turns(g: Node, updates: Node, count: int) -> bool:
+    return count <= _EXACT_COUNTS.get(g.dtype, 0) and is_small_part(updates.size, g.size)
+
+
 def _by_example(indices: Inputs) -> list[Node]:
     """Batched indices, after one more that picks each example's own array from a stack."""
     shape = indices[0].shape
@@ -108,4 +152,6 @@ def _by_example(indices: Inputs) -> list[Node]:
 
 
 def _clamped(indices: Arrays, shape: Shape) -> tuple[Any, ...]:
-    return tuple(np.clip(index, 0, size - 1) for index, size in zip(indices, shape, strict=False))
+    """Arrays even if they have no axes, since indexing by integers would give a view."""
+    pairs = zip(indices, shape, strict=False)
+    return tuple(np.asarray(np.clip(index, 0, size - 1)) for index, size in pairs)

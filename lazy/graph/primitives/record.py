@@ -75,3 +75,17 @@ class Rules(ABC):
     def access(self, y: Node, which: int) -> Access:
         """How y reads input `which`. By default, any element may read any other."""
         return Access(1, True)
+
+
+class WriteRules(Rules):
+    """The rules of a primitive whose result is its first input with a part changed."""
+
+    @abstractmethod
+    def assignment(self, params: Any, arrays: Arrays) -> tuple[Any, Any]:
+        """The key and the values with which NumPy makes the change. It changes nothing itself."""
+
+    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
+        key, values = self.assignment(params, arrays)
+        result = arrays[0].copy()
+        result[key] = values
+        return result

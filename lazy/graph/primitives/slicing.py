@@ -1,4 +1,4 @@
-"""SLICE, UPDATE_SLICE, WINDOW and CONCAT, which take or place evenly spaced parts of an array."""
+"""SLICE, UPDATE_SLICE, ADD_SLICE, WINDOW and CONCAT, which take or place evenly spaced parts."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from lazy.graph.primitives.record import (
     Inputs,
     Needs,
     Rules,
+    WriteRules,
     rows_before,
     with_batch_axis,
 )
@@ -31,7 +32,7 @@ _MOST_PIECES = 64
 
 
 class _SlicedRules(Rules):
-    """The rules that SLICE and UPDATE_SLICE share. Their last inputs are the constant starts."""
+    """The rules of both reading and writing a slice. Their last inputs are the constant starts."""
 
     def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
         arrays = len(stacks) - len(y.params)
@@ -62,7 +63,7 @@ class SliceRules(_SlicedRules):
         return Node(Op.UPDATE_SLICE, (zeros_like(x), g, *starts), x.shape, x.dtype, y.params)
 
 
-class UpdateSliceRules(_SlicedRules):
+class UpdateSliceRules(_SlicedRules, WriteRules):
     @staticmethod
     def build(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
         """`base` with x in place of its slice."""
@@ -71,11 +72,9 @@ class UpdateSliceRules(_SlicedRules):
             return x
         return Node(Op.UPDATE_SLICE, (base, x, *starts), base.shape, base.dtype, sliced)
 
-    def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
-        base, inset, *starts = arrays
-        result = base.copy()
-        result[_numpy_slices(params, inset.shape, starts)] = inset
-        return result
+    def assignment(self, params: Any, arrays: Arrays) -> tuple[Any, Any]:
+        _, inset, *starts = arrays
+        return _numpy_slices(params, inset.shape, starts), inset
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         _, x, *starts = inputs
@@ -85,6 +84,17 @@ class UpdateSliceRules(_SlicedRules):
 
     def access(self, y: Node, which: int) -> Access:
         return ALIGNED if which == 0 else super().access(y, which)
+
+
+class AddSliceRules(UpdateSliceRules):
+    """Built only by `with_added`, to sum the gradients of slices."""
+
+    def assignment(self, params: Any, arrays: Arrays) -> tuple[Any, Any]:
+        key, inset = super().assignment(params, arrays)
+        return key, arrays[0][key] + inset
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        return g if which == 0 else super().gradient(g, y, inputs, which)
 
 
 class WindowRules(Rules):
