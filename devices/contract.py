@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -34,12 +34,31 @@ class Launcher(Protocol):
         """Allocates the outputs and fills them, or queues the work that will."""
 
 
+# Makes calls, each a C function and its arguments, so that no signal splits or repeats them.
+Commit: TypeAlias = Callable[[Sequence[tuple[Any, ...]]], None]
+
+
+class WriteLauncher(Launcher, Protocol):
+    """The launcher of work that is `in_place`, on a device that has no native tables."""
+
+    def write(
+        self, inputs: Sequence[Buffer], arguments: Sequence[bytes], target: Buffer, commit: Commit
+    ) -> None:
+        """Hands `commit` the calls that change the target, or that queue the work which will."""
+
+
 @runtime_checkable
 class GeneratedLauncher(Launcher, Protocol):
     """The launcher of a kernel or a matmul, on a device that generates code."""
 
     def code(self) -> str:
         """The source that `compile` would compile."""
+
+
+class GpuBuffer(Buffer, Protocol):
+    @property
+    def is_shared(self) -> bool:
+        """Whether another library may see the memory, so that it must never be overwritten."""
 
 
 @runtime_checkable

@@ -19,10 +19,11 @@ ALIGNMENT = 16
 class CudaBuffer:
     """Contiguous elements. `memory` is a CuPy `MemoryPointer`, which keeps them alive."""
 
-    __slots__ = ("__weakref__", "dtype", "gpu", "memory", "nbytes")
+    __slots__ = ("__weakref__", "dtype", "gpu", "is_shared", "memory", "nbytes")
 
     def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:
         self.gpu, self.memory, self.dtype, self.nbytes = gpu, memory, dtype, size * dtype.itemsize
+        self.is_shared = False
         Usage.count(self, gpu, self.nbytes, gpu.in_blocks(self.nbytes))
 
     @property
@@ -38,6 +39,7 @@ class CudaBuffer:
         return array.reshape(shape)
 
     def export(self, shape: Shape) -> Exported:
+        self.is_shared = True
         return Exported(self, shape)
 
 
@@ -48,6 +50,7 @@ class BorrowedBuffer(CudaBuffer):
 
     def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:
         self.gpu, self.memory, self.dtype, self.nbytes = gpu, memory, dtype, size * dtype.itemsize
+        self.is_shared = True
 
     def __del__(self) -> None:
         # The owner may reuse the memory on a stream that knows nothing of our queued readers.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lazy.devices.contract import DeviceError
+from lazy.devices.contract import Commit, DeviceError
 from lazy.devices.cuda import buffers
 from lazy.devices.cuda.buffers import CudaBuffer
 from lazy.devices.cuda.compiler import Functions
@@ -46,10 +47,10 @@ class _Launch:
         self._slots = [argument.slot for argument in dispatch.shader.arguments]
         self._phase = np.array([dispatch.phase], dispatch.shader.index)
 
-    def __call__(self, memory: Sequence[Any], values: Sequence[Any]) -> None:
+    def action(self, memory: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
         pointers = [memory[place] for place in self._places]
         scalars = [values[slot] for slot in self._slots]
-        self._function(self._grid, self._block, (*pointers, *scalars, self._phase))
+        return self._function, self._grid, self._block, (*pointers, *scalars, self._phase)
 
 
 class CudaKernelLauncher:
@@ -78,5 +79,14 @@ class CudaKernelLauncher:
             outputs = [buffers.empty(gpu, array.size, array.dtype) for array in self._allocated]
             memory = [*inputs, *(output.memory for output in outputs)]
             for launch in self._launches:
-                launch(memory, values)
+                operator.call(*launch.action(memory, values))
         return outputs[: len(self._kernel.outputs)]
+
+    def write(
+        self, inputs: Sequence[Buffer], arguments: Sequence[bytes], target: Buffer, commit: Commit
+    ) -> None:
+        gpu, values = self._functions.gpu, [_by_value(bits) for bits in arguments]
+        with gpu:
+            workspace = [buffers.empty(gpu, n.size, n.dtype) for n in self._mapped.workspace]
+            memory = [memory_of(buffer) for buffer in (*inputs, target, *workspace)]
+            commit([launch.action(memory, values) for launch in self._launches])

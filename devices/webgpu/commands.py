@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,6 +72,11 @@ class Queue:
         self._commands.append(_Command(pipeline, tuple(buffers), block, groups))
         if len(self._commands) >= _COMMANDS_PER_BATCH:
             self.submit()
+
+    def dispatching(self, dispatches: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+        """A C function and its argument, whose one call does `dispatch` for each of these."""
+        check_process()
+        return self._commands.extend, [_Command(*each) for each in dispatches]
 
     def submit(self) -> None:
         check_process()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
+from lazy.devices.contract import Commit
 from lazy.devices.gpu.mapping import map_kernel
 from lazy.devices.gpu.reach import UnbindableError
 from lazy.devices.gpu.shaders import Dispatch
 from lazy.devices.webgpu import bindings, parameters
+from lazy.devices.webgpu.commands import Pipeline
 from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.matmul import Product
 from lazy.devices.webgpu.memory import DeviceBuffer, WebGpuMemory
@@ -34,11 +36,17 @@ class _Compiled:
     def run(
         self, inputs: Sequence[Buffer], outputs: Sequence[DeviceBuffer], arguments: Sequence[bytes]
     ) -> None:
+        for each in self.bound(inputs, outputs, arguments):
+            self._queue.dispatch(*each)
+
+    def bound(
+        self, inputs: Sequence[Buffer], outputs: Sequence[DeviceBuffer], arguments: Sequence[bytes]
+    ) -> Iterator[tuple[Pipeline, tuple[Any, ...], bytes, int]]:
         buffers = {Role.INPUT: _on_device(inputs), Role.OUTPUT: outputs}
         for dispatch, pipeline, parts in self._steps:
             bound = [buffers[array.role][array.slot].parts[part] for array, part in parts]
             block = parameters.block(dispatch.phase, dispatch.shader.arguments, arguments)
-            self._queue.dispatch(pipeline, bound, block, dispatch.groups)
+            yield pipeline, tuple(bound), block, dispatch.groups
 
 
 class WebGpuKernelLauncher:
@@ -64,6 +72,13 @@ class WebGpuKernelLauncher:
         outputs, workspace = self._new(self._outputs), self._new(self._mapped.workspace)
         self._variant(arguments).run(inputs, outputs + workspace, arguments)
         return outputs
+
+    def write(
+        self, inputs: Sequence[Buffer], arguments: Sequence[bytes], target: Buffer, commit: Commit
+    ) -> None:
+        outputs = [*_on_device([target]), *self._new(self._mapped.workspace)]
+        dispatches = self._variant(arguments).bound(inputs, outputs, arguments)
+        commit([self._memory.queue.dispatching(dispatches)])
 
     def _variant(self, arguments: Sequence[bytes] | None) -> _Compiled:
         starts, mapped = self._starts, self._mapped

@@ -55,6 +55,7 @@ class DeviceBuffer:
     """Contiguous elements, cut into parts that can each be bound."""
 
     __slots__ = ("__weakref__", "_lease", "_memory", "dtype", "nbytes", "parts", "size")
+    is_shared = False
 
     def __init__(self, size: int, dtype: DType, memory: WebGpuMemory) -> None:
         self.size, self.dtype, self._memory = size, dtype, memory
