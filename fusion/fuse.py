@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from lazy.fusion.grouping.anchors import Formula, concat_parts, find_anchors
 from lazy.fusion.grouping.groups import group
+from lazy.fusion.grouping.writes import behind_reshapes, find_writes
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.calls import call_unit, with_calls_joined
@@ -23,7 +24,8 @@ from lazy.graph.traversal import topological
 
 
 def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
-    results = [_behind_reshapes(node) for node in outputs]
+    results = [behind_reshapes(node) for node in outputs]
+    in_place, reads = find_writes(results, limits)
     calls: dict[Node, Unit] = {}
 
     def sources(node: Node) -> Sequence[Node]:
@@ -34,15 +36,16 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         elif node.op in (Op.CALL, Op.RESULT):
             calls[node] = call_unit([node])
         elif limits[node.device] is None:
-            calls[node] = _primitive(node)
+            calls[node] = _primitive(node, in_place.get(node))
         elif node.op is Op.MATMUL:
-            calls[node] = _matmul(node, limits[node.device])
+            calls[node] = _matmul(node, limits[node.device], reads)
         return calls[node].inputs if node in calls else node.inputs
 
     nodes = topological(results, sources)
     opaque = {node for node in nodes if _is_given(node) or node in calls}
-    alone = {*calls, *concat_parts(nodes)}
-    stored = {*results, *alone, *(source for call in calls.values() for source in call.inputs)}
+    alone = {*calls, *concat_parts(nodes), *in_place, *reads}
+    stored = {*results, *alone, *in_place.values()}
+    stored.update(source for call in calls.values() for source in call.inputs)
     formulas = find_anchors(nodes, stored, opaque, limits)
     for node, call in calls.items():
         formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
@@ -53,7 +56,8 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
 
     grouping = group(anchors, stored, limits_for)
     units = [
-        calls.get(each.members[0]) or _kernel(Lowering(each, grouping, anchors))
+        calls.get(each.members[0])
+        or _kernel(Lowering(each, grouping, anchors, in_place.get(each.members[0])))
         for each in grouping.groups
     ]
     units = with_calls_joined(units)
@@ -66,21 +70,15 @@ def _is_given(node: Node) -> bool:
     return node.op is Op.DATA or node.size == 0
 
 
-def _behind_reshapes(node: Node) -> Node:
-    while node.op is Op.RESHAPE:
-        node = node.inputs[0]
-    return node
-
-
 def _kernel(lowering: Lowering) -> Unit:
     inputs, outputs = (tuple(lowering.arrays[role]) for role in (Role.INPUT, Role.OUTPUT))
     kernel = split_loops(lowering.kernel)
     return Unit(kernel, inputs, outputs, tuple(lowering.arguments), tuple(lowering.computed))
 
 
-def _matmul(node: Node, limits: Limits | None) -> Unit:
+def _matmul(node: Node, limits: Limits | None, stored: Set[Node]) -> Unit:
     widens = limits is not None and limits.multiplies_halves
-    left, right = (strided_operand(each, widens) for each in node.inputs)
+    left, right = (strided_operand(each, widens, stored) for each in node.inputs)
     *batch, rows, columns = node.shape
     depth = node.inputs[0].shape[-1]
     work = Matmul(node.dtype, tuple(batch), rows, columns, depth, left.layout, right.layout)
@@ -91,8 +89,11 @@ def _copy(node: Node) -> Unit:
     return Unit(Copy(node.shape), node.inputs, (node,), (), (node,))
 
 
-def _primitive(node: Node) -> Unit:
+def _primitive(node: Node, base: Node | None) -> Unit:
     shapes = tuple(source.shape for source in node.inputs)
+    if base:
+        work = Primitive(node.op, node.params, shapes, node.shape, node.dtype, in_place=True)
+        return Unit(work, (base, *node.inputs[1:]), (node,), (), (node,))
     if node.op is Op.SCALAR:
         work, arguments = Primitive(node.op, None, shapes, node.shape, node.dtype), [node]
     else:

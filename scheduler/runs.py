@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any
 
 from lazy.devices.disk import move_to_disk
-from lazy.devices.host import snapshot
 from lazy.devices.registry import HOST, device_named, memory_of, pools_within
 from lazy.devices.usage import Usage
 from lazy.graph.node import Buffer, Node
@@ -200,7 +199,8 @@ class Run:
 
 def _give_own_buffer(aliases: Sequence[Node]) -> None:
     assert aliases[0].buffer
-    copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
+    device = device_named(memory_of(aliases[0].buffer.location))
+    copy = device.receive(aliases[0].buffer.view((-1,)))
     for node in aliases:
         node.buffer = copy
 

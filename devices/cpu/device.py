@@ -18,6 +18,7 @@ from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.table import Described, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
+from lazy.devices.cpu.schedule.sums import with_wide_totals
 from lazy.devices.cpu.schedule.vectorise import schedule
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
@@ -150,7 +151,7 @@ class _Launcher:
 class CpuKernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         super().__init__(device)
-        self._plan = plan = schedule(kernel, device.target)
+        self._plan = plan = schedule(with_wide_totals(kernel), device.target)
         threads, grains = device.pool.size, -(-plan.positions // plan.grain)
         most = min(grains, _TASKS_PER_THREAD * threads if threads > 1 else 1)
         self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))

@@ -1,23 +1,23 @@
-"""Scatters in parallel, with the result of applying the updates one after another.
+"""Scatters in parallel, with no atomics, so that every run gives the same bits.
 
 Updates are sorted by target and then by turn. One thread then applies each target's run of them in
-order, so there are no atomics, and float sums have NumPy's bits.
+order, as NumPy does. Among many updates, threads share a long run a block at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from lazy.devices.gpu import reach, teams
 from lazy.devices.gpu.dialect import Code, Dialect, index_dtype
-from lazy.devices.gpu.loops import Loops
 from lazy.devices.gpu.rows import row_dispatches
+from lazy.devices.gpu.runs import Runs, entry
 from lazy.devices.gpu.shaders import Dispatch
-from lazy.devices.gpu.values import ThreadScope, Values, largest_index, whole
-from lazy.fusion.ir.index import Index, as_index
-from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, trips
+from lazy.devices.gpu.values import largest_index
+from lazy.fusion.ir.kernels import Array, Kernel, Position, Role, Stage, Store, flattened, trips
+from lazy.graph import dtypes
 from lazy.graph.ops import Op
+from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 
 # Neither constant has been measured on a GPU.
 # Up to this many updates, taking them in turn is faster than sorting them.
@@ -27,16 +27,18 @@ _MERGED_RUNS = 8
 
 
 def is_scatter(kernel: Kernel) -> bool:
-    """Whether a kernel is a scatter: only that stores an array twice, its base and then updates."""
-    return len({store.array for store in kernel.stores}) < len(kernel.stores)
+    """Whether a kernel stores, in turn, to an array that is filled already."""
+    is_filled = kernel.in_place or len({each.array for each in kernel.stores}) < len(kernel.stores)
+    return is_filled and not kernel.domain
 
 
 def scatter_dispatches(kernel: Kernel, dialect: Dialect) -> tuple[list[Dispatch], list[Array]]:
     """The dispatches, and the workspace that they use."""
-    copy, write = kernel.stages
-    dispatches = list(row_dispatches(replace(kernel, stages=(copy,)), dialect))
-    count = trips(write.serial)
-    if count <= _MOST_UNSORTED:
+    *copy, write = kernel.stages
+    dispatches = list(row_dispatches(replace(kernel, stages=(*copy,)), dialect)) if copy else []
+    count, (store,) = trips(write.serial), write.stores
+    # Unsorted, a sum would be rounded to its dtype after each update.
+    if count <= (1 if store.adds and store.array.dtype in dtypes.HALVES else _MOST_UNSORTED):
         return [*dispatches, *row_dispatches(replace(kernel, stages=(write,)), dialect)], []
 
     # An entry is two elements: the offset of an update's target, and its turn.
@@ -49,22 +51,15 @@ def scatter_dispatches(kernel: Kernel, dialect: Dialect) -> tuple[list[Dispatch]
     while run < count:
         dispatches.append(replace(merge, arrays=(entries, spare), phase=run))
         entries, spare, run = spare, entries, run * _MERGED_RUNS
-    return [*dispatches, *_updates(kernel, write, entries, dialect)], workspace
-
-
-def _within_target(write: Stage) -> Index:
-    """The part of the offset that does not depend on the update."""
-    offset = write.stores[0].offset
-    return sum((as_index(loop) * offset.weight_of(loop) for loop in write.parallel), as_index(0))
+    updates, more = _updates(kernel, entries, dialect)
+    return [*dispatches, *updates], [*workspace, *more]
 
 
 def _listing(kernel: Kernel, write: Stage, entries: Array) -> Kernel:
-    turn = as_index(0)
-    for loop in write.serial:
-        turn = turn * loop.extent + as_index(loop)
+    turn = flattened(write.serial)
     stores = tuple(
         Store(entries, turn * 2 + half, Position(value, entries.dtype), False)
-        for half, value in enumerate([write.stores[0].offset - _within_target(write), turn])
+        for half, value in enumerate([write.stores[0].offset - write.within_target, turn])
     )
     return replace(kernel, domain=write.serial, stages=(Stage((), (), stores),), outputs=(entries,))
 
@@ -77,7 +72,7 @@ def _merge(entries: Array, dialect: Dialect) -> Dispatch:
     number = code.number
     own = code.let(index, f"group * {number(code.threads)} + thread")
     with code.when(f"{own} < {number(count)}"):
-        target, turn = _entry(code, source, own)
+        target, turn = entry(code, source, own)
         first = code.let(index, f"{own} - {own} % (phase * {number(_MERGED_RUNS)})")
         place = code.variable(index, first)
         with code.loop(number(0), number(_MERGED_RUNS), 1, _MERGED_RUNS) as run:
@@ -87,7 +82,7 @@ def _merge(entries: Array, dialect: Dialect) -> Dispatch:
             code.count_iterations(count.bit_length() + 1)
             with code.block(f"while ({low} < {high})"):
                 middle = code.let(index, f"({low} + {high}) / {number(2)}")
-                other, its_turn = _entry(code, source, middle)
+                other, its_turn = entry(code, source, middle)
                 with code.when(
                     f"{other} < {target} || ({other} == {target} && {its_turn} < {turn})"
                 ):
@@ -102,59 +97,29 @@ def _merge(entries: Array, dialect: Dialect) -> Dispatch:
     return code.dispatch(-(-count // code.threads), (), reaches)
 
 
-def _updates(kernel: Kernel, write: Stage, entries: Array, dialect: Dialect) -> Iterator[Dispatch]:
-    """Applies the sorted updates, in as many windows as the limit on a thread's loops calls for."""
-    count, length = trips(write.serial), trips(write.parallel)
-    reaches = {**reach.reaches(reach.accesses_in(write.stores), {}), entries: [range(entries.size)]}
-    if not dialect.can_bind(reaches):
+def _updates(
+    kernel: Kernel, entries: Array, dialect: Dialect
+) -> tuple[list[Dispatch], list[Array]]:
+    """The dispatches that apply the sorted updates, and the further workspace that they use."""
+    write = kernel.stages[-1]
+    (store,), count = write.stores, trips(write.serial)
+    is_long = store.adds and count > LONGEST_SERIAL_SUM
+    block = 1 << count.bit_length() // 2 if is_long else count
+    first = Runs(write, entries, block, dialect).start()
+    while first.iterations > dialect.most_iterations and block > 1:
+        block //= 2
+        first = Runs(write, entries, block, dialect).start()
+    codes, workspace = [(first, count)], []
+    if block < count:
+        blocks, dtype = -(-count // block), dtypes.accumulator(store.array.dtype)
+        workspace.append(totals := Array(Role.OUTPUT, 3, dtype, blocks * trips(write.parallel)))
+        codes.append((Runs(write, entries, block, dialect).continuations(totals), blocks))
+        codes.append((Runs(write, entries, block, dialect).finish(totals), blocks))
+    reaches = reach.reaches(reach.accesses_in(write.stores), {})
+    if not dialect.can_bind({**reaches, entries: [range(entries.size)]}):
         raise reach.UnbindableError
-    window = count
-    while (code := _window(write, entries, window, dialect)).iterations > dialect.most_iterations:
-        window = -(-window // 2)
-    dispatch = code.dispatch(-(-window * length // code.threads), kernel.arguments, reaches)
-    return (replace(dispatch, phase=start) for start in range(0, count, window))
-
-
-def _window(write: Stage, entries: Array, window: int, dialect: Dialect) -> Code:
-    """Applies the entries from `phase` on. The thread at the start of a run does all of it."""
-    (store,), length, index = write.stores, trips(write.parallel), entries.dtype
-    code = Code(dialect, teams.group_size(window * length, dialect), index)
-    values, number = Values(code), code.number
-    flat = code.let(index, f"group * {number(code.threads)} + thread")
-    own = code.let(index, f"phase + {flat} / {number(length)}")
-    end = code.let(index, f"phase + {number(window)}")
-    end = code.apply(Op.MINIMUM, index, end, number(trips(write.serial)))
-
-    def value_at(turn: str) -> str:
-        inner = values.entering(whole(write.serial), turn, scope)
-        Loops(values).define([store.value], inner)
-        return inner.names[store.value]
-
-    def target_beside(step: int, bound: Op, limit: str) -> str:
-        beside = code.apply(bound, index, code.let(index, f"{own} + {number(step)}"), limit)
-        return _entry(code, entries, beside)[0]
-
-    with code.when(f"{own} < {end}"):
-        column = code.let(index, f"{flat} % {number(length)}")
-        scope = values.entering(whole(write.parallel), column, ThreadScope())
-        target, turn = _entry(code, entries, own)
-        offset = code.let(index, f"{target} + {values.index(_within_target(write), scope)}")
-        if not store.adds:  # Only the last write of a run matters.
-            last = code.let(index, f"{end} - {number(1)}")
-            with code.when(f"{own} == {last} || {target_beside(1, Op.MINIMUM, last)} != {target}"):
-                code.store(store.array, offset, [value_at(turn)])
-            return code
-        with code.when(f"{own} == phase || {target_beside(-1, Op.MAXIMUM, 'phase')} != {target}"):
-            dtype = store.array.dtype
-            total = code.variable(dtype, code.load(store.array, offset)[0])
-            with code.loop(own, end, 1, window) as position:
-                other, turn = _entry(code, entries, position)
-                with code.when(f"{other} != {target}"):
-                    code.line("break;")
-                code.assign(total, code.apply(Op.ADD, dtype, total, value_at(turn)))
-            code.store(store.array, offset, [total])
-    return code
-
-
-def _entry(code: Code, entries: Array, position: str) -> list[str]:
-    return code.load(entries, code.let(code.index, f"{position} * {code.number(2)}"), 2)
+    reaches |= {array: [range(array.size)] for array in (entries, *workspace)}
+    return [
+        code.dispatch(-(-rows * trips(write.parallel) // code.threads), kernel.arguments, reaches)
+        for code, rows in codes
+    ], workspace

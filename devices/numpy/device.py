@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.devices.contract import Commit
 from lazy.devices.host import ArrayBuffer, HostDevice
 from lazy.devices.numpy.meanings import evaluate, exact_ufunc
 from lazy.devices.shortage import retried
 from lazy.fusion.ir.kernels import Primitive, Work
 from lazy.graph.node import Buffer
-from lazy.graph.ops import CONSTANTS, VIEWS, Op
+from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.record import WriteRules
 
 
 class NumpyDevice(HostDevice):
@@ -36,16 +40,27 @@ class PrimitiveLauncher:
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> list[Buffer]:
         primitive = replace(self.primitive, params=arguments[0]) if arguments else self.primitive
-        shapes = primitive.input_shapes
-        arrays = [buffer.view(shape) for buffer, shape in zip(inputs, shapes, strict=True)]
         with np.errstate(all="ignore"):
-            result = retried(_computed, primitive, arrays)
-        is_view = primitive.op in VIEWS or primitive.op in CONSTANTS
+            result = retried(_computed, primitive, self._arrays(inputs))
+        is_view = primitive.is_view or primitive.op in CONSTANTS
         return [ArrayBuffer(result, "numpy", inputs if is_view else None)]
+
+    def write(
+        self, inputs: Sequence[Buffer], arguments: Sequence[bytes], target: Buffer, commit: Commit
+    ) -> None:
+        rules, arrays = cast(WriteRules, STRUCTURAL[self.primitive.op]), self._arrays(inputs)
+        with np.errstate(all="ignore"):
+            key, values = retried(rules.assignment, self.primitive.params, arrays)
+        commit([(operator.setitem, target.view(self.primitive.shape), key, values)])
+
+    def _arrays(self, inputs: Sequence[Buffer]) -> list[NDArray[Any]]:
+        shapes = self.primitive.input_shapes
+        return [buffer.view(shape) for buffer, shape in zip(inputs, shapes, strict=True)]
 
 
 def _computed(primitive: Primitive, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=False)
+    copies = primitive.op is Op.SLICE and not primitive.is_view
+    return np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=copies)
 
 
 def bare_function(primitive: Primitive) -> Callable[..., Any]:

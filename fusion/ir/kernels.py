@@ -20,7 +20,8 @@ from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType, Routine
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
-from lazy.graph.ops import Op
+from lazy.graph.ops import VIEWS, Op
+from lazy.graph.primitives.basics import is_small_part
 
 
 class Role(StrEnum):
@@ -146,6 +147,12 @@ class Stage:
     parallel: tuple[Loop, ...]
     stores: tuple[Store, ...]
 
+    @property
+    def within_target(self) -> Index:
+        """In a scatter's stage, the part of the offset that does not depend on the update."""
+        offset = self.stores[0].offset
+        return sum((as_index(loop) * offset.weight_of(loop) for loop in self.parallel), as_index(0))
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -157,6 +164,8 @@ class Kernel:
     outputs: tuple[Array, ...]
     scratch: tuple[Array, ...]
     arguments: tuple[Argument, ...]
+    # Whether its one output starts as its first input, and it stores only what changes.
+    in_place: bool = False
 
     @property
     def rows(self) -> int:
@@ -190,10 +199,7 @@ class Kernel:
 
     @functools.cached_property
     def _row(self) -> Index:
-        row = as_index(0)
-        for loop in self.domain:
-            row = row * loop.extent + as_index(loop)
-        return row
+        return flattened(self.domain)
 
 
 @dataclass(frozen=True)
@@ -233,6 +239,17 @@ class Primitive:
     input_shapes: tuple[Shape, ...]
     shape: Shape
     dtype: DType
+    in_place: bool = False  # As for a kernel.
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the result shares its input's memory.
+
+        A small slice is copied, so that it neither keeps a large array alive nor holds up a write.
+        """
+        if self.op is not Op.SLICE:
+            return self.op in VIEWS
+        return not is_small_part(math.prod(self.shape), math.prod(self.input_shapes[0]))
 
 
 @dataclass(frozen=True)
@@ -265,6 +282,14 @@ Work = Kernel | Matmul | Primitive | Call
 
 def trips(loops: tuple[Loop, ...] | frozenset[Loop]) -> int:
     return math.prod(loop.extent for loop in loops)
+
+
+def flattened(loops: tuple[Loop, ...]) -> Index:
+    """Counts the turns of nested loops."""
+    turn = as_index(0)
+    for loop in loops:
+        turn = turn * loop.extent + as_index(loop)
+    return turn
 
 
 def refined(loops: tuple[Loop, ...], new: Mapping[Term, Any]) -> tuple[Loop, ...]:

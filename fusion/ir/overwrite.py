@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir.kernels import Kernel, Matmul, Store
+from lazy.fusion.ir.kernels import Kernel, Matmul, Role, Store
 from lazy.fusion.ir.terms import Loop
 
 
@@ -17,6 +17,8 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
         return may_overwrite(work.epilogue, input_number - 2, output_number)
     if not isinstance(work, Kernel):
         return False
+    if work.in_place:
+        return input_number == 0 and (Role.INPUT, 0) not in work.accesses
     source, target = work.inputs[input_number], work.outputs[output_number]
     if (source.size, source.nbytes) != (target.size, target.nbytes):
         return False

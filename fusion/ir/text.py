@@ -27,6 +27,8 @@ def kernel_text(kernel: Kernel) -> str:
     writer = _Writer()
     for array in (*kernel.inputs, *kernel.outputs):
         writer.line(0, f"{_array(array)}: {array.dtype}[{array.size}]")
+    if kernel.in_place:
+        writer.line(0, f"{_array(kernel.outputs[0])} starts as {_array(kernel.inputs[0])}")
     for array in kernel.scratch:
         writer.line(0, f"{_array(array)}: {array.dtype}[{array.size // kernel.rows}] for each row")
     for argument in kernel.arguments:

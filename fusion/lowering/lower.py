@@ -42,7 +42,10 @@ _Rule: TypeAlias = Generator[_Request, Expr, Expr]
 class Lowering:
     """Builds `kernel`, and lists the nodes that stand for its arrays and arguments."""
 
-    def __init__(self, group: Group, grouping: Grouping, anchors: Mapping[Node, Formula]) -> None:
+    def __init__(
+        self, group: Group, grouping: Grouping, anchors: Mapping[Node, Formula], base: Node | None
+    ) -> None:
+        """`base` is the array that the group changes, if it is a write in place."""
         self.arrays: dict[Role, dict[Node, Array]] = {role: {} for role in Role}
         self.arguments: dict[Node, Argument] = {}
         self.computed: dict[Node, None] = {}
@@ -52,8 +55,13 @@ class Lowering:
 
         node = group.members[0]
         self._inlined = (self._members & grouping.nested) | {node}
+        if base:
+            self._array(base)
         if node.op is Op.SCATTER:
-            rows, stages = 1, self._scatter(node)
+            rows, stages = 1, [] if base else [self._copy_of_base(node)]
+            stages.append(self._scatter(node))
+        elif base:
+            rows, stages = node.inputs[1].size, [self._slice_alone(node)]
         elif node.op is Op.CUMSUM:
             rows = math.prod(node.shape[: node.params])
             stages = [self._cumsum(node, rows)]
@@ -62,7 +70,9 @@ class Lowering:
             stages = self._stages(group, rows, grouping.nested & self._members)
         inputs, outputs, scratch = (tuple(self.arrays[role].values()) for role in Role)
         arguments = tuple(self.arguments.values())
-        self.kernel = Kernel(_loops(0, rows), tuple(stages), inputs, outputs, scratch, arguments)
+        self.kernel = Kernel(
+            _loops(0, rows), tuple(stages), inputs, outputs, scratch, arguments, base is not None
+        )
 
     def _stages(self, group: Group, rows: int, nested: set[Node]) -> list[Stage]:
         """One stage for each set of members that can be computed side by side."""
@@ -82,20 +92,27 @@ class Lowering:
             stages.append(Stage((), _loops(1, length), stores))
         return stages[::-1]
 
-    def _scatter(self, node: Node) -> list[Stage]:
-        base, updates, *indices = node.inputs
+    def _slice_alone(self, node: Node) -> Stage:
+        base, inset, *starts = node.inputs
+        part = Node(Op.SLICE, (base, *starts), inset.shape, inset.dtype, node.params)
+        inside = _counter(0, inset.size)
+        target, value = views.source_offset(part, inside, self._start), self._value(inset, inside)
+        return Stage((), (), (Store(self._array(node), target, value, node.op is Op.ADD_SLICE),))
+
+    def _copy_of_base(self, node: Node) -> Stage:
         everywhere = _counter(1, node.size)
-        copy = Store(self._array(node), everywhere, self._value(base, everywhere), False)
+        copy = Store(self._array(node), everywhere, self._value(node.inputs[0], everywhere), False)
+        return Stage((), _loops(1, node.size), (copy,))
+
+    def _scatter(self, node: Node) -> Stage:
+        _, updates, *indices = node.inputs
         count = indices[0].size
         length = updates.size // count
         turn, inside = _counter(1, count), _counter(2, length)
         target = _selected(node, [self._value(index, turn) for index in indices]) + inside
         value = self._value(updates, turn * length + inside)
         write = Store(self._array(node), target, value, node.params is Op.ADD)
-        return [
-            Stage((), _loops(1, node.size), (copy,)),
-            Stage(_loops(1, count), _loops(2, length), (write,)),
-        ]
+        return Stage(_loops(1, count), _loops(2, length), (write,))
 
     def _cumsum(self, node: Node, rows: int) -> Stage:
         count = node.shape[node.params]
@@ -283,6 +300,8 @@ def _overlay(
     covered = functools.reduce(_both, conditions)
     inside += views.restride(offset, node.shape, strides)
     value = yield inset, inside, _both(guard, covered) if guard else covered
+    if node.op is Op.ADD_SLICE:
+        value = Apply(Op.ADD, (background, value), node.dtype)
     return Apply(Op.WHERE, (covered, value, background), node.dtype)
 
 

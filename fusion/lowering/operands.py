@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from lazy.fusion.ir.index import Index, as_index
@@ -19,9 +20,10 @@ class Operand(NamedTuple):
     arguments: tuple[Node, ...]
 
 
-def strided_operand(node: Node, widens: bool) -> Operand:
+def strided_operand(node: Node, widens: bool, stored: Container[Node]) -> Operand:
     """Reads from the array furthest behind the operand in which it is still evenly strided.
 
+    It looks no further than a node that is `stored`.
     If the matmul `widens`, that may be an array of halves, so no float32 copy of it is kept.
     """
     loops = [Loop((axis,), length) for axis, length in enumerate(node.shape)]
@@ -38,7 +40,7 @@ def strided_operand(node: Node, widens: bool) -> Operand:
     for loop in loops:
         offset = offset * loop.extent + as_index(loop)
     array = node
-    while array.device == node.device:
+    while array.device == node.device and array not in stored:
         if widens and _widens_half(array):
             array = array.inputs[0]
             continue

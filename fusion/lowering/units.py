@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lazy.fusion.ir.kernels import Copy, Work
 from lazy.graph.node import Node
@@ -24,3 +24,5 @@ class Fused:
     units: list[Unit]
     results: list[Node]  # For each output, the stored node that has the same elements.
     refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
+    # Pairs of floats whose buffers have the shape and dtype of these complex nodes.
+    stored_like: dict[Node, Node] = field(default_factory=dict)

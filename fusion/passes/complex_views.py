@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul
@@ -42,4 +43,23 @@ def without_reinterpreting(fused: Fused, limits: DeviceLimits) -> Fused:
         return replace(unit, inputs=inputs, outputs=outputs)
 
     kept = [unit for unit in fused.units if unit.outputs[0] not in dropped]
-    return replace(fused, units=list(map(renamed, kept))) if dropped else fused
+    if not dropped:
+        return fused
+    units = list(map(renamed, kept))
+    return replace(fused, units=units, stored_like=_sharing_complex_buffers(units, typed_uses))
+
+
+def _sharing_complex_buffers(units: Sequence[Unit], typed_uses: Counter[Node]) -> dict[Node, Node]:
+    """The pairs in a chain of writes that starts or ends complex. One buffer can then hold all."""
+    links = [
+        (unit.inputs[0], unit.outputs[0])
+        for unit in units
+        if isinstance(unit.work, Kernel) and unit.work.in_place
+    ]
+    found: dict[Node, Node] = {}
+    for known, other in [*links, *(link[::-1] for link in reversed(links))]:
+        model = found.get(known, known)
+        is_free = not typed_uses[other] and other.op is not Op.DATA
+        if model.dtype in COMPLEX and other.dtype not in COMPLEX and is_free:
+            found[other] = model
+    return found

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
 from lazy.graph.build import Bounds, cast
 from lazy.graph.node import Node, Shape
@@ -58,7 +59,7 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
     if mask and mask.shape == x.shape and not combine and is_single:
         return build.where(mask, _fitted(value, x, x.shape), x)
 
-    selection = _select(x.shape, key)
+    selection = _select(x.shape, key, is_write=True)
     old = selection.taken(x)
     new = _fitted(value, x, old.shape)
     if selection.indices:
@@ -126,7 +127,7 @@ def _entries(shape: Shape, key: Sequence[Any]) -> list[Any]:
     return entries
 
 
-def _select(shape: Shape, key: Sequence[Any]) -> _Selection:
+def _select(shape: Shape, key: Sequence[Any], *, is_write: bool = False) -> _Selection:
     ranges: list[range] = []
     lengths: list[int] = []
     arrays: dict[int, Node] = {}
@@ -145,6 +146,8 @@ def _select(shape: Shape, key: Sequence[Any]) -> _Selection:
                 continue
             sizes = shape[len(ranges) : len(ranges) + (len(entry.shape) if _is_mask(entry) else 1)]
             indices = _true_positions(entry, sizes) if _is_mask(entry) else [checked(entry, *sizes)]
+            if is_write and not _is_mask(entry):
+                _check_now(entry, *sizes)
             arrays.update(enumerate(indices, len(lengths)))
             ranges += map(range, sizes)
             lengths += sizes or [1]
@@ -179,3 +182,11 @@ def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
     # One that no tensor ever stood for is the user's own array, which even a trace may read.
     flags = to_host(mask) if mask.buffer and mask.origin is None else realized(mask)
     return [from_host(each) for each in np.nonzero(np.atleast_1d(flags))]
+
+
+def _check_now(indices: Node, size: int) -> None:
+    """Indices that are at hand raise on the line of a write, which then changes nothing."""
+    if indices.size and indices.buffer and indices.buffer.location in HOST_DEVICES:
+        known = to_host(indices)
+        for index in (known.max(), known.min()):
+            _single(index, size)

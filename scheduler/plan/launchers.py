@@ -10,8 +10,11 @@ from typing import Any, cast
 from lazy.devices.calls import CallLauncher
 from lazy.devices.contract import Device, Launcher
 from lazy.devices.registry import HOST_DEVICES, device_named
-from lazy.fusion.ir.kernels import Call, Copy, Work
+from lazy.fusion.ir.index import as_index
+from lazy.fusion.ir.kernels import Array, Call, Copy, Kernel, Load, Primitive, Stage, Store, Work
+from lazy.fusion.ir.terms import Loop
 from lazy.graph.node import Buffer
+from lazy.scheduler.plan.records import Step
 
 _CACHED_LAUNCHERS = 2048
 
@@ -20,6 +23,28 @@ def launcher_for(device: str, work: Work | Copy) -> Launcher:
     if isinstance(work, Call) and device in HOST_DEVICES:
         return CallLauncher(work, device)
     return _prepared(cast(Any, device_named(device)), work)
+
+
+def compiled_launcher(step: Step) -> Launcher:
+    launcher = launcher_for(step.device, cast(Any, step.work))
+    launcher.compile()  # It may have left the cache since the whole plan was compiled.
+    return launcher
+
+
+def copy_for(write: Step) -> Step:
+    """The step that fills a write's output with its base, where it may not overwrite that."""
+    work = write.work
+    assert isinstance(work, Kernel | Primitive)
+    copy = (
+        _copying(work.inputs[0], work.outputs[0]) if isinstance(work, Kernel) else Copy(work.shape)
+    )
+    return Step(copy, write.device, write.inputs[:1], write.outputs, 0)
+
+
+def _copying(source: Array, target: Array) -> Kernel:
+    offset = as_index(loop := Loop((0,), source.size))
+    stage = Stage((), (), (Store(target, offset, Load(source, offset, None), False),))
+    return Kernel((loop,), (stage,), (source,), (target,), (), ())
 
 
 @functools.lru_cache(maxsize=_CACHED_LAUNCHERS)

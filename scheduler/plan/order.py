@@ -14,6 +14,7 @@ from lazy.scheduler.plan.usage import peak
 
 def ordered(plan: Plan) -> Plan:
     """The plan as it is, or with short branches first if that takes less memory."""
+    plan = _reads_before_writes(plan)
     sources = sources_of(plan)
     # Checks come first, because until then no input may be overwritten and nothing sent.
     checked = {slot for each in plan.checks for slot in each[:2]}
@@ -26,9 +27,53 @@ def ordered(plan: Plan) -> Plan:
 
 
 def sources_of(plan: Plan) -> list[list[int]]:
-    """For each step, the steps whose outputs it reads."""
+    """For each step, those whose outputs it reads, and for a write its base's earlier readers."""
+    return [
+        sorted(sources.union(reader for reader in readers if reader < number))
+        for number, (sources, readers) in enumerate(
+            zip(_producers(plan), _readers_of_bases(plan), strict=True)
+        )
+    ]
+
+
+def _producers(plan: Plan) -> list[set[int]]:
     writer = {slot: number for number, step in enumerate(plan.steps) for slot in step.outputs}
-    return [sorted({writer[n] for n in step.inputs if n in writer}) for step in plan.steps]
+    return [{writer[n] for n in step.inputs if n in writer} for step in plan.steps]
+
+
+def _readers_of_bases(plan: Plan) -> list[set[int]]:
+    """For each write, the steps that read its base or a view of it, other writes to it aside."""
+    readers: dict[int, set[int]] = {step.inputs[0]: set() for step in plan.steps if step.is_write}
+    for number, step in enumerate(plan.steps if readers else ()):
+        for slot in step.inputs[step.is_write :]:
+            readers.get(plan.views.get(slot, slot), set()).add(number)
+    return [readers[step.inputs[0]] if step.is_write else set() for step in plan.steps]
+
+
+def _reads_before_writes(plan: Plan) -> Plan:
+    """Puts off each write until the old value has been read, which spares a copy.
+
+    If every step that is left waits, the earliest write goes ahead, and copies.
+    """
+    if not any(readers := _readers_of_bases(plan)):
+        return plan
+    needed = _producers(plan)
+    wanted = [each - {number} for number, each in enumerate(readers)]
+    waiters: list[list[int]] = [[] for _ in needed]
+    for number, (first, second) in enumerate(zip(needed, wanted, strict=True)):
+        for awaited in first | second:
+            waiters[awaited].append(number)
+    ready = sorted((bool(wanted[n]), n) for n, sources in enumerate(needed) if not sources)
+    order: dict[int, None] = {}
+    while ready:
+        if (number := heapq.heappop(ready)[1]) not in order:
+            order[number] = None
+            for waiter in waiters[number]:
+                needed[waiter].discard(number)
+                wanted[waiter].discard(number)
+                if not needed[waiter]:
+                    heapq.heappush(ready, (bool(wanted[waiter]), waiter))
+    return replace(plan, steps=tuple(plan.steps[number] for number in order))
 
 
 def reordered(plan: Plan, first: Iterable[int], sources: list[list[int]]) -> Plan:

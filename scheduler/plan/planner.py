@@ -47,7 +47,8 @@ def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
     for node in [*(node for unit in fused.units for node in unit.outputs), *fused.results]:
         if node not in slot_of:
             slot_of[node] = len(slots)
-            slots.append(Slot(node.shape, node.dtype, graph.positions[node]))
+            model = fused.stored_like.get(node, node)
+            slots.append(Slot(model.shape, model.dtype, graph.positions[node]))
     refusals: defaultdict[Node, dict[Node, str]] = defaultdict(dict)
     for (source, reader), reason in fused.refusals.items():
         refusals[reader][source] = reason

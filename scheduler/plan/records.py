@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lazy.devices.registry import HOST_DEVICES
-from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Work
+from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Work
 from lazy.fusion.ir.overwrite import may_overwrite
 from lazy.graph.build import Bounds
 from lazy.graph.dtypes import DType
@@ -80,6 +81,11 @@ class Step:
     def is_placed(self) -> bool:
         """Whether the step can write its outputs at given addresses in main memory."""
         return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul)
+
+    @property
+    def is_write(self) -> bool:
+        """Whether it changes a part of its first input: in place if it may, else in a copy."""
+        return isinstance(self.work, Kernel | Primitive) and self.work.in_place
 
     @property
     def loop(self) -> BlockLoop | None:
@@ -160,10 +166,12 @@ class Plan:
         # NumPy and libraries may keep a view of what they read, or give one.
         foreign = (each for each in self.steps if not (each.is_placed or each.loop))
         viewed = {slot for step in foreign for slot in step.inputs + step.outputs}
-        results, reuses = set(self.results), {}
+        results, reuses = set(self.results), dict(self._overwritten_bases())
         for step, frees in zip(self.steps, self.frees, strict=True):
             dying = {n for n in frees if step.inputs.count(n) == 1} - viewed - self.on_disk
-            for order, new in enumerate(step.outputs if step.is_placed else ()):
+            for order, new in enumerate(
+                step.outputs if step.is_placed and not step.is_write else ()
+            ):
                 for old in sorted(dying) if new not in self.on_disk else ():
                     first, second = self.slots[old], self.slots[new]
                     if (
@@ -176,11 +184,46 @@ class Plan:
                         break
         return reuses
 
+    def copies_base(self, step: Step) -> bool:
+        return step.is_write and step.outputs[0] not in self.reuses
+
+    def _overwritten_bases(self) -> Iterator[tuple[int, int]]:
+        """The output and the base of each write that needs no copy."""
+        barred = set(self.on_disk)
+        for step in self.steps:
+            if isinstance(step.work, Primitive | BlockLoop) and not step.is_write:
+                barred.update(step.outputs)  # NumPy's results may have any strides.
+        living: Counter[int] = Counter()  # The views of each buffer.
+        for step, frees in zip(self.steps, self.frees, strict=True):
+            if step.is_write:
+                new, old = step.outputs[0], step.inputs[0]
+                is_dead = old in frees and step.inputs.count(old) == 1 and not living[old]
+                is_unread = isinstance(step.work, Primitive) or may_overwrite(step.work, 0, 0)
+                fits = self.slots[old].dtype == self.slots[new].dtype and new not in self.on_disk
+                if is_dead and is_unread and fits and old not in barred:
+                    yield new, old
+            living.update(self.views[slot] for slot in step.outputs if slot in self.views)
+            living.subtract(self.views[slot] for slot in frees if slot in self.views)
+
+    @functools.cached_property
+    def views(self) -> dict[int, int]:
+        """Maps each unfused view to the buffer behind it."""
+        views: dict[int, int] = {}
+        for step in self.steps:
+            if isinstance(step.work, Primitive) and step.work.is_view:
+                views[step.outputs[0]] = views.get(step.inputs[0], step.inputs[0])
+        return views
+
     def origin_of(self, slot: int) -> int:
         """The buffer that first owned the memory which this slot reuses."""
-        while slot in self.reuses:
-            slot = self.reuses[slot]
-        return slot
+        return self._origins.get(slot, slot)
+
+    @functools.cached_property
+    def _origins(self) -> dict[int, int]:
+        origins: dict[int, int] = {}
+        for slot in (slot for step in self.steps for slot in step.outputs if slot in self.reuses):
+            origins[slot] = origins.get(self.reuses[slot], self.reuses[slot])
+        return origins
 
     def launches(self, times: int = 1) -> Iterator[tuple[Plan, Step, int]]:
         """Every step but the loops, with its own plan and how often it runs."""

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from lazy.devices.registry import HOST, device_named, memory_of
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
-from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.graph.ops import CONSTANTS
 from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.plan.workload import workload_of
 
 # Time is counted in bytes moved. On two Ice Lake cores one takes as long as ten flops of a matmul.
 _FLOPS_PER_BYTE = 10
@@ -92,9 +93,8 @@ def owners(plan: Plan) -> dict[int, int]:
     """The first buffer in the memory of each that takes none: a view, or one written in place."""
     found: dict[int, int] = {}
     for step in plan.steps:
-        is_view = isinstance(step.work, Primitive) and step.work.op in VIEWS
         for slot in step.outputs:
-            if is_view or slot in plan.reuses:
+            if slot in plan.views or slot in plan.reuses:
                 source = plan.reuses.get(slot, step.inputs[0])
                 found[slot] = found.get(source, source)
     return found
@@ -146,6 +146,8 @@ def step_cost(plan: Plan, step: Step) -> int:
     work, flops = step.work, 0
     if isinstance(work, Matmul):
         flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
+    if step.is_write:
+        return _LAUNCH_BYTES + workload_of(plan, step).bytes_moved
     # In a loop, a lent input is often a whole array of which the step reads one block.
     sizes = [plan.slots[slot].nbytes for slot in step.outputs + step.inputs if slot >= plan.lent]
     return _LAUNCH_BYTES + flops // _FLOPS_PER_BYTE + sum(sizes)

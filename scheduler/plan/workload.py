@@ -20,7 +20,7 @@ from lazy.fusion.ir.kernels import (
     trips,
 )
 from lazy.fusion.ir.terms import walk
-from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
 from lazy.scheduler.plan.records import Plan, Step
 
 
@@ -31,9 +31,11 @@ class Workload(NamedTuple):
 
 def workload_of(plan: Plan, step: Step) -> Workload:
     work = step.work
-    if isinstance(work, Kernel):
-        return _of_kernel(work)
     sizes = [plan.slots[slot].nbytes for slot in step.inputs + step.outputs]
+    copied = 2 * sizes[0] if plan.copies_base(step) else 0
+    if isinstance(work, Kernel):
+        moved, flops = _of_kernel(work)
+        return Workload(moved + copied, flops)
     flops = 0
     if isinstance(work, Matmul):
         flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
@@ -43,8 +45,12 @@ def workload_of(plan: Plan, step: Step) -> Workload:
             read = math.prod(work.batch) * length * work.depth * work.dtype.itemsize
             sizes[which] = min(sizes[which], read)
     elif isinstance(work, Primitive):
-        if work.op in VIEWS or work.op in CONSTANTS:
+        if work.is_view or work.op in CONSTANTS:
             return Workload(0, 0)
+        if work.in_place:
+            sizes[0], sizes[-1] = copied, sizes[1]
+        elif work.op in (Op.SLICE, Op.GATHER):
+            sizes[0] = min(sizes[0], sizes[-1])
         flops = _primitive_flops(work)
     return Workload(sum(sizes), flops)
 

@@ -10,12 +10,13 @@ import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from itertools import chain
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, cast
 
+from lazy.devices.contract import GpuBuffer
 from lazy.devices.disk import LEAST_FILE_BYTES, DiskBuffer
 from lazy.devices.host import PooledBuffer
 from lazy.devices.registry import HOST_DEVICES
-from lazy.graph.node import Node, Shape, Tracking
+from lazy.graph.node import Buffer, Node, Shape, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.requests.references import other_references
@@ -78,7 +79,10 @@ def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[
     slots = range(len(captured.data))
     movable = []
     for nodes in sorted(_aliases(captured, slots).values(), key=lambda each: -each[0].nbytes):
-        is_ours = is_exclusive(nodes) if nodes[0].buffer else on_disk.isdisjoint(nodes)
+        is_pooled = type(nodes[0].buffer) is PooledBuffer
+        is_ours = (
+            is_pooled and is_exclusive(nodes) if nodes[0].buffer else on_disk.isdisjoint(nodes)
+        )
         if nbytes > 0 and is_ours and nodes[0].nbytes >= LEAST_FILE_BYTES:
             movable.append(nodes)
             nbytes -= nodes[0].nbytes
@@ -106,14 +110,20 @@ def _aliases(captured: Captured, slots: Sequence[int]) -> dict[int, list[Node]]:
 
 
 def is_exclusive(aliases: Sequence[Node]) -> bool:
-    """Whether these nodes alone have the buffer, which is the engine's own, in main memory."""
+    """Whether these nodes alone have the buffer, which is the engine's own."""
     return are_exclusive([aliases])
 
 
 def are_exclusive(inputs: Sequence[Sequence[Node]]) -> bool:
     buffers = [aliases[0].buffer for aliases in inputs]
-    is_ours = set(map(type, buffers)) <= {PooledBuffer}
+    is_ours = set(map(type, buffers)) <= {PooledBuffer} or all(map(_is_ours, buffers))
     return is_ours and other_references(buffers) == list(map(len, inputs))
+
+
+def _is_ours(buffer: Buffer | None) -> bool:
+    if buffer is None or buffer.location in HOST_DEVICES:
+        return type(buffer) is PooledBuffer
+    return not cast(GpuBuffer, buffer).is_shared
 
 
 def shared_bytes(aliases: Sequence[Node]) -> int:

@@ -10,8 +10,8 @@ from lazy.devices.host import ArrayBuffer
 from lazy.devices.numpy.device import bare_function
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph.traversal import picker
+from lazy.scheduler.plan.launchers import compiled_launcher
 from lazy.scheduler.plan.records import Plan, Step
-from lazy.scheduler.runtime.native import compiled_launcher
 from lazy.scheduler.runtime.progress import Progress
 
 _MOST_BARE_BYTES = 1 << 20  # Of all a plan's arrays together, since none is freed before the end.
@@ -35,7 +35,9 @@ class BarePlan:
 
     @staticmethod
     def suits(plan: Plan) -> bool:
-        is_unfused = all(isinstance(step.work, Primitive) for step in plan.steps)
+        is_unfused = all(
+            isinstance(step.work, Primitive) and not step.is_write for step in plan.steps
+        )
         return is_unfused and sum(slot.nbytes for slot in plan.slots) <= _MOST_BARE_BYTES
 
     def __init__(self, plan: Plan) -> None:

@@ -12,7 +12,7 @@ from lazy.devices.host import PooledBuffer
 from lazy.devices.registry import HOST, HOST_DEVICES, device_named
 from lazy.graph.node import Buffer
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.launchers import copy_for, launcher_for
 from lazy.scheduler.plan.records import Check, Plan, Step
 from lazy.scheduler.runtime.calls import BarePlan
 from lazy.scheduler.runtime.progress import Progress
@@ -48,9 +48,10 @@ class Executable:
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         """Gives how many kernels were new. With `timed`, each is compiled and timed alone."""
         launchers: dict[int, tuple[Step, Launcher]] = {}
-        for _, step, _ in self.plan.launches():
-            launcher = launcher_for(step.device, cast(Any, step.work))
-            launchers[id(launcher)] = step, launcher
+        for plan, step, _ in self.plan.launches():
+            for each in [copy_for(step), step] if plan.copies_base(step) else [step]:
+                launcher = launcher_for(each.device, cast(Any, each.work))
+                launchers[id(launcher)] = step, launcher
         placed = [each for each in launchers.values() if each[0].is_placed]
         new = 0
         if placed and not timed:

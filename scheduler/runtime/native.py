@@ -10,13 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from lazy.devices.contract import Launcher, NativeDevice
+from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
 from lazy.fusion.ir.kernels import Matmul
 from lazy.graph import dtypes
 from lazy.graph.traversal import picker
-from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.launchers import compiled_launcher, copy_for
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 from lazy.scheduler.runtime.progress import Progress
@@ -36,12 +36,6 @@ def calls_for(plan: Plan, step: Step) -> float:
     )
 
 
-def compiled_launcher(step: Step) -> Launcher:
-    launcher = launcher_for(step.device, cast(Any, step.work))
-    launcher.compile()  # It may have left the cache since the whole plan was compiled.
-    return launcher
-
-
 class NativeSegment(ABC):
     def __init__(self, plan: Plan, numbers: range, words: dict[int, int], earlier: int) -> None:
         """`words` numbers the address of each slot, and under `~n` that of step n's workspace.
@@ -56,16 +50,17 @@ class NativeSegment(ABC):
         device = cast(NativeDevice, device_named(steps[0].device))
         entries: list[tuple[Any, ...]] = []
         self._firsts, self._pauses, work = [0], [], 0.0  # The first entry of each step.
-        for number, step in zip(numbers, steps, strict=True):
-            reads, writes = ([words[n] for n in each] for each in (step.inputs, step.outputs))
-            operands = reads, [scalars[n] for n in step.arguments], writes, words[~number]
-            calls = calls_for(plan, step)
-            pieces = device.pieces(compiled_launcher(step), min(int(calls), _MOST_PIECES))
-            for piece in pieces:
-                entries.append((piece, *operands))
-                if (work := work + calls / len(pieces)) >= 1:
-                    self._pauses.append(len(entries))
-                    work = 0
+        for number, whole in zip(numbers, steps, strict=True):
+            for step in [copy_for(whole), whole] if plan.copies_base(whole) else [whole]:
+                reads, writes = ([words[n] for n in each] for each in (step.inputs, step.outputs))
+                operands = reads, [scalars[n] for n in step.arguments], writes, words[~number]
+                calls = calls_for(plan, step)
+                pieces = device.pieces(compiled_launcher(step), min(int(calls), _MOST_PIECES))
+                for piece in pieces:
+                    entries.append((piece, *operands))
+                    if (work := work + calls / len(pieces)) >= 1:
+                        self._pauses.append(len(entries))
+                        work = 0
             self._firsts.append(len(entries))
         self._table, self.launches = device.table(entries), len(entries)
 

@@ -25,11 +25,20 @@ class Overtaken(Exception):
 class Progress:
     """The state of a run. It is consistent at every bytecode, so a run can resume from any.
 
-    A step that writes in place must not repeat, so native code counts each launch as it finishes.
-    Other steps only make new buffers, and may run twice.
+    A step that writes in place must not repeat, so native code counts each launch as it finishes,
+    and Python uses up a ticket. Other steps only make new buffers, and may run twice.
     """
 
-    __slots__ = ("buffers", "done", "launches", "observer", "placed", "scalars", "spill_dir")
+    __slots__ = (
+        "buffers",
+        "done",
+        "launches",
+        "observer",
+        "placed",
+        "scalars",
+        "spill_dir",
+        "tickets",
+    )
 
     def __init__(
         self,
@@ -42,12 +51,14 @@ class Progress:
         self.scalars, self.spill_dir, self.observer = scalars, spill_dir, observer
         self.done = 0  # Steps.
         self.launches = LaunchCounter()
+        self.tickets: dict[int, list[bool]] = {}  # By step; empty once used. Copies share them.
         # The native table in hand, its addresses, and the memory that those point into.
         self.placed: tuple[object, bytes, list[object]] | None = None
 
     def copy(self) -> Progress:
         other = Progress(self.buffers.copy(), self.scalars, self.spill_dir)
         other.done, other.placed, other.launches[0] = self.done, self.placed, self.launches[0]
+        other.tickets = self.tickets
         return other
 
     def cancel(self) -> None:

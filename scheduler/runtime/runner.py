@@ -17,6 +17,7 @@ from lazy.scheduler.plan.records import Filled, Plan, Slot, Step
 from lazy.scheduler.runtime.calls import LauncherCall
 from lazy.scheduler.runtime.native import PackedPlan, PlacedStep, calls_for
 from lazy.scheduler.runtime.progress import Progress, Segment
+from lazy.scheduler.runtime.writes import WriteCall
 
 
 class Runner:
@@ -39,7 +40,7 @@ class Runner:
                 segments.append(placed := PlacedStep(plan, number, launches))
                 launches += placed.launches
             else:
-                segments.append(LauncherCall(step))
+                segments.append(WriteCall(plan, step) if step.is_write else LauncherCall(step))
         return segments
 
     def advance(self, progress: Progress, stop: int) -> None:
@@ -67,10 +68,12 @@ class Runner:
 
 
 def _needs_placing(plan: Plan, step: Step) -> bool:
-    is_directed = any(slot in plan.reuses or slot in plan.on_disk for slot in step.outputs)
+    is_directed = step.is_write or any(
+        slot in plan.reuses or slot in plan.on_disk for slot in step.outputs
+    )
     # A kernel that writes complex numbers would allocate them as floats.
     is_complex = any(plan.slots[slot].dtype in dtypes.COMPLEX for slot in step.outputs)
-    return is_directed or (step.is_placed and (is_complex or calls_for(plan, step) >= 2))
+    return step.is_placed and (is_directed or is_complex or calls_for(plan, step) >= 2)
 
 
 class LoopSegment:

@@ -19,6 +19,10 @@ def verify_kernel(kernel):
 
 def _verify(kernel):
     declared, written = {*kernel.inputs, *kernel.outputs, *kernel.scratch}, {}
+    if kernel.in_place:
+        base, (output,) = kernel.inputs[0], kernel.outputs
+        assert (base.dtype, base.size) == (output.dtype, output.size), "a write changes its base"
+        written[output] = output.size
     for stage in kernel.stages:
         loops = {*kernel.domain, *stage.serial, *stage.parallel}
         stored = {store.array for store in stage.stores}

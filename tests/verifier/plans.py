@@ -2,7 +2,7 @@
 
 import math
 
-from lazy.fusion.ir.kernels import Call, Kernel, Matmul
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
 from lazy.scheduler.plan.records import Filled
 from tests.verifier.kernels import verify_kernel
 
@@ -32,8 +32,25 @@ def verify_plan(plan):
         is_safe = slot >= plan.lent or number > max(fallible, default=-1)
         assert is_safe, f"input {slot} is gone while the plan can still fail"
     assert len({*plan.reuses.values()}) == len(plan.reuses), "two outputs share one buffer"
+    _verify_writes(plan, last)
     if plan.layout:
         _verify_layout(plan, first, last)
+
+
+def _verify_writes(plan, last):
+    """A write in place reads nothing of its base, and no view of that is read afterwards."""
+    seen_until = dict(last)
+    for step in reversed(plan.steps):
+        if isinstance(step.work, Primitive) and step.work.is_view:
+            source = step.inputs[0]
+            seen_until[source] = max(seen_until[source], seen_until[step.outputs[0]])
+    for number, step in enumerate(plan.steps):
+        if step.is_write and step.outputs[0] in plan.reuses:
+            base = step.inputs[0]
+            assert plan.reuses[step.outputs[0]] == base, f"step {number} writes to another array"
+            assert seen_until[base] == number, f"a view of buffer {base} would see a write"
+            is_read = isinstance(step.work, Kernel) and (Role.INPUT, 0) in step.work.accesses
+            assert not is_read, f"step {number} reads what it overwrites"
 
 
 def _verify_step(plan, step):

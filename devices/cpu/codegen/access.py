@@ -111,14 +111,16 @@ class ArrayAccess:
         return function.load(element.times(width), pointer, wanted).shuffle(places)
 
     def store(self, store: Store, scope: Scope) -> None:
-        stored = formats.pack(scope.values[store.value], store.array.dtype, self.target)
+        value, dtype = scope.values[store.value], store.array.dtype
+        stored = formats.pack(value, dtype, self.target)
         if store in scope.buffered:
             self.function.store(stored.splat(scope.lanes_of(store)), scope.buffered[store])
             return
         pointer, lanes, mask = self._locate(store.array, self._offsets(store, scope), scope, None)
         stored, is_run = stored.splat(lanes), lanes > pointer.type.lanes
         if store.adds:
-            stored = self.function.load(stored.type, pointer, mask) + stored
+            old = formats.unpack(self.function.load(stored.type, pointer, mask), dtype, self.target)
+            stored = formats.pack(old + value.splat(lanes), dtype, self.target)
         if scope.active and lanes > 1:
             self.function.store_first(scope.active, stored, pointer)
         elif is_run and mask is None and self._bypasses_cache(store, scope):

@@ -45,7 +45,7 @@ def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
     revisited = read.union(
         store.array for stage in kernel.stages if stage.serial for store in stage.stores
     )
-    return Streams(prefetched, large - revisited)
+    return Streams(prefetched, frozenset() if kernel.in_place else large - revisited)
 
 
 def _distance(load: Load, stage: Stage, kernel: Kernel) -> int:
