@@ -10,13 +10,14 @@ from lazy.devices.registry import device_named, memory_of
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.primitives.writes import behind_rearranging, is_small_write
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.frontier import keeps_history
 
 # The gradient of these reads neither their inputs nor their result.
 _LINEAR = {Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.CAST, Op.COPY, Op.CONCAT, Op.UPDATE_SLICE}
-_LINEAR |= {Op.CUMSUM, *MARKERS, *VIEWS}
+_LINEAR |= {Op.ADD_SLICE, Op.CUMSUM, *MARKERS, *VIEWS}
 _BY_RESULT = {Op.EXP, Op.TANH, Op.SIGMOID, Op.SQRT, Op.RECIPROCAL}  # It reads only the result.
 # The gradient of these reads only their conditions or indices.
 _SELECTING = {Op.WHERE: slice(1), Op.GATHER: slice(1, None), Op.SCATTER: slice(2, None)}
@@ -73,10 +74,15 @@ def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:
 
 def _base(node: Node) -> Node:
     while node.buffer is None and (node.op in VIEWS or node.op in MARKERS):
-        if node.op is Op.VARIABLE:
+        if node.op is Op.VARIABLE or _is_read_between_writes(node):
             break
         node = node.inputs[0]
     return node
+
+
+def _is_read_between_writes(node: Node) -> bool:
+    """Such a slice is saved itself. Each version of the array behind it would take a copy."""
+    return node.op is Op.SLICE and is_small_write(behind_rearranging(node.inputs[0]))
 
 
 def _room(losses: Sequence[Node], nbytes: int) -> float:

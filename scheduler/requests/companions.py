@@ -11,6 +11,7 @@ from collections.abc import Sequence, Set
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.primitives.writes import behind_rearranging, is_small_write
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
 from lazy.scheduler.requests import frontier, limits
@@ -97,7 +98,12 @@ def _sparing_repeats(
     work = [node for node in behind if node.buffer is None and node not in given]
     if not (repeated := {node for node in work if node.was_computed and node in planned}):
         return []
-    storable = [node for node in held if stored_for(node).nbytes <= most]
+    # An array that is being filled a part at a time is meant to be stored, however large.
+    storable = [
+        node
+        for node in held
+        if stored_for(node).nbytes <= most or is_small_write(behind_rearranging(node))
+    ]
     repeating = downstream(work, repeated)
     inside = [node for node in storable if node in planned and node in repeating]
     # Once those are stored, the others may have nothing left to repeat.

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from lazy.graph.calls import routine_of
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.primitives.writes import views_written
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.frontier import keeps_history
@@ -46,6 +47,8 @@ def stored_for(node: Node) -> Node:
     """The node to compute for a held one. A view costs nothing once its base is stored."""
     base = node
     while node.size > 1 and base.buffer is None and (base.op in _REARRANGING or base.op in MARKERS):
+        if views_written(base):  # What lies behind it is the view, in another order.
+            break
         node = base.inputs[0] if base.op in _REARRANGING and node.op is not Op.VARIABLE else node
         base = base.inputs[0]
     return node

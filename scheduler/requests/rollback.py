@@ -85,7 +85,8 @@ def _repaired(
 ) -> dict[Node, Node]:
     """What stands for each node that was built on an undone value.
 
-    A parameter that was updated by hand from the fault gets its last good value.
+    A parameter that was updated by hand from the fault gets its last good value, and an array that
+    was assigned to at a bad index is as if that line had raised.
     """
     repaired, broken = old_values.copy(), {fault}
     good: dict[int, Node] = {}  # By the id of the parameter.
@@ -96,6 +97,8 @@ def _repaired(
         if node.buffer is None and not broken.isdisjoint(node.inputs):
             if owner in good:
                 repaired[node] = good[owner]
+            elif _is_bad_assignment(node, fault) and node.inputs[0] not in broken:
+                repaired[node] = repaired.get(node.inputs[0], node.inputs[0])
             else:
                 broken.add(node)
             continue
@@ -106,3 +109,9 @@ def _repaired(
         if owner is not None:
             good[owner] = repaired.get(node, node)
     return repaired
+
+
+def _is_bad_assignment(node: Node, fault: Node | None) -> bool:
+    is_assignment = node.op is Op.SCATTER and node.params is None
+    is_backward = node.origin is not None and node.origin.is_backward
+    return is_assignment and not is_backward and fault is not None and fault.op is Op.CHECKED
