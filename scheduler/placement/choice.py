@@ -63,6 +63,10 @@ def choose(
         or _estimate(name, rates, demand, inputs)
         for name, each in rates.items()
     }
+    home = _home_of_writes(demand, inputs)
+    if home and isinstance(candidates.get(home), Estimate):
+        away = (name for name in candidates if memory_of(name) != home)
+        candidates |= dict.fromkeys(away, "it would move a whole array to write a part of it")
     unfused = candidates["numpy"]
     if isinstance(unfused, Estimate) and unfused.each_run > _MOST_NUMPY_SECONDS:
         candidates["numpy"] = f"at about {1000 * unfused.each_run:.3g} ms, too much to run unfused"
@@ -82,6 +86,13 @@ def _obstacle(rates: Rates | str, demand: Demand, inputs: Sequence[Input]) -> st
         return None
     needed = demand.result_bytes + sum(each.nbytes for each in inputs)
     return too_little_memory(needed, rates.capacity_bytes)
+
+
+def _home_of_writes(demand: Demand, inputs: Sequence[Input]) -> str | None:
+    """The memory of an array that gets small writes, if moving it would outweigh all the work."""
+    largest = max((inputs[slot] for slot in demand.written), key=lambda n: n.nbytes, default=None)
+    moved = sum(work.fused_bytes for work in demand.by_dtypes.values())
+    return largest.memories[0] if largest and moved < largest.nbytes else None
 
 
 def too_little_memory(needed: int, free: int) -> str | None:

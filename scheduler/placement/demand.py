@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.fusion.grouping.anchors import cost_of
-from lazy.graph.ops import CONSTANTS, VIEWS, Op
+from lazy.graph.ops import CONSTANTS, VIEWS, WRITES, Op
+from lazy.graph.primitives.basics import is_small_part
 from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.placement.calibration import Rates
 
 _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
+_REARRANGING = {Op.RESHAPE, Op.PERMUTE}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
@@ -47,20 +50,33 @@ class Demand:
     largest_array: int  # In elements.
     result_bytes: int
     call_bytes: int  # Read and written by library calls, which some GPUs leave to the host.
+    written: frozenset[int] = frozenset()  # The inputs of which it changes small parts, by slot.
 
 
 def demand_of(program: Program) -> Demand:
     by_dtypes: defaultdict[frozenset[str], Work] = defaultdict(Work)
     instructions, outputs = program.instructions, set(program.outputs)
+    written = _written_inputs(instructions)
     read: Counter[int] = Counter()  # A batch that is cut from a large array reads only its part.
-    for each in instructions:
-        for source in each.inputs:
+    for position, each in reversed(list(enumerate(instructions))):
+        # A write reads nothing of its base, and a view of that only what its own readers do.
+        for source in each.inputs[position in written and each.op in WRITES :]:
             array = instructions[source]
-            read[source] = min(read[source] + _bytes_read(each, array), _nbytes(array))
+            passes_on = position in written and each.op in _REARRANGING
+            more = read[position] if passes_on else _bytes_read(each, array)
+            read[source] = min(read[source] + more, _nbytes(array))
     for position, each in enumerate(instructions):
         sources = [instructions[source] for source in each.inputs]
         work = by_dtypes[frozenset(str(part.dtype) for part in (each, *sources))]
         work.nodes += each.op is not Op.DATA
+        if position in written and each.op is not Op.DATA:
+            if each.op in WRITES:
+                work.kernels += 1
+                work.fused_bytes += (moved := sum(map(_nbytes, (sources[1], *sources[1:]))))
+                work.unfused_bytes += moved
+            continue
+        if each.op is Op.GATHER and each.inputs[0] in written:
+            sources[0] = each  # It reads only so much.
         if each.op is Op.MATMUL:
             work.matmul_flops += 2 * math.prod(each.shape) * sources[0].shape[-1]
             work.matrices += math.prod(each.shape[:-2])
@@ -79,8 +95,25 @@ def demand_of(program: Program) -> Demand:
     largest = max(math.prod(each.shape) for each in instructions)
     calls = [each for each in instructions if each.op is Op.CALL]
     touched = calls + [instructions[source] for each in calls for source in each.inputs]
-    results = sum(_nbytes(instructions[each]) for each in outputs)
-    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)))
+    results = sum(_nbytes(instructions[each]) for each in outputs if each not in written)
+    changed = frozenset(written.values())
+    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)), changed)
+
+
+def _written_inputs(instructions: Sequence[Instruction]) -> dict[int, int]:
+    """The slot of each input that gets small writes, by the position of each version or view."""
+    slots: dict[int, int] = {}
+    changed = set()
+    for position, each in enumerate(instructions):
+        if each.op is Op.DATA:
+            slots[position] = each.params
+        elif each.inputs and each.inputs[0] in slots:
+            part = instructions[each.inputs[1]].shape if each.op in WRITES else (0,)
+            if is_small_part(math.prod(part), math.prod(each.shape)):
+                changed.add(slots.setdefault(position, slots[each.inputs[0]]))
+            elif each.op in _REARRANGING:
+                slots[position] = slots[each.inputs[0]]
+    return {position: slot for position, slot in slots.items() if slot in changed}
 
 
 def _bytes_read(reader: Instruction, array: Instruction) -> int:
