@@ -68,8 +68,10 @@ def test_a_scan_runs_its_columns_side_by_side():
 
 def test_a_scatter_gives_each_updated_element_a_thread():
     indices = data(4096, dtype=dtypes.int32)
-    *_, updates = dispatches(build.scatter(data(100, 64), data(4096, 64), [indices], Op.ADD))
+    scatter = build.scatter(data(100, 64), data(4096, 64), [indices], Op.ADD)
+    *_, updates, blocks, totals = dispatches(scatter)
     assert threads(updates) == 4096 * 64
+    assert threads(blocks) == threads(totals) == 64 * 64  # They share long runs.
 
 
 @pytest.mark.parametrize(("size", "index"), [(1 << 20, np.int32), (1 << 32, np.int64)])

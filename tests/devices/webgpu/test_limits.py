@@ -82,10 +82,10 @@ def test_empty_arrays_are_never_bound(webgpu):
 
 
 @pytest.mark.parametrize("targets", [1, 1000])
-def test_many_updates_are_added_in_order(webgpu, targets):
+def test_more_updates_than_a_thread_may_loop_over_are_all_added(webgpu, targets):
     generator = np.random.default_rng(0)
     places = generator.integers(0, targets, 150_000)
-    updates = generator.normal(size=places.size).astype(np.float32)
+    updates = generator.integers(-50, 50, places.size).astype(np.float32)
     expected = np.zeros(1000, np.float32)
     np.add.at(expected, places, updates)
     assert_array_equal(lazy.scatter_add(lazy.zeros(1000), places, updates).numpy(), expected)
