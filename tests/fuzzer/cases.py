@@ -19,7 +19,7 @@ from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
 from lazy.scheduler.runtime import native
 from lazy.tracing import keyed
-from tests.fuzzer.programs import Complex, Exact, Smooth
+from tests.fuzzer.programs import WRITING, Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.random_programs import MOST_ELEMENTS
 
@@ -38,6 +38,7 @@ class Case:
     in_turns: bool = False  # Whether each result is a request of its own.
     in_pieces: bool = False  # As a launch of several seconds would run.
     is_complex: bool = False
+    writes: bool = False  # Whether it is mostly small writes into large arrays.
 
 
 def drawn(seed):
@@ -56,6 +57,7 @@ def drawn(seed):
         in_turns=budget is None and chance(0.2),
         in_pieces=chance(0.15),
         is_complex=not has_gradient and chance(0.04),
+        writes=chance(0.25),
     )
 
 
@@ -90,6 +92,7 @@ def check(case, device):
 
 def _built(case, tensor_of=lazy.asarray):
     kind = Smooth if case.has_gradient else Complex if case.is_complex else Exact
+    kind = WRITING[kind] if case.writes else kind
     program = kind(case.seeds, case.most, tensor_of)
     expected, tensors = zip(*program.results(), strict=True)
     if not case.keeps_values:

@@ -247,3 +247,80 @@ Smooth.steps = [curve, combine, normalise, layer] * 3 + [attend, sweeps, windows
 Smooth.steps += [checkpointed, exact.index, exact.reshape, exact.transpose, exact.pad, exact.concat]
 Complex.steps = [mix_parts] * 5 + [layer, sweeps, windows, assign, *Smooth.steps[-5:]]
 Exact.steps = [*exact.STEPS, windows]
+
+
+def _small_key(program, shape):
+    """A way to draw keys of one small part's shape, which lie at different places."""
+    random, rows = program.random, program.random.choice([(), (1,), (5,), (70,), (2, 3)])
+    narrowest, entries = shape.index(max(shape)), []
+    for axis, length in enumerate(shape):
+        kind = random.choice(["one", "few", "array"] + ["all", "most"] * 2 * (axis != narrowest))
+        step = random.choice([1, 1, 2, -1, -3])
+        count = random.randint(1, max(1, length // 30))
+        entries.append((kind, length, count, step))
+
+    def entry(kind, length, count, step):
+        if kind == "few":
+            start = random.randint(0, length - 1 - (count - 1) * abs(step))
+            stop = start + (count - 1) * abs(step)
+            return (
+                slice(start, stop + 1, step)
+                if step > 0
+                else slice(stop, start - 1 if start else None, step)
+            )
+        if kind == "array":
+            return program.generator().integers(-length, length, rows)
+        return {"one": random.randrange(length), "all": slice(None), "most": slice(1, None)}[kind]
+
+    return lambda: tuple(entry(*each) for each in entries)
+
+
+def small_writes(program, array, tensor):
+    """A loop that writes parts of an array, from its own parts, new and old, or from outside."""
+    if array.size < 4096:
+        return
+    random, key = program.random, _small_key(program, array.shape)
+    if array[key()].size > exact.MOST_ELEMENTS:
+        return
+    turns = [
+        (random.choice(["given", "moved", "mixed", "old", "swap"]), key(), key())
+        for _ in range(random.choice([1, 1, 2, 3, 12]))
+    ]
+
+    def written(xp, old, given):
+        x = old.copy()
+        for kind, here, there in turns:
+            if kind == "swap":
+                x[here], x[there] = x[there].copy(), x[here].copy()
+            elif kind == "mixed":
+                x[here] = xp.maximum(x[here], x[there]) if is_exact else x[here] + x[there] / 2
+            else:
+                x[here] = given if kind == "given" else (old if kind == "old" else x)[there].copy()
+        return x
+
+    is_exact = not isinstance(program, Smooth)
+    given = program.fresh(array[turns[0][1]].shape[1:], array.dtype)
+    program.both(f"writes {turns}", written, (array, tensor), given)
+
+
+def small_reads(program, array, tensor):
+    if array.size >= 4096 and array[(key := _small_key(program, array.shape))()].size < 30_000:
+        keys = [key() for _ in range(program.random.choice([2, 3, 12]))]
+        program.both(f"reads {keys}", lambda xp, x: xp.stack([x[k] for k in keys]), (array, tensor))
+
+
+def _writing(kind):
+    class Writing(kind):
+        steps = (*kind.steps, *[small_writes, small_writes, small_reads] * (len(kind.steps) // 2))
+
+        def shape(self, most=math.inf):
+            if most < math.inf or self.most < 20_000:
+                return super().shape(most)
+            return self.random.choice(
+                [(20_011,), (130, 131), (1024, 17), (7, 64, 48), (33, 3, 200)]
+            )
+
+    return Writing
+
+
+WRITING = {kind: _writing(kind) for kind in (Exact, Smooth, Complex)}
