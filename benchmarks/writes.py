@@ -53,7 +53,10 @@ def forward() -> None:
     for device, placement in _placements():
         with placement:
             for (name, key_at), reads in itertools.product(KEYS.items(), (True, False)):
-                runs = {str(n): partial(write, lazy.zeros((n, n)), key_at, reads) for n in SIDES}
+                runs = {
+                    str(n): partial(write, lazy.zeros((n, n), np.float32), key_at, reads)
+                    for n in SIDES
+                }
                 _report(f"{device}, {name}, {'each read' if reads else 'none read'}", runs)
 
 
@@ -61,10 +64,10 @@ def backward() -> None:
     """A gradient is a whole array, so this leaves out the time of the same loop at half length."""
 
     def reading(x: lazy.Tensor, key_at: Callable[[int], Any], turns: int) -> lazy.Tensor:
-        return sum((lazy.tanh(x[key_at(i)]).sum() for i in range(turns)), lazy.zeros(()))
+        return sum((lazy.tanh(x[key_at(i)]).sum() for i in range(turns)), lazy.zeros((), x.dtype))
 
     def writing(x: lazy.Tensor, key_at: Callable[[int], Any], turns: int) -> lazy.Tensor:
-        out = lazy.zeros(x.shape)
+        out = lazy.zeros(x.shape, x.dtype)
         for i in range(turns):
             out[key_at(i)] = lazy.tanh(x[key_at(i)])
         return (out * out).sum()

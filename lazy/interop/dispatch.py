@@ -6,14 +6,18 @@ import contextlib
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
+from lazy.graph import dtypes
 from lazy.handle import Handle
+from lazy.interop import callers
 from lazy.interop.fallback import by_numpy, from_shapes, written
+from lazy.interop.operands import key_of, stored_as
 
 _NAMESPACES = {
     "numpy": "lazy.functions",
@@ -24,6 +28,7 @@ _NAMESPACES = {
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
 _HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
 _NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
+_COERCIONS = {np.atleast_1d, np.atleast_2d}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
 _FOLDS = {
@@ -55,6 +60,8 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
+    if function in _COERCIONS and callers.is_scipy(sys._getframe(2)):
+        return function(*map(np.asarray, args))
     with contextlib.suppress(*_BEYOND_US):
         is_search = function is np.where and len(args) == 1
         ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
@@ -104,9 +111,21 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
     mask = options.pop("where", True) if out and method == "__call__" else True
     with contextlib.suppress(*_BEYOND_US):
         own_name = name if is_numpys else _OF_SCIPY.get(name)
-        result = _applied(own_name, method, inputs, options)
-        return result if out is None else written(label, result, out[0], mask)
+        given = [_operand_for(out[0], each) for each in inputs] if out else inputs
+        result = _applied(own_name, method, given, options)
+        if out is None:
+            return result
+        # With one dtype among the operands, NumPy too computes in that and then converts.
+        is_plain = all(getattr(each, "dtype", result.dtype) == result.dtype for each in inputs)
+        return written(label, result, out[0], mask, may_widen=is_plain and method == "__call__")
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
+
+
+def _operand_for(out: Any, operand: Any) -> Any:
+    """A weak operand keeps its precision if the result goes to an array that has as much."""
+    if isinstance(operand, Handle) and dtypes.is_weak(operand.dtype) and operand.dtype == out.dtype:
+        return _ours("astype")(operand, dtypes.strong(operand.dtype))
+    return operand
 
 
 def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -118,8 +137,8 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
         left, right = importlib.import_module("lazy.functions.creation").asarrays(*inputs)
         return _ours(name)(left.reshape(left.shape + (1,) * right.ndim), right, **options)
     if (name, method) == ("add", "at") and isinstance(inputs[0], Handle):
-        target: Any = inputs[0]
-        target[...] = _ours("scatter_add")(*inputs)
+        target, key, values = inputs
+        target._assign(stored_as(target.dtype, values), key_of(key), adds=True)
         return None
     given = {key: value for key, value in options.items() if key != "dtype" or value is not None}
     return _ours(_FOLDS.get((str(name), method)))(*inputs, **{"axis": 0, **given})

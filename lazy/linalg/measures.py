@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazy.functions import manipulation, products
+from lazy.functions import products, views
 from lazy.functions.creation import asarray
-from lazy.functions.elementwise import sqrt, where
 from lazy.graph import dtypes
 from lazy.linalg.decompositions import svdvals
-from lazy.semantics.reductions import squared_size
+from lazy.linalg.lengths import euclidean_norm, power_norm
+from lazy.semantics.promotion import floating
 from lazy.semantics.shapes import Axes, as_axes
 from lazy.tensor import Tensor, TensorLike
 
@@ -18,19 +18,24 @@ from lazy.tensor import Tensor, TensorLike
 def vector_norm(
     x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
-    """The norm over the axes. Its gradient at the origin is zero."""
+    """The norm over the axes, for elements of any size. Its gradient at the origin is zero."""
     x = asarray(x)
-    dtype = dtypes.floating(x.dtype)
+    dtype = floating(x._node)
     wide = x.astype(dtypes.accumulator(dtype))
     if ord == 0:
         norm = (wide != 0).sum(axis, keepdims=keepdims)
     elif math.isinf(ord):
         norm = _extreme(abs(wide), ord, axis, keepdims)
+    elif ord == 1:
+        norm = abs(wide).sum(axis, keepdims=keepdims)
     else:
-        powers = Tensor._of(squared_size(wide._node)) if ord == 2 else abs(wide) ** ord
-        total = powers.sum(axis, keepdims=keepdims)
-        root = sqrt(total) if ord == 2 else total ** (1 / ord)
-        norm = where(total == 0, root.detach(), root)
+        axes = as_axes(axis, x.ndim)
+        if ord == 2 and not x.requires_grad:
+            parts = [wide.real, wide.imag] if dtype in dtypes.COMPLEX else [wide]
+            root, unit = euclidean_norm(parts, axes)
+        else:
+            root, unit = power_norm(wide, ord, axes)
+        norm = root * unit if keepdims else (root * unit).squeeze(axes)
     return asarray(norm, dtypes.real_of(dtype))
 
 
@@ -64,13 +69,13 @@ def norm(x: TensorLike, /, ord: Any = None, axis: Axes = None, keepdims: bool = 
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ValueError(f"a norm of order {ord!r} needs one or two axes, not {len(axes)}")
-    found = matrix_norm(manipulation.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return manipulation.expand_dims(found, axes) if keepdims else found
+    found = matrix_norm(views.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return views.expand_dims(found, axes) if keepdims else found
 
 
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """A diagonal of each matrix."""
-    return manipulation.diagonal(x, offset, -2, -1)
+    return views.diagonal(x, offset, -2, -1)
 
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:

@@ -21,7 +21,12 @@ class Parameter(Tensor):
     """A tensor that `Module.parameters` finds."""
 
     def __init__(self, data: TensorLike, requires_grad: bool = True) -> None:
-        super().__init__(data, requires_grad=requires_grad)
+        super().__init__(_in_model_dtype(data), requires_grad=requires_grad)
+
+
+def _in_model_dtype(data: TensorLike) -> Tensor:
+    tensor = asarray(data).detach()
+    return tensor.astype(dtypes.of_model(tensor.dtype))
 
 
 class Module:
@@ -40,8 +45,10 @@ class Module:
         for name, buffer, node in before:
             now = getattr(self, name, None)
             if isinstance(now, Tensor) and assignments.can_join_step(now, node):
+                if now is buffer and buffer._view:
+                    continue  # What was written is its base.
                 # A tensor that has replaced the buffer may have other uses, which must not change.
-                setattr(self, name, buffer := buffer if now is buffer else now.copy())
+                setattr(self, name, buffer := buffer if now is buffer else now.copy()._as_array())
                 assignments.adopt_in_forward(buffer, node)
         for hook in self._hooks:
             output = hook.after(self, args, output)
@@ -52,7 +59,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: TensorLike, persistent: bool = True) -> None:
         """Adds state that is saved with the parameters, if `persistent`, but is not trained."""
-        self._add(name, None if tensor is None else asarray(tensor).detach())
+        self._add(name, None if tensor is None else _in_model_dtype(tensor))
         self._buffers = {**self._buffers, name: persistent}
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -83,7 +90,7 @@ class Module:
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         members = ((name, getattr(self, name, None)) for name in self._buffers)
-        return [(name, each) for name, each in members if isinstance(each, Tensor)]
+        return [(name, each._as_array()) for name, each in members if isinstance(each, Tensor)]
 
     def _member_names(self) -> list[str]:
         """The attributes that are read without being named in code, which `jit` must watch."""
@@ -151,8 +158,8 @@ class Module:
         return state
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The values now of the parameters and buffers. A shared one has each of its names."""
-        return {key: tensor.detach() for key, tensor in self._state().items()}
+        """Read-only copies of the parameters and buffers. A shared one has each of its names."""
+        return {key: snapshot_of(tensor) for key, tensor in self._state().items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, TensorLike], strict: bool = True
@@ -207,6 +214,10 @@ class Module:
         fn(self)
         return self
 
+    def _running_means(self) -> Iterable[Tensor | None]:
+        """The tensors that `to` keeps in float32 at least, or small changes would round away."""
+        return ()
+
     def to(self, device: Any = None, dtype: Any = None) -> Self:
         """Pins the parameters and buffers to a device, or casts the float ones, in place."""
         if not isinstance(device, str | None):
@@ -214,10 +225,12 @@ class Module:
         if dtype is not None and dtypes.as_dtype(dtype) not in dtypes.FLOATS:
             raise TypeError(f"a module can be cast only to a float dtype, not {dtype}")
         values = []
+        means = {id(each) for module in self.modules() for each in module._running_means()}
         with no_grad():
             for tensor in (*self.parameters(), *self.buffers()):
                 casts = dtype is not None and tensor.dtype in dtypes.FLOATS
-                value = tensor.astype(dtype if casts else tensor.dtype)
+                kind = dtypes.as_dtype(dtype) if casts else tensor.dtype
+                value = tensor.astype(dtypes.accumulator(kind) if id(tensor) in means else kind)
                 values.append((tensor, (value if device is None else value.to(device))._node))
         assign_together(values)
         return self
@@ -239,6 +252,14 @@ class Module:
 
     def double(self) -> Self:
         return self.to(dtypes.float64)
+
+
+def snapshot_of(tensor: Tensor) -> Tensor:
+    """An entry of a `state_dict`."""
+    return tensor.detach()._frozen(
+        "an entry of a state_dict() is a snapshot, so a write would not reach its owner; "
+        "replace the entry and call load_state_dict(), or write to the parameter's .data"
+    )
 
 
 def _joined(path: str, name: str) -> str:

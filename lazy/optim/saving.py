@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from lazy.graph import dtypes
 from lazy.nn import loading
+from lazy.nn.module import snapshot_of
 from lazy.optim.shares import Share
 from lazy.scheduler.atomic import Action
 from lazy.tensor import Tensor
@@ -49,7 +50,7 @@ def _snapshot_of(optimizer: Saveable, parameter: Tensor, group: Entries) -> Entr
     names = list(optimizer._starting_values(parameter, group))
     parts = [state[name].detach() for name in names]
     wholes = optimizer._share.joined(parts, [parameter.shape] * len(names))
-    return {"step": int(state["step"]), **dict(zip(names, wholes, strict=True))}
+    return {"step": int(state["step"]), **dict(zip(names, map(snapshot_of, wholes), strict=True))}
 
 
 def restore(optimizer: Saveable, saved: Mapping[str, Any]) -> None:
@@ -58,6 +59,7 @@ def restore(optimizer: Saveable, saved: Mapping[str, Any]) -> None:
     pairs = zip(optimizer.param_groups, groups, strict=True)
     actions: list[Action] = [(group.update, settings) for group, settings in pairs]
     actions += [(optimizer.state.pop, each) for each in optimizer.state.keys() - states.keys()]
+    loading.own(x for each in states.values() for x in each.values() if isinstance(x, Tensor))
     tensors = {}
     for parameter, values in states.items():
         state = optimizer.state[parameter]

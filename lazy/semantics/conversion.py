@@ -3,41 +3,44 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy.devices.contract import AdoptingDevice, ExportableBuffer
 from lazy.devices.host import ArrayBuffer, snapshot
-from lazy.devices.registry import HOST_DEVICES, canonical, device_named
 from lazy.devices.shortage import retried
+from lazy.devices.watched_files import watch
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.scheduler.reading import files_of, reading
 from lazy.scheduler.realize import lock, realize
 from lazy.scheduler.requests import limits
-from lazy.scheduler.runtime import replicas
+from lazy.semantics.promotion import default_float
 
-_DLPACK_CUDA_TYPES = (2, 13)  # Ordinary and managed memory.
+T = TypeVar("T")
 
 
 def from_host(
     obj: Any,
     dtype: DType | None = None,
     copy: bool | None = None,
-    python_floats: DType = dtypes.float32,
+    python_floats: DType | None = None,
 ) -> Node:
-    """A realized node with a snapshot of the object, or with its memory if that may be borrowed."""
-    if isinstance(obj, list | tuple | int | float | complex) and not isinstance(obj, np.generic):
+    """A realized node with a snapshot of the object, or with its memory if that may be borrowed.
+
+    Python's floats, of which NumPy's float64 scalar is one, are weak.
+    """
+    if isinstance(obj, list | tuple | range | int | float | complex):
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
         array, own_dtype = retried(_from_python, obj, dtype, python_floats)
     else:
         array = retried(_from_array_like, obj)
-        own_dtype = dtypes.as_dtype(array.dtype)
+        own_dtype = dtypes.strong(dtypes.as_dtype(array.dtype))
     dtype = own_dtype if dtype is None else dtype
     dtypes.require_lossless_kind(own_dtype, dtype)
 
@@ -45,11 +48,12 @@ def from_host(
     can_borrow = array.dtype == dtype
     if copy is False and not can_borrow:
         raise ValueError(f"copy=False cannot convert {array.dtype} to {dtype}")
+    file = watch(obj) if _is_read_only_map(obj) else None  # A buffer on it finds it by address.
     if copy is False or (copy is None and can_borrow and _is_read_only_map(obj)):
         node.store(ArrayBuffer(array, "cpu", viewed=obj))
     else:
-        with np.errstate(all="ignore"):
-            node.store(snapshot(array, dtype))
+        with np.errstate(all="ignore"), reading([file] if file else ()):
+            node.store(snapshot(array, dtypes.strong(dtype)))
         limits.count_stored(node.nbytes)
     return node
 
@@ -66,7 +70,7 @@ def from_host_in_order(obj: Any, dtype: DType | None, copy: bool | None) -> Node
 def to_host(node: Node) -> NDArray[Any]:
     """A read-only view of a realized node."""
     assert node.buffer is not None
-    with lock:  # A download uses the device.
+    with lock, reading(files_of([node])):  # A download uses the device.
         view = retried(node.buffer.view, node.shape).view()
     view.flags.writeable = False
     return view
@@ -75,34 +79,13 @@ def to_host(node: Node) -> NDArray[Any]:
 def realized(node: Node) -> NDArray[Any]:
     """Computes a node now, for work whose shape depends on its values."""
     realize([node])
-    return to_host(node)
+    return read(node, np.ndarray.copy) if files_of([node]) else to_host(node)
 
 
-def exported(node: Node) -> Any:
-    """A realized node's own memory, as an object that speaks DLPack."""
-    buffer = node.buffer
-    assert buffer is not None
-    if isinstance(buffer, ExportableBuffer):
-        replicas.forget(buffer)
-        return buffer.export(node.shape)
-    # A repeated constant, or memory that DLPack cannot name, moves to plain host memory first.
-    if buffer.location not in HOST_DEVICES or not buffer.view(node.shape).flags.writeable:
-        node.buffer = buffer = snapshot(to_host(node), node.dtype)
-    replicas.forget(buffer)
-    return buffer.view(node.shape)
-
-
-def from_foreign(obj: Any) -> Node:
-    """A realized node that borrows the memory of another library's array."""
-    kind, index = obj.__dlpack_device__()
-    if kind not in _DLPACK_CUDA_TYPES:
-        return from_host(np.from_dlpack(obj), copy=False)
-    gpu = cast(AdoptingDevice, device_named(canonical(f"cuda:{index}")))
-    with lock:
-        buffer, shape, dtype = gpu.adopt(obj)
-    node = Node(Op.DATA, (), shape, dtype)
-    node.store(buffer)
-    return node
+def read(node: Node, function: Callable[[NDArray[Any]], T]) -> T:
+    """A function of a realized node's elements. It raises if they lie in a file that changes."""
+    with reading(files_of([node])):
+        return retried(function, to_host(node))
 
 
 def _from_array_like(obj: Any) -> NDArray[Any]:
@@ -125,9 +108,9 @@ def _of_numbers(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _from_python(
-    obj: Any, wanted: DType | None, python_floats: DType
+    obj: Any, wanted: DType | None, python_floats: DType | None
 ) -> tuple[NDArray[Any], DType]:
-    """Nested numbers as an array, and their natural dtype. NumPy's among them keep theirs."""
+    """Nested numbers as an array, and their natural dtype. Arrays among them keep theirs."""
     typed = {_from_array_like(each).dtype for each in _not_python_numbers([obj])}
     try:
         array = np.asarray(obj)
@@ -136,14 +119,14 @@ def _from_python(
     # Integers are converted directly, since large ones would come through floats or objects.
     if array.dtype.kind == "O" or (wanted in dtypes.INTEGERS and array.dtype.kind != "c"):
         array = np.asarray(obj, dtypes.int64 if wanted is None else wanted)
-    dtype = dtypes.as_dtype(array.dtype)
+    dtype = dtypes.strong(dtypes.as_dtype(array.dtype))
     if dtypes.real_of(dtype) == dtypes.float64 and not typed & {dtypes.float64, dtypes.complex128}:
-        dtype = dtypes.complex_of(python_floats) if dtype in dtypes.COMPLEX else python_floats
+        dtype = dtypes.promote(dtypes.weak(dtype), python_floats or default_float())
     return array, dtype
 
 
 def _not_python_numbers(nested: Any) -> Iterator[Any]:
-    kinds = set(map(type, nested)) - {bool, int, float, complex}
+    kinds = set(map(type, nested)) - {bool, int, float, complex, np.float64, np.complex128}
     for each in nested if kinds else ():
         if isinstance(each, list | tuple):
             yield from _not_python_numbers(each)

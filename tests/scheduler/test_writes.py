@@ -221,7 +221,7 @@ def test_a_write_through_views_moves_only_its_part(host_device, view, key):
 
 def test_zeros_are_stored_once_and_then_written_in_place(host_device, monkeypatch):
     monkeypatch.setattr(limits, "_SURELY_STORABLE_BYTES", 1000)
-    x = lazy.zeros(DATA.shape)
+    x = lazy.zeros(DATA.shape, DATA.dtype)
     with lazy.profile() as profile:
         for i in range(30):
             x[i] = i
@@ -370,6 +370,13 @@ def test_added_slices_can_be_mapped_and_differentiated_again(host_device, dtype)
     stack = np.stack([DATA, -DATA]).astype(dtype)
     assert_close(lazy.vmap(slope)(stack), 2 * counts * stack, 0)
     assert_close(lazy.grad(lambda x: slope(x).sum())(stack[0]), 2 * counts, 0)
+
+
+def test_the_gradient_of_a_row_of_halves_is_rounded_once(host_device):
+    x = lazy.asarray(DATA, lazy.bfloat16)
+    weights = [256, *[1] * 20, 256]
+    gradient = lazy.grad(lambda x: sum(x[3, 5] * weight for weight in weights))(x)
+    assert gradient[3, 5].item() == sum(weights)
 
 
 def test_a_loss_that_is_read_early_keeps_rows_and_not_versions(cpu):

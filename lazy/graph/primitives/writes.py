@@ -47,7 +47,7 @@ def is_sparse(node: Node) -> bool:
 
 
 def with_added(total: Node, sparse: Node) -> Node:
-    """`total + sparse`, as a write of the part of `sparse` that is not zero."""
+    """`total + sparse`, as a write of the part of `sparse` that is not zero, in total's dtype."""
     source = sparse.inputs[0]
     if sparse.op is Op.RESHAPE:
         return reshape(with_added(reshape(total, source.shape), source), sparse.shape)
@@ -55,11 +55,10 @@ def with_added(total: Node, sparse: Node) -> Node:
         return permute(with_added(permute(total, _inverse(sparse.params)), source), sparse.params)
     _, part, *places = sparse.inputs
     if sparse.op is Op.UPDATE_SLICE and is_sparse(part):
-        old = Node(Op.SLICE, (total, *places), part.shape, part.dtype, sparse.params)
+        old = Node(Op.SLICE, (total, *places), part.shape, total.dtype, sparse.params)
         return _written_back(_like(sparse, Op.UPDATE_SLICE, total, with_added(old, part), *places))
-    return _like(
-        sparse, Op.SCATTER if sparse.op is Op.SCATTER else Op.ADD_SLICE, total, part, *places
-    )
+    op = Op.SCATTER if sparse.op is Op.SCATTER else Op.ADD_SLICE
+    return _like(sparse, op, total, cast(part, total.dtype), *places)
 
 
 def views_written(node: Node) -> list[Node]:
@@ -114,7 +113,7 @@ def unpermuted(write: Node) -> Node:
 
 
 def _like(write: Node, op: Op, *inputs: Node) -> Node:
-    return Node(op, inputs, write.shape, write.dtype, write.params)
+    return Node(op, inputs, write.shape, inputs[0].dtype, write.params)
 
 
 def _inverse(order: Sequence[int]) -> tuple[int, ...]:
