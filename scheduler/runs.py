@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazy.devices.disk import move_to_disk
-from lazy.devices.host import ArrayBuffer, snapshot
+from lazy.devices.host import ArrayBuffer
 from lazy.devices.registry import HOST, device_named, memory_of, pools_within
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
@@ -215,7 +215,8 @@ class Run:
 
 def _give_own_buffer(aliases: Sequence[Node]) -> None:
     assert aliases[0].buffer
-    copy = snapshot(aliases[0].buffer.view((-1,)), aliases[0].dtype)
+    device = device_named(memory_of(aliases[0].buffer.location))
+    copy = device.receive(aliases[0].buffer.view((-1,)))
     for node in aliases:
         node.buffer = copy
 

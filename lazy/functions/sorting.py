@@ -16,7 +16,7 @@ from lazy.graph.calls import call
 from lazy.graph.node import Node
 from lazy.semantics import arithmetic, reductions
 from lazy.semantics.conversion import realized
-from lazy.semantics.promotion import floating, joined_dtype
+from lazy.semantics.promotion import joined_dtype
 from lazy.semantics.routines import ordering
 from lazy.semantics.shapes import swap_axes
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of
@@ -166,7 +166,6 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     low, high = stack([x.min(), x.max()]).tolist() if x.size else (0, -1)
     if low < 0:
         raise ValueError(f"bincount cannot count the negative number {low}")
-    amounts = asarray(1 if weights is None else weights)
-    dtype = amounts.dtype if weights is None else floating(amounts._node)
+    amounts = asarray(1) if weights is None else asarray(weights, dtypes.float64)
     bins = x.astype(dtypes.int32) if x.dtype == dtypes.bool_ or not x.size else x
-    return scatter_add(zeros(max(minlength, high + 1), dtype), bins, amounts)
+    return scatter_add(zeros(max(minlength, high + 1), amounts.dtype), bins, amounts)

@@ -11,10 +11,11 @@ from typing import TypeAlias
 
 from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
-from lazy.graph.node import Clock, Node, Origin, Tracking
+from lazy.graph.node import Clock, Node, Origin, Tracking, literal
 from lazy.graph.ops import Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.calls import gradients_of_call
+from lazy.graph.primitives.writes import behind_rearranging, is_small_write, is_sparse, with_added
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -23,6 +24,9 @@ from lazy.scheduler.autodiff.hooks import after_leaves_hooks
 mapping = ContextVar("mapping", default=False)
 
 WATCHED = "watched"  # The `params` of the stand-in for an argument that is being differentiated.
+
+# A chain of halves rounds after each part that it takes in. More parts are summed apart, widened.
+_MOST_ROUNDED_PARTS = 8
 
 # Looking a member up is slow.
 _LIVE, _RESULT, _VARIABLE, _WHERE = Tracking.LIVE, Op.RESULT, Op.VARIABLE, Op.WHERE
@@ -121,8 +125,28 @@ def _by_custom_rule(joint: Node, inputs: Sequence[Node], known: dict[int, Node])
 def _sum_rounded_once(values: Sequence[Node]) -> Node:
     """Halves are rounded once, or a weight that is used many times would lose its later parts."""
     dtype = values[0].dtype
-    wide = (build.cast(each, dtypes.accumulator(dtype)) for each in values)
+    wide = (build.cast(each, dtypes.accumulator(dtype)) for each in _with_parts_written(values))
     return build.cast(functools.reduce(operator.add, wide), dtype)
+
+
+def _with_parts_written(values: Sequence[Node]) -> Sequence[Node]:
+    """Terms with the same sum, in which each gradient of a small part costs only that part."""
+    sparse: list[Node] = []
+    dense: list[Node] = []
+    for each in values:
+        (sparse if is_sparse(each) else dense).append(each)
+    if not sparse:
+        return values
+    first, wide = sparse[0], dtypes.accumulator(values[0].dtype)
+    # Behind a loop of writes, the gradient is a chain of writes too, which these join.
+    is_chain = len(dense) == 1 and is_small_write(behind_rearranging(dense[0]))
+    if is_chain and (wide == first.dtype or len(sparse) <= _MOST_ROUNDED_PARTS):
+        total = dense.pop()
+    else:
+        total = sparse.pop(0) if wide == first.dtype else literal(0, first.shape, wide)
+    for each in sparse:
+        total = stamp(with_added(total, each), each.origin, each.device)
+    return [*dense, total]
 
 
 def _total(parts: list[_Cotangent], node: Node, steps: dict[Node, tuple[Node, ...]]) -> _Cotangent:
