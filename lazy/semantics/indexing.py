@@ -78,6 +78,27 @@ def put(x: Node, key: Sequence[Any], value: Operand, combine: Op | None = None) 
     )
 
 
+def places(
+    shape: Shape, key: Sequence[Any], start: int, strides: Sequence[int], dtype: DType
+) -> Node:
+    """Where the elements that a write names lie in flat memory, for an array with these strides."""
+    selection = _select(shape, list(map(_as_entry, key)), is_write=True)
+    pairs = list(zip(selection.ranges, strides, strict=True))
+    long_steps = (taken.step * stride for taken, stride in pairs if len(taken) != 1)
+    steps = [0 if length == 1 else next(long_steps) for length in selection.sliced_shape]
+    kept = [axis for axis in range(len(steps)) if axis not in selection.axes]
+    outer = selection.indices[0].shape if selection.indices else ()
+    result = (*outer, *(selection.sliced_shape[axis] for axis in kept))
+
+    total = build.number(start + sum(taken.start * n for taken, n in pairs), result, dtype)
+    for axis, index in zip(selection.axes, selection.indices, strict=True):
+        column = build.reshape(cast(index, dtype), (*outer, *[1] * len(kept)))
+        total += build.broadcast(column * steps[axis], result)
+    for place, axis in enumerate(kept, len(outer)):
+        total += build.positions(result, place, dtype) * steps[axis]
+    return move_axes(total, *selection.gathered_axes) if selection.indices else total
+
+
 def is_whole_mask(shape: Shape, key: Sequence[Any], value: Operand) -> bool:
     """Whether an assignment is a `where`, which need not know the mask's values."""
     if len(key) != 1 or (isinstance(value, Node) and value.size != 1):

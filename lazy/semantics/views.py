@@ -156,13 +156,7 @@ class Path(NamedTuple):
         start, strides, shape = _layout(base.shape, self.order, self.steps)
         stored = permutation(base.shape, self.order or tuple(range(len(base.shape))))
         dtype, flat = build.index_dtype(base.size), build.reshape(stored.read(base), (base.size,))
-        places = indexing.get(build.number(start, shape, dtype), key)
-        for axis, stride in enumerate(strides):
-            line = build.reshape(
-                build.iota(shape[axis], dtype) * stride,
-                build.with_length((1,) * len(shape), axis, shape[axis]),
-            )
-            places += indexing.get(build.broadcast(line, shape), key)
+        places = indexing.places(shape, key, start, strides, dtype)
         if self.part:
             old = indexing.get(flat, [places])
             old = build.zeros_like(old) if combine else old

@@ -160,6 +160,16 @@ def test_numpys_shuffle_keeps_every_row(make):
     assert_array_equal(tensor.numpy(), array)
 
 
+def test_a_write_through_a_view_at_a_bad_index_loses_nothing(host_device):
+    x = lazy.arange(24).reshape(4, 6).realize()
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        x[1:][[0, 3]] = -1
+    x[1:][lazy.arange(2) * 3] = -1
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        x.realize()
+    assert_array_equal(x.numpy().ravel(), range(24))
+
+
 def test_a_reshape_that_must_not_copy_says_so():
     with pytest.raises(ValueError, match="without a copy"):
         lazy.reshape(lazy.ones((2, 3)).T, 6, copy=False)
