@@ -63,7 +63,7 @@ WAYS_TO_REACH = {
     "copy": held(lambda x: x.copy()),
     "pending": held(lambda x: x.T.T * 1),
     "twin": held(lambda x: lazy.Tensor(x, requires_grad=True)),
-    "equal result": held(lambda x: x.reshape(-1).reshape(DATA.shape).realize()),
+    "equal result": held(lambda x: x.flatten().reshape(DATA.shape).realize()),
     "view": held(lambda x: x.numpy(copy=False)),
     "dlpack": shared_through_dlpack,
     "pullback": read_by_a_pullback,
@@ -77,7 +77,9 @@ def test_a_value_that_can_still_be_reached_keeps_its_memory(way):
     read = WAYS_TO_REACH[way](x)
     x += 1
     assert_same(x, DATA + 1)
-    np.testing.assert_array_equal(read(), DATA)
+    kept = read()
+    with lazy.no_grad():
+        np.testing.assert_array_equal(kept, DATA)
 
 
 def test_a_value_behind_an_intermediate_that_is_held_keeps_its_memory():
