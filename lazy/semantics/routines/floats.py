@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lazy.graph import build
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import elementwise
+from lazy.semantics.routines.bits import bits_of, nan_key, sort_keys
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,13 @@ class Cumprod(ArrayRoutine):
 @dataclass(frozen=True)
 class NextAfter(ArrayRoutine):
     def run(self, xp: Any, *arrays: Any) -> Any:
-        start, goal = arrays
-        return xp.where(start == goal, goal, xp.nextafter(start, goal))
+        dtype, nan = arrays[0].dtype, nan_key(arrays[0].dtype)
+        start, goal = (sort_keys(xp, each) for each in arrays)
+        moved = xp.where(start < goal, start + 1, start - 1)
+        bits = abs(moved) | xp.where(start == 0, moved, start) & np.iinfo(moved.dtype).min
+        bits = xp.where(start == goal, bits_of(arrays[1]), bits)
+        quiet = int(bits_of(np.array(np.nan, dtype)))
+        return xp.where(xp.maximum(start, goal) == nan, quiet, bits).view(dtype)
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         return g if which == 0 else build.zeros_like(g)
