@@ -5,9 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazy
-from lazy.devices.cuda import device as cuda
 from lazy.scheduler.requests import companions
-from tests.gpus import GPUS, opened
+from tests.gpus import GPUS, REAL_CUDA, opened
 from tests.optional import missing
 from tests.verifier import verifying
 
@@ -55,9 +54,6 @@ def no_debt():
 
 def pytest_sessionfinish():
     gc.unfreeze()
-
-
-REAL_CUDA = cuda.adapter_names()[:1]
 
 
 @pytest.fixture(params=["numpy", "cpu", *GPUS, *REAL_CUDA])

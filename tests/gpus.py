@@ -1,6 +1,7 @@
-"""The stand-ins on which GPU code runs where there is no GPU."""
+"""The devices on which tests run GPU code: stand-ins, and a real GPU if there is one."""
 
 from lazy.devices import registry
+from lazy.devices.cuda import device as cuda
 from tests.devices.cuda.emulator import open_emulated
 from tests.devices.webgpu.adapters import open_at_default_limits
 
@@ -9,6 +10,7 @@ GPUS = {
     "webgpu:default": open_at_default_limits,
     "emulated-cuda": open_emulated,
 }
+REAL_CUDA = cuda.adapter_names()[:1]
 
 
 def opened(name):

@@ -35,6 +35,7 @@ class CudaDevice:
         launch_cost=1_000_000,
         byte_cost=10,
         bindings=128,
+        multiplies_halves=True,
     )
 
     def __init__(self, name: str, cupy: Any) -> None:
@@ -85,7 +86,8 @@ class CudaDevice:
             raise DeviceError(f"the array's address is not aligned for {dtype}; copy it first")
         # Kernels know only real dtypes, so the parts of a complex number are one more axis.
         strides = [*(stride // part.itemsize for stride in array.strides), 1]
-        packer = Packer((*shape, dtype.itemsize // part.itemsize), strides, part, self.functions)
+        parts = (*shape, dtype.itemsize // part.itemsize)
+        packer = Packer(parts, strides, part, part, self.functions)
         packer.compile()
         packed = packer(borrowed.memory)
         packed.dtype = dtype

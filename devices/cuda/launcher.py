@@ -18,6 +18,7 @@ from lazy.fusion.ir.kernels import Array, Kernel
 from lazy.graph.node import Buffer
 
 _MOST_BLOCKS = 2**31 - 1
+_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
 def memory_of(buffer: Buffer) -> Any:
@@ -26,11 +27,8 @@ def memory_of(buffer: Buffer) -> Any:
 
 
 def _by_value(bits: bytes) -> Any:
-    """Wraps a scalar argument's bytes for a launch.
-
-    CuPy passes the bytes of a one-element host array as they are, whatever they stand for.
-    """
-    return np.frombuffer(bits, f"u{len(bits)}")
+    """A scalar argument as an integer, whose bytes CuPy passes as they are."""
+    return _UNSIGNED[len(bits)](int.from_bytes(bits, "little"))
 
 
 class _Launch:
@@ -44,7 +42,7 @@ class _Launch:
         places = {(array.role, array.slot): place for place, array in enumerate(arrays)}
         self._places = [places[array.role, array.slot] for array in dispatch.arrays]
         self._slots = [argument.slot for argument in dispatch.shader.arguments]
-        self._phase = np.array([dispatch.phase], dispatch.shader.index)
+        self._phase = dispatch.shader.index.type(dispatch.phase)
 
     def __call__(self, memory: Sequence[Any], values: Sequence[Any]) -> None:
         pointers = [memory[place] for place in self._places]

@@ -17,14 +17,20 @@ from lazy.devices.cuda.launcher import memory_of
 from lazy.devices.cuda.packing import Packer
 from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph import dtypes
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Shape
 
 # cuBLAS takes its sizes as C ints.
 _MOST_INT = 2**31 - 1
 
-# By dtype, its cudaDataType_t and its cublasComputeType_t. The compute types are the pedantic
-# ones, which rule out TF32 whatever the handle's math mode is.
-_TYPES = {dtypes.float32: (0, 69), dtypes.float64: (1, 71)}
+# By the operands' dtype, its cudaDataType_t and the cublasComputeType_t. Halves go to the tensor
+# cores, with float32 sums. The other two are pedantic, which rules out TF32 in any math mode.
+_TYPES = {
+    dtypes.float16: (2, 68),
+    dtypes.bfloat16: (14, 68),
+    dtypes.float32: (0, 69),
+    dtypes.float64: (1, 71),
+}
 _DEFAULT_ALGORITHM = -1
 
 
@@ -62,16 +68,23 @@ def _layout(shape: Shape, strides: Sequence[int]) -> _Layout | None:
     return None
 
 
+def _operand_dtype(work: Matmul) -> DType:
+    """cuBLAS takes one dtype for both operands, so a half beside another dtype is widened."""
+    left, right = (each.half or work.dtype for each in (work.left, work.right))
+    return left if left == right else work.dtype
+
+
 class _Operand:
     def __init__(self, work: Matmul, source: Strided, sides: Shape, functions: Functions) -> None:
-        self._source, self._itemsize = source, work.dtype.itemsize
+        stored, wanted = source.half or work.dtype, _operand_dtype(work)
+        self._source, self._itemsize = source, stored.itemsize
         shape = (*work.batch, *sides)
-        layout = _layout(shape, source.strides)
+        layout = _layout(shape, source.strides) if stored == wanted else None
         self.packer = None
         if layout is None:
             is_shared = not any(source.strides[:-2])  # One matrix serves the whole batch.
             kept = slice(-2 if is_shared else 0, None)
-            self.packer = Packer(shape[kept], source.strides[kept], work.dtype, functions)
+            self.packer = Packer(shape[kept], source.strides[kept], stored, wanted, functions)
             layout = _Layout(False, sides[1], 0 if is_shared else math.prod(sides))
         self.layout = layout
 
@@ -93,7 +106,9 @@ class CudaMatmulLauncher:
         self._left = _Operand(work, work.left, (work.rows, work.depth), functions)
         self._right = _Operand(work, work.right, (work.depth, work.columns), functions)
         self._packers = [each.packer for each in (self._left, self._right) if each.packer]
-        self._one, self._zero = np.ones(1, work.dtype), np.zeros(1, work.dtype)
+        self._scales = np.array([1, 0], work.dtype)
+        self._one, self._zero = self._scales.ctypes.data, self._scales[1:].ctypes.data
+        self._types = (*_TYPES[_operand_dtype(work)], _TYPES[work.dtype][0])
         self.workspace_bytes = sum(packer.nbytes for packer in self._packers)
 
     def compile(self) -> bool:
@@ -104,7 +119,7 @@ class CudaMatmulLauncher:
         work, gpu = self._work, self._gpu
         starts = (int.from_bytes(bits, sys.byteorder) for bits in arguments)
         count, matrix_size = math.prod(work.batch), work.rows * work.columns
-        element, compute = _TYPES[work.dtype]
+        element, compute, result = self._types
         left, right = self._left.layout, self._right.layout
         with gpu:
             left_first, _held_left = self._left.locate(inputs[0], starts)
@@ -115,11 +130,11 @@ class CudaMatmulLauncher:
                 gpu.device.cublas_handle,
                 *(int(right.is_transposed), int(left.is_transposed)),
                 *(work.columns, work.rows, work.depth),
-                self._one.ctypes.data,
+                self._one,
                 *(right_first.ptr, element, right.line_stride, right.matrix_stride),
                 *(left_first.ptr, element, left.line_stride, left.matrix_stride),
-                self._zero.ctypes.data,
-                *(output.memory.ptr, element, work.columns, matrix_size),
+                self._zero,
+                *(output.memory.ptr, result, work.columns, matrix_size),
                 *(count, compute, _DEFAULT_ALGORITHM),
             )
         return [output]

@@ -12,6 +12,7 @@ import weakref
 from types import SimpleNamespace
 
 import numpy as np
+from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import as_strided
 
 from lazy.devices.cuda.compiler import ENTRY_POINT
@@ -185,7 +186,7 @@ class Module:
 def _argument(value):
     if isinstance(value, MemoryPointer):
         return value.mem.bytes, value.ptr
-    assert isinstance(value, np.ndarray) and value.size == 1
+    assert isinstance(value, np.integer)
     return value.tobytes()
 
 
@@ -225,18 +226,27 @@ def _column_major(address, dtype, count, rows, columns, leading, stride):
     return as_strided(elements, (count, rows, columns), strides)
 
 
+# By the types of the operands, the result and the sums: the dtypes of the first two.
+_GEMM_TYPES = {
+    (2, 0, 68): (np.float16, np.float32),
+    (14, 0, 68): (bfloat16, np.float32),
+    (0, 0, 69): (np.float32, np.float32),
+    (1, 1, 71): (np.float64, np.float64),
+}
+
+
 def gemmStridedBatchedEx(
     handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB,
     beta, C, Ctype, ldc, strideC, batchCount, computeType, algo,
 ):  # fmt: skip
-    assert handle == _current.devices[-1] + 1 and Atype == Btype == Ctype and algo == -1
-    dtype = np.dtype({(0, 69): np.float32, (1, 71): np.float64}[Atype, computeType])
+    assert handle == _current.devices[-1] + 1 and Atype == Btype and algo == -1
+    given, dtype = map(np.dtype, _GEMM_TYPES[Atype, Ctype, computeType])
     scales = [np.frombuffer(ctypes.string_at(at, dtype.itemsize), dtype)[0] for at in (alpha, beta)]
     assert scales == [1, 0]
-    a = _column_major(A, dtype, batchCount, *((k, m) if transa else (m, k)), lda, strideA)
-    b = _column_major(B, dtype, batchCount, *((n, k) if transb else (k, n)), ldb, strideB)
+    a = _column_major(A, given, batchCount, *((k, m) if transa else (m, k)), lda, strideA)
+    b = _column_major(B, given, batchCount, *((n, k) if transb else (k, n)), ldb, strideB)
     with np.errstate(all="ignore"):
-        product = (a.mT if transa else a) @ (b.mT if transb else b)
+        product = (a.mT if transa else a).astype(dtype) @ (b.mT if transb else b).astype(dtype)
     _column_major(C, dtype, batchCount, m, n, ldc, strideC)[...] = product
 
 
@@ -252,10 +262,33 @@ class Library(SimpleNamespace):
         return getattr(np, name)
 
 
+def _flushed(x):
+    if not isinstance(x, np.ndarray):
+        return x
+    x = x.view(np.ndarray)
+    return np.where(abs(x) < np.finfo(x.dtype).tiny, x * 0, x) if x.dtype == np.float32 else x
+
+
+class Flushing(np.ndarray):
+    """As in CuPy's own kernels, an operator reads a float32 subnormal as zero."""
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        if "out" in options:
+            options["out"] = tuple(map(np.asarray, options["out"]))
+        return getattr(ufunc, method)(*map(_flushed, inputs), **options)
+
+
+def partition(x, *arguments, **options):
+    assert not np.isnan(x).any(), "CuPy's partition has no order for NaN"
+    return np.partition(x, *arguments, **options)
+
+
 pool = MemoryPool()
 cupy = Library(
     ndarray=Array,
-    asarray=lambda array: array.host if isinstance(array, Array) else np.asarray(array),
+    asarray=lambda array: np.asarray(getattr(array, "host", array)).view(Flushing),
+    partition=partition,
+    searchsorted=lambda *arrays, side: np.searchsorted(*map(_flushed, arrays), side),
     from_dlpack=from_dlpack,
     get_default_memory_pool=lambda: pool,
     cuda=Cuda(

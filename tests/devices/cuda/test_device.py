@@ -86,7 +86,7 @@ def test_gpus_are_named_by_number(monkeypatch):
         device.open_device("cuda:2")
 
 
-def test_the_second_gpu_is_selected_from_any_thread(cuda, second_gpu):
+def test_the_second_gpu_is_selected_from_any_thread(emulated, second_gpu):
     array = whole_numbers((20, 20))
     doubled = lazy.asarray(array) * 2
 
@@ -101,18 +101,18 @@ def test_the_second_gpu_is_selected_from_any_thread(cuda, second_gpu):
     assert place == second_gpu.gpu.name
 
 
-def test_only_the_final_read_waits(cuda):
-    before = cuda.gpu.stream.synchronizations
+def test_only_the_final_read_waits(emulated):
+    before = emulated.gpu.stream.synchronizations
     x = lazy.asarray(whole_numbers((20, 20)))
     (x @ x @ x + 1).sum(0).numpy()
-    assert cuda.gpu.stream.synchronizations == before + 1
+    assert emulated.gpu.stream.synchronizations == before + 1
 
 
-def test_an_upload_from_pinned_memory_is_waited_for(cuda, monkeypatch):
+def test_an_upload_from_pinned_memory_is_waited_for(emulated, monkeypatch):
     monkeypatch.setattr(emulator.cupy.cuda.pinned_memory, "is_memory_pinned", lambda data: True)
-    before = cuda.gpu.stream.synchronizations
-    cuda.receive(np.ones(3))
-    assert cuda.gpu.stream.synchronizations == before + 1
+    before = emulated.gpu.stream.synchronizations
+    emulated.receive(np.ones(3))
+    assert emulated.gpu.stream.synchronizations == before + 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -121,18 +121,18 @@ def test_an_array_with_any_strides_comes_back_unchanged(cuda, dtype):
         assert cuda.receive(array).view(array.shape).tobytes() == array.tobytes()
 
 
-def test_buffers_are_counted_while_they_live(cuda, monkeypatch):
+def test_buffers_are_counted_while_they_live(emulated, monkeypatch):
     gc.collect()
-    live, free = Usage.live, cuda.memory.obtainable_bytes()
-    buffer = cuda.receive(np.zeros(1000, np.float32))
-    assert (Usage.live - live, free - cuda.memory.obtainable_bytes()) == (4000, 4000)
+    live, free = Usage.live, emulated.memory.obtainable_bytes()
+    buffer = emulated.receive(np.zeros(1000, np.float32))
+    assert (Usage.live - live, free - emulated.memory.obtainable_bytes()) == (4000, 4000)
     del buffer
-    assert (Usage.live, cuda.memory.obtainable_bytes()) == (live, free)
+    assert (Usage.live, emulated.memory.obtainable_bytes()) == (live, free)
     monkeypatch.setattr(emulator.pool, "_limit", emulator.pool.used_bytes() + 77)
-    assert cuda.memory.obtainable_bytes() == 77
+    assert emulated.memory.obtainable_bytes() == 77
 
 
-def test_use_after_a_fork_says_how_to_start_processes(cuda, monkeypatch):
+def test_use_after_a_fork_says_how_to_start_processes(emulated, monkeypatch):
     x = lazy.arange(9) * 2
     lazy.realize(x)
     child = os.getpid() + 1
@@ -149,15 +149,15 @@ def foreign_array(gpu, host, view=lambda x: x):
     return emulator.Array(part.shape, part.dtype, first, part.strides)
 
 
-def test_an_export_shares_memory_and_orders_the_borrowers_stream(cuda):
+def test_an_export_shares_memory_and_orders_the_borrowers_stream(emulated):
     array = whole_numbers((3, 4))
-    buffer = cuda.receive(array)
+    buffer = emulated.receive(array)
     address, exported = buffer.memory.ptr, buffer.export((3, 4))
     del buffer
     capsule = exported.__dlpack__(stream=77, max_version=(1, 0))
     assert exported.__dlpack_device__() == (emulator.DLPACK_CUDA, 0)
     assert capsule.data.ptr == address
-    assert (capsule.ordered.producer, capsule.ordered.consumer) == (cuda.gpu.stream, 77)
+    assert (capsule.ordered.producer, capsule.ordered.consumer) == (emulated.gpu.stream, 77)
     np.testing.assert_array_equal(capsule.host, array)
 
 
@@ -177,27 +177,27 @@ def test_an_export_shares_memory_and_orders_the_borrowers_stream(cuda):
         (lambda x: np.broadcast_to(x[1], (3, 8)), False),
     ],
 )
-def test_adopting_copies_only_what_kernels_cannot_read(cuda, view, is_shared, dtype):
+def test_adopting_copies_only_what_kernels_cannot_read(emulated, view, is_shared, dtype):
     host = whole_numbers((6, 8), dtype)
-    foreign = foreign_array(cuda, host, view)
-    buffer, shape, adopted_dtype = cuda.adopt(foreign)
+    foreign = foreign_array(emulated, host, view)
+    buffer, shape, adopted_dtype = emulated.adopt(foreign)
     assert (shape, adopted_dtype) == (view(host).shape, dtype)
     assert (buffer.memory.ptr == foreign.data.ptr) == is_shared
-    assert foreign.ordered.consumer == cuda.gpu.stream.ptr
+    assert foreign.ordered.consumer == emulated.gpu.stream.ptr
     assert buffer.view(shape).tobytes() == view(host).tobytes()
 
 
-def test_borrowed_memory_is_given_back_only_after_its_readers(cuda):
-    adopted = cuda.adopt(foreign_array(cuda, np.ones(4)))
-    before = cuda.gpu.stream.synchronizations
+def test_borrowed_memory_is_given_back_only_after_its_readers(emulated):
+    adopted = emulated.adopt(foreign_array(emulated, np.ones(4)))
+    before = emulated.gpu.stream.synchronizations
     del adopted
-    assert cuda.gpu.stream.synchronizations == before + 1
+    assert emulated.gpu.stream.synchronizations == before + 1
 
 
-def test_arrays_from_elsewhere_are_not_adopted(cuda, second_gpu):
+def test_arrays_from_elsewhere_are_not_adopted(emulated, second_gpu):
     with pytest.raises(DeviceError, match="not in CUDA memory"):
-        cuda.adopt(np.ones(3))
+        emulated.adopt(np.ones(3))
     with pytest.raises(DeviceError, match="is on cuda:1"):
-        cuda.adopt(foreign_array(second_gpu, np.ones(3)))
+        emulated.adopt(foreign_array(second_gpu, np.ones(3)))
     with pytest.raises(TypeError, match=r"timedelta64.* is not supported"):
-        cuda.adopt(foreign_array(cuda, np.ones(3, "m8[s]")))
+        emulated.adopt(foreign_array(emulated, np.ones(3, "m8[s]")))

@@ -30,23 +30,46 @@ LAYOUTS = {
 
 
 def strided(view, base):
+    half = view.dtype if view.dtype in dtypes.HALVES else None
     strides = tuple(stride // view.itemsize for stride in view.strides)
-    return Strided(strides, (view.ctypes.data - base.ctypes.data) // view.itemsize, ())
+    return Strided(strides, (view.ctypes.data - base.ctypes.data) // view.itemsize, (), half)
 
 
-@pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=str)
+@pytest.mark.parametrize("dtype", sorted(dtypes.FLOATS, key=str), ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_on_either_side(cuda, layout, dtype):
     base = whole_numbers((*BATCH, 16, 16), dtype)
     (in_place, view), (_, plain) = LAYOUTS[layout], LAYOUTS["contiguous"]
     for first, second in (view, plain), (plain, view):
         left, right = first(base, ROWS, DEPTH), second(base, DEPTH, COLUMNS)
-        work = Matmul(dtype, BATCH, ROWS, COLUMNS, DEPTH, strided(left, base), strided(right, base))
+        operands = strided(left, base), strided(right, base)
+        work = Matmul(dtypes.accumulator(dtype), BATCH, ROWS, COLUMNS, DEPTH, *operands)
         launcher = cuda.prepare(work)
         launcher.compile()
         (product,) = launcher([cuda.receive(base)] * 2, [])
         np.testing.assert_array_equal(product.view((*BATCH, ROWS, COLUMNS)), left @ right)
         assert (launcher.workspace_bytes == 0) == in_place
+
+
+@pytest.mark.parametrize("right", [dtypes.float16, dtypes.bfloat16, dtypes.float32], ids=str)
+@pytest.mark.parametrize("left", [dtypes.float16, dtypes.bfloat16], ids=str)
+def test_halves_are_summed_in_float32(cuda, left, right):
+    """The sums pass 2,048, beyond which neither half can count."""
+    arrays = abs(whole_numbers((24, 4099), left))[:, 3:], abs(whole_numbers((40, 4096), right)).T
+    x, y = (lazy.asarray(each).astype(lazy.float32) for each in arrays)
+    np.testing.assert_array_equal(x @ y, np.matmul(*(each.astype(float) for each in arrays)))
+
+
+def test_halves_are_not_copied_to_float32(cuda):
+    x = lazy.asarray(np.ones((512, 256), dtypes.bfloat16), device=cuda.gpu.name).realize()
+    with lazy.profile() as profile:
+        assert set((x @ x[:16].T).flatten().tolist()) == {256}
+    assert profile.peak_bytes < 1.5 * x.nbytes
+
+
+def test_float32_is_not_rounded_to_tf32(cuda):
+    array = np.eye(256, dtype=np.float32) * np.float32(1 + 2**-20)
+    np.testing.assert_array_equal(lazy.asarray(array) @ lazy.asarray(array), array @ array)
 
 
 @pytest.mark.parametrize("step", [1, 2])

@@ -56,7 +56,7 @@ def test_every_primitive_cast_and_literal_compiles(nvrtc, dtype):
     assert_compiles(nvrtc, [source_of(each) for each in (*kernels, samples.every_scalar(dtype))])
 
 
-def test_every_kind_of_mapping_compiles(nvrtc, cuda, monkeypatch):
+def test_every_kind_of_mapping_compiles(nvrtc, emulated, monkeypatch):
     launched = set()
     monkeypatch.setattr(emulator, "on_launch", launched.add)
     for name in samples.PROGRAMS:
@@ -64,7 +64,7 @@ def test_every_kind_of_mapping_compiles(nvrtc, cuda, monkeypatch):
     for dtype in samples.DTYPES:
         samples.run_program("rows of two warps", lazy, dtype)
     lazy.random.uniform((5000,)).numpy()
-    sources = [source for source, each in cuda.functions.loaded.items() if each in launched]
+    sources = [source for source, each in emulated.functions.loaded.items() if each in launched]
     assert len(sources) > len(samples.PROGRAMS)
     assert_compiles(nvrtc, sources)
 
