@@ -12,7 +12,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -52,7 +52,11 @@ def _load(engine_name: str, workload_name: str) -> list[np.ndarray]:
         outputs = run(*arrays)
     flat = [engine.download(output).ravel() for output in outputs]
     _loaded["bytes"] = sum(each.nbytes for each in [*inputs, *flat])
-    return [each[:: 1 + each.size // SAMPLED_ELEMENTS].copy() for each in flat]
+    return [sample_of(each) for each in flat]
+
+
+def sample_of(output: np.ndarray) -> np.ndarray:
+    return output.ravel()[:: 1 + output.size // SAMPLED_ELEMENTS].copy()
 
 
 def _bytes_touched() -> int:
@@ -60,16 +64,20 @@ def _bytes_touched() -> int:
 
 
 def _turn() -> list[float]:
-    """In an engine's process: the milliseconds that each of a few runs takes."""
+    return milliseconds(_loaded["run"])
+
+
+def milliseconds(run: Callable[[], object]) -> list[float]:
+    """The time of each of a few runs."""
     times: list[float] = []
     while sum(times) < 1000 * SECONDS_PER_TURN:
         started = time.perf_counter()
-        _loaded["run"]()
+        run()
         times.append(1000 * (time.perf_counter() - started))
     return times
 
 
-def _agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
+def agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
     pairs = zip(ours, theirs, strict=True)
     return all(np.abs(a - b).max() <= TOLERANCE * np.abs(b).max() for a, b in pairs)
 
@@ -93,7 +101,7 @@ def measure(
         for name in samples:
             time.sleep(PAUSE_SECONDS)
             times[name] += processes[name].submit(_turn).result()
-    differing = [name for name in samples if not _agree(samples["lazy"], samples[name])]
+    differing = [name for name in samples if not agree(samples["lazy"], samples[name])]
     return {name: statistics.median(each) for name, each in times.items()}, differing
 
 

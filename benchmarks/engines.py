@@ -39,7 +39,7 @@ def _waiting(function: Function, wait: Callable[[Any], Any]) -> Function:
     return run
 
 
-def _lazy(jitted: bool = False) -> Engine:
+def _lazy(jitted: bool = False, device: str | None = None) -> Engine:
     import lazy
 
     xp = _namespace(lazy, erf=lazy.erf, permute=lazy.permute_dims, grad=_functional_grad(lazy.grad))
@@ -48,7 +48,7 @@ def _lazy(jitted: bool = False) -> Engine:
         bound = partial(function, xp)
         return _waiting(lazy.jit(bound) if jitted else bound, lazy.realize)
 
-    return Engine(lazy.asarray, np.asarray, prepare)
+    return Engine(lambda a: lazy.asarray(a, device=device).realize(), np.asarray, prepare)
 
 
 def _numpy() -> Engine:
@@ -57,6 +57,18 @@ def _numpy() -> Engine:
 
     xp = _namespace(np, erf=erf, permute=np.transpose)
     return Engine(np.asarray, np.asarray, lambda f: partial(f, xp))
+
+
+def _cupy() -> Engine:
+    import cupy
+    from cupyx.scipy.special import erf
+
+    xp = _namespace(cupy, erf=erf, permute=cupy.transpose)
+
+    def prepare(function: Function) -> Function:
+        return _waiting(partial(function, xp), lambda _: cupy.cuda.Stream.null.synchronize())
+
+    return Engine(cupy.asarray, cupy.asnumpy, prepare)
 
 
 def _jax() -> Engine:
@@ -76,7 +88,7 @@ def _jax() -> Engine:
     return Engine(upload, np.asarray, prepare)
 
 
-def _torch(compiled: bool) -> Engine:
+def _torch(compiled: bool, device: str = "cpu") -> Engine:
     import torch
 
     grad = _functional_grad(torch.func.grad)
@@ -89,9 +101,11 @@ def _torch(compiled: bool) -> Engine:
             return function(xp, *arrays)
 
         torch.compiler.reset()
-        return torch.compile(run, dynamic=False) if compiled else run
+        ready = torch.compile(run, dynamic=False) if compiled else run
+        wait = torch.get_device_module(device).synchronize
+        return _waiting(ready, lambda _: wait())
 
-    return Engine(torch.from_numpy, torch.Tensor.numpy, prepare)
+    return Engine(partial(torch.as_tensor, device=device), lambda x: x.cpu().numpy(), prepare)
 
 
 def _tinygrad() -> Engine:
@@ -134,3 +148,14 @@ ENGINES: dict[str, tuple[str, Callable[[], Engine]]] = {
     "tinygrad": ("tinygrad", _tinygrad),
     "mlx": ("mlx", _mlx),
 }
+
+
+def engines_on(device: str) -> dict[str, Callable[[], Engine]]:
+    """lazy on a device, and the peers that can use the same hardware."""
+    engines = {"lazy": partial(_lazy, False, device), "lazy jit": partial(_lazy, True, device)}
+    if device == "cuda":
+        engines["cupy"] = _cupy
+    if device in ("cuda", "cpu"):
+        engines["torch"] = partial(_torch, False, device)
+        engines["torch.compile"] = partial(_torch, True, device)
+    return engines

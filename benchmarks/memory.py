@@ -27,9 +27,11 @@ BUDGETS_MB = [150, 200, 400, 800]
 Step = Callable[[], Any]
 
 
-def lazy_trainer(batch: int = BATCH, *, is_jitted: bool = False) -> Callable[[int | None], float]:
+def lazy_trainer(
+    batch: int = BATCH, *, is_jitted: bool = False, dtype: Any = lazy.float32
+) -> Callable[[int | None], float]:
     lazy.random.seed(0)
-    model = train_gpt.GPT(CONTEXT, WIDTH, HEADS, LAYERS, dropout=0)
+    model = train_gpt.GPT(CONTEXT, WIDTH, HEADS, LAYERS, dropout=0).to(dtype)
     optimizer = lazy.optim.AdamW(model.parameters())
 
     def train(windows: Any) -> lazy.Tensor:
@@ -54,9 +56,8 @@ def lazy_peak(step: Step) -> int:
     return profile.peak_bytes
 
 
-def torch_step(checkpointed: bool) -> tuple[Step, int]:
-    """The same model with PyTorch's fused attention, and its peak tensor bytes."""
-    import torch
+def torch_gpt(device: str, checkpointed: bool = False) -> tuple[list[Any], Callable[[Any], Any]]:
+    """The same model with PyTorch's fused attention: its weights, and its loss on some windows."""
     from torch import nn
     from torch.utils.checkpoint import checkpoint
 
@@ -68,11 +69,10 @@ def torch_step(checkpointed: bool) -> tuple[Step, int]:
     ]
     tokens, positions = nn.Embedding(256, WIDTH), nn.Embedding(CONTEXT, WIDTH)
     head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
-    weights = list(nn.ModuleList([tokens, positions, *blocks, head]).parameters())
-    optimizer, windows = torch.optim.AdamW(weights), torch.from_numpy(WINDOWS)
-    mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT)
+    weights = list(nn.ModuleList([tokens, positions, *blocks, head]).to(device).parameters())
+    mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, device)
 
-    def step() -> None:
+    def loss(windows: Any) -> Any:
         x = tokens(windows[:, :-1]) + positions.weight
         for block in blocks:
             arguments = (x, mask, None, True)
@@ -81,16 +81,27 @@ def torch_step(checkpointed: bool) -> tuple[Step, int]:
                 if checkpointed
                 else block(*arguments)
             )
-        nn.functional.cross_entropy(head(x).flatten(0, 1), windows[:, 1:].flatten()).backward()
+        return nn.functional.cross_entropy(head(x).flatten(0, 1), windows[:, 1:].flatten())
+
+    return weights, loss
+
+
+def torch_step(checkpointed: bool) -> tuple[Step, int]:
+    """A step of that model on the CPU, and its peak tensor bytes."""
+    import torch
+
+    from benchmarks.torch_models import peak_bytes
+
+    weights, loss = torch_gpt("cpu", checkpointed)
+    optimizer = torch.optim.AdamW(weights)
+
+    def step() -> None:
+        loss(torch.from_numpy(WINDOWS)).backward()
         optimizer.step()
         optimizer.zero_grad()
 
     step()
-    with torch.profiler.profile(profile_memory=True) as profile:
-        step()
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
-    changes = (each.nbytes() for each in events if each.name() == "[memory]")
-    return step, 3 * sum(each.nbytes for each in weights) + max(itertools.accumulate(changes))
+    return step, 3 * sum(each.nbytes for each in weights) + peak_bytes(step)
 
 
 def resident(field: str = "VmHWM") -> int:
