@@ -40,6 +40,10 @@ def device_named(name: str) -> Device:
     return opened[name]
 
 
+def is_any_gpu_open() -> bool:
+    return bool(opened.keys() - HOST_DEVICES)
+
+
 def memory_of(name: str) -> str:
     """Devices with the same memory read each other's buffers without a copy."""
     return HOST if name in HOST_DEVICES else name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lazy.devices.contract import DeviceError
@@ -74,6 +74,14 @@ class Placed(NamedTuple):
     def donated(self) -> frozenset[int]:
         return frozenset(self.request.donated) - self.replicated
 
+    def result_memories(self) -> dict[Node, str]:
+        """Where each output's instruction runs. A rewrite or a budget may leave it elsewhere."""
+        program = self.placement.program
+        return {
+            node: memory_of(str(program.instructions[position].device)) if node.size else HOST
+            for node, position in zip(self.request.batch.outputs, program.outputs, strict=True)
+        }
+
     @contextlib.contextmanager
     def on_trial(self, *, is_budgeted: bool) -> Iterator[None]:
         """Rules out a GPU that nobody pinned, if planning for it fails or the plan is too large."""
@@ -127,11 +135,12 @@ class Record:
                 return None
         return self._usual
 
-    def place(self, request: Request, *, is_budgeted: bool) -> Placed:
+    def place(self, request: Request, expected: Mapping[Node, str], *, is_budgeted: bool) -> Placed:
+        """`expected` has the memories for the results of earlier plans that have not run yet."""
         data = request.captured.data
         if not is_budgeted and (usual := self._usual_for(data)):
             return Placed(request, *usual)
-        inputs = [self._input(node) for node in data]
+        inputs = [self._input(node, expected) for node in data]
         choice = self._choose(inputs, is_budgeted=is_budgeted)
         near = memory_of(choice.device)
         memories = tuple(near if near in each.memories else each.memories[0] for each in inputs)
@@ -168,10 +177,10 @@ class Record:
             return Choice("cpu", "it is replayed, which is worth compiling", {})
         return choice
 
-    def _input(self, node: Node) -> Input:
+    def _input(self, node: Node, expected: Mapping[Node, str]) -> Input:
         is_fresh = node.op is Op.DATA and node.serial not in self._last_inputs
-        if node.buffer is None:  # The result of an earlier plan that has not run yet.
-            return Input(node.nbytes, [memory_of(node.device or "cpu")], is_fresh)
+        if node.buffer is None:
+            return Input(node.nbytes, [expected[node]], is_fresh)
         return Input(node.nbytes, list(replicas.copies_of(node.buffer)), is_fresh)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from lazy.graph.node import Budget, Node
-from lazy.scheduler.cache import Reconsider, Request, record_of
+from lazy.scheduler.cache import Placed, Reconsider, Request, record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.placement.pins import ambient_device
@@ -35,7 +35,7 @@ def _stages(
     requests = _capture(batches, donor)
     if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
         return
-    placed = [each.record.place(each, is_budgeted=bool(ceilings)) for each in requests]
+    placed = _place(requests, is_budgeted=bool(ceilings))
     for each in placed:
         if each.placement.plan is None:
             with each.on_trial(is_budgeted=bool(ceilings)):
@@ -45,6 +45,16 @@ def _stages(
     plans = fit(placed, ceilings)
     del requests, placed, each  # They would keep a finished plan's inputs alive.
     run(plans)
+
+
+def _place(requests: Sequence[Request], *, is_budgeted: bool) -> list[Placed]:
+    placed: list[Placed] = []
+    expected: dict[Node, str] = {}
+    for each in requests:
+        if placed:
+            expected |= placed[-1].result_memories()
+        placed.append(each.record.place(each, expected, is_budgeted=is_budgeted))
+    return placed
 
 
 def _ran_as_before(request: Request) -> bool:

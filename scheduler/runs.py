@@ -9,7 +9,7 @@ from typing import Any
 
 from lazy.devices.disk import move_to_disk
 from lazy.devices.host import snapshot
-from lazy.devices.registry import HOST, device_named, memory_of, pools_within
+from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
 from lazy.devices.usage import Usage
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import MARKERS, VIEWS
@@ -116,9 +116,9 @@ class Run:
                 with pools_within(self._limits):
                     _give_own_buffer(aliases)
         buffers: list[Any] = [node.buffer for node in self._captured.data]
-        if executable.gpus or replicas.are_any():
+        if is_any_gpu_open():
             pairs = zip(buffers, executable.memories, strict=True)
-            buffers = [replicas.copies_of(original)[near] for original, near in pairs]
+            buffers = [replicas.copy_in(near, original) for original, near in pairs]
             for slot in executable.overwritten:
                 replicas.forget(buffers[slot])
         return buffers + [None] * (len(plan.slots) - plan.lent)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 
-from lazy.devices.registry import memory_of
+from lazy.devices.registry import device_named, memory_of
 from lazy.graph.node import Buffer
 
 _replicas: weakref.WeakKeyDictionary[Buffer, dict[str, Buffer]] = weakref.WeakKeyDictionary()
@@ -18,8 +18,11 @@ def copies_of(original: Buffer) -> dict[str, Buffer]:
     }
 
 
-def are_any() -> bool:
-    return bool(_replicas)
+def copy_in(memory: str, original: Buffer) -> Buffer:
+    """The copy in a memory. One is made if an earlier plan has left its result elsewhere."""
+    if (found := copies_of(original).get(memory)) is None:
+        found = device_named(memory).receive(original.view((-1,)))
+    return found
 
 
 def remember(original: Buffer | None, replica: Buffer) -> None:

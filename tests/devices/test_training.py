@@ -39,3 +39,22 @@ def test_the_loss_curve_is_the_cpus(device):
 def test_training_needs_no_64_bit_types(device, monkeypatch):
     monkeypatch.setitem(registry.opened, "webgpu:plain", open_without_features("webgpu:plain"))
     assert loss_curve("webgpu:plain") == pytest.approx(loss_curve(device), abs=1e-3)
+
+
+def losses_of_an_unpinned_model():
+    """Each step is two plans, the second of which reads what the first has made."""
+    lazy.random.seed(0)
+    model = lazy.nn.Linear(40, 50)
+    optimizer = lazy.optim.AdamW(model.parameters())
+    for _ in range(2):
+        (loss := model(np.ones((30, 40), np.float32)).var()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return loss.item()
+
+
+def test_a_model_that_is_not_pinned_trains_on_the_default_device(device, monkeypatch):
+    expected = losses_of_an_unpinned_model()
+    monkeypatch.setenv("LAZY_DEVICE", device)
+    with lazy.use_device("auto"):
+        assert losses_of_an_unpinned_model() == pytest.approx(expected, rel=1e-4)
