@@ -85,17 +85,18 @@ def inside(loops: Sequence[Loop], roots: Sequence[Term]) -> list[Term]:
     return walk(roots, lambda term: term.loops.isdisjoint(loops))
 
 
-def walks_along(loop: Loop, roots: Sequence[Term], width: int = 1) -> bool:
-    """Whether a load or a store moves by one element, or one vector, with each step of the loop."""
-    accesses = (term for term in inside([loop], roots) if isinstance(term, Load | Store))
-    return any(abs(loop_weights(each.offset).get(loop, 0)) in (1, width) for each in accesses)
+def steps_along(loop: Loop, access: Load | Store, width: int = 1) -> bool:
+    """Whether an access moves by one element, or one vector, with each step of the loop."""
+    return abs(loop_weights(access.offset).get(loop, 0)) in (1, width)
 
 
 def _can_widen(loops: tuple[Loop, ...], roots: Sequence[Term], width: int) -> bool:
     if not loops or loops[-1].extent % width or trips(loops) == width:
         return False
-    nests = any(isinstance(term, Reduce) for term in inside(loops[-1:], roots))
-    return not nests and walks_along(loops[-1], roots)
+    terms = inside(loops[-1:], roots)
+    if any(isinstance(term, Reduce) for term in terms):
+        return False
+    return any(steps_along(loops[-1], term) for term in terms if isinstance(term, Load | Store))
 
 
 def _unrolled(

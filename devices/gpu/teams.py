@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lazy.devices.gpu.dialect import Dialect
-from lazy.devices.gpu.rewrites import inside, reductions_in, walks_along
-from lazy.fusion.ir.kernels import Apply, Kernel, Reduce, trips
+from lazy.devices.gpu.rewrites import inside, reductions_in, steps_along
+from lazy.fusion.ir.kernels import Apply, Kernel, Load, Reduce, Store, trips
 from lazy.fusion.ir.terms import Loop, Term, walk
 
 # A workgroup is never smaller than a warp.
@@ -30,7 +30,8 @@ _MOST_WIDTH = 8
 
 def vector_width(kernel: Kernel, dialect: Dialect) -> int:
     arrays = kernel.inputs + kernel.outputs
-    large = [array for array in arrays if array.size >= _LEAST_WIDENED_SIZE]
+    least = max(_LEAST_WIDENED_SIZE, max(array.size for array in arrays) // _MOST_WIDTH)
+    large = [array for array in arrays if array.size >= least]
     if not large:
         return 1
     widest = max(dialect.itemsize(array.dtype) for array in large)
@@ -52,8 +53,11 @@ def team_size(kernel: Kernel, width: int, dialect: Dialect) -> int:
     steps = max(_steps(*nest) for nest in nests)
     team = trips(loops)
     if kernel.rows >= _MANY_ROWS:
-        along_row = walks_along(loops[-1], roots, width)
-        alone = walks_along(kernel.domain[-1], roots) or not along_row or team <= _SHORT_LOOP
+        # Neighbouring threads should touch neighbouring elements, in the accesses that repeat.
+        repeated = [term for term in inside(loops, roots) if isinstance(term, Load | Store)]
+        along_row = sum(steps_along(loops[-1], each, width) for each in repeated)
+        across_rows = sum(steps_along(kernel.domain[-1], each) for each in repeated)
+        alone = across_rows >= along_row or team <= _SHORT_LOOP
         team = 1 if alone and steps <= _MOST_STEPS_ALONE else team // _STEPS_IN_A_TEAM
     # Larger teams mean fewer rows in a workgroup, whose scratch must fit its memory.
     scratch = sum(array.size * dialect.shared_itemsize(array.dtype) for array in kernel.scratch)

@@ -81,3 +81,9 @@ def test_work_is_cut_until_its_parts_can_be_bound():
     cut = dispatches(-data(1 << 20), replace(GPU, part_bytes=1 << 18))
     assert len(cut) == 4
     assert sum(map(threads, cut)) == (1 << 20) // 4
+
+
+def test_reading_one_value_a_row_does_not_give_a_long_row_to_one_thread():
+    x = data(4096, 512) * build.broadcast(data(4096, 1), (4096, 512))
+    (dispatch,) = dispatches(build.reduce(Op.ADD, x, [1]))
+    assert threads(dispatch) >= 4096 * 32
