@@ -87,7 +87,7 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
         if op is not Op.CHECKED:
             nodes[position] = normal(Node(op, inputs, shape, dtype, params), position, device)
             continue
-        nodes[position] = indices = inputs[0]
+        nodes[position] = indices = normal(inputs[0], position, device)
         if indices.size:
             least, greatest = (
                 normal(build.reduce(combine, indices, range(len(shape))), position, device)

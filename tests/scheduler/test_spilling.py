@@ -122,3 +122,12 @@ def test_a_full_disk_is_a_clear_error_that_loses_nothing(cpu, tmp_path, monkeypa
 def test_a_spill_folder_must_exist(tmp_path):
     with pytest.raises(NotADirectoryError, match="nowhere"):
         lazy.memory_budget("1GB", spill_dir=tmp_path / "nowhere").__enter__()
+
+
+def test_a_loop_over_blocks_reads_indices_that_came_from_the_host(device, monkeypatch):
+    table, rows = normal(50, 64), np.arange(4096) % 50
+    monkeypatch.setenv("LAZY_DEVICE", device)
+    budget = max(held_bytes(), device_named(device).memory.held_bytes()) + 600_000
+    with lazy.use_device("auto"), lazy.memory_budget(budget):
+        total = lazy.tanh(lazy.asarray(table)[rows] @ table.T).sum(0).realize()
+    assert_close(total, np.tanh(table[rows] @ table.T).sum(0), 1e-4)
