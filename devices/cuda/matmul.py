@@ -32,6 +32,7 @@ _TYPES = {
     dtypes.float64: (1, 71),
 }
 _DEFAULT_ALGORITHM = -1
+_FIRST_BFLOAT16 = 80  # The compute capability from which tensor cores take it.
 
 
 def load_cublas(gpu: Gpu) -> Any:
@@ -68,15 +69,16 @@ def _layout(shape: Shape, strides: Sequence[int]) -> _Layout | None:
     return None
 
 
-def _operand_dtype(work: Matmul) -> DType:
+def _operand_dtype(work: Matmul, gpu: Gpu) -> DType:
     """cuBLAS takes one dtype for both operands, so a half beside another dtype is widened."""
     left, right = (each.half or work.dtype for each in (work.left, work.right))
-    return left if left == right else work.dtype
+    is_lacking = left == dtypes.bfloat16 and int(gpu.device.compute_capability) < _FIRST_BFLOAT16
+    return work.dtype if left != right or is_lacking else left
 
 
 class _Operand:
     def __init__(self, work: Matmul, source: Strided, sides: Shape, functions: Functions) -> None:
-        stored, wanted = source.half or work.dtype, _operand_dtype(work)
+        stored, wanted = source.half or work.dtype, _operand_dtype(work, functions.gpu)
         self._source, self._itemsize = source, stored.itemsize
         shape = (*work.batch, *sides)
         layout = _layout(shape, source.strides) if stored == wanted else None
@@ -108,7 +110,7 @@ class CudaMatmulLauncher:
         self._packers = [each.packer for each in (self._left, self._right) if each.packer]
         self._scales = np.array([1, 0], work.dtype)
         self._one, self._zero = self._scales.ctypes.data, self._scales[1:].ctypes.data
-        self._types = (*_TYPES[_operand_dtype(work)], _TYPES[work.dtype][0])
+        self._types = (*_TYPES[_operand_dtype(work, self._gpu)], _TYPES[work.dtype][0])
         self.workspace_bytes = sum(packer.nbytes for packer in self._packers)
 
     def compile(self) -> bool:

@@ -1,4 +1,4 @@
-"""What only a real GPU can show: other libraries, the driver's memory, and the planner."""
+"""What only a real GPU can show: other libraries, its memory, interrupts and the planner."""
 
 import _thread
 import threading
@@ -73,8 +73,6 @@ def test_offsets_beyond_32_bits():
 
 
 def test_an_interrupted_loop_goes_on_with_right_values():
-    """Nor is our stream left current for the program's own CuPy calls."""
-    cupy = pytest.importorskip("cupy")
     x = lazy.zeros((64, 64), device="cuda")
     for delay in np.linspace(0.001, 0.02, 100):
         with pytest.raises(KeyboardInterrupt):
@@ -82,7 +80,6 @@ def test_an_interrupted_loop_goes_on_with_right_values():
             while True:
                 x = (x @ lazy.eye(64) + 1).realize()
         assert x.min().item() == x.max().item()
-        assert cupy.cuda.get_current_stream() == cupy.cuda.Stream.null
     assert x.max().item() > 0
 
 

@@ -48,7 +48,8 @@ def test_any_layout_on_either_side(cuda, layout, dtype):
         launcher.compile()
         (product,) = launcher([cuda.receive(base)] * 2, [])
         np.testing.assert_array_equal(product.view((*BATCH, ROWS, COLUMNS)), left @ right)
-        assert (launcher.workspace_bytes == 0) == in_place
+        if dtype != dtypes.bfloat16 or int(cuda.gpu.device.compute_capability) >= 80:
+            assert (launcher.workspace_bytes == 0) == in_place
 
 
 @pytest.mark.parametrize("right", [dtypes.float16, dtypes.bfloat16, dtypes.float32], ids=str)
@@ -61,10 +62,17 @@ def test_halves_are_summed_in_float32(cuda, left, right):
 
 
 def test_halves_are_not_copied_to_float32(cuda):
-    x = lazy.asarray(np.ones((512, 256), dtypes.bfloat16), device=cuda.gpu.name).realize()
+    x = lazy.asarray(np.ones((512, 256), dtypes.float16), device=cuda.gpu.name).realize()
     with lazy.profile() as profile:
         assert set((x @ x[:16].T).flatten().tolist()) == {256}
     assert profile.peak_bytes < 1.5 * x.nbytes
+
+
+def test_bfloat16_is_widened_for_a_gpu_without_it(emulated, monkeypatch):
+    square = Strided((8, 1), 0, (), dtypes.bfloat16)
+    monkeypatch.setattr(emulated.gpu.device, "compute_capability", "75")
+    launcher = emulated.prepare(Matmul(dtypes.float32, (), 8, 8, 8, square, square))
+    assert launcher.workspace_bytes == 2 * 8 * 8 * 4
 
 
 def test_float32_is_not_rounded_to_tf32(cuda):
