@@ -20,7 +20,8 @@ from benchmarks.gpu.timings import TABLES
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("cupy", "wgpu", "torch", "triton", "numpy", "llvmlite", "nvidia-cublas")
-MOST_SECONDS = 225  # For the checks, which run side by side, and then again for the timings.
+MOST_SECONDS = 200  # For the tests and the fuzz, side by side, and then again for the timings.
+CHECK_SECONDS = 40
 GRACE_SECONDS = 10
 MOST_LINES = 400
 
@@ -83,7 +84,7 @@ def heading(device: str) -> str:
 
 
 def main() -> int:
-    parts = ["check", "tests", "fuzz", *TABLES]
+    parts = ["tests", "fuzz", *TABLES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("device", choices=["cuda", "webgpu"])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -105,8 +106,8 @@ def main() -> int:
 
     with report, ThreadPoolExecutor() as threads:
         report.write(heading(device))
-        if "check" in options.only:
-            record(run("check", ["-m", "lazy", "check", device], options.seconds / 8))
+        # Always, since the tests would skip a missing GPU, and pass.
+        record(run("check", ["-m", "lazy", "check", device], CHECK_SECONDS))
         chosen = [each for each in checks(device).items() if each[0] in options.only]
         for outcome in threads.map(lambda each: run(*each, options.seconds), chosen):
             record(outcome)
