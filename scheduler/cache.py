@@ -179,8 +179,9 @@ class Record:
 
     def _input(self, node: Node, expected: Mapping[Node, str]) -> Input:
         is_fresh = node.op is Op.DATA and node.serial not in self._last_inputs
-        if node.buffer is None:
-            return Input(node.nbytes, [expected[node]], is_fresh)
+        if node.buffer is None:  # An earlier plan's result, or a stand-in that `explain` was given.
+            memory = expected.get(node) or memory_of(node.device or "cpu")
+            return Input(node.nbytes, [memory], is_fresh)
         return Input(node.nbytes, list(replicas.copies_of(node.buffer)), is_fresh)
 
 
