@@ -123,6 +123,7 @@ PROGRAMS = {
     "rows of a block": (lambda xp, x: x.sum(1), (9, 3000)),
     "a thread a row": (lambda xp, x: x.sum(1), (5000, 3)),
     "staged rows": (_staged, (130, 260)),
+    "many rows with a value each": (lambda xp, x, y: (x * y).sum(1), (2051, 72), (2051, 1)),
     "columns": (lambda xp, x: x.sum(0), (700, 130)),
     "split sum": (lambda xp, x: x.sum(), (70001,)),
     "argmax": (lambda xp, x: x.argmax(1), (33, 130)),
