@@ -11,7 +11,7 @@ import numpy as np
 
 from lazy.devices.disk import move_to_disk
 from lazy.devices.host import ArrayBuffer
-from lazy.devices.registry import HOST, device_named, memory_of, pools_within
+from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
@@ -123,9 +123,9 @@ class Run:
                 with pools_within(self._limits):
                     _give_own_buffer(aliases)
         buffers: list[Any] = [node.buffer for node in self._captured.data]
-        if executable.gpus or replicas.are_any():
+        if is_any_gpu_open():
             pairs = zip(buffers, executable.memories, strict=True)
-            buffers = [replicas.copies_of(original)[near] for original, near in pairs]
+            buffers = [replicas.copy_in(near, original) for original, near in pairs]
             for slot in executable.overwritten:
                 replicas.forget(buffers[slot])
         return buffers + [None] * (len(plan.slots) - plan.lent)
