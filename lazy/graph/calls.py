@@ -24,6 +24,8 @@ class Routine(ABC):
 
     # Whether a run matters beyond its result. Such a call is never repeated to save memory.
     has_effects: ClassVar[bool] = False
+    # Whether its first input is a stack of matrices, each of which affects only its own results.
+    takes_stacks: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

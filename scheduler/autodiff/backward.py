@@ -14,7 +14,7 @@ from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Clock, Node, Origin, Tracking
 from lazy.graph.ops import Op
 from lazy.graph.primitives import STRUCTURAL
-from lazy.graph.primitives.calls import gradients_of_call
+from lazy.graph.primitives.calls import gradients_of_call, mask_behind_call
 from lazy.graph.traversal import stamp, topological
 from lazy.scheduler.autodiff import custom, rules
 from lazy.scheduler.autodiff.hooks import after_leaves_hooks
@@ -56,6 +56,7 @@ class Tape:
             node: [] for node in (*self.variables, *self.steps)
         }
         of_results: dict[Node, dict[int, Node]] = {}  # By call, and then by position.
+        masks_of_results: dict[Node, list[Node | None]] = {}
 
         def total_for(node: Node, parts: list[_Cotangent]) -> _Cotangent:
             total = parts[0] if len(parts) == 1 else _total(parts, node, self.steps)
@@ -67,7 +68,8 @@ class Tape:
         for node, inputs in reversed(self.steps.items()):
             if node in of_results:
                 for which, gradient in _through_call(node, inputs, of_results.pop(node)).items():
-                    arriving.get(inputs[which], []).append((gradient, None))
+                    mask = mask_behind_call(node, inputs, which, masks_of_results[node])
+                    arriving.get(inputs[which], []).append((gradient, mask))
             elif parts := arriving.pop(node):
                 value, mask = total_for(node, parts)
                 if node.op is _RESULT:
@@ -75,6 +77,7 @@ class Tape:
                     known, value = of_results.setdefault(inputs[0], {}), _masked(value, mask)
                     earlier = known.get(node.params)
                     known[node.params] = earlier + value if earlier else value
+                    masks_of_results.setdefault(inputs[0], []).append(mask)
                     continue
                 origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
@@ -164,6 +167,8 @@ def _propagate(
     behind = None
     if node.op is Op.BROADCAST and node.size and _is_formula(inputs[0]):
         behind = build.reduce(Op.MAXIMUM, mask, build.broadcast_axes(inputs[0].shape, node.shape))
+    if node.op is Op.CALL:
+        behind = mask_behind_call(node, inputs, which, [mask])
     return move(_masked(value, mask), node, inputs, which), behind
 
 

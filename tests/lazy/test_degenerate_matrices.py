@@ -207,3 +207,37 @@ def test_eigh_ignores_the_upper_triangle():
 def test_empty_stacks_have_gradients(name, shape):
     slope = lazy.grad(lambda a: ROUTINES[name](a).sum())
     assert lazy.grad(lambda a: slope(a).sum())(np.zeros(shape)).numpy().shape == shape
+
+
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [
+        (lambda a: linalg.slogdet(a).logabsdet, 1.0),
+        (lambda a: linalg.slogdet(a).logabsdet, np.nan),
+        (linalg.det, np.nan),
+        (lambda a: linalg.inv(a).sum((-2, -1)), np.nan),
+        (lambda a: linalg.solve(a, a.mT + 1).sum((-2, -1)), np.inf),
+        (lambda a: linalg.pinv(a).sum((-2, -1)), np.nan),
+        (lambda a: linalg.svdvals(a).sum(-1), np.nan),
+        (lambda a: (linalg.eigh(a).eigenvectors ** 4).sum((-2, -1)), 1.0),
+    ],
+)
+def test_a_matrix_that_where_does_not_take_adds_nothing(function, bad):
+    a = normal(5, 3, 3).astype(float)
+    a[2], is_taken = bad, np.arange(5) != 2
+    expected = lazy.grad(lambda x: function(x * 2).sum())(a[is_taken]).numpy()
+
+    def loss(x):
+        return lazy.where(is_taken, function(x * 2), 0).sum()
+
+    found = lazy.grad(loss)(a).numpy()
+    np.testing.assert_allclose(found, np.insert(expected, 2, 0, axis=0), rtol=1e-9)
+    each = lazy.vmap(lazy.grad(lambda x, ok: lazy.where(ok, function(x * 2), 0)))(a, is_taken)
+    np.testing.assert_allclose(each.numpy(), found, rtol=1e-9)
+
+
+def test_a_singular_matrix_that_is_taken_has_no_plausible_gradient():
+    def determinant(a):
+        return lazy.where(lazy.asarray(True), lazy.exp(linalg.slogdet(a).logabsdet), 0)
+
+    assert np.isnan(lazy.grad(determinant)(np.ones((2, 2))).numpy()).all()

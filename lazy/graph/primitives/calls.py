@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +12,10 @@ import numpy as np
 from lazy.graph.calls import ArrayType, Signature, call, call_with_results, results_of, routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape, literal
+from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.basics import zeros_like
 from lazy.graph.primitives.record import Arrays, Inputs, Rules, with_batch_axis
+from lazy.graph.primitives.reductions import broadcast, reduce
 from lazy.graph.primitives.reshaping import reshape
 from lazy.graph.primitives.slicing import concat, piece
 
@@ -43,6 +47,32 @@ def gradients_of_call(y: Node, inputs: Inputs, known: dict[int, Node]) -> dict[i
     results = results_of(y)
     gradients = [known.get(n) or zeros_like(each) for n, each in enumerate(results)]
     return routine_of(y.params).gradients(gradients, results, inputs)
+
+
+def mask_behind_call(
+    y: Node, inputs: Inputs, which: int, masks: Sequence[Node | None]
+) -> Node | None:
+    """Where an input's gradient counts, given where those of the call's results do.
+
+    A matrix of a stack counts if any of its results does.
+    """
+    known = [mask for mask in masks if mask is not None and mask.size and not _is_check(mask)]
+    if len(known) < len(masks) or not getattr(routine_of(y.params), "takes_stacks", False):
+        return None
+    batch, shape = inputs[0].shape[:-2], inputs[which].shape
+    spread = batch + (1,) * (len(shape) - len(batch))
+    by_result = (
+        reshape(reduce(Op.MAXIMUM, mask, range(len(batch), len(mask.shape))), spread)
+        for mask in known
+    )
+    return broadcast(functools.reduce(operator.or_, by_result), shape)
+
+
+def _is_check(mask: Node) -> bool:
+    """Whether it is that of `required`, which holds everywhere unless the request raises."""
+    while mask.op in VIEWS and mask.inputs:
+        mask = mask.inputs[0]
+    return mask.op is Op.EQUAL and any(each.op is Op.CHECKED for each in mask.inputs)
 
 
 def batched_result(y: Node, whole: Node) -> Node:

@@ -29,6 +29,8 @@ from lazy.semantics.routines.stacks import isolating_failures
 class Factorisation(ArrayRoutine):
     """A routine whose results are the factors of a stack of matrices: NaN for any that fails."""
 
+    takes_stacks = True
+
     @abstractmethod
     def factor_shapes(self, m: int, n: int) -> list[Shape]:
         """The shapes of the factors of one m by n matrix."""

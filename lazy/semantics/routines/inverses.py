@@ -19,6 +19,8 @@ from lazy.semantics.routines.stacks import isolating_failures, of_finite
 
 
 class MatrixRoutine(ArrayRoutine):
+    takes_stacks = True
+
     @abstractmethod
     def compute(self, xp: Any, *arrays: Any) -> Any: ...
 
