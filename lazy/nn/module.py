@@ -229,7 +229,7 @@ class Module:
         with no_grad():
             for tensor in (*self.parameters(), *self.buffers()):
                 casts = dtype is not None and tensor.dtype in dtypes.FLOATS
-                kind = dtypes.as_dtype(dtype) if casts else tensor.dtype
+                kind = dtypes.of_model(dtypes.as_dtype(dtype)) if casts else tensor.dtype
                 value = tensor.astype(dtypes.accumulator(kind) if id(tensor) in means else kind)
                 values.append((tensor, (value if device is None else value.to(device))._node))
         assign_together(values)
