@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lazy import random
+from lazy import random, trees
 from lazy.devices.shortage import retried
 from lazy.devices.watched_files import WatchedFile, file_under
 from lazy.files.damage import naming_damage
 from lazy.files.mapping import Arrays
 from lazy.files.tensors import PathLike, as_loaded, opened, save
 from lazy.functions.creation import asarray
+from lazy.graph.dtypes import is_weak, weak
 from lazy.scheduler.ownership import has_room_for
 from lazy.scheduler.reading import reading
 from lazy.scheduler.realize import lock
@@ -54,9 +55,9 @@ def load_checkpoint(path: PathLike, /, **objects: Any) -> dict[str, Any]:
             raise ValueError(f"it has no part {missing[0]!r}, only {list(manifest['parts'])}")
         # Restored state is copied for good: a budget does not count mapped memory, so it would
         # plan the next step differently from the run that was saved.
-        restored: list[Any] = []
-        _decoded([manifest["parts"][name] for name in objects], arrays, restored.append)
-        fits = has_room_for(sum(each.nbytes for each in restored), alone=True)  # It replaces state.
+        restored = _decoded([manifest["parts"][name] for name in objects], arrays, as_loaded)
+        sizes = (each.nbytes for each in trees.leaves(restored) if isinstance(each, Tensor))
+        fits = has_room_for(sum(sizes), alone=True)  # It replaces state.
         owned = asarray if fits else as_loaded
         parts = {
             name: _decoded(part, arrays, owned if name in objects else as_loaded)
@@ -118,7 +119,9 @@ def _encoded(value: Any, name: str, tensors: dict[str, Any]) -> Any:
         while name in tensors:
             name += "'"
         tensors[name] = value
-        return {"tensor" if isinstance(value, Tensor) else "array": name}
+        if isinstance(value, np.ndarray):
+            return {"array": name}
+        return {"tensor": name, "weak": True} if is_weak(value.dtype) else {"tensor": name}
     if isinstance(value, Mapping):
         pairs = (((key, each), f"{name}.{key}") for key, each in value.items())
         return {"dict": [[_encoded(x, place, tensors) for x in pair] for pair, place in pairs]}
@@ -133,6 +136,9 @@ def _encoded(value: Any, name: str, tensors: dict[str, Any]) -> Any:
 
 def _decoded(value: Any, arrays: Arrays, as_tensor: Callable[[Any], Any]) -> Any:
     match value:
+        case {"tensor": name, "weak": True}:
+            tensor = as_tensor(arrays[name])
+            return tensor.astype(weak(tensor.dtype))
         case {"tensor": name}:
             return as_tensor(arrays[name])
         case {"array": name}:

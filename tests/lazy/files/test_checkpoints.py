@@ -126,3 +126,11 @@ def test_a_checkpoint_that_does_not_fit_is_named_and_changes_nothing(message, ch
 def test_plain_data_cannot_be_restored_in_place(path):
     with pytest.raises(TypeError, match="step cannot be restored in place"):
         lazy.load_checkpoint(path, step=0)
+
+
+def test_a_weak_tensor_is_still_weak_when_a_run_resumes(path):
+    table = lazy.arange(5) / 7
+    lazy.save_checkpoint(path, tables=[table, table.astype(float)], noise=lazy.ones(5, "f4"))
+    rest = lazy.load_checkpoint(path)
+    assert [(each * rest["noise"]).dtype for each in rest["tables"]] == ["f4", "f8"]
+    assert rest["tables"][0].tolist() == table.tolist()
