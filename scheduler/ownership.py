@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from lazy.devices.host import ArrayBuffer, HostDevice, flattening_bytes, snapshot
 from lazy.devices.registry import HOST, pools_within
 from lazy.devices.watched_files import WatchedFile
+from lazy.graph.node import Node
+from lazy.graph.ops import CONSTANTS, VIEWS
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.reading import reading
 from lazy.scheduler.realize import lock
@@ -33,19 +35,34 @@ def has_room_for(nbytes: int, *, alone: bool = False) -> bool:
     return obtainable is None or nbytes <= _SHARE_OF_AVAILABLE * obtainable
 
 
-def move_into_memory(buffers: Iterable[ArrayBuffer]) -> None:
+def is_view_of_borrowed(node: Node) -> bool:
+    """Whether a node only rearranges what lies in a file or in a lent array."""
+    while node.buffer is None and node.op in VIEWS:
+        node, *starts = node.inputs
+        if any(each.op not in CONSTANTS for each in starts):
+            return False
+    return isinstance(node.buffer, ArrayBuffer) and node.buffer.is_borrowed
+
+
+def move_into_memory(buffers: Collection[ArrayBuffer]) -> None:
     """Makes buffers independent of the files and the lent arrays that they lie in."""
     budget = budget_for(())
     with lock, pools_within({HOST: budget.limit} if budget else {}):
-        for buffer in buffers:
-            array, file = buffer.elements(), buffer.file
-            with reading([file] if file else ()):
-                copy = snapshot(array, array.dtype).view(array.shape)
-            if file:
-                file.page_out()
-                if not flattening_bytes(buffer):  # Else every request would copy it again.
-                    _originals[buffer] = array, file
+        with reading({each.file for each in buffers if each.file}):
+            copies = list(map(_copy_of, buffers))
+        for buffer, copy in zip(buffers, copies, strict=True):
+            # One that is not flat stays a copy, or every request would copy it again.
+            if buffer.file and not flattening_bytes(buffer):
+                _originals[buffer] = buffer.elements(), buffer.file
             buffer.move_to(copy, None, is_copy=True)
+
+
+def _copy_of(buffer: ArrayBuffer) -> NDArray[Any]:
+    array = buffer.elements()
+    copy = snapshot(array, array.dtype).view(array.shape)
+    if buffer.file:
+        buffer.file.page_out()
+    return copy
 
 
 def go_back_to_files() -> weakref.WeakSet[ArrayBuffer]:

@@ -13,7 +13,9 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.interop.dlpack import from_foreign
 from lazy.interop.operands import python_floats_for
+from lazy.scheduler.ownership import is_view_of_borrowed
 from lazy.scheduler.placement.pins import use_device
+from lazy.scheduler.realize import realize
 from lazy.semantics import arithmetic, views
 from lazy.semantics.conversion import from_host, from_host_in_order, read, to_host
 from lazy.semantics.promotion import common_dtype, default_float, floating
@@ -59,9 +61,8 @@ def asarray(
         return obj
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
-        return finished(from_host_in_order(obj, wanted, copy), device, requires_grad)._ordered_like(
-            obj
-        )
+        node = from_host_in_order(obj, wanted, copy)
+        return finished(node, device, requires_grad)._ordered_like(obj)
     node = node_of(obj, python_floats_for(wanted))
     converted = node if wanted is None else arithmetic.converted(node, wanted)
     if converted.dtype != node.dtype or not isinstance(obj, Tensor):
@@ -71,7 +72,10 @@ def asarray(
         is_chosen = converted is not node and dtypes.is_weak(node.dtype) and copy is None
         return obj._viewed(Tensor, views.Strong()) if is_chosen else obj
     # Realized memory may be borrowed. In a trace it stands for other values to come.
-    if copy and node.buffer is not None and not node.tracking and recorder.get() is None:
+    may_copy = copy and not node.tracking and recorder.get() is None
+    if may_copy and (node.buffer is not None or is_view_of_borrowed(node)):
+        if node.buffer is None:
+            realize([node])
         own = read(node, lambda array: from_host(array, converted.dtype))
         return finished(own, device or node.device, requires_grad)._ordered_like(obj)
     if requires_grad and node.op is Op.VARIABLE:

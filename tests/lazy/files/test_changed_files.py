@@ -305,3 +305,20 @@ def test_a_later_budget_goes_back_to_the_file_only_if_that_helps_and_it_is_uncha
     with lazy.memory_budget(budget), pytest.raises(lazy.BudgetError):
         second.weight.sum().item()
     assert second.weight.sum().item() == SIDE**2
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x.T, lambda x: x[3:, ::-2].ravel()])
+def test_a_copy_of_any_part_outlives_the_file(part, order, tmp_path, host_device):
+    array = np.arange(SIDE * 7.0).reshape((SIDE, 7), order=order)
+    np.save(path := tmp_path / "x.npy", array)
+    kept = lazy.copy(part(lazy.load(path)))
+    truncate(path)
+    np.testing.assert_array_equal(kept.numpy(), part(array))
+
+
+def test_a_copy_of_part_of_a_lent_array_does_not_see_later_writes():
+    array = np.arange(6.0)
+    kept = lazy.copy(lazy.asarray(array, copy=False)[4:])
+    array[:] = 0
+    assert kept.tolist() == [4, 5]
