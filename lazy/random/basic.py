@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 from lazy.functions.creation import asarray, full
+from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import cos, exp, less, log, log1p, sqrt, tan, where
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
@@ -48,6 +49,12 @@ def float_dtype(requested: Any) -> DType:
     return dtype
 
 
+def _bound(value: TensorLike, dtype: DType) -> Tensor:
+    most = finfo(dtype).max
+    bound = checked(value, lambda each: abs(each) <= most, f"a bound must be within ±{most:g}")
+    return full(getattr(bound, "shape", ()), bound, dtype)
+
+
 def uniform(
     shape: ShapeLike = (),
     *,
@@ -59,7 +66,7 @@ def uniform(
     """Uniform from `low` up to `high`, which is never drawn."""
     wide = dtypes.accumulator(result := float_dtype(dtype))
     drawn = unit(shape_for(shape, low, high), wide, device)
-    start, end = (full(shape_for((), each), each, result) for each in (low, high))
+    start, end = _bound(low, result), _bound(high, result)
     half_start, half_end = (each.astype(wide) * 0.5 for each in (start, end))  # Lest they overflow.
     value = ((drawn * (half_end - half_start) + half_start) * 2).astype(result)
     # Rounding gives each end half of a value's share, so this makes the shares even.

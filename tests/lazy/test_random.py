@@ -184,6 +184,12 @@ def test_uniform_draws_may_span_a_whole_dtype(dtype, cpu):
     assert np.histogram(drawn, 4, (-1, 1))[0] == pytest.approx(WIDE / 4, rel=0.03)
 
 
+@pytest.mark.parametrize("high", [1e5, np.inf, np.nan, [1, 1e5]])
+def test_uniform_refuses_a_bound_that_its_dtype_cannot_hold(high):
+    with pytest.raises(ValueError, match="a bound must be within ±65504"):
+        random.uniform(2, high=high, dtype=lazy.float16).realize()
+
+
 @pytest.mark.parametrize(
     ("low", "high"), [(0, 3 << 61), (-(1 << 63), 1 << 62), (5, 5 + (3 << 31)), (0, (1 << 63) - 1)]
 )
