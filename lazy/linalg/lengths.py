@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazy.functions.creation import ones_like
 from lazy.functions.elementwise import isfinite, sqrt, where
+from lazy.graph import build
+from lazy.graph.node import Node, apply, literal
+from lazy.graph.ops import Op
 from lazy.semantics.formulas import balancing_scale
-from lazy.semantics.reductions import squared_size
+from lazy.semantics.reductions import reduce, squared_size
 from lazy.semantics.shapes import Axes
 from lazy.tensor import Tensor
 
@@ -33,16 +35,19 @@ def euclidean_norm(parts: Sequence[Tensor], axis: Axes = None) -> ScaledNorm:
     most = np.finfo(parts[0].dtype).maxexp
     limit, scale = 2.0 ** (most * 5 // 16), 2.0 ** (most * 3 // 4)
 
-    def sums(x: Tensor) -> list[Tensor]:
+    def sums(x: Node) -> list[Node]:
         # Ordinary elements stay out of the last sum: scaled down, they are subnormal, and slow.
-        versions = x * scale, x, where(abs(x) > limit, x, 0) * (1 / scale)
-        return [(each * each).sum(axis, keepdims=axis is not None) for each in versions]
+        large = build.where(x * x > limit**2, x, 0)
+        versions = x * scale, x, large * (1 / scale)
+        return [reduce(Op.ADD, each * each, axis, axis is not None) for each in versions]
 
-    by_scale = zip(*(sums(part.detach()) for part in parts), strict=True)
+    by_scale = zip(*(sums(build.detach(part._node)) for part in parts), strict=True)
     tiny, plain, huge = (functools.reduce(operator.add, each) for each in by_scale)
-    is_tiny, is_huge = plain < limit**-2, plain == math.inf
-    unit = where(is_tiny, 1 / scale, where(is_huge, scale, ones_like(plain)))
-    return ScaledNorm(sqrt(where(is_tiny, tiny, where(is_huge, huge, plain))), unit)
+    is_tiny, is_huge = plain < limit**-2, plain.equals(math.inf)
+    root = apply(Op.SQRT, build.where(is_tiny, tiny, build.where(is_huge, huge, plain)))
+    one = literal(1, root.shape, root.dtype)
+    unit = build.where(is_tiny, 1 / scale, build.where(is_huge, scale, one))
+    return ScaledNorm(Tensor._of(root), Tensor._of(unit))
 
 
 def power_norm(x: Tensor, order: float, axis: Axes = None) -> ScaledNorm:
@@ -56,6 +61,7 @@ def power_norm(x: Tensor, order: float, axis: Axes = None) -> ScaledNorm:
         root, unit = sqrt(total), 1 / scale
     else:
         unit = where(isfinite(peak) & (peak > 0), peak, 1)
+        sizes = where(sizes == 0, 0, sizes)  # Below order one, the slope there is infinite.
         total = ((sizes / unit) ** order).sum(axis, keepdims=True)
         root = total ** (1 / order)
     return ScaledNorm(where(total == 0, root.detach(), root), unit)

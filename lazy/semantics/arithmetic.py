@@ -56,11 +56,13 @@ def elementwise(op: Op, *operands: Any) -> Node:
         other, shape = last if model is first else first, model.shape
         result = dtypes.bool_ if op in COMPARISONS else dtype
         if type(other) is not Node:
-            if not isinstance(other, complex) and (dtype not in HALVES or op in COMPARISONS):
-                number = scalar(other, shape, dtype)
-                return Node(
-                    op, (model, number) if model is first else (number, model), shape, result
-                )
+            if not isinstance(other, complex):
+                x = cast(model, dtypes.float32) if result in HALVES else model
+                number = scalar(other, shape, x.dtype)
+                operands = (x, number) if model is first else (number, x)
+                if x is model:
+                    return Node(op, operands, shape, result)
+                return cast(Node(op, operands, shape, x.dtype), result)
         elif other.dtype is dtype:
             if other.shape != shape:
                 shape = broadcast_shapes(shape, other.shape)

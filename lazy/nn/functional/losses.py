@@ -6,12 +6,11 @@ import math
 
 from lazy.functions.creation import asarray
 from lazy.functions.data_types import finfo
-from lazy.functions.elementwise import exp, isfinite, log, maximum, minimum, sigmoid, where
+from lazy.functions.elementwise import exp, isfinite, log, log1p, maximum, minimum, sigmoid, where
 from lazy.functions.floats import hypot
 from lazy.graph import build
 from lazy.graph.dtypes import DType
 from lazy.linalg import vector_norm
-from lazy.nn.functional.activations import logsigmoid
 from lazy.nn.functional.distances import pairwise_distance
 from lazy.nn.functional.precision import widened
 from lazy.tensor import Tensor, TensorLike
@@ -108,8 +107,11 @@ def binary_cross_entropy_with_logits(
     pos_weight: TensorLike = None,
 ) -> Tensor:
     x, y, dtype = paired(input, target)
-    yes = y if pos_weight is None else y * pos_weight
-    losses = -(weighted(logsigmoid(x), yes) + weighted(logsigmoid(-x), 1 - y))
+    yes, no = y if pos_weight is None else y * pos_weight, 1 - y
+    # Both classes pay the likelier one's surprise, and the other also pays the logit's size.
+    is_low = x < 0
+    size = where(is_low, -x, x)
+    losses = (yes + no) * log1p(exp(-size)) + weighted(size, where(is_low, yes, no))
     return reduced(weighted(losses, weight), reduction, dtype)
 
 
