@@ -13,6 +13,7 @@ PCA = required("sklearn.decomposition").PCA
 LinearDiscriminantAnalysis = required("sklearn.discriminant_analysis").LinearDiscriminantAnalysis
 Ridge = required("sklearn.linear_model").Ridge
 GaussianNB = required("sklearn.naive_bayes").GaussianNB
+GaussianMixture = required("sklearn.mixture").GaussianMixture
 preprocessing = required("sklearn.preprocessing")
 
 each_precision = pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-9), ("f4", 2e-3)])
@@ -81,6 +82,17 @@ def test_scalers_and_naive_bayes(dtype, cpu):
         return *(each.fit_transform(late) for each in scalers), model.theta_, model.predict(x)
 
     assert_alike(use, dtype, 1e-6)
+
+
+@each_precision
+def test_gaussian_mixture_whose_covariances_are_written_through_views(dtype, tolerance, cpu):
+    def use(x, y):
+        mixture = GaussianMixture(3, tol=0, reg_covar=0.5, max_iter=3, init_params="random")
+        with pytest.warns(match="did not converge"):
+            mixture.set_params(random_state=0).fit(x := x[:300, 18:24])
+        return mixture.means_, mixture.covariances_, mixture.precisions_, mixture.predict_proba(x)
+
+    assert_alike(use, dtype, tolerance)
 
 
 @each_precision
