@@ -121,9 +121,15 @@ def positive(x: TensorLike, /) -> Tensor:
     return +asarray(x)
 
 
+def _numeric(x: TensorLike) -> Tensor:
+    """NumPy reads bools as int8 in a function that has no loop for them."""
+    tensor = asarray(x)
+    return tensor.astype(dtypes.int8) if tensor.dtype == dtypes.bool_ else tensor
+
+
 def square(x: TensorLike, /) -> Tensor:
     """`x * x`."""
-    return asarray(x) ** 2
+    return _numeric(x) ** 2
 
 
 def real(x: TensorLike, /) -> Tensor:
@@ -138,7 +144,7 @@ def imag(x: TensorLike, /) -> Tensor:
 
 def conj(x: TensorLike, /) -> Tensor:
     """The complex conjugate."""
-    return +asarray(x).conj()
+    return +_numeric(x).conj()
 
 
 def sign(x: TensorLike, /) -> Tensor:
@@ -158,9 +164,8 @@ def signbit(x: TensorLike, /) -> Tensor:
 def rint(x: TensorLike, /) -> Tensor:
     """Rounds to the nearest whole float, and a half to the even one."""
     node = node_of(x)
-    return Tensor._of(
-        arithmetic.elementwise(Op.ROUND, build.cast(node, floating(node)))
-    )._ordered_like(x)
+    rounded = arithmetic.elementwise(Op.ROUND, build.cast(node, floating(node)))
+    return Tensor._of(rounded)._ordered_like(x)
 
 
 def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
@@ -233,9 +238,8 @@ def _skipping_nan(op: Op, x1: TensorLike, x2: TensorLike) -> Tensor:
     operands = operands_of(x1, x2)
     a, b = arithmetic.matched(operands, common_dtype(operands))
     best = arithmetic.elementwise(op, a, b)
-    return Tensor._of(build.where(is_nan(a), b, build.where(is_nan(b), a, best)))._ordered_like(
-        x1, x2
-    )
+    chosen = build.where(is_nan(a), b, build.where(is_nan(b), a, best))
+    return Tensor._of(chosen)._ordered_like(x1, x2)
 
 
 def logical_not(x: TensorLike, /) -> Tensor:

@@ -91,9 +91,8 @@ def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     start, goal = arithmetic.matched(operands, floating(*operands))
     if start.dtype in dtypes.COMPLEX:
         raise TypeError(f"nextafter needs real numbers, not {start.dtype}")
-    return Tensor._of(call(NextAfter(), [start, goal], start.shape, start.dtype))._ordered_like(
-        x1, x2
-    )
+    neighbour = call(NextAfter(), [start, goal], start.shape, start.dtype)
+    return Tensor._of(neighbour)._ordered_like(x1, x2)
 
 
 def angle(z: TensorLike, /) -> Tensor:

@@ -71,8 +71,10 @@ def nanstd(
     x: TensorLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Tensor:
     """`std` of the values that are not NaN, or NaN if there are too few."""
-    variance = nanvar(x, axis, ddof=ddof, keepdims=keepdims)
-    return where(variance == 0, 0, sqrt(variance))
+    x = asarray(x)
+    wide = _widened(x) if x.dtype in dtypes.HALVES else x  # A half's variance may overflow.
+    variance = nanvar(wide, axis, ddof=ddof, keepdims=keepdims)
+    return where(variance == 0, 0, sqrt(variance)).astype(dtypes.real_of(floating(x._node)))
 
 
 def _unless_all_nan(x: Tensor, found: Tensor, axis: Axes, keepdims: bool) -> Tensor:

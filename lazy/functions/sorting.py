@@ -166,7 +166,8 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     low, high = stack([x.min(), x.max()]).tolist() if x.size else (0, -1)
     if low < 0:
         raise ValueError(f"bincount cannot count the negative number {low}")
-    amounts = asarray(1 if weights is None else weights)
-    dtype = amounts.dtype if weights is None else floating(amounts._node)
     bins = x.astype(dtypes.int32) if x.dtype == dtypes.bool_ or not x.size else x
-    return scatter_add(zeros(max(minlength, high + 1), dtype), bins, amounts)
+    amounts = asarray(1 if weights is None else weights)
+    if weights is not None and amounts.dtype != dtypes.float64:  # NumPy sums in float64.
+        amounts = amounts.astype(floating(bins._node))
+    return scatter_add(zeros(max(minlength, high + 1), amounts.dtype), bins, amounts)

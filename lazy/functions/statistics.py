@@ -150,6 +150,8 @@ def average(
         spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
         weights = moveaxis(spaced, range(len(axes)), axes)
     total, weight = (each.sum(axis, keepdims=keepdims) for each in (x * weights, weights))
+    complaint, is_usable = "the weights sum to zero", (weight != 0)._node
+    weight = Tensor._of(build.required(weight._node, is_usable, ZeroDivisionError, complaint))
     return asarray(total / weight, result)
 
 

@@ -66,7 +66,8 @@ def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     a, b = _matrices(x1, square=True), x2._node
     if b.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"cannot solve matrices of shape {a.shape} for shape {b.shape}")
-    batch, dtype = broadcast_shapes(a.shape[:-2], b.shape[:-2]), dtypes.promote(a.dtype, b.dtype)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    dtype = dtypes.accumulator(dtypes.promote(a.dtype, b.dtype))
     a, b = (build.broadcast(build.cast(x, dtype), batch + x.shape[-2:]) for x in (a, b))
     return _unless_failed(inverses.Solve(), "the matrix is singular", a, b)
 

@@ -156,6 +156,11 @@ def test_a_half_total_over_a_large_count_is_the_mean(device):
     assert ((x * is_kept).sum() / is_kept.sum()).item() == pytest.approx(0.75, rel=1e-3)
 
 
+@pytest.mark.parametrize("function", [lazy.std, lazy.nanstd])
+def test_a_half_has_a_deviation_though_its_variance_overflows(function):
+    assert_same(function(np.float16([-1000, 1000])), np.float16(1000))
+
+
 def test_a_half_equals_the_number_that_it_was_made_from():
     assert (lazy.full(3, 0.1, "f2") == 0.1).all()
 
@@ -175,6 +180,8 @@ def test_a_half_equals_the_number_that_it_was_made_from():
         lambda xp: xp.arange(-3, 3, 1.5, dtype=int),
         lambda xp: xp.ones(2, complex),
         lambda xp: xp.reciprocal(xp.asarray([-2, -1, 1, 3], "i2")),
+        lambda xp: xp.conj(xp.asarray([True, False])),
+        lambda xp: xp.square(xp.asarray([True, False])),
         lambda xp: xp.rint(xp.asarray([-2, 2**40 + 1])),
         lambda xp: xp.round(xp.asarray([-25, 2**40 + 1]), -1),
         lambda xp: xp.round(xp.asarray([-25, 2**60 + 1])),

@@ -176,6 +176,7 @@ def test_modules_keep_weak_tensors_as_float32():
     dtypes = {name: each.dtype for name, each in module.state_dict().items()}
     assert dtypes == {"gain": "f4", "exact": "f8", "table": "f4", "phases": "c8"}
     assert nn.Parameter([0.5]).dtype == lazy.random.normal(3).dtype == "f4"
+    assert nn.Linear(2, 2).half().to(weak(2).dtype).weight.dtype == "f4"
 
 
 LAYERS = {
@@ -212,6 +213,7 @@ def test_a_weak_input_takes_the_dtype_of_the_layer(name, dtype):
     [
         F.mse_loss,
         F.binary_cross_entropy_with_logits,
+        F.cross_entropy,
         F.cosine_similarity,
         F.pairwise_distance,
         lambda a, b: F.scaled_dot_product_attention(a, b, b, lazy.zeros((3, 3))),
@@ -261,3 +263,21 @@ def test_weak_tensors_from_before_a_pin_do_not_stop_a_model(device):
     assert y.dtype == "f4"
     assert_close(y, expected)
     assert y.location == device
+
+
+def test_integers_take_the_dtype_of_a_prelu():
+    assert_same(nn.PReLU()(lazy.arange(-1, 2)).detach(), np.float32([-0.25, 0, 1]))
+
+
+@pytest.mark.parametrize("half", [lazy.float16, lazy.bfloat16])
+def test_a_weak_matrix_solves_for_halves(half):
+    assert_same(lazy.linalg.solve(lazy.eye(2) * 4, lazy.ones(2, half)), np.float32([0.25, 0.25]))
+
+
+def test_bincount_has_numpys_digits_and_widens_nothing(host_device):
+    bins, weights = np.arange(WIDE) % 2, np.full(WIDE, 300.25, np.float16)
+    for narrow in (weights, weights.astype("f4"), weights.tolist()):
+        totals = lazy.bincount(bins, narrow)
+        assert is_weak(totals)
+        assert_same(totals, np.bincount(bins, weights))
+    assert is_double(lazy.bincount(bins, weights.astype(float)))

@@ -67,7 +67,8 @@ def prelu(input: TensorLike, weight: Tensor) -> Tensor:
     if weight.size != 1 and x.shape[1:2] != (weight.size,):
         raise ValueError(f"{weight.size} slopes do not fit the channels of shape {x.shape}")
     slopes = weight.reshape(() if weight.size == 1 else (-1,) + (1,) * (x.ndim - 2))
-    return where(x > 0, x, x * slopes)
+    scaled = x * slopes
+    return where(x > 0, x.astype(scaled.dtype), scaled)
 
 
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:

@@ -16,9 +16,9 @@ from lazy.tensor import Tensor, TensorLike
 
 
 def _classes_last(
-    input: TensorLike, weight: TensorLike
+    input: TensorLike, weight: TensorLike, target: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None, dtypes.DType]:
-    x, dtype = widened(input, weight)
+    x, dtype = widened(input, weight, target)
     if not x.ndim:
         raise ValueError("the input needs an axis of classes")
     scores = moveaxis(x, 1, -1) if x.ndim > 2 else x
@@ -89,7 +89,7 @@ def cross_entropy(
 ) -> Tensor:
     """The input holds logits. The target may also be probabilities, of the input's shape."""
     input, target, smoothing = asarray(input), asarray(target), probability(label_smoothing)
-    scores, weights, dtype = _classes_last(input, weight)
+    scores, weights, dtype = _classes_last(input, weight, target)
     if target.dtype in dtypes.FLOATS and target.shape == input.shape:
         wanted = _classes_last(target, None)[0] * (1 - smoothing) + smoothing / scores.shape[-1]
         wanted = wanted if weights is None else wanted * weights

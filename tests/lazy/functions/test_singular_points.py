@@ -91,3 +91,13 @@ def test_lengths_of_every_size_have_their_values_and_gradients(dtype, cpu):
         expected = np.sign(direction) * (abs(direction) / unit) ** (p - 1)
         np.testing.assert_allclose(slope(length, x), expected, 1e-5)
     np.testing.assert_allclose(linalg.norm(x[:, :1] + 1j * x[:, 1:], axis=1), 5 * sizes[:, 0], 1e-6)
+
+
+def test_a_zero_has_no_slope_in_a_norm_of_order_below_one():
+    found = slope(lambda x: linalg.vector_norm(x, ord=0.5), np.float32([0, 1, -4]))
+    np.testing.assert_allclose(found, [0, 3, -1.5], 1e-5)
+
+
+def test_an_average_refuses_weights_that_sum_to_zero(host_device):
+    with pytest.raises(ZeroDivisionError, match="weights sum to zero"):
+        lazy.average(normal(2, 2), 1, [[1, 1], [1, -1]]).realize()
