@@ -174,7 +174,7 @@ def unstack(x: TensorLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     a = asarray(x)
     length = a.shape[as_axis(axis, a.ndim)]
     slices = (piece.squeeze(axis) for piece in (split(a, length, axis) if length else ()))
-    return tuple(each if each.ndim else each[()] for each in slices)
+    return tuple(each._scalar_if_single() for each in slices)
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:

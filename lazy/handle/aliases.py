@@ -18,6 +18,7 @@ import numpy as np
 from lazy.graph import build
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Claim, Node, Shape, Tracking, literal
+from lazy.graph.ops import Op
 from lazy.graph.traversal import stamp
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.requests import frontier
@@ -87,14 +88,23 @@ class _ViewsNode:
         if tensor is None or (view := tensor._view) is None:
             return None
         built = view.storage.built.get(id(tensor))
-        if built and not (built[0].tracking is _RELEASED and _is_live(view.storage)):
-            return built[0]
-        return tensor._rebuild(view)
+        if not built:
+            return tensor._rebuild(view)
+        node = built[0]
+        if node.tracking is _RELEASED and _is_live(view.storage):
+            node = tensor._rebuild(view)
+            node.hooks = built[0].hooks
+        return node
 
 
 def _is_live(storage: SharedStorage) -> bool:
     """A view of a parameter serves any number of backward passes."""
     return (base := storage.base()) is not None and base._node.tracking is Tracking.LIVE
+
+
+def apart_from(whole: Node) -> Node:
+    """The node for a view of all of a tensor. A hook on the view must see its gradient alone."""
+    return build.mark(Op.IDENTITY, whole) if whole.tracking else whole
 
 
 class Aliased(Leaf):
@@ -115,6 +125,11 @@ class Aliased(Leaf):
     def _strides(self, rank: int) -> Strides:
         path, whole = self._placed()
         return strides.spread(path.strides(whole), self._node.shape, rank)
+
+    @property
+    def _memory_order(self) -> Order:
+        """That of a copy which NumPy would make."""
+        return strides.common_order(self._strides(len(self._node.shape)))
 
     def _stored_in(self, order: Order) -> Self:
         if order:
@@ -165,6 +180,8 @@ class Aliased(Leaf):
                 node = build.variable(build.detach(node), weakref.ref(self))
             elif view.gradient is not Gradient.TO_BASE:
                 node = build.detach(node)
+            elif node is whole:
+                node = apart_from(whole)
             self._remember(view.storage, stamp(node, whole.origin, None))
             if base._node is whole:  # Else another thread, or a signal's handler, has written.
                 return node
@@ -173,31 +190,38 @@ class Aliased(Leaf):
         storage.built[id(self)] = self._entry(storage.built, node)
         frontier.enlist(self, node)
 
-    def _as_source(self) -> tuple[SharedStorage, Path, Gradient]:
-        """The view from which the paths of this tensor's views go on."""
-        if (view := self._view) and view.gradient is not _OWN:
-            return view
+    def _as_source(self, gradient: Gradient | None = None) -> tuple[SharedStorage, Path, Gradient]:
+        """The view from which the path goes on, for a new view with that kind of gradient."""
+        if view := self._view:
+            # `p.data` stays a view of a flat buffer, even after `p` has left that.
+            is_outside = gradient not in (None, _TO_BASE)
+            if view.gradient is not _OWN or (is_outside and self._shares_base):
+                return view
         if (storage := self._storage()) is None:
-            self._storage = weakref.ref(storage := SharedStorage(self._node, self))
+            storage = SharedStorage(self._node, self)
+            storage.kept = self if self._shares_base else None  # Their writes go on through it.
+            self._storage = weakref.ref(storage)
         return storage, Path(order=self._order) if self._order else _NO_STEPS, _TO_BASE
 
     def _join(self, view: View, node: Node) -> None:
         """Makes this tensor, which has no aliases, a view with that node."""
-        self._view, self._is_permuted = view, True
         self._remember(view.storage, node)
-        del self._node, self._claim
+        marks = {"_view": view, "_is_permuted": True}
+        at_once([(vars(self).update, marks), (delattr, self, "_node"), (delattr, self, "_claim")])
 
     def _leave(self) -> None:
         """Parts this tensor from its aliases. All keep their values."""
         node = self._node
+        actions: list[Action] = []
         if storage := self._storage():
             heir = None if storage.kept is None else self._new_base(storage, build.detach(node))
-            storage.base, storage.kept = _nothing if heir is None else weakref.ref(heir), heir
-            del self._storage
+            base = _nothing if heir is None else weakref.ref(heir)
+            actions += [(setattr, storage, "base", base), (setattr, storage, "kept", heir)]
+            actions.append((delattr, self, "_storage"))
         if view := self._view:
-            frontier.Holder._hold(self, node)
-            del self._view
-            view.storage.built.pop(id(self), None)
+            actions += frontier.Holder._actions_to_hold(self, node)
+            actions += [(delattr, self, "_view"), (view.storage.built.pop, id(self), None)]
+        at_once(actions)
 
     @property
     def _has_aliases(self) -> bool:
@@ -228,7 +252,7 @@ class Aliased(Leaf):
                 node = build.detach(node) if each._view.gradient is Gradient.OWN else node
                 whole = each._view.path.write_all(whole, node)
             base = self._new_base(storage, stamp(whole, self._node.origin, None))
-            storage.base, storage.kept = weakref.ref(base), base
+            storage.kept, storage.base = base, weakref.ref(base)
         return base  # type: ignore[no-any-return]
 
     def _new_base(self, storage: SharedStorage, node: Node) -> Self:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import weakref
 from typing import Self, TypeVar
 
+from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.limits import require_possible
 from lazy.graph.node import Clock, Node, Shape
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.traversal import stamp
-from lazy.handle.aliases import Aliased, Gradient, View
+from lazy.handle.aliases import Aliased, Gradient, View, apart_from
 from lazy.modes import recording
 from lazy.scheduler.atomic import at_once
 from lazy.scheduler.memory.budget import active_budget
@@ -87,11 +88,13 @@ class TensorState(Aliased):
             gradient = Gradient.UNRECORDED
         if gradient:
             node = build.detach(node)
+        elif node is whole:
+            node = apart_from(whole)
         if not (whole.shape or self._is_array or self._view) or 0 in node.shape:
             return kind._of(node)  # A scalar has no aliases, and nothing can be written to nothing.
         if node.origin is None:
             stamped(node, 3)
-        storage, path, inherited = self._as_source()
+        storage, path, inherited = self._as_source(gradient)
         handle = object.__new__(kind)
         handle._view = View(storage, path.then(step) if step else path, gradient or inherited)
         handle._remember(storage, node)
@@ -185,4 +188,13 @@ def stamped(node: Node, own_frames: int = 1) -> Node:
         require_possible(node.shape)
     stamp(node, user_line(own_frames), pinned_device())
     node.budget = active_budget()
+    return node
+
+
+def pinned_to(source: Node, pin: str | None) -> Node:
+    data = source.buffer
+    is_there = pin is None or (data and memory_of(data.location) == memory_of(pin))
+    node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
+    stamp(node, user_line(), None).device = pin
+    node.shed_history()
     return node

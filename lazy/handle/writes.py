@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 from lazy.graph import build
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import Op
 from lazy.handle.aliases import Gradient, View
-from lazy.handle.state import TensorState, stamped
+from lazy.handle.state import TensorState, pinned_to, stamped
 from lazy.modes import recording
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.realize import lock
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
-from lazy.semantics.views import Step
+from lazy.semantics.views import Path, Step
 from lazy.tracing import note_assignment, note_rebinding
 
 _ONLY_UNDER_NO_GRAD = (
@@ -68,8 +69,11 @@ class Handle(TensorState):
             assert self._view
             base = self._base()
             base._take(self._view.path.write_all(base._node, node), records=False)
-        else:
-            self._as_array()._point_at(node if records else self._unrecorded(node))
+            return
+        if (pin := self._node.device) and not node.device:
+            node = node if node.origin else stamped(node)
+            node = node if node.device else pinned_to(node, pin)
+        self._as_array()._point_at(node if records else self._unrecorded(node))
 
     def _unrecorded(self, value: Node) -> Node:
         """The node for a value that gradients do not see arrive. They flow as they did before."""
@@ -96,16 +100,15 @@ class Handle(TensorState):
             has_history = node.tracking and not is_variable  # The source could not give it that.
             if node.size and not (has_history or source._read_only or source._is_scalar):
                 gradient = Gradient.OWN if is_variable else Gradient.NONE
-                self._join(View(*source._as_source()[:2], gradient), node)
+                self._join(View(*source._as_source(Gradient.NONE)[:2], gradient), node)
 
-    def _is_all_of(self, other: Handle, step: Step | None = None) -> bool:
+    def _is_all_of(self, other: Handle, *steps: Step) -> bool:
         """Whether it is the view of these very elements, as in the second half of `x[i] += 1`."""
         if self is other or self._view is None:
-            return self is other and step is None
-        storage, path, _ = other._as_source()
-        return storage is self._view.storage and self._view.path == (
-            path.then(step) if step else path
-        )
+            return self is other and not steps
+        storage, path, gradient = self._view
+        others_storage, others_path, _ = other._as_source(gradient)
+        return storage is others_storage and path == reduce(Path.then, steps, others_path)
 
     def _next_node(self, value: Node) -> Node:
         """A new node for a value that this tensor is about to take, with no gradient through it."""

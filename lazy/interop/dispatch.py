@@ -18,6 +18,8 @@ from lazy.handle import Handle
 from lazy.interop import callers
 from lazy.interop.fallback import by_numpy, from_shapes, written
 from lazy.interop.operands import key_of, stored_as
+from lazy.interop.overlap import share_elements
+from lazy.tracing import forbid_replay
 
 _NAMESPACES = {
     "numpy": "lazy.functions",
@@ -29,6 +31,7 @@ _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"
 _HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
 _NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
 _COERCIONS = {np.atleast_1d, np.atleast_2d}
+_OVERLAPS = {np.shares_memory, np.may_share_memory}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 _OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
 _FOLDS = {
@@ -60,6 +63,9 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
+    if function in _OVERLAPS and all(isinstance(each, Handle) for each in args[:2]):
+        forbid_replay("it asks whether two tensors overlap")
+        return share_elements(args[:2])
     if function in _COERCIONS and callers.is_scipy(sys._getframe(2)):
         return function(*map(np.asarray, args))
     with contextlib.suppress(*_BEYOND_US):

@@ -15,6 +15,7 @@ from lazy.handle import Handle
 from lazy.interop.cuts import refuse_cut
 from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import realized
+from lazy.semantics.strides import Order
 from lazy.trees import leaves, map_leaves
 
 # These write to their first argument, which cuts a gradient even where the values stay the same.
@@ -39,7 +40,7 @@ def by_numpy(
     values = {key: realized(tensor._node) for key, tensor in tensors.items()}
 
     def on_copies() -> tuple[dict[int, NDArray[Any]], Any]:
-        copies = {key: array.copy() for key, array in values.items()}
+        copies = {key: _copy_in(x._memory_order, values[key]) for key, x in tensors.items()}
         arrays, options = map_leaves(lambda leaf: copies.get(id(leaf), leaf), [args, kwargs])
         return copies, function(*arrays, **options)
 
@@ -61,8 +62,15 @@ def by_numpy(
         f"lazy has no {name} for these arguments, so the tensors were realized for NumPy",
         stacklevel=4,
     )
-    originals = {id(copies[id(x)]): x for x in targets if id(x) in tensors}
-    return map_leaves(lambda leaf: originals.get(id(leaf), leaf), result) if originals else result
+    originals = {id(copies[key]): tensor for key, tensor in tensors.items()}
+    if originals.keys().isdisjoint(map(id, leaves(result))):
+        return result
+    return map_leaves(lambda leaf: originals.get(id(leaf), leaf), result)
+
+
+def _copy_in(order: Order, array: NDArray[Any]) -> NDArray[Any]:
+    """What `order="K"` and `order="A"` give depends on how the array is stored."""
+    return array.transpose(order).copy().transpose(np.argsort(order)) if order else array.copy()
 
 
 def _same_bits(left: NDArray[Any], right: NDArray[Any]) -> bool:

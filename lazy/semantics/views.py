@@ -6,11 +6,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
+from lazy.scheduler.requests.frontier import Holder
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.strides import Order, Strides, dense, reshaped
@@ -56,6 +59,33 @@ class Select(NamedTuple):
         return Select(tuple(ranges), moved, later.shape, self.is_fixed and later.is_fixed)
 
 
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """One position along an axis, which a scalar gives. Its value need not be known yet."""
+
+    axis: int
+    index: Holder  # So that it is computed once, and then lets go of its past.
+    first: Select  # The same step for position zero.
+
+    @property
+    def shape(self) -> Shape:
+        return self.first.shape
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Pick):
+            return NotImplemented
+        return other.first == self.first and other.index._node is self.index._node
+
+    def read(self, x: Node) -> Node:
+        return indexing.get(x, self._key())
+
+    def write(self, x: Node, value: Node) -> Node:
+        return indexing.put(x, self._key(), value)
+
+    def _key(self) -> list[Any]:
+        return [*[slice(None)] * self.axis, self.index._node]
+
+
 class Reshape(NamedTuple):
     shape: Shape
 
@@ -95,13 +125,13 @@ class Strong:
         return build.cast(x, dtypes.strong(x.dtype))
 
 
-Step: TypeAlias = Select | Reshape | Restride | ComplexPart | Strong
+Step: TypeAlias = Select | Pick | Reshape | Restride | ComplexPart | Strong
 
 
 class Path(NamedTuple):
     """The steps from a base to a view."""
 
-    steps: tuple[Select | Reshape | Restride, ...] = ()
+    steps: tuple[Select | Pick | Reshape | Restride, ...] = ()
     part: ComplexPart | None = None  # It comes last, where it has the fewest elements.
     is_strong: bool = False
     order: Order = None  # The one in which NumPy would store the base.
@@ -113,12 +143,19 @@ class Path(NamedTuple):
             part = step
         elif isinstance(step, Strong):
             is_strong = True
-        elif not steps or isinstance(step, Restride) or type(step) is not type(steps[-1]):
+        elif not steps or isinstance(step, Pick | Restride) or type(step) is not type(steps[-1]):
             steps += (step,)
         else:
             last = steps[-1]
             steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
         return Path(steps, part, is_strong, order)
+
+    def without_picks(self) -> Path:
+        """One with the same shape and strides, which holds no tensor."""
+        if Pick not in map(type, self.steps):
+            return self
+        steps = tuple(step.first if isinstance(step, Pick) else step for step in self.steps)
+        return self._replace(steps=steps)
 
     def read(self, base: Node) -> Node:
         node = functools.reduce(lambda node, step: step.read(node), self.steps, base)
@@ -153,10 +190,16 @@ class Path(NamedTuple):
 
     def _scatter(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
         """Writes at the elements' own places in the flattened base."""
-        start, strides, shape = _layout(base.shape, self.order, self.steps)
+        start, strides, shape = self._layout(base.shape)
         stored = permutation(base.shape, self.order or tuple(range(len(base.shape))))
         dtype, flat = build.index_dtype(base.size), build.reshape(stored.read(base), (base.size,))
         places = indexing.places(shape, key, start, strides, dtype)
+        for count, step in enumerate(self.steps):
+            if isinstance(step, Pick):
+                _, strides, shape = self._layout(base.shape, count)
+                length, stride = shape[step.axis], strides[step.axis]
+                offset = indexing.places((length,), [step.index._node], 0, [stride], dtype)
+                places += build.broadcast(offset, places.shape)
         if self.part:
             old = indexing.get(flat, [places])
             old = build.zeros_like(old) if combine else old
@@ -165,15 +208,19 @@ class Path(NamedTuple):
             )
         return stored.write(base, indexing.put(flat, [places], value, combine))
 
+    def _layout(self, base_shape: Shape, count: int | None = None) -> tuple[int, Strides, Shape]:
+        """After that many steps, or all."""
+        return _layout(base_shape, self.order, self.without_picks().steps[:count])
+
     def strides(self, base_shape: Shape) -> Strides:
-        return _layout(base_shape, self.order, self.steps)[1]
+        return self._layout(base_shape)[1]
 
     def can_reshape(self, base_shape: Shape, wanted: Shape) -> bool:
         """Whether NumPy would give a view."""
-        return reshaped(*_layout(base_shape, self.order, self.steps)[1:], wanted) is not None
+        return reshaped(*self._layout(base_shape)[1:], wanted) is not None
 
     def is_contiguous(self, base_shape: Shape) -> bool:
-        _, strides, shape = _layout(base_shape, self.order, self.steps)
+        _, strides, shape = self._layout(base_shape)
         pairs = zip(shape, strides, dense(shape), strict=True)
         is_spaced = self.part is not None and math.prod(shape) > 1
         return not is_spaced and all(n == 1 or stride == wanted for n, stride, wanted in pairs)
@@ -183,6 +230,28 @@ def select(shape: Shape, key: Sequence[Any]) -> Select | None:
     """The step for an index, or None if it has arrays and so gives a copy."""
     found = indexing.basic_selection(shape, key)
     return found and Select(found[0], None, found[1])
+
+
+def picking(shape: Shape, key: Sequence[Any]) -> list[Select | Pick] | None:
+    """The steps for an index in which scalar tensors stand for integers, if it has no arrays."""
+    whole = select(shape, [slice(None) if isinstance(each, Holder) else each for each in key])
+    if whole is None:
+        return None
+    steps: list[Select | Pick] = [whole]
+    # What is left of the key has an entry for each axis of that selection.
+    left = [each for each in key if each is None or isinstance(each, Holder | slice | EllipsisType)]
+    axis = 0
+    for entry in left:
+        if entry is Ellipsis:
+            axis += len(whole.shape) - len(left) + 1
+        elif isinstance(entry, Holder):
+            lengths = steps[-1].shape
+            ranges = piece(lengths, axis, range(1)).ranges
+            first = Select(ranges, None, build.with_length(lengths, axis))
+            steps.append(Pick(axis, entry, first))
+        else:
+            axis += 1
+    return steps
 
 
 @build.remembered

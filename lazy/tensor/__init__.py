@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
-from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.graph.traversal import stamp
+from lazy.handle.state import pinned_to
 from lazy.interop.operands import (
     TensorLike,
     as_gradient_for,
@@ -24,7 +23,6 @@ from lazy.scheduler.placement.pins import as_pin
 from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
-from lazy.source import user_line
 from lazy.tensor import operators
 from lazy.tensor.views import Viewable
 
@@ -68,13 +66,8 @@ class Tensor(Viewable["Tensor"]):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        source = promotion.moved(self._node, pin := as_pin(device))
-        data = source.buffer
-        is_there = pin is None or (data and memory_of(data.location) == memory_of(pin))
-        node = build.mark(Op.IDENTITY, source) if is_there else build.copy(source)
-        stamp(node, user_line(), None).device = pin
-        node.shed_history()
-        return self._like(node)
+        pin = as_pin(device)
+        return self._like(pinned_to(promotion.moved(self._node, pin), pin))
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         """The Array API's name for `to`."""
@@ -102,11 +95,20 @@ class Tensor(Viewable["Tensor"]):
             twin._become_variable(self._node)
         return twin
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.__copy__()
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """In a copy of a module, a view of one of its parameters is a view of the new parameter."""
+        twin, view = self.__copy__(), self._view
+        base = view.storage.base() if view and not self._is_variable else None
+        if view and base is not None and base._is_variable and id(base) in memo:
+            view = view._replace(storage=memo[id(base)]._as_source()[0])
+            twin._join(view, twin._node)
+            twin._read_only = self._read_only
+            twin._rebuild(view)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (type(self), self.numpy(), dtypes.is_weak(self.dtype), self._is_variable)
+        marks = dtypes.is_weak(self.dtype), self._is_variable, self._is_scalar, self._memory_order
+        return _unpickled, (type(self), self.numpy(), *marks)
 
     __add__, __radd__, __iadd__ = _operators(Op.ADD)
     __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
@@ -230,9 +232,17 @@ class Tensor(Viewable["Tensor"]):
     take, topk, trace = map(_method, ["take", "topk", "trace"])
 
 
-def _unpickled(kind: type[Tensor], values: Any, is_weak: bool, requires_grad: bool) -> Tensor:
+def _unpickled(
+    kind: type[Tensor],
+    values: Any,
+    is_weak: bool,
+    requires_grad: bool,
+    is_scalar: bool,
+    order: strides.Order,
+) -> Tensor:
     dtype = dtypes.weak(values.dtype) if is_weak else values.dtype
-    return kind(Tensor(values).astype(dtype), requires_grad=requires_grad)
+    tensor = kind(Tensor(values).astype(dtype), requires_grad=requires_grad)
+    return tensor[()] if is_scalar else tensor._stored_in(order)
 
 
 Tensor._plain = Tensor  # type: ignore[misc]

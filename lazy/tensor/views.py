@@ -23,10 +23,30 @@ class Viewable(Differentiable[V]):
     def __getitem__(self, key: Any) -> V:
         node, entries = self._node, key_of(key)
         if (step := views.select(node.shape, entries)) is None:
-            return self._gathered(entries)
+            picks = self._picks(key)
+            return self._gathered(entries) if picks is None else self._through(picks)
         if step.shape or any(entry is Ellipsis for entry in entries):
             return self._viewed(self._plain, step)
         return self._plain._of(step.read(node))  # One element is a copy, as NumPy's scalar is.
+
+    def _through(self, steps: Sequence[views.Step]) -> V:
+        view = self._viewed(self._plain, steps[0])
+        return view._through(steps[1:]) if steps[1:] else view
+
+    def _scalar_if_single(self: V) -> V:
+        """As NumPy gives a computed result that has no axes."""
+        return self if self.ndim else self[()]
+
+    def _picks(self, key: Any) -> Sequence[views.Step] | None:
+        """The steps to the view, if the key has scalars for integers, as in `x[y.argmax()]`."""
+        entries = key if isinstance(key, tuple) else (key,)
+        tensors = [each for each in entries if isinstance(each, Handle)]
+        if not tensors or not all(x._is_scalar and x.dtype in dtypes.INTEGERS for x in tensors):
+            return None
+        own = [self._plain._of(x._node) if isinstance(x, Handle) else x for x in entries]
+        steps = views.picking(self.shape, own)
+        is_element = steps and not (steps[-1].shape or any(each is Ellipsis for each in own))
+        return None if is_element else steps
 
     def _gathered(self, key: Sequence[Any]) -> V:
         node, arrays_axes = indexing.get_with_axes(self._node, key)
@@ -41,9 +61,10 @@ class Viewable(Differentiable[V]):
         if isinstance(value, Handle) and value._view and value._root() is self._root():
             self._require_writable()
             step = views.select(self.shape, entries)
+            steps = [step] if step else self._picks(key)
             # `x[i] += 1` has written through the view by now, and ends by assigning it to itself.
             is_recorded = value._view.gradient is Gradient.TO_BASE
-            if step and value._is_all_of(self, step) and (is_recorded or not self._records):
+            if steps and value._is_all_of(self, *steps) and (is_recorded or not self._records):
                 return
             if step and callers.is_numpys_shuffle(sys._getframe(1)):
                 *_, other_half = value._view.storage.views()

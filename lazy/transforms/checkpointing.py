@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from lazy import trees
 from lazy.graph import build
 from lazy.graph.node import Clock
 from lazy.graph.ops import Op
+from lazy.handle.state import stamped
 from lazy.scheduler.capture.program import Checkpoint
 from lazy.tensor import Tensor
 
@@ -27,14 +28,14 @@ def checkpoint(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function, updated=())
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        mark = Checkpoint(Clock.ticks)
-
-        def marked(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor) or leaf._node.buffer or not leaf.requires_grad:
-                return leaf
-            return Tensor._of(build.mark(Op.IDENTITY, leaf._node, mark))
-
-        result: T = trees.map_leaves(marked, function(*args, **kwargs))
+        began = Clock.ticks
+        mark, result = Checkpoint(began), function(*args, **kwargs)
+        for leaf in trees.leaves(result):
+            if isinstance(leaf, Tensor) and leaf.requires_grad and not leaf._is_variable:
+                node = leaf._node
+                if node.buffer is None and node.serial > began:
+                    # In place, so that the results stay the views that they were.
+                    leaf._hold(stamped(build.mark(Op.IDENTITY, node, mark)))
         return result
 
     return call

@@ -20,6 +20,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.tensor import Tensor, as_gradient_for
 from lazy.transforms.nesting import derivatives, transforming
 from lazy.transforms.reverse import argument_positions
+from lazy.transforms.stand_ins import stand_in_for, write_back
 
 _in_forward_rule: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward_rule", default=())
 
@@ -50,16 +51,23 @@ class custom_vjp:
         if not recording.get() or not any(node.tracking for node in arguments):
             return self._function(*args)
 
-        stand_ins = [build.mark(Op.IDENTITY, node) for node in arguments]
+        given = trees.leaves(args)
+        marks = {
+            place: build.mark(Op.IDENTITY, leaf._node)
+            for place, leaf in enumerate(given)
+            if isinstance(leaf, Tensor)
+        }
+        passed = [stand_in_for(x, marks[n]) if n in marks else x for n, x in enumerate(given)]
         # A forward rule may call its own function, whose residuals are then found only on demand.
         is_nested = self in _in_forward_rule.get()
         # A second derivative goes through the residuals, so those must keep their history.
         role = Rule.FORWARD if derivatives.get() < 2 else Rule.BACKWARD
         with setting(transforming, True), setting(running_rule, role):
             run = (lambda *args: (self._function(*args), None)) if is_nested else self._forward
-            output, residuals = run(*_with_nodes(args, stand_ins))
+            output, residuals = run(*trees.with_leaves(args, passed))
+        write_back((given[n], passed[n]._node) for n in marks if passed[n]._node is not marks[n])
         values = _nodes(output)
-        self._check_closure(values, set(stand_ins))
+        self._check_closure(values, set(marks.values()))
         forms = _form(args), _form(residuals), _form(output)
 
         def rule(saved: Sequence[Node], gradients: Sequence[Node]) -> dict[int, Node]:

@@ -50,12 +50,13 @@ def vmap(
             number = _example_number(batch) if randomness == "different" else random.example.get()
             with setting(random.example, number):
                 output = function(*args, **kwargs)
+        written = []
         for place, example in examples.items():
             if passed[place]._node is not example:
                 (stack,) = batch.stacked([passed[place]._node])
-                write_back(
-                    leaves[place], move_axes(stack, [0], [(axes[place] or 0) % len(stack.shape)])
-                )
+                axis = (axes[place] or 0) % len(stack.shape)
+                written.append((leaves[place], move_axes(stack, [0], [axis])))
+        write_back(written)
         return _stacked(batch, output, _axes_for(output, out_axes, "out_axes"))
 
     return mapped

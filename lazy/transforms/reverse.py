@@ -61,8 +61,7 @@ def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -
     extras = [leaf._node for leaf in trees.leaves(aux) if isinstance(leaf, Tensor)]
     written = {n: each._node for n, each in enumerate(stand_ins) if each._node is not watched[n]}
     tape = backward.trace_watched([*outputs, *extras, *written.values()], watched)
-    for place, node in written.items():
-        write_back(given[place], node)
+    write_back((given[place], node) for place, node in written.items())
     aux = trees.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, aux)
     return Traced(primals, trees.with_leaves(output, map(Tensor._of, outputs)), aux, outputs, tape)
 

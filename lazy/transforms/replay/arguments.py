@@ -17,10 +17,11 @@ from lazy.graph.dtypes import is_weak
 from lazy.graph.node import Node, Tracking
 from lazy.modes import recording
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.tensor import Tensor
+from lazy.tensor import Tensor, node_of
 from lazy.transforms.replay.natives import fingerprint
 from lazy.transforms.replay.numbers import plain
 from lazy.transforms.replay.sharing import aliasing_key, has_own_state
+from lazy.transforms.stand_ins import stand_in_for, write_back
 
 _Container: TypeAlias = list[Any] | dict[Any, Any]
 _EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
@@ -59,7 +60,8 @@ class CallArguments:
             return type(value), value
         if isinstance(value, np.ndarray) and value.dtype.kind not in _NOT_NUMBERS:
             if id(value) not in self.arrays:
-                self.arrays[id(value)] = value, (tensor := Tensor(value)), tensor._node
+                tensor = stand_in_for(value, node_of(value))
+                self.arrays[id(value)] = value, tensor, tensor._node
             return self._described(self.arrays[id(value)][1])
         if isinstance(value, float):
             self.numbers.append(float(plain(value)))
@@ -96,9 +98,11 @@ class CallArguments:
 
     def write_back(self) -> None:
         """Does to the NumPy arrays what the function has done in place to their tensors."""
-        for array, tensor, node in self.arrays.values():
-            if tensor._node.serial != node.serial:
-                array[...] = tensor.numpy(copy=False)
+        write_back(
+            (array, tensor._node)
+            for array, tensor, node in self.arrays.values()
+            if tensor._node.serial != node.serial
+        )
 
 
 def _is_branch(value: Any) -> bool:

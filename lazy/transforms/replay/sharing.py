@@ -39,13 +39,20 @@ def views_any(returned: Iterable[Tensor], outliving: Iterable[Tensor | None]) ->
     return any(id(each._root()) in roots for each in returned)
 
 
+def share_a_picked_base(returned: Iterable[Tensor]) -> bool:
+    """Whether one has aliases, and lies among them at a position that a tensor gave."""
+    views = (each._view for each in returned if each._shares_base)
+    return any(view and view.path.without_picks() is not view.path for view in views)
+
+
 def linker(returned: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None] | None:
     """What makes a replay's new tensors alias one another as these do, if that takes anything."""
     numbers = {id(each): number for number, each in enumerate(returned)}
     groups: dict[SharedStorage, list[tuple[int, Path, Gradient]]] = {}
     for number, each in enumerate(returned):
         if view := each._view:
-            groups.setdefault(view.storage, []).append((number, view.path, view.gradient))
+            path = view.path.without_picks()
+            groups.setdefault(view.storage, []).append((number, path, view.gradient))
     shared = [
         (SharedStorage(old), numbers.get(id(old.base())), views) for old, views in groups.items()
     ]

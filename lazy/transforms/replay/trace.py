@@ -72,7 +72,7 @@ class Conditions:
                 return False
         if self.without_gradient and set(map(type, map(_grad, self.without_gradient))) != _NONE:
             return False
-        if self.discarded and set(other_references([*map(Place.tensor, self.discarded)])) != {1}:
+        if self.discarded and not all(map(_is_unshared, self.discarded)):
             return False
         passing = [*arguments, *map(Place.tensor, self.gradients)] if self.gradients else arguments
         if self.aliases and self.aliases != aliases(passing):
@@ -181,7 +181,7 @@ class Trace:
             if result is not None:
                 (gradient := object.__new__(Tensor))._hold(results[result])
                 # An old one that nothing else has gives up its value, whose memory can be reused.
-                if owner._grad is not None and other_references([owner._grad]) == [1]:
+                if owner._grad is not None and _is_unshared(place):
                     nodes[owner._grad._as_array()] = results[result]
             writes.append(Write(vars(owner), "_grad", owner._grad, gradient))
             writes += _ending_accumulation(place)
@@ -195,6 +195,12 @@ class Trace:
             [Batch([], captured=self.stand_ins)], budget_for(()), plans.extend, lambda *_: donated
         )
         return plans
+
+
+def _is_unshared(gradient: Place) -> bool:
+    """Whether nothing but its owner has the tensor, or a view of it."""
+    found = [gradient.tensor()]
+    return other_references(found) == [1] and found[0] is not None and not found[0]._has_aliases
 
 
 def _ending_accumulation(place: Place) -> list[Write]:

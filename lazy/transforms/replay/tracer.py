@@ -188,6 +188,8 @@ def _unfit_results(call: TracedCall, reach: Reach) -> str | None:
     outliving = [*call.arguments, *(place.tensor() for place, _ in call.before)]
     if sharing.views_any(call.new_tensors, outliving):
         return "it returns a view of a tensor that outlives the call"
+    if sharing.share_a_picked_base(call.new_tensors):
+        return "it returns views of one tensor, one of them at a computed position"
     changed = [place.tensor() for place, old in call.before if place.node() is not old]
     changed += [call.arguments[number] for number in call.assigned]
     if not sharing.are_apart([each for each in changed if each is not None], outliving):

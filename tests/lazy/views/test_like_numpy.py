@@ -5,6 +5,7 @@ import contextlib
 import copy
 import inspect
 import itertools
+import pickle
 import sys
 import warnings
 import weakref
@@ -67,6 +68,8 @@ def test_every_function_gives_a_view_where_numpys_does(shape, dtype, is_transpos
                 wanted = [] if wanted is given is not array else trees.leaves(wanted)
                 found = trees.leaves(ours(wrap(tensor), *arguments))
                 for mine, other in zip(found, wanted, strict=True):
+                    if isinstance(other, np.generic) and not mine._is_scalar:
+                        wrong.add((name, arguments))
                     if (expected := relation(other, array)) is not None:
                         compared += 1
                         known = 2 if name in ORDER_LEFT_OPEN else 3
@@ -111,10 +114,33 @@ WRITES = {
     "a weak array": "z = xp.zeros(8); y = xp.asarray(z, float); y[:3] += 0.5; z[1] = 2; x[0] = y+z",
     "out that is wider": "z = xp.zeros(8); np.add(x[0], x[1], out=z[::-1]); x[0] = z",
     "element": "total = x[0, 0]; total += 50; x[1] = total",
+    "rows at a computed position": """
+        p = x[:, 0].argmax() - 2
+        row = x[p]
+        row /= 2
+        x[p][1] = x[-p, 1:][p] = 7
+        x[p] += 1
+        x[0] = row
+    """,
+    "take copies": "np.take(x, x[:, 0].argmax(), 0)[1] = 99",
+    "rows by arange": "for i in xp.arange(6): x[i][i] = 0; x.T[..., i][[1, 2]] += i",
+    "picks among slices": """
+        i, j = xp.arange(1, 3)
+        part = x.reshape(2, 3, 2, 4)[None, 1, ::-1][0, j, None, ..., i]
+        x += 1
+        part *= part
+        x[i, j, ...][...] = 5
+        one = x[j, i]
+        one += 9
+        x[xp.asarray(0)][0] = x[i, [0, 1]][0] = 99
+    """,
+    "a function that gives its argument": "np.real_if_close(x)[0] = 1",
+    "in memory order": "x[...] = np.ravel(x.T, 'K').reshape(6, 8) + np.reshape(x.T, (6, 8), 'A')",
     "array of no axes": "one = x[0, 0, ...]; one += 50",
 }
 
 
+@pytest.mark.filterwarnings("ignore:lazy has no")
 @pytest.mark.parametrize("program", WRITES.values(), ids=WRITES)
 def test_writes_go_where_numpys_do(program, host_device):
     array = np.arange(48, dtype=np.float32).reshape(6, 8)
@@ -256,3 +282,40 @@ def test_an_array_with_no_axes_changes_in_place():
     gradient = x.grad
     gradient *= 3
     assert x.grad == 6
+
+
+def test_products_and_means_of_vectors_are_scalars():
+    x = lazy.ones(4, lazy.int32)
+    assert {lazy.dot(x, x), lazy.inner(x, x), lazy.average(4 * x, weights=x)} == {4}
+
+
+def test_a_pickle_keeps_scalars_and_memory_order():
+    x = lazy.arange(6).reshape(2, 3)
+    counts, array, turned = pickle.loads(pickle.dumps([{x[0, 1]: 5}, x[0, 1, ...], x.T]))
+    alias = array
+    alias += 1
+    turned.reshape(-1)[0] = 9
+    assert (counts[1], array.item(), turned.tolist()) == (5, 2, x.T.tolist())
+
+
+def test_views_share_memory_where_numpys_do():
+    def answers(z):
+        parts = [z, z[0], z[1], z.T[::2], z[:, 1], z[z.real[:, 0].argmax()], z.real, z.imag[0]]
+        return [np.shares_memory(*pair) for pair in itertools.product([*parts, z * 1], repeat=2)]
+
+    array = np.arange(6.0).reshape(2, 3) + 1j
+    assert answers(lazy.asarray(array)) == answers(array)
+
+
+def test_a_write_to_a_row_at_a_bad_position_raises_on_its_line():
+    x, position = lazy.zeros((2, 3)), lazy.asarray([1, 1]).sum().realize()
+    with pytest.raises(IndexError):
+        x[position][1] = 1
+    assert not x.any()
+
+
+def test_a_write_to_all_of_a_tensor_leaves_it_pinned():
+    x, p = lazy.zeros(3).to("numpy"), lazy.nn.Parameter(lazy.ones(3)).to("cpu")
+    x[:] = 2
+    p.data[...] = lazy.arange(3)
+    assert (x.device, p.device, x.tolist(), p.tolist()) == ("numpy", "cpu", [2] * 3, [0, 1, 2])

@@ -1,5 +1,8 @@
 """`.data`, views of parameters and tied weights follow PyTorch."""
 
+import copy
+import itertools
+from functools import partial
 from textwrap import dedent
 
 import numpy as np
@@ -9,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lazy
 from lazy import nn
 from tests.optional import required
+from tests.signals import at_moment, interrupt
 
 torch = required("torch")
 
@@ -215,3 +219,56 @@ def test_held_views_do_not_keep_a_step_from_reusing_the_weights(cpu, collected):
         return profile.peak_bytes, kept
 
     assert peak(lambda p: (p.data, p[0], p.T))[0] == peak(lambda p: None)[0]
+
+
+def test_a_parameter_returns_to_its_flat_buffer_after_a_swap():
+    flat, p = lazy.zeros(4, lazy.float32), nn.Parameter(lazy.ones(2))
+    p.data = flat[2:]
+    for _ in range(400):  # More than could nest.
+        kept, p.data = p.data, lazy.ones(2, lazy.float32)
+        p.data = kept
+    p.data += 1
+    assert flat.tolist() == [0, 0, 1, 1]
+
+
+def test_views_of_a_leaf_reach_its_base_after_the_leaf_is_freed():
+    x = lazy.zeros((2, 2))
+    leaf = x[0]
+    leaf.requires_grad = True
+    data, tail = leaf.data, leaf[1:]
+    del leaf
+    data += 1
+    with lazy.no_grad():
+        tail += 1
+    assert x.tolist() == [[1, 2], [0, 0]]
+
+
+@pytest.mark.parametrize("view_of", [lambda p: p[...], lambda p: p.T])
+def test_a_hook_on_a_view_sees_that_views_gradient_on_every_pass(view_of):
+    p = nn.Parameter(lazy.ones((2, 2)))
+    (view := view_of(p)).register_hook(lambda gradient: 10 * gradient)
+    for _ in range(2):
+        (view.sum() + p.sum()).backward()
+    assert p.grad.tolist() == [[22, 22], [22, 22]]
+
+
+def test_an_interrupted_assignment_to_data_leaves_tensors_that_can_be_written():
+    for moment in itertools.count():
+        old, new = lazy.zeros(2, lazy.float32), lazy.ones(2, lazy.float32)
+        p = nn.Parameter(old)
+        p.data = old
+        has_come, _ = at_moment(moment, interrupt, partial(setattr, p, "data", new))
+        p.data[...] = 5
+        assert p.tolist() == [5, 5]
+        if not has_come:
+            break
+
+
+def test_a_deep_copy_of_a_module_has_views_of_its_own_parameters():
+    model = nn.Linear(3, 2)
+    model.decoder = model.weight.T
+    twin = copy.deepcopy(model)
+    twin.weight.data[...] = 2
+    (twin.decoder**2).sum().backward()
+    assert model.weight.grad is None
+    assert twin.weight.grad.tolist() == [[4] * 3] * 2

@@ -143,3 +143,106 @@ def test_jit_refuses_a_write_to_a_read_only_argument():
         step(lazy.ones(3, lazy.float32))
     with pytest.raises(ValueError, match="read-only"):
         step(nn.Linear(3, 3).state_dict()["bias"])
+
+
+def test_elimination_with_pivots_transforms_like_the_inverse():
+    def inverse(a):
+        rows = lazy.concat([a, lazy.eye(3)], axis=1)
+        for k in range(3):
+            pivot = rows[k + abs(rows[k:, k]).argmax()]
+            scaled = pivot / pivot[k]
+            pivot[:] = rows[k]
+            rows -= rows[:, k, None] * scaled
+            rows[k] = scaled
+        return rows[:, 3:]
+
+    stack, jitted = lazy.asarray(np.random.default_rng(0).normal(size=(3, 3, 3))), lazy.jit(inverse)
+    wanted = np.linalg.inv(stack.numpy())
+    assert_allclose([jitted(each).numpy() for each in stack], wanted)
+    assert jitted.replays == 2
+    assert_allclose(lazy.vmap(inverse)(stack).numpy(), wanted)
+    gradient = lazy.grad(lambda a: inverse(a).trace())(stack[0])
+    assert_allclose(gradient.numpy(), -(wanted[0] @ wanted[0]).T)
+
+
+def test_jit_gives_a_row_at_a_computed_position_as_a_view():
+    jitted = lazy.jit(lambda x: (y := x * 1, y[x[:, 0].argmax()]))
+    for position in (0, 1, 2):
+        whole, row = jitted(lazy.roll(lazy.eye(3), position, 0))
+        row -= 5
+        assert whole.sum(1).argmin() == position
+
+
+@pytest.mark.parametrize("clears_in_place", [False, True])
+def test_jit_leaves_a_view_of_an_earlier_gradient_as_a_plain_call_does(clears_in_place):
+    def kept_rows(wrap):
+        p, rows = nn.Parameter(lazy.ones((2, 2))), []
+
+        @wrap
+        def step(scale):
+            if clears_in_place and p.grad is not None:
+                p.grad *= 0.5
+            (p * scale).sum().backward()
+
+        for turn in range(6):
+            step(float(turn))
+            rows += [p.grad[0]] * (turn > 2)
+        return [row.tolist() for row in rows]
+
+    assert kept_rows(lazy.jit) == kept_rows(lambda f: f)
+
+
+@pytest.mark.parametrize("make", [lazy.asarray, np.array])
+@pytest.mark.parametrize("transform", [lazy.grad, lazy.jit])
+def test_an_argument_keeps_its_memory_order_and_stays_an_array(transform, make):
+    def write(x):
+        x.reshape(-1)[0] += 1
+        return x.sum()
+
+    turned, single = make(np.zeros((2, 3))).T, make(0.0)
+    transform(write)(turned)
+    transform(write)(single)
+    assert (turned.sum(), single) == (0, 1)
+
+
+def increment_both(a, b):
+    a += 1
+    b += 1
+    return (a * b).sum()
+
+
+@pytest.mark.parametrize(
+    ("transform", "make"),
+    [
+        (lambda f: lazy.grad(f, (0, 1)), lazy.asarray),
+        (lazy.vmap, lazy.asarray),
+        (lazy.jit, np.array),
+    ],
+)
+def test_no_write_to_an_argument_undoes_another(transform, make):
+    x = make(np.zeros((4, 1)))
+    transform(increment_both)(x[::2], x[1::2])
+    with pytest.raises(ValueError, match="share elements"):
+        transform(increment_both)(x[:2], x[1:3])
+    assert x.tolist() == [[1]] * 4
+
+
+def test_a_custom_rule_writes_to_its_argument_when_a_gradient_is_needed():
+    def counted(x, calls):
+        calls += 1
+        return x * 2
+
+    function, calls = lazy.custom_vjp(counted), lazy.zeros((), int)
+    function.defvjp(lambda *args: (counted(*args), None), lambda _, g: (3 * g, None))
+    assert lazy.grad(function)(1.0, calls) == 3
+    assert calls == 1
+
+
+def test_the_results_of_a_checkpoint_stay_views():
+    p = nn.Parameter(lazy.ones(4))
+    given = p * 1
+    same, whole, part = lazy.checkpoint(lambda x: (x, y := x * 2, y[:2]))(given)
+    part *= 3
+    whole.sum().backward()
+    assert same is given
+    assert whole.tolist() == p.grad.tolist() == [6, 6, 2, 2]
