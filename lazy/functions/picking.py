@@ -21,7 +21,7 @@ __all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_al
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
     """The elements at indices along an axis, or in the flattened array."""
     source = asarray(x).flatten() if axis is None else asarray(x)
-    return source[(slice(None),) * as_axis(axis or 0, source.ndim) + (_integers(indices),)]
+    return source[(slice(None),) * as_axis(axis or 0, source.ndim) + (_integers(indices),)].copy()
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1) -> Tensor:

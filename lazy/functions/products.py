@@ -45,13 +45,15 @@ def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     left, right = asarrays(x1, x2)
     if not left.ndim or not right.ndim:
         return left * right
-    return tensordot(left, right, (-1, -min(2, right.ndim)))
+    return tensordot(left, right, (-1, -min(2, right.ndim)))._scalar_if_single()
 
 
 def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of each."""
     left, right = asarrays(x1, x2)
-    return tensordot(left, right, (-1, -1)) if left.ndim and right.ndim else left * right
+    if not left.ndim or not right.ndim:
+        return left * right
+    return tensordot(left, right, (-1, -1))._scalar_if_single()
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

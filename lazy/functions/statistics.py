@@ -54,7 +54,7 @@ def _quantiles(
     if not skips_nan and x.dtype in dtypes.FLOATS:
         found = where(isnan(ordered[..., -1:]), math.nan, found)
     shape = [1 if n in axes else size for n, size in enumerate(x.shape)] if keepdims else kept
-    return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))
+    return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))._scalar_if_single()
 
 
 def _shares(q: TensorLike) -> Tensor:
@@ -150,7 +150,7 @@ def average(
         spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
         weights = moveaxis(spaced, range(len(axes)), axes)
     total, weight = (each.sum(axis, keepdims=keepdims) for each in (x * weights, weights))
-    return asarray(total / weight, result)
+    return asarray(total / weight, result)._scalar_if_single()
 
 
 def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:

@@ -36,7 +36,7 @@ def vector_norm(
         else:
             root, unit = power_norm(wide, ord, axes)
         norm = root * unit if keepdims else (root * unit).squeeze(axes)
-    return asarray(norm, dtypes.real_of(dtype))
+    return asarray(norm, dtypes.real_of(dtype))._scalar_if_single()
 
 
 def _extreme(sizes: Tensor, sign: float, axis: Axes, keepdims: bool = False) -> Tensor:
