@@ -28,7 +28,7 @@ def _parts(tensor: Handle) -> NDArray[Any]:
     """Numbers for the real and imaginary parts that it covers, each once."""
     part = tensor._placed()[0].part
     halves = [0, 1] if part is None else [int(part.name == "imag")]
-    return np.add.outer(2 * np.unique(realized(_places(tensor))), halves).ravel()
+    return np.ravel(np.add.outer(2 * np.unique(realized(_places(tensor))), halves))
 
 
 def _places(tensor: Handle) -> Node:
