@@ -21,6 +21,12 @@ def assigned(x, key, value):
     return x
 
 
+def gradient_of_rows(x):
+    """In an array this large, each row's gradient is added in place."""
+    rows = lazy.grad(lambda large: (lazy.sin(large[1]) * large[3] + large[1, ::-1] ** 2).sum())
+    return rows(lazy.tile(x, (40, 1)))[:5]
+
+
 UNARY = [
     "negative",
     "abs",
@@ -67,6 +73,7 @@ FUNCTIONS = {
     "layer norm": lambda a, b: F.layer_norm(a, 37, b[0], b[1]),
     "attention": lambda a, b: F.scaled_dot_product_attention(a, b, a * b, is_causal=True),
     "cross entropy": lambda a, b: F.cross_entropy(a * b, COLUMNS),
+    "add slice": lambda a, b: gradient_of_rows(a * b),
 }
 
 
@@ -109,7 +116,7 @@ def test_second_derivative(name):
     assert_matches_differences(squashed(lambda a, b: lazy.stack(first(a, b)) / 100))
 
 
-@pytest.mark.parametrize("name", list(FUNCTIONS)[-18:])
+@pytest.mark.parametrize("name", list(FUNCTIONS)[-19:])
 def test_float32_gradients_agree_with_the_reference(name, device):
     def gradient(dtype):
         def scalar(a, b):

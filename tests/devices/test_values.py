@@ -140,10 +140,11 @@ def test_shapes_that_do_not_broadcast_are_refused_on_their_line():
 
 def test_a_write_out_of_range_raises_and_changes_nothing():
     x = lazy.asarray(np.arange(5000))
-    changed = x.copy()
-    changed[lazy.asarray([3, 10**12])] = -1
     with pytest.raises(IndexError):
-        changed.numpy()
+        x[lazy.asarray([3, 10**12])] = -1
+    x[lazy.asarray([3, 10**12]) + 1] = -1  # Computed indices raise later.
+    with pytest.raises(IndexError):
+        x.numpy()
     assert_same(x, np.arange(5000))
 
 

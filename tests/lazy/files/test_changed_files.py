@@ -103,10 +103,10 @@ def test_work_that_has_run_before_and_replays_notice_too(path, device):
 
 def test_a_view_that_numpy_made_of_the_file_notices(path):
     with lazy.use_device("numpy"):
-        row = lazy.load(path)["weight"][3].realize()
+        turned = lazy.load(path)["weight"].T.realize()
     copy_over(path)
     with raises_changed():
-        row.tolist()
+        turned.tolist()
 
 
 @pytest.mark.parametrize(
