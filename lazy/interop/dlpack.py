@@ -49,7 +49,16 @@ def capsule_of(tensor: Handle, **options: Any) -> Any:
         buffer = cast(ExportableBuffer, tensor._node.buffer)
         replicas.forget(buffer)
         return buffer.export(tensor.shape).__dlpack__(**given)
-    array = read(tensor._node, np.ndarray.copy) if given.get("copy") else _own_memory(tensor)
+    if given.get("copy"):
+        array = read(tensor._node, np.ndarray.copy)
+    elif tensor._shares_base and tensor._view and tensor._view.path.is_identity:
+        array = _own_memory(tensor._base().realize())  # That of `.data` is its tensor's.
+    else:
+        array = _own_memory(tensor)
+        # A write would not reach the view's base. Only DLPack 1 can say so.
+        if (tensor._shares_base or tensor._read_only) and given.get("max_version", (0,)) >= (1,):
+            array = array.view()
+            array.flags.writeable = False
     if array.dtype != dtypes.bfloat16:
         return array.__dlpack__(**given)
     capsule = array.view(dtypes.uint16).__dlpack__(**given)  # NumPy does not know bfloat16.

@@ -212,6 +212,10 @@ class Path(NamedTuple):
         """After that many steps, or all."""
         return _layout(base_shape, self.order, self.without_picks().steps[:count])
 
+    @property
+    def is_identity(self) -> bool:
+        return not (self.steps or self.part)
+
     def strides(self, base_shape: Shape) -> Strides:
         return self._layout(base_shape)[1]
 

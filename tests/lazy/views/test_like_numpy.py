@@ -319,3 +319,13 @@ def test_a_write_to_all_of_a_tensor_leaves_it_pinned():
     x[:] = 2
     p.data[...] = lazy.arange(3)
     assert (x.device, p.device, x.tolist(), p.tolist()) == ("numpy", "cpu", [2] * 3, [0, 1, 2])
+
+
+def test_a_write_through_dlpack_reaches_the_base_or_is_refused():
+    p = lazy.nn.Parameter(lazy.zeros((2, 3)))
+    np.from_dlpack(p.data)[0] = 1
+    assert p.sum() == 3
+    row = np.from_dlpack(p.data[0])
+    assert row.tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="read-only"):
+        row[0] = 5
