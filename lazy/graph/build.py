@@ -36,6 +36,7 @@ from lazy.graph.primitives.slicing import (
 from lazy.graph.primitives.writes import update_slice
 
 __all__ = [
+    "ADDED_AT",
     "Bounds",
     "broadcast",
     "broadcast_axes",
@@ -76,6 +77,9 @@ __all__ = [
     "with_length",
     "zeros_like",
 ]
+
+# The `params` of a marker on the indices of `np.add.at`, which tells it from `scatter_add`.
+ADDED_AT = "added at"
 
 
 class Bounds(NamedTuple):

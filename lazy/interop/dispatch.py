@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
+from lazy.graph.node import Node
+from lazy.graph.ops import Op
 from lazy.handle import Handle
 from lazy.interop import callers
 from lazy.interop.fallback import by_numpy, from_shapes, written
@@ -144,7 +146,11 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
         return _ours(name)(left.reshape(left.shape + (1,) * right.ndim), right, **options)
     if (name, method) == ("add", "at") and isinstance(inputs[0], Handle):
         target, key, values = inputs
-        target._assign(stored_as(target.dtype, values), key_of(key), adds=True)
+        entries = [
+            build.mark(Op.IDENTITY, each, build.ADDED_AT) if isinstance(each, Node) else each
+            for each in key_of(key)
+        ]
+        target._assign(stored_as(target.dtype, values), entries, adds=True)
         return None
     given = {key: value for key, value in options.items() if key != "dtype" or value is not None}
     return _ours(_FOLDS.get((str(name), method)))(*inputs, **{"axis": 0, **given})

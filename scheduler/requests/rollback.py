@@ -112,6 +112,9 @@ def _repaired(
 
 
 def _is_bad_assignment(node: Node, fault: Node | None) -> bool:
-    is_assignment = node.op is Op.SCATTER and node.params is None
-    is_backward = node.origin is not None and node.origin.is_backward
-    return is_assignment and not is_backward and fault is not None and fault.op is Op.CHECKED
+    if node.op is not Op.SCATTER or fault is None or fault.op is not Op.CHECKED:
+        return False
+    is_assignment = node.params is None or any(
+        each.params is build.ADDED_AT for each in fault.inputs
+    )
+    return is_assignment and not (node.origin and node.origin.is_backward)

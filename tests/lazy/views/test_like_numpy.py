@@ -193,7 +193,15 @@ def test_a_write_through_a_view_at_a_bad_index_loses_nothing(host_device):
     x[1:][lazy.arange(2) * 3] = -1
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
         x.realize()
+    for target in (x, x[1:]):
+        np.add.at(target, lazy.arange(2) * 9, 1)
+        with pytest.raises(IndexError, match="index 9 is out of bounds"):
+            x.realize()
     assert_array_equal(x.numpy().ravel(), range(24))
+    total = lazy.scatter_add(x, lazy.arange(2) * 9, 1)
+    for _ in range(2):  # It is a result, and has no earlier value to go back to.
+        with pytest.raises(IndexError):
+            total.realize()
 
 
 def test_a_reshape_that_must_not_copy_says_so():
