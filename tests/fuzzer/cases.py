@@ -114,7 +114,7 @@ def _replayed(case):
             built.append(_built(case, lambda _: next(remaining))[2])
 
         keyed(build)  # Hides the seeded generator, for which jit would refuse to replay.
-        return built[0]
+        return [each.copy() for each in built.pop()]  # A view of an argument is not replayed.
 
     run([np.asarray(np.flip(array)) for array in arrays])
     tensors = run(arrays)
