@@ -148,10 +148,12 @@ def conj(x: TensorLike, /) -> Tensor:
 
 
 def sign(x: TensorLike, /) -> Tensor:
-    """`x / abs(x)`, and zero at zero."""
+    """`x / abs(x)`: zero at zero, and the direction of a complex number with one infinite part."""
     x = asarray(x)
     if x.dtype in dtypes.COMPLEX:
-        return where(x == 0, 0, x / abs(x))
+        along_real, along_imag = isinf(x.real), isinf(x.imag)
+        axis = where(along_real, copysign(1, x.real), copysign(1, x.imag) * 1j)
+        return where(along_real ^ along_imag, axis, where(x == 0, 0, x / abs(x)))
     signs = (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
     return where(isnan(x), x * 0, signs)
 

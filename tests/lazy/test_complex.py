@@ -100,3 +100,13 @@ def test_descent_follows_the_gradient_of_a_complex_leaf():
     z = lazy.asarray([1 + 2j], requires_grad=True)
     (abs(z) ** 2).sum().backward()
     assert z.grad.item() == pytest.approx(2 + 4j)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_the_sign_of_an_infinity_is_its_direction(dtype, host_device):
+    parts = [0, -2, 3, np.inf, -np.inf, np.nan]
+    z = np.tile(np.array([complex(a, b) for a in parts for b in parts], dtype), 61)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(
+            lazy.sign(lazy.asarray(z)).numpy(), np.sign(z), 1e-6, strict=True
+        )
