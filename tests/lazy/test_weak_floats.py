@@ -206,6 +206,7 @@ def test_a_weak_input_takes_the_dtype_of_the_layer(name, dtype):
     assert found.dtype is wanted
     assert_close(found, expected.detach().numpy(), 8 * np.finfo(wanted).eps)
     assert all(each.dtype == wanted for each in layer.parameters())
+    assert all(each.dtype in (np.result_type(wanted, "f4"), "i8") for each in layer.buffers())
 
 
 @pytest.mark.parametrize(

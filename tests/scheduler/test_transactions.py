@@ -96,11 +96,16 @@ def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu, collected
             training.step().item()
 
         def save():
-            if training.model.weight.grad is None:  # A step that also keeps that would not fit.
+            holds_gradient = training.model.weight.grad is not None
+            try:
                 counts.append(training.state()[0])
+            except lazy.BudgetError:  # A step that also keeps the gradient does not fit.
+                refusals.append(holds_gradient)
 
+        refusals = []
         taken = sum(1 for _ in at_each_moment(save, work, 29))
-    assert counts == sorted(counts) and training.state()[0] == 2 + taken
+    assert all(refusals) and len(refusals) < taken / 20
+    assert counts == sorted(counts) and training.state()[0] == 2 + taken - len(refusals)
 
 
 def test_what_a_handler_computed_lets_go_of_its_history_before_the_next_plan(cpu, collected):
