@@ -48,7 +48,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class Tensor(Viewable["Tensor"]):
-    """An array whose value is fixed when it is built, and computed when it is asked for."""
+    """An array that is computed when it is asked for. Work built on it never sees a later write."""
 
     def __init__(self, obj: TensorLike, *, requires_grad: bool = False) -> None:
         """A new leaf with the object's value. `asarray` is the usual way to make a tensor."""
