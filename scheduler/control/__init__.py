@@ -1,0 +1,1 @@
+"""Control flow in the graph: loops and branches, whose bodies are programs of their own."""
