@@ -40,6 +40,13 @@ BEST_CONDITIONS = {
 _loaded: dict[str, Any] = {}
 
 
+def use_best_conditions() -> None:
+    """Sets the environment for the processes that start from now on."""
+    os.environ.update(BEST_CONDITIONS)
+    for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(forced, None)
+
+
 def _load(engine_name: str, workload_name: str) -> list[np.ndarray]:
     """In an engine's process: warms a workload up, and gives a sample of each output."""
     _loaded.clear()
@@ -138,9 +145,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
     options = parser.parse_args()
 
-    os.environ.update(BEST_CONDITIONS)
-    for forced in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(forced, None)
+    use_best_conditions()
     names, context = [*OURS, *options.peers], multiprocessing.get_context("spawn")
     processes = {name: ProcessPoolExecutor(1, context) for name in names}
     machine = processes["lazy"].submit(measure_machine).result()
