@@ -74,9 +74,9 @@ def gram_schmidt(np, a):
 
 
 def factors_and_right_sides(rng, scale):
-    n = scaled(1000, scale)  # The calls take longer than their arithmetic.
+    n = scaled(1000, scale, 2)  # The calls take longer than their arithmetic.
     a, _ = dominant_system(rng, n)
-    return a / n, rng.normal(size=(32, n))
+    return a / n, rng.normal(size=(scaled(32, scale, 2), n))
 
 
 @program(factors_and_right_sides)

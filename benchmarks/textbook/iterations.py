@@ -69,7 +69,7 @@ def red_black(np, f, sweeps):
     return u
 
 
-@program(lambda rng, scale: (rng.uniform(size=(64, 64)), scaled(4000, scale)))
+@program(lambda rng, scale: (rng.uniform(size=(scaled(64, scale, 3),) * 2), scaled(4000, scale, 2)))
 def jacobi(np, u, most_sweeps):
     """Laplace's equation with two sides held and two insulated."""
     error, sweeps = 1.0, 0
@@ -83,10 +83,15 @@ def jacobi(np, u, most_sweeps):
     return u
 
 
-@program(lambda rng, scale: (positive_definite(rng, 900), rng.normal(size=900), scaled(900, scale)))
-def power_iteration(np, a, v, most_turns):
+def matrix_and_guess(rng, scale):
+    n = scaled(900, scale, 3)
+    return positive_definite(rng, n), rng.normal(size=n)
+
+
+@program(matrix_and_guess)
+def power_iteration(np, a, v):
     eigenvalue = 0.0
-    for _ in range(most_turns):
+    for _ in range(len(v)):
         w = a @ v
         estimate = float(v @ w)
         v = w / np.linalg.norm(w)
