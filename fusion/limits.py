@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lazy.graph.node import Node
+from lazy.graph.sizes import typical
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Limits:
     tile_bytes: int = 0  # The scratch in which a stencil may keep a tile, if it may at all.
 
     def bytes_of(self, node: Node) -> int:
-        return node.size * max(node.dtype.itemsize, self.least_itemsize)
+        return typical(node.size) * max(node.dtype.itemsize, self.least_itemsize)
 
     def bindings_for(self, arrays: Iterable[Node]) -> int:
         return sum(-(-self.bytes_of(array) // self.binding_bytes) for array in arrays)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import struct
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 from lazy.devices import host
 from lazy.devices.cpu import target
@@ -25,6 +24,7 @@ from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
+from lazy.graph.sizes import Values, typical
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
 _LEAST_TASK_COST = 8192
@@ -63,7 +63,7 @@ class CpuDevice(host.HostDevice):
 
     def compile_all(self, launchers: Iterable[Any]) -> int:
         """Compiles this device's launchers side by side. Gives how many routines were new."""
-        waiting = [each for each in dict.fromkeys(launchers) if each.routines is None]
+        waiting = [each for each in dict.fromkeys(launchers) if not each.routines]
         needed: dict[_Launcher, list[bytes]] = {}
         loaded: dict[bytes, compiler.LoadedRoutine | None] = {}
 
@@ -86,7 +86,7 @@ class CpuDevice(host.HostDevice):
         for launcher, keys in needed.items():
             routines = [self.routines[key] for key in keys]
             # A signal handler may have compiled it meanwhile, and kept that code's addresses.
-            launcher.routines = launcher.routines or routines
+            launcher.routines[:] = launcher.routines or routines
         return len(compiled)
 
     def pieces(self, launcher: Described, count: int) -> Sequence[Described]:
@@ -104,11 +104,17 @@ class _Launcher:
 
     def __init__(self, device: CpuDevice) -> None:
         self.device = device
-        self.routines: list[compiler.LoadedRoutine] | None = None
+        self.routines: list[compiler.LoadedRoutine] = []  # Filled in place: copies share it.
         self._alone: Table | None = None
 
     def compile(self) -> bool:
         return self.device.compile_all([self]) > 0
+
+    def _sharing_code(self) -> Self:
+        """A copy for other lengths. It is compiled when this one is."""
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | {"_alone": None}
+        return other
 
     def code(self) -> str:
         """The LLVM IR, which is generated but not compiled."""
@@ -152,12 +158,24 @@ class CpuKernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         super().__init__(device)
         self._plan = plan = schedule(with_wide_totals(kernel), device.target)
-        threads, grains = device.pool.size, -(-plan.positions // plan.grain)
+        self._sizes = plan.positions, scratch_layout(plan)[1]
+        self._set_sizes(typical, plan.cost)
+        if kernel.varies:
+            self.generate()  # Its guards must be known before any length is allowed.
+
+    def _set_sizes(self, number: Callable[[int], int], cost: float) -> None:
+        self._number, plan = number, self._plan
+        self._positions, self._scratch_bytes = map(number, self._sizes)
+        threads, grains = self.device.pool.size, -(-self._positions // plan.grain)
         most = min(grains, _TASKS_PER_THREAD * threads if threads > 1 else 1)
-        self._tasks = max(1, min(most, int(plan.cost // _LEAST_TASK_COST)))
-        self._scratch_bytes = scratch_layout(plan)[1]
+        self._tasks = max(1, min(most, int(cost // _LEAST_TASK_COST)))
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
-        self.outputs = [(array.size, array.dtype) for array in kernel.outputs]
+        self.outputs = [(number(array.size), array.dtype) for array in plan.kernel.outputs]
+
+    def at(self, lengths: Values) -> CpuKernelLauncher:
+        other = self._sharing_code()
+        other._set_sizes(lengths.__getitem__, self._plan.cost_at(lengths))
+        return other
 
     def generate(self) -> list[str]:
         text, self._numbers = generator.generate(self._plan, self.device.target)
@@ -169,18 +187,26 @@ class CpuKernelLauncher(_Launcher):
         arrays = len(kernel.inputs) + len(kernel.outputs)
         given = arrays + len(kernel.arguments)
         patches = [Patch(word, word + (word >= arrays)) for word in range(given)]
-        shares, words = (self._tasks, plan.positions, plan.grain), [0] * given + self._numbers
+        shares = self._tasks, self._positions, plan.grain
+        words = [*[0] * given, *map(self._number, self._numbers)]
         return [Pass(self.routines[0].address, *shares, words, patches, 0, self._scratch_bytes)]
 
 
 class CpuMatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
         super().__init__(device)
-        self._multiplier = multiplier = Multiplier(work, device.target, device.pool.size)
+        self._use(Multiplier(work, device.target, device.pool.size))
+        if work.epilogue and work.epilogue.varies:
+            self.generate()  # As for a kernel.
+
+    def at(self, lengths: Values) -> CpuMatmulLauncher:
+        other = self._sharing_code()
+        other._use(self._multiplier.at(lengths))
+        return other
+
+    def _use(self, multiplier: Multiplier) -> None:
+        self._multiplier, self.outputs = multiplier, multiplier.outputs
         self.workspace_bytes = multiplier.workspace_bytes
-        self.outputs = [(math.prod(work.batch) * work.rows * work.columns, work.dtype)]
-        if work.epilogue:
-            self.outputs = [(array.size, array.dtype) for array in work.epilogue.outputs]
 
     def generate(self) -> list[str]:
         return self._multiplier.generate()

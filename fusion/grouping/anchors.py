@@ -6,7 +6,6 @@ repeat too much work or memory traffic, or when its formula has grown too long f
 
 from __future__ import annotations
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -17,6 +16,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.record import ALIGNED, Access
+from lazy.graph.sizes import gcd, typical
 
 # Costs are counted in vector additions, from the instruction counts on AVX-512.
 _COSTS = {
@@ -45,6 +45,11 @@ class Formula:
     cost: int  # Per element.
     length: int  # In nodes.
     reads: dict[Node, Access]
+
+    def bytes_read(self, steps: int) -> int:
+        """About how many bytes it takes to evaluate it for so many elements."""
+        steps = typical(steps)
+        return sum(min(typical(each.size), steps) * each.dtype.itemsize for each in self.reads)
 
 
 def find_anchors(
@@ -138,21 +143,21 @@ def _operands(node: Node) -> Collection[Node]:
 def _worth_inlining(node: Node, formula: Formula, uses: int, repeated: bool) -> bool:
     if node.op in VIEWS or not node.inputs:
         return True
-    if repeated and node.size > 1:  # A single value is hoisted out of every loop.
+    if repeated and node.size != 1:  # A single value is hoisted out of every loop.
         return formula.cost <= _BROADCASTABLE_COST
     if uses <= 1:
         return True
-    traffic = sum(min(array.size, node.size) * array.dtype.itemsize for array in formula.reads)
-    return formula.cost * (uses - 1) <= _REPEATABLE_COST and traffic < 2 * node.nbytes
+    traffic = formula.bytes_read(node.size)
+    return formula.cost * (uses - 1) <= _REPEATABLE_COST and traffic < 2 * typical(node.nbytes)
 
 
 def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:
     reads: dict[Node, Access] = {}
     for source, step in [(each, _access(node, n)) for n, each in enumerate(node.inputs)]:
         for array, earlier in formulas[source].reads.items():
-            access = Access(math.gcd(step.rows, earlier.rows), step.once and earlier.once)
+            access = Access(gcd(step.rows, earlier.rows), step.once and earlier.once)
             if (other := reads.get(array)) is not None:
-                access = Access(math.gcd(other.rows, access.rows), other == access == ALIGNED)
+                access = Access(gcd(other.rows, access.rows), other == access == ALIGNED)
             reads[array] = access
     inlined = [formulas[source] for source in _operands(node)]
     return Formula(

@@ -18,6 +18,7 @@ from lazy.fusion.grouping.anchors import Formula
 from lazy.fusion.limits import Limits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.graph.sizes import gcd, typical
 
 _PLENTY = 4  # Times the rows that keep a device busy.
 _LONG_ROW = 128  # In elements: several cache lines.
@@ -70,7 +71,7 @@ def group(
                     refusals[array, node] = reason
         for array, siblings in readers.items():
             for first, second in itertools.pairwise(filter(limits_for, siblings)):
-                rows = math.gcd(*(anchors[each].reads[array].rows for each in (first, second)))
+                rows = gcd(*(anchors[each].reads[array].rows for each in (first, second)))
                 merger.merge(first, second, array, rows, plenty)
 
     home = merger.home
@@ -102,10 +103,10 @@ class _Merger:
         for position, (node, formula) in enumerate(anchors.items()):
             self.home[node] = alone = Group([node], position)
             if limits := limits_for(node):
-                steps = node.inputs[0].size if node.op is Op.REDUCE else node.size
-                traffic = sum(min(each.size, steps) * each.dtype.itemsize for each in formula.reads)
+                steps = typical(node.inputs[0].size if node.op is Op.REDUCE else node.size)
+                traffic = formula.bytes_read(steps) + typical(node.nbytes)
                 alone.rows, alone.length = node.size, formula.length
-                alone.cost = steps * formula.cost + (traffic + node.nbytes) * limits.byte_cost
+                alone.cost = steps * formula.cost + traffic * limits.byte_cost
                 alone.steps, alone.arrays = steps, frozenset([node, *formula.reads])
                 needs_scratch = node not in self.nestable and node not in stored
                 alone.kept_bytes = limits.bytes_of(node) if needs_scratch else 0
@@ -124,8 +125,9 @@ class _Merger:
             return f"{Op.CALL if op is Op.RESULT else op} runs by itself"
         if first.device != second.device:
             return "they run on different devices"
-        rows = math.gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
-        if rows < min(plenty * limits.parallel_rows, early.rows, late.rows):
+        common = gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
+        rows, shared_bytes = typical(common), typical(shared.nbytes)  # The rest only weighs costs.
+        if rows < min(plenty * limits.parallel_rows, typical(early.rows), typical(late.rows)):
             return "merges that keep more rows go first"
         if reason := _beyond_limits(early, late, rows, limits):
             return reason
@@ -137,10 +139,10 @@ class _Merger:
         cost, saved = early.cost + late.cost, early.saved + late.saved
         reread_bytes = max(early.reread_bytes, late.reread_bytes)
         if shared in self.nestable:
-            cost -= shared.nbytes * limits.byte_cost
-        elif shared.nbytes <= rows * limits.cache_bytes:
-            saved += shared.nbytes * limits.byte_cost
-            reread_bytes = max(reread_bytes, shared.nbytes)
+            cost -= shared_bytes * limits.byte_cost
+        elif shared_bytes <= rows * limits.cache_bytes:
+            saved += shared_bytes * limits.byte_cost
+            reread_bytes = max(reread_bytes, shared_bytes)
         elif shared is not first:
             return "the rows that they share would not stay in cache"
         if reread_bytes > rows * limits.cache_bytes:
@@ -152,7 +154,7 @@ class _Merger:
         if reason := _make_adjacent(early, late):
             return reason
         merged = self._unite(early, late)
-        merged.rows, merged.arrays, merged.reread_bytes = rows, arrays, reread_bytes
+        merged.rows, merged.arrays, merged.reread_bytes = common, arrays, reread_bytes
         merged.cost, merged.saved = cost, saved
         return None
 
@@ -188,11 +190,13 @@ def _runs_down_columns(node: Node) -> bool:
 
     One such reduction inside another would read a little of very many rows at a time.
     """
-    return node.op is Op.REDUCE and math.prod(node.shape[node.params[1][-1] + 1 :]) >= _LONG_ROW
+    if node.op is not Op.REDUCE:
+        return False
+    return typical(math.prod(node.shape[node.params[1][-1] + 1 :])) >= _LONG_ROW
 
 
 def _connect(source: Group, reader: Group, rows: int) -> None:
-    reader.sources[source] = math.gcd(reader.sources.get(source, 0), rows)
+    reader.sources[source] = gcd(reader.sources.get(source, 0), rows)
     source.readers[reader] = None
 
 
@@ -207,7 +211,7 @@ def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> str 
 
 
 def _time(cost: int, rows: int, limits: Limits) -> float:
-    return limits.launch_cost + cost / min(rows, limits.parallel_rows)
+    return limits.launch_cost + cost / min(typical(rows), limits.parallel_rows)
 
 
 def _make_adjacent(early: Group, late: Group) -> str | None:

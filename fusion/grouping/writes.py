@@ -15,6 +15,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.primitives.basics import is_small_part
 from lazy.graph.primitives.writes import is_small_write
+from lazy.graph.sizes import typical
 from lazy.graph.traversal import topological
 
 # A formula tests every element against each of its writes. A box has six faces.
@@ -84,5 +85,5 @@ def _small_reads(nodes: Sequence[Node], in_place: dict[Node, Node]) -> set[Node]
         is_read_from_memory = node.op in _ALWAYS_STORED or node.op in (Op.REDUCE, Op.CUMSUM)
         if is_read_from_memory or node in reads or node in in_place:
             size = 0
-        largest[node] = node.size if node in overwritten else size
+        largest[node] = typical(node.size) if node in overwritten else size
     return reads

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from lazy.fusion.ir.terms import Atom, Loop, Term
+from lazy.graph.sizes import at_most, gcd, separated, typical
 
 _RANK = operator.attrgetter("rank")
 
@@ -23,9 +23,14 @@ class Index(Term):
     constant: int
 
     def __post_init__(self) -> None:
-        ends = [sorted((atom.low * weight, atom.high * weight)) for atom, weight in self.terms()]
-        self.low = self.constant + sum(low for low, _ in ends)
-        self.high = self.constant + sum(high for _, high in ends)
+        self.low = self.high = self.constant
+        for atom, weight in self.terms():
+            low, high = (atom.low, atom.high) if weight > 0 else (atom.high, atom.low)
+            self.low, self.high = self.low + low * weight, self.high + high * weight
+
+    def is_within(self, size: int) -> bool:
+        """Whether its bounds show that it lies in `range(size)`."""
+        return at_most(0, self.low) and at_most(self.high, size - 1)
 
     def terms(self) -> Iterator[tuple[Atom, int]]:
         return zip(self.atoms, self.weights, strict=True)
@@ -63,7 +68,8 @@ class Index(Term):
         """`(whole, rest)` such that this index is `whole * factor + rest`."""
         whole = [(atom, weight // factor) for atom, weight in self.terms() if weight % factor == 0]
         rest = [(atom, weight) for atom, weight in self.terms() if weight % factor]
-        return _sum(whole, self.constant // factor), _sum(rest, self.constant % factor)
+        periods, left = separated(self.constant, factor)
+        return _sum(whole, periods), _sum(rest, left)
 
 
 @dataclass(eq=False)
@@ -113,7 +119,7 @@ def as_index(value: Index | Atom | int) -> Index:
 
 
 def within(index: Index, size: int) -> Index:
-    return index if index.low >= 0 and index.high < size else as_index(Within(index, size))
+    return index if index.is_within(size) else as_index(Within(index, size))
 
 
 def _sum(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
@@ -135,7 +141,8 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
         return whole + period, rest - period * divisor
 
     # In `coarse * factor + fine`, a fine part that spans less than the factor carries nothing.
-    for factor in sorted({math.gcd(weight, divisor) for weight in rest.weights} - {1})[::-1]:
+    factors = [each for weight in rest.weights if (each := gcd(weight, divisor)) != 1]
+    for factor in sorted(factors, key=typical, reverse=True):
         coarse, fine = rest.separated(factor)
         if (carry := fine.low // factor) == fine.high // factor:
             quotient, remainder = _divide(coarse + carry, divisor // factor)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -22,6 +22,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.basics import is_small_part
+from lazy.graph.sizes import varies
 
 
 class Role(StrEnum):
@@ -185,6 +186,16 @@ class Kernel:
                     found.setdefault((term.array.role, term.array.slot), []).append((number, term))
         return found
 
+    @functools.cached_property
+    def varies(self) -> bool:
+        """Whether any of its numbers is a `Size`, so that it stands for a kernel at each length."""
+        loops = [loop for stage in self.stages for loop in stage.serial + stage.parallel]
+        terms = walk([*self.domain, *loops, *self.stores])
+        return varies(*(array.size for array in self.inputs + self.outputs + self.scratch)) or any(
+            varies(*term.fields, *(term.weights if isinstance(term, Index) else ()))
+            for term in terms
+        )
+
     @property
     def has_a_row_per_element(self) -> bool:
         """Whether each row computes one element of every output, from the inputs alone."""
@@ -228,6 +239,31 @@ class Matmul:
     left: Strided
     right: Strided
     epilogue: Kernel | None = None
+
+    @property
+    def varies(self) -> bool:
+        sides = (self.left, self.right)
+        return (
+            bool(self.epilogue and self.epilogue.varies)
+            or any(varies(*each.strides, each.start, *each.argument_weights) for each in sides)
+            or varies(*self.batch, self.rows, self.columns, self.depth)
+        )
+
+    def at(self, number: Callable[[int], int], epilogue: Kernel | None) -> Matmul:
+        """The product with a plain number for each size."""
+        left, right = (
+            Strided(
+                tuple(map(number, each.strides)),
+                number(each.start),
+                tuple(map(number, each.argument_weights)),
+                each.half,
+            )
+            for each in (self.left, self.right)
+        )
+        *batch, rows, columns, depth = map(
+            number, (*self.batch, self.rows, self.columns, self.depth)
+        )
+        return Matmul(self.dtype, tuple(batch), rows, columns, depth, left, right, epilogue)
 
 
 @dataclass(frozen=True)

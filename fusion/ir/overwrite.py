@@ -31,8 +31,7 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
         return False  # It might write an element twice.
     for number, load in work.accesses.get((source.role, source.slot), ()):
         if number < first:
-            in_row = work.row_offset(source, load.offset)
-            if in_row.low < 0 or in_row.high >= source.size // work.rows:
+            if not work.row_offset(source, load.offset).is_within(source.size // work.rows):
                 return False
         elif number > first or load.offset is not written:
             return False

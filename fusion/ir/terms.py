@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lazy.graph.sizes import typical
 from lazy.graph.traversal import topological
 
 _existing: weakref.WeakValueDictionary[Any, Term] = weakref.WeakValueDictionary()
@@ -81,7 +82,7 @@ class Loop(Atom):
 
     def __post_init__(self) -> None:
         self.low, self.high = 0, self.extent - 1
-        self.rank = (0, *self.depth, self.extent)
+        self.rank = (0, *self.depth, typical(self.extent))
 
     def free_loops(self) -> frozenset[Loop]:
         return frozenset({self})

@@ -201,7 +201,7 @@ def _holds_unguarded(offset: Index) -> bool:
 
 
 def _loops(depth: int, extent: int) -> tuple[Loop, ...]:
-    return (Loop((depth,), extent),) if extent > 1 else ()
+    return (Loop((depth,), extent),) if extent != 1 else ()
 
 
 def _counter(depth: int, extent: int) -> Index:
@@ -264,7 +264,7 @@ def _selected(node: Node, chosen: Sequence[Expr]) -> Index:
     """The offset at which `node[*chosen]` begins."""
     offset = as_index(0)
     for value, size, stride in zip(chosen, node.shape, views.strides_of(node.shape), strict=False):
-        known = isinstance(value, Position) and value.index.low >= 0 and value.index.high < size
+        known = isinstance(value, Position) and value.index.is_within(size)
         offset += as_index(value.fields[0] if known else Clamped(value, 0, size - 1)) * stride
     return offset
 

@@ -34,7 +34,7 @@ def _restrided(offset: Index, shape: Shape, strides: Shape) -> Index:
     for length, stride in zip(shape, strides, strict=True):
         if runs and runs[-1][1] == stride * length:
             runs[-1] = (runs[-1][0] * length, stride)
-        elif length > 1:
+        elif length != 1:
             runs.append((length, stride))
     lengths = tuple(length for length, _ in runs)
     moves = (coordinate(offset, lengths, axis) * run[1] for axis, run in enumerate(runs) if run[1])

@@ -14,6 +14,7 @@ from lazy.fusion.lowering import views
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.fusion.passes.split import substituted
 from lazy.graph.node import Node
+from lazy.graph.sizes import typical
 
 _SHORTEST_ROW = 8  # An epilogue has its last loop in lanes, and a shorter one would not fill them.
 
@@ -84,7 +85,7 @@ def _joined(first: Unit, second: Unit, is_kept: bool) -> Unit | str:
         for load in loads
         if last in load.offset.loops and load.array != source
     }
-    if last.extent < _SHORTEST_ROW or steps - {1}:
+    if typical(last.extent) < _SHORTEST_ROW or steps - {1}:
         return "it is quicker with its loops in another order"
 
     operands, starts = first.inputs, first.arguments

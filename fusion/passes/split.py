@@ -5,7 +5,6 @@ Lowering gives each loop nest a single counter, so axes that nothing tells apart
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from lazy.fusion.ir.index import Quotient, Remainder, as_index, loop_weights
 from lazy.fusion.ir.kernels import Kernel, Stage, refined
 from lazy.fusion.ir.terms import Atom, Loop, Term, walk
+from lazy.graph.sizes import gcd
 
 
 def split_loops(kernel: Kernel) -> Kernel:
@@ -36,8 +36,8 @@ def _best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
         if isinstance(term, Quotient | Remainder):
             weights = loop_weights(term.dividend)
             for loop in sorted(weights, key=lambda each: each.depth):
-                inner = term.divisor // math.gcd(term.divisor, weights[loop])
-                if 1 < inner < loop.extent and loop.extent % inner == 0:
+                inner = term.divisor // gcd(term.divisor, weights[loop])
+                if inner not in (1, loop.extent) and loop.extent % inner == 0:
                     return loop, inner
     return None
 

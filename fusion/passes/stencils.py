@@ -9,12 +9,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lazy.fusion.ir.kernels import Kernel
+from lazy.fusion.ir.kernels import Kernel, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.fusion.passes.halos import Footprint, Tiles, choose_tiles
 from lazy.fusion.passes.sweeps import Sweep, tiled_unit
 from lazy.graph.node import Node
+from lazy.graph.sizes import Varies, typical, varies
+
+# A sweep that reads so many neighbours gains more from tiles than from a plan for all lengths.
+_LEAST_STENCIL_POINTS = 3
 
 
 def in_tiles(fused: Fused, limits: DeviceLimits) -> Fused:
@@ -58,6 +62,16 @@ class _Stencil:
         """Adds an earlier sweep, if the traffic saved outweighs the work repeated."""
         if not _may_join(unit, self._units, self._limits):
             return False
+        if any(
+            varies(node.size)
+            for each in (unit, *self._units)
+            for node in each.inputs + each.outputs
+        ):
+            if any(
+                _places_read(each, unit.outputs) >= _LEAST_STENCIL_POINTS for each in self._units
+            ):
+                raise Varies("tiles are chosen for one shape")
+            return False
         if not self.sweeps:
             self.sweeps = [last := Sweep(self._units[0])]
             self._footprints = [Footprint(last.shape, last.cost, 0, [])]
@@ -81,6 +95,13 @@ class _Stencil:
         return True
 
 
+def _places_read(reader: Unit, arrays: Sequence[Node]) -> int:
+    """At how many offsets a sweep reads any of some arrays."""
+    assert isinstance(reader.work, Kernel)
+    slots = (slot for slot, node in enumerate(reader.inputs) if node in arrays)
+    return max((len(reader.work.accesses[Role.INPUT, slot]) for slot in slots), default=0)
+
+
 def _is_sweep(unit: Unit) -> bool:
     kernel, shapes = unit.work, {node.shape for node in unit.outputs}
     return isinstance(kernel, Kernel) and kernel.has_a_row_per_element and len(shapes) == 1
@@ -92,7 +113,7 @@ def _may_join(unit: Unit, members: Sequence[Unit], limits: Limits) -> bool:
     outer = {node for each in together for node in each.inputs} - inner
     return (
         (made.device, len(made.shape)) == (last.device, len(last.shape))
-        and made.nbytes > 2 * limits.cache_bytes
+        and typical(made.nbytes) > 2 * limits.cache_bytes
         and sum(len(each.computed) for each in together) <= limits.kernel_length
         and limits.bindings_for([*outer, *members[0].outputs]) <= limits.bindings
         and _is_sweep(unit)

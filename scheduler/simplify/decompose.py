@@ -9,6 +9,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.build import swap_last_axes, with_length
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
+from lazy.graph.sizes import gcd, note_axis, typical
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
 _BLOCK_ELEMENTS = 8192
@@ -40,8 +41,9 @@ def _in_blocks(x: Node, axis: int, wanted: int, filler: float) -> Node:
     """Splits an axis into blocks of about the wanted length, padding it only if it must."""
     length = x.shape[axis]
     nearby = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda size: abs(size - wanted))
-    block = next((size for size in nearby if length % size == 0), wanted)
-    blocks = -(-length // block)
+    block = next((size for size in nearby if gcd(length, size) == size), wanted)
+    blocks = (length + block - 1) // block
+    note_axis(blocks)
     padded = build.extend(x, axis, blocks * block, filler)
     return build.reshape(padded, with_length(x.shape, axis, blocks, block))
 
@@ -49,13 +51,14 @@ def _in_blocks(x: Node, axis: int, wanted: int, filler: float) -> Node:
 def _split_reduction(node: Node, limits: Limits) -> Node | None:
     """Reduces blocks of a leading axis first, which gives a kernel rows to share among threads."""
     (x,), (combine, (axis, *later)) = node.inputs, node.params
-    has_rows = math.prod(x.shape[:axis]) >= limits.parallel_rows or x.size < 8 * _BLOCK_ELEMENTS
-    if has_rows and x.size // node.size <= limits.row_steps:
+    shape, size = [*map(typical, x.shape)], typical(x.size)
+    has_rows = math.prod(shape[:axis]) >= limits.parallel_rows or size < 8 * _BLOCK_ELEMENTS
+    if has_rows and size // typical(node.size) <= limits.row_steps:
         return None
-    reduced_per_slab = math.prod(x.shape[each] for each in later)
-    slab = math.prod(x.shape[axis + 1 :])
+    reduced_per_slab = math.prod(shape[each] for each in later)
+    slab = math.prod(shape[axis + 1 :])
     wanted = max(1, _BLOCK_ELEMENTS // slab, _BLOCK_ROWS // reduced_per_slab)
-    if x.shape[axis] < 2 * wanted:
+    if shape[axis] < 2 * wanted:
         return None
     blocks = _in_blocks(x, axis, wanted, identity_of(combine, x.dtype))
     partial = build.reduce(combine, blocks, [each + 1 for each in (axis, *later)])
@@ -70,12 +73,12 @@ def _split_cumsum(node: Node) -> Node | None:
     blocks = _in_blocks(x, axis, _CUMSUM_BLOCK, 0)
     count, length = blocks.shape[axis : axis + 2]
     local = build.cumsum(blocks, axis + 1)
-    totals = build.piece(local, axis + 1, range(length - 1, length))
-    before = build.cumsum(build.piece(totals, axis, range(count - 1)), axis)
+    totals = build.part(local, axis + 1, length - 1, 1)
+    before = build.cumsum(build.part(totals, axis, 0, count - 1), axis)
     nothing = literal(-0.0, with_length(totals.shape, axis, 1), x.dtype)
     whole = local + build.broadcast(build.concat([nothing, before], axis), blocks.shape)
     merged = build.reshape(whole, with_length(x.shape, axis, count * length))
-    return build.piece(merged, axis, range(x.shape[axis]))
+    return build.part(merged, axis, 0, x.shape[axis])
 
 
 def _matmul_as_sum(node: Node) -> Node | None:
@@ -86,7 +89,7 @@ def _matmul_as_sum(node: Node) -> Node | None:
     left, right = node.inputs
     *batch, rows, columns = node.shape
     depth = left.shape[-1]
-    sizes = (rows, depth, columns)
+    sizes = [*map(typical, (rows, depth, columns))]
     if node.dtype in dtypes.FLOATS and min(sizes) > 1 and math.prod(sizes) >= _LEAST_MATMUL:
         return None
     matrix = right if rows == 1 else left

@@ -11,6 +11,7 @@ from lazy.graph import build
 from lazy.graph.node import Node, decode, encode, literal
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, WRITES, Op, identity_of
 from lazy.graph.primitives.writes import is_small_write, unpermuted
+from lazy.graph.sizes import varies
 
 
 def rewritten(node: Node) -> Node | None:
@@ -45,7 +46,8 @@ def _broadcast_last(node: Node) -> Node | None:
     if any(source.op is not Op.BROADCAST and source.op not in CONSTANTS for source in node.inputs):
         return None
     operands = [_distinct(source) for source in node.inputs]
-    shape = tuple(map(max, zip(*(operand.shape for operand in operands), strict=True)))
+    axes = zip(*(operand.shape for operand in operands), strict=True)
+    shape = tuple(next((each for each in lengths if each != 1), 1) for lengths in axes)
     if shape == node.shape:
         return None
     inputs = tuple(build.broadcast(operand, shape) for operand in operands)
@@ -61,7 +63,7 @@ def _permute(node: Node) -> Node | None:
     (source,) = node.inputs
     if source.op is Op.PERMUTE:
         return build.permute(source.inputs[0], [source.params[axis] for axis in node.params])
-    moved = [axis for axis in node.params if source.shape[axis] > 1]
+    moved = [axis for axis in node.params if source.shape[axis] != 1]
     return build.reshape(source, node.shape) if moved == sorted(moved) else None
 
 
@@ -73,7 +75,7 @@ def _broadcast(node: Node) -> Node | None:
 def _slice(node: Node) -> Node | None:
     """A slice of a slice is one slice, if both start at fixed places."""
     source = node.inputs[0]
-    if source.op is not Op.SLICE:
+    if source.op is not Op.SLICE or varies(*source.inputs[0].shape, *source.shape, *node.shape):
         return None
     ranges = [range(length) for length in source.inputs[0].shape]
     for each in (source, node):
@@ -108,6 +110,8 @@ def _reduce(node: Node) -> Node | None:
     total = build.reduce(combine, distinct, axes)
     if combine is Op.ADD:
         repeats = math.prod(source.shape[axis] // distinct.shape[axis] for axis in axes)
+        if varies(repeats):
+            return None
         total = total * np.int64(repeats).astype(node.dtype).item()
     return build.broadcast(total, node.shape)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.codegen.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.llvm.function import Function
@@ -13,6 +15,7 @@ from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.index import as_index
 from lazy.fusion.ir.kernels import Array, Load, Role, Store
 from lazy.fusion.ir.terms import walk
+from lazy.graph.sizes import at_most, larger, typical
 
 _LINE_BYTES = 64
 _STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.
@@ -30,19 +33,19 @@ def scratch_layout(schedule: KernelSchedule) -> tuple[dict[Array, int], int]:
         for stage in kernel.stages
     ]
     last = {array: number for number, arrays in enumerate(used) for array in arrays}
-    places: dict[Array, range] = {}
+    places: dict[Array, tuple[int, int]] = {}
     for number, arrays in enumerate(used):
         for array in arrays:
             if array.role is Role.SCRATCH and array not in places:
                 start, nbytes = 0, array.nbytes // kernel.rows * rows_at_once
                 nbytes += -nbytes % _LINE_BYTES
                 live = (place for other, place in places.items() if last[other] >= number)
-                for taken in sorted(live, key=lambda place: place.start):
-                    if start + nbytes > taken.start:
-                        start = taken.stop
-                places[array] = range(start, start + nbytes)
-    end = max((place.stop for place in places.values()), default=0)
-    return {array: place.start for array, place in places.items()}, end
+                for first, stop in sorted(live, key=lambda place: typical(place[0])):
+                    if not at_most(start + nbytes, first):
+                        start = larger(start, stop)
+                places[array] = start, start + nbytes
+    end = functools.reduce(larger, (stop for _, stop in places.values()), 0)
+    return {array: start for array, (start, _) in places.items()}, end
 
 
 class ArrayAccess:

@@ -19,6 +19,7 @@ from lazy.fusion.ir.kernels import (
 from lazy.fusion.ir.terms import Term
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
+from lazy.graph.sizes import smaller
 
 
 def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
@@ -44,14 +45,14 @@ def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
             lowest, highest = (scope.sizes.if_large("bound", each) for each in (low, high))
             return lesser(greater(scope.values[value].to(I64), lowest), highest)
         case InRange(index, size):
-            if index.low >= 0 and index.high < size:
+            if index.is_within(size):
                 return function.constant(BOOL, 1)
             position = scope.index_value(index, index_type(index.low, index.high, size))
             limit = scope.sizes.limit(index, size).to(position.type.element)
             return position.unsigned() < limit.unsigned()
     assert isinstance(term, Quotient | Remainder)
     # Shifted by whole periods until it is never negative, a truncating division floors.
-    periods = min(0, term.dividend.low // term.divisor)
+    periods = smaller(0, term.dividend.low // term.divisor)
     dividend = term.dividend - periods * term.divisor
     element = index_type(dividend.high, term.divisor, periods)
     shifted = scope.index_value(dividend, element).unsigned()

@@ -31,6 +31,7 @@ from lazy.fusion.ir.kernels import (
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
+from lazy.graph.sizes import at_most
 
 # A float sum adds at most about this many terms before passing its total to the level above.
 _SUM_BLOCK = 32
@@ -178,7 +179,7 @@ class _Generator:
                 with function.loop(start, stop - 1, 2) as even:
                     add_step(totals, scope.entering(loop, even))
                     add_step(others, scope.entering(loop, even + 1))
-                if loop.extent % 2 or isinstance(extent, Value):
+                if isinstance(extent, Value) or extent % 2:
                     last = function.constant(I64, -1) + stop
                     with function.when(((last - start) & 1).equals(0)):
                         add_step(totals, scope.entering(loop, last))
@@ -195,7 +196,7 @@ class _Generator:
         rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
         if rounds and loop in self.schedule.leading:
             span *= _SUM_BLOCK  # Even if it is short, so that it shares a long one's code.
-        while rounds and loop.extent > 2 * _SUM_BLOCK * span:
+        while rounds and not at_most(loop.extent, 2 * _SUM_BLOCK * span):
             span *= _SUM_BLOCK
         totals = over(0, extent, span)
         for inner in last_steps(along, scope, 0, extent) if along else ():

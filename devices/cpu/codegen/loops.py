@@ -10,6 +10,7 @@ from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
 from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
 from lazy.fusion.ir.terms import Loop, Term
+from lazy.graph.sizes import varies
 
 
 def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
@@ -25,7 +26,7 @@ def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value,
     position, pitch = function.variable(first), schedule.pitch
     with function.repeat_while(lambda: position.get() < stop):
         row, start = _split(position.get(), pitch)
-        end = lesser(start + stop - position.get(), pitch) if pitch > 1 else start + 1
+        end = lesser(start + stop - position.get(), pitch) if pitch != 1 else start + 1
         position.set(position.get() + end - start)
         for loop in reversed(outer):
             row, counter = (row, row) if loop is outer[0] else _split(row, loop.extent)
@@ -44,8 +45,9 @@ def row_steps(schedule: KernelSchedule, scope: Scope, start: Value, stop: Value)
     extent = vector.loop.extent
     yield from whole_steps(stores, vector, scope, start, lesser(stop, extent))
     if extent % vector.lanes:
+        end = scope.function.constant(I64, extent) if varies(extent) else extent
         with scope.function.when(stop > extent):
-            yield from last_steps(vector, scope, 0, extent)
+            yield from last_steps(vector, scope, 0, end)
 
 
 def whole_steps(

@@ -12,6 +12,7 @@ from lazy.devices.cpu.schedule.sizes import Sizes
 from lazy.fusion.ir.index import Index, unwrapped
 from lazy.fusion.ir.kernels import Load, Store
 from lazy.fusion.ir.terms import Loop, Term
+from lazy.graph.sizes import bounds, varies
 
 
 class Offsets(NamedTuple):
@@ -59,17 +60,19 @@ class Scope:
                 base, step = base + value * weight, step + weight
             else:
                 base += value.to(I64) * self.sizes.stride(atom, weight)
-        reach = abs(step) * (self.vector.lanes if self.vector else 0)
-        reach += sum(abs(weight) * max(-atom.low, atom.high) for atom, weight in varying)
+        reach = _furthest(step) * (self.vector.lanes if self.vector else 0)
+        reach += sum(_furthest(weight) * _furthest(atom.low, atom.high) for atom, weight in varying)
         moves = [self.values[atom].to(index_type(reach)) * weight for atom, weight in varying]
         return Offsets(base, step, sum(moves[1:], moves[0]) if moves else None, reach)
 
     def displacements(self, offsets: Offsets, element: Type) -> Value:
         """Each lane's distance from the base."""
         assert self.vector
-        steps = self.function.constants(
-            element, [n * offsets.step for n in range(self.vector.lanes)]
-        )
+        function, lanes = self.function, range(self.vector.lanes)
+        if varies(offsets.step):
+            steps = function.constants(element, lanes) * offsets.step
+        else:
+            steps = function.constants(element, [n * offsets.step for n in lanes])
         return steps if offsets.spread is None else steps + offsets.spread.to(element)
 
     def index_value(self, index: Index, element: Type) -> Value:
@@ -84,4 +87,9 @@ def index_type(*extremes: int) -> Type:
 
     Narrow indices fill half the registers, and have vector multiplies.
     """
-    return I32 if max(map(abs, extremes)) < 1 << 30 else I64
+    return I32 if _furthest(*extremes) < 1 << 30 else I64
+
+
+def _furthest(*numbers: int) -> int:
+    """How far from zero any of them can be."""
+    return max(abs(end) for number in numbers for end in bounds(number))

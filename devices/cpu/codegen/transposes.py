@@ -18,6 +18,7 @@ from lazy.devices.cpu.llvm.values import Operand, Value, lesser
 from lazy.devices.cpu.schedule.costs import MOST_INTERLEAVED, is_transposable
 from lazy.fusion.ir.kernels import Load, Store
 from lazy.fusion.ir.terms import Loop, Term, walk
+from lazy.graph.sizes import at_most, typical, varies
 
 _STRIP = 16  # A cache line of float32, which is then finished with before it can be evicted.
 _STRIPS_AHEAD, _SHORT_ROW_BYTES = 4, 4096  # Measured on Zen 5.
@@ -92,7 +93,7 @@ def _move_strip(
     side, element = min(side, _STRIP), formats.memory_type(access.array.dtype)
     vector, offsets = element.times(side), corner.offsets(access.offset)
     # The hardware cannot follow so many rows. Short ones end too soon to fetch ahead along them.
-    is_short = abs(offsets.step) * access.array.dtype.itemsize < _SHORT_ROW_BYTES
+    is_short = abs(typical(offsets.step)) * access.array.dtype.itemsize < _SHORT_ROW_BYTES
     ahead = lanes * offsets.step if is_short else _STRIPS_AHEAD * _STRIP
 
     def move(lane: Value, column: Value | int, width: int) -> None:
@@ -123,9 +124,12 @@ def _move_strip(
             function.store(value, address)
 
     with function.loop(0, lanes, side) as lane:
-        if loop.extent >= side:
+        if not at_most(loop.extent, side - 1):
             with function.loop(0, count - (side - 1), side) as column:
                 move(lane, column, side)
-        if width := loop.extent % side:
+        if varies(width := loop.extent % side):
+            with function.loop(count - (count & (side - 1)), count) as column:
+                move(lane, column, 1)
+        elif width:
             with function.when((count & (side - 1)).differs(0)):
                 move(lane, count - width, width)

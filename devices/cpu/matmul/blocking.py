@@ -84,10 +84,12 @@ class Blocking:
         return rows[self.left_is] * (self.block_depth + tile.steps_per_turn)
 
 
-def choose_blocking(problem: Problem, target: Target, threads: int) -> Blocking:
+def choose_blocking(
+    problem: Problem, target: Target, threads: int, tile: Tile | None = None
+) -> Blocking:
     """Weighs large blocks, which pack less, against small ones, which share out evenly."""
     _, matrices, rows, columns, depth, *_ = problem
-    tile = _choose_tile(problem, target)
+    tile = tile or _choose_tile(problem, target)
     left_is, lanes = _choose_left(problem, tile, target), tile.vector.lanes
     slices = _count_slices(matrices * rows * columns * problem.itemsize, depth)
     slice_depth = _even_part(depth, slices, 1)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
+from collections.abc import Callable
 
 from lazy.devices.cpu.codegen import formats, generator
 from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.task import task_text
+from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.runtime.table import Pass, Patch
 from lazy.devices.cpu.schedule.vectorise import schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Matmul, Strided
+from lazy.graph.sizes import Values, typical
 
 _SLOT = MatmulArguments._fields.index
 
@@ -26,9 +30,22 @@ class Multiplier:
     """
 
     def __init__(self, work: Matmul, target: Target, threads: int) -> None:
-        self._work, self._target, self._threads = work, target, threads
-        self._size = math.prod(work.batch) * work.rows * work.columns
+        self._general, self._target, self._threads = work, target, threads
         self._epilogue = work.epilogue and schedule_epilogue(work.epilogue, target)
+        self._plan(typical, None)
+
+    def at(self, lengths: Values) -> Multiplier:
+        """The same routines, for a product whose sizes vary."""
+        other = copy.copy(self)
+        other._plan(lengths.__getitem__, self._blocking.tile)
+        return other
+
+    def _plan(self, number: Callable[[int], int], tile: Tile | None) -> None:
+        target, threads, kernel = self._target, self._threads, self._general.epilogue
+        self._work = work = self._general.at(number, kernel)
+        self._size, self._number = math.prod(work.batch) * work.rows * work.columns, number
+        dtypes = [array.dtype for array in kernel.outputs] if kernel else [work.dtype]
+        self.outputs = [(self._size, dtype) for dtype in dtypes]
         element, rows = formats.register_type(work.dtype), work.rows
         *left_batch, row_stride, depth_stride = work.left.strides
         axes = list(zip(work.batch, left_batch, work.right.strides[:-2], strict=True))
@@ -37,10 +54,12 @@ class Multiplier:
             rows *= axes.pop()[0]
         self._axes, matrices = axes[::-1], math.prod(size for size, _, _ in axes)
         strides = (row_stride, depth_stride, work.right.strides[-2], work.right.strides[-1])
-        finish_cost = self._epilogue.cost / self._size if self._epilogue else 0
+        finish_cost = (
+            self._epilogue.cost / typical(self._epilogue.kernel.rows) if self._epilogue else 0
+        )
         sizes, left_is_half = (matrices, rows, work.columns, work.depth), work.left.half is not None
         problem = Problem(element, *sizes, *strides, finish_cost, left_is_half)
-        self._blocking = blocking = choose_blocking(problem, target, threads)
+        self._blocking = blocking = choose_blocking(problem, target, threads, tile)
 
         def room(elements: int) -> int:
             return -(-elements * work.dtype.itemsize // LINE_BYTES) * LINE_BYTES
@@ -105,7 +124,7 @@ class Multiplier:
         for side, operand in (("left", work.left), ("right", work.right)):
             for weight in operand.argument_weights:
                 patches.append(Patch(_SLOT(side), next(scalars), weight * self._itemsize(operand)))
-        streams = [number for number, array in enumerate(arrays) if array.size == self._size]
+        streams = [n for n, array in enumerate(arrays) if kernel and array.size == kernel.rows]
         arguments = self._arguments._replace(epilogue=epilogue, streams=len(streams))
         words = [*arguments, *itertools.chain(*self._axes)]
 
@@ -123,7 +142,7 @@ class Multiplier:
                 append(2 + number)
             for _ in kernel.arguments:
                 append(next(scalars))
-            words += self._epilogue_numbers
+            words += map(self._number, self._epilogue_numbers)
 
         scratch = self._partials_bytes, self._scratch_bytes
         passes = [Pass(routine, blocking.tasks, blocking.jobs, 1, words, patches, *scratch)]

@@ -8,6 +8,7 @@ from lazy.fusion.grouping.anchors import cost_of
 from lazy.fusion.ir.index import Quotient, Remainder, loop_weights
 from lazy.fusion.ir.kernels import Apply, Kernel, Load, Reduce, Role, Stage, Store, trips
 from lazy.fusion.ir.terms import Loop, Term, walk
+from lazy.graph.sizes import typical
 
 # From latencies and throughputs on Ice Lake and Zen 3.
 _SCATTERED_LANE_COST = 1.5
@@ -52,11 +53,12 @@ class Costs:
         total = 0.0
         for term, loops in placed:
             if isinstance(term, Reduce):
-                total += trips(loops) * _FOLD_LANES_COST * (vector in term.over)
+                total += typical(trips(loops)) * _FOLD_LANES_COST * (vector in term.over)
                 loops += term.over
-            runs = trips(loops)
+            runs = typical(trips(loops))
             if vector is not None and vector in loops:
-                runs = runs // vector.extent * -(-vector.extent // self.lanes)
+                extent = typical(vector.extent)
+                runs = runs // extent * -(-extent // self.lanes)
             total += runs * self.once(term, loops, vector)
         return total
 
@@ -71,12 +73,12 @@ class Costs:
             if step == 1:
                 return 1
             if loops[-1] is not vector and is_transposable(term, vector, loops[-1]):
-                length = loops[-1].extent
+                length = typical(loops[-1].extent)
                 is_dense = step == length <= MOST_INTERLEAVED
                 return _TRANSPOSED_COST * (1 if is_dense else 1 + -length % self.lanes / length)
             if isinstance(term, Load) and step in NEAR_STEPS:
                 return 2 * abs(step)
-            return _SCATTERED_LANE_COST * min(self.lanes, max(4, vector.extent))
+            return _SCATTERED_LANE_COST * min(self.lanes, max(4, typical(vector.extent)))
         if isinstance(term, Apply):
             return cost_of(term.op)
         return (

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from lazy.devices.cpu.schedule.streams import Streams, plan_streams
 from lazy.fusion.ir.kernels import Kernel, Reduce, Stage, trips
 from lazy.fusion.ir.terms import Loop
+from lazy.graph.sizes import Values, typical
 
 
 class Vector(NamedTuple):
@@ -41,6 +42,15 @@ class KernelSchedule:
     @property
     def cost(self) -> float:
         return sum(self.stage_costs)
+
+    def cost_at(self, lengths: Values) -> float:
+        """The cost at other lengths than the typical ones, in proportion to the accesses."""
+        return self.cost * lengths[self._accesses] / typical(self._accesses)
+
+    @functools.cached_property
+    def _accesses(self) -> int:
+        found = self.kernel.accesses.values()
+        return sum(trips(term.loops) for accesses in found for _, term in accesses)
 
     @property
     def outer(self) -> tuple[Loop, ...]:

@@ -10,6 +10,7 @@ from lazy.fusion.ir.index import as_index
 from lazy.fusion.ir.kernels import Array, Kernel, Load, Reduce, Role, Stage, Store, trips
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.fusion.passes.split import substituted
+from lazy.graph.sizes import at_most
 
 # With 64 lanes of float32, this many elements of each row fill 64 KB.
 _MOST_STAGED_ELEMENTS = 256
@@ -38,7 +39,7 @@ def with_staged_loads(kernel: Kernel, vector: Loop) -> Kernel:
                 continue
             inner = tuple(loop for loop in around if loop not in kernel.domain)
             own = tuple(loop for loop in inner if loop in load.loops)
-            if own != inner and trips(own) <= _MOST_STAGED_ELEMENTS:
+            if own != inner and at_most(trips(own), _MOST_STAGED_ELEMENTS):
                 offset = as_index(0)
                 for loop in kernel.domain + own:
                     offset = offset * loop.extent + as_index(loop)

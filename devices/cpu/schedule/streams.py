@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lazy.fusion.ir.index import loop_weights
 from lazy.fusion.ir.kernels import Array, Kernel, Load, Role, Stage
 from lazy.fusion.ir.terms import walk
+from lazy.graph.sizes import typical
 
 # Measured on Ice Lake, with 1.25 MB of L2 a core. Hardware prefetch stops at each 4 KB page.
 _LEAST_DISTANCE_BYTES = 2048
@@ -41,7 +42,9 @@ def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
         }
         prefetched[stage] = {load: _distance(load, stage, kernel) for load in streamed.values()}
         read |= {load.array for load in loads}
-    large = frozenset(array for array in kernel.outputs if array.nbytes >= _LEAST_BYPASSING_BYTES)
+    large = frozenset(
+        array for array in kernel.outputs if typical(array.nbytes) >= _LEAST_BYPASSING_BYTES
+    )
     revisited = read.union(
         store.array for stage in kernel.stages if stage.serial for store in stage.stores
     )
@@ -50,9 +53,10 @@ def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
 
 def _distance(load: Load, stage: Stage, kernel: Kernel) -> int:
     if len(stage.parallel) > 1:
-        pitch = loop_weights(load.offset).get(stage.parallel[-2], 0) * load.dtype.itemsize
-        if pitch > stage.parallel[-1].extent * load.dtype.itemsize:  # It reads a box of the array.
+        step = typical(loop_weights(load.offset).get(stage.parallel[-2], 0))
+        if step > typical(stage.parallel[-1].extent):  # It reads a box of the array.
+            pitch = step * load.dtype.itemsize
             return max(_BOX_ROWS_AHEAD, -(-_LEAST_DISTANCE_BYTES // pitch)) * pitch
-    row_bytes = load.array.nbytes // kernel.rows
+    row_bytes = typical(load.array.nbytes) // typical(kernel.rows)
     is_reread = len(kernel.stages) > 1 and row_bytes <= _MOST_DISTANCE_BYTES
     return max(_LEAST_DISTANCE_BYTES, row_bytes if is_reread else 0)

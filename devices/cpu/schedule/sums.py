@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from lazy.fusion.ir.index import Index, as_index, loop_weights
@@ -25,6 +24,7 @@ from lazy.graph.build import index_dtype
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 from lazy.graph.primitives.indexing import total_dtype
+from lazy.graph.sizes import gcd, typical
 
 
 def with_wide_totals(kernel: Kernel) -> Kernel:
@@ -39,11 +39,12 @@ def with_wide_totals(kernel: Kernel) -> Kernel:
         return kernel
 
     updates = trips(write.serial + write.parallel)
-    totals = Array(Role.SCRATCH, 0, wide, min(out.size, updates))
+    is_by_element = typical(out.size) <= typical(updates)
+    totals = Array(Role.SCRATCH, 0, wide, out.size if is_by_element else updates)
     scratch = [totals]
-    if out.size <= updates:
+    if is_by_element:
         everywhere = Loop((1,), out.size)
-        visiting = Stage((), (everywhere,) if out.size > 1 else (), ())
+        visiting = Stage((), (everywhere,) if out.size != 1 else (), ())
         place, outer, inner = store.offset, as_index(everywhere), as_index(everywhere)
     else:
         # The updates of one target share the total of the last of them.
@@ -67,7 +68,7 @@ def with_wide_totals(kernel: Kernel) -> Kernel:
 def _target_number(write: Stage) -> Index:
     """Numbers the rows that a scatter can update."""
     start = write.stores[0].offset - write.within_target
-    return start.separated(math.gcd(*start.weights) or 1)[0]
+    return start.separated(gcd(*start.weights) or 1)[0]
 
 
 def _cast(value: Expr, dtype: DType) -> Expr:

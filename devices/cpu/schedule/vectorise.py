@@ -18,6 +18,7 @@ from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Expr, Kernel, Load, Reduce, Stage, Store
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph import dtypes
+from lazy.graph.sizes import typical
 
 # In instructions.
 _NEGLIGIBLE_COST = 64  # A short loop is vectorised like a long one, and so shares its code.
@@ -33,7 +34,9 @@ def schedule(kernel: Kernel, target: Target) -> KernelSchedule:
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
     options = [KernelSchedule(kernel, chooser.leading, costs, inner)]
     # With rows in lanes, a thread has the scratch of many rows at once.
-    is_light = sum(array.nbytes for array in kernel.scratch) <= _MOST_LANE_SCRATCH * kernel.rows
+    is_light = (
+        typical(sum(each.nbytes for each in kernel.scratch) // kernel.rows) <= _MOST_LANE_SCRATCH
+    )
     for loop in kernel.domain if is_light else ():
         staged = with_staged_loads(kernel, loop)
         accesses = [term for term in walk(staged.stores) if isinstance(term, Load | Store)]
@@ -51,7 +54,7 @@ def schedule_epilogue(kernel: Kernel, target: Target) -> KernelSchedule:
 
 
 def _duration(plan: KernelSchedule) -> float:
-    steps = -(-plan.positions // plan.grain)
+    steps = -(-typical(plan.positions) // plan.grain)
     return max(plan.cost / min(steps, _BUSY_STEPS), min(plan.cost, _TASK_COST))
 
 
@@ -76,7 +79,7 @@ class _Chooser:
         placed = [_placed(stage, order) for stage in kernel.stages]
         costs = [self.costs.total(each, loop) for each in placed]
         vector = self.widened(loop, [each for stage in placed for each in stage])
-        rows = kernel.rows // (partner.extent if partner else 1)
+        rows = typical(kernel.rows // (partner.extent if partner else 1))
         is_shared = sum(costs) >= _BUSY_STEPS * _TASK_COST
         while is_shared and vector.lanes > self.lanes and rows < _BUSY_STEPS * vector.lanes:
             vector = vector._replace(lanes=vector.lanes // 2)
@@ -105,7 +108,7 @@ class _Chooser:
         inside = (each for each in placed if loop in each[0].loops)
         body = sum(self.costs.once(term, loops, loop) for term, loops in inside)
         # A leading loop's width does not depend on its length, and so neither does the code.
-        most = math.inf if loop in self.leading else loop.extent
+        most = math.inf if loop in self.leading else typical(loop.extent)
         lanes = self.lanes
         for unrolled in (2, 4):
             if 2 * lanes <= most and unrolled * body <= _UNROLLED_BODY_COST:

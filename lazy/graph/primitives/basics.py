@@ -8,6 +8,7 @@ from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, apply, literal
 from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.sizes import typical
 
 # A loop meets the same shapes in every turn, and working one out costs more than building a node.
 remembered = functools.lru_cache(maxsize=1024)
@@ -20,6 +21,7 @@ _SMALL_SHARE = 1 / 8
 
 def is_small_part(part: int, whole: int) -> bool:
     """Whether so many elements of an array are worth reading or writing by themselves."""
+    part, whole = typical(part), typical(whole)
     return whole >= _LEAST_LARGE_SIZE and 0 < part <= _SMALL_SHARE * whole
 
 

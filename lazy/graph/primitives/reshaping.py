@@ -67,9 +67,9 @@ class PermuteRules(Rules):
         return (y.params[axis],)
 
     def access(self, y: Node, which: int) -> Access:
-        order = [axis for axis, length in zip(y.params, y.shape, strict=True) if length > 1]
+        order = [axis for axis, length in zip(y.params, y.shape, strict=True) if length != 1]
         kept = [axis == wanted for axis, wanted in zip(order, sorted(order), strict=True)]
-        lengths = [length for length in y.shape if length > 1]
+        lengths = [length for length in y.shape if length != 1]
         return Access(math.prod(lengths[: [*kept, False].index(False)]), True)
 
 

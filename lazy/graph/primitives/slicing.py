@@ -119,11 +119,11 @@ class WindowRules(Rules):
         length, step = y.shape[axis + 1 - few], steps[1 - few]
         total = None
         for number in range(y.shape[axis + few]):
-            part = piece(g, axis + few, range(number, number + 1))
-            part = reshape(part, with_length(x.shape, axis, length))
+            taken = piece(g, axis + few, range(number, number + 1))
+            taken = reshape(taken, with_length(x.shape, axis, length))
             start = number * steps[few]
             places = _ranges_along(x.shape, axis, range(start, start + length * step, step))
-            spread = update_slice(zeros_like(x), part, places, fixed=True)
+            spread = update_slice(zeros_like(x), taken, places, fixed=True)
             total = spread if total is None else total + spread
         assert total is not None
         return total
@@ -181,14 +181,25 @@ def piece(x: Node, axis: int, taken: range) -> Node:
     return slice_(x, _ranges_along(x.shape, axis, taken), fixed=True)
 
 
+def part(x: Node, axis: int, start: int, length: int) -> Node:
+    """A `piece` of adjacent elements, of an array whose lengths may vary."""
+    if length == x.shape[axis]:
+        return x
+    first = literal(start, (), index_dtype(x.shape[axis]))
+    return view(Op.SLICE, x, with_length(x.shape, axis, length), ((axis, 1),), first)
+
+
 def flip(x: Node, axis: int) -> Node:
     return piece(x, axis, range(x.shape[axis])[::-1])
 
 
 def extend(x: Node, axis: int, length: int, filler: float) -> Node:
     """Pads the end of one axis up to a length."""
+    if length == x.shape[axis]:
+        return x
     base = literal(filler, with_length(x.shape, axis, length), x.dtype)
-    return update_slice(base, x, [range(size) for size in x.shape], fixed=True)
+    start = literal(0, (), index_dtype(length))
+    return Node(Op.UPDATE_SLICE, (base, x, start), base.shape, x.dtype, ((axis, 1),))
 
 
 def start_range(size: int, length: int, step: int) -> tuple[int, int]:
