@@ -204,7 +204,7 @@ def _compute_or_undo(batches: Sequence[Batch]) -> None:
         # A bad label is not behind a batch norm's statistics, but it does spoil their forward pass.
         transactions = [each for batch in batches for each in batch.transactions]
         roll_back([each for each in transactions if each.captured or not each.is_step], fault.node)
-        kind = fault.node.params.error if isinstance(fault, IndexFault) else FloatingPointError
+        kind = fault.error if isinstance(fault, IndexFault) else FloatingPointError
         raise kind(*fault.args) from None
 
 

@@ -12,6 +12,7 @@ from lazy.devices.registry import HOST, HOST_DEVICES, device_named, memory_of
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, Program
+from lazy.scheduler.control.pruning import pruned
 from lazy.scheduler.memory.checkpoints import checkpointed
 from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.assign import Refused, assign
@@ -158,7 +159,7 @@ class Record:
 
     def _assigned(self, captured: Captured, device: str, memories: _Memories) -> Program:
         try:
-            return assign(self.program, device, memories)
+            return assign(pruned(self.program), device, memories)
         except Refused as refused:
             raise DeviceError(f"{refused}, at {captured.nodes[refused.position].origin}") from None
         except DeviceError as error:

@@ -19,6 +19,7 @@ from lazy.graph.ops import MARKERS, VIEWS
 from lazy.graph.traversal import needed
 from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured
+from lazy.scheduler.control.bodies import BodyPath, captured_at
 from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
@@ -29,8 +30,7 @@ from lazy.scheduler.requests.backward_passes import forget_computed_gradients, p
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
-from lazy.scheduler.runtime.executable import FailedCheck
-from lazy.scheduler.runtime.progress import Overtaken, Progress
+from lazy.scheduler.runtime.progress import FailedCheck, Overtaken, Progress
 from lazy.scheduler.schedule import Scheduled
 
 _FREE = MARKERS | VIEWS
@@ -46,11 +46,11 @@ _unfinished: weakref.WeakSet[Run] = weakref.WeakSet()
 
 
 class IndexFault(IndexError):
-    """An index that turned out to be out of range. `node` is the one that checked it."""
+    """An index that turned out to be out of range. `node` checked it, or is the loop that did."""
 
-    def __init__(self, message: str, node: Node) -> None:
+    def __init__(self, message: str, node: Node, error: type[Exception]) -> None:
         super().__init__(message)
-        self.node = node
+        self.node, self.error = node, error
 
 
 def run_plans(plans: list[Scheduled]) -> None:
@@ -176,10 +176,10 @@ class Run:
                 self._store([_lost(node, changed) for node in self._batch.outputs], None)
             raise
         except FailedCheck as failed:
-            node = self._captured.nodes[failed.check.position]
-            raise IndexFault(
-                failed.check.bounds.complaint(failed.index, node.origin), node
-            ) from None
+            (*_, bounds, position), path = failed.check, failed.path
+            origin = captured_at(self._captured, path).nodes[position].origin
+            node = self._captured.nodes[path[0][0] if path else position]
+            raise IndexFault(bounds.complaint(failed.index, origin), node, bounds.error) from None
 
     def _donate(self) -> None:
         self._marker = marker = self._marker or Donated(self)
@@ -206,11 +206,12 @@ class Run:
             self._marker.run = None
             _unfinished.discard(self)
 
-    def _observe(self, plan: Plan, step: Step, started: float) -> None:
+    def _observe(self, plan: Plan, step: Step, started: float, path: BodyPath) -> None:
         if memory_of(step.device) != HOST:
             device_named(step.device).wait()
+        captured = captured_at(self._captured, path)
         for profile in self._profiles:
-            profile.launched(plan, step, self._captured, started, Usage.peak - self._elsewhere)
+            profile.launched(plan, step, captured, started, Usage.peak - self._elsewhere)
 
 
 def _give_own_buffer(aliases: Sequence[Node]) -> None:

@@ -17,14 +17,16 @@ def call_unit(outputs: Sequence[Node]) -> Unit:
     assert not isinstance(first.params, Signature), "only a RESULT can read several results"
     has_several = first.op is Op.RESULT
     call = first.inputs[0] if has_several else first
+    routine = routine_of(call.params)
+    arrays = call.inputs[: routine.array_count(len(call.inputs))]
     work = Call(
-        routine_of(call.params),
-        tuple(ArrayType(each.shape, each.dtype) for each in call.inputs),
+        routine,
+        tuple(ArrayType(each.shape, each.dtype) for each in arrays),
         tuple(ArrayType(each.shape, each.dtype) for each in outputs),
         tuple(each.params for each in outputs) if has_several else None,
     )
-    inputs = tuple(source for source in call.inputs if source.size)
-    return Unit(work, inputs, tuple(outputs), (), tuple(dict.fromkeys([call, *outputs])))
+    inputs, scalars = tuple(each for each in arrays if each.size), call.inputs[len(arrays) :]
+    return Unit(work, inputs, tuple(outputs), scalars, tuple(dict.fromkeys([call, *outputs])))
 
 
 def with_calls_joined(units: Sequence[Unit]) -> list[Unit]:

@@ -31,6 +31,10 @@ class Routine(ABC):
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    def array_count(self, inputs: int) -> int:
+        """How many of its inputs are arrays. The rest are scalars, which are passed at launch."""
+        return inputs
+
     @abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Any:
         """The result, by NumPy or its like. The arrays are read-only, and have any strides."""

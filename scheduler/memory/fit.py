@@ -14,12 +14,13 @@ from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.recompute import leanest, recomputed
 from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
-from lazy.scheduler.memory.stitch import relabelled, stitched
+from lazy.scheduler.memory.stitch import stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.planner import make_plan
 from lazy.scheduler.plan.records import Body, Plan
+from lazy.scheduler.plan.relabel import relabelled
 
 _SEEDS = 3  # How many of the largest shapes at the peak are tried.
 _LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.

@@ -10,7 +10,7 @@ from functools import partial
 from lazy.devices.disk import LEAST_FILE_BYTES
 from lazy.fusion.ir.kernels import Copy
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.records import Filled, Plan, Step
+from lazy.scheduler.plan.records import Filled, Flow, Plan, Step
 
 
 def spilled_to_host(plan: Plan, allowance: int) -> Plan:
@@ -103,7 +103,7 @@ def spilled_to_disk(plan: Plan, allowance: int) -> Plan:
 
 
 def _placeable(step: Step) -> list[int]:
-    if step.loop:
+    if step.loop and step.loop.flow is Flow.COUNTED:
         kinds = zip(step.outputs, step.loop.outputs, strict=True)
         return [slot for slot, kind in kinds if isinstance(kind, Filled)]
     return list(step.outputs) if step.is_placed else []

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.graph.node import Node
 from lazy.scheduler.memory.tiling import Part, Tiling
-from lazy.scheduler.plan.records import BlockLoop, Body, Check, Plan, Slot, Step
+from lazy.scheduler.plan.records import Body, Check, LoopPlan, Plan, Slot, Step
 from lazy.scheduler.plan.usage import peak
 
 
@@ -40,30 +40,9 @@ def stitched(
     slot_of.update(zip(tiling.before.outputs, inline(tiling.before, before), strict=True))
     inputs = tuple(slot_of[node] for node in tiling.invariants)
     workspace = max(peak(body.plan).nbytes for body in bodies)
-    loop = BlockLoop(tuple(bodies), tuple(tiling.starts.values()), tiling.outputs)
-    steps.append(
-        Step(loop, str(tiling.carried[0].device), inputs, allocate(tiling.carried), workspace)
-    )
+    starts, device = tuple(tiling.starts.values()), str(tiling.carried[0].device)
+    loop = LoopPlan(tuple(bodies), starts, tiling.outputs, len(inputs))
+    scalars = tuple(range(starts[0].slot))
+    steps.append(Step(loop, device, inputs, allocate(tiling.carried), workspace, scalars))
     results = inline(tiling.after, after)
     return Plan(tuple(slots), plain.lent, tuple(steps), tuple(checks), results, plain.donated)
-
-
-def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:
-    """A part's plan, with the positions of the program that the part was cut from."""
-    steps = []
-    for step in plan.steps:
-        work = step.work
-        if isinstance(work, BlockLoop):
-            bodies = tuple(
-                body._replace(plan=relabelled(body.plan, positions)) for body in work.bodies
-            )
-            work = replace(work, bodies=bodies)
-        steps.append(
-            replace(step, work=work, positions=tuple(positions[n] for n in step.positions))
-        )
-    return replace(
-        plan,
-        slots=tuple(slot._replace(position=positions[slot.position]) for slot in plan.slots),
-        steps=tuple(steps),
-        checks=tuple(check._replace(position=positions[check.position]) for check in plan.checks),
-    )

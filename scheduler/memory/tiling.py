@@ -72,7 +72,7 @@ class Tiling:
         self.before = _part(graph.data, [n for n in first if n.op is not Op.DATA], graph.positions)
 
         free_slot = 1 + max(
-            (node.params for node in graph.nodes if node.op is Op.SCALAR), default=0
+            (node.params for node in graph.nodes if node.op is Op.SCALAR), default=-1
         )
         lengths = {
             each.shape[axis]

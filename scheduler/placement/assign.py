@@ -10,6 +10,7 @@ from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Instruction, Program
+from lazy.scheduler.control.routines import Control, control_of
 
 
 class Refused(DeviceError):
@@ -32,6 +33,9 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
             assigned.append(each._replace(device=assigned[each.inputs[0]].device))
             continue
         device = memories[each.params] if each.op is Op.DATA else each.device or default
+        if control := control_of(each):
+            assigned.append(_with_bodies_placed(each, control, device, position))
+            continue
         if device not in HOST_DEVICES and _needs_host(nodes[-1], device):
             device = "cpu"
         if device not in HOST_DEVICES and (why := device_named(device).refusal(nodes[-1])):
@@ -42,6 +46,25 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
             device = device if each.op is Op.DATA else "cpu"
         assigned.append(each._replace(device=device))
     return program._replace(instructions=tuple(assigned))
+
+
+def _with_bodies_placed(
+    call: Instruction, control: Control, device: str, position: int
+) -> Instruction:
+    """A loop's arrays stay on one device: the CPU, if the GPU cannot hold them all."""
+    arrays = [each for each in control.bodies[0].instructions if each.op is Op.DATA]
+    held = [Node(Op.COPY, (), each.shape, each.dtype) for each in (*arrays, *call.params.results)]
+    if device not in HOST_DEVICES and any(
+        _needs_host(node, device) or device_named(device).refusal(node) for node in held
+    ):
+        device = "cpu"
+    try:
+        bodies = [assign(body, device, (device,) * len(arrays)) for body in control.bodies]
+    except Refused as refused:
+        refused.position = position
+        raise
+    params = call.params._replace(routine=control.with_bodies(bodies))
+    return call._replace(params=params, device=device)
 
 
 def _needs_host(node: Node, gpu: str) -> bool:

@@ -18,6 +18,8 @@ from lazy.scheduler.placement.demand import Demand
 
 # Up to here NumPy takes microseconds for an op, and nothing is worth compiling.
 TINY_ELEMENTS = 1024
+# Nor is a loop that computes up to this many nodes in all, at about 10 µs each.
+_FEW_TURNED = 500
 # Past this, NumPy's temporaries and its BLAS's spinning threads cost more than estimates show.
 _MOST_NUMPY_SECONDS = 0.0005
 # Work that has taken less than this on the CPU cannot repay even looking for a GPU.
@@ -51,7 +53,7 @@ def choose(
 ) -> Choice:
     """The device with the least estimated time over the program's `runs`, this one included."""
     on_host = all(memory_of("cpu") in each.memories for each in inputs)
-    if demand.largest_array <= TINY_ELEMENTS and on_host:
+    if demand.largest_array <= TINY_ELEMENTS and on_host and demand.looped_nodes <= _FEW_TURNED:
         return Choice("numpy", f"no array has over {TINY_ELEMENTS} elements", {})
 
     rates = calibration.current()

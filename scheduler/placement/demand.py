@@ -11,6 +11,7 @@ from lazy.fusion.grouping.anchors import cost_of
 from lazy.graph.ops import CONSTANTS, VIEWS, WRITES, Op
 from lazy.graph.primitives.basics import is_small_part
 from lazy.scheduler.capture.program import Instruction, Program
+from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.placement.calibration import Rates
 
 _ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
@@ -33,6 +34,10 @@ class Work:
     kernels: int = 0
     fused_bytes: int = 0
 
+    def add(self, other: Work, times: float) -> None:
+        for name, amount in vars(other).items():
+            setattr(self, name, getattr(self, name) + int(times * amount))
+
     def seconds(self, rates: Rates, *, fuses: bool) -> float:
         traffic = (self.fused_bytes if fuses else self.unfused_bytes) / rates.memory_bytes
         launch = rates.launch_seconds + rates.compile_seconds / _RUNS_PER_COMPILE
@@ -51,6 +56,7 @@ class Demand:
     result_bytes: int
     call_bytes: int  # Read and written by library calls, which some GPUs leave to the host.
     written: frozenset[int] = frozenset()  # The inputs of which it changes small parts, by slot.
+    looped_nodes: float = 0  # Those in loops' bodies, times their turns.
 
 
 def demand_of(program: Program) -> Demand:
@@ -93,11 +99,18 @@ def demand_of(program: Program) -> Demand:
             work.kernels += 1
             work.fused_bytes += _nbytes(each)
     largest = max(math.prod(each.shape) for each in instructions)
-    calls = [each for each in instructions if each.op is Op.CALL]
+    looped = 0.0
+    for control in filter(None, map(control_of, instructions)):
+        for body in map(demand_of, control.bodies):
+            largest = max(largest, body.largest_array)
+            for dtypes, work in body.by_dtypes.items():
+                by_dtypes[dtypes].add(work, control.expected_turns)
+                looped += control.expected_turns * work.nodes
+    calls = [each for each in instructions if each.op is Op.CALL and not control_of(each)]
     touched = calls + [instructions[source] for each in calls for source in each.inputs]
     results = sum(_nbytes(instructions[each]) for each in outputs if each not in written)
     changed = frozenset(written.values())
-    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)), changed)
+    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)), changed, looped)
 
 
 def _written_inputs(instructions: Sequence[Instruction]) -> dict[int, int]:

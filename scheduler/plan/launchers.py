@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -11,10 +12,22 @@ from lazy.devices.calls import CallLauncher
 from lazy.devices.contract import Device, Launcher
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.fusion.ir.index import as_index
-from lazy.fusion.ir.kernels import Array, Call, Copy, Kernel, Load, Primitive, Stage, Store, Work
+from lazy.fusion.ir.kernels import (
+    Array,
+    Call,
+    Copy,
+    Kernel,
+    Load,
+    Primitive,
+    Role,
+    Stage,
+    Store,
+    Work,
+)
 from lazy.fusion.ir.terms import Loop
+from lazy.graph.dtypes import COMPLEX
 from lazy.graph.node import Buffer
-from lazy.scheduler.plan.records import Step
+from lazy.scheduler.plan.records import Slot, Step
 
 _CACHED_LAUNCHERS = 2048
 
@@ -39,6 +52,16 @@ def copy_for(write: Step) -> Step:
         _copying(work.inputs[0], work.outputs[0]) if isinstance(work, Kernel) else Copy(work.shape)
     )
     return Step(copy, write.device, write.inputs[:1], write.outputs, 0)
+
+
+def copier_of(slot: Slot, device: str) -> Launcher:
+    """The launcher that copies a buffer within its device's memory."""
+    if device in HOST_DEVICES or slot.dtype in COMPLEX:
+        return launcher_for(device, Copy(slot.shape))
+    size = math.prod(slot.shape)
+    arrays = (Array(role, 0, slot.dtype, size) for role in (Role.INPUT, Role.OUTPUT))
+    (launcher := launcher_for(device, _copying(*arrays))).compile()
+    return launcher
 
 
 def _copying(source: Array, target: Array) -> Kernel:

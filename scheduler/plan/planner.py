@@ -8,12 +8,15 @@ from dataclasses import replace
 
 from lazy.devices.registry import device_named
 from lazy.fusion.fuse import fuse
+from lazy.fusion.ir.kernels import Call
 from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Program
+from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.loops import loop_step
 from lazy.scheduler.plan.order import ordered
 from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
@@ -61,18 +64,25 @@ def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
         reasons = {
             source: why for node in computed for source, why in refusals.get(node, {}).items()
         }
-        return Step(
+        is_loop = isinstance(unit.work, Call) and isinstance(unit.work.routine, Control)
+        made = Step(
             unit.work,
             device,
             tuple(slot_of[node] for node in unit.inputs),
             tuple(slot_of[node] for node in unit.outputs),
-            launcher_for(device, unit.work).workspace_bytes,
+            0 if is_loop else launcher_for(device, unit.work).workspace_bytes,
             tuple(node.params for node in unit.arguments),
             tuple(node.op for node in computed),
             tuple(dict.fromkeys(graph.positions[node] for node in computed)),
             {order: reasons[node] for order, node in enumerate(unit.inputs) if node in reasons},
         )
+        return (
+            loop_step(made, graph.positions[unit.computed[0]], slots, make_plan)
+            if is_loop
+            else made
+        )
 
     results = (slot_of[node] for node in fused.results)
     checks = [Check(next(results), next(results), *each[2:]) for each in graph.index_ranges]
-    return Plan(tuple(slots), lent, tuple(map(step, fused.units)), tuple(checks), tuple(results))
+    steps = tuple(map(step, fused.units))
+    return Plan(tuple(slots), lent, steps, tuple(checks), tuple(results))

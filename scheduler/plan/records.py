@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from lazy.devices.registry import HOST_DEVICES
@@ -40,32 +41,60 @@ class Start(NamedTuple):
 
 class Body(NamedTuple):
     plan: Plan
-    blocks: range  # The units at which its blocks begin.
+    blocks: range  # The unit at which each turn begins. A scan's units are its entries.
 
 
 class Filled(NamedTuple):
-    """A loop's output of which each block is copied into place, along an axis."""
+    """A loop's output of which each turn gives a block, along an axis."""
 
     axis: int
     scale: int  # Elements a unit.
 
 
-@dataclass(frozen=True)
-class BlockLoop:
-    """Runs a body for each block of an axis.
+class Carried(NamedTuple):
+    """A loop's output that each turn takes and replaces. It begins as one of the step's inputs."""
 
-    A body gets the step's inputs, and then the values so far of the outputs that accumulate. It
-    gives the next value of each of those, and the block of each output that is filled.
+    first: int
+
+
+class Flow(Enum):
+    """What decides which of a loop's bodies run."""
+
+    COUNTED = auto()  # Each runs for each of its blocks.
+    WHILE = auto()  # The one body runs for as long as the first output is true.
+    BRANCH = auto()  # The last input picks one, whose results are the outputs.
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    """The work of a step that runs other plans: a scan, a while loop, a branch, or tiled work.
+
+    A body gets the step's first `constants` inputs, and then the values so far of the outputs that
+    are not filled. It gives the next value of each of those, and the block of each that is filled.
+    Its scalars are the step's arguments, and then the starts.
     """
 
     bodies: tuple[Body, ...]  # A last, smaller block has its own.
     starts: tuple[Start, ...]
-    outputs: tuple[bytes | Filled, ...]  # For one that accumulates, its value before any block.
+    outputs: tuple[bytes | Carried | Filled, ...]  # Bytes are a first value for every element.
+    constants: int
+    flow: Flow = Flow.COUNTED
+    # The position of the user's loop. Its bodies' positions are then in programs of their own.
+    position: int | None = None
+
+    @property
+    def carries(self) -> list[int]:
+        """The outputs that bodies take, in order."""
+        return [n for n, kind in enumerate(self.outputs) if not isinstance(kind, Filled)]
+
+    def turns(self, body: Body) -> int:
+        """How often a body runs. Where only the run can tell, it counts once."""
+        return len(body.blocks) if self.flow is Flow.COUNTED else 1
 
 
 @dataclass(frozen=True)
 class Step:
-    work: Work | Copy | BlockLoop
+    work: Work | Copy | LoopPlan
     device: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -88,8 +117,14 @@ class Step:
         return isinstance(self.work, Kernel | Primitive) and self.work.in_place
 
     @property
-    def loop(self) -> BlockLoop | None:
-        return self.work if isinstance(self.work, BlockLoop) else None
+    def may_fail(self) -> bool:
+        if isinstance(self.work, LoopPlan):
+            return any(body.plan.settled for body in self.work.bodies)
+        return isinstance(self.work, Call) and not self.work.routine.has_effects
+
+    @property
+    def loop(self) -> LoopPlan | None:
+        return self.work if isinstance(self.work, LoopPlan) else None
 
 
 class Check(NamedTuple):
@@ -120,6 +155,9 @@ class Plan:
     on_disk: frozenset[int] = frozenset()
     keeps_copies: bool = True  # Whether an input's copy on another device stays for the next run.
     layout: Layout | None = None  # Without one, each step allocates for itself.
+    is_body: bool = (
+        False  # Whether its donated inputs are a loop's own, and so no loss if it fails.
+    )
 
     @functools.cached_property
     def kept(self) -> frozenset[int]:
@@ -144,9 +182,7 @@ class Plan:
     @functools.cached_property
     def settled(self) -> int:
         """How many steps must run before no index check or library call can fail the plan."""
-        calls = ((n, step.work) for n, step in enumerate(self.steps, 1))
-        ends = (n for n, work in calls if isinstance(work, Call) and not work.routine.has_effects)
-        return max([self.checked, *ends])
+        return max([self.checked, *(n for n, step in enumerate(self.steps, 1) if step.may_fail)])
 
     @functools.cached_property
     def frees(self) -> list[list[int]]:
@@ -156,8 +192,9 @@ class Plan:
         """
         last = {slot: n for n, step in enumerate(self.steps) for slot in step.outputs + step.inputs}
         frees: list[list[int]] = [[] for _ in range(len(self.steps) + 1)]
+        guarded = 0 if self.is_body else self.lent
         for slot in last.keys() - self.kept:
-            frees[max(last[slot], self.settled if slot < self.lent else 0)].append(slot)
+            frees[max(last[slot], self.settled if slot < guarded else 0)].append(slot)
         return frees[:-1]
 
     @functools.cached_property
@@ -191,7 +228,7 @@ class Plan:
         """The output and the base of each write that needs no copy."""
         barred = set(self.on_disk)
         for step in self.steps:
-            if isinstance(step.work, Primitive | BlockLoop) and not step.is_write:
+            if isinstance(step.work, Primitive) and not step.is_write:
                 barred.update(step.outputs)  # NumPy's results may have any strides.
         living: Counter[int] = Counter()  # The views of each buffer.
         for step, frees in zip(self.steps, self.frees, strict=True):
@@ -228,8 +265,8 @@ class Plan:
     def launches(self, times: int = 1) -> Iterator[tuple[Plan, Step, int]]:
         """Every step but the loops, with its own plan and how often it runs."""
         for step in self.steps:
-            if isinstance(step.work, BlockLoop):
-                for body, blocks in step.work.bodies:
-                    yield from body.launches(times * len(blocks))
+            if isinstance(step.work, LoopPlan):
+                for body in step.work.bodies:
+                    yield from body.plan.launches(times * step.work.turns(body))
             else:
                 yield self, step, times

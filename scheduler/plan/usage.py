@@ -41,7 +41,7 @@ def _places(plan: Plan) -> dict[int, str]:
     written: dict[int, str] = {}
     for step in plan.steps:
         written |= dict.fromkeys(step.outputs, step.device)
-        if step.loop:  # Its body may span devices.
+        if step.loop and step.loop.position is None:  # Tiled work may span devices.
             inner = _places(body := step.loop.bodies[0].plan)
             read |= {slot: inner[n] for n, slot in enumerate(step.inputs) if n in inner}
             results = zip(body.results, step.outputs, strict=True)

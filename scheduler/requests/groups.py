@@ -69,7 +69,7 @@ def computable(
         node
         for node in work
         if type(node.buffer) is Donated
-        or (node.op is Op.CHECKED and node in failed_checks)
+        or (node.op in (Op.CHECKED, Op.CALL) and node in failed_checks)
         or (node.op is Op.CALL and _has_effects(node) and node not in wanted)
     ]
     impossible, waiting = (

@@ -13,17 +13,10 @@ from lazy.devices.registry import HOST, HOST_DEVICES, device_named
 from lazy.graph.node import Buffer
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import copy_for, launcher_for
-from lazy.scheduler.plan.records import Check, Plan, Step
+from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.runtime.calls import BarePlan
 from lazy.scheduler.runtime.progress import Progress
 from lazy.scheduler.runtime.runner import Runner
-
-
-class FailedCheck(Exception):
-    """An index of a plan was out of range. No input has been donated yet."""
-
-    def __init__(self, check: Check, index: int) -> None:
-        self.check, self.index = check, index
 
 
 class Executable:
@@ -35,6 +28,7 @@ class Executable:
         self.extra_bytes = usage.peak_in(plan, None).nbytes  # Beyond its inputs.
         self.needs = {name: usage.peak_in(plan, name).nbytes for name in usage.memories(plan)}
         self.devices = {step.device for _, step, _ in plan.launches()}
+        self.devices.update(step.device for step in plan.steps)
         self.gpus = self.devices.difference(HOST_DEVICES)
         self.overwritten = [slot for slot in plan.reuses.values() if slot < plan.lent]
         self.is_compiled = False
@@ -43,7 +37,8 @@ class Executable:
         self._point_of_no_return = next(freeing, None)
         self._runner = Runner(plan)
         # Whether it stays in main memory, cannot fail and changes no input.
-        self.is_simple = not (plan.checks or plan.donated or self.gpus or {*memories} - {HOST})
+        has_checks = plan.checks or any(step.loop and step.may_fail for step in plan.steps)
+        self.is_simple = not (has_checks or plan.donated or self.gpus or {*memories} - {HOST})
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         """Gives how many kernels were new. With `timed`, each is compiled and timed alone."""
@@ -81,8 +76,7 @@ class Executable:
             self._bare.run(progress, len(plan.steps))
         else:
             if plan.checks:
-                runner.advance(progress, plan.checked)
-                _verify(plan, buffers)
+                runner.verify(progress)
             if donate and self._point_of_no_return is not None:
                 runner.advance(progress, self._point_of_no_return)
                 donate()
@@ -90,11 +84,3 @@ class Executable:
             for name in self.gpus:
                 device_named(name).submit()
         return [buffers[slot] or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results]
-
-
-def _verify(plan: Plan, buffers: Sequence[Buffer]) -> None:
-    for check in plan.checks:
-        for slot in (check.greatest, check.least):
-            index = int(buffers[slot].view(()))
-            if not check.bounds.lowest <= index < check.bounds.size:
-                raise FailedCheck(check, index)

@@ -10,16 +10,24 @@ from lazy.devices.contract import LaunchCounter
 from lazy.devices.disk import DiskBuffer
 from lazy.devices.host import PooledBuffer
 from lazy.graph.node import Buffer
-from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.control.bodies import BodyPath
+from lazy.scheduler.plan.records import Check, Plan, Step
 
-# Is told of each launch as it ends: its plan, its step, and the time at which it began.
-Observer: TypeAlias = Callable[[Plan, Step, float], None]
+# Is told of each launch as it ends: its plan, its step, when it began, and the body that it is in.
+Observer: TypeAlias = Callable[[Plan, Step, float, BodyPath], None]
 
 _PAST_EVERY_LAUNCH = 1 << 62
 
 
 class Overtaken(Exception):
     """A signal's handler has taken the run over, and has gone on with a copy of its progress."""
+
+
+class FailedCheck(Exception):
+    """An index of a plan was out of range. No input has been donated yet."""
+
+    def __init__(self, check: Check, index: int, path: BodyPath = ()) -> None:
+        self.check, self.index, self.path = check, index, path
 
 
 class Progress:

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import functools
-import math
 import time
-from typing import Any
-
-import numpy as np
 
 from lazy.devices.disk import DiskBuffer
-from lazy.devices.registry import device_named
 from lazy.graph import dtypes
-from lazy.graph.node import Buffer, decode, encode
-from lazy.scheduler.plan.records import Filled, Plan, Slot, Step
+from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.runtime.calls import LauncherCall
+from lazy.scheduler.runtime.loops import LoopSegment
 from lazy.scheduler.runtime.native import PackedPlan, PlacedStep, calls_for
-from lazy.scheduler.runtime.progress import Progress, Segment
+from lazy.scheduler.runtime.progress import FailedCheck, Progress, Segment
 from lazy.scheduler.runtime.writes import WriteCall
 
 
@@ -35,7 +30,7 @@ class Runner:
         segments: list[Segment] = []
         for number, step in enumerate(plan.steps):
             if step.loop:
-                segments.append(LoopSegment(plan, step))
+                segments.append(LoopSegment(plan, step, Runner))
             elif _needs_placing(plan, step):
                 segments.append(placed := PlacedStep(plan, number, launches))
                 launches += placed.launches
@@ -53,9 +48,18 @@ class Runner:
             progress.done = end
             progress.require_current()
             if observer and not plan.steps[number].loop:
-                observer(plan, plan.steps[number], started)
+                observer(plan, plan.steps[number], started, ())
             if not plan.layout:
                 self._let_go(progress, number)
+
+    def verify(self, progress: Progress) -> None:
+        """Runs the steps that the index checks need, and makes the checks."""
+        self.advance(progress, self._plan.checked)
+        for check in self._plan.checks:
+            for slot in (check.greatest, check.least):
+                index = int(progress.buffers[slot].view(()))
+                if not check.bounds.lowest <= index < check.bounds.size:
+                    raise FailedCheck(check, index)
 
     def _let_go(self, progress: Progress, number: int) -> None:
         buffers, step = progress.buffers, self._plan.steps[number]
@@ -74,50 +78,3 @@ def _needs_placing(plan: Plan, step: Step) -> bool:
     # A kernel that writes complex numbers would allocate them as floats.
     is_complex = any(plan.slots[slot].dtype in dtypes.COMPLEX for slot in step.outputs)
     return step.is_placed and (is_directed or is_complex or calls_for(plan, step) >= 2)
-
-
-class LoopSegment:
-    """A loop step. It changes only its own outputs, so after an interruption it starts again."""
-
-    def __init__(self, plan: Plan, step: Step) -> None:
-        assert step.loop
-        self._plan, self._step, self._loop = plan, step, step.loop
-        self._runners = [Runner(body.plan) for body in step.loop.bodies]
-
-    def run(self, progress: Progress, stop: int) -> None:
-        step, loop, device = self._step, self._loop, device_named(self._step.device)
-        slots = [self._plan.slots[slot] for slot in step.outputs]
-        outputs: list[Any] = [
-            progress.allocate(self._plan, number)
-            if isinstance(kind, Filled)
-            else device.receive(np.broadcast_to(decode(kind, slot.dtype), slot.shape))
-            for number, slot, kind in zip(step.outputs, slots, loop.outputs, strict=True)
-        ]
-        inputs = [progress.buffers[slot] for slot in step.inputs]
-        summed = [n for n, kind in enumerate(loop.outputs) if not isinstance(kind, Filled)]
-        scalars = [*progress.scalars, *[b""] * (1 + loop.starts[-1].slot - len(progress.scalars))]
-        for runner, (body, blocks) in zip(self._runners, loop.bodies, strict=True):
-            for unit in blocks:
-                for start in loop.starts:
-                    scalars[start.slot] = encode(unit * start.scale, start.dtype)
-                buffers = inputs + [None] * (len(body.slots) - len(inputs))
-                for slot, number in enumerate(summed, len(inputs)):
-                    buffers[slot], outputs[number] = outputs[number], None
-                block = Progress(buffers, scalars, progress.spill_dir, progress.observer)
-                runner.advance(block, len(body.steps))
-                for number, (kind, result) in enumerate(
-                    zip(loop.outputs, body.results, strict=True)
-                ):
-                    if isinstance(kind, Filled):
-                        _fill(outputs[number], slots[number], kind, unit, buffers[result])
-                    else:
-                        outputs[number] = buffers[result]
-                del block, buffers
-        for slot, buffer in zip(step.outputs, outputs, strict=True):
-            progress.buffers[slot] = buffer
-
-
-def _fill(whole: Buffer, slot: Slot, kind: Filled, unit: int, block: Buffer) -> None:
-    rows = math.prod(slot.shape[: kind.axis])
-    first, part = unit * kind.scale * math.prod(slot.shape[kind.axis + 1 :]), block.view((rows, -1))
-    whole.view((rows, -1))[:, first : first + part.shape[1]] = part

@@ -3,7 +3,7 @@
 import math
 
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
-from lazy.scheduler.plan.records import Filled
+from lazy.scheduler.plan.records import Carried, Filled, Flow
 from tests.verifier.kernels import verify_kernel
 
 
@@ -22,19 +22,24 @@ def verify_plan(plan):
     last |= dict.fromkeys([*plan.results, *checked, *{*range(plan.lent)} - plan.donated], math.inf)
 
     fallible = [first.get(slot, -1) for slot in checked] + [
-        number
-        for number, step in enumerate(plan.steps)
-        if isinstance(step.work, Call) and not step.work.routine.has_effects
+        number for number, step in enumerate(plan.steps) if _may_fail(step)
     ]
     ends = [(slot, number) for number, slots in enumerate(plan.frees) for slot in slots]
     for slot, number in ends + [(old, first[new]) for new, old in plan.reuses.items()]:
         assert number >= last[slot], f"buffer {slot} is gone while it is still needed"
-        is_safe = slot >= plan.lent or number > max(fallible, default=-1)
+        is_safe = plan.is_body or slot >= plan.lent or number > max(fallible, default=-1)
         assert is_safe, f"input {slot} is gone while the plan can still fail"
     assert len({*plan.reuses.values()}) == len(plan.reuses), "two outputs share one buffer"
     _verify_writes(plan, last)
     if plan.layout:
         _verify_layout(plan, first, last)
+
+
+def _may_fail(step):
+    if step.loop:
+        plans = [body.plan for body in step.loop.bodies]
+        return any(plan.checks or any(map(_may_fail, plan.steps)) for plan in plans)
+    return isinstance(step.work, Call) and not step.work.routine.has_effects
 
 
 def _verify_writes(plan, last):
@@ -84,8 +89,11 @@ def _verify_loop(loop, reads, writes):
     summed = [
         n for n, kind in zip(writes, loop.outputs, strict=True) if not isinstance(kind, Filled)
     ]
-    filled = [0] * len(writes)
+    for kind, nbytes in zip(loop.outputs, writes, strict=True):
+        assert not isinstance(kind, Carried) or reads[kind.first] == nbytes, "a carry changes size"
+    reads, filled = reads[: loop.constants], [0] * len(writes)
     for body, blocks in loop.bodies:
+        filled = [0] * len(writes) if loop.flow is Flow.BRANCH else filled
         verify_plan(body)
         given = [slot.nbytes for slot in body.slots[: body.lent]]
         assert given == reads + summed, "a loop's body has the wrong inputs"

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from lazy.fusion.ir.kernels import Copy, Primitive
 from lazy.graph.ops import Op
+from lazy.scheduler.control.bodies import captured_at
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.inputs import input_bytes
 from lazy.scheduler.diagnostics.report.operations import operations
@@ -24,7 +25,7 @@ from lazy.scheduler.diagnostics.report.records import (
     Storage,
 )
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.records import BlockLoop, Filled, Plan, Step
+from lazy.scheduler.plan.records import Filled, LoopPlan, Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 from lazy.scheduler.schedule import Scheduled
 
@@ -147,7 +148,7 @@ class Walk:
             since |= {n: (live[n], len(kernels)) for n in step.outputs if n in live and n in own}
             freed = frees
             held = lent + total if reserved is None else reserved
-            if isinstance(step.work, BlockLoop):
+            if isinstance(step.work, LoopPlan):
                 self._loop(step, step.work, buffers, loops, held)
             else:
                 self._kernel(plan, step, buffers, loops, held)
@@ -156,7 +157,7 @@ class Walk:
         return ends
 
     def _loop(
-        self, step: Step, loop: BlockLoop, buffers: Sequence[int], loops: tuple[int, ...], held: int
+        self, step: Step, loop: LoopPlan, buffers: Sequence[int], loops: tuple[int, ...], held: int
     ) -> None:
         """Reports a loop's bodies, once each.
 
@@ -164,16 +165,24 @@ class Walk:
         """
         report, outputs = self.report, [buffers[slot] for slot in step.outputs]
         summed = [not isinstance(kind, Filled) for kind in loop.outputs]
-        given = [*(buffers[slot] for slot in step.inputs), *itertools.compress(outputs, summed)]
-        for body, blocks in loop.bodies:
+        given = [buffers[slot] for slot in step.inputs[: loop.constants]]
+        given += itertools.compress(outputs, summed)
+        around = self.captured, self.first_op
+        for number, each in enumerate(loop.bodies):
+            body = each.plan
+            if loop.position is not None:
+                self.captured = captured_at(around[0], [(loop.position, number)])
+                self.first_op = len(report.ops)
+                report.ops += operations(self.captured, self.first_op)
             results = list(zip(body.results, outputs, strict=True))
             outer = dict(itertools.compress(results, summed)) | dict(enumerate(given))
             slots = range(len(body.slots))
             inner = [outer[n] if n in outer else self._buffer(body, n) for n in slots]
-            report.loops.append(len(blocks))
+            report.loops.append(loop.turns(each))
             self._steps(body, inner, slots - outer.keys(), (*loops, len(report.loops) - 1), held)
             for slot, whole in results:
                 report.buffers[whole].writer = report.buffers[inner[slot]].writer
+        self.captured, self.first_op = around
 
     def _kernel(
         self, plan: Plan, step: Step, buffers: Sequence[int], loops: tuple[int, ...], held: int
