@@ -19,6 +19,7 @@ _NAMES = {
     "transforms": [
         *("checkpoint", "custom_vjp", "grad", "hessian", "jacfwd", "jacobian", "jit", "jvp"),
         *("value_and_grad", "vjp", "vmap"),
+        *("cond", "fori_loop", "scan", "switch", "while_loop"),
     ],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}

@@ -36,6 +36,8 @@ class Recorder(Protocol):
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+# Set while the body of a loop or a branch is built, which must know what the body writes to.
+before_write: ContextVar[Callable[[Any], None] | None] = ContextVar("before_write", default=None)
 
 
 def live(read: Callable[[], Number]) -> Number:
@@ -77,6 +79,8 @@ def note_assignment(tensor: object) -> None:
     """Precedes one to a tensor or its `.grad`. It tells a trace's changes from other threads'."""
     if (active := recorder.get()) is not None:
         active.note_assignment(tensor)
+    if (notify := before_write.get()) is not None:
+        notify(tensor)
 
 
 def note_rebinding(tensor: object) -> None:

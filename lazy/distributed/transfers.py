@@ -18,7 +18,7 @@ from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, Origin
 from lazy.graph.traversal import stamp
 from lazy.scheduler.atomic import setting
-from lazy.scheduler.autodiff.backward import mapping
+from lazy.scheduler.autodiff.backward import in_body, mapping
 from lazy.scheduler.realize import building_together
 from lazy.scheduler.requests import effects
 from lazy.tensor import Tensor
@@ -127,6 +127,10 @@ def transfer(
     """Sends pieces of one dtype. Every rank must describe them in the same words."""
     if mapping.get():
         raise TypeError(f"{collective.kind} cannot run inside vmap or a Jacobian; call it outside")
+    if in_body.get():
+        raise TypeError(
+            f"{collective.kind} cannot run in a loop's or a branch's body; call it outside"
+        )
     replayed(lambda: _exchange().announce(Intent(describe(), origin)))
     note_use(last_token, "the effect token")
     whole, length = collective.lengths(sum(piece.size for piece in pieces))

@@ -9,8 +9,8 @@ from typing import Any
 
 from lazy.graph import build
 from lazy.graph.node import Node
-from lazy.handle import next_nodes
-from lazy.scheduler.autodiff.backward import mapping
+from lazy.handle import assign_together, next_nodes
+from lazy.scheduler.autodiff.backward import in_body, mapping
 from lazy.scheduler.realize import finish, lock
 from lazy.scheduler.requests.transactions import Transaction, Write, pending_transactions
 from lazy.tensor import Tensor
@@ -28,6 +28,11 @@ def assign_step(
     values: Mapping[Tensor, Tensor], writes: Sequence[Write], losses: Sequence[Node]
 ) -> None:
     """Takes an optimizer's step, along with what forward passes have done to buffers."""
+    if in_body.get():
+        raise TypeError(
+            "an optimizer cannot step in the body of a loop or a branch; "
+            "pass the weights as a carry, and update them by grad"
+        )
     _commit(Transaction(), values, writes, losses, _forward.pending())
 
 
@@ -60,13 +65,27 @@ def assign_in_forward(values: Mapping[Tensor, Tensor]) -> None:
             "a buffer cannot change inside vmap; call eval() first, or use a norm without "
             "running statistics"
         )
+    if in_body.get():  # The loop carries the buffers, and assigns their last values.
+        return assign_together((x, build.cast(new._node, x.dtype)) for x, new in values.items())
     transaction = _forward.pending() or Transaction(is_step=False)
     _forward.transaction = weakref.ref(transaction)
     _commit(transaction, values)
 
 
+def refuse_replacement(module: object, name: str, buffer: Tensor) -> None:
+    """A body is called once, so a buffer that it replaces would change once for all the turns."""
+    if in_body.get():
+        setattr(module, name, buffer)
+        raise TypeError(
+            f"the buffer {name} cannot be replaced in the body of a loop or a branch; "
+            f"write to it in place: self.{name}[...] = value"
+        )
+
+
 def can_join_step(buffer: Tensor, before: Node) -> bool:
     """Whether a plain assignment has left work pending that no gradient flows through."""
+    if in_body.get():
+        return False
     node, transaction = buffer._node, _forward.pending()
     is_pending = node is not before and node.buffer is None and not node.tracking
     is_known = transaction is not None and node in transaction.changes

@@ -44,6 +44,8 @@ class Module:
         output = forward_in_scope(self, args, kwargs)
         for name, buffer, node in before:
             now = getattr(self, name, None)
+            if now is not buffer:
+                assignments.refuse_replacement(self, name, buffer)
             if isinstance(now, Tensor) and assignments.can_join_step(now, node):
                 if now is buffer and buffer._view:
                     continue  # What was written is its base.

@@ -15,6 +15,7 @@ from lazy.graph.build import Bounds, cast
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
+from lazy.scheduler.autodiff.backward import in_body
 from lazy.semantics.arithmetic import Operand, converted
 from lazy.semantics.conversion import from_host, realized, to_host
 from lazy.semantics.shapes import broadcast_shapes, move_axes
@@ -238,6 +239,8 @@ def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
 
 def _check_now(indices: Node, size: int) -> None:
     """Indices that are at hand raise on the line of a write, which then changes nothing."""
+    if in_body.get():  # It may never run.
+        return
     if indices.size and indices.buffer and indices.buffer.location in HOST_DEVICES:
         known = to_host(indices)
         for index in (known.max(), known.min()):

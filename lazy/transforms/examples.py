@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 from lazy.graph import build
-from lazy.graph.calls import Routine, call
+from lazy.graph.batching import batched_node
+from lazy.graph.calls import Signature, call
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import stamp, topological
@@ -16,16 +17,17 @@ from lazy.scheduler.atomic import setting
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.autodiff.hooks import Hook
+from lazy.scheduler.control.routines import Control
 from lazy.scheduler.realize import building_together
-from lazy.transforms.batching import batched_node
+from lazy.transforms.control.bodies import TracedBody, Valueless
+from lazy.transforms.control.constructs import Construct
+from lazy.transforms.control.recovery import construct_of
 from lazy.transforms.nesting import transforming
 
 
 @dataclass(frozen=True)
-class Example(Routine):
+class Example(Valueless):
     """Stands for every example of its input at once, so it has no value."""
-
-    has_effects: ClassVar[bool] = True  # It raises, so it must never be run unasked.
 
     def run(self, xp: Any, *arrays: Any) -> NoReturn:
         raise TypeError(
@@ -38,6 +40,7 @@ class ExampleBatch:
     def __init__(self, size: int) -> None:
         self.size, self._start = size, Clock.ticks
         self._whole: dict[Node, Node] = {}  # For each node that differs between examples.
+        self._results: dict[Node, list[Node]] = {}  # For each loop or branch that does.
 
     def example_of(self, x: Node) -> Node:
         """A stand-in for each slice of x along its first axis."""
@@ -53,7 +56,7 @@ class ExampleBatch:
         """The outputs of all the examples, along a new first axis."""
         whole = self._whole
         for node in topological(outputs, self._sources):
-            sources = custom.sources(node)
+            sources = _sources_of(node)
             if node not in whole and any(source in whole for source in sources):
                 whole[node] = self._batched(node, [whole.get(each, each) for each in sources])
             if node in whole and node.hooks:
@@ -65,11 +68,16 @@ class ExampleBatch:
 
     def _sources(self, node: Node) -> Sequence[Node]:
         may_vary = node.serial > self._start or node.op in MARKERS  # These take an earlier serial.
-        return custom.sources(node) if may_vary and node not in self._whole else ()
+        return _sources_of(node) if may_vary and node not in self._whole else ()
 
     def _batched(self, node: Node, inputs: list[Node]) -> Node:
         if custom.has_rule(node):
             return inputs[0]
+        if node.op is Op.RESULT and (results := self._results.get(node.inputs[0])):
+            return results[int(node.params)]
+        if _construct_in(node) or _is_control(node):
+            self._results[node] = self._batched_construct(node, inputs)
+            return node
         if node.op is Op.RESULT and isinstance(inputs[0].params, custom.Joint):
             return custom.value_at(inputs[0], node.params)
         if isinstance(node.params, custom.Joint):
@@ -80,6 +88,36 @@ class ExampleBatch:
             if node.op not in MARKERS:
                 batched.serial = node.serial  # By which `checkpoint` knows what is inside it.
         return batched
+
+    def _batched_construct(self, node: Node, inputs: list[Node]) -> list[Node]:
+        construct = _construct_in(node)
+        if construct is None:
+            construct, count = construct_of(node)
+            inputs = inputs[:count]
+        varying = {n for n, each in enumerate(inputs) if self.varies(node.inputs[n])}
+        reached = construct.reached(varying, by_gradients=False)
+        if not isinstance(node.params, custom.Joint):
+            inputs = list(map(build.detach, inputs))
+        results = construct.batched(inputs, varying, self._batched_body)
+        origin = node.origin or node.inputs[-1].origin
+        return [
+            stamp(x if n in reached else build.broadcast(x, (self.size, *x.shape)), origin, None)
+            for n, x in enumerate(results)
+        ]
+
+    def _batched_body(
+        self,
+        body: TracedBody,
+        values: Sequence[Node],
+        varying: Collection[int],
+        stacked: Collection[int],
+    ) -> list[Node]:
+        with batch_of(self.size) as batch:
+            outputs = body(
+                [batch.example_of(x) if n in varying else x for n, x in enumerate(values)]
+            )
+        stacks = dict(zip(stacked, batch.stacked([outputs[n] for n in stacked]), strict=True))
+        return [stacks.get(n, output) for n, output in enumerate(outputs)]
 
     def _batched_joint(self, joint: Node, inputs: list[Node]) -> Node:
         size, (rule, count) = self.size, joint.params
@@ -101,6 +139,20 @@ class ExampleBatch:
         values = [build.broadcast(value, (size, *one.shape)) for value, one in pairs]
         params = custom.Joint(batched_rule, count)
         return Node(Op.CALL, (*inputs[:count], *values), (), joint.dtype, params)
+
+
+def _construct_in(joint: Node) -> Construct | None:
+    rule = joint.params.rule if type(joint.params) is custom.Joint else None
+    return rule if isinstance(rule, Construct) else None
+
+
+def _is_control(node: Node) -> bool:
+    return type(node.params) is Signature and isinstance(node.params.routine, Control)
+
+
+def _sources_of(node: Node) -> Sequence[Node]:
+    """The rules of a loop or a branch build its values too."""
+    return node.inputs[: node.params.saved_count] if _construct_in(node) else custom.sources(node)
 
 
 @contextmanager

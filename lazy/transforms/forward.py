@@ -10,20 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazy import trees
-from lazy.graph import build, dtypes
+from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.interop.operands import python_floats_for
 from lazy.scheduler.autodiff import backward
 from lazy.tensor import node_of
-from lazy.transforms.reverse import Traced, result_of, trace
-
-
-def transposed(traced: Traced) -> tuple[backward.Tape, list[Node]]:
-    """A tape, and for each primal the node at which its tangent enters it."""
-    seeds = [build.zeros_like(output) for output in traced.outputs]
-    seeds = [backward.watch(seed) if seed.dtype in dtypes.INEXACT else seed for seed in seeds]
-    gradients = traced.tape.pull_back(zip(traced.outputs, seeds, strict=True), with_hooks=False)
-    return backward.trace_watched(gradients, seeds), gradients
+from lazy.transforms.reverse import result_of, trace
 
 
 def jvp(
@@ -40,7 +32,7 @@ def jvp(
         raise TypeError("jvp takes a tuple of primals and a tuple of tangents: jvp(f, (x,), (v,))")
     given = trees.leaves_like(primals, tangents)
     traced = trace(function, primals, has_aux)
-    tape, entries = transposed(traced)
+    tape, entries = backward.transposed(traced.tape, traced.outputs)
     pushed = tape.pull_back(zip(entries, map(_as_tangent_for, entries, given), strict=True))
     results = (traced.output, trees.with_leaves(traced.output, map(result_of, pushed)))
     return (*results, traced.aux) if has_aux else results

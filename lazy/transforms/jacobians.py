@@ -9,9 +9,8 @@ from typing import Any
 from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
-from lazy.scheduler.autodiff.backward import Tape
+from lazy.scheduler.autodiff.backward import Tape, transposed
 from lazy.transforms.examples import batch_of
-from lazy.transforms.forward import transposed
 from lazy.transforms.reverse import Traced, result_of, trace_arguments
 
 
@@ -64,7 +63,7 @@ def _by_outputs(traced: Traced) -> list[list[Node]]:
 
 
 def _by_arguments(traced: Traced) -> list[list[Node]]:
-    tape, entries = transposed(traced)
+    tape, entries = transposed(traced.tape, traced.outputs)
     rows: list[list[Node]] = [[] for _ in traced.outputs]
     for entry in entries:
         rank = len(entry.shape)

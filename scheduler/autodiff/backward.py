@@ -22,6 +22,8 @@ from lazy.scheduler.autodiff.hooks import after_leaves_hooks
 
 # Set while vmap builds the graph of one example, which must not get into any lasting state.
 mapping = ContextVar("mapping", default=False)
+# Set while the body of a loop or a branch is built, for which the same holds.
+in_body = ContextVar("in_body", default=False)
 
 WATCHED = "watched"  # The `params` of the stand-in for an argument that is being differentiated.
 
@@ -53,9 +55,13 @@ class Tape:
 
     @with_collector_paused
     def pull_back(
-        self, seeds: Iterable[tuple[Node, Node]], *, with_hooks: bool = True
+        self, seeds: Iterable[tuple[Node, Node]], *, is_transposing: bool = False
     ) -> list[Node]:
-        """The gradient of each variable, given pairs of an output and its gradient."""
+        """The gradient of each variable, given pairs of an output and its gradient.
+
+        If it `is_transposing`, the results serve only to be differentiated by the seeds.
+        """
+        with_hooks = not is_transposing
         arriving: dict[Node, list[_Cotangent]] = {
             node: [] for node in (*self.variables, *self.steps)
         }
@@ -71,7 +77,9 @@ class Tape:
                 arriving[output].append((seed, None))
         for node, inputs in reversed(self.steps.items()):
             if node in of_results:
-                for which, gradient in _through_call(node, inputs, of_results.pop(node)).items():
+                wanted = [which for which, source in enumerate(inputs) if source in arriving]
+                found = _through_call(node, inputs, of_results.pop(node), wanted, is_transposing)
+                for which, gradient in found.items():
                     mask = mask_behind_call(node, inputs, which, masks_of_results[node])
                     arriving.get(inputs[which], []).append((gradient, mask))
             elif parts := arriving.pop(node):
@@ -105,11 +113,25 @@ def _backward(origin: Origin | None) -> Origin | None:
     return origin and Origin(*origin[:3], True)
 
 
-def _through_call(call: Node, inputs: Sequence[Node], known: dict[int, Node]) -> dict[int, Node]:
+def _through_call(
+    call: Node,
+    inputs: Sequence[Node],
+    known: dict[int, Node],
+    wanted: Sequence[int],
+    is_transposing: bool,
+) -> dict[int, Node]:
     """The gradients of a call's inputs, once those of its several results are `known`."""
-    if type(call.params) is custom.Joint:
+    if type(call.params) is not custom.Joint:
+        found = gradients_of_call(call, inputs, known)
+    elif isinstance(rule := call.params.rule, custom.Derivatives):
+        inputs, values = inputs[: call.params.saved_count], inputs[call.params.saved_count :]
+        known, call = dict(sorted(known.items())), values[min(known)]
+        if is_transposing:
+            return rule.transposable(inputs, known, wanted)
+        found = rule.pull_back(inputs, values, known, wanted)
+    else:
         return _by_custom_rule(call, inputs, known)
-    found, origin = gradients_of_call(call, inputs, known), _backward(call.origin)
+    origin = _backward(call.origin)
     return {which: stamp(gradient, origin, call.device) for which, gradient in found.items()}
 
 
@@ -222,6 +244,8 @@ def trace_to_leaves(output: Node) -> Tape:
     """The tape for `backward()`, from every VARIABLE behind the output."""
     if mapping.get():
         raise TypeError("backward() cannot run inside vmap; use vmap(grad(function))")
+    if in_body.get():
+        raise TypeError("backward() cannot run in the body of a loop or a branch; use grad")
     history = _history([output])
     for node in history:
         if node.tracking is not _LIVE:
@@ -247,10 +271,23 @@ def watch(x: Node) -> Node:
 
 def trace_watched(outputs: Iterable[Node], watched: Sequence[Node]) -> Tape:
     """The tape from watched nodes. Afterwards only enclosing derivatives keep them tracked."""
-    tape = _tape(_history(outputs), watched)
+    return trace_along(topological(outputs, custom.live_sources), watched)
+
+
+def trace_along(graph: Iterable[Node], watched: Sequence[Node]) -> Tape:
+    """The same, for a graph that is already in order."""
+    tape = _tape(filter(_tracking_of, graph), watched)
     for node in (*watched, *tape.steps):
         inherit_tracking(node)
     return tape
+
+
+def transposed(tape: Tape, outputs: Sequence[Node]) -> tuple[Tape, list[Node]]:
+    """A tape that pushes tangents to the outputs, and the node at which each variable's enters."""
+    seeds = [build.zeros_like(output) for output in outputs]
+    seeds = [watch(seed) if seed.dtype in dtypes.INEXACT else seed for seed in seeds]
+    gradients = tape.pull_back(zip(outputs, seeds, strict=True), is_transposing=True)
+    return trace_watched(gradients, seeds), gradients
 
 
 def inherit_tracking(node: Node) -> None:

@@ -7,7 +7,8 @@ follows only `inputs`, so the rule costs nothing until it is used.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lazy.graph import build, dtypes
@@ -20,12 +21,45 @@ Rule: TypeAlias = Callable[[Sequence[Node], Sequence[Node]], dict[int, Node]]
 _LIVE, _VARIABLE = Tracking.LIVE, Op.VARIABLE  # Looking a member up is slow.
 
 
+class Derivatives(ABC):
+    """The rules of a loop or a branch. The saved nodes are its inputs, and all go by position."""
+
+    @abstractmethod
+    def pull_back(
+        self,
+        inputs: Sequence[Node],
+        values: Sequence[Node],
+        gradients: Mapping[int, Node],
+        wanted: Collection[int],
+    ) -> dict[int, Node]:
+        """The gradients of the wanted inputs, from those of some values. Zeros may be left out."""
+
+    @abstractmethod
+    def push_forward(self, inputs: Sequence[Node], tangents: Mapping[int, Node]) -> dict[int, Node]:
+        """The tangents of the values, from those of some inputs. Zeros may be left out."""
+
+    def transposable(
+        self, inputs: Sequence[Node], gradients: Mapping[int, Node], wanted: Collection[int]
+    ) -> dict[int, Node]:
+        """Stand-ins for what `pull_back` gives, whose own gradient rule is `push_forward`."""
+        positions = list(gradients)
+
+        def forward(_: Sequence[Node], tangents: Sequence[Node]) -> dict[int, Node]:
+            found = self.push_forward(inputs, dict(zip(wanted, tangents, strict=True)))
+            return {place: found[n] for place, n in enumerate(positions) if n in found}
+
+        zeros = [build.zeros_like(inputs[n]) for n in wanted]
+        return dict(zip(wanted, with_rule(zeros, [*gradients.values()], forward), strict=True))
+
+
 class Joint(NamedTuple):
-    rule: Rule
+    rule: Rule | Derivatives
     saved_count: int
 
 
-def with_rule(values: Sequence[Node], saved: Sequence[Node], rule: Rule) -> list[Node]:
+def with_rule(
+    values: Sequence[Node], saved: Sequence[Node], rule: Rule | Derivatives
+) -> list[Node]:
     """Wraps values so that their gradients flow only through the rule, into the saved nodes."""
     values = list(map(build.detach, values))
     joint = Node(Op.CALL, (*saved, *values), (), dtypes.float32, Joint(rule, len(saved)))
@@ -45,7 +79,13 @@ def _passed_on(saved: Sequence[Node], gradients: Sequence[Node]) -> dict[int, No
 
 def value_at(joint: Node, position: int) -> Node:
     value: Node = joint.inputs[joint.params.saved_count + position]
-    result = Node(Op.RESULT, (joint,), value.shape, value.dtype, position)
+    return marked_by(Node(Op.RESULT, (joint,), value.shape, value.dtype, position))
+
+
+def marked_by(result: Node) -> Node:
+    """The value for a joint's RESULT, with a side edge to that if a gradient can flow."""
+    (joint,) = result.inputs
+    value: Node = joint.inputs[joint.params.saved_count + result.params]
     if not result.tracking:
         return value
     marker = build.mark(Op.IDENTITY, value, result)

@@ -1,0 +1,195 @@
+"""The body of a loop or a branch: a graph on stand-ins, which reads nothing from outside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+from lazy.graph import build, dtypes
+from lazy.graph.calls import Routine, call
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node, Origin, Shape, Tracking, literal
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, Op
+from lazy.graph.traversal import needed, topological
+from lazy.scheduler.autodiff import backward, custom
+from lazy.scheduler.capture.outlines import capture
+from lazy.scheduler.capture.program import Checkpoint, Program
+
+_WITH_EARLIER_SERIAL = MARKERS | {Op.CHECKED}
+_FREE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.WINDOW})
+
+
+class Valueless(Routine):
+    """That of a stand-in, which raises if anyone asks for its value."""
+
+    has_effects: ClassVar[bool] = True  # So that it is never run unasked.
+
+
+@dataclass(frozen=True)
+class BodyArgument(Valueless):
+    """Stands for whatever a body is given."""
+
+    def run(self, xp: Any, *arrays: Any) -> NoReturn:
+        raise TypeError(
+            "this tensor belongs to the body of a scan, while_loop, fori_loop or cond, so it has "
+            "no one value to read, branch on, slice at or use as a mask; use cond() or where(), "
+            "index by x[i + arange(k)], or return it from the body"
+        )
+
+
+def stand_in(model: Node, shape: Shape | None = None, dtype: DType | None = None) -> Node:
+    """An argument like the model. A gradient may come to flow through any that is a float."""
+    shape, dtype = model.shape if shape is None else shape, dtype or model.dtype
+    node = call(BodyArgument(), [literal(0, (), dtypes.int32)], shape, dtype)
+    node.device, node.origin = model.device, model.origin
+    node.tracking = Tracking.LIVE if dtype in dtypes.INEXACT else Tracking.NONE
+    return node
+
+
+def entry_of(sequence: Node) -> Node:
+    return stand_in(sequence, sequence.shape[1:])
+
+
+class Compiled(NamedTuple):
+    """A body as a routine holds it."""
+
+    program: Program
+    scalars: list[Node]  # By slot.
+    origins: tuple[Origin | None, ...]  # By position.
+
+
+@dataclass(frozen=True, eq=False)
+class TracedBody:
+    arguments: Sequence[Node]
+    outputs: Sequence[Node]
+
+    @cached_property
+    def graph(self) -> list[Node]:
+        """Its other nodes in order, with the side edges of custom rules."""
+        given = set(self.arguments)
+        nodes = topological(self.outputs, lambda n: () if n in given else custom.sources(n))
+        return [node for node in nodes if node not in given]
+
+    def copied(self, values: Sequence[Node]) -> dict[Node, Node]:
+        """Each node's counterpart in a new graph on these values."""
+        copies = dict(zip(self.arguments, values, strict=True))
+        for node in self.graph:
+            copies[node] = _copy(node, [copies[each] for each in custom.sources(node)])
+        return copies
+
+    def __call__(self, values: Sequence[Node]) -> list[Node]:
+        copies = self.copied(values)
+        return [copies[output] for output in self.outputs]
+
+    def reached(self, arguments: Iterable[int], *, by_gradients: bool) -> list[int]:
+        """The outputs that depend on any of some arguments, by their positions."""
+        found = {self.arguments[n] for n in arguments}
+        for node in self.graph:
+            if (node.tracking or not by_gradients) and not found.isdisjoint(custom.sources(node)):
+                found.add(node)
+        return [n for n, output in enumerate(self.outputs) if output in found]
+
+    def behind(self, outputs: Iterable[int]) -> list[int]:
+        """The arguments to which a gradient flows from any of some outputs."""
+        found = set(topological([self.outputs[n] for n in outputs], custom.live_sources))
+        return [n for n, each in enumerate(self.arguments) if each in found and each.tracking]
+
+    def pushed(self, values: Sequence[Node], tangents: Mapping[int, Node]) -> list[Node]:
+        """The outputs, and then their tangents, given those of some arguments."""
+        _, outputs, tape = self.taped(values, tangents)
+        transposed, entries = backward.transposed(tape, outputs)
+        return [*outputs, *transposed.pull_back(zip(entries, tangents.values(), strict=True))]
+
+    def taped(
+        self, values: Sequence[Node], variables: Collection[int]
+    ) -> tuple[dict[Node, Node], list[Node], backward.Tape]:
+        """A copy on these values, its outputs, and the tape to them from some of the values."""
+        watched = [backward.watch(x) if n in variables else x for n, x in enumerate(values)]
+        copies = self.copied(watched)
+        history = [copies[node] for node in self.graph]
+        tape = backward.trace_along(history, [watched[n] for n in variables])
+        return copies, [copies[output] for output in self.outputs], tape
+
+    def compiled(self) -> Compiled:
+        given = set(self.arguments)
+        graph = needed([*self.arguments, *self.outputs], given)
+        captured = capture(self.outputs, None, given, graph)
+        program = captured.program
+        if program.checkpointed:
+            program = program._replace(checkpointed=(), backward=frozenset())
+        slots = (each for each in program.instructions if each.op is Op.SCALAR)
+        pairs = zip(slots, captured.scalars, strict=True)
+        scalars = [Node(Op.SCALAR, (), (), each.dtype, bits) for each, bits in pairs]
+        return Compiled(program, scalars, tuple(node.origin for node in captured.nodes))
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> TracedBody:
+        """The inverse of `compiled`, but for what only gradients need."""
+        (program, scalars, origins), nodes = compiled, list[Node]()
+        for op, sources, shape, dtype, params, device in program.instructions:
+            params = scalars[params].params if op is Op.SCALAR else params
+            node = Node(op, tuple(nodes[n] for n in sources), shape, dtype, params)
+            node.device, node.origin = device, origins[len(nodes)] if origins else None
+            nodes.append(node)
+        arguments = [node for node in nodes if node.op is Op.DATA]
+        return cls(arguments, [nodes[n] for n in program.outputs])
+
+
+def _copy(node: Node, sources: Sequence[Node]) -> Node:
+    op, params = node.op, node.params
+    if type(params) is Node:
+        copy = custom.marked_by(sources[0])
+    elif op in (Op.VARIABLE, Op.DETACH):
+        return build.mark(Op.DETACH, sources[0])
+    elif op is Op.IDENTITY and type(params) is not Checkpoint and node.device == sources[0].device:
+        copy = build.cast(sources[0], node.dtype)
+    else:
+        copy = Node(op, tuple(sources), node.shape, node.dtype, params)
+        copy.origin, copy.device = node.origin, node.device or copy.device
+        if not node.tracking:
+            copy.tracking = Tracking.NONE
+    if node.hooks:
+        copy = build.mark(Op.IDENTITY, copy)
+        copy.hooks = node.hooks
+    return copy
+
+
+def closed(
+    start: int,
+    arguments: Sequence[Node],
+    outputs: Sequence[Node],
+    stays: Callable[[Node], bool] = lambda node: False,
+) -> tuple[TracedBody, list[Node]]:
+    """The body between some nodes, and the constants that it takes before those arguments.
+
+    The graph was built after the clock read `start`. Work that depends on no argument is left
+    outside, to be done once, unless it `stays`.
+    """
+    given = set(arguments)
+
+    def new_sources(node: Node) -> Sequence[Node]:
+        is_new = node.serial > start or node.op in _WITH_EARLIER_SERIAL
+        return custom.sources(node) if is_new and node.buffer is None and node not in given else ()
+
+    varying, free, repeating = set(given), set[Node](), set[Node]()
+    for node in topological(outputs, new_sources):
+        sources = new_sources(node)
+        if sources and (stays(node) or not varying.isdisjoint(sources)):
+            varying.add(node)
+        elif node.buffer is None and not node.hooks:
+            # Left outside, these would be stored, though they cost nothing to make.
+            is_formula = sources and node.op in ELEMENTWISE and repeating.issuperset(sources)
+            if is_formula or node.op in CONSTANTS or (sources and node.op is Op.BROADCAST):
+                repeating.add(node)
+            elif node.op is Op.IOTA or (sources and node.op in _FREE_VIEWS):
+                free.add(node)
+
+    inside = (varying | free | repeating) - given
+    nodes = topological(outputs, lambda node: custom.sources(node) if node in inside else ())
+    constants = [node for node in nodes if node not in inside and node not in given]
+    stand_ins = list(map(stand_in, [*constants, *arguments]))
+    return TracedBody(
+        stand_ins, TracedBody([*constants, *arguments], outputs)(stand_ins)
+    ), constants

@@ -1,0 +1,119 @@
+"""A loop that runs while its first carry is true."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lazy.graph import build, dtypes
+from lazy.graph.calls import ArrayType
+from lazy.graph.node import Clock, Node, literal
+from lazy.graph.ops import Op
+from lazy.graph.traversal import needed
+from lazy.scheduler.control.routines import While
+from lazy.semantics.conversion import realized
+from lazy.transforms.control.bodies import TracedBody, Valueless, closed, stand_in
+from lazy.transforms.control.constructs import (
+    Batcher,
+    Construct,
+    any_of,
+    chosen_by_example,
+    given_or_zeros,
+    without_idle_examples,
+)
+from lazy.transforms.control.scans import ScanLoop
+
+
+def repeated(start: int, carries: Mapping[Node, Node], outputs: Sequence[Node]) -> list[Node]:
+    """The last carries of a body that was built after the clock read `start`.
+
+    `carries` has the first value of each stand-in. The first says whether to take a turn.
+    """
+    # There may be no turn, so what can raise is not done beforehand.
+    body, constants = closed(start, list(carries), outputs, lambda n: n.op in (Op.CHECKED, Op.CALL))
+    return WhileLoop(body, len(constants))([*constants, *carries.values()])
+
+
+@dataclass(frozen=True, eq=False)
+class WhileLoop(Construct):
+    body: TracedBody
+    constants: int
+
+    def routine(self) -> tuple[While, list[Node]]:
+        program, scalars, origins = self.body.compiled()
+        return While(program, self.constants, origins=(origins,)), scalars
+
+    def types(self) -> list[ArrayType]:
+        return [ArrayType(each.shape, each.dtype) for each in self.body.outputs]
+
+    def _as_scan(self, length: int) -> ScanLoop:
+        return ScanLoop(self.body, length, self.constants, len(self.body.outputs), False)
+
+    def reached(self, inputs: Iterable[int], *, by_gradients: bool) -> Collection[int]:
+        found = self._as_scan(1).reached(inputs, by_gradients=by_gradients)
+        return range(len(self.body.outputs)) if 0 in found else found
+
+    def batched(
+        self, inputs: Sequence[Node], varying: Collection[int], batcher: Batcher
+    ) -> list[Node]:
+        start, size, first = Clock.ticks, inputs[min(varying)].shape[0], self.constants
+        reached = self.reached(varying, by_gradients=False)
+        spread = {*varying, *(first + n for n in reached)}
+        firsts = [
+            build.broadcast(x, (size, *x.shape)) if n in spread and n not in varying else x
+            for n, x in enumerate(inputs)
+        ]
+        carries = {stand_in(each): each for each in firsts[first:]}
+        arguments = [*firsts[:first], *carries]
+        if 0 not in reached:
+            return repeated(start, carries, batcher(self.body, arguments, spread, reached))
+        # It runs until the last example has finished. The others keep their values.
+        is_busy = arguments[first]
+        arguments = without_idle_examples(self.body, arguments, spread, is_busy)
+        pairs = zip(batcher(self.body, arguments, spread, reached), carries, strict=True)
+        outputs = [chosen_by_example(is_busy, new, old) for new, old in pairs]
+        begins = any_of(firsts[first])
+        return repeated(
+            start, {stand_in(begins): begins, **carries}, [any_of(outputs[0]), *outputs]
+        )[1:]
+
+    def push_forward(self, inputs: Sequence[Node], tangents: Mapping[int, Node]) -> dict[int, Node]:
+        start, first, count = Clock.ticks, self.constants, len(self.body.outputs)
+        reached = sorted(self.reached(tangents, by_gradients=True))
+        carries = {stand_in(each): each for each in inputs[first:]}
+        arguments = [*inputs[:first], *carries]
+        moves = {n: each for n, each in tangents.items() if n < first}
+        for n in reached:
+            moves[first + n] = stand_in(inputs[first + n])
+            carries[moves[first + n]] = given_or_zeros(tangents, inputs, first + n)
+        both = self.body.pushed(arguments, moves)
+        results = repeated(start, carries, [*both[:count], *(both[count + n] for n in reached)])
+        return dict(zip(reached, results[count:], strict=True))
+
+    def pull_back(
+        self,
+        inputs: Sequence[Node],
+        values: Sequence[Node],
+        gradients: Mapping[int, Node],
+        wanted: Collection[int],
+    ) -> dict[int, Node]:
+        """That of a scan of as many turns, which it runs the loop to count."""
+        if not (turns := self._turns(inputs)):
+            passed = {self.constants + n: gradient for n, gradient in gradients.items()}
+            return {n: gradient for n, gradient in passed.items() if n in wanted}
+        loop = self._as_scan(turns)
+        return loop.pull_back(inputs, loop.values(inputs), gradients, wanted)
+
+    def _turns(self, inputs: Sequence[Node]) -> int:
+        start, inputs = Clock.ticks, list(map(build.detach, inputs))
+        carries = {stand_in(each): each for each in inputs[self.constants :]}
+        outputs = self.body([*inputs[: self.constants], *carries])
+        turn = stand_in(zero := literal(0, (), dtypes.int32))
+        count = repeated(start, {**carries, turn: zero}, [*outputs, turn + 1])[-1]
+        if any(isinstance(node.params, Valueless) for node in needed([count])):
+            raise TypeError(
+                "the gradient of a while_loop needs its number of turns, which varies inside vmap "
+                "or another loop; use jvp, put grad outermost, or write a fori_loop with fixed "
+                "bounds whose body has a cond"
+            )
+        return int(realized(count))
