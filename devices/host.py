@@ -18,6 +18,9 @@ from lazy.devices.watched_files import WatchedFile, file_under
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
+# The Python objects around such an array are larger, and counting it would cost more than its op.
+_MOST_UNCOUNTED_BYTES = 256
+
 
 class PooledBuffer:
     """Contiguous, aligned elements, whose memory is reused once nothing refers to them."""
@@ -39,6 +42,10 @@ class PooledBuffer:
 
     def view(self, shape: Shape) -> NDArray[Any]:
         return np.asarray(self).view(self.dtype).reshape(shape)
+
+    def peek(self, shape: Shape) -> NDArray[Any]:
+        """A view that is five times as quick to make, and does not keep the buffer alive."""
+        return np.ndarray(shape, self.dtype, self._block.memory)
 
 
 class ArrayBuffer:
@@ -71,6 +78,19 @@ class ArrayBuffer:
         """Takes the same values from elsewhere: a copy that the pool counts, or a file."""
         nbytes = array.nbytes if is_copy else 0
         self._array, self._viewed, self.file, self.nbytes = array, None, file, nbytes
+
+
+class OwnedBuffer(ArrayBuffer):
+    """A small, new array in C order, which nothing else refers to. It is the cheapest buffer."""
+
+    __slots__ = ()
+    location, file, _viewed = "numpy", None, None
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.nbytes = nbytes = array.nbytes
+        if nbytes > _MOST_UNCOUNTED_BYTES:
+            Usage.count(self, main_pool, nbytes, nbytes)
 
 
 def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> PooledBuffer:

@@ -14,7 +14,8 @@ from lazy.scheduler.attempts import plans_for
 from lazy.scheduler.diagnostics.nans import debug_nans
 from lazy.scheduler.diagnostics.profiler import profile
 from lazy.scheduler.diagnostics.report.gather import report_on
-from lazy.scheduler.realize import in_turn, lock, wait_for
+from lazy.scheduler.lock import lock
+from lazy.scheduler.realize import in_turn, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.tensor import Tensor
 from lazy.transforms.replay.function import Jitted

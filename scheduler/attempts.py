@@ -1,6 +1,6 @@
 """Answers a request: tries it with and without extras, makes room, and undoes what cannot be done.
 
-Everything here needs the lock of `realize`.
+Everything here needs the scheduler's lock.
 """
 
 from __future__ import annotations
@@ -28,9 +28,10 @@ from lazy.scheduler.requests.batches import Batch, batches_for
 from lazy.scheduler.requests.companions import companions
 from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.groups import failed_checks
+from lazy.scheduler.requests.results import IndexFault, is_nested, shed_deferred
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
-from lazy.scheduler.runs import IndexFault, run_plans
+from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
 
 # What work can raise for reasons of its own. A signal handler's exception must never be caught.
@@ -49,7 +50,7 @@ _FAILURES = (
 def answer(targets: Sequence[Node]) -> None:
     """Realizes the targets."""
     _catch_up(targets)
-    if runs.is_nested.get():
+    if is_nested.get():
         _compute_in_handler(batches_for(targets, extras=False))
     elif not _succeeds(targets):
         _insist(lambda: batches_for(targets, extras=False), targets)
@@ -58,7 +59,7 @@ def answer(targets: Sequence[Node]) -> None:
 def replay(batch: Batch) -> None:
     """Realizes the outputs of a program that `jit` has captured."""
     assert batch.captured
-    if runs.is_nested.get():
+    if is_nested.get():
         return _compute_in_handler([batch])
     if batch.transactions:  # Held tensors could keep the old weights from being donated.
         _succeeds(companions(batch.captured.data, (), frozenset()), extras=False)
@@ -113,7 +114,7 @@ def settle() -> None:
 def _catch_up(targets: Sequence[Node]) -> None:
     """Finishes what an interruption has left half done, if the targets may need it."""
     runs.finish_interrupted(targets)
-    runs.shed_deferred()
+    shed_deferred()
     for each in pending_transactions():
         if each.captured:
             replay(Batch(each.outputs.copy(), [each], captured=each.captured))
@@ -155,7 +156,7 @@ def _make_room(targets: Sequence[Node], lacking: int) -> None:
     """Frees all that can be made again, or that only pending work keeps alive."""
     goal = Usage.live - lacking
     runs.finish_interrupted(targets)
-    runs.shed_deferred()
+    shed_deferred()
     activations.drop()
     gc.collect()  # Tensors in dead cycles count until they are collected.
     # A backward pass may yet come, so history is not given up for a request that cannot fit anyway.

@@ -16,7 +16,7 @@ from lazy.scheduler.control.pruning import pruned
 from lazy.scheduler.memory.checkpoints import checkpointed
 from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.assign import Refused, assign
-from lazy.scheduler.placement.choice import TINY_ELEMENTS, Choice, Input, choose, too_little_memory
+from lazy.scheduler.placement.choice import Choice, Input, choose, too_little_memory
 from lazy.scheduler.placement.demand import Demand, demand_of
 from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import Plan
@@ -142,20 +142,27 @@ class Record:
         if not is_budgeted and (usual := self._usual_for(data)):
             return Placed(request, *usual)
         inputs = [self._input(node, expected) for node in data]
-        choice = self._choose(inputs, is_budgeted=is_budgeted)
+        choice = self._choose(inputs)
         near = memory_of(choice.device)
         memories = tuple(near if near in each.memories else each.memories[0] for each in inputs)
-        if (placement := self._placements.get((choice.device, memories))) is None:
-            placement = Placement(
-                self._assigned(request.captured, choice.device, memories), memories
-            )
-            _keep(self._placements, (choice.device, memories), placement, _PLACEMENTS_PER_PROGRAM)
-        self._choose_again_at, self.simple = 0, None
+        placement = self._placement(request.captured, choice.device, memories)
         if not is_budgeted and {near, *memories} == {HOST}:
             self._usual = placement, choice
             self._choose_again_at = self._runs + 1 + self._runs // _RUNS_PER_SKIPPED_CHOICE
         replicated = (n for n in request.donated if inputs[n].memories[0] != memories[n])
         return Placed(request, placement, choice, frozenset(replicated))
+
+    def place_on(self, request: Request, choice: Choice) -> Placed:
+        """For a choice that has been made already, with all inputs in main memory."""
+        memories = (HOST,) * len(request.captured.data)
+        return Placed(request, self._placement(request.captured, choice.device, memories), choice)
+
+    def _placement(self, captured: Captured, device: str, memories: _Memories) -> Placement:
+        if (placement := self._placements.get((device, memories))) is None:
+            placement = Placement(self._assigned(captured, device, memories), memories)
+            _keep(self._placements, (device, memories), placement, _PLACEMENTS_PER_PROGRAM)
+        self._choose_again_at, self.simple = 0, None
+        return placement
 
     def _assigned(self, captured: Captured, device: str, memories: _Memories) -> Program:
         try:
@@ -168,12 +175,10 @@ class Record:
             self.ruled_out[device] = str(error)
             raise Reconsider from None
 
-    def _choose(self, inputs: list[Input], *, is_budgeted: bool) -> Choice:
+    def _choose(self, inputs: list[Input]) -> Choice:
         if pinned := self.program.default_device:
             return Choice(pinned, "it is pinned", {})
         choice = choose(self._demand, inputs, self._runs + 1, self.ruled_out)
-        if choice.device == "numpy" and is_budgeted and self._demand.largest_array > TINY_ELEMENTS:
-            return Choice("cpu", "it fuses, which saves memory", {})
         if choice.device == "numpy" and self.program.will_repeat:
             return Choice("cpu", "it is replayed, which is worth compiling", {})
         return choice

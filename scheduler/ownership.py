@@ -13,9 +13,9 @@ from lazy.devices.registry import HOST, pools_within
 from lazy.devices.watched_files import WatchedFile
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, VIEWS
+from lazy.scheduler.lock import lock
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.reading import reading
-from lazy.scheduler.realize import lock
 
 _SHARE_OF_AVAILABLE = 0.8  # The rest is for work on the copies, and for other processes.
 

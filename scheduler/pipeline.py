@@ -9,16 +9,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from lazy.devices.registry import HOST
 from lazy.graph.node import Budget, Node
 from lazy.scheduler.cache import Placed, Reconsider, Request, record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured
+from lazy.scheduler.interpreter.decision import Decision
+from lazy.scheduler.observers import is_logged, is_observed, log_interpreted
+from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.plan.planner import fused, limits_for
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations, donated_inputs
-from lazy.scheduler.runs import note_computed, ran_directly, run_plans
+from lazy.scheduler.requests.results import note_computed
+from lazy.scheduler.runs import ran_directly, run_plans
 from lazy.scheduler.schedule import Ceilings, OutOfRoom, Scheduled, fit
 from lazy.scheduler.simplify.rebuild import simplify
 
@@ -32,10 +37,22 @@ def _stages(
     batches: Sequence[Batch], donor: Donor, ceilings: Ceilings | None, run: Consumer
 ) -> None:
     """Placements and their plans are cached under their program."""
-    requests = _capture(batches, donor)
-    if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
-        return
-    placed = _place(requests, is_budgeted=bool(ceilings))
+    room = ceilings.limits.get(HOST, ceilings.limits.get(None)) if ceilings else None
+    decision = Decision(batches, room, counts=run is run_plans)
+    if decision.seeks_plan():
+        requests = _capture(decision.batches, donor)
+        if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
+            return None
+        placed = _place(requests, is_budgeted=bool(ceilings))
+        del requests
+        if all(each.placement.plan for each in placed) or decision.makes_plan():
+            return _finish(placed, ceilings, run)
+        del placed
+    return _interpret(decision, donor, ceilings, run)
+
+
+def _finish(placed: list[Placed], ceilings: Ceilings | None, run: Consumer) -> None:
+    """Empties the list, which would keep a finished plan's inputs alive."""
     for each in placed:
         if each.placement.plan is None:
             with each.on_trial(is_budgeted=bool(ceilings)):
@@ -43,8 +60,20 @@ def _stages(
                 graph = simplify(program, limits := limits_for(program))
                 each.placement.plan = fused(program, graph, limits)
     plans = fit(placed, ceilings)
-    del requests, placed, each  # They would keep a finished plan's inputs alive.
+    del placed[:], each
     run(plans)
+
+
+def _interpret(decision: Decision, donor: Donor, ceilings: Ceilings | None, run: Consumer) -> None:
+    """Those who look at plans get the interpreter's steps as plans for the `numpy` device."""
+    if run is run_plans and not is_observed.get():
+        if is_logged():
+            log_interpreted(decision.batches[-1].outputs[-1].origin)
+        return decision.interpret()
+    choice = Choice("numpy", decision.reason(), {})
+    decision.forget_graph()
+    placed = [each.record.place_on(each, choice) for each in _capture(decision.batches, donor)]
+    return _finish(placed, ceilings, run)
 
 
 def _place(requests: Sequence[Request], *, is_budgeted: bool) -> list[Placed]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.watched_files import WatchedFile, are_any
 from lazy.graph.node import Node
-from lazy.scheduler.realize import lock
+from lazy.scheduler.lock import lock
 
 _UNGUARDED = contextlib.nullcontext()
 

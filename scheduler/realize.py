@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Node
+from lazy.scheduler.interpreter import small
+from lazy.scheduler.lock import lock
+from lazy.scheduler.requests.results import is_nested
 from lazy.scheduler.requests.transactions import Transaction
 
 T = TypeVar("T")
-
-# One realization at a time: each can use every core. A fork waits, so its child inherits none.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
 
 # Set while gradients or a step are built: one that realized itself would repeat what they share.
 building_together = ContextVar("building_together", default=False)
@@ -40,8 +34,25 @@ def realize(targets: Sequence[Node]) -> None:
         notify()
     for node in targets:
         if node.buffer is None:
-            in_turn(_attempts().answer, targets)
+            if not realized_if_small(targets):
+                in_turn(_attempts().answer, targets)
             return
+
+
+def realized_if_small(targets: Sequence[Node], most_nodes: int = small.MOST_NODES) -> bool:
+    """Realizes the targets if their graph is short and small, and cannot fail.
+
+    Else it has done a bounded amount of work, and changed nothing. Constants count as no nodes.
+    """
+    if _is_inside.get():
+        return False
+    with lock:
+        return copy_context().run(_entered_small, targets, most_nodes)
+
+
+def _entered_small(targets: Sequence[Node], most_nodes: int) -> bool:
+    _is_inside.set(True)
+    return small.computed(targets, most_nodes)
 
 
 def wait_for(targets: Sequence[Node]) -> None:
@@ -75,7 +86,7 @@ def in_turn(function: Callable[..., T], *arguments: Any) -> T:
 
 def _entered(function: Callable[..., T], *arguments: Any) -> T:
     if _is_inside.get():
-        _attempts().runs.is_nested.set(True)
+        is_nested.set(True)
     _is_inside.set(True)
     return function(*arguments)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,42 +15,33 @@ from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
-from lazy.graph.ops import MARKERS, VIEWS
 from lazy.graph.traversal import needed
 from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.control.bodies import BodyPath, captured_at
 from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
+from lazy.scheduler.interpreter import journal
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
+from lazy.scheduler.observers import is_logged
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.reading import files_of, reading
-from lazy.scheduler.requests import activations, limits
-from lazy.scheduler.requests.backward_passes import forget_computed_gradients, pending_passes
+from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
+from lazy.scheduler.requests.results import (
+    IndexFault,
+    shed_deferred,
+    store_batch,
+    store_results,
+)
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.progress import FailedCheck, Overtaken, Progress
 from lazy.scheduler.schedule import Scheduled
 
-_FREE = MARKERS | VIEWS
-
-# Set for a request that a signal's handler makes in the middle of another. It only adds buffers to
-# nodes, so whatever the interrupted request has found out about the graph still holds.
-is_nested = ContextVar("is_nested", default=False)
-_unshed: list[Node] = []  # Those that such a request has realized.
-
 _running: ContextVar[Run | None] = ContextVar("running", default=None)
 # Those that have donated inputs, which keep them alive for as long as anything can reach them.
 _unfinished: weakref.WeakSet[Run] = weakref.WeakSet()
-
-
-class IndexFault(IndexError):
-    """An index that turned out to be out of range. `node` checked it, or is the loop that did."""
-
-    def __init__(self, message: str, node: Node, error: type[Exception]) -> None:
-        super().__init__(message)
-        self.node, self.error = node, error
 
 
 def run_plans(plans: list[Scheduled]) -> None:
@@ -58,12 +49,6 @@ def run_plans(plans: list[Scheduled]) -> None:
     while plans:
         Run(plans.pop(0)).finish()
     shed_deferred()
-
-
-def shed_deferred() -> None:
-    """Lets go of the history of what handlers have realized, unless this is one of them."""
-    while _unshed and not is_nested.get():
-        _unshed.pop().shed_history()
 
 
 def ran_directly(captured: Captured, record: Record, outputs: Sequence[Node]) -> bool:
@@ -74,12 +59,13 @@ def ran_directly(captured: Captured, record: Record, outputs: Sequence[Node]) ->
     record.count_run(captured)
     buffers: list[Any] = [node.buffer for node in captured.data]
     buffers += [None] * (len(executable.plan.slots) - len(buffers))
-    _store_results(outputs, executable.run(Progress(buffers, captured.scalars)))
+    store_results(outputs, executable.run(Progress(buffers, captured.scalars)))
     return True
 
 
 def finish_interrupted(targets: Sequence[Node]) -> None:
     """Finishes the runs that the targets wait for, be they cut short or only suspended."""
+    journal.restore_inputs()
     interrupted = _running.get()
     for run in [*_unfinished, interrupted] if _unfinished or interrupted else ():
         if run and run.is_needed_for(targets):
@@ -103,7 +89,7 @@ class Run:
             move_to_disk(aliases, scheduled.spill_dir)
         self._profiles = profiles = active_profiles()
         if not executable.is_compiled:
-            new = executable.compile(log.compiled if log.is_on() else None)
+            new = executable.compile(log.compiled if is_logged() else None)
             for profile in profiles:
                 profile.compiles += new
         if profiles:
@@ -193,14 +179,7 @@ class Run:
         if progress:
             for slot, copy in plan.arrivals.items():
                 replicas.remember(captured.data[slot].buffer, progress.buffers[copy])
-        note_computed(captured.graph)
-        _store_results(batch.outputs, buffers, batch.saved)
-        if not is_nested.get():
-            forget_computed_gradients(captured.graph)
-            if batch.saved:
-                activations.remember(batch.saved, captured.data)
-        for transaction in batch.transactions:
-            transaction.finish()
+        store_batch(batch, buffers, captured.graph, captured.data)
         self._is_finished = True
         if self._marker:
             self._marker.run = None
@@ -227,25 +206,3 @@ def _lost(node: Node, file: WatchedFile) -> Buffer:
     buffer = ArrayBuffer(np.broadcast_to(np.zeros((), node.dtype), node.shape), "cpu", file)
     buffer.file = file
     return buffer
-
-
-def _store_results(
-    outputs: Sequence[Node], buffers: Sequence[Buffer], keeping_history: Container[Node] = ()
-) -> None:
-    nbytes = 0
-    for node, buffer in zip(outputs, buffers, strict=True):
-        node.buffer, node.was_computed = node.buffer or buffer, True
-        nbytes += buffer.nbytes
-        if node.inputs and node not in keeping_history:
-            if is_nested.get():
-                _unshed.append(node)
-            else:
-                node.shed_history()
-    limits.count_stored(nbytes)
-
-
-def note_computed(graph: Iterable[Node]) -> None:
-    """Marks the work of a plan, so that a later one can tell if it repeats any."""
-    for node in graph:
-        if node.inputs and node.op not in _FREE:
-            node.was_computed = True

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazy
+from lazy.scheduler.interpreter import repayment
 from lazy.scheduler.requests import companions
 from tests.gpus import GPUS, REAL_CUDA, opened
 from tests.optional import missing
@@ -50,6 +51,12 @@ def frozen_heap():
 def no_debt():
     """A large frontier in one test would put off the looks at held tensors in the next."""
     companions._Debt.nodes = 0
+
+
+@pytest.fixture(autouse=True)
+def no_accounts():
+    """What one test has lost by being interpreted would bring the next one's plans forward."""
+    repayment.family_of.cache_clear()
 
 
 def pytest_sessionfinish():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lazy.devices.contract import Commit
 from lazy.devices.host import ArrayBuffer, HostDevice
-from lazy.devices.numpy.meanings import evaluate, exact_ufunc
+from lazy.devices.numpy.meanings import evaluate
 from lazy.devices.shortage import retried
 from lazy.fusion.ir.kernels import Primitive, Work
 from lazy.graph.node import Buffer
@@ -61,20 +61,6 @@ class PrimitiveLauncher:
 def _computed(primitive: Primitive, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     copies = primitive.op is Op.SLICE and not primitive.is_view
     return np.asarray(evaluate(primitive, arrays)).astype(primitive.dtype, copy=copies)
-
-
-def bare_function(primitive: Primitive) -> Callable[..., Any]:
-    """From the inputs' arrays, or a scalar's bytes, to the same result as a launcher's."""
-    op, shape, dtype = primitive.op, primitive.shape, primitive.dtype
-    if op is Op.SCALAR:
-        strides = (0,) * len(shape)
-        return lambda bits: np.ndarray(shape, dtype, bits, 0, strides)
-    if op is Op.LITERAL:
-        constant = evaluate(primitive, ())
-        return lambda: constant
-    if shape and (ufunc := exact_ufunc(op, dtype)):
-        return ufunc
-    return lambda *arrays: _computed(primitive, arrays)
 
 
 def open_device(name: str) -> NumpyDevice:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.threefry import threefry
-from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
 from lazy.graph.node import decode
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives import STRUCTURAL
+
+if TYPE_CHECKING:
+    from lazy.fusion.ir.kernels import Primitive
 
 Array: TypeAlias = NDArray[Any]
 
@@ -29,14 +31,7 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     if op is Op.IOTA:
         return np.arange(*primitive.shape)
     widened = (array.astype(dtypes.accumulator(array.dtype), copy=False) for array in arrays)
-    return _ELEMENTWISE[op](*widened)
-
-
-def exact_ufunc(op: Op, dtype: dtypes.DType) -> Callable[..., Any] | None:
-    """The ufunc that needs no widening or rounding to give a result of this dtype, if any."""
-    function = _ELEMENTWISE.get(op)
-    is_wide_float = dtype in (dtypes.float32, dtypes.float64)
-    return function if is_wide_float and isinstance(function, np.ufunc) else None
+    return ELEMENTWISE_MEANINGS[op](*widened)
 
 
 def _sigmoid(x: Array) -> Any:
@@ -52,7 +47,7 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
 
 
-_ELEMENTWISE: dict[Op, Callable[..., Any]] = {
+ELEMENTWISE_MEANINGS: dict[Op, Callable[..., Any]] = {
     Op.CAST: lambda x: x,
     Op.NEGATIVE: np.negative,
     Op.ABS: np.abs,

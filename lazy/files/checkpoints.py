@@ -17,9 +17,9 @@ from lazy.files.mapping import Arrays
 from lazy.files.tensors import PathLike, as_loaded, opened, save
 from lazy.functions.creation import asarray
 from lazy.graph.dtypes import is_weak, weak
+from lazy.scheduler.lock import lock
 from lazy.scheduler.ownership import has_room_for
 from lazy.scheduler.reading import reading
-from lazy.scheduler.realize import lock
 from lazy.tensor import Tensor
 
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ from lazy.handle.state import TensorState, pinned_to, stamped
 from lazy.modes import recording
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.autodiff import custom
-from lazy.scheduler.realize import lock
+from lazy.scheduler.lock import lock
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.views import Path, Step

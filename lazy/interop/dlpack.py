@@ -16,7 +16,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import Op
 from lazy.handle import Handle
-from lazy.scheduler.realize import lock
+from lazy.scheduler.lock import lock
 from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.runtime import replicas
 from lazy.semantics.conversion import from_host, read

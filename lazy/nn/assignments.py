@@ -11,7 +11,8 @@ from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.handle import assign_together, next_nodes
 from lazy.scheduler.autodiff.backward import in_body, mapping
-from lazy.scheduler.realize import finish, lock
+from lazy.scheduler.lock import lock
+from lazy.scheduler.realize import finish
 from lazy.scheduler.requests.transactions import Transaction, Write, pending_transactions
 from lazy.tensor import Tensor
 

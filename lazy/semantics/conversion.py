@@ -16,8 +16,9 @@ from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.scheduler.lock import lock
 from lazy.scheduler.reading import files_of, reading
-from lazy.scheduler.realize import lock, realize
+from lazy.scheduler.realize import realize
 from lazy.scheduler.requests import limits
 from lazy.semantics.promotion import default_float
 

@@ -1,36 +1,16 @@
-"""Logs plans, compiles and `jit`'s plain calls to the logger `lazy`, which LAZY_DEBUG turns on."""
+"""Logs plans, compiles and `jit`'s plain calls."""
 
 from __future__ import annotations
 
-import logging
-import os
 import weakref
 
 from lazy.scheduler.diagnostics.describe import FREE_OPS, counted
 from lazy.scheduler.memory.budget import format_size
+from lazy.scheduler.observers import logger
 from lazy.scheduler.plan.records import Step
 from lazy.scheduler.schedule import Scheduled
 
-_logger = logging.getLogger("lazy")
 _logged: weakref.WeakSet[object] = weakref.WeakSet()
-
-
-class _UnlessHandled(logging.StreamHandler):  # type: ignore[type-arg]
-    """Writes to stderr only while the program has set up no logging of its own."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if len(_logger.handlers) == 1 and not logging.root.handlers:
-            super().emit(record)
-
-
-if os.environ.get("LAZY_DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off"):
-    _logger.setLevel(logging.DEBUG)
-    _logger.addHandler(_UnlessHandled())
-    _logger.handlers[-1].setFormatter(logging.Formatter("lazy: %(message)s"))
-
-
-def is_on() -> bool:
-    return _logger.isEnabledFor(logging.DEBUG)
 
 
 def planned(scheduled: Scheduled) -> None:
@@ -40,7 +20,7 @@ def planned(scheduled: Scheduled) -> None:
         return
     _logged.add(executable)
     limit = min(scheduled.limits.values(), default=None)
-    _logger.debug(
+    logger.debug(
         "planned %s for %s, peak %s%s, on %s because %s",
         counted(sum(1 for _ in executable.plan.launches()), "kernel"),
         captured.nodes[captured.program.outputs[-1]].origin,
@@ -52,9 +32,9 @@ def planned(scheduled: Scheduled) -> None:
 
 
 def not_replayed(function: str, reason: str) -> None:
-    _logger.debug("jit cannot replay this call of %s, because %s", function, reason)
+    logger.debug("jit cannot replay this call of %s, because %s", function, reason)
 
 
 def compiled(step: Step, seconds: float) -> None:
     ops = ", ".join(dict.fromkeys([op for op in step.ops if op not in FREE_OPS] or step.ops))
-    _logger.debug("compiled %s for %s in %.1f ms", ops, step.device, 1000 * seconds)
+    logger.debug("compiled %s for %s in %.1f ms", ops, step.device, 1000 * seconds)

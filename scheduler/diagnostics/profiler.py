@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from lazy.devices.usage import Usage
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import timings
 from lazy.scheduler.diagnostics.describe import counted, lines_of
 from lazy.scheduler.diagnostics.timings import TimedLaunch, Timing
 from lazy.scheduler.memory.budget import format_size
+from lazy.scheduler.observers import is_observed
 from lazy.scheduler.plan.records import Plan, Step
 
 _TRACE_VERSION = 1
@@ -105,6 +107,7 @@ def profile() -> AbstractContextManager[Profile]:
 def recording_in(measured: Profile) -> Iterator[Profile]:
     token = _active.set((*_active.get(), measured))
     try:
-        yield measured
+        with setting(is_observed, True):
+            yield measured
     finally:
         _active.reset(token)

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.diagnostics import log
+from lazy.scheduler.observers import is_logged, is_observed
 from lazy.scheduler.schedule import Scheduled
 
 Watcher: TypeAlias = Callable[[Scheduled], None]
@@ -17,12 +19,12 @@ _active: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
 
 def is_watched() -> bool:
     """Whether `announce` would do anything."""
-    return bool(_active.get()) or log.is_on()
+    return bool(_active.get()) or is_logged()
 
 
 def announce(scheduled: Scheduled) -> None:
     """Shows the watchers a plan that is about to run. One can stop the run by raising."""
-    if log.is_on():
+    if is_logged():
         log.planned(scheduled)
     for watcher in _active.get():
         watcher(scheduled)
@@ -32,6 +34,7 @@ def announce(scheduled: Scheduled) -> None:
 def watching(watcher: Watcher) -> Iterator[None]:
     token = _active.set((*_active.get(), watcher))
     try:
-        yield
+        with setting(is_observed, True):
+            yield
     finally:
         _active.reset(token)

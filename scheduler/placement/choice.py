@@ -20,8 +20,6 @@ from lazy.scheduler.placement.demand import Demand
 TINY_ELEMENTS = 1024
 # Nor is a loop that computes up to this many nodes in all, at about 10 µs each.
 _FEW_TURNED = 500
-# Past this, NumPy's temporaries and its BLAS's spinning threads cost more than estimates show.
-_MOST_NUMPY_SECONDS = 0.0005
 # Work that has taken less than this on the CPU cannot repay even looking for a GPU.
 WORTH_CALIBRATING_SECONDS = 2.0
 
@@ -64,14 +62,12 @@ def choose(
         or _obstacle(each, demand, inputs)
         or _estimate(name, rates, demand, inputs)
         for name, each in rates.items()
+        if name != "numpy"  # What is not worth compiling has been interpreted.
     }
     home = _home_of_writes(demand, inputs)
     if home and isinstance(candidates.get(home), Estimate):
         away = (name for name in candidates if memory_of(name) != home)
         candidates |= dict.fromkeys(away, "it would move a whole array to write a part of it")
-    unfused = candidates["numpy"]
-    if isinstance(unfused, Estimate) and unfused.each_run > _MOST_NUMPY_SECONDS:
-        candidates["numpy"] = f"at about {1000 * unfused.each_run:.3g} ms, too much to run unfused"
     times = {
         name: each.seconds(runs) for name, each in candidates.items() if not isinstance(each, str)
     }

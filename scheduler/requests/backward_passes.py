@@ -80,6 +80,9 @@ class BackwardPass:
         return [leaf._accumulation.earlier for leaf in self.leaves() if leaf._accumulation]
 
 
+may_be_pending = _pending.__len__  # Quick, and zero only if none is.
+
+
 def pending_passes() -> list[BackwardPass]:
     """A pass ends once it is on no leaf, even if a traceback still has it."""
     found = []

@@ -19,12 +19,11 @@ from lazy.devices.registry import HOST_DEVICES
 from lazy.graph.node import Buffer, Node, Shape, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, identity_of_array
+from lazy.scheduler.requests.limits import LEAST_DONATED_BYTES
 from lazy.scheduler.requests.references import other_references
 
 Donations: TypeAlias = Mapping[int, Sequence[Node]]  # The aliases of each donated input, by slot.
 
-# A smaller input is not worth a plan of its own, unless a transaction is about to replace it.
-_LEAST_DONATED_BYTES = 64 << 10
 _inputs_of, _serial_of = operator.attrgetter("inputs"), operator.attrgetter("serial")
 
 
@@ -72,6 +71,17 @@ def donated_inputs(
         captured.graph, outputs, given, [*holders, *candidates.values()]
     )
     return {slot: nodes for slot, nodes in candidates.items() if reached.isdisjoint(nodes)}
+
+
+def unreachable(
+    inputs: Iterable[Node],
+    graph: Sequence[Node],
+    outputs: Sequence[Node],
+    holders: Iterable[Iterable[Node]],
+) -> set[Node]:
+    """Those of a graph's inputs that only the way to the outputs can reach."""
+    reached = _reached_from_outside(graph, outputs, frozenset(), holders)
+    return {node for node in inputs if node not in reached}
 
 
 def movable_inputs(captured: Captured, nbytes: int, on_disk: Set[Node]) -> list[list[Node]]:
@@ -136,7 +146,7 @@ def shared_bytes(aliases: Sequence[Node]) -> int:
 def _is_worth_donating(node: Node, is_replaced: bool) -> bool:
     if is_replaced:
         return node.size > 0 and not isinstance(node.buffer, DiskBuffer)
-    return node.buffer is not None and node.buffer.nbytes >= _LEAST_DONATED_BYTES
+    return node.buffer is not None and node.buffer.nbytes >= LEAST_DONATED_BYTES
 
 
 def _reached_from_outside(

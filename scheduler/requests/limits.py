@@ -10,6 +10,8 @@ from lazy.scheduler.memory.budget import budget_for
 
 MOST_PENDING_NODES = 20_000
 MOST_STRANDED_BYTES = 512 << 20
+# A smaller input is not worth a plan of its own, unless a transaction is about to replace it.
+LEAST_DONATED_BYTES = 64 << 10
 _STRANDED_SHARE, _EXTRAS_SHARE = 1 / 8, 1 / 4  # Of a budget.
 # Larger than this and than all it reads, a value is probably a broadcast on its way to a reduction.
 _SURELY_STORABLE_BYTES = 128 << 20

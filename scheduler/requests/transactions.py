@@ -124,6 +124,9 @@ def _is_alive(tensor: object) -> bool:
     return tensor is not None
 
 
+may_be_pending = _pending.__len__  # Quick, and zero only if none is.
+
+
 def pending_transactions() -> list[Transaction]:
     """Oldest first."""
     found = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -14,7 +13,6 @@ from lazy.graph.node import Buffer
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import copy_for, launcher_for
 from lazy.scheduler.plan.records import Plan, Step
-from lazy.scheduler.runtime.calls import BarePlan
 from lazy.scheduler.runtime.progress import Progress
 from lazy.scheduler.runtime.runner import Runner
 
@@ -61,26 +59,18 @@ class Executable:
         self.is_compiled = True
         return new
 
-    @functools.cached_property
-    def _bare(self) -> BarePlan | None:
-        plan = self.plan
-        return BarePlan(plan) if BarePlan.suits(plan) and not plan.checks else None
-
     def run(self, progress: Progress, donate: Callable[[], None] | None = None) -> list[Buffer]:
         """Runs the steps that are not done yet, and gives the results.
 
         It calls `donate` before it first frees or overwrites an input.
         """
         plan, buffers, runner = self.plan, progress.buffers, self._runner
-        if self._bare and not (progress.observer or progress.done):
-            self._bare.run(progress, len(plan.steps))
-        else:
-            if plan.checks:
-                runner.verify(progress)
-            if donate and self._point_of_no_return is not None:
-                runner.advance(progress, self._point_of_no_return)
-                donate()
-            runner.advance(progress, len(plan.steps))
-            for name in self.gpus:
-                device_named(name).submit()
+        if plan.checks:
+            runner.verify(progress)
+        if donate and self._point_of_no_return is not None:
+            runner.advance(progress, self._point_of_no_return)
+            donate()
+        runner.advance(progress, len(plan.steps))
+        for name in self.gpus:
+            device_named(name).submit()
         return [buffers[slot] or PooledBuffer(0, plan.slots[slot].dtype) for slot in plan.results]

@@ -110,7 +110,7 @@ def test_large_work_goes_to_the_gpu(describe):
 def test_a_small_write_goes_to_its_array_even_if_moving_that_would_be_quicker(describe):
     describe(launch_seconds=1e-3)
     x = large_product().realize()
-    assert (x.location, devices_of(x[0] + 1)) == ("gpu", {"numpy"})
+    assert (x.location, devices_of(x[0] + 1)) == ("gpu", {"cpu"})
     x[0] = 1
     assert devices_of(x) == {"gpu"}
 

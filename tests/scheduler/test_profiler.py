@@ -65,8 +65,8 @@ def test_a_new_plan_and_its_compiles_are_logged_once(cpu, caplog):
 @pytest.mark.parametrize(
     ("setting", "setup", "expected"),
     [
-        ("1", "", "lazy: planned"),
-        ("1", "logging.basicConfig()", "DEBUG:lazy:planned"),
+        ("1", "", "lazy: interpreted"),
+        ("1", "logging.basicConfig()", "DEBUG:lazy:interpreted"),
         ("0", "", ""),
     ],
 )
@@ -76,6 +76,6 @@ def test_lazy_debug_logs_to_stderr_or_to_the_programs_handlers(setting, setup, e
     run = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
     )
-    assert [line.partition(" 1 kernel")[0] for line in run.stderr.splitlines()] == [
+    assert [line.partition(" the work")[0] for line in run.stderr.splitlines()] == [
         expected
     ] * bool(expected)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from lazy.scheduler.diagnostics import log
-from lazy.scheduler.realize import lock
+from lazy.scheduler.lock import lock
 from lazy.scheduler.schedule import Scheduled
 from lazy.tracing import recorder
 from lazy.transforms.nesting import transforming

@@ -1,0 +1,138 @@
+"""Decides whether the batches of a request are interpreted or planned, and interprets them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import cast
+
+from lazy.devices.host import HostDevice, PooledBuffer
+from lazy.devices.host_pool import main_pool
+from lazy.graph.node import Node
+from lazy.graph.traversal import needed
+from lazy.scheduler.capture.program import will_repeat
+from lazy.scheduler.interpreter.evaluation import evaluated
+from lazy.scheduler.interpreter.repayment import Case, saving_of
+from lazy.scheduler.interpreter.survey import Survey, surveyed
+from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
+from lazy.scheduler.placement.pins import ambient_device
+from lazy.scheduler.requests.backward_passes import may_be_pending
+from lazy.scheduler.requests.batches import Batch
+from lazy.scheduler.requests.donation import unreachable
+from lazy.scheduler.requests.references import other_references
+from lazy.scheduler.requests.results import is_nested, shed_deferred, store_batch
+
+# Copying a smaller input costs less than finding out whether anything else can reach it.
+_LEAST_WRITTEN_BYTES = 256 << 10
+_SHARE_OF_ROOM = 1 / 2  # NumPy's allocator is not ours, so its part is only roughly known.
+
+
+class Decision:
+    """It lets go of the graph whenever it asks for a plan, since donation counts references."""
+
+    def __init__(self, batches: Sequence[Batch], budget: int | None, *, counts: bool) -> None:
+        """Unless it `counts`, the request is only explained, and changes no later decision."""
+        self.batches, self._budget, self._counts = batches, budget, counts
+        self._survey = survey = _survey_of(batches)
+        self._case: Case | None = None
+        if survey and len(batches) == 1 and not batches[0].graph:
+            self.batches = [batches[0]._replace(graph=survey.graph)]
+        if survey and (saving := saving_of(survey.seconds, len(survey.work))) > 0:
+            is_training = may_be_pending() or any(b.transactions or b.saved for b in batches)
+            runs = getattr(batches[0], "repeats", 1)
+            self._case = Case(survey.work, saving, runs, bool(is_training))
+
+    def seeks_plan(self) -> bool:
+        """Whether to capture the batches and look for their plans."""
+        case = self._case
+        if not (case and (case.may_find_plan or case.repays)) and self._can_interpret():
+            if case and self._counts:
+                case.note_interpreted(has_looked=False)
+            return False
+        if case and self._counts:
+            case.note_served()
+        self._survey = None
+        return True
+
+    def makes_plan(self) -> bool:
+        """Whether to make the plans that were not found."""
+        if not (case := self._case):
+            return True
+        self._survey = survey = _survey_of(self.batches)
+        if survey:
+            case.appraise(survey.work)
+        if not case.repays and self._can_interpret():
+            if self._counts:
+                case.note_interpreted(has_looked=True)
+            return False
+        if self._counts:
+            case.note_planned()
+        self._survey = None
+        return True
+
+    def _can_interpret(self) -> bool:
+        if not (survey := self._survey):
+            return False
+        if self._budget is not None:
+            return survey.fits(self._share_of_budget())
+        if survey.fits(SURELY_AVAILABLE_BYTES):
+            return True
+        room = HostDevice.memory.obtainable_bytes()
+        return room is None or survey.fits(_SHARE_OF_ROOM * room)
+
+    def _share_of_budget(self) -> int:
+        assert self._budget is not None
+        return int(_SHARE_OF_ROOM * (self._budget - main_pool.held_bytes()))
+
+    def reason(self) -> str:
+        """Why the batches are interpreted."""
+        why = self._case.reason if self._case else "no plan would be faster"
+        return f"it is interpreted: {why}"
+
+    def forget_graph(self) -> None:
+        self._survey = None
+
+    def interpret(self) -> None:
+        """Computes and stores the batches."""
+        if self._budget is not None:  # Free blocks must leave NumPy its share.
+            main_pool.limit_pool(self._budget - self._share_of_budget())
+        if len(self.batches) > 1:
+            self.forget_graph()
+        for batch in self.batches:
+            _interpret(
+                batch, cast(Survey, self._survey or _survey_of([batch._replace(graph=None)]))
+            )
+        shed_deferred()
+
+
+def _survey_of(batches: Sequence[Batch]) -> Survey | None:
+    """That of all the batches together. None if only plans can compute them."""
+    first = batches[0]
+    if first.captured or will_repeat.get() or ambient_device():
+        return None
+    if len(batches) == 1:
+        return surveyed(first.graph or needed(first.outputs), first.outputs)
+    outputs = [node for batch in batches for node in batch.outputs]
+    return surveyed(needed(outputs), outputs)
+
+
+def _interpret(batch: Batch, survey: Survey) -> None:
+    buffers = evaluated(survey, () if is_nested.get() else _donated(batch, survey))
+    store_batch(batch, buffers, survey.graph, survey.inputs)
+
+
+def _donated(batch: Batch, survey: Survey) -> set[Node]:
+    """The inputs that may be written in place."""
+    if not survey.has_writes or batch.saved:
+        return set()
+    inputs = [
+        node
+        for node in survey.inputs
+        if type(node.buffer) is PooledBuffer and node.buffer.nbytes >= _LEAST_WRITTEN_BYTES
+        if not node.handles and other_references([node.buffer]) == [1]
+    ]
+    if not inputs:
+        return set()
+    holders = [inputs, batch.outputs, survey.graph, survey.inputs, survey.work]
+    if batch.graph and batch.graph is not survey.graph:
+        holders.append(batch.graph)
+    return unreachable(inputs, survey.graph, batch.outputs, holders)

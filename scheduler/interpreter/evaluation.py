@@ -1,0 +1,173 @@
+"""Interprets a graph of any size: frees each value as it dies, and reuses it where it can.
+
+An array may be overwritten if no other value and no view refers to it, which its reference count
+shows, as it does for NumPy's own temporaries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from lazy.devices.host import PooledBuffer
+from lazy.graph.dtypes import COMPLEX, HALVES
+from lazy.graph.node import Buffer, Node
+from lazy.graph.ops import WRITES, Op
+from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.basics import is_small_part
+from lazy.graph.primitives.record import WriteRules
+from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.interpreter.buffers import buffer_of, value_of
+from lazy.scheduler.interpreter.journal import Journal
+from lazy.scheduler.interpreter.steps import (
+    STEPS,
+    UFUNCS,
+    Evaluate,
+    Values,
+    expanded,
+    ignore_float_errors,
+    operands,
+    window_of,
+)
+from lazy.scheduler.interpreter.survey import Survey
+from lazy.scheduler.reading import files_of, reading
+from lazy.scheduler.requests.references import references_to
+
+# A new array of fewer elements costs less than finding out whether an old one is free.
+_LEAST_REUSED = 8192
+
+
+def evaluated(survey: Survey, donated: Iterable[Node]) -> list[Buffer]:
+    """The buffers of the outputs. It needs a context of its own.
+
+    If it has written into any of the `donated` inputs, the outputs have their buffers already.
+    """
+    ignore_float_errors()
+    evaluation = _Evaluation(survey)
+    try:
+        with reading(files_of(survey.inputs)):
+            evaluation.load(donated)
+            evaluation.run()
+            buffers = evaluation.results()
+        if evaluation.journals:
+            evaluation.commit(buffers)
+    except BaseException:
+        for journal in evaluation.journals.values():
+            journal.undo()
+        raise
+    return buffers
+
+
+class _Evaluation:
+    def __init__(self, survey: Survey) -> None:
+        self._inputs, self._outputs = survey.inputs, survey.outputs
+        self._order, self._last_readers = survey.schedule()
+        self._values: Values = {}
+        self.journals: dict[object, Journal] = {}  # By buffer id.
+
+    def load(self, donated: Iterable[Node]) -> None:
+        values = self._values
+        for node in donated:
+            journal = self.journals[id(node.buffer)] = Journal(
+                node, cast(PooledBuffer, node.buffer)
+            )
+            values[node] = journal.open()
+        for node in self._inputs:
+            if node not in values:
+                values[node] = array = value_of(node)
+                array.flags.writeable = False
+
+    def run(self) -> None:
+        values, last_readers = self._values, self._last_readers
+        reusing: dict[Op, Evaluate] = dict.fromkeys(UFUNCS, self._into_operand)
+        reusing |= {**dict.fromkeys(WRITES, self._written), Op.SLICE: _apart}
+        for node in self._order:
+            op = node.op
+            if op in reusing and (op not in UFUNCS or prod(node.shape) >= _LEAST_REUSED):
+                values[node] = reusing[op](node, values)
+            else:
+                values[node] = STEPS[op](node, values)
+            for source in node.inputs:
+                if last_readers[source] is node:
+                    values[source] = None
+
+    def results(self) -> list[Buffer]:
+        """An output that is all of a donated input takes over its buffer."""
+        buffers = []
+        spare = {key: journal.buffer for key, journal in self.journals.items()}
+        for node in self._outputs:
+            value = self._values[node]
+            buffer = spare.get(key := id(_owner(value).base)) if spare else None
+            is_whole = buffer and value.nbytes == buffer.nbytes == node.nbytes
+            if is_whole and value.flags.carray and value.dtype == spare[key].dtype:
+                buffers.append(cast(Buffer, spare.pop(key)))
+            else:
+                buffers.append(buffer_of(node, value))
+        return buffers
+
+    def commit(self, buffers: Sequence[Buffer]) -> None:
+        actions: list[Action] = [
+            (setattr, node, "buffer", buffer)
+            for node, buffer in zip(self._outputs, buffers, strict=True)
+            if node.buffer is None
+        ]
+        at_once(actions + [a for each in self.journals.values() for a in each.actions_to_close()])
+
+    def _is_spare(self, source: Node, reader: Node) -> bool:
+        """Whether the reader may overwrite a value, which has an element for each of its own."""
+        value = self._values[source]
+        if self._last_readers[source] is not reader or type(value) is not np.ndarray:
+            return False
+        if value.shape != reader.shape or not value.flags.writeable or references_to(value) > 1:
+            return False
+        if (owner := value.base) is None:
+            return True
+        if type(owner) is not np.ndarray or references_to(owner) > 1:
+            return False
+        return owner.base is None or id(owner.base) in self.journals
+
+    def _into_operand(self, node: Node, values: Values) -> Any:
+        if node.dtype not in HALVES:
+            for source in node.inputs:
+                is_spare = source.dtype == node.dtype and self._is_spare(source, node)
+                if is_spare and _owner(values[source]).base is None:
+                    arrays = [values[each] for each in node.inputs]
+                    return UFUNCS[node.op](*arrays, out=values[source])
+        return STEPS[node.op](node, values)
+
+    def _written(self, node: Node, values: Values) -> Any:
+        base, part = node.inputs[:2]
+        if 0 in part.shape:
+            return values[base]
+        if node.op is Op.SCATTER and node.params and node.dtype in COMPLEX:
+            return STEPS[node.op](node, values)
+        is_spare = base not in node.inputs[1:] and self._is_spare(base, node)
+        array = expanded(values[base], node.shape)
+        if node.op is Op.SCATTER:
+            rules = cast(WriteRules, STRUCTURAL[node.op])
+            key, new = rules.assignment(node.params, operands(node, values))
+        else:
+            key, new = window_of(node, part.shape, values), values[part]
+        if is_spare and (journal := self.journals.get(id(_owner(array).base))):
+            is_spare = journal.recorded(array, key, array.size if key is ... else part.size)
+        if not is_spare:
+            array = np.array(array, order="C")
+        if node.op is Op.ADD_SLICE:
+            np.add(array[key], new, out=array[key])
+        else:
+            array[key] = new
+        return array
+
+
+def _apart(node: Node, values: Values) -> Any:
+    """A small slice is copied, so it neither keeps a large array alive nor holds up a write."""
+    part = STEPS[Op.SLICE](node, values)
+    return part.copy() if is_small_part(part.size, prod(node.inputs[0].shape)) else part
+
+
+def _owner(value: Any) -> Any:
+    """The array that a view is of. NumPy skips the views in between."""
+    return value.base if type(value.base) is np.ndarray else value
