@@ -15,10 +15,12 @@ from lazy.devices.cpu.codegen.access import scratch_layout
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.runtime.pieces import pieces_of
+from lazy.devices.cpu.runtime.script import Mover, NativeScript
 from lazy.devices.cpu.runtime.table import Described, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sums import with_wide_totals
 from lazy.devices.cpu.schedule.vectorise import schedule
+from lazy.devices.scripts import Order
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
@@ -96,6 +98,12 @@ class CpuDevice(host.HostDevice):
     def table(self, launches: Sequence[tuple[Any, ...]]) -> Table:
         """Each launch is a `Launch`, or a tuple like one, whose launcher is compiled."""
         return Table(launches, self.pool)
+
+    def script(self, orders: Sequence[Order]) -> NativeScript:
+        return NativeScript(orders, self.pool)
+
+    def mover(self, nbytes: int) -> Mover:
+        return Mover(nbytes, self.pool.size)
 
 
 class _Launcher:

@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lazy.fusion.ir.kernels import Primitive
-from lazy.scheduler.plan.records import LoopPlan, Plan
+from lazy.scheduler.plan.records import Carried, LoopPlan, Plan
+
+
+def with_staying_carries(loop: LoopPlan) -> LoopPlan:
+    """The loop, with a mark on each carry that all its bodies pass on or update in place."""
+    outputs = list(loop.outputs)
+    moving = {number for plan, _ in loop.bodies for number in shared_results(loop, plan)}
+    for slot, number in enumerate(loop.carries, loop.constants):
+        if isinstance(kind := outputs[number], Carried):
+            origins = {plan.origin_of(plan.results[number]) for plan, _ in loop.bodies}
+            outputs[number] = kind._replace(stays=origins == {slot} and number not in moving)
+    return replace(loop, outputs=tuple(outputs))
 
 
 def overwritten_carries(loop: LoopPlan) -> set[int]:

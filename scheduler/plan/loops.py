@@ -12,6 +12,8 @@ from lazy.graph.build import index_dtype
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Branch, Scan, While
 from lazy.scheduler.control.turns import Turn, plain_turn, scan_turn
+from lazy.scheduler.plan.carries import with_staying_carries
+from lazy.scheduler.plan.frames import with_frame
 from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import (
     Body,
@@ -36,7 +38,8 @@ def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) 
     routine, device = work.routine, call.device
 
     def planned(turn: Turn, constants: int) -> Plan:
-        plan = replace(make_plan(turn.program), keeps_copies=False, is_body=True)
+        plan = make_plan(turn.program)
+        plan = replace(plan, keeps_copies=False, carries=plan.lent - constants)
         return relabelled(with_donated(plan, range(constants, plan.lent)), turn.positions)
 
     if isinstance(routine, Scan):
@@ -62,13 +65,14 @@ def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) 
                 shape = (routine.length, *shape)
             outputs[number] = len(slots)
             slots.append(Slot(shape, dtype, position))
-    return replace(
+    step = replace(
         call,
-        work=replace(loop, position=position),
+        work=replace(with_staying_carries(loop), position=position),
         inputs=inputs,
         outputs=tuple(outputs[number] for number in sorted(outputs)),
         unfused={},
     )
+    return with_frame(step, slots)
 
 
 def _scan(

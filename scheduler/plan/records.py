@@ -55,6 +55,7 @@ class Carried(NamedTuple):
     """A loop's output that each turn takes and replaces. It begins as one of the step's inputs."""
 
     first: int
+    stays: bool = False  # Whether every turn leaves it in the buffer that it was in.
 
 
 class Flow(Enum):
@@ -63,6 +64,24 @@ class Flow(Enum):
     COUNTED = auto()  # Each runs for each of its blocks.
     WHILE = auto()  # The one body runs for as long as the first output is true.
     BRANCH = auto()  # The last input picks one, whose results are the outputs.
+
+
+class Room(NamedTuple):
+    """Where the buffers of one body of a native loop are."""
+
+    layout: Layout  # From the start of the loop's workspace.
+    registers: dict[int, int]  # By slot, for those whose address changes from turn to turn.
+
+
+class Frame(NamedTuple):
+    """The memory of a loop that native code runs. `frames.py` explains its registers."""
+
+    nbytes: int
+    rooms: tuple[Room, ...]  # By body. They share their memory.
+    targets: tuple[int, ...]  # By output, the register at whose address a turn leaves its result.
+    sources: dict[int, int]  # By register, the one whose address it takes after a turn.
+    outputs: dict[int, int]  # By register, the output at whose buffer it begins.
+    firsts: dict[int, int]  # For other registers, the offset in the workspace at which they begin.
 
 
 @dataclass(frozen=True)
@@ -81,6 +100,7 @@ class LoopPlan:
     flow: Flow = Flow.COUNTED
     # The position of the user's loop. Its bodies' positions are then in programs of their own.
     position: int | None = None
+    frame: Frame | None = None  # Without one, Python drives the loop.
 
     @property
     def carries(self) -> list[int]:
@@ -115,6 +135,18 @@ class Step:
     def is_write(self) -> bool:
         """Whether it changes a part of its first input: in place if it may, else in a copy."""
         return isinstance(self.work, Kernel | Primitive) and self.work.in_place
+
+    @property
+    def updates(self) -> list[tuple[int, int]]:
+        """Each output that begins as an input and is changed where it lies, with that input."""
+        if not isinstance(self.work, LoopPlan):
+            return [(self.outputs[0], self.inputs[0])] if self.is_write else []
+        kinds = zip(self.outputs, self.work.outputs, strict=True)
+        return [
+            (n, self.inputs[kind.first])
+            for n, kind in kinds
+            if type(kind) is Carried and kind.stays
+        ]
 
     @property
     def may_fail(self) -> bool:
@@ -155,9 +187,9 @@ class Plan:
     on_disk: frozenset[int] = frozenset()
     keeps_copies: bool = True  # Whether an input's copy on another device stays for the next run.
     layout: Layout | None = None  # Without one, each step allocates for itself.
-    is_body: bool = (
-        False  # Whether its donated inputs are a loop's own, and so no loss if it fails.
-    )
+    # For the body of a user's loop, how many of its results are carries. Its donated inputs are the
+    # loop's own, and so no loss if it fails. Its other results are written where they are to stay.
+    carries: int | None = None
 
     @functools.cached_property
     def kept(self) -> frozenset[int]:
@@ -192,7 +224,7 @@ class Plan:
         """
         last = {slot: n for n, step in enumerate(self.steps) for slot in step.outputs + step.inputs}
         frees: list[list[int]] = [[] for _ in range(len(self.steps) + 1)]
-        guarded = 0 if self.is_body else self.lent
+        guarded = self.lent if self.carries is None else 0
         for slot in last.keys() - self.kept:
             frees[max(last[slot], self.settled if slot < guarded else 0)].append(slot)
         return frees[:-1]
@@ -203,7 +235,7 @@ class Plan:
         # NumPy and libraries may keep a view of what they read, or give one.
         foreign = (each for each in self.steps if not (each.is_placed or each.loop))
         viewed = {slot for step in foreign for slot in step.inputs + step.outputs}
-        results, reuses = set(self.results), dict(self._overwritten_bases())
+        results, reuses = set(self.results[: self.carries]), dict(self._overwritten_bases())
         for step, frees in zip(self.steps, self.frees, strict=True):
             dying = {n for n in frees if step.inputs.count(n) == 1} - viewed - self.on_disk
             for order, new in enumerate(
@@ -225,17 +257,17 @@ class Plan:
         return step.is_write and step.outputs[0] not in self.reuses
 
     def _overwritten_bases(self) -> Iterator[tuple[int, int]]:
-        """The output and the base of each write that needs no copy."""
+        """The output and the base of each write, or carry of an inner loop, that needs no copy."""
         barred = set(self.on_disk)
         for step in self.steps:
             if isinstance(step.work, Primitive) and not step.is_write:
                 barred.update(step.outputs)  # NumPy's results may have any strides.
         living: Counter[int] = Counter()  # The views of each buffer.
         for step, frees in zip(self.steps, self.frees, strict=True):
-            if step.is_write:
-                new, old = step.outputs[0], step.inputs[0]
+            # An outermost loop starts again if it is interrupted, so it leaves its inputs alone.
+            for new, old in step.updates if step.is_write or self.carries is not None else ():
                 is_dead = old in frees and step.inputs.count(old) == 1 and not living[old]
-                is_unread = isinstance(step.work, Primitive) or may_overwrite(step.work, 0, 0)
+                is_unread = not isinstance(step.work, Kernel) or may_overwrite(step.work, 0, 0)
                 fits = self.slots[old].dtype == self.slots[new].dtype and new not in self.on_disk
                 if is_dead and is_unread and fits and old not in barred:
                     yield new, old

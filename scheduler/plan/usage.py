@@ -78,7 +78,7 @@ def peak_in(plan: Plan, memory: str | None) -> Peak:
 
 def workspace_in(step: Step, memory: str | None) -> int:
     """What a step takes only while it runs. A loop's blocks may take from several memories."""
-    if step.loop:
+    if step.loop and not step.loop.frame:
         return max(peak_in(body.plan, memory).nbytes for body in step.loop.bodies)
     return step.workspace_bytes if memory in (None, memory_of(step.device)) else 0
 

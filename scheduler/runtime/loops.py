@@ -53,7 +53,8 @@ class LoopSegment:
         for number, slot in enumerate(step.outputs):
             # Later steps may overwrite an output, so it is contiguous and nobody else's.
             buffer, others = outputs[number], (*inputs, *outputs[:number])
-            if isinstance(buffer, ArrayBuffer) or any(buffer is each for each in others):
+            is_shared = isinstance(buffer, ArrayBuffer) or any(buffer is each for each in others)
+            if is_shared and slot not in self._plan.reuses:
                 outputs[number] = self._copy(number, buffer)
             progress.buffers[slot] = outputs[number]
 
@@ -62,7 +63,8 @@ class LoopSegment:
         kind, slot = self._loop.outputs[number], self._slots[number]
         if isinstance(kind, Carried):
             given = inputs[kind.first]
-            return self._copy(number, given) if number in self._overwritten else given
+            is_own = self._step.outputs[number] in self._plan.reuses
+            return given if is_own or number not in self._overwritten else self._copy(number, given)
         if isinstance(kind, Filled):
             is_given = self._loop.flow is Flow.BRANCH
             return None if is_given else progress.allocate(self._plan, self._step.outputs[number])

@@ -23,7 +23,7 @@ from lazy.scheduler.runtime.progress import Progress
 
 # Python handles Ctrl-C only between native calls. On two cores each of these takes up to 0.2 s.
 _BYTES_PER_CALL, _KERNEL_OPS_PER_CALL, _MATMUL_FLOPS_PER_CALL = 5e8, 1e9, 3e10
-_MOST_PIECES = 16_384  # A launch of over an hour has longer pieces.
+MOST_PIECES = 16_384  # A launch of over an hour has longer pieces.
 
 
 def calls_for(plan: Plan, step: Step) -> float:
@@ -34,6 +34,10 @@ def calls_for(plan: Plan, step: Step) -> float:
         moved / _BYTES_PER_CALL,
         flops / (_MATMUL_FLOPS_PER_CALL if is_matmul else _KERNEL_OPS_PER_CALL),
     )
+
+
+def calls_to_move(nbytes: int) -> float:
+    return 2 * nbytes / _BYTES_PER_CALL
 
 
 class NativeSegment(ABC):
@@ -55,7 +59,7 @@ class NativeSegment(ABC):
                 reads, writes = ([words[n] for n in each] for each in (step.inputs, step.outputs))
                 operands = reads, [scalars[n] for n in step.arguments], writes, words[~number]
                 calls = calls_for(plan, step)
-                pieces = device.pieces(compiled_launcher(step), min(int(calls), _MOST_PIECES))
+                pieces = device.pieces(compiled_launcher(step), min(int(calls), MOST_PIECES))
                 for piece in pieces:
                     entries.append((piece, *operands))
                     if (work := work + calls / len(pieces)) >= 1:

@@ -12,6 +12,7 @@ from lazy.scheduler.runtime.calls import LauncherCall
 from lazy.scheduler.runtime.loops import LoopSegment
 from lazy.scheduler.runtime.native import PackedPlan, PlacedStep, calls_for
 from lazy.scheduler.runtime.progress import FailedCheck, Progress, Segment
+from lazy.scheduler.runtime.scripted import ScriptedLoop
 from lazy.scheduler.runtime.writes import WriteCall
 
 
@@ -29,7 +30,9 @@ class Runner:
             return [PackedPlan(plan)] * len(plan.steps)
         segments: list[Segment] = []
         for number, step in enumerate(plan.steps):
-            if step.loop:
+            if step.loop and step.loop.frame:
+                segments.append(ScriptedLoop(plan, step))
+            elif step.loop:
                 segments.append(LoopSegment(plan, step, Runner))
             elif _needs_placing(plan, step):
                 segments.append(placed := PlacedStep(plan, number, launches))

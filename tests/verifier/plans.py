@@ -27,7 +27,9 @@ def verify_plan(plan):
     ends = [(slot, number) for number, slots in enumerate(plan.frees) for slot in slots]
     for slot, number in ends + [(old, first[new]) for new, old in plan.reuses.items()]:
         assert number >= last[slot], f"buffer {slot} is gone while it is still needed"
-        is_safe = plan.is_body or slot >= plan.lent or number > max(fallible, default=-1)
+        is_safe = (
+            plan.carries is not None or slot >= plan.lent or number > max(fallible, default=-1)
+        )
         assert is_safe, f"input {slot} is gone while the plan can still fail"
     assert len({*plan.reuses.values()}) == len(plan.reuses), "two outputs share one buffer"
     _verify_writes(plan, last)

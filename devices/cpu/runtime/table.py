@@ -51,13 +51,13 @@ class Launch(NamedTuple):
     workspace: int
 
 
-class Table:
-    """Launches that run in order, with no Python between them."""
+class Launches:
+    """The passes of some launches, as the words that `tasks.run_launch` reads."""
 
-    def __init__(self, launches: Sequence[tuple[Any, ...]], pool: ThreadPool) -> None:
-        self._pool, self._count = pool, len(launches)
+    def __init__(self, launches: Sequence[tuple[Any, ...]]) -> None:
+        self._count = len(launches)
         self._launchers = [launch[0] for launch in launches]  # They keep their code loaded.
-        self._is_parallel = False
+        self.is_parallel = False
         records: list[int] = []
         starts, longest = [], 0
         for launcher, inputs, scalars, outputs, workspace in launches:
@@ -71,10 +71,18 @@ class Table:
                 for word, operand, weight in each.patches:
                     records += [word, sources[operand], weight]
                 longest = max(longest, len(each.words))
-                self._is_parallel |= each.tasks > 1
+                self.is_parallel |= each.tasks > 1
         table = [*starts, self._count + 1 + len(records), *records]
-        self._table = (ctypes.c_uint64 * len(table))(*(word & _WORD for word in table))
-        self._block = (ctypes.c_uint64 * longest)()  # The arguments of the pass that is running.
+        self.table = (ctypes.c_uint64 * len(table))(*(word & _WORD for word in table))
+        self.block = (ctypes.c_uint64 * longest)()  # The arguments of the pass that is running.
+
+
+class Table(Launches):
+    """Launches that run in order, with no Python between them."""
+
+    def __init__(self, launches: Sequence[tuple[Any, ...]], pool: ThreadPool) -> None:
+        super().__init__(launches)
+        self._pool = pool
 
     def run(
         self,
@@ -92,5 +100,5 @@ class Table:
         counter, stop = counter or LaunchCounter(), self._count if stop is None else stop
         if counter[0] < first or stop > self._count:
             raise IndexError(f"launches {counter[0] - first} to {stop} are not among {self._count}")
-        where = self._table, self._block, counter, first, stop
-        self._pool.walk(self._is_parallel, *where, addresses, scalars)
+        where = self.table, self.block, counter, first, stop
+        self._pool.walk(self.is_parallel, *where, addresses, scalars)

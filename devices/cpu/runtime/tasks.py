@@ -7,7 +7,8 @@ have left.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from lazy.devices.cpu.llvm.function import Function, function_of
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
@@ -44,8 +45,33 @@ def walker(size: int, target: Target) -> Function:
     """
     function = Function(POINTER, POINTER, POINTER, POINTER, I64, I64, POINTER, POINTER)
     state, table, block, counter, first, stop, addresses, scalars = function.parameters
+    with keeping_workers(state), function.loop(function.load(I64, counter) - first, stop) as launch:
+        run_launch(state, table, block, launch, (addresses, scalars), size, target)
+        function.store(first + launch + 1, counter)
+    return function
+
+
+@contextmanager
+def keeping_workers(state: Value) -> Iterator[None]:
+    """No worker goes to sleep during the block."""
+    function = function_of(state)
     walking = function.address(state, I64, _WALKING)
-    cursor = function.variable(function.constant(I64, 0))
+    _atomic_store(function.constant(I64, 1), walking)
+    yield
+    _atomic_store(function.constant(I64, 0), walking)
+
+
+def run_launch(
+    state: Value,
+    table: Value,
+    block: Value,
+    launch: Value,
+    operands: tuple[Value, Value],
+    size: int,
+    target: Target,
+) -> None:
+    """Runs the passes of one of a table's launches, given the arrays of addresses and scalars."""
+    function, (addresses, scalars) = function_of(state), operands
 
     def word(array: Value, place: Value) -> Value:
         return function.load(I64, function.address(array, I64, place))
@@ -55,23 +81,18 @@ def walker(size: int, target: Target) -> Function:
         cursor.set(start + count)
         return [word(table, start + offset) for offset in range(count)]
 
-    _atomic_store(function.constant(I64, 1), walking)
-    with function.loop(function.load(I64, counter) - first, stop) as launch:
-        cursor.set(word(table, launch))
-        with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
-            *slots, workspace, offset, words, patches = read(9)
-            with function.loop(0, words) as place:
-                function.store(read(1)[0], function.address(block, I64, place))
-            with function.loop(0, patches):
-                place, source, weight = read(3)
-                array = select(source < 0, scalars, addresses)
-                moved = word(array, select(source < 0, ~source, source)) * weight
-                function.store(word(block, place) + moved, function.address(block, I64, place))
-            scratch = word(addresses, workspace) + offset
-            _launch(state, [*slots, scratch, block], size, target)
-        function.store(first + launch + 1, counter)
-    _atomic_store(function.constant(I64, 0), walking)
-    return function
+    cursor = function.variable(word(table, launch))
+    with function.repeat_while(lambda: cursor.get() < word(table, launch + 1)):
+        *slots, workspace, offset, words, patches = read(9)
+        with function.loop(0, words) as place:
+            function.store(read(1)[0], function.address(block, I64, place))
+        with function.loop(0, patches):
+            place, source, weight = read(3)
+            array = select(source < 0, scalars, addresses)
+            moved = word(array, select(source < 0, ~source, source)) * weight
+            function.store(word(block, place) + moved, function.address(block, I64, place))
+        scratch = word(addresses, workspace) + offset
+        _launch(state, [*slots, scratch, block], size, target)
 
 
 def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None:

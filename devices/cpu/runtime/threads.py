@@ -57,6 +57,10 @@ class ThreadPool:
 
     def walk(self, wakes: bool, *arguments: Any) -> None:
         """Runs launches of a table. The arguments are those of `tasks.walker`, after its first."""
+        self._walk(self.state(wakes=wakes), *arguments)
+
+    def state(self, *, wakes: bool) -> Any:
+        """What the threads share, for native code that is about to launch."""
         crew = self._crew
         if wakes:
             if crew.process != os.getpid():  # A forked child inherits no threads.
@@ -69,7 +73,7 @@ class ThreadPool:
                         gate.release()
                     except RuntimeError:  # A signal handler's launch has just opened it.
                         continue
-        self._walk(crew.state, *arguments)
+        return crew.state
 
     def _start(self, crew: _Crew) -> None:
         """Starts the workers that can be started. The calling thread does the share of the rest.

@@ -1,0 +1,97 @@
+"""Runs a script in native code, so that a loop has no Python between its turns."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lazy.devices.cpu.llvm import compiler
+from lazy.devices.cpu.llvm.function import Function
+from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, select
+from lazy.devices.cpu.runtime import tasks
+from lazy.devices.cpu.runtime.table import Launches, Pass, Patch
+from lazy.devices.cpu.runtime.threads import ThreadPool
+from lazy.devices.cpu.target import host
+from lazy.devices.scripts import COST_PER_CALL, PLACE, Add, Fetch, JumpIfBelow, Order, Pause, Run
+
+_KINDS = (Run, Add, Fetch, JumpIfBelow, Pause)
+_WORDS = 5  # Of one instruction: its kind, and its operands.
+# On Zen 5, a second thread repays its start on a copy of twice this many bytes.
+_LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
+
+
+class NativeScript:
+    def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
+        self._pool, self._routine = pool, _interpreter(pool.size)
+        self._launches = Launches([each[:-1] for each in orders if isinstance(each, Run)])
+        words, launches = [], iter(range(len(orders)))
+        for order in [*orders, Pause()]:
+            operands = (next(launches), order.cost) if isinstance(order, Run) else order
+            words += [_KINDS.index(type(order)), *operands, *[0] * (_WORDS - 1 - len(operands))]
+        self._code = (ctypes.c_int64 * len(words))(*words)
+        self._call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(self._routine.address)
+
+    def run(self, words: Any) -> int:
+        launches, last = self._launches, ctypes.c_int64()
+        state = self._pool.state(wakes=launches.is_parallel)
+        self._call(state, launches.table, launches.block, self._code, words, ctypes.byref(last))
+        return last.value
+
+
+@functools.cache
+def _interpreter(threads: int) -> compiler.LoadedRoutine:
+    function = Function(*[POINTER] * 6)
+    state, table, block, code, words, last = function.parameters
+    place = function.variable(function.argument(words, PLACE, I64))
+    spent = function.variable(function.constant(I64, 0))
+    with tasks.keeping_workers(state), function.repeat_while(lambda: spent.get() < COST_PER_CALL):
+        function.store(number := place.get(), last)
+        order = function.address(code, I64, number * _WORDS)
+        kind, first, second, third, fourth = (function.argument(order, n, I64) for n in range(5))
+        at_first, at_second = (function.address(words, I64, each) for each in (first, second))
+        place.set(number + 1)
+        spent.set(spent.get() + 1)
+        with function.when(kind.equals(_KINDS.index(Run))):
+            tasks.run_launch(state, table, block, first, (words, words), threads, host())
+            spent.set(spent.get() + second)
+        with function.when(kind.equals(_KINDS.index(Add))):
+            function.store(function.load(I64, at_second) + third, at_first)
+        with function.when(kind.equals(_KINDS.index(JumpIfBelow))):
+            place.set(select(function.load(I64, at_first) < second, third, number + 1))
+        with function.when(kind.equals(_KINDS.index(Fetch))):
+            source, value = function.load(POINTER, at_second), function.variable(third.like(0))
+            with function.loop(0, third) as byte:
+                part = function.load(U8, function.address(source, I8, byte)).to(I64)
+                value.set(value.get() | part << byte * 8)
+            unused = (64 - third * 8) * fourth
+            function.store(value.get() << unused >> unused, at_first)
+        with function.when(kind.equals(_KINDS.index(Pause))):
+            spent.set(function.constant(I64, COST_PER_CALL))
+    function.store(place.get(), function.address(words, I64, PLACE))
+    return compiler.load_all([str(function)], host())[0]
+
+
+class Mover(NamedTuple):
+    """Copies its input's bytes to its output, unless the two are at the same address."""
+
+    nbytes: int
+    threads: int
+
+    def passes(self) -> Sequence[Pass]:
+        count = max(1, min(self.threads, self.nbytes // _LEAST_MOVED_BYTES))
+        patches = [Patch(0, 0), Patch(1, 1)]
+        return [Pass(_moving().address, count, self.nbytes, _LINE_BYTES, [0, 0], patches)]
+
+
+@functools.cache
+def _moving() -> compiler.LoadedRoutine:
+    function = tasks.task_function()
+    words, first, stop, _ = function.parameters
+    with function.when(function.argument(words, 0, I64).differs(function.argument(words, 1, I64))):
+        source, target = (
+            function.address(function.argument(words, n, POINTER), I8, first) for n in range(2)
+        )
+        function.call("memcpy", POINTER, target, source, stop - first)
+    return compiler.load_all([str(function)], host())[0]
