@@ -1,4 +1,4 @@
-"""The stages that every request passes through: capture, place, simplify, fuse, fit and run.
+"""The stages of every request: capture, arrange, place, simplify, fuse, fit and run.
 
 `_stages` lists them. Requests, optimizers' steps, replays of `jit` and `explain` all enter by
 `compute`.
@@ -15,6 +15,8 @@ from lazy.scheduler.cache import Placed, Reconsider, Request, record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.interpreter.decision import Decision
+from lazy.scheduler.loops.levels import Arranger
+from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.observers import is_logged, is_observed, log_interpreted
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.placement.pins import ambient_device
@@ -34,13 +36,17 @@ Donor: TypeAlias = Callable[[Batch, Captured, set[Node], list[Iterable[Node]]], 
 
 
 def _stages(
-    batches: Sequence[Batch], donor: Donor, ceilings: Ceilings | None, run: Consumer
+    batches: Sequence[Batch],
+    donor: Donor,
+    ceilings: Ceilings | None,
+    run: Consumer,
+    loops: Arranger,
 ) -> None:
     """Placements and their plans are cached under their program."""
     room = ceilings.limits.get(HOST, ceilings.limits.get(None)) if ceilings else None
     decision = Decision(batches, room, counts=run is run_plans)
     if decision.seeks_plan():
-        requests = _capture(decision.batches, donor)
+        requests = [loops.arrange(each, ceilings) for each in _capture(decision.batches, donor)]
         if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
             return None
         placed = _place(requests, is_budgeted=bool(ceilings))
@@ -134,13 +140,17 @@ def compute(
 ) -> None:
     """Takes the batches through the stages, again if planning rules out an earlier choice."""
     ceilings = budget and Ceilings({None: budget.limit}, "a budget of", budget.spill_dir)
+    loops = Arranger()
     while batches:
         try:
-            return _stages(batches, donor, ceilings, run)
+            return _stages(batches, donor, ceilings, run, loops)
         except OutOfRoom as shortage:
             ceilings = shortage.ceilings
         except Reconsider:
             continue
+        except BudgetError:
+            if not loops.make_leaner():
+                raise
 
 
 def _capture(batches: Sequence[Batch], donor: Donor) -> list[Request]:

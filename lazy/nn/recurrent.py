@@ -1,18 +1,20 @@
-"""Recurrent networks, unrolled over time. Every step shares the same few kernels."""
+"""Recurrent networks, each layer of which is a `scan` over time."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from lazy.functions.creation import asarray
+from lazy.functions.data_types import result_type
 from lazy.functions.manipulation import concat, stack
-from lazy.functions.views import split, unstack
+from lazy.functions.views import unstack
 from lazy.nn.cells import GRU_CELL, LSTM_CELL, Cell, State, plain_cell
 from lazy.nn.functional import linear
 from lazy.nn.functional.basics import dropout, probability
 from lazy.nn.layers import drawn
 from lazy.nn.module import Module
 from lazy.tensor import Tensor, TensorLike
+from lazy.transforms.control.functions import scan
 
 
 class _Recurrent(Module):
@@ -76,27 +78,24 @@ class _Recurrent(Module):
         return x.swapaxes(0, 1) if swaps else x, last
 
     def _swept(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
-        """One layer in one direction. The inputs of all steps are projected in one product."""
+        """One layer in one direction. The planner projects all steps' inputs in one product."""
         own: dict[str, Any] = {
             name: getattr(self, name + suffix, None)
             for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
         }
-        order, hidden = -1 if suffix.endswith("reverse") else 1, []
-        for seen in _steps(linear(x, own["weight_ih"], own["bias_ih"]))[::order]:
-            state = self._cell.advance(
-                seen, linear(state[0], own["weight_hh"], own["bias_hh"]), state
-            )
+
+        def step(state: State, entry: Tensor) -> tuple[State, Tensor]:
+            seen = linear(entry, own["weight_ih"], own["bias_ih"])
+            recalled = linear(state[0], own["weight_hh"], own["bias_hh"])
+            state = self._cell.advance(seen, recalled, state)
             if own["weight_hr"] is not None:
                 state = (linear(state[0], own["weight_hr"]), state[1])
-            hidden.append(state[0])
-        return stack(hidden[::order]), state
+            return state, state[0]
 
-
-def _steps(x: Tensor) -> list[Tensor]:
-    """Like `unstack`, but by halves, so that the gradient is not one whole sequence a step."""
-    if len(x) == 1:
-        return [x.squeeze(0)]
-    return [step for half in split(x, [len(x) // 2]) for step in _steps(half)]
+        dtype = result_type(x, own["weight_ih"], *state)
+        first = tuple(each.astype(dtype) for each in state)
+        last, hidden = scan(step, first, x, reverse=suffix.endswith("reverse"))
+        return hidden, last
 
 
 class RNN(_Recurrent):

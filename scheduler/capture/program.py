@@ -68,7 +68,7 @@ def identity_of_array(node: Node) -> tuple[int, int]:
     return node.serial, id(node.buffer or node)
 
 
-class _Instructions(tuple[Instruction, ...]):
+class Instructions(tuple[Instruction, ...]):
     """A tuple that caches its hash, which costs a tenth as much as building the graph."""
 
     def __hash__(self) -> int:
@@ -133,7 +133,7 @@ def merged(
     results = tuple(position(node, device_for(node, ambient_device)) for node in outputs)
     pins = (node.device for node in (*outputs, *nodes) if node.buffer is None)
     default_device = ambient_device or next(filter(None, pins), None)
-    program = Program(_Instructions(instructions), results, default_device, will_repeat.get())
+    program = Program(Instructions(instructions), results, default_device, will_repeat.get())
     if checkpoints:
         backward = {n for n, node in enumerate(nodes) if node.origin and node.origin.is_backward}
         # What the forward pass also builds, such as an array of ones, belongs to it.

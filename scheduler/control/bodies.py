@@ -19,8 +19,9 @@ def captured_at(captured: Captured, path: Iterable[tuple[int, int]]) -> Captured
     for position, number in path:
         instructions, node = captured.program.instructions, captured.nodes[position]
         call = instructions[position]
-        # The program may be a cached one, from other lines.
-        routine = getattr(node.params, "routine", call.params.routine)
+        # The program may be a cached one from other lines, or have its loops rewritten.
+        routine = call.params.routine
+        routine = own if (own := getattr(node.params, "routine", None)) == routine else routine
         assert isinstance(routine, Control)
         slots = call.inputs[routine.array_count(len(call.inputs)) :]
         scalars = [captured.scalars[instructions[n].params] for n in slots]

@@ -13,7 +13,7 @@ from lazy.graph.ops import Op
 from lazy.graph.primitives.writes import is_small_write, is_sparse, with_added
 from lazy.graph.traversal import stamp
 from lazy.scheduler.control.routines import Scan
-from lazy.scheduler.realize import lock
+from lazy.scheduler.lock import lock
 from lazy.semantics.shapes import move_axes
 from lazy.transforms.control.bodies import TracedBody, closed, entry_of, stand_in
 from lazy.transforms.control.constructs import Batcher, Construct, given_or_zeros, through_carries
