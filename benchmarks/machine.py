@@ -55,7 +55,7 @@ def peak_gigaflops() -> float:
             total.set(fma(factor, factor, total.get()))
     for total, place in zip(sums, places, strict=True):
         function.store(total.get(), place)
-    (routine,) = compiler.load_all([str(function)], cpu.target)
+    (routine,) = compiler.load_all([compiler.Source(str(function), lambda: function)], cpu.target)
     threads, zeros = cpu.pool.size, np.zeros(SUMS * vector.lanes, np.float32)
     work = _OnePass(Pass(routine.address, threads, TURNS * threads, 1, [0], [Patch(0, 0)]))
     batch, address = cpu.table([(work, [0], [], [], 0)]), np.uint64(zeros.ctypes.data).tobytes()

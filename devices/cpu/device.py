@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import struct
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from lazy.devices import host
 from lazy.devices.cpu import target
-from lazy.devices.cpu.codegen import generator
-from lazy.devices.cpu.codegen.access import scratch_layout
+from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.script import Mover, NativeScript
 from lazy.devices.cpu.runtime.table import Described, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
-from lazy.devices.cpu.schedule.sums import with_wide_totals
-from lazy.devices.cpu.schedule.vectorise import schedule
+from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
 from lazy.fusion.limits import Limits
@@ -55,7 +52,8 @@ class CpuDevice(host.HostDevice):
         self.description = f"{instruction_set.cpu}, {bits}-bit vectors, {threads} thread(s)"
         self.target, self.pool = instruction_set, ThreadPool(threads)
         # Machine code lives for as long as a launcher has it.
-        self.routines = weakref.WeakValueDictionary[bytes, compiler.LoadedRoutine]()
+        self.routines = weakref.WeakValueDictionary[str, compiler.LoadedRoutine]()
+        self.history = SizeHistory()
 
     def prepare(self, work: Work) -> CpuKernelLauncher | CpuMatmulLauncher:
         if isinstance(work, Kernel):
@@ -66,27 +64,19 @@ class CpuDevice(host.HostDevice):
     def compile_all(self, launchers: Iterable[Any]) -> int:
         """Compiles this device's launchers side by side. Gives how many routines were new."""
         waiting = [each for each in dict.fromkeys(launchers) if not each.routines]
-        needed: dict[_Launcher, list[bytes]] = {}
-        loaded: dict[bytes, compiler.LoadedRoutine | None] = {}
-
-        def new_texts() -> Iterator[str]:
-            for launcher in waiting:
-                for text in launcher.generate():
-                    key = hashlib.sha256(text.encode()).digest()
-                    needed.setdefault(launcher, []).append(key)
-                    if key not in loaded:
-                        loaded[key] = self.routines.get(key)
-                        if loaded[key] is None:
-                            yield text
-
         if not waiting:
             return 0
-        compiled = compiler.load_all(new_texts(), self.target, self.pool.size)
-        missing = [key for key, routine in loaded.items() if routine is None]
-        for key, routine in zip(missing, compiled, strict=True):
-            loaded[key] = self.routines.setdefault(key, routine)
-        for launcher, keys in needed.items():
-            routines = [self.routines[key] for key in keys]
+        codes = dict.fromkeys(each.kernel_code for each in waiting if each.kernel_code)
+        self.history.note(sizes for code in codes for sizes in code.sizes_to_note())
+        needed = {launcher: launcher.sources() for launcher in waiting}
+        sources = {each.key: each for own in needed.values() for each in own}
+        loaded = {key: self.routines.get(key) for key in sources}
+        missing = [sources[key] for key, routine in loaded.items() if routine is None]
+        compiled = compiler.load_all(missing, self.target, self.pool.size)
+        for source, routine in zip(missing, compiled, strict=True):
+            loaded[source.key] = self.routines.setdefault(source.key, routine)
+        for launcher, own in needed.items():
+            routines = [self.routines[each.key] for each in own]
             # A signal handler may have compiled it meanwhile, and kept that code's addresses.
             launcher.routines[:] = launcher.routines or routines
         return len(compiled)
@@ -109,6 +99,7 @@ class CpuDevice(host.HostDevice):
 class _Launcher:
     workspace_bytes: int
     outputs: Sequence[tuple[int, DType]]
+    kernel_code: KernelCode | None = None
 
     def __init__(self, device: CpuDevice) -> None:
         self.device = device
@@ -130,6 +121,9 @@ class _Launcher:
 
     def generate(self) -> list[str]:
         """A module of LLVM IR for each of its routines."""
+        return [str(source.generate()) for source in self.sources()]
+
+    def sources(self) -> list[compiler.Source]:
         raise NotImplementedError
 
     def passes(self) -> Sequence[Pass]:
@@ -163,40 +157,38 @@ class _Launcher:
 
 
 class CpuKernelLauncher(_Launcher):
+    kernel_code: KernelCode
+
     def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
         super().__init__(device)
-        self._plan = plan = schedule(with_wide_totals(kernel), device.target)
-        self._sizes = plan.positions, scratch_layout(plan)[1]
-        self._set_sizes(typical, plan.cost)
-        if kernel.varies:
-            self.generate()  # Its guards must be known before any length is allowed.
+        self._kernel, self.kernel_code = kernel, KernelCode(kernel, device.target)
+        self._set_sizes(typical, self.kernel_code.cost)
 
     def _set_sizes(self, number: Callable[[int], int], cost: float) -> None:
-        self._number, plan = number, self._plan
-        self._positions, self._scratch_bytes = map(number, self._sizes)
-        threads, grains = self.device.pool.size, -(-self._positions // plan.grain)
+        self._number, code = number, self.kernel_code
+        self._positions, self._scratch_bytes = number(code.positions), number(code.scratch_bytes)
+        threads, grains = self.device.pool.size, -(-self._positions // code.grain)
         most = min(grains, _TASKS_PER_THREAD * threads if threads > 1 else 1)
         self._tasks = max(1, min(most, int(cost // _LEAST_TASK_COST)))
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
-        self.outputs = [(number(array.size), array.dtype) for array in plan.kernel.outputs]
+        self.outputs = [(number(array.size), array.dtype) for array in self._kernel.outputs]
 
     def at(self, lengths: Values) -> CpuKernelLauncher:
         other = self._sharing_code()
-        other._set_sizes(lengths.__getitem__, self._plan.cost_at(lengths))
+        other._set_sizes(lengths.__getitem__, self.kernel_code.cost_at(lengths))
         return other
 
-    def generate(self) -> list[str]:
-        text, self._numbers = generator.generate(self._plan, self.device.target)
-        return [text]
+    def sources(self) -> list[compiler.Source]:
+        return [self.kernel_code.source(self.device.history)]
 
     def passes(self) -> Sequence[Pass]:
         assert self.routines
-        plan, kernel = self._plan, self._plan.kernel
+        code, kernel = self.kernel_code, self._kernel
         arrays = len(kernel.inputs) + len(kernel.outputs)
         given = arrays + len(kernel.arguments)
         patches = [Patch(word, word + (word >= arrays)) for word in range(given)]
-        shares = self._tasks, self._positions, plan.grain
-        words = [*[0] * given, *map(self._number, self._numbers)]
+        shares = self._tasks, self._positions, code.grain
+        words = [*[0] * given, *map(self._number, code.words)]
         return [Pass(self.routines[0].address, *shares, words, patches, 0, self._scratch_bytes)]
 
 
@@ -204,8 +196,7 @@ class CpuMatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
         super().__init__(device)
         self._use(Multiplier(work, device.target, device.pool.size))
-        if work.epilogue and work.epilogue.varies:
-            self.generate()  # As for a kernel.
+        self.kernel_code = self._multiplier.epilogue
 
     def at(self, lengths: Values) -> CpuMatmulLauncher:
         other = self._sharing_code()
@@ -216,8 +207,8 @@ class CpuMatmulLauncher(_Launcher):
         self._multiplier, self.outputs = multiplier, multiplier.outputs
         self.workspace_bytes = multiplier.workspace_bytes
 
-    def generate(self) -> list[str]:
-        return self._multiplier.generate()
+    def sources(self) -> list[compiler.Source]:
+        return self._multiplier.sources(self.device.history)
 
     def passes(self) -> Sequence[Pass]:
         assert self.routines

@@ -63,6 +63,9 @@ class Argument(Expr):
     slot: int
     dtype: DType
 
+    def __post_init__(self) -> None:
+        self.position = self.slot
+
 
 @dataclass(eq=False)
 class Position(Expr):
@@ -102,7 +105,7 @@ class Load(Expr):
     guard: Expr | None
 
     def __post_init__(self) -> None:
-        self.dtype = self.array.dtype
+        self.dtype, self.position = self.array.dtype, self.array.slot
 
 
 @dataclass(eq=False)

@@ -37,6 +37,7 @@ class Term(metaclass=_Interned):
     fields: tuple[Any, ...]
     parts: tuple[Term, ...]  # The terms among the fields.
     loops: frozenset[Loop]  # The counters that the value depends on.
+    position: object = None  # Which loop, argument or array of its kernel it stands for.
 
     def free_loops(self) -> frozenset[Loop]:
         return frozenset().union(*(part.loops for part in self.parts))
@@ -60,14 +61,22 @@ class Atom(Term):
 
     @functools.cached_property
     def rank(self) -> tuple[int, ...]:
-        """Orders the atoms of a sum alike in every process, so that its code can be cached."""
+        """Orders the atoms of a sum alike in every process, so that its code can be cached.
+
+        Sizes only break ties, so that one routine can serve them all.
+        """
         digests: dict[Term, int] = {}
+        outline = []
         for term in walk([self]):
             members = (member for field in term.fields for member in _members(field))
             spelled = [digests[each] if isinstance(each, Term) else each for each in members]
-            text = f"{type(term).__name__}{spelled}"
-            digests[term] = int.from_bytes(hashlib.sha256(text.encode()).digest())
-        return (1, digests[self])
+            digests[term] = _digest(f"{type(term).__name__}{spelled}")
+            outline.append((type(term).__name__, term.position))
+        return (1, _digest(str(outline)), digests[self])
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest())
 
 
 @dataclass(eq=False)
@@ -82,6 +91,7 @@ class Loop(Atom):
 
     def __post_init__(self) -> None:
         self.low, self.high = 0, self.extent - 1
+        self.position = self.depth
         self.rank = (0, *self.depth, typical(self.extent))
 
     def free_loops(self) -> frozenset[Loop]:

@@ -2,54 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.codegen.scope import Offsets, Scope, index_type
-from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import BOOL, I8, I64, POINTER, U64, Value, lesser, select
 from lazy.devices.cpu.schedule.costs import NEAR_STEPS
-from lazy.devices.cpu.schedule.records import KernelSchedule
-from lazy.devices.cpu.schedule.sizes import Sizes
+from lazy.devices.cpu.schedule.scratch import LINE_BYTES
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir.index import as_index
 from lazy.fusion.ir.kernels import Array, Load, Role, Store
-from lazy.fusion.ir.terms import walk
-from lazy.graph.sizes import at_most, larger, typical
 
-_LINE_BYTES = 64
 _STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.
 
 
-def scratch_layout(schedule: KernelSchedule) -> tuple[dict[Array, int], int]:
-    """Where each scratch array begins in one thread's scratch, and the size of it all.
-
-    An array takes the place of those that no stage needs any more.
-    """
-    rows_at_once = schedule.across_rows.lanes if schedule.across_rows else 1
-    kernel = schedule.kernel
-    used = [
-        [term.array for term in walk(stage.stores) if isinstance(term, Load | Store)]
-        for stage in kernel.stages
-    ]
-    last = {array: number for number, arrays in enumerate(used) for array in arrays}
-    places: dict[Array, tuple[int, int]] = {}
-    for number, arrays in enumerate(used):
-        for array in arrays:
-            if array.role is Role.SCRATCH and array not in places:
-                start, nbytes = 0, array.nbytes // kernel.rows * rows_at_once
-                nbytes += -nbytes % _LINE_BYTES
-                live = (place for other, place in places.items() if last[other] >= number)
-                for first, stop in sorted(live, key=lambda place: typical(place[0])):
-                    if not at_most(start + nbytes, first):
-                        start = larger(start, stop)
-                places[array] = start, start + nbytes
-    end = functools.reduce(larger, (stop for _, stop in places.values()), 0)
-    return {array: start for array, (start, _) in places.items()}, end
-
-
 class ArrayAccess:
-    def __init__(self, function: Function, sizes: Sizes, schedule: KernelSchedule, target: Target):
+    def __init__(self, scope: Scope, target: Target):
+        function, schedule = scope.function, scope.form.schedule
         kernel = schedule.kernel
         self.function, self.kernel, self.schedule, self.target = function, kernel, schedule, target
         arguments, _, _, scratch = function.parameters
@@ -59,9 +25,8 @@ class ArrayAccess:
         }
         if schedule.is_epilogue:
             self.pointers[kernel.inputs[-1]] = scratch
-        for array, start in scratch_layout(schedule)[0].items():
-            place = sizes.given(f"scratch {array.slot}", start)
-            self.pointers[array] = function.address(scratch, I8, place)
+        for array, start in scope.form.scratch.items():
+            self.pointers[array] = function.address(scratch, I8, scope.size(start))
 
     def load(self, load: Load, scope: Scope) -> Value:
         if load in scope.carried:
@@ -76,14 +41,14 @@ class ArrayAccess:
         offsets = self._offsets(load, scope)
         if offsets.spread is None and offsets.step in NEAR_STEPS:
             return self._load_span(load.array, offsets, guard, scope)
-        pointer, lanes, mask = self._locate(load.array, offsets, scope, guard)
+        pointer, lanes, mask = self._locate(load, offsets, scope, guard)
         if scope.vector and lanes > pointer.type.lanes and load in scope.prefetched:
             # Down columns, an inner loop reads more rows than the hardware can follow at once.
             distance = self.function.constant(I64, _STEPS_AHEAD * lanes * load.dtype.itemsize)
             if scope.innermost is scope.vector.loop:
-                distance = scope.sizes.given("prefetch", scope.prefetched[load])
+                distance = scope.size(scope.prefetched[load])
             ahead = self.function.address(pointer, I8, distance)
-            for line in range(0, lanes * load.dtype.itemsize, _LINE_BYTES):
+            for line in range(0, lanes * load.dtype.itemsize, LINE_BYTES):
                 self.function.prefetch(self.function.address(ahead, I8, line), level=2)
         if guard is not None and guard.type.lanes == pointer.type.lanes == 1 < lanes:
             # A guard that is alike in every lane needs no mask: the read can go elsewhere.
@@ -98,7 +63,7 @@ class ArrayAccess:
         self, array: Array, offsets: Offsets, guard: Value | None, scope: Scope
     ) -> Value:
         """Lanes that lie close together are read as one run and then shuffled into place."""
-        assert scope.vector
+        assert scope.vector and isinstance(offsets.step, int)
         function, element, step = self.function, formats.memory_type(array.dtype), offsets.step
         lanes, mask = scope.vector.lanes, _mask(scope, guard)
         active, width = scope.active or lanes, lanes << (abs(step) - 1).bit_length()
@@ -119,57 +84,43 @@ class ArrayAccess:
         if store in scope.buffered:
             self.function.store(stored.splat(scope.lanes_of(store)), scope.buffered[store])
             return
-        pointer, lanes, mask = self._locate(store.array, self._offsets(store, scope), scope, None)
+        pointer, lanes, mask = self._locate(store, self._offsets(store, scope), scope, None)
         stored, is_run = stored.splat(lanes), lanes > pointer.type.lanes
         if store.adds:
             old = formats.unpack(self.function.load(stored.type, pointer, mask), dtype, self.target)
             stored = formats.pack(old + value.splat(lanes), dtype, self.target)
         if scope.active and lanes > 1:
             self.function.store_first(scope.active, stored, pointer)
-        elif is_run and mask is None and self._bypasses_cache(store, scope):
+        elif is_run and mask is None and store in scope.form.bypassing:
             self.function.store_past_cache(stored, pointer)
         else:
             self.function.store(stored, pointer, mask)
 
-    def _bypasses_cache(self, store: Store, scope: Scope) -> bool:
-        """Whether a store can be non-temporal: it must fill aligned cache lines.
-
-        Outputs start on one.
-        """
-        assert scope.vector
-        per_line = _LINE_BYTES // store.array.dtype.itemsize
-        _, skew = (store.offset - as_index(scope.vector.loop)).separated(per_line)
-        aligned = skew is as_index(0) and scope.vector.lanes % per_line == 0
-        return aligned and store.array in self.schedule.streams.bypassing
-
     def _locate(
-        self, array: Array, offsets: Offsets, scope: Scope, guard: Value | None
+        self, access: Load | Store, offsets: Offsets, scope: Scope, guard: Value | None
     ) -> tuple[Value, int, Value | None]:
         """An access's address, as a pointer or a vector of them, with its lanes and its mask."""
-        element, address = formats.memory_type(array.dtype), self.function.address
+        array, address = access.array, self.function.address
+        element = formats.memory_type(array.dtype)
         if offsets.step == 0 and offsets.spread is None:
-            size = array.size // self.kernel.rows if array.role is Role.SCRATCH else array.size
             # One element cannot be masked, so a guarded read is steered inside the array instead.
             offset = offsets.base
             if guard is not None:
-                offset = lesser(offset.to(U64), scope.sizes.given("last", size - 1).to(U64))
+                offset = lesser(offset.to(U64), scope.size(scope.form.facts[access].last, U64))
             return address(self.pointers[array], element, offset), 1, None
 
         assert scope.vector
         pointer = address(self.pointers[array], element, offsets.base)
         if offsets.step != 1 or offsets.spread is not None:
-            distances = scope.displacements(offsets, index_type(offsets.reach))
+            distances = scope.displacements(offsets, index_type(offsets.is_far))
             pointer = address(pointer, element, distances)
         return pointer, scope.vector.lanes, _mask(scope, guard)
 
     def _offsets(self, access: Load | Store, scope: Scope) -> Offsets:
-        if access.array.role is not Role.SCRATCH:
-            return scope.offsets(access.offset)
-        offset = self.kernel.row_offset(access.array, access.offset)
-        if self.schedule.across_rows is None:
-            return scope.offsets(offset)
+        offsets = scope.offsets(scope.form.facts[access].offset)
+        if access.array.role is not Role.SCRATCH or self.schedule.across_rows is None:
+            return offsets
         # The lanes' rows are interleaved, so that one element of each makes a whole vector.
-        offsets = scope.offsets(offset * self.schedule.across_rows.lanes)
         return offsets._replace(step=offsets.step + 1)
 
 

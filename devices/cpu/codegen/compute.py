@@ -5,8 +5,9 @@ from __future__ import annotations
 from lazy.devices.cpu.codegen import elementwise, formats
 from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.scope import Scope, index_type
-from lazy.devices.cpu.llvm.values import BOOL, I64, Value, greater, lesser
-from lazy.fusion.ir.index import Quotient, Remainder
+from lazy.devices.cpu.llvm.values import BOOL, I64, Value, aligned, greater, lesser
+from lazy.devices.cpu.schedule.forms import Division, Guard
+from lazy.fusion.ir.index import Remainder
 from lazy.fusion.ir.kernels import (
     Apply,
     Argument,
@@ -19,7 +20,6 @@ from lazy.fusion.ir.kernels import (
 from lazy.fusion.ir.terms import Term
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
-from lazy.graph.sizes import smaller
 
 
 def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
@@ -39,23 +39,30 @@ def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
             block = function.parameters[0]
             stored = function.argument(block, slot, formats.memory_type(dtype))
             return formats.unpack(stored, dtype, target)
-        case Position(index, dtype):
-            return scope.index_value(index, formats.register_type(dtype))
-        case Clamped(value, low, high):
-            lowest, highest = (scope.sizes.if_large("bound", each) for each in (low, high))
+        case Position(_, dtype):
+            return scope.index_value(scope.form.facts[term], formats.register_type(dtype))
+        case Clamped(value):
+            lowest, highest = map(scope.size, scope.form.facts[term])
             return lesser(greater(scope.values[value].to(I64), lowest), highest)
-        case InRange(index, size):
-            if index.is_within(size):
+        case InRange():
+            guard: Guard = scope.form.facts[term]
+            if guard.always_holds:
                 return function.constant(BOOL, 1)
-            position = scope.index_value(index, index_type(index.low, index.high, size))
-            limit = scope.sizes.limit(index, size).to(position.type.element)
-            return position.unsigned() < limit.unsigned()
-    assert isinstance(term, Quotient | Remainder)
-    # Shifted by whole periods until it is never negative, a truncating division floors.
-    periods = smaller(0, term.dividend.low // term.divisor)
-    dividend = term.dividend - periods * term.divisor
-    element = index_type(dividend.high, term.divisor, periods)
-    shifted = scope.index_value(dividend, element).unsigned()
-    if isinstance(term, Remainder):
-        return (shifted % term.divisor).to(element)
-    return (shifted // term.divisor).to(element) + periods
+            element = index_type(guard.is_wide)
+            position = scope.index_value(guard.position, element)
+            return position.unsigned() < scope.size(guard.limit, element).unsigned()
+    return _divided(scope.form.facts[term], isinstance(term, Remainder), scope)
+
+
+def _divided(division: Division, wants_remainder: bool, scope: Scope) -> Value:
+    """The dividend is shifted until it is never negative, so a truncating division floors."""
+    element = index_type(division.is_wide)
+    dividend = scope.index_value(division.dividend, element)
+    divisor = scope.size(division.divisor, element)
+    if isinstance(scope.sizes[division.divisor], Value):
+        quotient = elementwise.truncated_quotient(*aligned(dividend, divisor))
+    else:  # LLVM makes this a multiply.
+        quotient = (dividend.unsigned() // divisor.unsigned()).to(element)
+    if wants_remainder:
+        return dividend - quotient * divisor
+    return quotient + scope.size(division.periods, element)

@@ -31,19 +31,19 @@ def _divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
     by_zero = divisor.equals(0)
     if dividend.type.kind == "u":
         safe = select(by_zero, 1, divisor)
-        quotient = _truncated_quotient(dividend, safe)
+        quotient = truncated_quotient(dividend, safe)
         return select(by_zero, 0, quotient), dividend - quotient * safe
     # The hardware traps on zero, and on the least integer divided by -1.
     negates = divisor.equals(-1)
     safe = select(by_zero | negates, 1, divisor)
-    quotient = _truncated_quotient(dividend, safe)
+    quotient = truncated_quotient(dividend, safe)
     remainder = dividend - quotient * safe
     overshot = remainder.differs(0) & ((remainder ^ safe) < 0)
     quotient = select(negates, -dividend, select(overshot, quotient - 1, quotient))
     return select(by_zero, 0, quotient), select(overshot, remainder + safe, remainder)
 
 
-def _truncated_quotient(dividend: Value, divisor: Value) -> Value:
+def truncated_quotient(dividend: Value, divisor: Value) -> Value:
     """Integer division that rounds towards zero.
 
     Integers are divided a lane at a time, but floats that hold them exactly a vector at a time.

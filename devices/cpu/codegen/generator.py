@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.codegen.access import ArrayAccess
@@ -17,8 +16,8 @@ from lazy.devices.cpu.codegen.transposes import transposing_steps
 from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.schedule.costs import carried_loads
-from lazy.devices.cpu.schedule.records import KernelSchedule, Nest, Vector
-from lazy.devices.cpu.schedule.sizes import Sizes
+from lazy.devices.cpu.schedule.forms import SUM_BLOCK, Form, Signature
+from lazy.devices.cpu.schedule.records import Nest, Vector
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.hoisting import waves
 from lazy.fusion.ir.kernels import (
@@ -29,43 +28,35 @@ from lazy.fusion.ir.kernels import (
     Store,
 )
 from lazy.fusion.ir.terms import Loop, Term, walk
-from lazy.graph import dtypes
-from lazy.graph.ops import Op
-from lazy.graph.sizes import at_most
 
-# A float sum adds at most about this many terms before passing its total to the level above.
-_SUM_BLOCK = 32
 _MOST_LIGHT_OPS = 3
 
 
-class Generated(NamedTuple):
-    text: str
-    numbers: list[int]  # They follow the inputs, outputs and arguments in the argument block.
-
-
-def generate(schedule: KernelSchedule, target: Target) -> Generated:
-    generator = _Generator(schedule, target)
-    return Generated(str(generator.function), generator.sizes.numbers)
+def generate(form: Form, signature: Signature, target: Target) -> str:
+    """The LLVM IR. No size may be taken from the kernel's terms: the key would not cover it."""
+    return str(_Generator(form, signature, target).function)
 
 
 class _Generator:
-    def __init__(self, schedule: KernelSchedule, target: Target) -> None:
-        kernel = schedule.kernel
-        self.kernel, self.schedule = kernel, schedule
-        self.function = task_function()
-        self.sizes = Sizes(self.function, kernel, schedule.leading)
-        self.memory = ArrayAccess(self.function, self.sizes, schedule, target)
-        for row in self._rows(Scope(self.function, self.sizes)):
+    def __init__(self, form: Form, signature: Signature, target: Target) -> None:
+        self.schedule, self.function = form.schedule, (function := task_function())
+        self.kernel = kernel = form.schedule.kernel
+        first = len(kernel.inputs) + len(kernel.outputs) + len(kernel.arguments)
+        slots = range(first, first + len(signature.words))
+        words = [function.argument(function.parameters[0], slot, I64) for slot in slots]
+        pairs = zip(form.sizes, signature.slots, strict=True)
+        start = Scope(function, form, [size if at is None else words[at] for size, at in pairs])
+        self.memory = ArrayAccess(start, target)
+        for row in self._rows(start):
             for stage in kernel.stages:
                 carried = {
                     load: self.function.variable(self._nothing(load, row))
                     for load in carried_loads(stage)
                 }
-                prefetched = schedule.streams.prefetched[stage]
                 loops = stage.serial + self._ordered(stage.parallel, stage, row)
-                scope = replace(row, prefetched=prefetched, carried=carried)
+                scope = replace(row, prefetched=form.prefetched[stage], carried=carried)
                 self._stage(loops, stage.stores, self._vector(stage, row), scope)
-        if schedule.streams.bypassing:
+        if form.bypassing:
             self.function.do("fence seq_cst")
 
     def _nothing(self, load: Load, scope: Scope) -> Value:
@@ -84,7 +75,7 @@ class _Generator:
             for step in row_steps(schedule, outer, start, stop):
                 if partner := schedule.partner:
                     self._define(stores, step)
-                    extent = self.sizes.extent(partner, is_vector=False)
+                    extent = step.extent(partner)
                     yield from transposing_steps(self.memory, stores, partner, step, 0, extent)
                 else:
                     yield step
@@ -101,7 +92,7 @@ class _Generator:
             return
         loop = loops[0]
         along = vector if vector and vector.loop is loop else None
-        extent = self.sizes.extent(loop, along is not None)
+        extent = scope.extent(loop)
         for inner in self._steps(stores, loop, along, scope, 0, extent):
             self._stage(loops[1:], stores, vector, inner)
         for inner in last_steps(along, scope, 0, extent) if along else ():
@@ -160,7 +151,7 @@ class _Generator:
         loop, function = loops[0], self.function
         along = vector if vector and vector.loop is loop else None
         width, bodies = along.lanes if along else 1, [each.body for each in reductions]
-        extent = self.sizes.extent(loop, along is not None)
+        extent = scope.extent(loop)
 
         lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
 
@@ -189,18 +180,15 @@ class _Generator:
                     add_step(totals, inner)
             else:
                 with function.loop(start, stop, span) as block:
-                    totals.add(over(block, lesser(block + span, stop), span // _SUM_BLOCK).get())
+                    totals.add(over(block, lesser(block + span, stop), span // SUM_BLOCK).get())
             return totals
 
-        span = width
-        rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
-        if rounds and loop in self.schedule.leading:
-            span *= _SUM_BLOCK  # Even if it is short, so that it shares a long one's code.
-        while rounds and not at_most(loop.extent, 2 * _SUM_BLOCK * span):
-            span *= _SUM_BLOCK
-        totals = over(0, extent, span)
+        levels = max(scope.form.facts[each][loop.depth] for each in reductions)
+        totals = over(0, extent, width * SUM_BLOCK**levels)
         for inner in last_steps(along, scope, 0, extent) if along else ():
-            totals.add(self._totals(reductions, (), vector, inner), inner.mask)
+            assert along and inner.mask is not None
+            last = self._totals(reductions, (), vector, inner)
+            totals.add_masked(last, inner.mask, along.register_lanes)
         return totals.get()
 
 

@@ -9,14 +9,12 @@ from dataclasses import replace
 
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import BOOL, Value
-from lazy.fusion.ir.index import loop_weights, unwrapped
+from lazy.devices.cpu.schedule.forms import Guard
 from lazy.fusion.ir.kernels import Apply, InRange
 from lazy.fusion.ir.terms import Term, walk
 from lazy.graph.ops import Op
-from lazy.graph.sizes import at_most, typical
 
 _FEWEST_STEPS = 2  # A shorter loop is mostly edges.
-_USUALLY = 0.75  # The share of an index's values that a guard lets through.
 
 
 def with_and_without_masks(roots: Sequence[Term], step: Scope) -> Iterator[Scope]:
@@ -29,18 +27,18 @@ def with_and_without_masks(roots: Sequence[Term], step: Scope) -> Iterator[Scope
     known: dict[Term, Value] = {}
     holding: set[Term] = set()
     conditions = []
-    for guard in terms if typical(loop.extent) >= _FEWEST_STEPS * step.vector.lanes else ():
-        if not isinstance(guard, InRange) or not _can_tell_from_its_ends(guard, step):
+    extent = step.extent(loop)
+    is_long = isinstance(extent, Value) or extent >= _FEWEST_STEPS * step.vector.lanes
+    for guard in terms if is_long else ():
+        if not isinstance(guard, InRange) or not _can_tell(facts := step.form.facts[guard], step):
             continue
-        index, offsets = guard.index, step.offsets(guard.index)
-        limit = step.sizes.limit(index, guard.size).unsigned()
+        offsets, limit = step.offsets(facts.position), step.size(facts.limit).unsigned()
         ends = offsets.base, offsets.base + offsets.step * (step.vector.lanes - 1)
         first, last = (end.unsigned() < limit for end in ends)
-        low, high, size = map(typical, (index.low, index.high, guard.size))
-        if min(high + 1, size) - max(low, 0) >= _USUALLY * (high + 1 - low):
+        if facts.usually_holds:
             holding.add(guard)
             conditions.append(first & last)
-        elif loop in index.loops and at_most(abs(offsets.step) * step.vector.lanes, guard.size):
+        elif loop in guard.loops:
             known[guard] = first
             conditions.append(first.equals(last))
     if not conditions:
@@ -57,14 +55,7 @@ def with_and_without_masks(roots: Sequence[Term], step: Scope) -> Iterator[Scope
         yield step
 
 
-def _can_tell_from_its_ends(guard: InRange, step: Scope) -> bool:
+def _can_tell(guard: Guard, step: Scope) -> bool:
     """Whether the first and last lanes decide a guard for all, and are known as a step begins."""
-    assert step.vector
-    index, loop = guard.index, step.vector.loop
-    if index.is_within(guard.size):
-        return False
-    if loop in index.loops:
-        weight = loop_weights(index).get(loop)
-        if weight is None or typical(guard.size) < abs(typical(weight)) * step.vector.lanes:
-            return False
-    return all(atom in step.values for atom in unwrapped(index).atoms)
+    atoms = (step.form.terms[number] for number, _ in guard.position.weights)
+    return guard.is_told_by_ends and all(atom in step.values for atom in atoms)

@@ -10,7 +10,6 @@ from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
 from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
 from lazy.fusion.ir.terms import Loop, Term
-from lazy.graph.sizes import varies
 
 
 def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value, Value]]:
@@ -23,13 +22,16 @@ def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value,
     if schedule.across_rows and not outer:
         yield scope, first, stop
         return
-    position, pitch = function.variable(first), schedule.pitch
+    position = function.variable(first)
+    pitch = scope.extent(schedule.across_rows.loop) if schedule.across_rows else 1
+    if not schedule.is_epilogue:
+        pitch += -pitch & (schedule.grain - 1)
     with function.repeat_while(lambda: position.get() < stop):
         row, start = _split(position.get(), pitch)
         end = lesser(start + stop - position.get(), pitch) if pitch != 1 else start + 1
         position.set(position.get() + end - start)
         for loop in reversed(outer):
-            row, counter = (row, row) if loop is outer[0] else _split(row, loop.extent)
+            row, counter = (row, row) if loop is outer[0] else _split(row, scope.extent(loop))
             scope = scope.entering(loop, counter)
         yield scope, start, end
 
@@ -42,12 +44,11 @@ def row_steps(schedule: KernelSchedule, scope: Scope, start: Value, stop: Value)
         yield from whole_steps(stores, vector, scope, start, stop)
         yield from last_steps(vector, scope, start, stop)
         return
-    extent = vector.loop.extent
+    extent = scope.extent(vector.loop)
     yield from whole_steps(stores, vector, scope, start, lesser(stop, extent))
-    if extent % vector.lanes:
-        end = scope.function.constant(I64, extent) if varies(extent) else extent
+    if isinstance(extent, Value) or extent % vector.lanes:
         with scope.function.when(stop > extent):
-            yield from last_steps(vector, scope, 0, end)
+            yield from last_steps(vector, scope, 0, extent)
 
 
 def whole_steps(
@@ -79,6 +80,6 @@ def single_steps(loop: Loop, scope: Scope, start: Operand, stop: Operand) -> Ite
         yield scope.entering(loop, counter)
 
 
-def _split(number: Value, radix: int) -> tuple[Value, Value]:
-    unsigned = number.unsigned()
-    return (unsigned // radix).to(I64), (unsigned % radix).to(I64)
+def _split(number: Value, radix: int | Value) -> tuple[Value, Value]:
+    unsigned, divisor = number.unsigned(), number.like(radix).unsigned()
+    return (unsigned // divisor).to(I64), (unsigned % divisor).to(I64)

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lazy.devices.cpu.llvm.function import Function, Variable
 from lazy.devices.cpu.llvm.values import I32, I64, Type, Value
+from lazy.devices.cpu.schedule.forms import Affine, Form, Place
 from lazy.devices.cpu.schedule.records import Vector
-from lazy.devices.cpu.schedule.sizes import Sizes
-from lazy.fusion.ir.index import Index, unwrapped
 from lazy.fusion.ir.kernels import Load, Store
 from lazy.fusion.ir.terms import Loop, Term
-from lazy.graph.sizes import bounds, varies
 
 
 class Offsets(NamedTuple):
     """The element offsets of a vector access: lane `n` is at `base + n * step + spread[n]`."""
 
     base: Value
-    step: int
+    step: int | Value
     spread: Value | None
-    reach: int  # No lane that matters is further than this from the base.
+    is_far: bool  # Whether a lane's distance from the base may need 64 bits.
 
 
 @dataclass(frozen=True)
 class Scope:
     function: Function
-    sizes: Sizes
+    form: Form
+    sizes: Sequence[int | Value]  # By their places in the form.
     values: dict[Term, Value] = field(default_factory=dict)  # The vector loop's is its first lane.
     bound: frozenset[Loop] = frozenset()
     vector: Vector | None = None
@@ -35,7 +35,7 @@ class Scope:
     active: int | None = None  # How many lanes those are, if that is known.
     holding: frozenset[Term] = frozenset()  # The guards that are known to hold in every lane.
     innermost: Loop | None = None
-    prefetched: dict[Load, int] = field(default_factory=dict)
+    prefetched: dict[Load, Place] = field(default_factory=dict)
     # Where on the stack a load finds its lanes, or a store leaves them.
     buffered: dict[Load | Store, Value] = field(default_factory=dict)
     # The loads of what the loop stored one step ago, which is still in a register.
@@ -48,48 +48,47 @@ class Scope:
     def lanes_of(self, term: Term) -> int:
         return self.vector.lanes if self.vector and self.vector.loop in term.loops else 1
 
-    def offsets(self, index: Index) -> Offsets:
-        plain = unwrapped(index)
-        base, step, varying = self.sizes.start(index, plain.constant), 0, []
-        for atom, weight in plain.terms():
+    def extent(self, loop: Loop) -> int | Value:
+        place: Place = self.form.facts[loop]
+        return self.sizes[place]
+
+    def size(self, place: Place, element: Type = I64) -> Value:
+        if isinstance(size := self.sizes[place], Value):
+            return size.to(element)
+        return self.function.constant(element, size)
+
+    def offsets(self, index: Affine) -> Offsets:
+        base, moves = self.size(index.constant), []
+        step: int | Value = 0
+        for number, weight in index.weights:
+            atom = self.form.terms[number]
             value = self.values[atom]
             if value.type.lanes > 1:
-                varying.append((atom, weight))
+                element = index_type(index.is_far)
+                moves.append(value.to(element) * self.size(weight, element))
                 continue
+            base += value.to(I64) * self.size(weight)
             if self.vector and atom is self.vector.loop:
-                base, step = base + value * weight, step + weight
-            else:
-                base += value.to(I64) * self.sizes.stride(atom, weight)
-        reach = _furthest(step) * (self.vector.lanes if self.vector else 0)
-        reach += sum(_furthest(weight) * _furthest(atom.low, atom.high) for atom, weight in varying)
-        moves = [self.values[atom].to(index_type(reach)) * weight for atom, weight in varying]
-        return Offsets(base, step, sum(moves[1:], moves[0]) if moves else None, reach)
+                step = self.sizes[weight]
+        return Offsets(base, step, sum(moves[1:], moves[0]) if moves else None, index.is_far)
 
     def displacements(self, offsets: Offsets, element: Type) -> Value:
         """Each lane's distance from the base."""
         assert self.vector
-        function, lanes = self.function, range(self.vector.lanes)
-        if varies(offsets.step):
-            steps = function.constants(element, lanes) * offsets.step
+        lanes, step = range(self.vector.lanes), offsets.step
+        if isinstance(step, Value):
+            steps = self.function.constants(element, lanes) * step.to(element)
         else:
-            steps = function.constants(element, [n * offsets.step for n in lanes])
+            steps = self.function.constants(element, [lane * step for lane in lanes])
         return steps if offsets.spread is None else steps + offsets.spread.to(element)
 
-    def index_value(self, index: Index, element: Type) -> Value:
+    def index_value(self, index: Affine, element: Type) -> Value:
         offsets = self.offsets(index)
         if offsets.step == 0 and offsets.spread is None:
             return offsets.base.to(element)
         return offsets.base.to(element) + self.displacements(offsets, element)
 
 
-def index_type(*extremes: int) -> Type:
-    """The integer type of the kernel's vector indices.
-
-    Narrow indices fill half the registers, and have vector multiplies.
-    """
-    return I32 if _furthest(*extremes) < 1 << 30 else I64
-
-
-def _furthest(*numbers: int) -> int:
-    """How far from zero any of them can be."""
-    return max(abs(end) for number in numbers for end in bounds(number))
+def index_type(is_wide: bool) -> Type:
+    """The integer type of the kernel's vector indices."""
+    return I64 if is_wide else I32

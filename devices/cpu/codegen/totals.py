@@ -31,18 +31,25 @@ class Totals:
     def get(self) -> list[Value]:
         return [variable.get() for variable in self._variables]
 
-    def add(self, values: Sequence[Value], mask: Value | None = None) -> None:
-        """Adds a value to a total.
+    def add(self, values: Sequence[Value]) -> None:
+        for reduction, total, value in zip(self._reductions, self._variables, values, strict=True):
+            total.set(_combined(reduction.combine, total.get(), value))
 
-        A masked value may be narrower, and then adds to the first lanes.
+    def add_masked(self, values: Sequence[Value], mask: Value, register_lanes: int) -> None:
+        """Adds a loop's last values to the first lanes of each total, a register at a time.
+
+        So a sum has the same bits whether its length is in the code or is read at launch.
         """
-        for number, value in enumerate(values):
-            total, lanes = self._variables[number], self._variables[number].type.lanes
-            if mask is not None:
-                rest = self._identities[number].shuffle(range(mask.type.lanes))
-                places = [min(lane, mask.type.lanes) for lane in range(lanes)]
-                value = select(mask, value, rest).shuffle(places, rest)
-            total.set(_combined(self._reductions[number].combine, total.get(), value))
+        lanes = mask.type.lanes
+        width = min(lanes, register_lanes)
+        rests = [identity.shuffle(range(lanes)) for identity in self._identities]
+        values = [select(mask, value, rest) for value, rest in zip(values, rests, strict=True)]
+        for first in range(0, lanes, width):
+            places = [
+                first + lane if lane < width else lanes
+                for lane in range(self._variables[0].type.lanes)
+            ]
+            self.add([each.shuffle(places, rest) for each, rest in zip(values, rests, strict=True)])
 
     def add_bodies(self, values: Mapping[Term, Value]) -> None:
         """Adds one term to each total. A sum of products takes its term as a multiply-add."""

@@ -14,11 +14,10 @@ from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.loops import single_steps
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm import shuffles
-from lazy.devices.cpu.llvm.values import Operand, Value, lesser
+from lazy.devices.cpu.llvm.values import Operand, Value, lesser, select
 from lazy.devices.cpu.schedule.costs import MOST_INTERLEAVED, is_transposable
 from lazy.fusion.ir.kernels import Load, Store
 from lazy.fusion.ir.terms import Loop, Term, walk
-from lazy.graph.sizes import at_most, typical, varies
 
 _STRIP = 16  # A cache line of float32, which is then finished with before it can be evicted.
 _STRIPS_AHEAD, _SHORT_ROW_BYTES = 4, 4096  # Measured on Zen 5.
@@ -91,10 +90,11 @@ def _move_strip(
     assert corner.vector
     function, lanes, side = corner.function, corner.vector.lanes, corner.vector.narrowed().lanes
     side, element = min(side, _STRIP), formats.memory_type(access.array.dtype)
-    vector, offsets = element.times(side), corner.offsets(access.offset)
+    vector, offsets = element.times(side), corner.offsets(corner.form.facts[access].offset)
     # The hardware cannot follow so many rows. Short ones end too soon to fetch ahead along them.
-    is_short = abs(typical(offsets.step)) * access.array.dtype.itemsize < _SHORT_ROW_BYTES
-    ahead = lanes * offsets.step if is_short else _STRIPS_AHEAD * _STRIP
+    step = offsets.base.like(offsets.step)
+    is_short = abs(step) * access.array.dtype.itemsize < _SHORT_ROW_BYTES
+    ahead = select(is_short, step * lanes, _STRIPS_AHEAD * _STRIP)
 
     def move(lane: Value, column: Value | int, width: int) -> None:
         """Moves `width` columns of `side` lanes."""
@@ -103,7 +103,7 @@ def _move_strip(
         rows = [function.address(top, element, row * offsets.step) for row in range(side)]
         left = function.address(buffer, element, lane + column * lanes)
         columns = [function.address(left, element, number * lanes) for number in range(width)]
-        is_dense = offsets.step == width <= MOST_INTERLEAVED
+        is_dense = offsets.step == width and width <= MOST_INTERLEAVED
         for row in () if is_dense else rows:
             function.prefetch(function.address(row, element, ahead), level=2)
         if isinstance(access, Store):
@@ -123,13 +123,14 @@ def _move_strip(
         for value, address in zip(values, columns, strict=False):
             function.store(value, address)
 
+    extent = corner.extent(loop)
     with function.loop(0, lanes, side) as lane:
-        if not at_most(loop.extent, side - 1):
+        if isinstance(extent, Value) or extent >= side:
             with function.loop(0, count - (side - 1), side) as column:
                 move(lane, column, side)
-        if varies(width := loop.extent % side):
-            with function.loop(count - (count & (side - 1)), count) as column:
+        if isinstance(extent, Value):
+            with function.loop(count & -side, count) as column:
                 move(lane, column, 1)
-        elif width:
+        elif width := extent % side:
             with function.when((count & (side - 1)).differs(0)):
                 move(lane, count - width, width)

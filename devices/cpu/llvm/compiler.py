@@ -5,26 +5,27 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import hashlib
 import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from lazy.devices import disk_cache, shortage
+from lazy.devices import disk_cache, shortage, source_version
 from lazy.devices.background import map_in_background
 from lazy.devices.cpu.llvm.function import ENTRY
-from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.target import Target, host
 from lazy.devices.system_memory import affordable_threads
 
 # A linker keeps 9 kB for each routine that it has ever loaded, until it goes with the last one.
 _ROUTINES_PER_LINKER = 64
+
+# The packages whose source decides what code a key stands for.
+GENERATOR = ("lazy.devices", "lazy.fusion", "lazy.graph")
 
 _library_numbers = itertools.count()
 _idle_machines: dict[Target, list[Any]] = {}
@@ -32,6 +33,19 @@ _idle_machines: dict[Target, list[Any]] = {}
 # called on whichever thread drops the routine.
 _libraries: dict[weakref.ref[LoadedRoutine], tuple[Any, Any]] = {}
 _dropped: list[weakref.ref[LoadedRoutine]] = []
+
+
+class Source(NamedTuple):
+    """A routine that is generated only if its machine code is not at hand."""
+
+    key: str  # With the target and the generator's own source, it decides the code.
+    generate: Callable[[], object]  # Gives a module of LLVM IR, or a `Function`.
+
+    @classmethod
+    def of(cls, generate: Callable[..., object], *arguments: object) -> Source:
+        """The routine that a function of this package makes of arguments with lasting `repr`s."""
+        key = f"{generate.__module__}.{generate.__qualname__}{arguments}"
+        return cls(key, functools.partial(generate, *arguments))
 
 
 class _Compiles:
@@ -57,18 +71,36 @@ class LoadedRoutine:
                 del _libraries[_dropped.pop()]
 
 
-def load_all(texts: Iterable[str], target: Target, threads: int = 1) -> list[LoadedRoutine]:
-    """Loads modules of LLVM IR from the disk cache, or compiles them as they come."""
+def load_all(sources: Sequence[Source], target: Target, threads: int = 1) -> list[LoadedRoutine]:
+    """Loads routines from the disk cache, or compiles each while the next is generated."""
+    if not sources:
+        return []
     machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
-    prefix = "\n".join([_own_digest(), llvmlite.__version__, machine, ""])
+    prefix = f"{source_version.of(GENERATOR)} {llvmlite.__version__} {machine}\n"
 
-    def load(text: str) -> LoadedRoutine:
-        if not (code := disk_cache.read(prefix + text)):
-            disk_cache.write(prefix + text, code := object_code(text, target))
+    def found(source: Source) -> tuple[str, bytes | str]:
+        key = prefix + source.key
+        return key, disk_cache.read(key) or str(source.generate())
+
+    def load(entry: tuple[str, bytes | str]) -> LoadedRoutine:
+        key, code = entry
+        if isinstance(code, str):
+            compiled[key] = code = object_code(code, target)
         return LoadedRoutine(code)
 
+    compiled: dict[str, bytes] = {}
     shortage.make_room_for_native_code()
-    return map_in_background(load, texts, max(1, affordable_threads(threads)))
+    routines = map_in_background(load, map(found, sources), max(1, affordable_threads(threads)))
+    if compiled and not source_version.has_changed(GENERATOR):
+        for key, code in compiled.items():
+            disk_cache.write(key, code)
+    return routines
+
+
+@functools.cache
+def lasting_routine(generate: Callable[..., object], *arguments: object) -> LoadedRoutine:
+    """One of the runtime's own routines, which stays loaded."""
+    return load_all([Source.of(generate, *arguments)], host())[0]
 
 
 @contextlib.contextmanager
@@ -179,9 +211,3 @@ def _linker(generation: int) -> Any:
     _initialize()
     # JITLink loads an object in one piece. The older linker may put its constants out of reach.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
-
-
-@functools.cache
-def _own_digest() -> str:
-    """A digest of this file for the cache key, so that a change of passes loads no stale code."""
-    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

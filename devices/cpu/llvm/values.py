@@ -9,11 +9,9 @@ from __future__ import annotations
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
-
-from lazy.graph.sizes import varies
+from typing import Literal, NamedTuple, TypeAlias
 
 Operand: TypeAlias = "Value | int | float"
 
@@ -76,7 +74,6 @@ class Emitter:
         self._numbers = itertools.count()
         self._globals: dict[str, str] = {}
         self._lines: list[str] = []
-        self.read_size: Callable[[Any], Value]  # Set by whoever has sizes that vary.
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -87,8 +84,6 @@ class Emitter:
         return Value(self, type_, name)
 
     def constant(self, type_: Type, number: float) -> Value:
-        if varies(number):
-            return self.read_size(number).to(type_.element).splat(type_.lanes)
         literal = type_.spell(number)
         if type_.lanes > 1:
             literal = f"splat ({type_.element} {literal})"

@@ -7,14 +7,15 @@ import itertools
 import math
 from collections.abc import Callable
 
-from lazy.devices.cpu.codegen import formats, generator
+from lazy.devices.cpu.codegen import formats
+from lazy.devices.cpu.kernel_code import KernelCode
+from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.matmul.arguments import MatmulArguments
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
-from lazy.devices.cpu.matmul.task import task_text
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.runtime.table import Pass, Patch
-from lazy.devices.cpu.schedule.vectorise import schedule_epilogue
+from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph.sizes import Values, typical
@@ -31,7 +32,8 @@ class Multiplier:
 
     def __init__(self, work: Matmul, target: Target, threads: int) -> None:
         self._general, self._target, self._threads = work, target, threads
-        self._epilogue = work.epilogue and schedule_epilogue(work.epilogue, target)
+        kernel = work.epilogue
+        self.epilogue = KernelCode(kernel, target, is_epilogue=True) if kernel else None
         self._plan(typical, None)
 
     def at(self, lengths: Values) -> Multiplier:
@@ -54,9 +56,7 @@ class Multiplier:
             rows *= axes.pop()[0]
         self._axes, matrices = axes[::-1], math.prod(size for size, _, _ in axes)
         strides = (row_stride, depth_stride, work.right.strides[-2], work.right.strides[-1])
-        finish_cost = (
-            self._epilogue.cost / typical(self._epilogue.kernel.rows) if self._epilogue else 0
-        )
+        finish_cost = self.epilogue.cost / typical(kernel.rows) if kernel and self.epilogue else 0
         sizes, left_is_half = (matrices, rows, work.columns, work.depth), work.left.half is not None
         problem = Problem(element, *sizes, *strides, finish_cost, left_is_half)
         self._blocking = blocking = choose_blocking(problem, target, threads, tile)
@@ -106,13 +106,16 @@ class Multiplier:
     def _itemsize(self, operand: Strided) -> int:
         return (self._work.dtype if operand.half is None else operand.half).itemsize
 
-    def generate(self) -> list[str]:
-        halves = self._work.left.half, self._work.right.half
-        texts = [task_text(self._blocking.tile, halves, self._target)]
-        if self._epilogue:
-            text, self._epilogue_numbers = generator.generate(self._epilogue, self._target)
-            texts.append(text)
-        return texts
+    def sources(self, history: SizeHistory) -> list[Source]:
+        tile, halves = self._blocking.tile, (self._work.left.half, self._work.right.half)
+
+        def generate() -> str:
+            from lazy.devices.cpu.matmul.task import task_text  # As for a kernel's generator.
+
+            return task_text(tile, halves, self._target)
+
+        own = Source(f"matmul {tile} {halves}", generate)
+        return [own, self.epilogue.source(history)] if self.epilogue else [own]
 
     def passes(self, routine: int, epilogue: int = 0) -> list[Pass]:
         work, blocking, kernel = self._work, self._blocking, self._work.epilogue
@@ -135,14 +138,14 @@ class Multiplier:
         for number in streams:
             append(2 + number)
             words.append(arrays[number].dtype.itemsize)
-        if kernel:
+        if kernel and self.epilogue:
             for number in range(len(arrays)):
                 if number == len(kernel.inputs) - 1:
                     words.append(0)  # The product's slot.
                 append(2 + number)
             for _ in kernel.arguments:
                 append(next(scalars))
-            words += map(self._number, self._epilogue_numbers)
+            words += map(self._number, self.epilogue.words)
 
         scratch = self._partials_bytes, self._scratch_bytes
         passes = [Pass(routine, blocking.tasks, blocking.jobs, 1, words, patches, *scratch)]

@@ -17,7 +17,6 @@ from lazy.devices.cpu.target import Target
 from lazy.graph.dtypes import DType
 
 
-@functools.cache
 def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
     """The LLVM IR of the matmul routine for a register tile.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazy.devices.cpu.llvm import compiler
+from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import I64, POINTER
 from lazy.devices.cpu.runtime.table import Described, Pass
 from lazy.devices.cpu.runtime.tasks import call_task, task_function
-from lazy.devices.cpu.target import host
 
 _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first position.
 
@@ -28,7 +27,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
     """About so many launches that together do the same, if its positions can be shared out."""
     if count <= 1:
         return [launcher]
-    pieces, offsetting = [], _offsetting()
+    pieces, offsetting = [], compiler.lasting_routine(_offsetting)
     for whole in launcher.passes():
         grains = -(-whole.positions // whole.grain)
         length = whole.grain * threads * -(-grains // (count * threads))
@@ -46,12 +45,11 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
     return pieces
 
 
-@functools.cache
-def _offsetting() -> compiler.LoadedRoutine:
+def _offsetting() -> Function:
     function = task_function()
     words, first, stop, scratch = function.parameters
     routine, offset = function.argument(words, 0, POINTER), function.argument(words, 1, I64)
     call_task(
         routine, function.address(words, I64, _PREFIX), first + offset, stop + offset, scratch
     )
-    return compiler.load_all([str(function)], host())[0]
+    return function

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, select
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.runtime.table import Launches, Pass, Patch
 from lazy.devices.cpu.runtime.threads import ThreadPool
-from lazy.devices.cpu.target import host
 from lazy.devices.scripts import COST_PER_CALL, PLACE, Add, Fetch, JumpIfBelow, Order, Pause, Run
 
 _KINDS = (Run, Add, Fetch, JumpIfBelow, Pause)
@@ -24,7 +22,7 @@ _LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
 
 class NativeScript:
     def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
-        self._pool, self._routine = pool, _interpreter(pool.size)
+        self._pool, self._routine = pool, compiler.lasting_routine(_interpreter, pool.size)
         self._launches = Launches([each[:-1] for each in orders if isinstance(each, Run)])
         words, launches = [], iter(range(len(orders)))
         for order in [*orders, Pause()]:
@@ -40,8 +38,7 @@ class NativeScript:
         return last.value
 
 
-@functools.cache
-def _interpreter(threads: int) -> compiler.LoadedRoutine:
+def _interpreter(threads: int) -> Function:
     function = Function(*[POINTER] * 6)
     state, table, block, code, words, last = function.parameters
     place = function.variable(function.argument(words, PLACE, I64))
@@ -54,7 +51,7 @@ def _interpreter(threads: int) -> compiler.LoadedRoutine:
         place.set(number + 1)
         spent.set(spent.get() + 1)
         with function.when(kind.equals(_KINDS.index(Run))):
-            tasks.run_launch(state, table, block, first, (words, words), threads, host())
+            tasks.run_launch(state, table, block, first, (words, words), threads)
             spent.set(spent.get() + second)
         with function.when(kind.equals(_KINDS.index(Add))):
             function.store(function.load(I64, at_second) + third, at_first)
@@ -70,7 +67,7 @@ def _interpreter(threads: int) -> compiler.LoadedRoutine:
         with function.when(kind.equals(_KINDS.index(Pause))):
             spent.set(function.constant(I64, COST_PER_CALL))
     function.store(place.get(), function.address(words, I64, PLACE))
-    return compiler.load_all([str(function)], host())[0]
+    return function
 
 
 class Mover(NamedTuple):
@@ -82,11 +79,11 @@ class Mover(NamedTuple):
     def passes(self) -> Sequence[Pass]:
         count = max(1, min(self.threads, self.nbytes // _LEAST_MOVED_BYTES))
         patches = [Patch(0, 0), Patch(1, 1)]
-        return [Pass(_moving().address, count, self.nbytes, _LINE_BYTES, [0, 0], patches)]
+        routine = compiler.lasting_routine(_moving)
+        return [Pass(routine.address, count, self.nbytes, _LINE_BYTES, [0, 0], patches)]
 
 
-@functools.cache
-def _moving() -> compiler.LoadedRoutine:
+def _moving() -> Function:
     function = tasks.task_function()
     words, first, stop, _ = function.parameters
     with function.when(function.argument(words, 0, I64).differs(function.argument(words, 1, I64))):
@@ -94,4 +91,4 @@ def _moving() -> compiler.LoadedRoutine:
             function.address(function.argument(words, n, POINTER), I8, first) for n in range(2)
         )
         function.call("memcpy", POINTER, target, source, stop - first)
-    return compiler.load_all([str(function)], host())[0]
+    return function

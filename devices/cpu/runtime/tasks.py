@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from lazy.devices.cpu.llvm.function import Function, function_of
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
-from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.target import host
 
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
@@ -38,7 +38,7 @@ def call_task(routine: Value, arguments: Value, first: Value, stop: Value, scrat
     routine.function.do(f"call void {routine.name}({arguments}, {first}, {stop}, {scratch})")
 
 
-def walker(size: int, target: Target) -> Function:
+def walker(size: int) -> Function:
     """What the calling thread runs: each launch of a table in turn.
 
     `counter` holds how many launches the run has finished, of which `first` came before the table.
@@ -46,7 +46,7 @@ def walker(size: int, target: Target) -> Function:
     function = Function(POINTER, POINTER, POINTER, POINTER, I64, I64, POINTER, POINTER)
     state, table, block, counter, first, stop, addresses, scalars = function.parameters
     with keeping_workers(state), function.loop(function.load(I64, counter) - first, stop) as launch:
-        run_launch(state, table, block, launch, (addresses, scalars), size, target)
+        run_launch(state, table, block, launch, (addresses, scalars), size)
         function.store(first + launch + 1, counter)
     return function
 
@@ -68,7 +68,6 @@ def run_launch(
     launch: Value,
     operands: tuple[Value, Value],
     size: int,
-    target: Target,
 ) -> None:
     """Runs the passes of one of a table's launches, given the arrays of addresses and scalars."""
     function, (addresses, scalars) = function_of(state), operands
@@ -92,10 +91,10 @@ def run_launch(
             moved = word(array, select(source < 0, ~source, source)) * weight
             function.store(word(block, place) + moved, function.address(block, I64, place))
         scratch = word(addresses, workspace) + offset
-        _launch(state, [*slots, scratch, block], size, target)
+        _launch(state, [*slots, scratch, block], size)
 
 
-def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None:
+def _launch(state: Value, slots: list[Value], size: int) -> None:
     """Runs every task and waits. Each thread gets its own part of the scratch."""
     function, tasks = function_of(state), slots[_TASKS]
     zero = function.constant(I64, 0)
@@ -111,7 +110,7 @@ def _launch(state: Value, slots: list[Value], size: int, target: Target) -> None
             _atomic_store(share, _unclaimed(state, owner))
         _run_available(state, zero, size)
         with function.repeat_while(lambda: _atomic_load(finished) < tasks):
-            _pause(function, target)
+            _pause(function)
 
 
 def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> None:
@@ -131,7 +130,7 @@ def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> 
     call_task(routine, arguments, first, stop, scratch)
 
 
-def worker(size: int, target: Target) -> Function:
+def worker(size: int) -> Function:
     """What the other threads run, until they have been idle for a while."""
     function = Function(POINTER, I64)
     state, thread = function.parameters
@@ -140,7 +139,7 @@ def worker(size: int, target: Target) -> Function:
         is_walking = _atomic_load(function.address(state, I64, _WALKING)) > 0
         with function.when((_run_available(state, thread, size) > 0) | is_walking):
             idle.set(function.constant(I64, 0))
-        _pause(function, target)
+        _pause(function)
         idle.set(idle.get() + 1)
     return function
 
@@ -182,8 +181,8 @@ def _atomic_replace(pointer: Value, old: Value, new: Value) -> Value:
     return function.emit(BOOL, f"extractvalue {{ i64, i1 }} {outcome.name}, 1")
 
 
-def _pause(function: Function, target: Target) -> None:
-    if target.is_x86:
+def _pause(function: Function) -> None:
+    if (target := host()).is_x86:
         function.call_void("llvm.x86.sse2.pause")
     elif target.triple.startswith(("aarch64", "arm64")):
         function.call_void("llvm.aarch64.isb", function.constant(I32, 15))

@@ -49,8 +49,8 @@ class ThreadPool:
         self.size, self._crew = size, _Crew(size)
         # Now, so that a plan for a limited address space knows what their stacks and heaps leave.
         self._start(self._crew)
-        texts = [str(generate(size, host())) for generate in (tasks.walker, tasks.worker)]
-        self._routines = compiler.load_all(texts, host(), size)
+        sources = [compiler.Source.of(each, size) for each in (tasks.walker, tasks.worker)]
+        self._routines = compiler.load_all(sources, host(), size)
         word = ctypes.c_void_p
         self._walk = ctypes.CFUNCTYPE(None, *[word] * 8)(self._routines[0].address)
         self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)

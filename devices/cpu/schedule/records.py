@@ -6,8 +6,9 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from lazy.devices.cpu.schedule.scratch import scratch_layout
 from lazy.devices.cpu.schedule.streams import Streams, plan_streams
-from lazy.fusion.ir.kernels import Kernel, Reduce, Stage, trips
+from lazy.fusion.ir.kernels import Array, Kernel, Reduce, Stage, trips
 from lazy.fusion.ir.terms import Loop
 from lazy.graph.sizes import Values, typical
 
@@ -71,6 +72,11 @@ class KernelSchedule:
     @property
     def positions(self) -> int:
         return trips(self.outer) * self.pitch
+
+    @functools.cached_property
+    def scratch(self) -> tuple[dict[Array, int], int]:
+        """Where each scratch array begins in one thread's scratch, and the size of it all."""
+        return scratch_layout(self.kernel, self.grain)
 
     @functools.cached_property
     def streams(self) -> Streams:

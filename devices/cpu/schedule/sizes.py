@@ -1,24 +1,21 @@
-"""Chooses the sizes that a kernel reads at launch, so that one routine serves many shapes.
-
-What a leading dimension decides is read at launch, as is whatever else costs nothing to read.
-The lengths of vector loops over trailing dimensions stay in the code, unless they vary.
-"""
+"""Tells which sizes are likely to change, so that one routine can serve many shapes."""
 
 from __future__ import annotations
 
 import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
-from lazy.devices.cpu.llvm.function import Function
-from lazy.devices.cpu.llvm.values import I64, Value
-from lazy.fusion.ir.index import Index, loop_weights
+from lazy.fusion.ir.index import loop_weights
 from lazy.fusion.ir.kernels import Kernel, Load, Role, Store
 from lazy.fusion.ir.terms import Loop, walk
-from lazy.graph.sizes import typical, varies
+from lazy.graph.sizes import typical
 
-# Up to this, a number is more likely the program's structure than its size.
-_MOST_STRUCTURAL = 8
-# Past this many elements, a last step that has to find its own length costs nothing to speak of.
-_LONGEST_FIXED_VECTOR_LOOP = 4096
+# A size varies once it has had new values in this many compiles: two may be a model and its test.
+_COMPILES_TO_VARY = 3
+# Or once it has had this many values. The stages of a convolutional network have up to six.
+_VALUES_TO_VARY = 8
+_REMEMBERED_FAMILIES = 2048
 
 
 def leading_loops(kernel: Kernel) -> frozenset[Loop]:
@@ -34,48 +31,36 @@ def leading_loops(kernel: Kernel) -> frozenset[Loop]:
     return frozenset(leading - trailing)
 
 
-class Sizes:
-    """Collects `numbers`, which follow the kernel's own arguments in its argument block."""
+class _Family:
+    """The sizes of the kernels that differ in nothing else, by their places."""
 
-    def __init__(self, function: Function, kernel: Kernel, leading: frozenset[Loop]) -> None:
-        self._function, self._leading, self._outermost = function, leading, kernel.domain[:1]
-        self._first_slot = len(kernel.inputs) + len(kernel.outputs) + len(kernel.arguments)
-        self._values: dict[tuple[str, int], Value] = {}
-        function.read_size = functools.partial(self.given, "varying")
+    def __init__(self, name: str) -> None:
+        self.values: defaultdict[int, set[int]] = defaultdict(set)
+        self.compiles: Counter[int] = Counter()
+        self.varying: set[int] = set()
 
-    @property
-    def numbers(self) -> list[int]:
-        return [number for _, number in self._values]
 
-    def given(self, kind: str, number: int) -> Value:
-        """Equal numbers of one kind are one value, so LLVM can share the arithmetic on them."""
-        if (kind, number) not in self._values:
-            function, slot = self._function, self._first_slot + len(self._values)
-            with function.at_entry():
-                self._values[kind, number] = function.argument(function.parameters[0], slot, I64)
-        return self._values[kind, number]
+class SizeHistory:
+    """The sizes that one device has compiled kernels for."""
 
-    def if_large(self, kind: str, number: int) -> Value:
-        if varies(number) or abs(number) > _MOST_STRUCTURAL:
-            return self.given(kind, number)
-        return self._function.constant(I64, number)
+    def __init__(self) -> None:
+        self._family = functools.lru_cache(_REMEMBERED_FAMILIES)(_Family)
 
-    def extent(self, loop: Loop, is_vector: bool) -> Value | int:
-        most = _LONGEST_FIXED_VECTOR_LOOP if is_vector else _MOST_STRUCTURAL
-        is_given = varies(loop.extent) or loop in self._leading or loop.extent > most
-        return self.given(f"extent {loop.depth}", loop.extent) if is_given else loop.extent
+    def note(self, compiled: Iterable[tuple[str, Sequence[int]]]) -> None:
+        """Takes the family and the sizes of each kernel that is compiled in one go."""
+        changed: set[tuple[_Family, int]] = set()
+        for name, sizes in compiled:
+            family = self._family(name)
+            for place, size in enumerate(sizes):
+                if place not in family.varying and size not in family.values[place]:
+                    family.values[place].add(size)
+                    changed.add((family, place))
+        for family, place in changed:
+            family.compiles[place] += 1
+            has_many = len(family.values[place]) >= _VALUES_TO_VARY
+            if has_many or family.compiles[place] >= _COMPILES_TO_VARY:
+                family.varying.add(place)
+                family.values[place].clear()
 
-    def stride(self, atom: object, weight: int) -> Value | int:
-        return self.if_large("stride", weight) if atom in self._outermost else weight
-
-    def limit(self, index: Index, size: int) -> Value:
-        """What an index is compared with."""
-        if index.loops & self._leading:
-            return self.given("limit", size)
-        return self._function.constant(I64, size)
-
-    def start(self, index: Index, constant: int) -> Value:
-        """What is added to an index."""
-        if index.loops & self._leading:
-            return self.if_large("start", constant)
-        return self._function.constant(I64, constant)
+    def varying(self, family: str) -> frozenset[int]:
+        return frozenset(self._family(family).varying)

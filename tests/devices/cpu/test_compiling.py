@@ -17,15 +17,16 @@ from lazy.devices.cpu.runtime.threads import ThreadPool
 from lazy.devices.registry import device_named
 from tests.signals import at_each_moment, interrupt
 
-TEXTS = [str(Function()), str(Function()) + "\n"]
+SOURCES = [compiler.Source(key, Function) for key in ("empty", "empty too")]
 
 
 @pytest.fixture
 def load(monkeypatch):
     monkeypatch.setattr(disk_cache, "read", lambda key: None)
     monkeypatch.setattr(compiler.shortage, "available_bytes", lambda: None)  # Fewer moments.
+    monkeypatch.setattr(compiler.source_version, "has_changed", lambda packages: False)
     monkeypatch.setattr(compiler, "affordable_threads", lambda wanted: wanted)
-    return lambda: compiler.load_all(TEXTS, target.host(), threads=2)
+    return lambda: compiler.load_all(SOURCES, target.host(), threads=2)
 
 
 def test_compiling_works_after_an_interrupt_at_any_moment(load):
