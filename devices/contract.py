@@ -143,6 +143,9 @@ class LaunchTable(Protocol):
     def run(self, addresses: bytes, scalars: bytes, counter: Any, first: int, stop: int) -> None:
         """Runs the launches before `stop` that the `LaunchCounter` has not counted past `first`."""
 
+    def with_launchers(self, changes: Sequence[tuple[Any, Sequence[int]]]) -> LaunchTable | None:
+        """A copy in which each launcher takes the place of itself at other lengths, if it can."""
+
 
 class NativeDevice(Device, Protocol):
     """A device whose kernels and matmuls take addresses in main memory, and run from tables."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from lazy.devices.contract import DeviceError
-from lazy.devices.registry import HOST, HOST_DEVICES, device_named, memory_of
+from lazy.devices.pool import MOST_POOLED_BYTES
+from lazy.devices.registry import HOST, HOST_DEVICES, device_named, is_any_gpu_open, memory_of
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.scheduler.capture.instructions import kept_of_one_skeleton
 from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.control.pruning import pruned
 from lazy.scheduler.memory.checkpoints import checkpointed
@@ -19,11 +21,14 @@ from lazy.scheduler.placement.assign import Refused, assign
 from lazy.scheduler.placement.choice import Choice, Input, choose, too_little_memory
 from lazy.scheduler.placement.demand import Demand, demand_of
 from lazy.scheduler.plan.order import with_donated
+from lazy.scheduler.plan.planner import make_plan
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.executable import Executable
+from lazy.scheduler.sizes.families import ProgramFamily, family_of, forget_families
+from lazy.scheduler.sizes.templates import Member
 
 _CACHED_PROGRAMS = 256
 _PLACEMENTS_PER_PROGRAM = 4  # One for each device, and each way that its inputs lie.
@@ -197,4 +202,108 @@ def _keep(cache: dict[Any, Any], key: object, value: object, most: int) -> None:
     cache[key] = value
 
 
-record_of = functools.lru_cache(maxsize=_CACHED_PROGRAMS)(Record)
+class _ResizedPlans:
+    """A template's plan at one program's lengths. If it is too large, the program gets its own."""
+
+    home = HOST
+
+    def __init__(self, fastest: Executable, own: Callable[[], Plans]) -> None:
+        self.fastest, self._own = fastest, own
+
+    def within(self, allowance: int | None, may_use_disk: bool = False) -> Executable:
+        if allowance is None or self.fastest.extra_bytes <= allowance:
+            return self.fastest
+        return self._own().within(allowance, may_use_disk)
+
+
+class _MemberPlacement(Placement):
+    """A program on `cpu` that its family's template serves."""
+
+    def __init__(self, member: Member, program: Program) -> None:
+        self._member, self._unplaced, self.plan = member, program, member.template.plan
+        self._plans = {}
+
+    @functools.cached_property
+    def program(self) -> Program:  # type: ignore[override]
+        return self._member.template.placed(self._member.measures)
+
+    @functools.cached_property
+    def _own(self) -> Placement:
+        own = Placement(self.program, (HOST,) * self._member.template.plan.lent)
+        own.plan = make_plan(self.program)
+        return own
+
+    def plans(self, donated: frozenset[int]) -> Plans:
+        if (known := self._plans.get(donated)) is None:
+            fastest = self._member.template.executable(self._member, self._unplaced, donated)
+            # Past what the pool keeps, a plan of its own may be tiled to spare page faults.
+            if not fastest or fastest.extra_bytes > MOST_POOLED_BYTES:
+                return self._own.plans(donated)
+            known = cast(Plans, _ResizedPlans(fastest, lambda: self._own.plans(donated)))
+            _keep(self._plans, donated, known, _DONATIONS_PER_PLACEMENT)
+        return known
+
+
+class _MemberRecord(Record):
+    """Runs on its family's template until it has run for long, with no other lengths between."""
+
+    def __init__(self, program: Program, family: ProgramFamily, member: Member) -> None:
+        super().__init__(program)
+        self._family, self._streak = family, 0
+        choice = Choice("cpu", "its lengths vary, and one plan there serves them all", {})
+        self._shared: tuple[Placement, Choice] | None = _MemberPlacement(member, program), choice
+        self._patience = member.template.runs_before_own_plan
+
+    def count_run(self, captured: Captured) -> None:
+        super().count_run(captured)
+        self._streak = 1 + self._streak * (self._family.latest is self)
+        self._family.latest = self
+        if self._streak == self._patience:
+            self._shared = None
+
+    def _usual_for(self, data: Sequence[Node]) -> tuple[Placement, Choice] | None:
+        if not self._shared:
+            return super()._usual_for(data)
+        is_here = not is_any_gpu_open() or all(
+            node.buffer and node.buffer.location in HOST_DEVICES for node in data
+        )
+        return self._shared if is_here else None
+
+    def place(self, request: Request, expected: Mapping[Node, str], *, is_budgeted: bool) -> Placed:
+        if self._shared and (shared := self._usual_for(request.captured.data)):
+            return Placed(request, *shared)
+        return super().place(request, expected, is_budgeted=is_budgeted)
+
+
+class _Records:
+    """A family keeps its own members' records, so that a thousand lengths evict nothing else."""
+
+    def __init__(self) -> None:
+        self._own = functools.lru_cache(maxsize=_CACHED_PROGRAMS)(Record)
+        self.cache_info = self._own.cache_info
+
+    def __call__(self, program: Program) -> Record:
+        family = family_of(program)
+        if (record := family.records.get(program)) is None:
+            if not (member := family.member(program)):
+                return self._own(program)
+            record = _MemberRecord(program, family, member)
+            _keep(family.records, program, record, kept_of_one_skeleton(len(program.instructions)))
+        return record
+
+    def cache_clear(self) -> None:
+        self._own.cache_clear()
+        forget_families()
+
+
+record_of = _Records()
+
+
+def generalised(placed: Placed) -> Placed:
+    """A program that needs a plan gets one for all lengths, if its own have been seen to vary."""
+    request, placement, *_ = placed
+    program = request.captured.program
+    if placement.plan or not family_of(program).generalise(program, placement.program, make_plan):
+        return placed
+    record = record_of(program)
+    return record.place(request._replace(record=record), {}, is_budgeted=False)

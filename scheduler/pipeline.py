@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from lazy.devices.registry import HOST
 from lazy.graph.node import Budget, Node
-from lazy.scheduler.cache import Placed, Reconsider, Request, record_of
+from lazy.scheduler.cache import Placed, Reconsider, Request, generalised, record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.interpreter.decision import Decision
@@ -59,6 +59,7 @@ def _stages(
 
 def _finish(placed: list[Placed], ceilings: Ceilings | None, run: Consumer) -> None:
     """Empties the list, which would keep a finished plan's inputs alive."""
+    placed[:] = map(generalised, placed)
     for each in placed:
         if each.placement.plan is None:
             with each.on_trial(is_budgeted=bool(ceilings)):

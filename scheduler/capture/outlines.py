@@ -1,17 +1,18 @@
-"""Captures a pending graph. One that looks like an earlier one skips the merging pass."""
+"""Captures a pending graph. One like an earlier one, at any lengths, skips the merging pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from itertools import repeat
-from operator import attrgetter, is_
-from typing import Any, NamedTuple
+from operator import attrgetter, is_, ne
+from typing import Any, NamedTuple, cast
 
 from lazy.graph import limits
 from lazy.graph.dtypes import weak_float64
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
+from lazy.scheduler.capture.instructions import MEASURED, Instructions, kept_of_one_skeleton
 from lazy.scheduler.capture.program import (
     Captured,
     Checkpoint,
@@ -24,9 +25,10 @@ from lazy.scheduler.capture.program import (
 _MOST_REMEMBERED_NODES = 200_000
 
 _Pick = Callable[[Sequence[Any]], Sequence[Any]]
-_fields, _params = attrgetter("op", "shape", "dtype", "device"), attrgetter("params")
-_dtype = attrgetter("dtype")
-_SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | {Op.SCALAR}
+_fields, _params = attrgetter("op", "dtype", "device"), attrgetter("params")
+_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
+_inputs = attrgetter("inputs")
+_SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | MEASURED | {Op.SCALAR}
 
 
 class _Known(NamedTuple):
@@ -36,10 +38,24 @@ class _Known(NamedTuple):
     data: _Pick
     scalars: _Pick
     nodes: _Pick
+    # What merging took to be equal: the shapes of some nodes, and the params of some.
+    same_shapes: tuple[_Pick, _Pick]
+    same_params: tuple[_Pick, _Pick]
+
+    def resized(self, graph: Sequence[Node]) -> _Known | None:
+        """The same for a graph with other measures, unless those tell merged nodes apart."""
+        for read, (first, second) in ((_shape, self.same_shapes), (_params, self.same_params)):
+            if any(map(ne, map(read, first(graph)), map(read, second(graph)))):
+                return None
+        skeleton = cast(Instructions, self.program.instructions).skeleton
+        measures = skeleton.measures_of(self.nodes(graph))
+        if tuple(map(len, measures.shapes)) != skeleton.ranks:
+            return None
+        return self._replace(program=self.program._replace(instructions=skeleton.filled(measures)))
 
 
 class _Memo:
-    known: dict[Hashable, _Known] = {}  # noqa: RUF012
+    known: dict[Hashable, dict[Hashable, _Known]] = {}  # By outline, then measures.  # noqa: RUF012
     nodes = 0
 
 
@@ -60,29 +76,52 @@ def capture(
             f"{limits.MOST_PLANNED_NODES:,}; realize or detach() part of the graph sooner"
         )
     places = dict(zip(graph, range(len(graph)), strict=True))
-    key = (
-        _outline(graph, places, given),
-        *map(places.get, outputs),
-        ambient_device,
-        will_repeat.get(),
-    )
-    if known := _Memo.known.get(key):
-        scalars = list(map(_params, known.scalars(graph)))
-        return Captured(known.program, list(known.data(graph)), scalars, known.nodes(graph), graph)
+    outline = _outline(graph, places, given)
+    key = outline[0], *map(places.get, outputs), ambient_device, will_repeat.get()
+    alike = _Memo.known.get(key, {})
+    if not (known := alike.get(outline[1])):
+        known = next((each.resized(graph) for each in reversed([*alike.values()])), None)
+        if not known:
+            merges: list[tuple[Node, Node]] = []
+            captured = merged(graph, outputs, ambient_device, given, merges)
+            # Checkpoints take more than the outline to find, and a handler can realize nodes.
+            if not captured.program.checkpointed and _outline(graph, places, given) == outline:
+                _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
+            return captured
+        _remember(key, alike, outline[1], known, len(graph))
+    scalars = list(map(_params, known.scalars(graph)))
+    return Captured(known.program, list(known.data(graph)), scalars, known.nodes(graph), graph)
 
-    captured = merged(graph, outputs, ambient_device, given)
-    # Checkpoints take more than the outline to find, and a signal's handler can realize nodes.
-    if not captured.program.checkpointed and _outline(graph, places, given) == key[0]:
+
+def _known(captured: Captured, merges: list[tuple[Node, Node]], places: dict[Node, int]) -> _Known:
+    def pick(nodes: Iterable[Node]) -> _Pick:
+        return picker([places[node] for node in nodes])
+
+    def both(pairs: Sequence[tuple[Node, Node]]) -> tuple[_Pick, _Pick]:
+        return pick(first for first, _ in pairs), pick(second for _, second in pairs)
+
+    pairs = zip(captured.nodes, captured.program.instructions, strict=True)
+    scalars = pick(_unmarked(node) for node, instruction in pairs if instruction.op is _SCALAR)
+    # Scalars are merged as parts of their readers.
+    inputs = (pair for each in merges for pair in zip(*map(_inputs, each), strict=False))
+    shapes = both([*merges, *(pair for pair in inputs if pair[0] is not pair[1])])
+    params = both([pair for pair in merges if pair[0].op in MEASURED])
+    return _Known(
+        captured.program, pick(captured.data), scalars, pick(captured.nodes), shapes, params
+    )
+
+
+def _remember(
+    key: Hashable, alike: dict[Hashable, _Known], measures: Hashable, known: _Known, nodes: int
+) -> None:
+    if len(alike) >= kept_of_one_skeleton(nodes):
+        alike.pop(next(iter(alike)), None)
+    else:
         if _Memo.nodes > _MOST_REMEMBERED_NODES:
             _Memo.known, _Memo.nodes = {}, 0
-        pairs = zip(captured.nodes, captured.program.instructions, strict=True)
-        sources = [_unmarked(node) for node, instruction in pairs if instruction.op is _SCALAR]
-        picks = (
-            picker([places[n] for n in each]) for each in (captured.data, sources, captured.nodes)
-        )
-        _Memo.known[key] = _Known(captured.program, *picks)
-        _Memo.nodes += len(graph)
-    return captured
+        _Memo.known[key] = alike
+        _Memo.nodes += nodes
+    alike[measures] = known
 
 
 def _unmarked(node: Node) -> Node:
@@ -91,8 +130,11 @@ def _unmarked(node: Node) -> Node:
     return node
 
 
-def _outline(graph: Sequence[Node], places: dict[Node, int], given: Set[Node]) -> Hashable:
-    """A graph's structure as a cache key. Of arrays and scalars it has only which are equal."""
+def _outline(
+    graph: Sequence[Node], places: dict[Node, int], given: Set[Node]
+) -> tuple[Hashable, Hashable]:
+    """A graph's structure and its measures. Of arrays and scalars it has only which are equal."""
+    constants: list[Hashable] = []
     details: list[Hashable] = []
     edges: list[Node] = []
     firsts: dict[Hashable, int] = {}
@@ -105,8 +147,12 @@ def _outline(graph: Sequence[Node], places: dict[Node, int], given: Set[Node]) -
             details += len(node.inputs), node.params
         elif node.op is _SCALAR:
             details.append(firsts.setdefault(node.params, len(firsts)))
+        elif node.op in MEASURED:
+            details.append(len(node.inputs))
+            constants.append(node.params)
         else:
             details += len(node.inputs), type(node.params) is Checkpoint
     # A weak dtype equals the ordinary one, but its work may be placed elsewhere.
     details += map(is_, map(_dtype, graph), repeat(weak_float64))
-    return tuple(map(_fields, graph)), tuple(details), tuple(map(places.get, edges))
+    structure = tuple(map(_fields, graph)), tuple(details), tuple(map(places.get, edges))
+    return structure, (tuple(map(_shape, graph)), tuple(constants))

@@ -5,29 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-from lazy.graph.dtypes import DType, strong
-from lazy.graph.node import Node, Shape
+from lazy.graph.dtypes import strong
+from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.traversal import topological
+from lazy.scheduler.capture.instructions import Instruction as Instruction
+from lazy.scheduler.capture.instructions import Instructions as Instructions
 from lazy.scheduler.precision import device_for
 
 _PASSING = MARKERS | VIEWS
 
 will_repeat = ContextVar("will_repeat", default=False)
-
-
-class Instruction(NamedTuple):
-    """A node whose inputs are earlier positions. The params of DATA and SCALAR are slots."""
-
-    op: Op
-    inputs: tuple[int, ...]
-    shape: Shape
-    dtype: DType
-    params: Any
-    device: str | None
 
 
 class Program(NamedTuple):
@@ -68,24 +59,18 @@ def identity_of_array(node: Node) -> tuple[int, int]:
     return node.serial, id(node.buffer or node)
 
 
-class Instructions(tuple[Instruction, ...]):
-    """A tuple that caches its hash, which costs a tenth as much as building the graph."""
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return super().__hash__()
-
-
 def merged(
-    graph: Sequence[Node], outputs: Sequence[Node], ambient_device: str | None, given: Set[Node]
+    graph: Sequence[Node],
+    outputs: Sequence[Node],
+    ambient_device: str | None,
+    given: Set[Node],
+    merges: list[tuple[Node, Node]],
 ) -> Captured:
     """The program of a graph, which `needed` has listed, taking `given` nodes as realized.
 
     Common subexpressions merge here, while scalars' values are known. Each use of a scalar still
     gets its own slot, so two that happen to be equal today do not change the program.
+    `merges` gets each node that was dropped, with the one that stands for it.
     """
     instructions: list[Instruction] = []
     nodes: list[Node] = []
@@ -128,6 +113,8 @@ def merged(
             if (known := computed.get(key)) is None:
                 inputs = tuple([position(source, device) for source in node.inputs])
                 known = computed[key] = emit(node, op, inputs, node.params, device)
+            else:
+                merges.append((node, nodes[known]))
             numbers[node] = known
 
     results = tuple(position(node, device_for(node, ambient_device)) for node in outputs)

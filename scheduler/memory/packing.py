@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lazy.graph.sizes import typical
 from lazy.scheduler.plan.layout import layout_of
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.plan.usage import packed_bytes
@@ -21,4 +22,4 @@ def packed_within(plan: Plan, allowance: int) -> Plan:
     if not all(step.is_placed for step in steps):
         return plan
     packed = replace(plan, layout=layout_of(plan))
-    return packed if packed_bytes(packed) <= allowance else plan
+    return packed if typical(packed_bytes(packed)) <= allowance else plan

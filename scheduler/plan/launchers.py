@@ -24,6 +24,7 @@ from lazy.fusion.ir.kernels import (
     Store,
     Work,
 )
+from lazy.fusion.ir.resized import Resized
 from lazy.fusion.ir.terms import Loop
 from lazy.graph.dtypes import COMPLEX
 from lazy.graph.node import Buffer
@@ -33,6 +34,8 @@ _CACHED_LAUNCHERS = 2048
 
 
 def launcher_for(device: str, work: Work | Copy) -> Launcher:
+    if isinstance(work, Resized):
+        return cast(Launcher, work.launcher)
     if isinstance(work, Call) and device in HOST_DEVICES:
         return CallLauncher(work, device)
     return _prepared(cast(Any, device_named(device)), work)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lazy.graph.sizes import typical
 from lazy.scheduler.plan.records import Layout, Plan
 
 ALIGNMENT = 64
@@ -23,6 +24,19 @@ class _Span(NamedTuple):
 
 def layout_of(plan: Plan) -> Layout:
     """Its inputs, its results and the values that it checks are left out."""
+    spans, origins = spans_of(plan)
+    filled = {key: span for key, span in spans.items() if span.nbytes}
+    place = _first_fit if len(filled) <= _MOST_FIRST_FITTED else _from_free_lists
+    offsets = dict.fromkeys(spans, 0) | place(filled)
+    return Layout(
+        max(offsets[key] + span.nbytes for key, span in spans.items()) if spans else 0,
+        {slot: offsets[origin] for slot, origin in origins.items() if origin in spans},
+        tuple(offsets[~number] for number in range(len(plan.steps))),
+    )
+
+
+def spans_of(plan: Plan) -> tuple[dict[int, _Span], dict[int, int]]:
+    """The life of each buffer in the arena, and the first buffer in the memory of each output."""
     steps = plan.steps
     apart = {plan.origin_of(slot) for slot in plan.kept}.union(range(plan.lent))
     origins: dict[int, int] = {}
@@ -34,16 +48,8 @@ def layout_of(plan: Plan) -> Layout:
         for slot in step.outputs + step.inputs:
             if (origin := origins.get(slot, slot)) not in apart:
                 first = spans[origin].first if origin in spans else number
-                spans[origin] = _Span(plan.slots[slot].nbytes, first, number)
-
-    filled = {key: span for key, span in spans.items() if span.nbytes}
-    place = _first_fit if len(filled) <= _MOST_FIRST_FITTED else _from_free_lists
-    offsets = dict.fromkeys(spans, 0) | place(filled)
-    return Layout(
-        max(offsets[key] + span.nbytes for key, span in spans.items()) if spans else 0,
-        {slot: offsets[origin] for slot, origin in origins.items() if origin not in apart},
-        tuple(offsets[~number] for number in range(len(steps))),
-    )
+                spans[origin] = _Span(typical(plan.slots[slot].nbytes), first, number)
+    return spans, origins
 
 
 def _first_fit(spans: dict[int, _Span]) -> dict[int, int]:

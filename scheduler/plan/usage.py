@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lazy.devices.registry import HOST, device_named, memory_of
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
 from lazy.graph.ops import CONSTANTS
+from lazy.graph.sizes import typical
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 
@@ -57,7 +58,7 @@ def sizes_in(plan: Plan, memory: str | None) -> list[int]:
     for number, device in _places(plan).items():
         slot, place = plan.slots[number], memory_of(device)
         if memory in (None, place) and number not in plan.on_disk:
-            size = slot.nbytes
+            size = typical(slot.nbytes)
             sizes[number] = size if place == HOST else device_named(place).memory.room_for(slot)
     return sizes
 
@@ -106,7 +107,7 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
     The bytes fall below zero if the plan frees more of its inputs than it has made.
     """
     sizes, reuses, total = sizes_in(plan, memory), plan.reuses, 0
-    reserved = packed_bytes(plan) if plan.layout and memory in (None, HOST) else None
+    reserved = typical(packed_bytes(plan)) if plan.layout and memory in (None, HOST) else None
     live: dict[int, int] = {}
     # An unfused view takes no memory, but keeps the buffer behind it alive.
     behind = owners(plan)

@@ -19,8 +19,10 @@ from lazy.fusion.ir.kernels import (
     Store,
     trips,
 )
+from lazy.fusion.ir.resized import Resized
 from lazy.fusion.ir.terms import walk
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
+from lazy.graph.sizes import smaller, typical
 from lazy.scheduler.plan.records import Plan, Step
 
 
@@ -64,8 +66,14 @@ def _primitive_flops(work: Primitive) -> int:
     return math.prod(work.input_shapes[0]) if counts else 0
 
 
-@functools.lru_cache(maxsize=1024)
 def _of_kernel(kernel: Kernel) -> Workload:
+    if isinstance(kernel, Resized):
+        return Workload(*kernel.lengths.of(_counted(kernel.general)))
+    return Workload(*map(typical, _counted(kernel)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _counted(kernel: Kernel) -> Workload:
     touched: Counter[Array] = Counter()
     flops = 0
     for term in walk(kernel.stores):
@@ -75,5 +83,5 @@ def _of_kernel(kernel: Kernel) -> Workload:
             flops += trips(term.loops.union(term.over))
         elif isinstance(term, Apply) and term.op is not Op.CAST:
             flops += trips(term.loops)
-    moved = (min(count, array.size) * array.dtype.itemsize for array, count in touched.items())
+    moved = (smaller(count, array.size) * array.dtype.itemsize for array, count in touched.items())
     return Workload(sum(moved), flops)

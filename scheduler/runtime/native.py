@@ -6,6 +6,7 @@ import bisect
 import math
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -108,6 +109,7 @@ class PackedPlan(NativeSegment):
     def __init__(self, plan: Plan) -> None:
         assert plan.layout
         self._arena_bytes = plan.layout.arena_bytes
+        self._calls: dict[int, float] = {}  # For the steps that have been resized.
         inside = plan.layout.offsets | {~n: at for n, at in enumerate(plan.layout.workspaces)}
         made = [slot for step in plan.steps for slot in step.outputs if slot not in inside]
         self._fresh = [
@@ -123,6 +125,36 @@ class PackedPlan(NativeSegment):
         self._apart = struct.Struct(f"{plan.lent + len(self._fresh)}Q")
         self._offsets = np.array(list(inside.values()), np.uint64)
         self._no_arena = bytes(self._offsets.nbytes)
+
+    def resized(self, plan: Plan, groups: Sequence[Sequence[int]]) -> PackedPlan | None:
+        """For the same plan at other lengths, in which only these groups of equal steps differ.
+
+        None if its launches would be cut differently, or would need more pauses.
+        """
+        assert plan.layout and self._plan.layout
+        firsts, launchers, added = self._firsts, [], 0.0
+        for numbers in groups:
+            step, number = plan.steps[numbers[0]], numbers[0]
+            if number not in self._calls:
+                self._calls[number] = calls_for(self._plan, self._plan.steps[number])
+            calls, before = calls_for(plan, step), self._calls[number]
+            if (
+                max(calls, before) >= 2
+                or (added := added + max(0, calls - before) * len(numbers)) > 1
+            ):
+                return None
+            launchers.append((compiled_launcher(step), [firsts[n + 1] - 1 for n in numbers]))
+        if not (table := self._table.with_launchers(launchers)):
+            return None
+        other = object.__new__(PackedPlan)
+        vars(other).update(
+            vars(self), _plan=plan, _table=table, _arena_bytes=plan.layout.arena_bytes
+        )
+        other._fresh = [(n, math.prod(plan.slots[n].shape), dtype) for n, _, dtype in self._fresh]
+        if plan.layout is not self._plan.layout:
+            offsets = [*plan.layout.offsets.values(), *plan.layout.workspaces]
+            other._offsets = np.array(offsets, np.uint64)
+        return other
 
     def _allocate(self, progress: Progress) -> tuple[bytes, list[object]]:
         buffers, addresses, held, inside = progress.buffers, [], [], self._no_arena

@@ -27,7 +27,7 @@ class Runner:
         """The segment that each step is in."""
         plan, launches = self._plan, 0
         if plan.layout:
-            return [PackedPlan(plan)] * len(plan.steps)
+            return [self._packed()] * len(plan.steps)
         segments: list[Segment] = []
         for number, step in enumerate(plan.steps):
             if step.loop and step.loop.frame:
@@ -40,6 +40,9 @@ class Runner:
             else:
                 segments.append(WriteCall(plan, step) if step.is_write else LauncherCall(step))
         return segments
+
+    def _packed(self) -> Segment:
+        return PackedPlan(self._plan)
 
     def advance(self, progress: Progress, stop: int) -> None:
         """Runs the steps that are not done yet, up to a number."""

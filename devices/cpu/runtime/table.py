@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from itertools import compress
+from operator import ne
 from typing import Any, NamedTuple, Protocol
 
 from lazy.devices.contract import LaunchCounter
 from lazy.devices.cpu.runtime.threads import ThreadPool
-
-_WORD = (1 << 64) - 1
 
 
 class Patch(NamedTuple):
@@ -56,25 +56,37 @@ class Launches:
 
     def __init__(self, launches: Sequence[tuple[Any, ...]]) -> None:
         self._count = len(launches)
-        self._launchers = [launch[0] for launch in launches]  # They keep their code loaded.
-        self.is_parallel = False
+        self.is_parallel, self._longest = False, 0
         records: list[int] = []
-        starts, longest = [], 0
-        for launcher, inputs, scalars, outputs, workspace in launches:
+        starts = []
+        for launch in launches:
             starts.append(self._count + 1 + len(records))
-            # A scalar's slot is told from an address's by its complement.
-            sources = [*inputs, *outputs, workspace, *(~slot for slot in scalars)]
-            for each in launcher.passes():
-                records += [each.routine, each.tasks, each.positions, each.grain]
-                records += [each.scratch_bytes, workspace, each.scratch_offset]
-                records += [len(each.words), len(each.patches), *each.words]
-                for word, operand, weight in each.patches:
-                    records += [word, sources[operand], weight]
-                longest = max(longest, len(each.words))
-                self.is_parallel |= each.tasks > 1
-        table = [*starts, self._count + 1 + len(records), *records]
-        self.table = (ctypes.c_uint64 * len(table))(*(word & _WORD for word in table))
-        self.block = (ctypes.c_uint64 * longest)()  # The arguments of the pass that is running.
+            records += self._records(*launch)
+        self._launches = launches  # Their launchers keep their code loaded.
+        self._starts = [*starts, self._count + 1 + len(records)]
+        table = [*self._starts, *records]
+        self.table = (ctypes.c_int64 * len(table))(*table)
+        self.block = (ctypes.c_uint64 * self._longest)()  # The arguments of the running pass.
+
+    def _records(
+        self,
+        launcher: Described,
+        inputs: Sequence[int],
+        scalars: Sequence[int],
+        outputs: Sequence[int],
+        workspace: int,
+    ) -> list[int]:
+        # A scalar's slot is told from an address's by its complement.
+        sources, records = [*inputs, *outputs, workspace, *(~slot for slot in scalars)], []
+        for each in launcher.passes():
+            records += [each.routine, each.tasks, each.positions, each.grain]
+            records += [each.scratch_bytes, workspace, each.scratch_offset]
+            records += [len(each.words), len(each.patches), *each.words]
+            for word, operand, weight in each.patches:
+                records += [word, sources[operand], weight]
+            self._longest = max(self._longest, len(each.words))
+            self.is_parallel |= each.tasks > 1
+        return records
 
 
 class Table(Launches):
@@ -83,6 +95,25 @@ class Table(Launches):
     def __init__(self, launches: Sequence[tuple[Any, ...]], pool: ThreadPool) -> None:
         super().__init__(launches)
         self._pool = pool
+
+    def with_launchers(self, changes: Sequence[tuple[Described, Sequence[int]]]) -> Table | None:
+        """A copy in which some launches have their launchers at other lengths.
+
+        None if one now has other passes.
+        """
+        other = object.__new__(Table)
+        vars(other).update(vars(self), table=type(self.table).from_buffer_copy(self.table))
+        other.block = type(self.block)()
+        table, starts = other.table, self._starts
+        for launcher, numbers in changes:
+            new = other._records(launcher, *self._launches[first := numbers[0]][1:])
+            old = self.table[starts[first] : starts[first + 1]]
+            if len(new) != len(old) or other._longest > self._longest:
+                return None
+            for place in compress(range(len(new)), map(ne, new, old)):
+                for number in numbers:
+                    table[starts[number] + place] = new[place]
+        return other
 
     def run(
         self,

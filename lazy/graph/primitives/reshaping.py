@@ -25,7 +25,7 @@ class ReshapeRules(Rules):
     def build(x: Node, shape: Shape) -> Node:
         if shape == x.shape:
             return x
-        if math.prod(shape) != math.prod(x.shape) or (shape and min(shape) < 0):
+        if math.prod(shape) != math.prod(x.shape) or any(length < 0 for length in shape):
             raise ValueError(f"cannot reshape {x.shape} into {shape}")
         return view(Op.RESHAPE, x, shape)
 

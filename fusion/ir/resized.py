@@ -1,0 +1,55 @@
+"""Work whose sizes vary, at given lengths. Its numbers are worked out when it is looked at."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any
+
+from lazy.fusion.ir.kernels import Array, Kernel, Matmul, Stage
+from lazy.fusion.ir.terms import Term, walk
+from lazy.graph.sizes import Size, Values
+
+
+class Resized:
+    """Reads like the `general` work with a number for each size. Each is equal only to itself."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __init__(self, general: Any, lengths: Values, launcher: Any = None) -> None:
+        self.general: Any
+        self.lengths: Values
+        self.launcher: Any
+        vars(self).update(general=general, lengths=lengths, launcher=launcher)
+
+
+class ResizedKernel(Resized, Kernel):
+    @property
+    def in_place(self) -> bool:
+        return self.general.in_place  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in {each.name for each in fields(Kernel)}:
+            raise AttributeError(name)
+        vars(self)[name] = found = _with_numbers(getattr(self.general, name), self.lengths, {})
+        return found
+
+
+class ResizedMatmul(Resized, Matmul):
+    def __init__(self, general: Matmul, lengths: Values, launcher: Any) -> None:
+        super().__init__(general, lengths, launcher)
+        epilogue = general.epilogue and ResizedKernel(general.epilogue, lengths)
+        vars(self).update(vars(general.at(lengths.__getitem__, epilogue)))
+
+
+def _with_numbers(item: Any, lengths: Values, made: dict[Term, Term]) -> Any:
+    if isinstance(item, Term):
+        for term in walk([item], made.__contains__):
+            made[term] = type(term)(*_with_numbers(term.fields, lengths, made))
+        return made[item]
+    if isinstance(item, tuple):
+        return tuple(_with_numbers(each, lengths, made) for each in item)
+    if isinstance(item, Stage):
+        return Stage(*_with_numbers((item.serial, item.parallel, item.stores), lengths, made))
+    if isinstance(item, Array):
+        return replace(item, size=lengths[item.size])
+    return lengths[item] if isinstance(item, Size) else item

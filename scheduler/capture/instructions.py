@@ -1,0 +1,99 @@
+"""A program's instructions, split into a skeleton and the measures that lengths decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Shape
+from lazy.graph.ops import Op
+from lazy.graph.traversal import picker
+
+# The params of these often hold a length: a mean's count, a piece's start or an index's bounds.
+MEASURED = frozenset({Op.LITERAL, Op.CHECKED})
+
+_shape, _params = attrgetter("shape"), attrgetter("params")
+
+
+class Instruction(NamedTuple):
+    """A node whose inputs are earlier positions. The params of DATA and SCALAR are slots."""
+
+    op: Op
+    inputs: tuple[int, ...]
+    shape: Shape
+    dtype: DType
+    params: Any
+    device: str | None
+
+
+class Measures(NamedTuple):
+    """All that may differ between two programs with one skeleton."""
+
+    shapes: tuple[Shape, ...]
+    constants: tuple[Any, ...]  # The params of the `MEASURED` instructions, in order.
+
+
+class Skeleton:
+    """Instructions without their measures."""
+
+    def __init__(self, instructions: Sequence[Instruction]) -> None:
+        ops, inputs, shapes, dtypes, params, devices = [*zip(*instructions, strict=True)] or [
+            ()
+        ] * 6
+        self.measured = [position for position, op in enumerate(ops) if op in MEASURED]
+        self._pick = picker(self.measured)
+        self.ranks = tuple(map(len, shapes))
+        self._columns = ops, inputs, dtypes, self._with(params, repeat(None)), devices, self.ranks
+        self._hash = hash(self._columns)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Skeleton) and self._columns == other._columns
+
+    def _with(self, params: Sequence[Any], constants: Iterable[Any]) -> tuple[Any, ...]:
+        filled = list(params)
+        for position, constant in zip(self.measured, constants, strict=False):
+            filled[position] = constant
+        return tuple(filled)
+
+    def measures_of(self, items: Sequence[Any]) -> Measures:
+        """Of an instruction or a node for each position."""
+        return Measures(tuple(map(_shape, items)), tuple(map(_params, self._pick(items))))
+
+    def filled(self, measures: Measures) -> Instructions:
+        ops, inputs, dtypes, params, devices, _ = self._columns
+        params = self._with(params, measures.constants)
+        rows = zip(ops, inputs, measures.shapes, dtypes, params, devices, strict=True)
+        instructions = Instructions(map(tuple.__new__, repeat(Instruction), rows))
+        instructions.skeleton, instructions.measures = self, measures
+        return instructions
+
+
+class Instructions(tuple[Instruction, ...]):
+    """A tuple that caches its hash, which costs a tenth as much as building the graph."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.skeleton, self.measures))
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        return Skeleton(self)
+
+    @cached_property
+    def measures(self) -> Measures:
+        return self.skeleton.measures_of(self)
+
+
+def kept_of_one_skeleton(length: int) -> int:
+    """How many programs that differ only in their measures a cache keeps. Others are soon made."""
+    return min(64, max(4, 16_384 // (length + 1)))

@@ -1,0 +1,1 @@
+"""Plans a program whose lengths vary once, for all of them."""

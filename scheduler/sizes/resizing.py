@@ -1,0 +1,148 @@
+"""Gives a plan whose sizes vary its numbers at some lengths. It visits only what varies."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from lazy.devices.registry import HOST
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul
+from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
+from lazy.graph.node import Buffer
+from lazy.graph.sizes import Values, Varies, varies
+from lazy.scheduler.capture.program import Program
+from lazy.scheduler.memory.plans import MOST_PACKED_BYTES, packed_if_small
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.records import Plan, Slot, Step
+from lazy.scheduler.runtime.executable import Executable
+from lazy.scheduler.runtime.native import PackedPlan
+from lazy.scheduler.runtime.progress import Progress, Segment
+from lazy.scheduler.runtime.runner import Runner
+from lazy.scheduler.sizes.layouts import Stacking
+
+T = TypeVar("T")
+
+
+class Resizer:
+    """A plan for all lengths, with an index of what in it varies."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan = packed_if_small(plan, usage.peak(plan).nbytes)
+        # It works out the lifetimes, which are the same at all lengths.
+        self.general = Executable(plan, (HOST,) * plan.lent)
+        slots, works = defaultdict(list), defaultdict[Any, list[int]](list)
+        for number, slot in enumerate(plan.slots):
+            if varies(*slot.shape):
+                slots[slot.shape, slot.dtype].append(number)
+        for number, step in enumerate(plan.steps):
+            works[step.work].append(number)
+        self._slots, self._works = slots, {work: n for work, n in works.items() if _varies(work)}
+        self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in slots]
+        self._launchers: list[Any] = [
+            None if isinstance(work, Call) else launcher_for("cpu", work) for work in self._works
+        ]
+        self.groups = list(self._works.values())  # The numbers of steps that share varying work.
+        self.model: PackedPlan | None = None  # The latest table that was built whole.
+        self.may_copy_table = not any(
+            plan.copies_base(step) and varies(plan.slots[step.inputs[0]].nbytes)
+            for step in plan.steps
+        )
+        if plan.layout:
+            workspaces = ([~number for number in group] for group in self.groups)
+            self._stacking = Stacking(plan, [*slots.values(), *workspaces])
+            self._apart_bytes = usage.packed_bytes(plan) - plan.layout.arena_bytes
+
+    def plan_at(self, program: Program, lengths: Values) -> tuple[Plan, int]:
+        """The plan, and the bytes that it takes beyond its inputs."""
+        general = self._plan
+        slots, steps, layout = list(general.slots), list(general.steps), general.layout
+        for (shape, dtype), numbers in self._slots.items():
+            shape = lengths.of(shape)
+            for number in numbers:
+                slots[number] = Slot(shape, dtype, slots[number].position)
+        sizes = list(lengths.of(self._sizes))
+        for (work, numbers), launcher in zip(self._works.items(), self._launchers, strict=True):
+            launcher = launcher and launcher.at(lengths)
+            work = _resized(work, lengths, launcher)
+            sizes.append(nbytes := (launcher or launcher_for("cpu", work)).workspace_bytes)
+            for number in numbers:
+                steps[number] = _changed(steps[number], work=work, workspace_bytes=nbytes)
+        if layout:
+            layout = self._stacking.layout(sizes)
+            if (needed := layout.arena_bytes + lengths[self._apart_bytes]) > MOST_PACKED_BYTES:
+                layout = None
+        instructions = program.instructions
+        checks = (
+            each._replace(bounds=instructions[each.position].params) for each in general.checks
+        )
+        plan = _changed(
+            general, slots=tuple(slots), steps=tuple(steps), checks=tuple(checks), layout=layout
+        )
+        return plan, needed if layout else usage.peak_in(plan, HOST).nbytes
+
+
+class ResizedExecutable(Executable):
+    def __init__(
+        self, resizer: Resizer, plan: Plan, needed: int, literals: Sequence[bytes]
+    ) -> None:
+        """`literals` are those of its program that the plan takes after the program's scalars."""
+        vars(self).update(vars(resizer.general))
+        self.plan, self.extra_bytes, self.needs = plan, needed, {HOST: needed}
+        self._resizer, self._literals = resizer, literals
+        self._bare = None
+        self._runner = _ResizedRunner(plan, resizer)
+
+    def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
+        new = super().compile(timed)
+        self._resizer.general.is_compiled = True
+        return new
+
+    def run(self, progress: Progress, donate: Callable[[], None] | None = None) -> list[Buffer]:
+        if self._literals and type(progress.scalars) is not tuple:  # Else the run is resumed.
+            progress.scalars = (*progress.scalars, *self._literals)
+        return super().run(progress, donate)
+
+
+class _ResizedRunner(Runner):
+    def __init__(self, plan: Plan, resizer: Resizer) -> None:
+        super().__init__(plan)
+        self._resizer = resizer
+
+    def _packed(self) -> Segment:
+        resizer = self._resizer
+        if resizer.model and (copy := resizer.model.resized(self._plan, resizer.groups)):
+            return copy
+        whole = PackedPlan(self._plan)
+        resizer.model = whole if resizer.may_copy_table else None
+        return whole
+
+
+def _varies(work: object) -> bool:
+    if isinstance(work, Kernel | Matmul):
+        return work.varies
+    if isinstance(work, Call):
+        return any(varies(*each.shape) for each in work.inputs + work.outputs)
+    raise Varies("only kernels, matmuls and library calls can be resized")
+
+
+def _resized(work: Any, lengths: Values, launcher: Any) -> Any:
+    if not isinstance(work, Call):
+        return (ResizedKernel if isinstance(work, Kernel) else ResizedMatmul)(
+            work, lengths, launcher
+        )
+    inputs, outputs = (
+        tuple(each._replace(shape=lengths.of(each.shape)) for each in arrays)
+        for arrays in (work.inputs, work.outputs)
+    )
+    return replace(work, inputs=inputs, outputs=outputs)
+
+
+def _changed(record: T, **changes: object) -> T:
+    """Like `replace`, but quicker, and it keeps what the record has cached."""
+    other = object.__new__(type(record))
+    vars(other).update(vars(record), **changes)
+    return other
