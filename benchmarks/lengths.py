@@ -177,8 +177,9 @@ def generation() -> None:
             (tokens, times), (expected, peer) = generated(ours()), generated(theirs())
         median, peer_median = statistics.median(times), statistics.median(peer)
         print(
-            f"| {name} | {1000 * median:.1f} | {1000 * peer_median:.1f} | {peer_median / median:.2f} "
-            f"| {sum(times):.1f} | {sum(peer):.1f} | {tokens == expected} |"
+            f"| {name} | {1000 * median:.1f} | {1000 * peer_median:.1f} "
+            f"| {peer_median / median:.2f} | {sum(times):.1f} | {sum(peer):.1f} "
+            f"| {tokens == expected} |"
         )
 
 
@@ -207,7 +208,8 @@ def factorisation() -> None:
                 seconds(eliminated, lazy, matrix, pivots),
             )
             print(
-                f"| {rows} | {pivots} | {peer:.2f} | {first:.2f} | {warm:.2f} | {peer / warm:.2f} |",
+                f"| {rows} | {pivots} | {peer:.2f} | {first:.2f} | {warm:.2f} "
+                f"| {peer / warm:.2f} |",
                 flush=True,
             )
 

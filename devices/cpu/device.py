@@ -23,7 +23,7 @@ from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
-from lazy.graph.sizes import Values, typical
+from lazy.graph.sizes import Lengths, typical
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
 _LEAST_TASK_COST = 8192
@@ -173,7 +173,7 @@ class CpuKernelLauncher(_Launcher):
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
         self.outputs = [(number(array.size), array.dtype) for array in self._kernel.outputs]
 
-    def at(self, lengths: Values) -> CpuKernelLauncher:
+    def at(self, lengths: Lengths) -> CpuKernelLauncher:
         other = self._sharing_code()
         other._set_sizes(lengths.__getitem__, self.kernel_code.cost_at(lengths))
         return other
@@ -198,7 +198,7 @@ class CpuMatmulLauncher(_Launcher):
         self._use(Multiplier(work, device.target, device.pool.size))
         self.kernel_code = self._multiplier.epilogue
 
-    def at(self, lengths: Values) -> CpuMatmulLauncher:
+    def at(self, lengths: Lengths) -> CpuMatmulLauncher:
         other = self._sharing_code()
         other._use(self._multiplier.at(lengths))
         return other

@@ -7,7 +7,7 @@ from typing import Any
 
 from lazy.fusion.ir.kernels import Array, Kernel, Matmul, Stage
 from lazy.fusion.ir.terms import Term, walk
-from lazy.graph.sizes import Size, Values
+from lazy.graph.sizes import Lengths, Size
 
 
 class Resized:
@@ -15,9 +15,9 @@ class Resized:
 
     __hash__, __eq__ = object.__hash__, object.__eq__
 
-    def __init__(self, general: Any, lengths: Values, launcher: Any = None) -> None:
+    def __init__(self, general: Any, lengths: Lengths, launcher: Any = None) -> None:
         self.general: Any
-        self.lengths: Values
+        self.lengths: Lengths
         self.launcher: Any
         vars(self).update(general=general, lengths=lengths, launcher=launcher)
 
@@ -35,13 +35,13 @@ class ResizedKernel(Resized, Kernel):
 
 
 class ResizedMatmul(Resized, Matmul):
-    def __init__(self, general: Matmul, lengths: Values, launcher: Any) -> None:
+    def __init__(self, general: Matmul, lengths: Lengths, launcher: Any) -> None:
         super().__init__(general, lengths, launcher)
         epilogue = general.epilogue and ResizedKernel(general.epilogue, lengths)
         vars(self).update(vars(general.at(lengths.__getitem__, epilogue)))
 
 
-def _with_numbers(item: Any, lengths: Values, made: dict[Term, Term]) -> Any:
+def _with_numbers(item: Any, lengths: Lengths, made: dict[Term, Term]) -> Any:
     if isinstance(item, Term):
         for term in walk([item], made.__contains__):
             made[term] = type(term)(*_with_numbers(term.fields, lengths, made))

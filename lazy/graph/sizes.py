@@ -57,8 +57,8 @@ class Symbols:
         self.lengths = [self.size({(number,): 1}) for number in range(len(lengths))]
         self.divisors = dict.fromkeys(self.lengths)  # What `gcd` tries.
         self.guards: dict[int, None] = {}  # None of these may be negative.
-        self.sample = Values(self, [each.sample for each in lengths])
-        self.typical = Values(self, [each.typical for each in lengths])
+        self.sample = Lengths(self, [each.sample for each in lengths])
+        self.typical = Lengths(self, [each.typical for each in lengths])
 
     def size(self, terms: _Terms) -> Any:
         """A `Size`, or an int if it is constant."""
@@ -77,7 +77,7 @@ class Symbols:
         return self._derived[key]
 
 
-class Values(dict[Any, int]):
+class Lengths(dict[Any, int]):
     """Maps each size to its value at some lengths, and each plain number to itself."""
 
     def __init__(self, symbols: Symbols, lengths: Iterable[int]) -> None:

@@ -23,13 +23,17 @@ _HEADROOM = 0.01
 _ABOVE_RESULTS = 1.03
 # What packing may add to the peak, for launches with no Python between them. A plan that needs a
 # larger arena takes too long for that to matter, and the pool would not keep the arena.
-_PACKING_GROWTH, _PACKING_EXTRA_BYTES, MOST_PACKED_BYTES = 1.25, 8 << 20, 1 << 30
+_PACKING_GROWTH, _PACKING_EXTRA_BYTES, _MOST_PACKED_BYTES = 1.25, 8 << 20, 1 << 30
 _WORTH_REUSED_PAGES = 1.3  # By the cost model, which knows nothing of page faults.
 
 
 def packed_if_small(plan: Plan, peak: int) -> Plan:
     most = int(_PACKING_GROWTH * peak) + _PACKING_EXTRA_BYTES
-    return packed_within(plan, min(most, MOST_PACKED_BYTES))
+    return packed_within(plan, min(most, _MOST_PACKED_BYTES))
+
+
+def fits_an_arena(nbytes: int) -> bool:
+    return nbytes <= _MOST_PACKED_BYTES
 
 
 class Plans:

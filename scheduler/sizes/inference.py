@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
-from lazy.graph.sizes import Length, Symbols, Values, Varies, at_most, note_axis
+from lazy.graph.sizes import Length, Lengths, Symbols, Varies, at_most, note_axis
 from lazy.scheduler.capture.instructions import Instruction
 
 # A length that starts short, as a cache's does, is planned for as if it had grown to this.
@@ -107,7 +107,7 @@ def _sizes(rules: dict[_Column, _Rule | None]) -> tuple[Symbols, dict[_Column, i
             sizes[column] = sum(products)
             note_axis(sizes[column])
     # An axis of no elements or of one is planned differently, so none that varies may become so.
-    assert all(at_most(2, size) for size in sizes.values()) and Values.are_allowed(symbols.sample)
+    assert all(at_most(2, size) for size in sizes.values()) and Lengths.are_allowed(symbols.sample)
     return symbols, sizes
 
 

@@ -12,9 +12,9 @@ from lazy.devices.registry import HOST
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul
 from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
 from lazy.graph.node import Buffer
-from lazy.graph.sizes import Values, Varies, varies
+from lazy.graph.sizes import Lengths, Varies, varies
 from lazy.scheduler.capture.program import Program
-from lazy.scheduler.memory.plans import MOST_PACKED_BYTES, packed_if_small
+from lazy.scheduler.memory.plans import fits_an_arena, packed_if_small
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Plan, Slot, Step
@@ -56,7 +56,7 @@ class Resizer:
             self._stacking = Stacking(plan, [*slots.values(), *workspaces])
             self._apart_bytes = usage.packed_bytes(plan) - plan.layout.arena_bytes
 
-    def plan_at(self, program: Program, lengths: Values) -> tuple[Plan, int]:
+    def plan_at(self, program: Program, lengths: Lengths) -> tuple[Plan, int]:
         """The plan, and the bytes that it takes beyond its inputs."""
         general = self._plan
         slots, steps, layout = list(general.slots), list(general.steps), general.layout
@@ -73,7 +73,7 @@ class Resizer:
                 steps[number] = _changed(steps[number], work=work, workspace_bytes=nbytes)
         if layout:
             layout = self._stacking.layout(sizes)
-            if (needed := layout.arena_bytes + lengths[self._apart_bytes]) > MOST_PACKED_BYTES:
+            if not fits_an_arena(needed := layout.arena_bytes + lengths[self._apart_bytes]):
                 layout = None
         instructions = program.instructions
         checks = (
@@ -129,7 +129,7 @@ def _varies(work: object) -> bool:
     raise Varies("only kernels, matmuls and library calls can be resized")
 
 
-def _resized(work: Any, lengths: Values, launcher: Any) -> Any:
+def _resized(work: Any, lengths: Lengths, launcher: Any) -> Any:
     if not isinstance(work, Call):
         return (ResizedKernel if isinstance(work, Kernel) else ResizedMatmul)(
             work, lengths, launcher

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lazy.graph.ops import Op
-from lazy.graph.sizes import Values, Varies, typical
+from lazy.graph.sizes import Lengths, Varies, typical
 from lazy.graph.traversal import picker
 from lazy.scheduler.capture.instructions import Instructions, Measures
 from lazy.scheduler.capture.program import Program
@@ -61,7 +61,9 @@ class Template:
     def member(self, measures: Measures) -> Member | None:
         """None unless every shape is as guessed, and all that planning assumed holds."""
         shapes, constants = measures
-        lengths = Values(self._symbols, [shapes[position][axis] for position, axis in self._places])
+        lengths = Lengths(
+            self._symbols, [shapes[position][axis] for position, axis in self._places]
+        )
         if not lengths.are_allowed() or self._fixed(constants) != self._literals:
             return None
         expected = self._spread(tuple(map(lengths.of, self._shapes)))
@@ -93,4 +95,4 @@ class Member(NamedTuple):
 
     template: Template
     measures: Measures
-    lengths: Values
+    lengths: Lengths

@@ -18,7 +18,7 @@ from lazy.devices.cpu.runtime.table import Pass, Patch
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Matmul, Strided
-from lazy.graph.sizes import Values, typical
+from lazy.graph.sizes import Lengths, typical
 
 _SLOT = MatmulArguments._fields.index
 
@@ -36,7 +36,7 @@ class Multiplier:
         self.epilogue = KernelCode(kernel, target, is_epilogue=True) if kernel else None
         self._plan(typical, None)
 
-    def at(self, lengths: Values) -> Multiplier:
+    def at(self, lengths: Lengths) -> Multiplier:
         """The same routines, for a product whose sizes vary."""
         other = copy.copy(self)
         other._plan(lengths.__getitem__, self._blocking.tile)

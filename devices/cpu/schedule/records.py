@@ -10,7 +10,7 @@ from lazy.devices.cpu.schedule.scratch import scratch_layout
 from lazy.devices.cpu.schedule.streams import Streams, plan_streams
 from lazy.fusion.ir.kernels import Array, Kernel, Reduce, Stage, trips
 from lazy.fusion.ir.terms import Loop
-from lazy.graph.sizes import Values, typical
+from lazy.graph.sizes import Lengths, typical
 
 
 class Vector(NamedTuple):
@@ -44,7 +44,7 @@ class KernelSchedule:
     def cost(self) -> float:
         return sum(self.stage_costs)
 
-    def cost_at(self, lengths: Values) -> float:
+    def cost_at(self, lengths: Lengths) -> float:
         """The cost at other lengths than the typical ones, in proportion to the accesses."""
         return self.cost * lengths[self._accesses] / typical(self._accesses)
 
