@@ -13,7 +13,7 @@ from lazy.devices.cpu.schedule.sums import with_wide_totals
 from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Kernel
-from lazy.graph.sizes import Values
+from lazy.graph.sizes import Lengths
 
 
 class _Chosen(NamedTuple):
@@ -32,7 +32,7 @@ class KernelCode:
         if kernel.varies:  # Its guards must be known before any length is allowed.
             self._choose(frozenset())
 
-    def cost_at(self, lengths: Values) -> float:
+    def cost_at(self, lengths: Lengths) -> float:
         return self._schedule.cost_at(lengths)
 
     @property
