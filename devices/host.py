@@ -95,7 +95,7 @@ class OwnedBuffer(ArrayBuffer):
 
 def snapshot(array: NDArray[Any], dtype: DType, location: str = "cpu") -> PooledBuffer:
     buffer = PooledBuffer(array.size, dtype, location)
-    np.copyto(buffer.view(array.shape), array, casting="unsafe")
+    np.copyto(buffer.peek(array.shape), array, casting="unsafe")
     return buffer
 
 

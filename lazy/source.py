@@ -2,22 +2,42 @@
 
 from __future__ import annotations
 
-import sys
 from contextvars import ContextVar
+from sys import _getframe
+from types import CodeType, FrameType
 
 from lazy.graph.node import Origin
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("scope", default=())
 # Set while this package builds many nodes for one call of the user's, to spare finding it again.
 known_line: ContextVar[Origin | None] = ContextVar("known_line", default=None)
+_current_scope, _known_line = scope.get, known_line.get
 _new_tuple = tuple.__new__  # A named tuple's own constructor is twice as slow.
+
+_MOST_SITES = 50_000
+# By the id of some code and an offset in it: the line, or None inside this package. Python decodes
+# a line from the start of its function every time. Each entry keeps its code, and so its id.
+_sites: dict[tuple[int, int], tuple[Origin | None, CodeType]] = {}
 
 
 def user_line(own_frames: int = 0) -> Origin:
     """Skipping the calls that are known to be the package's own spares making their frames."""
-    if known := known_line.get():
+    if known := _known_line():
         return known
-    frame = sys._getframe(own_frames + 1)
-    while frame.f_globals.get("__name__", "").startswith("lazy.") and frame.f_back:
+    frame = _getframe(own_frames + 1)
+    while not (line := (_sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame))[0]):
+        if frame.f_back is None:
+            return Origin(frame.f_code.co_filename, frame.f_lineno, _current_scope())
         frame = frame.f_back
-    return _new_tuple(Origin, (frame.f_code.co_filename, frame.f_lineno, scope.get(), False))
+    if inside := _current_scope():
+        return _new_tuple(Origin, (line[0], line[1], inside, False))
+    return line
+
+
+def _new_site(frame: FrameType) -> tuple[Origin | None, CodeType]:
+    if len(_sites) >= _MOST_SITES:
+        _sites.clear()
+    code, is_own = frame.f_code, frame.f_globals.get("__name__", "").startswith("lazy.")
+    site = None if is_own else Origin(code.co_filename, frame.f_lineno), code
+    _sites[id(code), frame.f_lasti] = site
+    return site

@@ -27,6 +27,18 @@ def at_once(actions: Iterable[Action]) -> None:
     deque(starmap(operator.call, list(actions)), maxlen=0)
 
 
+_deferring = ContextVar("deferring", default=False)
+_needing_graphs: set[ContextVar[Any]] = set()
+# Whether a mode is on in which every op must be a node. Tiny ops can afford to ask only this.
+is_deferring = _deferring.get
+
+
+def needing_graphs(variable: ContextVar[T]) -> ContextVar[T]:
+    """Marks a mode, so that `is_deferring` is true inside each `setting` that turns it on."""
+    _needing_graphs.add(variable)
+    return variable
+
+
 class setting(io.IOBase):
     """Gives a context variable a value inside a block, or a decorated function.
 
@@ -42,11 +54,15 @@ class setting(io.IOBase):
 
     def __enter__(self) -> None:  # type: ignore[override]
         variable = self._variable
-        before = variable.get()
+        before, was_deferring = variable.get(), is_deferring()
         try:
-            self.close = functools.partial(variable.reset, variable.set(self._value))  # type: ignore[method-assign]
+            resets: list[Action] = [(variable.reset, variable.set(self._value))]
+            if self._value and variable in _needing_graphs:
+                resets.append((_deferring.reset, _deferring.set(True)))
+            self.close = functools.partial(deque, starmap(operator.call, resets), 0)  # type: ignore[method-assign, assignment]
         except BaseException:
             variable.set(before)
+            _deferring.set(was_deferring)
             raise
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:

@@ -27,7 +27,7 @@ from lazy.scheduler.requests import activations, limits, overgrowth
 from lazy.scheduler.requests.batches import Batch, batches_for
 from lazy.scheduler.requests.companions import companions
 from lazy.scheduler.requests.donation import Donated
-from lazy.scheduler.requests.groups import failed_checks
+from lazy.scheduler.requests.groups import computable, failed_checks
 from lazy.scheduler.requests.results import IndexFault, is_nested, shed_deferred
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
@@ -103,6 +103,13 @@ def keep_within_limits() -> None:
     # What could not be computed is walked again only after as much new work.
     limits.next_check.tick = Clock.ticks + max(limits.MOST_PENDING_NODES, count)
     limits.next_check.new_bytes = 0
+
+
+@with_collector_paused
+def compute_if_harmless(node: Node) -> None:
+    _catch_up([node])
+    if computable([node], set(), set())[0] == [node]:
+        _compute_unasked([[node]])
 
 
 def settle() -> None:

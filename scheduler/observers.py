@@ -8,9 +8,10 @@ import os
 from contextvars import ContextVar
 
 from lazy.graph.node import Origin
+from lazy.scheduler.atomic import needing_graphs
 
 # Set by profiles and watchers. They look at plans, so they get one for interpreted work too.
-is_observed = ContextVar("is_observed", default=False)
+is_observed = needing_graphs(ContextVar("is_observed", default=False))
 
 logger = logging.getLogger("lazy")  # LAZY_DEBUG turns it on.
 is_logged = functools.partial(logger.isEnabledFor, logging.DEBUG)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.node import Node
+from lazy.scheduler.atomic import needing_graphs
 from lazy.scheduler.interpreter import small
 from lazy.scheduler.lock import lock
 from lazy.scheduler.requests.results import is_nested
@@ -18,7 +19,7 @@ from lazy.scheduler.requests.transactions import Transaction
 T = TypeVar("T")
 
 # Set while gradients or a step are built: one that realized itself would repeat what they share.
-building_together = ContextVar("building_together", default=False)
+building_together = needing_graphs(ContextVar("building_together", default=False))
 # Set while `jit` traces. It collects the transactions that would otherwise have been computed.
 traced_transactions: ContextVar[list[Transaction] | None] = ContextVar(
     "traced_transactions", default=None
@@ -76,6 +77,12 @@ def finish(transactions: Iterable[Transaction | None]) -> None:
 def keep_within_limits() -> None:
     if not (building_together.get() or _is_inside.get()):
         in_turn(_attempts().keep_within_limits)
+
+
+def compute_unasked(node: Node) -> None:
+    """Computes a node if that raises no error and has no effect."""
+    if not _is_inside.get():
+        in_turn(_attempts().compute_if_harmless, node)
 
 
 def in_turn(function: Callable[..., T], *arguments: Any) -> T:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+import operator
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +22,16 @@ from lazy.semantics import arithmetic, views
 from lazy.semantics.conversion import from_host, from_host_in_order, read, to_host
 from lazy.semantics.promotion import common_dtype, default_float, floating
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
-from lazy.tensor import Tensor, TensorLike, holds_tensor, node_of, nodes_of, operands_of, stored_as
+from lazy.tensor import (
+    Tensor,
+    TensorLike,
+    holds_tensor,
+    node_of,
+    nodes_of,
+    operands_of,
+    shortcut,
+    stored_as,
+)
 from lazy.tracing import recorder
 
 __all__ = [
@@ -59,6 +70,8 @@ def asarray(
     """
     if isinstance(obj, Tensor) and dtype is None and device is None and not (copy or requires_grad):
         return obj
+    if isinstance(obj, list | tuple) and device is None and copy is not False and not requires_grad:
+        return _of_nested(obj, dtype)
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(obj, Tensor) and not holds_tensor(obj):
         node = from_host_in_order(obj, wanted, copy)
@@ -83,12 +96,22 @@ def asarray(
     return finished(converted, device, requires_grad)._ordered_like(obj)
 
 
+@shortcut(np.array, creates=True)
+def _of_nested(nested: Sequence[Any], dtype: Any) -> Tensor:
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if not holds_tensor(nested):
+        return finished(from_host(nested, wanted), None)
+    node = node_of(nested, python_floats_for(wanted))
+    return finished(node if wanted is None else arithmetic.converted(node, wanted), None)
+
+
 def asarrays(*objects: TensorLike) -> list[Tensor]:
     """`asarray` of arrays that are used together, in which float64 sets Python floats' dtype."""
-    pairs = zip(objects, nodes_of(*objects), strict=True)
-    return [
-        x if isinstance(x, Tensor) and x._node is node else Tensor._of(node) for x, node in pairs
-    ]
+    for each in objects:
+        if not isinstance(each, Tensor):
+            pairs = zip(objects, nodes_of(*objects), strict=True)
+            return [x if isinstance(x, Tensor) else Tensor._of(node) for x, node in pairs]
+    return list(objects)
 
 
 def array(
@@ -98,6 +121,7 @@ def array(
     return asarray(obj, dtype, device=device, copy=copy)
 
 
+@shortcut(lambda x: x.copy("K"))
 def copy(x: TensorLike, /) -> Tensor:
     """A tensor that later changes to x do not reach."""
     return asarray(x, copy=True)
@@ -116,6 +140,14 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     return finished(node, device)
 
 
+def _elements(shape: ShapeLike, *_: Any, **__: Any) -> int:
+    return math.prod(shape) if isinstance(shape, tuple | list) else cast(int, shape)
+
+
+def _steps(start: int, stop: int | None = None, step: int = 1) -> int:
+    return len(range(start) if stop is None else range(start, stop, step))
+
+
 def _dtype(requested: Any, default: DType) -> DType:
     return default if requested is None else dtypes.as_dtype(requested)
 
@@ -130,6 +162,7 @@ def _natural(dtype: DType, device: str | None) -> DType:
     return dtypes.promote(dtype, default_float(device)) if dtypes.is_weak(dtype) else dtype
 
 
+@shortcut(np.full, _elements, creates=True)
 def full(
     shape: ShapeLike,
     fill_value: TensorLike,
@@ -149,6 +182,7 @@ def full(
     return finished(build.number(value, lengths, wanted), device, requires_grad)
 
 
+@shortcut(np.zeros, _elements, creates=True)
 def zeros(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -156,6 +190,7 @@ def zeros(
     return finished(literal(0, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
 
 
+@shortcut(np.ones, _elements, creates=True)
 def ones(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -172,11 +207,13 @@ def full_like(
     return made._ordered_like(x)
 
 
+@shortcut(np.zeros_like)
 def zeros_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """`zeros`, with the shape, dtype and device of x."""
     return full_like(x, 0, dtype, device=device)
 
 
+@shortcut(np.ones_like)
 def ones_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """`ones`, with the shape, dtype and device of x."""
     return full_like(x, 1, dtype, device=device)
@@ -185,6 +222,7 @@ def ones_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None)
 empty, empty_like = zeros, zeros_like
 
 
+@shortcut(np.arange, _steps, creates=True)
 def arange(
     start: float,
     /,
@@ -238,6 +276,7 @@ def linspace(
     return (values // 1 if result in dtypes.INTEGERS else values).astype(result)
 
 
+@shortcut(np.eye, lambda n, m=None, *_, **__: n * (m or n), creates=True)
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -248,9 +287,11 @@ def eye(
     device: str | None = None,
 ) -> Tensor:
     """A matrix with ones on its `k`th diagonal."""
-    rows, columns = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    is_one = arange(columns) - arange(rows, device=device)[:, None] == k
-    return is_one.astype(float_dtype(dtype, device))
+    rows, columns = shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    k, index = max(-rows, min(operator.index(k), columns)), build.index_dtype(rows + columns)
+    across, down = (build.positions(shape, axis, index) for axis in (1, 0))
+    is_one = across.equals(down + build.number(k, shape, index) if k else down)
+    return finished(build.cast(is_one, float_dtype(dtype, device)), device)
 
 
 def identity(n: int, dtype: Any = None, *, device: str | None = None) -> Tensor:

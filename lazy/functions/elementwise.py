@@ -6,13 +6,23 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from lazy.functions.creation import asarray
 from lazy.graph import build, dtypes
 from lazy.graph.ops import Op
 from lazy.semantics import arithmetic
 from lazy.semantics.formulas import is_nan
 from lazy.semantics.promotion import common_dtype, floating
-from lazy.tensor import Tensor, TensorLike, node_of, operands_of
+from lazy.tensor import (
+    Tensor,
+    TensorLike,
+    broadcast_size,
+    elementwise_shortcut,
+    node_of,
+    operands_of,
+    shortcut,
+)
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
@@ -39,7 +49,9 @@ def _unary(op: Op, summary: str, name: str | None = None) -> Callable[[TensorLik
     def function(x: TensorLike, /) -> Tensor:
         return Tensor._of(arithmetic.elementwise(op, node_of(x)))._ordered_like(x)
 
-    return named(function, name or op.value, summary)
+    theirs = getattr(np, name or op.value, None)
+    ours = named(function, name or op.value, summary)
+    return elementwise_shortcut(theirs)(ours) if theirs else ours
 
 
 def _binary(
@@ -48,7 +60,8 @@ def _binary(
     def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         return Tensor._of(arithmetic.elementwise(op, *operands_of(x1, x2)))._ordered_like(x1, x2)
 
-    return named(function, name or op.value, summary)
+    ours = named(function, name or op.value, summary)
+    return shortcut(getattr(np, ours.__name__), broadcast_size)(ours)
 
 
 negative = _unary(Op.NEGATIVE, "`-x`.")
@@ -87,6 +100,7 @@ bitwise_left_shift = _binary(Op.LEFT_SHIFT, "`x1 << x2`.", "bitwise_left_shift")
 bitwise_right_shift = _binary(Op.RIGHT_SHIFT, "`x1 >> x2`.", "bitwise_right_shift")
 
 
+@shortcut(np.where, broadcast_size)
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1` where the condition holds, else `x2`.
 
@@ -127,6 +141,7 @@ def _numeric(x: TensorLike) -> Tensor:
     return tensor.astype(dtypes.int8) if tensor.dtype == dtypes.bool_ else tensor
 
 
+@elementwise_shortcut(np.square)
 def square(x: TensorLike, /) -> Tensor:
     """`x * x`."""
     return _numeric(x) ** 2
@@ -147,6 +162,7 @@ def conj(x: TensorLike, /) -> Tensor:
     return +_numeric(x).conj()
 
 
+@elementwise_shortcut(np.sign)
 def sign(x: TensorLike, /) -> Tensor:
     """`x / abs(x)`: zero at zero, and the direction of a complex number with one infinite part."""
     x = asarray(x)
@@ -182,6 +198,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     return asarray(rounded, x.dtype)
 
 
+@elementwise_shortcut(np.ceil)
 def ceil(x: TensorLike, /) -> Tensor:
     """Rounds up."""
     x = asarray(x)
@@ -209,17 +226,20 @@ def not_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return ~equal(x1, x2)
 
 
+@elementwise_shortcut(np.isnan)
 def isnan(x: TensorLike, /) -> Tensor:
     """Whether either part is NaN."""
     return not_equal(tensor := asarray(x), tensor)
 
 
+@elementwise_shortcut(np.isinf)
 def isinf(x: TensorLike, /) -> Tensor:
     """Whether either part is infinite."""
     x = asarray(x)
     return isinf(x.real) | isinf(x.imag) if x.dtype in dtypes.COMPLEX else abs(x) == math.inf
 
 
+@elementwise_shortcut(np.isfinite)
 def isfinite(x: TensorLike, /) -> Tensor:
     """Whether no part is NaN or infinite."""
     x = asarray(x)
@@ -244,16 +264,19 @@ def _skipping_nan(op: Op, x1: TensorLike, x2: TensorLike) -> Tensor:
     return Tensor._of(chosen)._ordered_like(x1, x2)
 
 
+@elementwise_shortcut(np.logical_not)
 def logical_not(x: TensorLike, /) -> Tensor:
     """Whether x is zero."""
     return ~asarray(x, bool)
 
 
+@shortcut(np.logical_and, broadcast_size)
 def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Whether neither is zero."""
     return asarray(x1, bool) & asarray(x2, bool)
 
 
+@shortcut(np.logical_or, broadcast_size)
 def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Whether either is not zero."""
     return asarray(x1, bool) | asarray(x2, bool)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 
+import numpy as np
+
 from lazy.functions.creation import arange, asarray, asarrays
 from lazy.functions.elementwise import where
 from lazy.functions.views import atleast_1d, atleast_2d, broadcast_to, diagonal, expand_dims
 from lazy.graph import build, dtypes
 from lazy.semantics import promotion
 from lazy.semantics.shapes import as_axis
-from lazy.tensor import Tensor, TensorLike, nodes_of
+from lazy.tensor import Tensor, TensorLike, nodes_of, shortcut
 
 __all__ = [
     "column_stack", "concat", "concatenate", "diag", "hstack", "stack", "tril", "triu", "vstack",
 ]  # fmt: skip
 
 
+@shortcut(np.concatenate)
 def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     """Joins along an axis. With `axis=None`, joins the flattened arrays."""
     pieces = nodes_of(*(given := list(arrays)))
@@ -32,6 +35,7 @@ def concat(arrays: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
 concatenate = concat
 
 
+@shortcut(np.stack)
 def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     """Joins along a new axis."""
     tensors = asarrays(*arrays)

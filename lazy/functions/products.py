@@ -7,14 +7,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lazy.functions.creation import asarray, asarrays
 from lazy.functions.manipulation import stack
 from lazy.functions.views import diagonal, moveaxis, unstack
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
+from lazy.graph.ops import Op
 from lazy.semantics import einsum as summation
+from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
-from lazy.tensor import Tensor, TensorLike, nodes_of
+from lazy.tensor import Tensor, TensorLike, nodes_of, shortcut
+from lazy.tensor.operators import product_size
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
@@ -40,11 +45,14 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) 
     return product.reshape(rows + columns)
 
 
+@shortcut(np.dot, product_size)
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of `x1` and the last but one of `x2`."""
     left, right = asarrays(x1, x2)
     if not left.ndim or not right.ndim:
         return left * right
+    if right.ndim <= 2:
+        return left @ right
     return tensordot(left, right, (-1, -min(2, right.ndim)))._scalar_if_single()
 
 
@@ -56,10 +64,12 @@ def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return tensordot(left, right, (-1, -1))._scalar_if_single()
 
 
+@shortcut(np.outer, lambda x1, x2: np.size(x1) * np.size(x2))
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The product of each element of `x1` with each of `x2`, as a matrix."""
-    left, right = asarrays(x1, x2)
-    return left.flatten()[:, None] * right.flatten()
+    left, right = nodes_of(x1, x2)
+    column, row = build.reshape(left, (left.size, 1)), build.reshape(right, (right.size,))
+    return Tensor._of(elementwise(Op.MULTIPLY, column, row))
 
 
 def _vectors(x1: TensorLike, x2: TensorLike, axis: int) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from lazy.functions.views import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import Axes, ShapeLike, as_axis, as_shape, integers
-from lazy.tensor import Tensor, TensorLike, operands_of
+from lazy.tensor import Tensor, TensorLike, operands_of, shortcut
 
 __all__ = ["diff", "repeat", "roll", "tile"]
 
@@ -52,6 +52,7 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
     return +asarray(x)
 
 
+@shortcut(np.roll)
 def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Shifts elements along axes, or in the flattened array. Those that fall off come around."""
     x = asarray(x)
@@ -64,6 +65,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
     return +asarray(x)
 
 
+@shortcut(np.diff)
 def diff(
     x: TensorLike,
     /,

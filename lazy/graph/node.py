@@ -19,6 +19,7 @@ from lazy.graph.ops import COMPARISONS, Op
 
 Shape: TypeAlias = tuple[int, ...]
 _pack_float32, _pack_float64 = struct.Struct("f").pack, struct.Struct("d").pack
+_pack_int32 = struct.Struct("i").pack
 
 
 class Origin(NamedTuple):
@@ -99,6 +100,7 @@ class Node:
         "buffer",
         "device",
         "dtype",
+        "heat",
         "hooks",
         "inputs",
         "op",
@@ -126,14 +128,17 @@ class Node:
 
         # Markers share the serial of the node whose value they pass on.
         Clock.ticks = self.serial = Clock.ticks + 1
-        tracking, device = _UNTRACKED, None
+        tracking, device, heat = _UNTRACKED, None, 0
         for source in inputs:
-            if source.tracking > tracking:
+            if source.tracking and source.tracking > tracking:
                 tracking = source.tracking
+            if source.heat > heat:
+                heat = source.heat
             device = device or source.device
         differentiable = tracking and dtype in INEXACT and op is not _DETACH
         self.tracking: Tracking = tracking if differentiable else _UNTRACKED
         self.device: str | None = device
+        self.heat: int = heat  # How much tiny work has led to it; see `lazy.handle.heat`.
 
     @property
     def size(self) -> int:
@@ -234,7 +239,10 @@ def encode(value: float, dtype: DType) -> bytes:
             return _pack_float32(value)
         if dtype is dtypes.weak_float64 or dtype is dtypes.float64:
             return _pack_float64(value)
-    return _encoded_int(value, dtype) if type(value) is int else _encoded(value, dtype)
+    elif type(value) is int:
+        is_index = dtype is dtypes.int32 and 0 <= value < 1 << 31
+        return _pack_int32(value) if is_index else _encoded_int(value, dtype)
+    return _encoded(value, dtype)
 
 
 def _encoded(value: float, dtype: DType) -> bytes:

@@ -11,10 +11,12 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from lazy.devices.contract import Sized
 from lazy.graph import build
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Claim, Node, Shape, Tracking, literal
@@ -49,16 +51,29 @@ _Built: TypeAlias = tuple[Node, Claim, "weakref.ref[Any]"]
 class SharedStorage:
     """What a base and its views share. Only the views keep it alive."""
 
-    __slots__ = ("__weakref__", "base", "built", "dtype", "kept", "shape")
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "built",
+        "dtype",
+        "has_keyed_views",
+        "immediate",
+        "kept",
+        "latest",
+        "shape",
+    )
 
-    def __init__(self, model: Node | SharedStorage, base: Aliased | None = None) -> None:
+    def __init__(self, model: Sized, base: Aliased | None = None) -> None:
         self.shape: Shape = model.shape
         self.dtype: DType = model.dtype
         self.base: Callable[[], Any] = _nothing if base is None else weakref.ref(base)
         self.kept: Aliased | None = None  # The base, once a view has no node without it.
+        self.has_keyed_views = False  # Those have no node, and hold the base themselves.
+        self.latest: Callable[[], Any] = _nothing  # The view that was taken last.
         # By the id of each view that is up to date. A write clears it, so that no stale node
         # keeps the old array from being donated.
         self.built: dict[int, _Built] = {}
+        self.immediate: dict[int, weakref.ref[Any]] = {}  # Likewise, those with a NumPy view.
 
     def views(self) -> list[Any]:
         """Those that are up to date."""
@@ -66,27 +81,40 @@ class SharedStorage:
 
     def actions_to_outdate(self, base: Aliased) -> list[Action]:
         actions: list[Action] = [(setattr, self, "kept", base), (self.built.clear,)]
+        actions += [(vars(base).pop, "_spare_storage", None)] * self.has_keyed_views
         for view in self.views():
             actions += [frontier.action_to_forget(view), *view._actions_to_outdate_views()]
-        return actions
+        return actions + self.actions_to_drop_values() if self.immediate else actions
+
+    def actions_to_drop_values(self) -> list[Action]:
+        living = (view for each in [*self.immediate.values()] if (view := each()) is not None)
+        return [*((setattr, view, "_value", None) for view in living), (self.immediate.clear,)]
 
 
 def _nothing() -> None:
     return None
 
 
-class View(NamedTuple):
-    storage: SharedStorage
-    path: Path
-    gradient: Gradient = Gradient.TO_BASE
+class View:
+    __slots__ = ("gradient", "path", "storage")
+    depth = 1  # How many steps `locate` takes.
+
+    def __init__(self, storage: SharedStorage, path: Path, gradient: Gradient = _TO_BASE) -> None:
+        self.storage, self.path, self.gradient = storage, path, gradient
+
+    def locate(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Its part of the base's array."""
+        return self.path.locate(array)
 
 
 class _ViewsNode:
-    """`_node` of a view. Any other tensor has its own in its `__dict__`, which comes first."""
+    """`_node` of a tensor that has none in its `__dict__`, as a view never has."""
 
     def __get__(self, tensor: Aliased | None, owner: type) -> Any:
-        if tensor is None or (view := tensor._view) is None:
+        if tensor is None:
             return None
+        if (view := tensor._view) is None:
+            return tensor._missing_node()
         built = view.storage.built.get(id(tensor))
         if not built:
             return tensor._rebuild(view)
@@ -110,11 +138,16 @@ def apart_from(whole: Node) -> Node:
 class Aliased(Leaf):
     """A tensor that may be a view, or have views."""
 
+    __slots__ = ("_view",)  # Python finds a slot five times as fast as any other attribute.
+
     _node: Node = _ViewsNode()  # type: ignore[assignment]
-    _view: View | None = None
+    _view: View | None
     _storage: Callable[[], SharedStorage | None] = staticmethod(_nothing)  # That of its own views.
     _order: Order = None  # The one in which NumPy would store it, unless it is a view.
     _is_permuted = False  # Whether its strides may be out of C order.
+
+    def _missing_node(self) -> Any:
+        """The node of a tensor that is no view, and does not point at one."""
 
     def _placed(self) -> tuple[Path, Shape]:
         """Its path from an array that NumPy would store, and the shape of that."""
@@ -196,31 +229,36 @@ class Aliased(Leaf):
             # `p.data` stays a view of a flat buffer, even after `p` has left that.
             is_outside = gradient not in (None, _TO_BASE)
             if view.gradient is not _OWN or (is_outside and self._shares_base):
-                return view
+                return view.storage, view.path, view.gradient
         if (storage := self._storage()) is None:
             storage = SharedStorage(self._node, self)
-            storage.kept = self if self._shares_base else None  # Their writes go on through it.
+            if view and self._shares_base:
+                storage.kept = self  # Their writes go on through it.
             self._storage = weakref.ref(storage)
         return storage, Path(order=self._order) if self._order else _NO_STEPS, _TO_BASE
 
     def _join(self, view: View, node: Node) -> None:
         """Makes this tensor, which has no aliases, a view with that node."""
         self._remember(view.storage, node)
-        marks = {"_view": view, "_is_permuted": True}
-        at_once([(vars(self).update, marks), (delattr, self, "_node"), (delattr, self, "_claim")])
+        actions: list[Action] = [
+            (setattr, self, "_view", view),
+            (setattr, self, "_is_permuted", True),
+        ]
+        at_once([*actions, (delattr, self, "_node"), (delattr, self, "_claim")])
 
     def _leave(self) -> None:
         """Parts this tensor from its aliases. All keep their values."""
         node = self._node
         actions: list[Action] = []
         if storage := self._storage():
-            heir = None if storage.kept is None else self._new_base(storage, build.detach(node))
+            is_needed = storage.kept is not None or storage.has_keyed_views
+            heir = self._new_base(storage, build.detach(node)) if is_needed else None
             base = _nothing if heir is None else weakref.ref(heir)
             actions += [(setattr, storage, "base", base), (setattr, storage, "kept", heir)]
             actions.append((delattr, self, "_storage"))
         if view := self._view:
             actions += frontier.Holder._actions_to_hold(self, node)
-            actions += [(delattr, self, "_view"), (view.storage.built.pop, id(self), None)]
+            actions += [(setattr, self, "_view", None), (view.storage.built.pop, id(self), None)]
         at_once(actions)
 
     @property
@@ -256,7 +294,7 @@ class Aliased(Leaf):
         return base  # type: ignore[no-any-return]
 
     def _new_base(self, storage: SharedStorage, node: Node) -> Self:
-        base = object.__new__(type(self))
+        base = self.__new__(type(self))
         base._hold(node)
         base._storage = weakref.ref(storage)
         return base

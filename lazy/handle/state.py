@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import weakref
+from math import prod
+from operator import attrgetter
 from typing import Self, TypeVar
+from weakref import ref
 
 from lazy.devices.registry import memory_of
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.limits import require_possible
-from lazy.graph.node import Clock, Node, Shape
-from lazy.graph.ops import ELEMENTWISE, Op
+from lazy.graph.node import Claim, Clock, Node, Shape
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, MOVES, WRITES, Op
 from lazy.graph.traversal import stamp
-from lazy.handle.aliases import Aliased, Gradient, View, apart_from
+from lazy.handle.aliases import Gradient, View, apart_from
+from lazy.handle.heat import ELEMENTS_PER_DEGREE, GRADIENT, HOT, OP, SMALL_ELEMENTS, WARM, floor
+from lazy.handle.immediate import Immediate
 from lazy.modes import recording
-from lazy.scheduler.atomic import at_once
+from lazy.scheduler.atomic import at_once, is_deferring
 from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import keep_within_limits, realize, wait_for
-from lazy.scheduler.requests.frontier import Holder
+from lazy.scheduler.requests.frontier import listed
 from lazy.scheduler.requests.limits import next_check
 from lazy.semantics.views import Restride, Select, Step
 from lazy.source import user_line
@@ -26,24 +30,31 @@ from lazy.tracing import forbid_replay, note_assignment
 
 H = TypeVar("H", bound="TensorState")
 
-_hold_alone = Holder._hold  # A new tensor has no aliases to look for.
+_new = object.__new__
+_NO_LARGER = ELEMENTWISE | WRITES | MARKERS | {Op.SLICE, Op.PERMUTE}  # Than one of their inputs.
+_NO_WORK, _size_of = CONSTANTS | MARKERS | MOVES, attrgetter("size")
 
 
-class TensorState(Aliased):
+class TensorState(Immediate):
     _read_only = ""  # Why it cannot be written.
-    _is_array = False  # Whether, with no axes, it is still an array and not a scalar.
 
     @classmethod
     def _of(cls, node: Node) -> Self:
         """A handle for a node that the user's current line has just built."""
-        handle = object.__new__(cls)
-        if node.tracking and not recording.get():
-            node = build.detach(node)
+        handle = _new(cls)
+        handle._kind = handle._value = handle._view = None
+        if node.tracking:
+            floor.level += GRADIENT
+            node = node if recording.get() else build.detach(node)
         if node.origin is None:
             stamped(node, 3)
-        _hold_alone(handle, node)
+        handle._claim, handle._node = Claim(node), node  # `_hold`, inlined: every op comes here.
+        if node.inputs:
+            listed[id(handle)] = ref(handle)
         if Clock.ticks >= next_check.tick:
             keep_within_limits()
+        if node.heat > floor.level + WARM and node.size <= SMALL_ELEMENTS:
+            handle._heat_up(is_hot=node.heat > floor.level + HOT)
         return handle
 
     def _point_at(self, node: Node) -> None:
@@ -58,12 +69,9 @@ class TensorState(Aliased):
     @property
     def _is_scalar(self) -> bool:
         """Whether NumPy would have a scalar here: a value that is hashed, and never aliased."""
+        if kind := self._kind:
+            return kind is kind.scalar
         return not (self._is_array or self._view or self._node.shape)
-
-    def _as_array(self) -> Self:
-        if not self._node.shape:
-            self._is_array = True
-        return self
 
     def _frozen(self, reason: str) -> Self:
         self._read_only = reason
@@ -95,9 +103,11 @@ class TensorState(Aliased):
         if node.origin is None:
             stamped(node, 3)
         storage, path, inherited = self._as_source(gradient)
-        handle = object.__new__(kind)
+        handle = _new(kind)
+        handle._kind = handle._value = None
         handle._view = View(storage, path.then(step) if step else path, gradient or inherited)
         handle._remember(storage, node)
+        storage.latest = ref(handle)
         if self._is_permuted or type(step) is Restride or (type(step) is Select and step.order):
             handle._is_permuted = True
         if self._read_only:
@@ -117,33 +127,37 @@ class TensorState(Aliased):
 
     def _set_gradient_to(self, gradient: Gradient, node: Node) -> None:
         if self._view:
-            self._view = self._view._replace(gradient=gradient)
+            self._view = View(self._view.storage, self._view.path, gradient)
         self._as_array()._point_at(node)
 
     def _as_variable(self, value: Node) -> Node:
         if value.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors can need gradients, not {value.dtype}")
-        return build.variable(value, weakref.ref(self))
+        return build.variable(value, ref(self))
 
     @property
     def shape(self) -> Shape:
-        return self._node.shape
+        if (value := self._value) is None and (
+            self._kind is None or (value := self._values()) is None
+        ):
+            return self._node.shape
+        return value.shape  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> DType:
-        return self._node.dtype
+        return (self._kind or self._node).dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._node.shape)
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return self._node.size
+        return prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._node.nbytes
+        return self.size * self.dtype.itemsize
 
     @property
     def is_realized(self) -> bool:
@@ -174,8 +188,9 @@ class TensorState(Aliased):
 
     def realize(self) -> Self:
         """Computes the tensor and waits for it."""
-        realize([self._node])
-        wait_for([self._node])
+        if self._value is None or is_deferring():
+            realize([self._node])
+            wait_for([self._node])
         return self
 
 
@@ -184,10 +199,24 @@ def stamped(node: Node, own_frames: int = 1) -> Node:
 
     `own_frames` is how many calls, this one included, are surely inside the package.
     """
-    if node.op not in ELEMENTWISE:
+    node.origin = origin = user_line(own_frames)
+    node.budget, device = active_budget(), pinned_device()
+    if node.op not in _NO_LARGER:
         require_possible(node.shape)
-    stamp(node, user_line(own_frames), pinned_device())
-    node.budget = active_budget()
+    fresh = [node]
+    for each in fresh:  # `stamp`, which here also weighs the work.
+        if device:
+            each.device = device
+        if each.op not in _NO_WORK:
+            size = prod(each.shape) if each.op in ELEMENTWISE else sum(map(_size_of, each.inputs))
+            if size > SMALL_ELEMENTS:
+                floor.level += size // ELEMENTS_PER_DEGREE
+        for source in each.inputs:
+            if source.origin is None:
+                source.origin = origin
+                if device or source.inputs:
+                    fresh.append(source)
+    node.heat = OP + (node.heat if node.heat > floor.level else floor.level)
     return node
 
 

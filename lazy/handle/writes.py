@@ -17,7 +17,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.scheduler.lock import lock
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
-from lazy.semantics.views import Path, Step
+from lazy.semantics.views import Path, Select, Step
 from lazy.tracing import note_assignment, note_rebinding
 
 _ONLY_UNDER_NO_GRAD = (
@@ -28,7 +28,9 @@ _ONLY_UNDER_NO_GRAD = (
 class Handle(TensorState):
     """Assigning to a tensor points its handle at a new node, so pending work never sees it."""
 
-    def _assign(self, value: Operand, key: Sequence[Any] | None = None, adds: bool = False) -> None:
+    def _assign(
+        self, value: Operand, key: Select | Sequence[Any] | None = None, adds: bool = False
+    ) -> None:
         """`self[key] = value`, which reaches every alias. With no key, it is for every element."""
         self._require_writable()
         is_recording, view, combine = recording.get(), self._view, Op.ADD if adds else None
@@ -38,6 +40,8 @@ class Handle(TensorState):
         def written(x: Node) -> Node:
             if key is None:
                 return indexing.fitted(value, x.shape, x.dtype)
+            if type(key) is Select:
+                return key.write(x, indexing.fitted(value, key.shape, x.dtype))
             return indexing.put(x, key, value, combine)
 
         with lock:  # Threads may be writing to other parts of the array.
@@ -106,9 +110,8 @@ class Handle(TensorState):
         """Whether it is the view of these very elements, as in the second half of `x[i] += 1`."""
         if self is other or self._view is None:
             return self is other and not steps
-        storage, path, gradient = self._view
-        others_storage, others_path, _ = other._as_source(gradient)
-        return storage is others_storage and path == reduce(Path.then, steps, others_path)
+        storage, path, _ = other._as_source(self._view.gradient)
+        return self._view.storage is storage and self._view.path == reduce(Path.then, steps, path)
 
     def _next_node(self, value: Node) -> Node:
         """A new node for a value that this tensor is about to take, with no gradient through it."""

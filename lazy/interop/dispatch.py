@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import inspect
@@ -62,7 +61,6 @@ def _ours(name: str | None, module: str = "numpy") -> Any:
 
 
 def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name = f"{function.__module__}.{function.__name__}"
     if function in _NEED_NO_VALUES:
         return from_shapes(function, args, kwargs)
     if function in _OVERLAPS and all(isinstance(each, Handle) for each in args[:2]):
@@ -70,7 +68,7 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         return share_elements(args[:2])
     if function in _COERCIONS and callers.is_scipy(sys._getframe(2)):
         return function(*map(np.asarray, args))
-    with contextlib.suppress(*_BEYOND_US):
+    try:
         is_search = function is np.where and len(args) == 1
         ours = _ours("nonzero" if is_search else function.__name__, function.__module__)
         positional, named = _translated(function, ours, args, kwargs)
@@ -79,20 +77,33 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
             named.pop("full_matrices", None)
         out = named.pop("out", None)
         result = ours(*positional, **named)
-        return result if out is None else written(name, result, out)
-    return by_numpy(name, getattr(function, "__wrapped__", function), args, kwargs)
+        return result if out is None else written(_full_name(function), result, out)
+    except _BEYOND_US:
+        pass  # NumPy's own errors need not mention this one.
+    return by_numpy(_full_name(function), getattr(function, "__wrapped__", function), args, kwargs)
+
+
+def _full_name(function: Any) -> str:
+    return f"{function.__module__}.{function.__name__}"
+
+
+@functools.cache
+def _leading(function: Callable[..., Any]) -> int:
+    """How many arguments it takes only by position."""
+    parameters = _signature(function).parameters.values()
+    return sum(each.kind is Parameter.POSITIONAL_ONLY for each in parameters)
 
 
 def _translated(
     theirs: Any, ours: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """NumPy's arguments as ours: the leading ones by position, and the others by name."""
+    if len(args) <= (leading := _leading(ours)) and not kwargs:
+        return list(args), {}
     try:
         signature = _signature(theirs)
     except ValueError:  # Before NumPy 2.4, functions written in C have none.
         return list(args), dict(kwargs)
-    known = _signature(ours).parameters
-    leading = sum(each.kind is Parameter.POSITIONAL_ONLY for each in known.values())
     positional, named = [], {}
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]
@@ -111,21 +122,27 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (isinstance(value, str) and value == default)
 
 
-def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name, options = ufunc.__name__, dict(kwargs)
+@functools.lru_cache(maxsize=1024)
+def _names_of(ufunc: np.ufunc, method: str) -> tuple[str | None, str]:
+    """That of our function, and one for messages."""
+    name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
     label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
-    out = options.pop("out", None)
-    mask = options.pop("where", True) if out and method == "__call__" else True
-    with contextlib.suppress(*_BEYOND_US):
-        own_name = name if is_numpys else _OF_SCIPY.get(name)
-        given = [_operand_for(out[0], each) for each in inputs] if out else inputs
-        result = _applied(own_name, method, given, options)
-        if out is None:
-            return result
+    return name if is_numpys else _OF_SCIPY.get(name), label
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    (name, label), options = _names_of(ufunc, method), dict(kwargs)
+    try:
+        if not (out := options.pop("out", None)):
+            return _applied(name, method, inputs, options)
+        mask = options.pop("where", True) if method == "__call__" else True
+        result = _applied(name, method, [_operand_for(out[0], each) for each in inputs], options)
         # With one dtype among the operands, NumPy too computes in that and then converts.
         is_plain = all(getattr(each, "dtype", result.dtype) == result.dtype for each in inputs)
         return written(label, result, out[0], mask, may_widen=is_plain and method == "__call__")
+    except _BEYOND_US:
+        pass
     return by_numpy(label, getattr(ufunc, method), inputs, kwargs)
 
 

@@ -82,6 +82,7 @@ def from_foreign(obj: Any) -> Node:
 def _own_memory(tensor: Handle) -> NDArray[Any]:
     """The tensor's elements, moved first if a consumer could not safely take or write them."""
     with lock:
+        tensor._cool()
         if tensor._node.buffer not in _exported:
             # Copies, pending work and jit's constants can share a node. One that a gradient flows
             # through must stay.

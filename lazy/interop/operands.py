@@ -11,6 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.handle import Handle
+from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import promotion
 from lazy.semantics.conversion import from_host
 from lazy.semantics.promotion import Operand
@@ -48,7 +49,9 @@ def _precision_among(objects: Iterable[TensorLike]) -> DType | None:
 
 
 def is_array_like(obj: object) -> bool:
-    if isinstance(obj, int | float | complex | Sequence):
+    if isinstance(obj, (Handle, int, float, complex, np.generic, np.ndarray)):
+        return True
+    if isinstance(obj, Sequence):
         return not isinstance(obj, str)
     return any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "shape"))
 
@@ -99,6 +102,10 @@ def _with_own_dtypes(operands: list[Operand], typed: dict[int, DType]) -> list[O
 
 def stored_as(dtype: DType, value: TensorLike) -> Operand:
     """A value that is to be written in this dtype, to which Python's floats are rounded once."""
+    if isinstance(value, Handle):
+        return value._node
+    if type(value) is float or type(value) is int:
+        return value
     if isinstance(value, np.generic):
         dtypes.as_dtype(value.dtype)
         value = value.item()
@@ -114,9 +121,19 @@ def python_floats_for(dtype: DType | None) -> DType | None:
     return dtypes.float64 if dtype is not None and dtype in _PRECISE else None
 
 
-def key_of(key: Any) -> list[Any]:
+def key_of(key: Any) -> Sequence[Any]:
     entries = key if isinstance(key, tuple) else (key,)
-    return [node_of(e) if isinstance(e, Handle) or holds_tensor(e) else e for e in entries]
+    for each in entries:
+        if type(each) is not slice and type(each) is not int:
+            return list(map(_as_entry, entries))
+    return entries
+
+
+def _as_entry(entry: Any) -> Any:
+    if isinstance(entry, Handle):
+        is_known = isinstance(entry._value, np.integer) and not is_deferring()
+        return int(entry._value) if is_known else entry._node
+    return node_of(entry) if holds_tensor(entry) else entry
 
 
 def as_gradient_for(output: Node, gradient: TensorLike) -> Node:

@@ -15,17 +15,25 @@ from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.interop import dispatch, dlpack
 from lazy.interop.cuts import refuse_cut
-from lazy.scheduler.realize import realize
+from lazy.scheduler.realize import before_read, realize
 from lazy.semantics.conversion import read
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+_NUMBER_OF = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_bool, _float64, _TRUE, _is_traced = np.bool_, np.float64, np.True_, before_read.get
 
 
 class Readable(Handle):
     def numpy(self, *, copy: bool = True) -> NDArray[Any]:
         """An independent, writable array; or with `copy=False`, a read-only view."""
+        if copy and (value := self._at_hand()) is not None:
+            return np.array(value, order="C")
         array: NDArray[Any] = self._read(np.ndarray.copy if copy else np.asarray)
         return array
+
+    def _at_hand(self) -> Any:
+        """The value of an immediate tensor, unless a trace must learn that it was read."""
+        return None if self._kind is None or _is_traced() else self._values()
 
     def _read(self, function: Callable[[NDArray[Any]], Any]) -> Any:
         realize([self._node])
@@ -75,6 +83,8 @@ class Readable(Handle):
 
     def item(self) -> Any:
         """The one element, as a Python number."""
+        if (value := self._at_hand()) is not None and not value.ndim:
+            return _NUMBER_OF[value.dtype.kind](value)  # NumPy's `item` is five times as slow.
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
         return self._read(np.ndarray.item)
@@ -84,6 +94,8 @@ class Readable(Handle):
         return self._read(np.ndarray.tolist)
 
     def __bool__(self) -> bool:
+        if type(value := self._value) is _bool and not _is_traced():
+            return value is _TRUE
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} has no one truth; use any() or all()")
         return bool(self.item())
@@ -92,7 +104,10 @@ class Readable(Handle):
         return int(self.item())
 
     def __float__(self) -> float:
-        refuse_cut(self._node, "a Python float", only_in_transforms=True)
+        if type(value := self._value) is _float64 and not _is_traced():
+            return float(value)
+        if self._kind is None:
+            refuse_cut(self._node, "a Python float", only_in_transforms=True)
         return float(self.item())
 
     def __complex__(self) -> complex:
@@ -105,14 +120,16 @@ class Readable(Handle):
     __trunc__ = __int__
 
     def __index__(self) -> int:
+        if isinstance(value := self._value, np.integer) and not _is_traced():
+            return int(value)
         if self.ndim or self.dtype not in dtypes.INTEGERS:
             raise TypeError(f"{self!r} is not a single integer")
         return int(self)
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (shape := self.shape):
             raise TypeError("a tensor with no axes has no length")
-        return self.shape[0]
+        return shape[0]
 
     def __str__(self) -> str:
         return str(self._read(str))

@@ -17,7 +17,7 @@ from lazy.semantics.promotion import floating
 from lazy.semantics.routines import determinants, factorisations, inverses, spectra
 from lazy.semantics.routines.matrices import adjoint
 from lazy.semantics.shapes import broadcast_shapes
-from lazy.tensor import Tensor, TensorLike, node_of
+from lazy.tensor import Tensor, TensorLike, node_of, shortcut
 
 
 class EighResult(NamedTuple):
@@ -58,6 +58,7 @@ def _unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Nod
     return Tensor._of(build.required(result._node, holds._node, LinAlgError, complaint))
 
 
+@shortcut(np.linalg.solve, lambda x1, x2: np.size(x1) * np.size(x2) if np.ndim(x1) > 2 else 0)
 def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The x for which `x1 @ x == x2`, where `x2` is one vector or a stack of matrices."""
     x1, x2 = asarrays(x1, x2)
@@ -72,6 +73,7 @@ def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return _unless_failed(inverses.Solve(), "the matrix is singular", a, b)
 
 
+@shortcut(np.linalg.inv)
 def inv(x: TensorLike, /) -> Tensor:
     """The inverse."""
     return _unless_failed(inverses.Inv(), "the matrix is singular", _matrices(x, square=True))

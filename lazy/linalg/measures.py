@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from lazy.functions import products, views
 from lazy.functions.creation import asarray
 from lazy.graph import dtypes
@@ -12,7 +14,7 @@ from lazy.linalg.decompositions import svdvals
 from lazy.linalg.lengths import euclidean_norm, power_norm
 from lazy.semantics.promotion import floating
 from lazy.semantics.shapes import Axes, as_axes
-from lazy.tensor import Tensor, TensorLike
+from lazy.tensor import Tensor, TensorLike, shortcut
 
 
 def vector_norm(
@@ -61,6 +63,19 @@ def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = 
     return norm[..., None, None] if keepdims else norm
 
 
+def _norm_in_numpy(x: Any) -> Any:
+    """NumPy does not scale, so its answer counts only where no square has left the range."""
+    found = np.linalg.norm(x)
+    if (
+        not 1e-15 < found < 1e15
+        and x.any()
+        and not (found.itemsize == 8 and 1e-140 < found < 1e140)
+    ):
+        raise OverflowError
+    return found
+
+
+@shortcut(_norm_in_numpy)
 def norm(x: TensorLike, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """NumPy's choice of `vector_norm` for one axis, or `matrix_norm` for two."""
     x = asarray(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazy.graph import build, dtypes
@@ -50,25 +50,40 @@ def matched(operands: Sequence[Operand], dtype: DType, *shapes: tuple[int, ...])
 
 def elementwise(op: Op, *operands: Any) -> Node:
     """One or two operands. Floats that need no promoting take a short path."""
-    first, last = operands[0], operands[-1]
-    model = first if type(first) is Node else last
-    if type(model) is Node and (dtype := model.dtype) in FLOATS and op not in _BITWISE:
-        other, shape = last if model is first else first, model.shape
-        result = dtypes.bool_ if op in COMPARISONS else dtype
-        if type(other) is not Node:
-            if not isinstance(other, complex):
-                x = cast(model, dtypes.float32) if result in HALVES else model
-                number = scalar(other, shape, x.dtype)
-                operands = (x, number) if model is first else (number, x)
-                if x is model:
-                    return Node(op, operands, shape, result)
-                return cast(Node(op, operands, shape, x.dtype), result)
-        elif other.dtype is dtype:
+    if len(operands) == 2:
+        return binary(op)(*operands)
+    if type(x := operands[0]) is Node and x.dtype in FLOATS and op not in _BITWISE:
+        return Node(op, operands, x.shape, x.dtype)
+    return _promoted(op, operands)
+
+
+@functools.cache
+def binary(op: Op) -> Callable[[Any, Any], Node]:
+    """`elementwise` for one op, with what depends only on that worked out already."""
+    result = dtypes.bool_ if op in COMPARISONS else None
+    floats = frozenset() if op in _BITWISE else FLOATS
+    takes_numbers = floats if op in COMPARISONS else floats - HALVES
+
+    def built(left: Any, right: Any) -> Node:
+        model, other = (left, right) if type(left) is Node else (right, left)
+        if type(model) is not Node:
+            return _promoted(op, (left, right))
+        shape, dtype = model.shape, model.dtype
+        if type(other) is Node:
+            if other.dtype is not dtype or dtype not in floats:
+                return _promoted(op, (left, right))
             if other.shape != shape:
                 shape = broadcast_shapes(shape, other.shape)
-                operands = build.broadcast(first, shape), build.broadcast(last, shape)
-            return Node(op, operands, shape, result)
-    return _promoted(op, operands)
+                left, right = build.broadcast(left, shape), build.broadcast(right, shape)
+            inputs = left, right
+        elif dtype in takes_numbers and (type(other) is float or not isinstance(other, complex)):
+            number = scalar(other, shape, dtype)
+            inputs = (left, number) if model is left else (number, right)
+        else:
+            return _promoted(op, (left, right))
+        return Node(op, inputs, shape, dtype if result is None else result)
+
+    return built
 
 
 def _promoted(op: Op, operands: Sequence[Any]) -> Node:
@@ -206,6 +221,9 @@ def matmul(left: Node, right: Node) -> Node:
 
 def _matmul(left: Node, right: Node) -> Node:
     depth = left.shape[-1]
+    if len(right.shape) == 1 and len(left.shape) <= 2:
+        first = left if len(left.shape) == 2 else build.reshape(left, (1, depth))
+        return build.reshape(_product(first, build.reshape(right, (depth, 1))), left.shape[:-1])
     if len(left.shape) > 1 and len(right.shape) > 1 and left.shape[:-2] == right.shape[:-2]:
         return _product(left, right)
     rows = left.shape[-2:-1]

@@ -24,6 +24,9 @@ from lazy.semantics.promotion import default_float
 
 T = TypeVar("T")
 
+_PYTHONS_OWN = (list, tuple, range, int, float, complex)
+_NUMBERS = {bool, int, float, complex, np.float64, np.complex128}
+
 
 def from_host(
     obj: Any,
@@ -35,7 +38,7 @@ def from_host(
 
     Python's floats, of which NumPy's float64 scalar is one, are weak.
     """
-    if isinstance(obj, list | tuple | range | int | float | complex):
+    if isinstance(obj, _PYTHONS_OWN):
         if copy is False:
             raise ValueError(f"copy=False needs an array to borrow, not a {type(obj).__name__}")
         array, own_dtype = retried(_from_python, obj, dtype, python_floats)
@@ -49,13 +52,16 @@ def from_host(
     can_borrow = array.dtype == dtype
     if copy is False and not can_borrow:
         raise ValueError(f"copy=False cannot convert {array.dtype} to {dtype}")
-    file = watch(obj) if _is_read_only_map(obj) else None  # A buffer on it finds it by address.
-    if copy is False or (copy is None and can_borrow and _is_read_only_map(obj)):
+    file = watch(obj) if (is_map := _is_read_only_map(obj)) else None  # Buffers find it by address.
+    if copy is False or (copy is None and can_borrow and is_map):
         node.store(ArrayBuffer(array, "cpu", viewed=obj))
+        return node
+    if can_borrow and not file:
+        node.buffer = snapshot(array, dtypes.strong(dtype))
     else:
         with np.errstate(all="ignore"), reading([file] if file else ()):
-            node.store(snapshot(array, dtypes.strong(dtype)))
-        limits.count_stored(node.nbytes)
+            node.buffer = snapshot(array, dtypes.strong(dtype))
+    limits.count_stored(array.size * dtype.itemsize)
     return node
 
 
@@ -112,7 +118,8 @@ def _from_python(
     obj: Any, wanted: DType | None, python_floats: DType | None
 ) -> tuple[NDArray[Any], DType]:
     """Nested numbers as an array, and their natural dtype. Arrays among them keep theirs."""
-    typed = {_from_array_like(each).dtype for each in _not_python_numbers([obj])}
+    others = _not_python_numbers(obj if type(obj) is list else [obj])
+    typed = {_from_array_like(each).dtype for each in others}
     try:
         array = np.asarray(obj)
     except ValueError:
@@ -127,7 +134,7 @@ def _from_python(
 
 
 def _not_python_numbers(nested: Any) -> Iterator[Any]:
-    kinds = set(map(type, nested)) - {bool, int, float, complex, np.float64, np.complex128}
+    kinds = set(map(type, nested)) - _NUMBERS
     for each in nested if kinds else ():
         if isinstance(each, list | tuple):
             yield from _not_python_numbers(each)

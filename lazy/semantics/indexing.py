@@ -109,20 +109,26 @@ def is_whole_mask(shape: Shape, key: Sequence[Any], value: Operand) -> bool:
 
 def basic_selection(shape: Shape, key: Sequence[Any]) -> tuple[tuple[range, ...], Shape] | None:
     """The range of each axis and the result's shape, unless the key has arrays."""
+    is_plain = len(key) <= len(shape)
     for entry in key:
-        if type(entry) not in _BASIC and isinstance(_as_entry(entry), Node):
-            return None
-    ranges: list[range] = []
-    lengths: list[int] = []
-    for entry in _entries(shape, key):
+        if type(entry) is not slice and type(entry) is not int:
+            if type(entry) not in _BASIC and isinstance(_as_entry(entry), Node):
+                return None
+            is_plain = False
+    ranges: tuple[range, ...] = ()
+    lengths: Shape = ()
+    for entry in key if is_plain else _entries(shape, key):
         if type(entry) is slice:
-            ranges.append(taken := range(shape[len(ranges)])[entry])
-            lengths.append(len(taken))
+            taken = range(shape[len(ranges)])[entry]
+            ranges += (taken,)
+            lengths += (len(taken),)
         elif entry is None:
-            lengths.append(1)
+            lengths += (1,)
         elif entry is not Ellipsis:
-            ranges.append(_single(entry, shape[len(ranges)]))
-    return tuple(ranges), tuple(lengths)
+            ranges += (_single(entry, shape[len(ranges)]),)
+    if rest := shape[len(ranges) :]:
+        return (*ranges, *map(range, rest)), lengths + rest
+    return ranges, lengths
 
 
 def checked(indices: Node, size: int, *, wraps: bool = True) -> Node:
@@ -142,7 +148,8 @@ def fitted(value: Operand, shape: Shape, dtype: DType) -> Node:
     """A value as it is assigned to elements of this shape and dtype."""
     if not isinstance(value, Node):
         return build.number(value, shape, dtype)
-    lengths = value.shape
+    if (lengths := value.shape) == shape and value.dtype is dtype:
+        return value
     while len(lengths) > len(shape) and lengths[0] == 1:
         lengths = lengths[1:]
     return build.broadcast(build.reshape(converted(value, dtype), lengths), shape)

@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
+
+from numpy.typing import NDArray
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, Shape
@@ -17,6 +19,8 @@ from lazy.scheduler.requests.frontier import Holder
 from lazy.semantics import indexing
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.strides import Order, Strides, dense, reshaped
+
+_new_tuple = tuple.__new__  # A named tuple's own constructor is twice as slow.
 
 
 class Select(NamedTuple):
@@ -32,10 +36,20 @@ class Select(NamedTuple):
         return build.reshape(build.permute(x, self.order) if self.order else x, self.shape)
 
     def write(self, x: Node, value: Node) -> Node:
-        value = build.reshape(value, tuple([len(self.ranges[axis]) for axis in self.axes]))
-        if self.order:
-            value = build.permute(value, sorted(self.order, key=self.order.__getitem__))
-        return build.update_slice(x, value, self.ranges, fixed=self.is_fixed)
+        ranges, order = self.ranges, self.order
+        if order:
+            value = build.reshape(value, tuple([len(ranges[axis]) for axis in order]))
+            value = build.permute(value, sorted(order, key=order.__getitem__))
+        else:
+            value = build.reshape(value, tuple(map(len, ranges)))
+        return build.update_slice(x, value, ranges, fixed=self.is_fixed)
+
+    def locate(self, array: NDArray[Any]) -> NDArray[Any]:
+        ends = (None if each.stop < 0 else each.stop for each in self.ranges)
+        part = array[
+            *(slice(r.start, end, r.step) for r, end in zip(self.ranges, ends, strict=True))
+        ]
+        return part.transpose(self.axes).reshape(self.shape)
 
     @property
     def axes(self) -> Sequence[int]:
@@ -95,6 +109,9 @@ class Reshape(NamedTuple):
     def write(self, x: Node, value: Node) -> Node:
         return build.reshape(value, x.shape)
 
+    def locate(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(self.shape)
+
 
 class Restride(NamedTuple):
     """A broadcast, diagonal or window. A step along an axis is one along each of its `sources`."""
@@ -139,7 +156,9 @@ class Path(NamedTuple):
     def then(self, step: Step) -> Path:
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
         steps, part, is_strong, order = self
-        if isinstance(step, ComplexPart):
+        if not steps and type(step) is Select:
+            steps = (step,)
+        elif isinstance(step, ComplexPart):
             part = step
         elif isinstance(step, Strong):
             is_strong = True
@@ -148,7 +167,7 @@ class Path(NamedTuple):
         else:
             last = steps[-1]
             steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
-        return Path(steps, part, is_strong, order)
+        return _new_tuple(Path, (steps, part, is_strong, order))
 
     def without_picks(self) -> Path:
         """One with the same shape and strides, which holds no tensor."""
@@ -158,14 +177,26 @@ class Path(NamedTuple):
         return self._replace(steps=steps)
 
     def read(self, base: Node) -> Node:
-        node = functools.reduce(lambda node, step: step.read(node), self.steps, base)
+        node = base
+        for step in self.steps:
+            node = step.read(node)
         node = self.part.read(node) if self.part else node
         return Strong().read(node) if self.is_strong else node
+
+    @property
+    def can_locate(self) -> bool:
+        return not self.part and all(type(step) in (Select, Reshape) for step in self.steps)
+
+    def locate(self, array: NDArray[Any]) -> NDArray[Any]:
+        """NumPy's own view, of a base that is stored in this path's order."""
+        for step in cast(Sequence[Select | Reshape], self.steps):
+            array = step.locate(array)
+        return array
 
     def write(self, base: Node, key: Sequence[Any], value: Operand, combine: Op | None) -> Node:
         """The base after `view[key] = value`, or with `combine` after `np.add.at`."""
         shape = self.steps[-1].shape if self.steps else base.shape
-        if (step := select(shape, key)) is not None:
+        if (step := key if type(key) is Select else select(shape, key)) is not None:
             return base if 0 in step.shape else self.then(step).write_all(base, value, combine)
         if indexing.is_whole_mask(shape, key, value) and not combine:
             return self.write_all(base, indexing.put(self.read(base), key, value))
@@ -174,6 +205,12 @@ class Path(NamedTuple):
     def write_all(self, base: Node, value: Operand, combine: Op | None = None) -> Node:
         """Folds the inverse of each step, from the last to the first."""
         shape = self.steps[-1].shape if self.steps else base.shape
+        if (
+            len(self.steps) == 1
+            and type(only := self.steps[0]) is Select
+            and not (combine or self.part)
+        ):
+            return only.write(base, indexing.fitted(value, shape, base.dtype))
         # Folding a write through a slice that is larger than it would copy that slice.
         sizes = {math.prod(step.shape) for step in self.steps} - {base.size, math.prod(shape)}
         if sizes or Restride in map(type, self.steps):
@@ -233,7 +270,7 @@ class Path(NamedTuple):
 def select(shape: Shape, key: Sequence[Any]) -> Select | None:
     """The step for an index, or None if it has arrays and so gives a copy."""
     found = indexing.basic_selection(shape, key)
-    return found and Select(found[0], None, found[1])
+    return found and _new_tuple(Select, (found[0], None, found[1], False))
 
 
 def picking(shape: Shape, key: Sequence[Any]) -> list[Select | Pick] | None:

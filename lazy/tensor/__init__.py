@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.handle.aliases import View
 from lazy.handle.state import pinned_to
 from lazy.interop.operands import (
     TensorLike,
@@ -24,11 +26,21 @@ from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.tensor import operators
+from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, plain, shortcut
 from lazy.tensor.views import Viewable
 
 __all__ = [
-    "Tensor", "TensorLike", "as_gradient_for", "holds_tensor", "key_of", "node_of", "nodes_of",
-    "operands_of", "stored_as",
+    "Tensor",
+    "TensorLike",
+    "as_gradient_for",
+    "broadcast_size", "elementwise_shortcut",
+    "holds_tensor",
+    "key_of",
+    "node_of",
+    "nodes_of",
+    "operands_of",
+    "shortcut",
+    "stored_as",
 ]  # fmt: skip
 
 # Named here to give them the type of a method of Tensor, which their module cannot import.
@@ -44,6 +56,15 @@ def _method(name: str) -> Callable[..., Any]:
         return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"`lazy.{name}` of this tensor."
+    return method
+
+
+def _calling(name: str) -> Callable[..., Any]:
+    """The method of NumPy's arrays and scalars. Of an empty one it would warn."""
+
+    def method(value: Any, *args: Any, **options: Any) -> Any:
+        return getattr(value if value.size else None, name)(*args, **options)
+
     return method
 
 
@@ -75,6 +96,7 @@ class Tensor(Viewable["Tensor"]):
             raise ValueError("each device has one stream, so none can be chosen")
         return self.to(device)
 
+    @shortcut(lambda value, dtype: value.astype(dtype))
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
         node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
@@ -82,6 +104,7 @@ class Tensor(Viewable["Tensor"]):
             self if node.dtype == self.dtype and not copy else self._like(node)._ordered_like(self)
         )
 
+    @shortcut(_calling("copy"))
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
         return self._like(self._node)
@@ -100,7 +123,7 @@ class Tensor(Viewable["Tensor"]):
         twin, view = self.__copy__(), self._view
         base = view.storage.base() if view and not self._is_variable else None
         if view and base is not None and base._is_variable and id(base) in memo:
-            view = view._replace(storage=memo[id(base)]._as_source()[0])
+            view = View(memo[id(base)]._as_source()[0], view.path, view.gradient)
             twin._join(view, twin._node)
             twin._read_only = self._read_only
             twin._rebuild(view)
@@ -110,26 +133,36 @@ class Tensor(Viewable["Tensor"]):
         marks = dtypes.is_weak(self.dtype), self._is_variable, self._is_scalar, self._memory_order
         return _unpickled, (type(self), self.numpy(), *marks)
 
-    __add__, __radd__, __iadd__ = _operators(Op.ADD)
-    __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT)
-    __mul__, __rmul__, __imul__ = _operators(Op.MULTIPLY)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(Op.DIVIDE)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(Op.REMAINDER)
-    __pow__, __rpow__, __ipow__ = _operators(arithmetic.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(operators.matmul)
-    __and__, __rand__, __iand__ = _operators(Op.AND)
-    __or__, __ror__, __ior__ = _operators(Op.OR)
-    __xor__, __rxor__, __ixor__ = _operators(Op.XOR)
-    __lshift__, __rlshift__, __ilshift__ = _operators(Op.LEFT_SHIFT)
-    __rshift__, __rrshift__, __irshift__ = _operators(Op.RIGHT_SHIFT)
-    __lt__, __gt__ = _operator(Op.LESS), _operator(Op.LESS, reflected=True)
-    __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, reflected=True)
-    __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
-    __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b))  # type: ignore[assignment]
+    __add__, __radd__, __iadd__ = _operators(Op.ADD, operator.add)
+    __sub__, __rsub__, __isub__ = _operators(Op.SUBTRACT, operator.sub)
+    __mul__, __rmul__, __imul__ = _operators(Op.MULTIPLY, operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(Op.DIVIDE, operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(
+        arithmetic.floor_divide, operators.floor_divide_in_numpy
+    )
+    __mod__, __rmod__, __imod__ = _operators(Op.REMAINDER, operator.mod)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.power, operators.power_in_numpy)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(operators.matmul, operator.matmul)
+    __and__, __rand__, __iand__ = _operators(Op.AND, operator.and_)
+    __or__, __ror__, __ior__ = _operators(Op.OR, operator.or_)
+    __xor__, __rxor__, __ixor__ = _operators(Op.XOR, operator.xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(Op.LEFT_SHIFT, operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _operators(Op.RIGHT_SHIFT, operator.rshift)
+    __lt__, __gt__ = (
+        _operator(Op.LESS, operator.lt),
+        _operator(Op.LESS, operator.gt, reflected=True),
+    )
+    __le__, __ge__ = (
+        _operator(Op.LESS_EQUAL, operator.le),
+        _operator(Op.LESS_EQUAL, operator.ge, reflected=True),
+    )
+    __eq__ = _operator(Op.EQUAL, operator.eq)  # type: ignore[assignment]
+    __ne__ = _operator(lambda a, b: ~elementwise(Op.EQUAL, a, b), operator.ne)  # type: ignore[assignment]
 
     def __hash__(self) -> int:
         """A scalar is found by its value, as in NumPy. An array is by identity, as in PyTorch."""
+        if self._kind is not None:
+            return hash(self.item()) if self._is_scalar else object.__hash__(self)
         node = self._node
         is_value = not (node.shape or node.tracking) and self._is_scalar
         return hash(self.item()) if is_value else object.__hash__(self)
@@ -140,15 +173,18 @@ class Tensor(Viewable["Tensor"]):
     def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
+    @elementwise_shortcut(operator.neg)
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))._ordered_like(self)
 
     def __pos__(self) -> Tensor:
         return Tensor._of(self._node)._ordered_like(self)
 
+    @elementwise_shortcut(abs)
     def __abs__(self) -> Tensor:
         return Tensor._of(elementwise(Op.ABS, self._node))._ordered_like(self)
 
+    @elementwise_shortcut(operator.invert)
     def __invert__(self) -> Tensor:
         return Tensor._of(elementwise(Op.INVERT, self._node))._ordered_like(self)
 
@@ -184,12 +220,15 @@ class Tensor(Viewable["Tensor"]):
         left = shapes.without_axes(self._strides(self.ndim), shapes.as_axes(axis, self.ndim))
         return result._stored_in(strides.common_order(left))
 
+    @shortcut(_calling("sum"))
     def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.total(Op.ADD, self._node, axis, dtype, keepdims), axis)
 
+    @shortcut(_calling("prod"))
     def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.total(Op.MULTIPLY, self._node, axis, dtype, keepdims), axis)
 
+    @shortcut(_calling("mean"))
     def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.mean(self._node, axis, dtype, keepdims), axis)
 
@@ -199,24 +238,31 @@ class Tensor(Viewable["Tensor"]):
     def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.spread(self._node, axis, ddof, keepdims, root=True), axis)
 
+    @shortcut(_calling("max"))
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.reduce(Op.MAXIMUM, self._node, axis, keepdims), axis)
 
+    @shortcut(_calling("min"))
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.reduce(Op.MINIMUM, self._node, axis, keepdims), axis)
 
+    @shortcut(_calling("argmax"))
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         return Tensor._of(reductions.position_of(Op.MAXIMUM, self._node, axis, keepdims))
 
+    @shortcut(_calling("argmin"))
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         return Tensor._of(reductions.position_of(Op.MINIMUM, self._node, axis, keepdims))
 
+    @shortcut(_calling("any"))
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.truth(Op.MAXIMUM, self._node, axis, keepdims), axis)
 
+    @shortcut(_calling("all"))
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.truth(Op.MINIMUM, self._node, axis, keepdims), axis)
 
+    @shortcut(_calling("cumsum"))
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Tensor:
         return Tensor._of(reductions.cumulative(Op.ADD, self._node, axis, dtype))._ordered_like(
             self
@@ -245,4 +291,4 @@ def _unpickled(
     return tensor[()] if is_scalar else tensor._stored_in(order)
 
 
-Tensor._plain = Tensor  # type: ignore[misc]
+Tensor._plain = plain.tensor = Tensor  # type: ignore[misc]

@@ -4,30 +4,66 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any, TypeVar
+
+import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Shape
-from lazy.handle import Handle
+from lazy.handle import Handle, heat
 from lazy.handle.aliases import Gradient
 from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
+from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
+from lazy.tensor import parts
 from lazy.tensor.gradients import Differentiable
+from lazy.tensor.shortcuts import REFUSALS, plain
 
 V = TypeVar("V", bound="Viewable[Any]")
+_new, _ndarray = object.__new__, np.ndarray
 
 
 class Viewable(Differentiable[V]):
     def __getitem__(self, key: Any) -> V:
-        node, entries = self._node, key_of(key)
+        if (kind := self._kind) is not None and not is_deferring():
+            # `parts.read`, inlined for one or two integers.
+            if type(key) is int or (
+                type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is int
+            ):
+                try:
+                    value = (array := self._value)[key]
+                except REFUSALS:
+                    pass
+                else:
+                    if type(value) is not _ndarray:
+                        element = _new(plain.tensor)
+                        element._value = value
+                        element._kind = kind.scalar
+                        element._view = None
+                        return element  # type: ignore[no-any-return]
+                    if (part := parts.view_of(self, array, key, value)) is not None:
+                        return part  # type: ignore[no-any-return]
+            if (part := parts.read(self, key)) is not None:
+                return part  # type: ignore[no-any-return]
+        entries, node = key_of(key), self._node
         if (step := views.select(node.shape, entries)) is None:
             picks = self._picks(key)
-            return self._gathered(entries) if picks is None else self._through(picks)
+            part = self._gathered(entries) if picks is None else self._through(picks)
+            self._count_access(part.shape)
+            return part
+        self._count_access(step.shape)
         if step.shape or any(entry is Ellipsis for entry in entries):
             return self._viewed(self._plain, step)
         return self._plain._of(step.read(node))  # One element is a copy, as NumPy's scalar is.
+
+    def _count_access(self, part: Shape) -> None:
+        if not part:
+            self._touch(heat.ELEMENT)
+        elif prod(part) <= heat.SMALL_ELEMENTS:
+            self._touch(heat.SLICE)
 
     def _through(self, steps: Sequence[views.Step]) -> V:
         view = self._viewed(self._plain, steps[0])
@@ -57,20 +93,41 @@ class Viewable(Differentiable[V]):
         )
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
+        if (kind := self._kind) is not None and (
+            type(key) is int
+            or (type(key) is tuple and len(key) == 2 and type(key[0]) is type(key[1]) is int)
+        ):
+            # `parts.written`, inlined for an element that needs no cast.
+            is_tensor = type(value) is plain.tensor
+            is_exact = (value._kind if is_tensor else type(value)) in kind.stored_exactly
+            if is_exact and not (self._view or self._read_only or is_deferring()):
+                try:
+                    self._value[key] = value._value if is_tensor else value
+                    return
+                except REFUSALS:
+                    pass
+        is_alias = isinstance(value, Handle) and value._view and value._root() is self._root()
+        if is_alias and type(key) is int and callers.is_numpys_shuffle(sys._getframe(1)):
+            other_half = value._view.storage.latest()
+            if other_half is not value and other_half._is_all_of(
+                self, views.select(self.shape, [key])
+            ):
+                other_half._leave()  # Or the swap would leave one row twice.
+        if self._kind is None and isinstance(value, Handle) and value._kind is not None:
+            self._heat_up()
+        if self._kind is not None and not is_deferring() and parts.written(self, key, value):
+            return
         entries = key_of(key)
-        if isinstance(value, Handle) and value._view and value._root() is self._root():
+        step = views.select(self.shape, entries)
+        if is_alias:
             self._require_writable()
-            step = views.select(self.shape, entries)
             steps = [step] if step else self._picks(key)
             # `x[i] += 1` has written through the view by now, and ends by assigning it to itself.
             is_recorded = value._view.gradient is Gradient.TO_BASE
             if steps and value._is_all_of(self, *steps) and (is_recorded or not self._records):
                 return
-            if step and callers.is_numpys_shuffle(sys._getframe(1)):
-                *_, other_half = value._view.storage.views()
-                if other_half._is_all_of(self, step):
-                    other_half._leave()  # Or the swap would leave one row twice.
-        self._assign(stored_as(self.dtype, value), entries)
+        self._assign(stored_as(self.dtype, value), step or entries)
+        self._count_access(step.shape if step else getattr(value, "shape", ()))
 
     def __iter__(self) -> Iterator[V]:
         return (self[position] for position in range(len(self)))
@@ -121,15 +178,20 @@ class Viewable(Differentiable[V]):
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> V:
         """The elements in another shape: a view, unless NumPy would copy or `copy` is true."""
-        node = self._node
-        wanted = shapes.reshaped(node.shape, shape[0] if len(shape) == 1 else shape)
-        step = views.reshaping(node.shape, wanted)
+        own = self.shape
+        wanted = shapes.reshaped(own, shape[0] if len(shape) == 1 else shape)
+        step = views.reshaping(own, wanted)
         if not copy:
             if type(step) is views.Select or self._can_reshape(wanted):
-                return self._viewed(self._plain, step, build.reshape(node, wanted))
-            if copy is False and node.size:
+                if (view := self._immediate_view(step)) is not None:
+                    return view
+                return self._viewed(self._plain, step, build.reshape(self._node, wanted))
+            if copy is False and self.size:
                 raise ValueError(f"these elements cannot take the shape {wanted} without a copy")
-        return self._plain._of(build.reshape(node, wanted))
+        return self._plain._of(build.reshape(self._node, wanted))
+
+    def _immediate_view(self, key: Any) -> V | None:
+        return None if self._kind is None or is_deferring() else parts.read(self, key)
 
     def _can_reshape(self, wanted: Shape) -> bool:
         if not (self._view or self._order):
@@ -159,18 +221,21 @@ class Viewable(Differentiable[V]):
         return self._permuted(shapes.swapped(self.ndim, axis1, axis2))
 
     def _permuted(self, order: Sequence[int]) -> V:
-        node = self._node
-        step = views.permutation(node.shape, tuple(order))
-        return self._viewed(self._plain, step, build.permute(node, order))
+        step = views.permutation(self.shape, tuple(order))
+        if (view := self._immediate_view(step)) is not None:
+            return view
+        return self._viewed(self._plain, step, build.permute(self._node, order))
 
     def _sliced(self, axis: int, taken: range) -> V:
         """A view at a position that is part of the program's structure."""
-        return self._viewed(self._plain, views.piece(self.shape, axis, taken))
+        view = self._immediate_view(step := views.piece(self.shape, axis, taken))
+        return self._viewed(self._plain, step) if view is None else view
 
     @property
     def T(self) -> V:
         """With the axes reversed."""
-        return self.transpose()
+        view = self._immediate_view(parts.TRANSPOSED)
+        return self.transpose() if view is None else view
 
     @property
     def mT(self) -> V:

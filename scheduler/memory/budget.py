@@ -12,13 +12,13 @@ from decimal import Decimal
 
 from lazy.graph.node import Budget, Node
 from lazy.scheduler import environment
-from lazy.scheduler.atomic import setting
+from lazy.scheduler.atomic import needing_graphs, setting
 
 SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the system.
 
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 
-_active: ContextVar[Budget | None] = ContextVar("budget", default=None)
+_active: ContextVar[Budget | None] = needing_graphs(ContextVar("budget", default=None))
 active_budget = _active.get
 _from_environment = environment.variable("LAZY_MEMORY_BUDGET")
 

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 
 from lazy.devices import registry
 from lazy.scheduler import environment
-from lazy.scheduler.atomic import setting
+from lazy.scheduler.atomic import needing_graphs, setting
 
-_pinned: ContextVar[str | None] = ContextVar("device", default=None)
+_pinned: ContextVar[str | None] = needing_graphs(ContextVar("device", default=None))
 pinned_device = _pinned.get
 _from_environment = environment.variable("LAZY_DEVICE")
 

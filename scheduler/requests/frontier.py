@@ -12,7 +12,7 @@ from lazy.graph.node import Claim, Node, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.atomic import Action
 
-_holders: dict[int, weakref.ref[Holder]] = {}  # By id. Dead ones stay until the next listing.
+listed: dict[int, weakref.ref[Holder]] = {}  # By id. Dead ones stay until the next listing.
 
 
 class Holder:
@@ -23,8 +23,7 @@ class Holder:
 
     def _hold(self, node: Node) -> None:
         self._claim, self._node = Claim(node), node
-        if node.inputs:  # `enlist`, inlined: every op comes through here.
-            _holders[id(self)] = weakref.ref(self)
+        enlist(self, node)
 
     def _actions_to_hold(self, node: Node) -> list[Action]:
         """What `_hold` does, for a change of several tensors at once."""
@@ -34,15 +33,15 @@ class Holder:
 
 def enlist(holder: Holder, node: Node) -> None:
     if node.inputs:
-        _holders[id(holder)] = weakref.ref(holder)
+        listed[id(holder)] = weakref.ref(holder)
 
 
 def actions_to_list(holder: Holder, node: Node) -> list[Action]:
-    return [(_holders.__setitem__, id(holder), weakref.ref(holder))] if node.inputs else []
+    return [(listed.__setitem__, id(holder), weakref.ref(holder))] if node.inputs else []
 
 
 def action_to_forget(holder: Holder) -> Action:
-    return _holders.pop, id(holder), None
+    return listed.pop, id(holder), None
 
 
 def keeps_history(node: Node) -> bool:
@@ -52,19 +51,19 @@ def keeps_history(node: Node) -> bool:
 
 def size() -> int:
     """At least as many as `holders` would list."""
-    return len(_holders)
+    return len(listed)
 
 
 def holders(since: int = 0) -> list[Holder]:
     """Those whose node is pending or keeps a gradient's history, from a serial on, oldest first."""
     found = []
-    for key, reference in _holders.copy().items():
+    for key, reference in listed.copy().items():
         if (holder := reference()) is not None and holder._node.inputs:
             if holder._node.serial >= since:
                 found.append(holder)
         # Another thread may have registered a tensor under this key since the copy.
-        elif (latest := _holders.pop(key, reference)()) is not None and latest._node.inputs:
-            _holders[key] = weakref.ref(latest)
+        elif (latest := listed.pop(key, reference)()) is not None and latest._node.inputs:
+            listed[key] = weakref.ref(latest)
     return sorted(found, key=lambda holder: holder._node.serial)
 
 
@@ -73,13 +72,13 @@ def held_nodes(since: int = 0) -> list[Node]:
 
 
 def held_and_pending(since: int = 0) -> list[Node]:
-    return [node for node in held_nodes(since) if node.buffer is None] if _holders else []
+    return [node for node in held_nodes(since) if node.buffer is None] if listed else []
 
 
 def has_only(nodes: Iterable[Node]) -> bool:
     """Whether no other node is held and pending."""
     given = set(nodes)
-    for reference in _holders.copy().values():
+    for reference in listed.copy().values():
         node = None if (holder := reference()) is None else holder._node
         if node and node.inputs and node.buffer is None and node not in given:
             return False

@@ -74,7 +74,7 @@ def _gradients_undone(is_spoiled: Callable[[Node], bool]) -> list[Action]:
             gradient = None
             for node in leaf._accumulation.earlier:
                 if not (is_spoiled(node) or isinstance(node.buffer, Donated)):
-                    gradient = object.__new__(type(leaf._grad))
+                    gradient = leaf._grad.__new__(type(leaf._grad))
                     gradient._hold(build.mark(Op.DETACH, node, GRADIENT))
             actions += leaf._actions_to_set_gradient(gradient)
     return actions

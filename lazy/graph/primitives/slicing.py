@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, encode, literal
 from lazy.graph.ops import Op
-from lazy.graph.primitives.basics import index_dtype, remembered, view, with_length, zeros_like
+from lazy.graph.primitives.basics import index_dtype, view, with_length, zeros_like
 from lazy.graph.primitives.record import (
     ALIGNED,
     Access,
@@ -29,6 +28,7 @@ Window: TypeAlias = tuple[tuple[int, int], ...]
 
 # Finding where a piece of a concat begins takes time in proportion to their number.
 _MOST_PIECES = 64
+_LITERAL, _SCALAR, _SLICE = Op.LITERAL, Op.SCALAR, Op.SLICE  # Looking a member up is slow.
 
 
 class _SlicedRules(Rules):
@@ -53,7 +53,7 @@ class SliceRules(_SlicedRules):
     def build(x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
         """Takes a range of each axis. Starts are run-time arguments unless they are `fixed`."""
         sliced, starts = _window(x.shape, ranges, fixed)
-        return view(Op.SLICE, x, tuple(map(len, ranges)), sliced, *starts) if sliced else x
+        return view(_SLICE, x, tuple(map(len, ranges)), sliced, *starts) if sliced else x
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
         return arrays[0][_numpy_slices(params, shape, arrays[1:])]
@@ -213,22 +213,16 @@ def _ranges_along(shape: Shape, axis: int, taken: range) -> list[range]:
 
 
 def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
-    sliced, starts = _window_and_starts(shape, tuple(ranges), fixed)
-    return sliced, [Node(op, (), (), dtype, bits) for op, dtype, bits in starts]
-
-
-@remembered
-def _window_and_starts(
-    shape: Shape, ranges: tuple[range, ...], fixed: bool
-) -> tuple[Window, list[tuple[Op, DType, bytes]]]:
     sliced, starts = [], []
-    for axis, (size, taken) in enumerate(zip(shape, ranges, strict=True)):
-        if taken != range(size):
-            step, dtype = taken.step if len(taken) > 1 else 1, index_dtype(size)
-            first, last = start_range(size, len(taken), step)
-            op = Op.LITERAL if fixed or first == last else Op.SCALAR
+    for axis, taken in enumerate(ranges):
+        length, size = len(taken), shape[axis]
+        step = taken.step if length > 1 else 1
+        if length != size or step < 0:
+            dtype = index_dtype(size)
+            has_one_place = (length - 1) * abs(step) == size - 1
+            op = _LITERAL if fixed or has_one_place else _SCALAR
             sliced.append((axis, step))
-            starts.append((op, dtype, encode(taken.start if taken else 0, dtype)))
+            starts.append(Node(op, (), (), dtype, encode(taken.start if length else 0, dtype)))
     return tuple(sliced), starts
 
 

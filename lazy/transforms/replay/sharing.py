@@ -10,7 +10,7 @@ from lazy.tensor import Tensor
 
 # What a tensor may have and still be an input like any other.
 _MARKS = ("_is_array", "_read_only", "_order", "_is_permuted")
-_PLAIN = frozenset({"_node", "_claim", "_view", "_storage", *_MARKS})
+_PLAIN = frozenset({"_node", "_claim", "_storage", "_spare_storage", "_memory", *_MARKS})
 
 
 def has_own_state(tensor: Tensor) -> bool:

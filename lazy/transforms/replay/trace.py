@@ -179,7 +179,7 @@ class Trace:
                 continue
             gradient = None
             if result is not None:
-                (gradient := object.__new__(Tensor))._hold(results[result])
+                (gradient := Tensor.__new__(Tensor))._hold(results[result])
                 # An old one that nothing else has gives up its value, whose memory can be reused.
                 if owner._grad is not None and _is_unshared(place):
                     nodes[owner._grad._as_array()] = results[result]
