@@ -26,7 +26,7 @@ class Rewritten(NamedTuple):
 class Arrangement(NamedTuple):
     program: Program
     positions: Sequence[int]
-    kept_bytes: int  # Of the states that gradients keep. Every plan needs at least so many.
+    kept_bytes: int  # Of the states that gradients keep.
 
 
 # Gives the results of a scan, from its node and its rewritten inputs. None leaves it as it is.
@@ -37,7 +37,7 @@ _Pass: TypeAlias = Callable[[Sequence[Node], Sequence[Node], bool], _Rule]
 
 def arranged(program: Program, levels: int) -> Arrangement:
     """With more than one level, only the scans inside others spend memory on hoisting."""
-    kept = [0]
+    kept: list[int] = []
 
     def nesting(graph: Sequence[Node], outputs: Sequence[Node], is_inner: bool) -> _Rule:
         return _Nesting(graph, outputs, levels, kept)
@@ -48,8 +48,8 @@ def arranged(program: Program, levels: int) -> Arrangement:
     first = _rewritten(lean := pruned(program), (), nesting, is_inner=False)
     second = _rewritten(nested := pruned(first.program), (), hoisting, is_inner=False)
     if first.program is lean and second.program is nested:
-        return Arrangement(program, range(len(program.instructions)), max(kept))
-    return Arrangement(second.program, [first.positions[n] for n in second.positions], max(kept))
+        return Arrangement(program, range(len(program.instructions)), sum(kept))
+    return Arrangement(second.program, [first.positions[n] for n in second.positions], sum(kept))
 
 
 class _Nesting:

@@ -143,11 +143,11 @@ class _Mover:
             scan.constants, kept, scan.entries | sequences, outputs, scan.length, scan.is_reversed
         )
         results = rest.results() if outputs else []
-        self.whole = dict(zip(stacks, results[len(staying) :], strict=True)) | self.whole
+        ys = dict(zip(stacks, results[len(staying) :], strict=True))
+        self.whole |= {node: stack for node, stack in ys.items() if is_stacked(node)}
         lasts = dict(zip(staying, results, strict=False))
         for number, terms in sums.items():
             lasts[number] = sum(map(self._total, terms), carries[number][1])
-        ys = dict(zip(stacks, results[len(staying) :], strict=True))
         return [
             *(lasts[n] for n in range(count)),
             *(ys.get(node) or self._outside(node) for node in scan.outputs[count:]),

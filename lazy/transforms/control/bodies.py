@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from lazy.graph import build, dtypes
@@ -65,7 +66,7 @@ class TracedBody:
     arguments: Sequence[Node]
     outputs: Sequence[Node]
 
-    @cached_property
+    @functools.cached_property
     def graph(self) -> list[Node]:
         """Its other nodes in order, with the side edges of custom rules."""
         given = set(self.arguments)
@@ -83,18 +84,27 @@ class TracedBody:
         copies = self.copied(values)
         return [copies[output] for output in self.outputs]
 
+    @functools.cached_property
+    def _dependencies(self) -> list[tuple[int, int]]:
+        """For each output, the arguments that it reads and those that get its gradient, as bits."""
+        bits = {x: (1 << n, bool(x.tracking) << n) for n, x in enumerate(self.arguments)}
+        for node in self.graph:
+            reads = flows = 0
+            for source in custom.sources(node):
+                more_reads, more_flows = bits[source]
+                reads, flows = reads | more_reads, flows | more_flows
+            bits[node] = reads, flows if node.tracking else 0
+        return [bits[output] for output in self.outputs]
+
     def reached(self, arguments: Iterable[int], *, by_gradients: bool) -> list[int]:
         """The outputs that depend on any of some arguments, by their positions."""
-        found = {self.arguments[n] for n in arguments}
-        for node in self.graph:
-            if (node.tracking or not by_gradients) and not found.isdisjoint(custom.sources(node)):
-                found.add(node)
-        return [n for n, output in enumerate(self.outputs) if output in found]
+        wanted = sum(1 << n for n in set(arguments))
+        return [n for n, bits in enumerate(self._dependencies) if bits[by_gradients] & wanted]
 
     def behind(self, outputs: Iterable[int]) -> list[int]:
         """The arguments to which a gradient flows from any of some outputs."""
-        found = set(topological([self.outputs[n] for n in outputs], custom.live_sources))
-        return [n for n, each in enumerate(self.arguments) if each in found and each.tracking]
+        flows = functools.reduce(operator.or_, (self._dependencies[n][1] for n in outputs), 0)
+        return [n for n in range(len(self.arguments)) if flows >> n & 1]
 
     def pushed(self, values: Sequence[Node], tangents: Mapping[int, Node]) -> list[Node]:
         """The outputs, and then their tangents, given those of some arguments."""

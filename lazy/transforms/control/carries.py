@@ -23,7 +23,6 @@ from lazy.transforms.stand_ins import stand_in_for
 
 # Spreads the turns of an outer loop evenly over the uint32s: 2³² over the golden ratio.
 _SPREAD = 0x9E3779B1
-_MOST_TRACES = 16  # Each further one settles the dtype of a carry, or finds an outer tensor.
 
 
 def value_of(leaf: Any) -> Node:
@@ -102,7 +101,7 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
         leaves = leaves_like(init, carry, f"{name} must return a carry like the first")
         return list(map(value_of, leaves)), list(map(is_number, leaves)), others
 
-    for _ in range(_MOST_TRACES):
+    while True:  # A dtype only ever widens or becomes fixed, so this ends.
         start, values = Clock.ticks, [*firsts, *writes.nodes()]
         arguments, count = list(map(argument_like, values)), stand_in(literal(0, (), dtypes.uint32))
         number = count if (outer := random.example.get()) is None else outer * _SPREAD + count
@@ -120,7 +119,6 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
         carries = dict(zip(arguments, values, strict=True))
         nexts = [*map(build.cast, nexts, kinds), *written]
         return TracedTurn(start, carries, nexts, others, writes, count, number)
-    raise TypeError(f"{name} writes to other tensors, or gives other dtypes, on every call")
 
 
 def _carried_dtype(first: Node, is_free: bool, new: Node, is_number: bool, name: str) -> DType:

@@ -18,12 +18,15 @@ from lazy.transforms.nesting import transforming
 
 T = TypeVar("T")
 
+_MOST_FINDS = 32  # Each branch may write to tensors of its own.
+
 
 class OuterWrites:
     """The tensors that outlive a body, and that its calls so far have written to."""
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
+        self._finds = 0
 
     def nodes(self) -> list[Node]:
         return [each._node for each in self.tensors]
@@ -70,6 +73,12 @@ class OuterWrites:
                 tensor._hold(node)
         for tensor, node in [*changed, *zip(self.tensors, result[1], strict=True)]:
             _require_same_kind(tensor, node)
+        self._finds += bool(found)
+        if self._finds > _MOST_FINDS:
+            raise TypeError(
+                "the body of a loop or a branch writes to another tensor that outlives it on every "
+                "call; return the tensor, and keep none in a list or an attribute"
+            )
         self.tensors += [tensor for tensor, _ in found]
         return None if found else result
 
