@@ -162,4 +162,9 @@ def _at_peak(plan: Plan) -> list[Slot]:
     number = usage.peak(plan).step
     live = [plan.slots[slot] for slot in usage.live_at(plan, number)]
     loop = plan.steps[number].loop
-    return live + _at_peak(loop.bodies[0].plan) if loop else live
+    if not loop:
+        return live
+    inner = _at_peak(loop.bodies[0].plan)
+    if loop.position is not None:  # A body has positions of its own.
+        inner = [slot._replace(position=loop.position) for slot in inner]
+    return live + inner

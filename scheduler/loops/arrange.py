@@ -31,18 +31,18 @@ class Arrangement(NamedTuple):
 
 # Gives the results of a scan, from its node and its rewritten inputs. None leaves it as it is.
 _Rule: TypeAlias = Callable[[Node, ScanCall], Sequence[Node] | None]
-# Makes the rule for a program, from its graph and outputs, and whether a loop encloses it.
-_Pass: TypeAlias = Callable[[Sequence[Node], Sequence[Node], bool], _Rule]
+# Makes the rule for a program, from it, its nodes, and whether a loop encloses it.
+_Pass: TypeAlias = Callable[[Program, Sequence[Node], bool], _Rule]
 
 
 def arranged(program: Program, levels: int) -> Arrangement:
     """With more than one level, only the scans inside others spend memory on hoisting."""
     kept: list[int] = []
 
-    def nesting(graph: Sequence[Node], outputs: Sequence[Node], is_inner: bool) -> _Rule:
-        return _Nesting(graph, outputs, levels, kept)
+    def nesting(program: Program, nodes: Sequence[Node], is_inner: bool) -> _Rule:
+        return _Nesting(program, nodes, levels, kept)
 
-    def hoisting(graph: Sequence[Node], outputs: Sequence[Node], is_inner: bool) -> _Rule:
+    def hoisting(program: Program, nodes: Sequence[Node], is_inner: bool) -> _Rule:
         return lambda _, call: hoisted(call.opened()) if is_inner or levels == 1 else None
 
     first = _rewritten(lean := pruned(program), (), nesting, is_inner=False)
@@ -56,8 +56,10 @@ class _Nesting:
     """Finds each scan with stacks that only a scan in the other direction reads, and cuts both."""
 
     def __init__(
-        self, graph: Sequence[Node], outputs: Sequence[Node], levels: int, kept: list[int]
+        self, program: Program, nodes: Sequence[Node], levels: int, kept: list[int]
     ) -> None:
+        graph = ancestry(outputs := [nodes[n] for n in program.outputs])
+        self._checkpointed = {nodes[n] for inside in program.checkpointed for n in inside}
         self._levels, self._kept = levels, kept
         self._pairs: dict[Node, tuple[Node, Saved]] = {}  # By the forward scan.
         self._reversers: dict[Node, Reverser] = {}  # By the other.
@@ -81,10 +83,11 @@ class _Nesting:
         if node not in self._pairs:
             return None
         (backward, saved), length = self._pairs[node], call.routine.length
-        self._kept.append(kept_bytes(call, saved, length, self._levels))
+        levels = max(self._levels, 2 if node in self._checkpointed else 1)
+        self._kept.append(kept_bytes(call, saved, length, levels))
         if self._kept[-1] == kept_bytes(call, saved, length, 1):
             return None
-        results, self._reversers[backward] = in_blocks(call, saved, length, self._levels)
+        results, self._reversers[backward] = in_blocks(call, saved, length, levels)
         return results
 
 
@@ -103,7 +106,7 @@ def _rewritten(
     nodes = nodes_of(program, origins)
     outputs = [nodes[n] for n in program.outputs]
     graph = ancestry([*(node for node in nodes if node.op is Op.DATA), *outputs])
-    rule, positions = make_rule(graph, outputs, is_inner), {x: n for n, x in enumerate(nodes)}
+    rule, positions = make_rule(program, nodes, is_inner), {x: n for n, x in enumerate(nodes)}
     new: dict[Node, Node] = {}
     replaced: dict[Node, Sequence[Node]] = {}
     has_changed = False

@@ -11,6 +11,7 @@ from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
+from lazy.scheduler.autodiff import custom
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.frontier import keeps_history
@@ -48,8 +49,23 @@ def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
             saved.append(node)
         elif is_costly:
             costly.add(node)
+    saved += _of_loops(graph)
     nbytes = sum(node.nbytes for node in (*saved, *(n for n in graph if n.op is Op.VARIABLE)))
     return saved if nbytes <= _SHARE_OF_ROOM * _room(targets, nbytes) else []
+
+
+def _of_loops(graph: Iterable[Node]) -> list[Node]:
+    """What the gradients of loops will read of their turns."""
+    used: dict[Node, list[int]] = {}
+    for node in graph:
+        if node.buffer is None and custom.has_rule(node):
+            used.setdefault(node.params.inputs[0], []).append(node.params.params)
+    saved = []
+    for joint, positions in used.items():
+        rule, count = joint.params
+        if isinstance(rule, custom.Derivatives):
+            saved += rule.worth_saving(joint.inputs[:count], joint.inputs[count:], positions)
+    return saved
 
 
 def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:

@@ -66,6 +66,13 @@ def test_with_no_budget_a_long_gradient_takes_little_memory(cpu):
     assert lazy.explain(gradient).peak_bytes < 1e9
 
 
+def test_a_checkpoint_around_a_loop_keeps_few_states(cpu):
+    x = normal(20_000)
+    gradient = lazy.grad(lazy.checkpoint(sines))(x, 100)
+    assert lazy.explain(gradient).peak_bytes < held_bytes() + 30 * x.nbytes
+    assert_close(gradient, slope_of_sines(x, 100), 1e-4)
+
+
 def test_an_index_out_of_range_in_a_block_names_its_line(cpu):
     def step(i, x):
         return lazy.sin(x) * x[i * 300]

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from lazy.graph import build, dtypes
+from lazy.graph import build
 from lazy.graph.calls import ArrayType, Signature
 from lazy.graph.node import Clock, Node, Tracking, literal
 from lazy.graph.ops import Op
-from lazy.graph.primitives.writes import is_small_write, is_sparse, with_added
-from lazy.graph.traversal import stamp
+from lazy.scheduler.autodiff import custom
 from lazy.scheduler.control.routines import Scan
 from lazy.scheduler.lock import lock
 from lazy.semantics.shapes import move_axes
 from lazy.transforms.control.bodies import TracedBody, closed, entry_of, stand_in
 from lazy.transforms.control.constructs import Batcher, Construct, given_or_zeros, through_carries
-from lazy.transforms.control.residuals import residuals_for
+from lazy.transforms.control.reversal import ReversedTurn, reversed_turn
 
 
 def scanned(
@@ -63,6 +62,8 @@ class ScanLoop(Construct):
     constants: int
     carries: int
     is_reversed: bool
+    # The stacks that were computed before their gradient was built, by the first result and node.
+    _early: dict[tuple[Node, Node], Node] = field(default_factory=dict, init=False)
 
     def routine(self) -> tuple[Scan, list[Node]]:
         program, scalars, origins = self.body.compiled()
@@ -148,57 +149,53 @@ class ScanLoop(Construct):
         gradients: Mapping[int, Node],
         wanted: Collection[int],
     ) -> dict[int, Node]:
-        start, first = Clock.ticks, self.constants
-        # A carry has a gradient if it lies on a way from a wanted input to a known gradient.
-        useful = through_carries(self.body.behind, gradients, {n: n - first for n in self._carried})
-        active = self._spread(wanted, by_gradients=True)
-        carried = [n for n in self._carried if n in active and n - first in useful]
-        behind = set(self.body.behind(useful)).intersection(wanted).difference(self._carried)
-        summed = sorted(n for n in behind if n < first)
-        stacked = sorted(behind.difference(summed))
-
-        arguments = self._arguments_for(dict(enumerate(inputs)))
-        order = [*carried, *summed, *stacked]
-        copies, outputs, tape = self.body.taped(list(arguments.values()), order)
-        carries = {
-            stand_in(inputs[n]): given_or_zeros(gradients, values, n - first) for n in carried
-        }
-        entries = {entry_of(each): each for n, each in gradients.items() if n >= self.carries}
-        ends = [n - first for n in carried] + [n for n in gradients if n >= self.carries]
-        seeds = zip((outputs[n] for n in ends), [*carries, *entries], strict=True)
-        found = tape.pull_back(seeds)
-        for place, n in enumerate(summed, len(carried)):
-            total = stand_in(inputs[n], dtype=dtypes.accumulator(inputs[n].dtype))
-            carries[total] = build.zeros_like(total)
-            found[place] = stamp(_added(total, found[place]), found[place].origin, None)
-
-        entries |= {arguments[n]: x for n, x in enumerate(inputs) if n >= self._carried.stop}
-        carries_in, sequences = self.body.arguments[first:][: self.carries], self._carried.stop
-        saved = residuals_for(self.body, carries_in, self.body.arguments[sequences:], copies, found)
-        stacks = self._stacks_of(saved, inputs, values)
-        entries |= {copies[node]: stack for node, stack in zip(saved, stacks, strict=True)}
-        results = scanned(start, carries, entries, found, self.length, not self.is_reversed)
-        pairs = zip(order, results, strict=True)
+        start = Clock.ticks
+        turn = self._reversed_turn(inputs, gradients, wanted)
+        longer = self._also_stacking(turn.saved)
+        stacks = [self._early[key] for x in turn.saved if (key := (values[0], x)) in self._early]
+        if len(stacks) < len(turn.saved):
+            stacks = longer._added_to(values) or longer.values(inputs)[len(values) :]
+        stacks = longer.with_rules(inputs, [*values, *stacks])[len(values) :] if stacks else []
+        entries = turn.entries | dict(zip(turn.saved.values(), stacks, strict=True))
+        is_reversed = not self.is_reversed
+        results = scanned(start, turn.carries, entries, turn.outputs, self.length, is_reversed)
+        pairs = zip(turn.inputs, results, strict=True)
         return {n: build.cast(each, inputs[n].dtype) for n, each in pairs if n in wanted}
 
-    def _stacks_of(
-        self, nodes: Sequence[Node], inputs: Sequence[Node], values: Sequence[Node]
+    def worth_saving(
+        self, inputs: Sequence[Node], values: Sequence[Node], used: Collection[int]
     ) -> list[Node]:
-        """What some nodes of the body hold in every turn.
+        if any(node.hooks or custom.has_rule(node) for node in self.body.graph):
+            return []  # Finding out would call the user's rules.
+        gradients = {n: build.zeros_like(values[n]) for n in sorted(used)}
+        wanted = [n for n, node in enumerate(inputs) if node.tracking]
+        saved = self._reversed_turn(inputs, gradients, wanted).saved
+        stacks = self._also_stacking(saved)._added_to(values)
+        self._early.update(zip(((values[0], node) for node in saved), stacks, strict=False))
+        return stacks
 
-        If the loop is still pending, it gains these results, so that it runs only once.
+    def _reversed_turn(
+        self, inputs: Sequence[Node], gradients: Mapping[int, Node], wanted: Collection[int]
+    ) -> ReversedTurn:
+        arguments = list(self._arguments_for(dict(enumerate(inputs))).values())
+        active = self._spread(wanted, by_gradients=True)
+        return reversed_turn(self.body, self._carried, arguments, inputs, gradients, active)
+
+    def _also_stacking(self, nodes: Iterable[Node]) -> ScanLoop:
+        return replace(self, body=TracedBody(self.body.arguments, [*self.body.outputs, *nodes]))
+
+    def _added_to(self, values: Sequence[Node]) -> list[Node]:
+        """Its further stacks, as new results of the CALL behind its first results.
+
+        The loop then runs only once. There are none if it has run already.
         """
-        if not nodes:
-            return []
-        longer = replace(self, body=TracedBody(self.body.arguments, [*self.body.outputs, *nodes]))
+        program, count = self.body.compiled().program, len(values)
         with lock:
-            pending = next((each for each in values if each.buffer is None and each.inputs), None)
-            if pending is None or pending.op is not Op.RESULT:
-                return longer(inputs)[len(values) :]
-            places = longer.body.compiled().program.outputs[len(values) :]
-            types = longer.types()[len(values) :]
-            stacks = [_stack(pending.inputs[0], *each) for each in zip(places, types, strict=True)]
-        return longer.with_rules(inputs, [*values, *stacks])[len(values) :]
+            loop = next((x.inputs[0] for x in values if x.op is Op.RESULT and x.inputs), None)
+            if loop is None or loop.params.routine.body.instructions != program.instructions:
+                return []
+            pairs = zip(program.outputs[count:], self.types()[count:], strict=True)
+            return [_stack(loop, position, kind) for position, kind in pairs]
 
 
 def _stack(loop: Node, position: int, kind: ArrayType) -> Node:
@@ -213,20 +210,3 @@ def _stack(loop: Node, position: int, kind: ArrayType) -> Node:
     result = Node(Op.RESULT, (loop,), *kind, outputs.index(position, routine.carries))
     result.origin, result.tracking = loop.origin, Tracking.NONE
     return result
-
-
-def _added(total: Node, part: Node) -> Node:
-    """Their sum, in which each term that is zero but for a small part costs only that part."""
-    terms = [part]
-    while terms:
-        term = terms.pop()
-        if term.op is Op.ADD and term.buffer is None:
-            terms += term.inputs
-        elif is_sparse(term):
-            total = with_added(total, term)
-        elif is_small_write(term) and (term.op is Op.ADD_SLICE or term.params is Op.ADD):
-            total = with_added(total, term)
-            terms.append(term.inputs[0])
-        else:
-            total += build.cast(term, total.dtype)
-    return total
