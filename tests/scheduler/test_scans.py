@@ -22,7 +22,7 @@ def swinging(xp, x, pushes, rate, reverse):
 
 
 @pytest.mark.parametrize(
-    ("length", "states", "reverse"), [(144, 40, False), (131, 40, True), (211, 28, False)]
+    ("length", "states", "reverse"), [(144, 40, False), (131, 40, True), (211, 33, False)]
 )
 def test_a_budget_at_the_request_picks_how_many_states_are_kept(cpu, length, states, reverse):
     ours, theirs = both([normal(20_000), 0.1 * normal(length), 1 + 0.01 * normal(20_000)])
@@ -68,8 +68,8 @@ def test_with_no_budget_a_long_gradient_takes_little_memory(cpu):
 
 def test_a_checkpoint_around_a_loop_keeps_few_states(cpu):
     x = normal(20_000)
-    gradient = lazy.grad(lazy.checkpoint(sines))(x, 100)
-    assert lazy.explain(gradient).peak_bytes < held_bytes() + 30 * x.nbytes
+    value, gradient = lazy.value_and_grad(lazy.checkpoint(sines))(x, 100)
+    assert lazy.explain(value, gradient).peak_bytes < held_bytes() + 30 * x.nbytes
     assert_close(gradient, slope_of_sines(x, 100), 1e-4)
 
 
@@ -81,6 +81,20 @@ def test_an_index_out_of_range_in_a_block_names_its_line(cpu):
     gradient = lazy.grad(lambda x: lazy.fori_loop(0, 100, step, x).sum())(x)
     with lazy.memory_budget(held_bytes() + 40 * x.nbytes), pytest.raises(IndexError, match=line):
         gradient.realize()
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_the_gradient_of_a_small_write_costs_what_it_writes(cpu, rows):
+    def total(xs):
+        def step(i, out):
+            out[i + lazy.arange(rows)] = lazy.sin(out[i - 1]) * xs[i]
+            return out
+
+        return lazy.fori_loop(1, 1000, step, xs).sum()
+
+    xs = lazy.asarray(normal(2000, 8))
+    kernels = lazy.explain(lazy.grad(total)(xs)).kernels
+    assert max(each.bytes_moved for each in kernels if each.launches > 1) < xs.nbytes / 10
 
 
 def matmul_launches(*tensors):

@@ -102,6 +102,9 @@ class ScatterRules(WriteRules):
                 reshape(x, x.shape + (1,) * (len(y.shape) - len(indices))), updates.shape
             )
 
+        if indices[0].size == 1:  # No other write can overwrite it.
+            return gather(g, indices) if which else scatter(g, zeros_like(updates), indices, None)
+
         # Of several writes to one place, only the last one counts. Scattering their turns finds it.
         turns, cleared = _turns(indices), g
         if _can_hold_turns(g, updates, turns.size):

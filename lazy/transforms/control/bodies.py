@@ -166,6 +166,12 @@ def _copy(node: Node, sources: Sequence[Node]) -> Node:
     return copy
 
 
+def _is_count(node: Node) -> bool:
+    return (
+        source := node.inputs[0] if node.op is Op.CAST else node
+    ).op is Op.IOTA and not source.buffer
+
+
 def closed(
     start: int,
     arguments: Sequence[Node],
@@ -193,7 +199,7 @@ def closed(
             is_formula = sources and node.op in ELEMENTWISE and repeating.issuperset(sources)
             if is_formula or node.op in CONSTANTS or (sources and node.op is Op.BROADCAST):
                 repeating.add(node)
-            elif node.op is Op.IOTA or (sources and node.op in _FREE_VIEWS):
+            elif _is_count(node) or (sources and node.op in _FREE_VIEWS):
                 free.add(node)
 
     inside = (varying | free | repeating) - given
