@@ -125,20 +125,18 @@ class Node:
         self.budget: Budget | None = None  # The one that a tensor was built under.
         self.hooks: Callable[[Node], Node] | None = None  # They may replace its gradient.
         self.was_computed = False  # By a plan. If it is still pending, that work would repeat.
+        self.heat = 0  # How much tiny work has led to it; see `lazy.handle.heat`.
 
         # Markers share the serial of the node whose value they pass on.
         Clock.ticks = self.serial = Clock.ticks + 1
-        tracking, device, heat = _UNTRACKED, None, 0
+        tracking, device = _UNTRACKED, None
         for source in inputs:
             if source.tracking and source.tracking > tracking:
                 tracking = source.tracking
-            if source.heat > heat:
-                heat = source.heat
             device = device or source.device
         differentiable = tracking and dtype in INEXACT and op is not _DETACH
         self.tracking: Tracking = tracking if differentiable else _UNTRACKED
         self.device: str | None = device
-        self.heat: int = heat  # How much tiny work has led to it; see `lazy.handle.heat`.
 
     @property
     def size(self) -> int:

@@ -215,6 +215,7 @@ class Aliased(Leaf):
                 node = build.detach(node)
             elif node is whole:
                 node = apart_from(whole)
+            node.heat = whole.heat
             self._remember(view.storage, stamp(node, whole.origin, None))
             if base._node is whole:  # Else another thread, or a signal's handler, has written.
                 return node

@@ -196,9 +196,12 @@ def is_ready(node: Node, *, is_hot: bool = False) -> bool:
     """Whether the node's values are in main memory, and NumPy may be used on them directly."""
     if node.tracking or node.device or is_deferring() or ambient_device() or budget_for([node]):
         return False
-    is_pending = node.buffer is None and not realized_if_small([node], _MOST_CHEAP_NODES)
-    if is_pending and is_hot and node.nbytes <= _MOST_UNASKED_BYTES:
-        compute_unasked(node)
+    if node.buffer is None:
+        parted = heat.parted_arrays(node)
+        if realized_if_small([node], _MOST_CHEAP_NODES):
+            heat.count_read(parted)
+        elif is_hot and node.nbytes <= _MOST_UNASKED_BYTES:
+            compute_unasked(node)
     buffer = node.buffer
     return buffer is not None and buffer.location in HOST_DEVICES and not files_of([node])
 
@@ -226,6 +229,6 @@ def _node_on(
     is_plain = kind is not kind.large and array.flags.c_contiguous
     node.buffer = memory or (OwnedBuffer(array) if is_plain else ArrayBuffer(array, "numpy"))
     node.serial = -node.serial  # The value is older than any trace that may be asking for it.
-    node.heat = floor.level + WARM + heat.ELEMENT
     node = build.permute(node, np.argsort(order).tolist()) if order else node
+    node.heat = floor.level + WARM + heat.ELEMENT
     return stamp(node, user_line(), None)

@@ -15,7 +15,15 @@ from lazy.graph.node import Claim, Clock, Node, Shape
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, MOVES, WRITES, Op
 from lazy.graph.traversal import stamp
 from lazy.handle.aliases import Gradient, View, apart_from
-from lazy.handle.heat import ELEMENTS_PER_DEGREE, GRADIENT, HOT, OP, SMALL_ELEMENTS, WARM, floor
+from lazy.handle.heat import (
+    ELEMENTS_PER_DEGREE,
+    GRADIENT,
+    HOT,
+    MOST_GAIN,
+    SMALL_ELEMENTS,
+    WARM,
+    floor,
+)
 from lazy.handle.immediate import Immediate
 from lazy.modes import recording
 from lazy.scheduler.atomic import at_once, is_deferring
@@ -203,12 +211,12 @@ def stamped(node: Node, own_frames: int = 1) -> Node:
     node.budget, device = active_budget(), pinned_device()
     if node.op not in _NO_LARGER:
         require_possible(node.shape)
-    fresh = [node]
-    for each in fresh:  # `stamp`, which here also weighs the work.
+    fresh, heat, since = [node], floor.level, 0
+    for each in fresh:  # `stamp`, which here also follows the heat.
         if device:
             each.device = device
-        if each.op not in _NO_WORK:
-            size = prod(each.shape) if each.op in ELEMENTWISE else sum(map(_size_of, each.inputs))
+        if (op := each.op) not in _NO_WORK:
+            size = prod(each.shape) if op in ELEMENTWISE else sum(map(_size_of, each.inputs))
             if size > SMALL_ELEMENTS:
                 floor.level += size // ELEMENTS_PER_DEGREE
         for source in each.inputs:
@@ -216,7 +224,10 @@ def stamped(node: Node, own_frames: int = 1) -> Node:
                 source.origin = origin
                 if device or source.inputs:
                     fresh.append(source)
-    node.heat = OP + (node.heat if node.heat > floor.level else floor.level)
+            elif source.heat > heat:
+                heat, since = source.heat, source.serial
+    built = node.serial - since if since > 0 else 1
+    node.heat = heat + (built if built < MOST_GAIN else MOST_GAIN)
     return node
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import dtypes
 from lazy.handle import Handle
+from lazy.handle.heat import count_read, parted_arrays
 from lazy.interop import dispatch, dlpack
 from lazy.interop.cuts import refuse_cut
 from lazy.scheduler.realize import before_read, realize
@@ -87,6 +88,7 @@ class Readable(Handle):
             return _NUMBER_OF[value.dtype.kind](value)  # NumPy's `item` is five times as slow.
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
+        count_read(parted_arrays(self._node))
         return self._read(np.ndarray.item)
 
     def tolist(self) -> Any:

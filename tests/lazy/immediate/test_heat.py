@@ -36,7 +36,7 @@ def test_a_long_chain_of_tiny_ops_becomes_immediate():
     x, wanted = lazy.ones(3), np.ones(3)
     for step in range(3000):
         x, wanted = x * 0.5 + step, wanted * 0.5 + step
-        assert step > 1000 or not x.is_realized
+        assert step > 500 or not x.is_realized
     assert is_immediate(x) and x.tolist() == wanted.tolist()
 
 
