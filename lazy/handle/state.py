@@ -59,11 +59,16 @@ class TensorState(Immediate):
         handle._claim, handle._node = Claim(node), node  # `_hold`, inlined: every op comes here.
         if node.inputs:
             listed[id(handle)] = ref(handle)
+        if Clock.ticks >= next_check.tick or node.heat > floor.level + WARM:
+            handle._look_around()
+        return handle
+
+    def _look_around(self) -> None:
+        """Computes what is due, now that this tensor has been built."""
         if Clock.ticks >= next_check.tick:
             keep_within_limits()
-        if node.heat > floor.level + WARM and node.size <= SMALL_ELEMENTS:
-            handle._heat_up(is_hot=node.heat > floor.level + HOT)
-        return handle
+        if (node := self._node).heat > floor.level + WARM and node.size <= SMALL_ELEMENTS:
+            self._heat_up(is_hot=node.heat > floor.level + HOT)
 
     def _point_at(self, node: Node) -> None:
         if node.origin is None:

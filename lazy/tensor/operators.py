@@ -21,6 +21,7 @@ from lazy.semantics import arithmetic, promotion
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.conversion import from_host
 from lazy.tensor import parts
+from lazy.tensor.alike import alike
 from lazy.tensor.gradients import Differentiable
 from lazy.tensor.shortcuts import REFUSALS, Shortcut, broadcast_size, holding, plain
 
@@ -28,6 +29,7 @@ _Binary: TypeAlias = Callable[[Any, Any], Any]
 _Operator: TypeAlias = Callable[[Any, TensorLike], Any]
 
 _NARROW_KINDS = (dtypes.INTEGERS, {dtypes.bool_})
+_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE)
 _COMMUTATIVE = (operator.add, operator.mul, broadcast_size)
 _new = object.__new__
 
@@ -59,16 +61,21 @@ def method_of(
     growth = broadcast_size if is_elementwise else product_size
     growth = _reflected(growth) if reflected else growth
     shortcut = Shortcut(deferred, in_numpy, growth)
+    op: Any = function if function in _ARITHMETIC else None
     known: dict[ValueKind | None, dict[object, ValueKind | None]] = defaultdict(dict)
 
     def method(self: Differentiable[Any], other: TensorLike) -> Any:
         own = self._kind
         if (given := type(other)) is plain.tensor:
             if (given := other._kind) is None and own is None:
-                return deferred(self, other)
+                is_plain = op and not other._is_permuted
+                result = alike(op, self, other._node, reflected) if is_plain else None
+                return deferred(self, other) if result is None else result
             right = other._value
         elif own is None:
-            return deferred(self, other)
+            is_plain = op and (given is float or given is int)
+            result = alike(op, self, other, reflected) if is_plain else None
+            return deferred(self, other) if result is None else result
         else:
             right = other
         # The shortcut, inlined: beside NumPy's 50 ns for two scalars, every call shows.

@@ -1,6 +1,7 @@
 """Making tensors, promotion, indexing, exports, and errors on the line of the mistake."""
 
 import copy
+import operator
 import pickle
 
 import numpy as np
@@ -261,3 +262,18 @@ def test_a_new_leaf_a_copy_and_data_are_what_they_say():
     second.data = second.data * 3
     (second * second).sum().backward()
     assert (copied.tolist(), first.grad, second.grad.tolist()) == ([1, 1], None, [6, 6])
+
+
+@pytest.mark.parametrize(
+    ("op", "function"), [(operator.sub, lazy.subtract), (operator.truediv, lazy.divide)]
+)
+def test_the_short_way_builds_the_nodes_that_the_general_way_does(op, function):
+    def fields(node):
+        ignored = {"__weakref__", "inputs", "serial", "heat"}
+        own = {name: getattr(node, name) for name in set(node.__slots__) - ignored}
+        return own, node.handles, [fields(each) for each in node.inputs]
+
+    x, y = lazy.ones(3), lazy.zeros(3)
+    for operands in [(x, y), (x, 2), (0.5, x)]:
+        short, general = (each(*operands) for each in (op, function))
+        assert fields(short._node) == fields(general._node)
