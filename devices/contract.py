@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import NDArray
 
-from lazy.devices.scripts import Order, Script
+from lazy.devices.scripts import LaunchScript, Order
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
@@ -159,7 +159,7 @@ class NativeDevice(Device, Protocol):
     def table(self, launches: Sequence[tuple[Any, ...]]) -> LaunchTable:
         """Each launch is a piece, and the words of its inputs, scalars, outputs and workspace."""
 
-    def script(self, orders: Sequence[Order]) -> Script: ...
+    def script(self, orders: Sequence[Order]) -> LaunchScript: ...
 
     def mover(self, nbytes: int) -> Any:
         """A launcher for tables and scripts, which copies so many bytes."""

@@ -15,7 +15,7 @@ PLACE, ZERO = RESERVED_WORDS = range(2)
 COST_PER_CALL = 2_000_000
 
 
-class Run(NamedTuple):
+class Perform(NamedTuple):
     """A piece of a launch, with the words of its operands."""
 
     launcher: Any
@@ -53,10 +53,10 @@ class Pause(NamedTuple):
     """Returns to Python, which does what it stands for and then goes on with the script."""
 
 
-Order: TypeAlias = Run | Add | Fetch | JumpIfBelow | Pause
+Order: TypeAlias = Perform | Add | Fetch | JumpIfBelow | Pause
 
 
-class Script(Protocol):
+class LaunchScript(Protocol):
     def run(self, words: Any) -> int:
         """Goes on from `words[PLACE]`, in an array of int64, and gives the last instruction run.
 

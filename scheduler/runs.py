@@ -162,7 +162,7 @@ class Run:
                 self._store([_lost(node, changed) for node in self._batch.outputs], None)
             raise
         except FailedCheck as failed:
-            (*_, bounds, position), path = failed.check, failed.path
+            bounds, position, path = failed.check.bounds, failed.check.position, failed.path
             origin = captured_at(self._captured, path).nodes[position].origin
             node = self._captured.nodes[path[0][0] if path else position]
             raise IndexFault(bounds.complaint(failed.index, origin), node, bounds.error) from None

@@ -10,7 +10,7 @@ from lazy.graph.calls import ArrayType, call_with_results
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
-from lazy.scheduler.capture.program import merged
+from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.control.routines import Branch, Scan, While
 
 
@@ -18,7 +18,7 @@ def _traced(function, types, first_slot=0):
     """A body's program, its lines, its scalars and its results' types."""
     given = [Node(Op.DATA, (), shape, dtype) for shape, dtype in types]
     outputs = [each._node for each in function(*map(lazy.Tensor._of, given))]
-    body = merged(needed([*given, *outputs], set(given)), outputs, None, set(given))
+    body = capture(outputs, None, set(given), needed([*given, *outputs], set(given)))
     instructions = tuple(
         each._replace(params=each.params + first_slot) if each.op is Op.SCALAR else each
         for each in body.program.instructions

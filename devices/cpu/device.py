@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 from lazy.devices import host
 from lazy.devices.cpu import target
+from lazy.devices.cpu.codegen.recurrence import recurrence_text
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
@@ -19,10 +21,12 @@ from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order
 from lazy.fusion.ir.kernels import Kernel, Matmul, Work
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
+from lazy.graph.ops import Op
 from lazy.graph.sizes import Lengths, typical
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
@@ -55,9 +59,11 @@ class CpuDevice(host.HostDevice):
         self.routines = weakref.WeakValueDictionary[str, compiler.LoadedRoutine]()
         self.history = SizeHistory()
 
-    def prepare(self, work: Work) -> CpuKernelLauncher | CpuMatmulLauncher:
+    def prepare(self, work: Work) -> CpuKernelLauncher | CpuMatmulLauncher | RecurrenceLauncher:
         if isinstance(work, Kernel):
             return CpuKernelLauncher(work, self)
+        if isinstance(work, Recurrence):
+            return RecurrenceLauncher(work, self)
         assert isinstance(work, Matmul)
         return CpuMatmulLauncher(work, self)
 
@@ -213,6 +219,28 @@ class CpuMatmulLauncher(_Launcher):
     def passes(self) -> Sequence[Pass]:
         assert self.routines
         return self._multiplier.passes(*(routine.address for routine in self.routines))
+
+
+class RecurrenceLauncher(_Launcher):
+    workspace_bytes = 0
+
+    def __init__(self, work: Recurrence, device: CpuDevice) -> None:
+        super().__init__(device)
+        self._work = work
+        self.outputs = [(math.prod(shape), dtype) for shape, dtype in work.outputs]
+
+    def sources(self) -> list[compiler.Source]:
+        text = recurrence_text(self._work, self.device.target)  # It is the same for any length.
+        return [compiler.Source(text, lambda: text)]
+
+    def passes(self) -> Sequence[Pass]:
+        work = self._work
+        arrays = len(work.inputs) + len(work.outputs)
+        slots = sorted({each.params for each in work.statements if each.op is Op.SCALAR})
+        # The last turn's number is where the workspace is among the operands.
+        patches = [Patch(word, word) for word in (*range(arrays), *(arrays + 1 + n for n in slots))]
+        words = [*[0] * arrays, work.turns - 1, *[0] * (1 + max(slots, default=-1))]
+        return [Pass(self.routines[0].address, 1, work.turns, 1, words, patches)]
 
 
 def open_device(name: str) -> CpuDevice:

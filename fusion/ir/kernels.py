@@ -15,6 +15,7 @@ from enum import StrEnum
 from typing import Any
 
 from lazy.fusion.ir.index import Index, as_index
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType, Routine
@@ -316,7 +317,7 @@ class Call:
         return [xp.asarray(result).reshape(output.shape) for result, output in pairs]
 
 
-Work = Kernel | Matmul | Primitive | Call
+Work = Kernel | Matmul | Recurrence | Primitive | Call
 
 
 def trips(loops: tuple[Loop, ...] | frozenset[Loop]) -> int:

@@ -43,6 +43,13 @@ class Routine(ABC):
         """Writes the result into a host array that the plan has counted."""
         np.copyto(result, np.asarray(self.run(np, *arrays)).reshape(result.shape), "unsafe")
 
+    def unrolled(self, *matrices: NDArray[Any]) -> Sequence[NDArray[Any]] | None:
+        """If it `takes_stacks`, it may give one real matrix's results element by element.
+
+        The arrays hold nodes that have no axes. A loop then makes no call for a tiny matrix.
+        """
+        return None
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         """The gradient of one input, from `g`, that of the result `y`."""
         raise NotImplementedError(f"{self.name} has no gradient")

@@ -21,7 +21,7 @@ class Turn(NamedTuple):
 
 def plain_turn(body: Program, device: str) -> Turn:
     """The body as it is, with its results brought to the loop's device."""
-    writer = _Writer(body, device)
+    writer = _TurnWriter(body, device)
     return writer.finished(writer.inline([writer.data(n) for n in writer.arguments]))
 
 
@@ -30,7 +30,7 @@ def scan_turn(scan: Scan, device: str, start_slot: int, *, carries_stacks: bool)
 
     If it `carries_stacks`, it takes those last, and gives each with its entry written.
     """
-    writer = _Writer(scan.body, device)
+    writer = _TurnWriter(scan.body, device)
     split = scan.constants + scan.carries
     constants = [writer.data(n) for n in writer.arguments[: scan.constants]]
     sequences = [writer.data(n, scan.length) for n in writer.arguments[split:]]
@@ -58,7 +58,7 @@ def scan_turn(scan: Scan, device: str, start_slot: int, *, carries_stacks: bool)
     return writer.finished(results)
 
 
-class _Writer:
+class _TurnWriter:
     def __init__(self, body: Program, device: str) -> None:
         self._body, self._device = body, device
         self._instructions: list[Instruction] = []

@@ -7,6 +7,7 @@ import os
 
 from lazy.devices.contract import GeneratedLauncher
 from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.text import kernel_text
 from lazy.graph.calls import routine_of
 from lazy.graph.node import Origin
@@ -66,6 +67,8 @@ def source_of(step: Step) -> str:
             return product
         finish = f"then, with each tile of the product as in{len(work.epilogue.inputs) - 1}:"
         return "\n".join([product, finish, kernel_text(work.epilogue)])
+    if isinstance(work, Recurrence):
+        return str(work)
     if isinstance(work, Primitive):
         return f"{work.op} of {', '.join(map(str, work.input_shapes)) or 'nothing'}"
     if isinstance(work, Call):
@@ -75,7 +78,7 @@ def source_of(step: Step) -> str:
 
 def code_of(step: Step) -> str | None:
     """What the device would compile for the step, if it generates any code."""
-    if not isinstance(step.work, Kernel | Matmul):
+    if not isinstance(step.work, Kernel | Matmul | Recurrence):
         return None
     launcher = launcher_for(step.device, step.work)
     return launcher.code() if isinstance(launcher, GeneratedLauncher) else None

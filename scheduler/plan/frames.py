@@ -39,7 +39,7 @@ def _is_native(step: Step) -> bool:
 def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
     sizes, targets = list(output_bytes), list(range(len(output_bytes)))  # By register, by output.
     rooms = []
-    for plan, _ in loop.bodies:
+    for plan, blocks in loop.bodies:
         registers = dict(enumerate(loop.carries, loop.constants))
         origins, shared = list(map(plan.origin_of, plan.results)), shared_results(loop, plan)
         for number in loop.carries if loop.flow is not Flow.BRANCH else ():
@@ -50,7 +50,9 @@ def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
                 targets[number] = registers.setdefault(origins[number], targets[number])
         for number, (kind, origin) in enumerate(zip(loop.outputs, origins, strict=True)):
             nbytes = plan.slots[origin].nbytes
-            is_aligned = nbytes < _MOST_UNALIGNED_BYTES or nbytes % ALIGNMENT == 0
+            is_aligned = (
+                nbytes < _MOST_UNALIGNED_BYTES or nbytes % ALIGNMENT == 0 or len(blocks) == 1
+            )
             if isinstance(kind, Filled) and origin >= plan.lent and is_aligned:
                 registers.setdefault(origin, number)
         rooms.append(_room(plan, registers))

@@ -27,6 +27,7 @@ from lazy.scheduler.plan.records import (
     Step,
 )
 from lazy.scheduler.plan.relabel import relabelled
+from lazy.scheduler.plan.tiny_bodies import one_kernel, with_tiny_calls
 
 Planner: TypeAlias = Callable[[Program], Plan]
 
@@ -38,7 +39,7 @@ def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) 
     routine, device = work.routine, call.device
 
     def planned(turn: Turn, constants: int) -> Plan:
-        plan = make_plan(turn.program)
+        plan = with_tiny_calls(make_plan(turn.program))
         plan = replace(plan, keeps_copies=False, carries=plan.lent - constants)
         return relabelled(with_donated(plan, range(constants, plan.lent)), turn.positions)
 
@@ -46,7 +47,8 @@ def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) 
         inputs, loop = _scan(routine, call, planned)
     elif isinstance(routine, While):
         inputs, constants = call.inputs, routine.constants
-        body = Body(planned(plain_turn(routine.body, device), constants), range(1))
+        plan = one_kernel(routine, call) or planned(plain_turn(routine.body, device), constants)
+        body = Body(plan, range(1))
         carries = tuple(map(Carried, range(constants, len(inputs))))
         loop = LoopPlan((body,), (), carries, constants, Flow.WHILE)
     else:
@@ -89,6 +91,8 @@ def _scan(
         for n in body.outputs[scan.carries :]
     )
     outputs = (*map(Carried, range(len(constants), len(inputs))), *stacks)
+    if plan := one_kernel(scan, call):
+        return inputs, LoopPlan((Body(plan, range(1)),), (), outputs, len(constants))
     start = Start(len(call.arguments), 1, index_dtype(scan.length))
     turn = scan_turn(scan, call.device, start.slot, carries_stacks=not fills)
     entries = range(scan.length)[:: -1 if scan.is_reversed else 1]

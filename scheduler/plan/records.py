@@ -13,10 +13,12 @@ from typing import NamedTuple
 from lazy.devices.registry import HOST_DEVICES
 from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Work
 from lazy.fusion.ir.overwrite import may_overwrite
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.graph.build import Bounds
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
+from lazy.scheduler.control.bodies import BodyPath
 
 
 class Slot(NamedTuple):
@@ -129,7 +131,7 @@ class Step:
     @property
     def is_placed(self) -> bool:
         """Whether the step can write its outputs at given addresses in main memory."""
-        return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul)
+        return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul | Recurrence)
 
     @property
     def is_write(self) -> bool:
@@ -139,6 +141,9 @@ class Step:
     @property
     def updates(self) -> list[tuple[int, int]]:
         """Each output that begins as an input and is changed where it lies, with that input."""
+        if isinstance(self.work, Recurrence):
+            firsts = self.inputs[len(self.inputs) - self.work.carries :]
+            return list(zip(self.outputs, firsts, strict=False))
         if not isinstance(self.work, LoopPlan):
             return [(self.outputs[0], self.inputs[0])] if self.is_write else []
         kinds = zip(self.outputs, self.work.outputs, strict=True)
@@ -166,6 +171,7 @@ class Check(NamedTuple):
     greatest: int
     bounds: Bounds
     position: int
+    path: BodyPath = ()  # To the body that the position is in, if that was unrolled into this one.
 
 
 class Layout(NamedTuple):

@@ -19,6 +19,7 @@ from lazy.fusion.ir.kernels import (
     Store,
     trips,
 )
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.resized import Resized
 from lazy.fusion.ir.terms import walk
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
@@ -39,6 +40,8 @@ def workload_of(plan: Plan, step: Step) -> Workload:
         moved, flops = _of_kernel(work)
         return Workload(moved + copied, flops)
     flops = 0
+    if isinstance(work, Recurrence):
+        return _of_recurrence(work)
     if isinstance(work, Matmul):
         flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
         flops += _of_kernel(work.epilogue).flops if work.epilogue else 0
@@ -55,6 +58,18 @@ def workload_of(plan: Plan, step: Step) -> Workload:
             sizes[0] = min(sizes[0], sizes[-1])
         flops = _primitive_flops(work)
     return Workload(sum(sizes), flops)
+
+
+def _of_recurrence(work: Recurrence) -> Workload:
+    touched: Counter[int] = Counter()
+    for op, operands, _, place in work.statements:
+        if op in (Op.DATA, Op.GATHER, Op.SCATTER):
+            touched[place.array] += work.turns if len(operands) > (op is Op.SCATTER) else 1
+    arrays = (*work.inputs, *work.outputs)
+    moved = (
+        min(n, math.prod(arrays[k].shape)) * arrays[k].dtype.itemsize for k, n in touched.items()
+    )
+    return Workload(sum(moved), work.turns * work.operations)
 
 
 def _primitive_flops(work: Primitive) -> int:

@@ -16,7 +16,7 @@ from lazy.devices.scripts import (
     JumpIfBelow,
     Order,
     Pause,
-    Run,
+    Perform,
 )
 from lazy.fusion.ir.kernels import Call
 from lazy.graph.dtypes import SIGNED
@@ -183,7 +183,7 @@ class Assembler:
                 here = len(self.orders)
                 self.orders.append(JumpIfBelow(word, lowest, here + 2))
                 self.orders.append(JumpIfBelow(word, check.bounds.size, here + 3))
-                self._pause(Stray(check, word, path))
+                self._pause(Stray(check, word, path + check.path))
 
     def _exchange(self, sources: Mapping[int, int], registers: Sequence[int]) -> None:
         left = {target: source for target, source in sources.items() if target != source}
@@ -203,7 +203,7 @@ class Assembler:
     def _run(self, launcher: object, operands: Operands, workspace: int, calls: float) -> None:
         pieces = self._device.pieces(launcher, min(int(calls), MOST_PIECES))
         cost = int(COST_PER_CALL * calls / len(pieces))
-        self.orders += [Run(piece, *operands, self._at(workspace), cost) for piece in pieces]
+        self.orders += [Perform(piece, *operands, self._at(workspace), cost) for piece in pieces]
 
     def _pause(self, errand: Errand) -> None:
         self.errands[len(self.orders)] = errand

@@ -15,6 +15,7 @@ from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
 from lazy.fusion.ir.kernels import Matmul
+from lazy.fusion.ir.recurrence import Recurrence
 from lazy.graph import dtypes
 from lazy.graph.traversal import picker
 from lazy.scheduler.plan.launchers import compiled_launcher, copy_for
@@ -24,11 +25,14 @@ from lazy.scheduler.runtime.progress import Progress
 
 # Python handles Ctrl-C only between native calls. On two cores each of these takes up to 0.2 s.
 _BYTES_PER_CALL, _KERNEL_OPS_PER_CALL, _MATMUL_FLOPS_PER_CALL = 5e8, 1e9, 3e10
+_STATEMENTS_PER_CALL = 1e7  # Of a recurrence, in which a math function may take 20 ns.
 MOST_PIECES = 16_384  # A launch of over an hour has longer pieces.
 
 
 def calls_for(plan: Plan, step: Step) -> float:
     """How many native calls' worth of work a step is."""
+    if isinstance(step.work, Recurrence):
+        return step.work.turns * (1 + len(step.work.varying)) / _STATEMENTS_PER_CALL
     moved, flops = workload_of(plan, step)
     is_matmul = isinstance(step.work, Matmul)
     return max(

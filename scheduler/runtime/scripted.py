@@ -16,7 +16,7 @@ from lazy.devices.calls import run_call
 from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
-from lazy.devices.scripts import RESERVED_WORDS, Script
+from lazy.devices.scripts import RESERVED_WORDS, LaunchScript
 from lazy.fusion.ir.kernels import Call
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType
@@ -30,7 +30,7 @@ class ScriptedLoop:
 
     def __init__(self, plan: Plan, step: Step) -> None:
         self._plan, self._step = plan, step
-        self._scripts: dict[bool, tuple[Assembler, Script]] = {}  # By whether it is profiled.
+        self._scripts: dict[bool, tuple[Assembler, LaunchScript]] = {}  # By whether it is profiled.
         kinds = "Q" * len(step.inputs) + "8s" * len(step.arguments) + "Q" * len(step.outputs)
         self._operands = struct.Struct(kinds)
 
@@ -73,7 +73,7 @@ class ScriptedLoop:
         for slot, buffer in zip(step.outputs, outputs, strict=True):
             buffers[slot] = buffer
 
-    def _script(self, *, is_profiled: bool) -> tuple[Assembler, Script]:
+    def _script(self, *, is_profiled: bool) -> tuple[Assembler, LaunchScript]:
         if is_profiled not in self._scripts:
             assembled = Assembler(self._step, reports_launches=is_profiled)
             device = cast(NativeDevice, device_named(self._step.device))

@@ -3,6 +3,8 @@
 import math
 
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
+from lazy.fusion.ir.recurrence import Recurrence
+from lazy.graph.ops import Op
 from lazy.scheduler.plan.records import Carried, Filled, Flow
 from tests.verifier.kernels import verify_kernel
 
@@ -78,6 +80,8 @@ def _verify_step(plan, step):
         verify_kernel(work)
         assert [array.nbytes for array in work.inputs] == reads, "an input has the wrong size"
         assert [array.nbytes for array in work.outputs] == writes, "an output has the wrong size"
+    if isinstance(work, Recurrence):
+        _verify_recurrence(plan, step, reads + writes)
     if isinstance(work, Call):
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in work.outputs]
         assert sizes == writes and all(sizes), "a call's results do not fit their buffers"
@@ -85,6 +89,20 @@ def _verify_step(plan, step):
         assert len(set(positions)) == len(writes), "a call's outputs are not distinct results"
     if step.loop:
         _verify_loop(step.loop, reads, writes)
+
+
+def _verify_recurrence(plan, step, sizes):
+    work = step.work
+    arrays = (*work.inputs, *work.outputs)
+    assert [math.prod(shape) * dtype.itemsize for shape, dtype in arrays] == sizes
+    firsts = step.inputs[len(step.inputs) - work.carries :]
+    assert [plan.reuses.get(n) for n in step.outputs[: work.carries]] == list(firsts)
+    for number, (op, operands, dtype, place) in enumerate(work.statements):
+        assert all(each < number for each in operands), "a statement reads a later one"
+        if op in (Op.DATA, Op.GATHER, Op.SCATTER):
+            shape, stored = arrays[place.array]
+            assert 0 <= place.offset < math.prod(shape) and dtype == stored, "an access strays"
+            assert op is not Op.SCATTER or place.array >= len(work.inputs), "an input is written"
 
 
 def _verify_loop(loop, reads, writes):

@@ -12,9 +12,18 @@ from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, select
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.runtime.table import Launches, Pass, Patch
 from lazy.devices.cpu.runtime.threads import ThreadPool
-from lazy.devices.scripts import COST_PER_CALL, PLACE, Add, Fetch, JumpIfBelow, Order, Pause, Run
+from lazy.devices.scripts import (
+    COST_PER_CALL,
+    PLACE,
+    Add,
+    Fetch,
+    JumpIfBelow,
+    Order,
+    Pause,
+    Perform,
+)
 
-_KINDS = (Run, Add, Fetch, JumpIfBelow, Pause)
+_KINDS = (Perform, Add, Fetch, JumpIfBelow, Pause)
 _WORDS = 5  # Of one instruction: its kind, and its operands.
 # On Zen 5, a second thread repays its start on a copy of twice this many bytes.
 _LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
@@ -23,10 +32,10 @@ _LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
 class NativeScript:
     def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
         self._pool, self._routine = pool, compiler.lasting_routine(_interpreter, pool.size)
-        self._launches = Launches([each[:-1] for each in orders if isinstance(each, Run)])
+        self._launches = Launches([each[:-1] for each in orders if isinstance(each, Perform)])
         words, launches = [], iter(range(len(orders)))
         for order in [*orders, Pause()]:
-            operands = (next(launches), order.cost) if isinstance(order, Run) else order
+            operands = (next(launches), order.cost) if isinstance(order, Perform) else order
             words += [_KINDS.index(type(order)), *operands, *[0] * (_WORDS - 1 - len(operands))]
         self._code = (ctypes.c_int64 * len(words))(*words)
         self._call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(self._routine.address)
@@ -50,7 +59,7 @@ def _interpreter(threads: int) -> Function:
         at_first, at_second = (function.address(words, I64, each) for each in (first, second))
         place.set(number + 1)
         spent.set(spent.get() + 1)
-        with function.when(kind.equals(_KINDS.index(Run))):
+        with function.when(kind.equals(_KINDS.index(Perform))):
             tasks.run_launch(state, table, block, first, (words, words), threads)
             spent.set(spent.get() + second)
         with function.when(kind.equals(_KINDS.index(Add))):

@@ -13,6 +13,7 @@ from lazy.graph import build
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import elementwise, where
+from lazy.semantics.routines import elimination
 from lazy.semantics.routines.inverses import Inv, MatrixRoutine
 from lazy.semantics.routines.matrices import as_column, as_row, product, times
 from lazy.semantics.routines.stacks import of_finite
@@ -25,6 +26,9 @@ class Det(MatrixRoutine):
 
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.det(*arrays)
+
+    def unrolled(self, *matrices: Any) -> Sequence[Any]:
+        return [elimination.determinant(*matrices)]
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         return times(as_row(as_column(g)), build.conj(Cofactors().of(inputs[0])))

@@ -12,6 +12,7 @@ from lazy.graph.calls import ArrayType, call_with_results
 from lazy.graph.dtypes import DType
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
+from lazy.semantics.routines import elimination
 from lazy.semantics.routines.inverses import Inv, MatrixRoutine, Solve
 from lazy.semantics.routines.matrices import (
     adjoint,
@@ -80,6 +81,9 @@ class Cholesky(MatrixRoutine):
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.cholesky(*arrays)
 
+    def unrolled(self, *matrices: Any) -> Sequence[Any]:
+        return [elimination.lower_root(*matrices)]
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         middle = times(mirrored_lower(product(adjoint(y), g)), 0.5)
         return _over(Solve().of(adjoint(y), middle), adjoint(y))
@@ -121,6 +125,9 @@ class Slogdet(Factorisation):
 
     def factorise(self, xp: Any, a: Any) -> Sequence[Any]:
         return tuple(xp.linalg.slogdet(a))
+
+    def unrolled(self, *matrices: Any) -> Sequence[Any]:
+        return elimination.sign_and_logarithm(*matrices)
 
     def pull_back(self, a: Node, factors: Sequence[Node], gradients: Sequence[Node]) -> Node:
         by_sign, weight = gradients

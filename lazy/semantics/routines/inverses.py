@@ -14,6 +14,7 @@ from lazy.graph import build
 from lazy.graph.calls import ArrayType, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
+from lazy.semantics.routines import elimination
 from lazy.semantics.routines.matrices import adjoint, product
 from lazy.semantics.routines.stacks import isolating_failures, of_finite
 
@@ -40,6 +41,9 @@ class Solve(MatrixRoutine):
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.solve(*arrays)
 
+    def unrolled(self, *matrices: Any) -> Sequence[Any]:
+        return [elimination.solved(*matrices)]
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         by_right_side = self.of(adjoint(inputs[0]), g)
         return by_right_side if which else -product(by_right_side, adjoint(y))
@@ -49,6 +53,9 @@ class Solve(MatrixRoutine):
 class Inv(MatrixRoutine):
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.inv(*arrays)
+
+    def unrolled(self, *matrices: Any) -> Sequence[Any]:
+        return [elimination.inverted(*matrices)]
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         return -product(adjoint(y), g, adjoint(y))

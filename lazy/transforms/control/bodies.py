@@ -19,6 +19,7 @@ from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Checkpoint, Program
 
 _WITH_EARLIER_SERIAL = MARKERS | {Op.CHECKED}
+_SLICING = frozenset({Op.SLICE, Op.UPDATE_SLICE, Op.ADD_SLICE})
 _FREE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.WINDOW})
 
 
@@ -156,6 +157,8 @@ def _copy(node: Node, sources: Sequence[Node]) -> Node:
     elif op is Op.IDENTITY and type(params) is not Checkpoint and node.device == sources[0].device:
         copy = build.cast(sources[0], node.dtype)
     else:
+        if op in _SLICING:
+            sources = [*sources[: -len(params)], *map(_fixed, sources[-len(params) :])]
         copy = Node(op, tuple(sources), node.shape, node.dtype, params)
         copy.origin, copy.device = node.origin, node.device or copy.device
         if not node.tracking:
@@ -170,6 +173,11 @@ def _is_count(node: Node) -> bool:
     return (
         source := node.inputs[0] if node.op is Op.CAST else node
     ).op is Op.IOTA and not source.buffer
+
+
+def _fixed(start: Node) -> Node:
+    """A slice begins at the same place in every turn, so the body is compiled for that place."""
+    return Node(Op.LITERAL, (), (), start.dtype, start.params) if start.op is Op.SCALAR else start
 
 
 def closed(
