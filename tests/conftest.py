@@ -56,7 +56,7 @@ def no_debt():
 @pytest.fixture(autouse=True)
 def no_accounts():
     """What one test has lost by being interpreted would bring the next one's plans forward."""
-    repayment.family_of.cache_clear()
+    repayment.forget_accounts()
 
 
 def pytest_sessionfinish():

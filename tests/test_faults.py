@@ -151,7 +151,7 @@ def test_an_impossible_shape_is_refused_on_its_line(build, complaint):
         build()
 
 
-def test_a_graph_too_large_to_plan_is_refused_and_its_step_undone(monkeypatch):
+def test_a_graph_too_large_to_plan_is_refused_and_its_step_undone(cpu, monkeypatch):
     monkeypatch.setattr(limits, "MOST_PLANNED_NODES", 300)
     x = weight = lazy.asarray([1.0], "float32", requires_grad=True)
     optimizer = lazy.optim.SGD([weight], lr=1)

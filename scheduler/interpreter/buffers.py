@@ -22,11 +22,11 @@ def value_of(node: Node) -> Any:
 
 def buffer_of(node: Node, value: Any) -> Buffer:
     """A copy of a result. A large one comes from the pool, so that it can be donated in turn."""
-    dtype = strong(node.dtype)
+    shape, dtype = node.shape, strong(node.dtype)
+    if value.shape == shape and value.nbytes < LEAST_DONATED_BYTES:
+        return OwnedBuffer(np.array(value, dtype, order="C"))
     if node.nbytes < LEAST_DONATED_BYTES:
-        if value.shape == node.shape:
-            return OwnedBuffer(np.array(value, dtype, order="C"))
-        return OwnedBuffer(np.full(node.shape, value, dtype))
+        return OwnedBuffer(np.full(shape, value, dtype))
     buffer = PooledBuffer(node.size, dtype, "numpy")
     buffer.peek(node.shape)[...] = value
     return buffer

@@ -8,10 +8,12 @@ from typing import cast
 from lazy.devices.host import HostDevice, PooledBuffer
 from lazy.devices.host_pool import main_pool
 from lazy.graph.node import Node
+from lazy.graph.ops import WRITES
 from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import will_repeat
+from lazy.scheduler.interpreter.costs import saving_of
 from lazy.scheduler.interpreter.evaluation import evaluated
-from lazy.scheduler.interpreter.repayment import Case, saving_of
+from lazy.scheduler.interpreter.repayment import Case
 from lazy.scheduler.interpreter.survey import Survey, surveyed
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.placement.pins import ambient_device
@@ -73,11 +75,13 @@ class Decision:
         if not (survey := self._survey):
             return False
         if self._budget is not None:
-            return survey.fits(self._share_of_budget())
-        if survey.fits(SURELY_AVAILABLE_BYTES):
+            return survey.peak_bytes() <= self._share_of_budget()
+        if survey.most_new_bytes <= SURELY_AVAILABLE_BYTES:
             return True
-        room = HostDevice.memory.obtainable_bytes()
-        return room is None or survey.fits(_SHARE_OF_ROOM * room)
+        if (obtainable := HostDevice.memory.obtainable_bytes()) is None:
+            return True
+        room = _SHARE_OF_ROOM * obtainable
+        return survey.most_new_bytes <= room or survey.peak_bytes() <= room
 
     def _share_of_budget(self) -> int:
         assert self._budget is not None
@@ -122,7 +126,7 @@ def _interpret(batch: Batch, survey: Survey) -> None:
 
 def _donated(batch: Batch, survey: Survey) -> set[Node]:
     """The inputs that may be written in place."""
-    if not survey.has_writes or batch.saved:
+    if batch.saved:
         return set()
     inputs = [
         node
@@ -130,7 +134,7 @@ def _donated(batch: Batch, survey: Survey) -> set[Node]:
         if type(node.buffer) is PooledBuffer and node.buffer.nbytes >= _LEAST_WRITTEN_BYTES
         if not node.handles and other_references([node.buffer]) == [1]
     ]
-    if not inputs:
+    if not inputs or WRITES.isdisjoint([node.op for node in survey.work]):
         return set()
     holders = [inputs, batch.outputs, survey.graph, survey.inputs, survey.work]
     if batch.graph and batch.graph is not survey.graph:

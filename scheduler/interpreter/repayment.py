@@ -18,18 +18,18 @@ from lazy.graph.ops import CONSTANTS, WRITES, Op
 from lazy.scheduler.requests.results import FREE
 
 # Seconds, measured on two Zen 3 cores.
-_SAVED_SHARE = 1 / 2  # Of NumPy's time, by fusing and by threads.
-_RUN_SECONDS, _RUN_SECONDS_PER_NODE = 50e-6, 1e-6  # What a cached plan costs beyond interpreting.
 _LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 200e-6, 10e-6  # To find out that no cached plan serves.
 _PLAN_SECONDS_PER_NODE = 0.3e-3
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
 
 _EARLY_PLANS = 3
-# An early plan of up to so many seconds is made once it costs no more than so many times the loss.
-_ADVANCES = ((0.5, 40), (10, 12))
+# An early plan may cost so many times the losses, if it takes no longer than so many seconds.
+_ADVANCE, _LONGEST_ADVANCED_SECONDS = 8, 10
+# A larger advance is on credit, of which the whole process has so many seconds. Savings repay it.
+_ADVANCE_ON_CREDIT, _CREDIT_SECONDS = 40, 0.4
 _TRAINING_STEPS = 100  # That are taken to follow one.
 _LOOKS_SHARE = 1 / 20  # Of the losses, what may go on looking for a plan in vain.
-_KNOWN_FAMILIES, _KNOWN_PROGRAMS = 1024, 1024
+_KNOWN_ACCOUNTS, _KNOWN_PROGRAMS = 1024, 1024
 
 _ENDS_A_KERNEL = WRITES | {Op.MATMUL, Op.REDUCE, Op.CUMSUM}
 _structure_of = operator.attrgetter("op", "shape")
@@ -37,8 +37,16 @@ _origin_of = operator.attrgetter("origin")
 
 
 @dataclass
-class Family:
-    """The account of the programs that the same lines build, whatever their shapes."""
+class _Credit:
+    seconds: float = _CREDIT_SECONDS
+
+
+credit = _Credit()
+
+
+@dataclass
+class Account:
+    """The losses of the programs that the same lines build, whatever their shapes."""
 
     lost: float = 0  # Seconds, less what has been spent on plans.
     lost_since_look: float = 0
@@ -48,14 +56,9 @@ class Family:
     planned: set[int] = field(default_factory=set)
 
 
-@functools.lru_cache(maxsize=_KNOWN_FAMILIES)
-def family_of(lines: frozenset[object]) -> Family:
-    return Family()
-
-
-def saving_of(numpy_seconds: float, nodes: int) -> float:
-    """The seconds by which a cached plan would beat the interpreter."""
-    return _SAVED_SHARE * numpy_seconds - _RUN_SECONDS - nodes * _RUN_SECONDS_PER_NODE
+@functools.lru_cache(maxsize=_KNOWN_ACCOUNTS)
+def account_of(lines: frozenset[object]) -> Account:
+    return Account()
 
 
 def price_of(work: Sequence[Node]) -> float:
@@ -71,11 +74,11 @@ class Case:
 
     def __init__(self, work: Sequence[Node], saving: float, runs: int, is_training: bool) -> None:
         """`runs` are those that are sure to come, this one included."""
-        self._family = family = family_of(frozenset(map(_origin_of, work)))
+        self._account = account = account_of(frozenset(map(_origin_of, work)))
         self._saving, self._nodes = saving, len(work)
         self._runs = max(runs, _TRAINING_STEPS) if is_training and self._is_early else runs
         self._structure, self.price = 0, 0.0
-        if not family.is_served:
+        if not account.is_served:
             self.appraise(work)
 
     def appraise(self, work: Sequence[Node]) -> None:
@@ -85,30 +88,32 @@ class Case:
 
     @property
     def _is_early(self) -> bool:
-        return self._family.plans < _EARLY_PLANS
+        return self._account.plans < _EARLY_PLANS
 
     @property
     def may_find_plan(self) -> bool:
         """Whether to look in the caches, where a plan for other lengths may serve too."""
-        family = self._family
-        if family.is_served or self._structure in family.planned:
+        account = self._account
+        if account.is_served or self._structure in account.planned:
             return True
         look = _LOOK_SECONDS + self._nodes * _LOOK_SECONDS_PER_NODE
-        return bool(family.plans) and look <= _LOOKS_SHARE * family.lost_since_look
+        return bool(account.plans) and look <= _LOOKS_SHARE * account.lost_since_look
 
     @property
     def repays(self) -> bool:
         """Whether to make a new plan."""
-        family, price, ahead = self._family, self.price, self._runs * self._saving
-        if price <= family.programs.get(self._structure, 0) + ahead:
+        account, price, ahead = self._account, self.price, self._runs * self._saving
+        if price <= account.programs.get(self._structure, 0) + ahead:
             return True
         if not self._is_early:  # Its shapes keep changing, and no plan has served them all so far.
-            return price * 2.0 ** min(family.plans, 64) <= family.lost
-        return price <= (family.lost + ahead) * self._advance
+            return price * 2.0 ** min(account.plans, 64) <= account.lost
+        return price <= (account.lost + ahead) * self._advance
 
     @property
     def _advance(self) -> float:
-        return next((times for most, times in _ADVANCES if self.price <= most), 1)
+        if self.price <= credit.seconds:
+            return _ADVANCE_ON_CREDIT
+        return _ADVANCE if self.price <= _LONGEST_ADVANCED_SECONDS else 1
 
     @property
     def reason(self) -> str:
@@ -116,23 +121,35 @@ class Case:
         return f"a plan would save about {saving} a run, and take {price} to make"
 
     def note_interpreted(self, *, has_looked: bool) -> None:
-        family, programs = self._family, self._family.programs
-        family.is_served = False
-        family.lost += self._saving
-        family.lost_since_look = 0 if has_looked else family.lost_since_look + self._saving
+        account, programs = self._account, self._account.programs
+        account.is_served = False
+        account.lost += self._saving
+        account.lost_since_look = 0 if has_looked else account.lost_since_look + self._saving
         if len(programs) >= _KNOWN_PROGRAMS:
             programs.clear()
         programs[self._structure] = programs.get(self._structure, 0) + self._saving
 
     def note_served(self) -> None:
-        self._family.is_served = True
+        if self._account.is_served:
+            credit.seconds = min(credit.seconds + self._saving, _CREDIT_SECONDS)
+        self._account.is_served = True
 
     def note_planned(self) -> None:
-        family = self._family
-        spent = self.price / self._advance if self._is_early else self.price
-        family.lost, family.plans = max(0, family.lost - spent), family.plans + 1
-        family.is_served = True
-        family.programs.pop(self._structure, None)
-        if len(family.planned) >= _KNOWN_PROGRAMS:
-            family.planned.clear()
-        family.planned.add(self._structure)
+        account, price = self._account, self.price
+        if not self._is_early:
+            account.lost = max(0, account.lost - price)
+        elif price <= _ADVANCE * (account.lost + self._runs * self._saving):
+            account.lost = max(0, account.lost - price / _ADVANCE)
+        else:
+            credit.seconds = max(0, credit.seconds - price)
+        account.plans += 1
+        account.programs.pop(self._structure, None)
+        if len(account.planned) >= _KNOWN_PROGRAMS:
+            account.planned.clear()
+        account.planned.add(self._structure)
+
+
+def forget_accounts() -> None:
+    """Makes the next decisions those of a new process."""
+    account_of.cache_clear()
+    credit.seconds = _CREDIT_SECONDS

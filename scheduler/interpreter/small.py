@@ -11,27 +11,26 @@ from math import prod
 
 from numpy.linalg import LinAlgError
 
-from lazy.devices.host import ArrayBuffer, OwnedBuffer, PooledBuffer
-from lazy.graph.calls import Signature, routine_of
-from lazy.graph.library import ArrayRoutine
+from lazy.devices.host import ArrayBuffer, PooledBuffer
+from lazy.graph.calls import Signature
 from lazy.graph.node import Node
-from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.ops import CONSTANTS, WRITES
 from lazy.scheduler.interpreter.buffers import buffer_of
+from lazy.scheduler.interpreter.costs import (
+    BREAK_EVEN_SECONDS,
+    RATES,
+    SECONDS_PER_BYTE,
+    UNEVEN,
+)
 from lazy.scheduler.interpreter.steps import STEPS, Values, ignore_float_errors, number
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.observers import is_logged, is_observed, log_interpreted
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests import backward_passes, limits, transactions
 from lazy.scheduler.requests.limits import LEAST_DONATED_BYTES
-from lazy.scheduler.requests.results import FREE, IndexFault
+from lazy.scheduler.requests.results import IndexFault, note_computed
 
 MOST_NODES = 256
-# Of all ops together. NumPy gets through so many in about the time that finding a plan takes.
-_MOST_ELEMENTS = 1 << 17
-_RESHAPE = Op.RESHAPE
-_WEIGHTLESS = FREE - {_RESHAPE}  # A reshape may have to copy.
-_READING_ALL = frozenset({Op.REDUCE, Op.MATMUL, Op.CALL, Op.RESHAPE, Op.CHECKED})
-_PRODUCTS_PER_ELEMENT = 16  # Those that BLAS does while a ufunc does one element.
 
 
 class _NotSmall(Exception):
@@ -47,93 +46,82 @@ def computed(targets: Sequence[Node], most_nodes: int) -> bool:
         return False
     if ambient_device() or budget_for(targets):
         return False
-    graph = _SmallGraph(most_nodes)
-    values = graph.values
+    ignore_float_errors()
+    walk = _Walk(most_nodes)
     try:
         for node in targets:
-            if node.buffer is None and node not in values:
-                if node.tracking or prod(node.shape) > _MOST_ELEMENTS:
+            if node.buffer is None:
+                if node.tracking:
                     return False
-                graph.visit(node)
-        ignore_float_errors()
-        for node in graph.work:
-            values[node] = STEPS[node.op](node, values)
+                walk.seconds += prod(node.shape) * node.dtype.itemsize * SECONDS_PER_BYTE
+                walk.evaluate(node)
     except (_NotSmall, IndexFault, LinAlgError, MemoryError, RecursionError):
         return False
 
     if is_logged():
         log_interpreted(targets[-1].origin)
-    if graph.has_past:
-        targets = [*targets, *_companions(graph.work)]
-    for node in graph.costly:
-        node.was_computed = True
+    if walk.has_past:
+        targets = [*targets, *_companions(walk.work)]
+    note_computed(walk.work)
     for node in targets:
         if node.buffer is None:
-            buffer = buffer_of(node, values[node])
+            buffer = buffer_of(node, walk.values[node])
             node.buffer, node.inputs, node.was_computed = node.buffer or buffer, (), True
             limits.count_stored(buffer.nbytes)
     return True
 
 
-class _SmallGraph:
-    """Lists pending work in order, for as long as it is small."""
+class _Walk:
+    """Evaluates nodes as it finds them, for as long as the work is small."""
 
-    __slots__ = ("_elements", "_nodes", "costly", "has_past", "values", "work")
+    __slots__ = ("has_past", "seconds", "spare_nodes", "values", "work")
 
     def __init__(self, most_nodes: int) -> None:
-        self.values: Values = {}  # Those of the inputs, and None for the work.
+        self.values: Values = {}
         self.work: list[Node] = []
-        self.costly: list[Node] = []  # The work that is neither a view nor a constant.
         self.has_past = False  # Whether it repeats work, or reads an array that no tensor holds.
-        self._nodes, self._elements = most_nodes, _MOST_ELEMENTS  # Those still to spare.
+        self.seconds = 0.0  # NumPy's own.
+        self.spare_nodes = most_nodes
 
-    def visit(self, node: Node) -> None:
-        op, inputs, values = node.op, node.inputs, self.values
-        if op not in _WEIGHTLESS:
-            self._elements -= _elements_of(node) if op in _READING_ALL else prod(node.shape)
-            if node.was_computed:
-                self.has_past = True
-            if inputs and op is not _RESHAPE:
-                self.costly.append(node)
-        self._nodes -= 1
-        if node.device or self._nodes < 0 or self._elements < 0:
+    def evaluate(self, node: Node) -> None:
+        op, values = node.op, self.values
+        if rate := RATES.get(op):
+            self.seconds += prod(node.shape) * node.dtype.itemsize * rate
+        elif rate is None:
+            self.seconds += _UNEVEN[op](node)
+        self.spare_nodes -= 1
+        if node.device or self.spare_nodes < 0 or self.seconds > BREAK_EVEN_SECONDS:
             raise _NotSmall
-        values[node] = None
-        for source in inputs:
+        if node.was_computed:
+            self.has_past = True
+        for source in node.inputs:
             if source in values:
                 continue
-            if source.buffer is not None:
-                self._read(source)
-            elif source.op in CONSTANTS and not source.device:
-                values[source] = number(source.params, source.dtype)
+            if (buffer := source.buffer) is None:
+                if source.op in CONSTANTS and not source.device:
+                    values[source] = number(source.params, source.dtype)
+                else:
+                    self.evaluate(source)
+                continue
+            if type(buffer) is PooledBuffer:
+                values[source] = buffer.peek(source.shape)
+            elif isinstance(buffer, ArrayBuffer) and not buffer.file:
+                values[source] = buffer.view(source.shape)
             else:
-                self.visit(source)
+                raise _NotSmall
+            if not source.handles:
+                self.has_past = True
+                if buffer.nbytes >= LEAST_DONATED_BYTES:  # The ordinary way may be able to free it.
+                    raise _NotSmall
+        values[node] = STEPS[op](node, values)
         self.work.append(node)
 
-    def _read(self, node: Node) -> None:
-        buffer = node.buffer
-        if type(buffer) is OwnedBuffer or (type(buffer) is ArrayBuffer and not buffer.file):
-            self.values[node] = buffer.view(node.shape)
-        elif type(buffer) is PooledBuffer:
-            self.values[node] = buffer.peek(node.shape)
-        else:
-            raise _NotSmall
-        if not node.handles:
-            self.has_past = True
-            if buffer.nbytes >= LEAST_DONATED_BYTES:  # The ordinary way may be able to free it.
-                raise _NotSmall
+
+def _copying_seconds(write: Node) -> float:
+    return UNEVEN[write.op](write) + write.nbytes * SECONDS_PER_BYTE
 
 
-def _elements_of(node: Node) -> int:
-    """For an op that may read more than it writes."""
-    if node.op is Op.MATMUL:
-        products = prod(node.shape) * node.inputs[0].shape[-1] // _PRODUCTS_PER_ELEMENT
-        return products + max(prod(each.shape) for each in (node, *node.inputs))
-    if node.op is not Op.CALL:
-        return max(prod(node.shape), prod(node.inputs[0].shape))
-    if not isinstance(routine_of(node.params), ArrayRoutine):
-        raise _NotSmall
-    return sum(prod(each.shape) for each in (node, *node.inputs))
+_UNEVEN = UNEVEN | dict.fromkeys(WRITES, _copying_seconds)  # Nothing is written in place here.
 
 
 def _companions(work: Sequence[Node]) -> list[Node]:

@@ -50,14 +50,18 @@ def expanded(value: Any, shape: Shape) -> Any:
 
 
 def operands(node: Node, values: Values) -> list[Any]:
-    return [expanded(values[source], source.shape) for source in node.inputs]
+    arrays = []
+    for source in node.inputs:
+        value = values[source]
+        arrays.append(value if value.shape == source.shape else expanded(value, source.shape))
+    return arrays
 
 
 def window_of(node: Node, lengths: Shape, values: Values) -> tuple[slice, ...]:
     """The part of its base that a slice reads, or that a write to one changes."""
     key, inputs, place = [_WHOLE] * len(lengths), node.inputs, -len(node.params)
     for axis, step in node.params:
-        start = int(values[inputs[place]])
+        start = values[inputs[place]].item()
         stop = start + lengths[axis] * step
         key[axis] = slice(start, stop if stop >= 0 else None, step)
         place += 1
@@ -174,7 +178,7 @@ def _structural(node: Node, values: Values) -> Any:
     if 0 in node.shape:
         return np.empty(node.shape, node.dtype)
     result = STRUCTURAL[node.op].evaluate(node.params, node.shape, operands(node, values))
-    return result if result.dtype == node.dtype else result.astype(node.dtype)
+    return result.astype(node.dtype, copy=False)
 
 
 def _summing(node: Node, values: Values) -> Any:

@@ -27,7 +27,8 @@ from lazy.scheduler.requests.groups import (
 # A group that only reads a plan's results is not worth a plan of another shape for less.
 _LEAST_STRANDED_BYTES = 64 << 10
 # Of a group that is too large to store, members that together take this share of what it keeps
-# alive are still computed: an accuracy outlives the logits beside it.
+# alive are still computed: an accuracy outlives the logits beside it. A group may store as much
+# more than it frees: a pivot does not keep its matrix from being computed.
 _SMALL_SHARE = 1 / 8
 # Every step of training walks a running total again, so it is computed once it is this long.
 _LONGEST_TOTAL = 128
@@ -141,7 +142,8 @@ def _letting_go(group: HeldGroup, given: Set[Node]) -> list[Node]:
     # The other members keep what is behind them even once they are computed.
     kept = needed(filter(keeps_history, group.members), given)
     stored = sum(node.nbytes for node in set(map(stored_for, members)))
-    if stored * (2 if is_copy else 1) <= freed - sum(group.stranded.get(n, 0) for n in kept):
+    gained = freed - sum(group.stranded.get(n, 0) for n in kept)
+    if stored * (2 if is_copy else 1 - _SMALL_SHARE) <= gained:
         return members
     members.sort(key=lambda node: stored_for(node).nbytes)
     sizes = itertools.accumulate(stored_for(node).nbytes for node in members)

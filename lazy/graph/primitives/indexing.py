@@ -157,4 +157,6 @@ def _by_example(indices: Inputs) -> list[Node]:
 def _clamped(indices: Arrays, shape: Shape) -> tuple[Any, ...]:
     """Arrays even if they have no axes, since indexing by integers would give a view."""
     pairs = zip(indices, shape, strict=False)
-    return tuple(np.asarray(np.clip(index, 0, size - 1)) for index, size in pairs)
+    # `np.clip` takes five times as long on a few indices.
+    highs = [np.minimum(index.astype(np.intp, copy=False), size - 1) for index, size in pairs]
+    return tuple([np.asarray(np.maximum(index, 0)) for index in highs])

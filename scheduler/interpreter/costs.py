@@ -1,0 +1,81 @@
+"""Estimates NumPy's time for a node, apart from the cost of calling it, and a plan's saving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, prod
+
+from lazy.graph.calls import routine_of
+from lazy.graph.library import ArrayRoutine
+from lazy.graph.node import Node
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, TRANSCENDENTAL, VIEWS, WRITES, Op
+
+# Seconds, measured on Zen 3 with 10⁴ to 10⁶ floats.
+SECONDS_PER_BYTE = 0.08e-9
+_SECONDS_PER_PRODUCT = 0.03e-9
+# These take neither time nor memory.
+WEIGHTLESS = (CONSTANTS | MARKERS | VIEWS | {Op.COPY, Op.CHECKED}) - {Op.RESHAPE}
+# For each byte of the result, of the ops whose time depends on that alone.
+RATES = {
+    **dict.fromkeys([*WEIGHTLESS, Op.RESULT], 0.0),
+    **dict.fromkeys([*ELEMENTWISE, Op.IOTA, Op.CONCAT], SECONDS_PER_BYTE),
+    **dict.fromkeys([Op.WHERE, Op.CUMSUM, Op.GATHER], 0.3e-9),
+    **dict.fromkeys(TRANSCENDENTAL, 0.5e-9),
+    **dict.fromkeys([Op.FLOOR_DIVIDE, Op.REMAINDER, Op.SIGMOID], 1.5e-9),
+    Op.THREEFRY: 10e-9,
+    Op.ERF: 15e-9,
+}
+_SCATTER_RATE = 1.5e-9
+
+_SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
+_RUN_SECONDS, _RUN_SECONDS_PER_NODE = 75e-6, 1e-6  # What a cached plan costs beyond interpreting.
+BREAK_EVEN_SECONDS = _RUN_SECONDS / _SAVED_SHARE  # No plan beats so little of NumPy's time.
+
+
+def saving_of(numpy_seconds: float, nodes: int) -> float:
+    """The seconds by which a cached plan would beat the interpreter."""
+    return _SAVED_SHARE * numpy_seconds - _RUN_SECONDS - nodes * _RUN_SECONDS_PER_NODE
+
+
+def _reshape_seconds(node: Node) -> float:
+    """It may copy if it merges or splits a view's axes, which strides cannot always express."""
+    (source,) = node.inputs
+    if source.op not in VIEWS or source.buffer or len(old := source.shape) - old.count(1) < 2:
+        return 0
+    is_same = [n for n in old if n != 1] == [n for n in node.shape if n != 1]
+    return 0 if is_same else node.nbytes * SECONDS_PER_BYTE
+
+
+def _write_seconds(node: Node) -> float:
+    base, part = node.inputs[:2]
+    is_copied = base.handles if base.buffer else base.op in CONSTANTS or base.op is Op.BROADCAST
+    rate = _SCATTER_RATE if node.op is Op.SCATTER else SECONDS_PER_BYTE
+    return part.nbytes * rate + (node.nbytes * SECONDS_PER_BYTE if is_copied else 0)
+
+
+def _reduce_seconds(node: Node) -> float:
+    return prod(node.inputs[0].shape) * node.dtype.itemsize * SECONDS_PER_BYTE
+
+
+def _matmul_seconds(node: Node) -> float:
+    left, right, size = node.inputs[0].shape, node.inputs[1].shape, prod(node.shape)
+    moved = (size + prod(left) + prod(right)) * node.dtype.itemsize
+    return moved * SECONDS_PER_BYTE + size * left[-1] * _SECONDS_PER_PRODUCT
+
+
+def _call_seconds(node: Node) -> float:
+    """Infinite for loops and for calls with effects, which only a plan can run."""
+    if not isinstance(routine_of(node.params), ArrayRoutine):
+        return inf
+    return sum([each.nbytes for each in (node, *node.inputs)]) * SECONDS_PER_BYTE
+
+
+# The seconds of the ops that have no rate.
+UNEVEN: dict[Op, Callable[[Node], float]] = {
+    **dict.fromkeys(WRITES, _write_seconds),
+    Op.DATA: lambda _: inf,  # One with no buffer stands for an argument of a trace.
+    Op.RESHAPE: _reshape_seconds,
+    Op.REDUCE: _reduce_seconds,
+    Op.MATMUL: _matmul_seconds,
+    Op.CALL: _call_seconds,
+}
