@@ -20,7 +20,9 @@ def told(error):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzzer", description=__doc__)
-    parser.add_argument("--device", default="cpu", help=f"cpu, cuda, or one of {', '.join(GPUS)}")
+    parser.add_argument(
+        "--device", default="cpu", help=f"cpu, cuda, interpreter, or one of {', '.join(GPUS)}"
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--progress", type=Path, help="a file that names the case after a crash")

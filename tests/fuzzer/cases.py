@@ -21,7 +21,10 @@ from lazy.scheduler.runtime import native
 from lazy.tracing import keyed
 from tests.fuzzer.programs import WRITING, Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
+from tests.interpreting import always_interpreted
 from tests.random_programs import MOST_ELEMENTS
+
+INTERPRETER = "interpreter"  # In place of a device.
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,11 @@ def check(case, device):
         if case.in_pieces:
             stack.enter_context(mock.patch.object(native, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
-        stack.enter_context(lazy.use_device(device))
+        if device == INTERPRETER:
+            stack.enter_context(always_interpreted(in_place=case.in_pieces or not case.is_packed))
+            device = "numpy"  # Whose memory it uses.
+        else:
+            stack.enter_context(lazy.use_device(device))
         stack.enter_context(guarded_memory())
         program, expected, tensors = (_replayed if case.is_jitted else _built)(case)
         try:

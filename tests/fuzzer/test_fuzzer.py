@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.fuzzer.cases import Case, check, drawn, shrunk
+from tests.fuzzer.cases import INTERPRETER, Case, check, drawn, shrunk
 
 FOUND = {
     "the verifier took a scan of one element for a read before a write": Case(
@@ -37,6 +37,11 @@ FOUND = {
 def test_random_cases(first, device):
     for seed in range(first, first + (25 if device in ("numpy", "cpu") else 8)):
         check(drawn(seed), device)
+
+
+def test_random_cases_on_the_interpreter():
+    for seed in range(150):
+        check(replace(drawn(seed), is_jitted=False, budget=None, spills=False), INTERPRETER)
 
 
 @pytest.mark.parametrize("seed", range(8))
