@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +18,7 @@ import numpy as np
 import lazy
 from benchmarks.command import run_chosen
 from benchmarks.compare import BEST_CONDITIONS
-from benchmarks.overhead import in_new_process, in_turns
+from benchmarks.overhead import in_turns
 
 STEPS = 200
 SIZES = [(16, 64, 128), (32, 128, 256), (64, 256, 256)]  # The batch, inputs and hidden values.
@@ -25,9 +26,8 @@ FIRST_STEP = """
 import time, lazy
 from benchmarks.recurrent import trainer
 step = trainer(lazy, "{}", {}, 32, 128, 256)
-started = time.perf_counter()
-step()
-print(time.perf_counter() - started)
+times = [time.perf_counter(), step() or time.perf_counter(), step() or time.perf_counter()]
+print(times[1] - times[0], times[2] - times[1])
 """
 
 
@@ -75,12 +75,14 @@ def training() -> None:
 def first_steps() -> None:
     def cold(kind: str, steps: int) -> str:
         with tempfile.TemporaryDirectory() as empty:
-            seconds = in_new_process(FIRST_STEP.format(kind, steps), LAZY_CACHE_DIR=empty)
-        return f"{seconds:.2f} s at {steps}"
+            command = [sys.executable, "-c", FIRST_STEP.format(kind, steps)]
+            output = subprocess.check_output(command, env=os.environ | {"LAZY_CACHE_DIR": empty})
+        first, second = map(float, output.split())
+        return f"{first:.2f} s ({second:.2f}) at {steps}"
 
     for kind in ("LSTM", "GRU"):
         times = ", ".join(cold(kind, steps) for steps in (50, STEPS, 800))
-        print(f"{kind}, the first step with an empty cache: {times} steps")
+        print(f"{kind}, the first step with an empty cache (and the second): {times} steps")
 
 
 def wave_budget(side: int = 256, steps: int = 2000) -> None:

@@ -19,8 +19,8 @@ from lazy.scheduler.loops.graphs import OpenScan, argument, substituted
 
 _MOVABLE = ELEMENTWISE | MOVES | {Op.REDUCE, Op.CUMSUM, Op.MATMUL}
 _SUMS = (Op.MATMUL, Op.REDUCE)
-# A product with more rows, or terms, than this is as fast in the loop (Zen 3, float32).
-_THIN = 128
+# A product with more rows, or terms, than this is as fast in the loop (an LSTM on Zen 3).
+_THIN = 64
 # Nothing moves that needs a larger stack, so a loop that needs little memory does not need much.
 _MOST_STACKED_BYTES = 128 << 20
 

@@ -86,7 +86,6 @@ def while_loop(
 ) -> Any:
     """The value after `while cond_fun(value): value = body_fun(value)`."""
     given = trees.leaves(init_val)
-
     turn = traced_turn(lambda value: (body_fun(value), []), init_val, "the body of while_loop")
 
     def holds(values: Sequence[Node]) -> Node:
@@ -134,9 +133,8 @@ def fori_loop(
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         return while_loop(lambda carry: carry[0] < end, step, (first, init_val))[1]
     length, name = max(0, int(upper) - int(lower)), "the body of fori_loop"
-    return _scan(
-        lambda carry, _: (step(carry), None), (first, init_val), None, length, False, name
-    )[0][1]
+    last, _ = _scan(lambda x, _: (step(x), None), (first, init_val), None, length, False, name)
+    return last[1]
 
 
 def cond(

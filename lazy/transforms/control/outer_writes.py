@@ -44,14 +44,16 @@ class OuterWrites:
                 written[id(tensor)] = weakref.ref(tensor), tensor._node
 
         def survivors() -> list[tuple[Tensor, Node]]:
-            """Those that were not made inside. Copies of outer tensors have died by now."""
-            known, given = set(map(id, self.tensors)), set(values)
+            """Those that were not made inside. Copies of outer tensors have died by now.
+
+            A write to a view may have pieced its base together, which then has a new node.
+            """
+            known = set(map(id, self.tensors))
             return [
                 (tensor, old)
                 for key, (reference, old) in written.items()
                 if (tensor := reference()) is not None and tensor._node is not old
-                if key not in known and old not in given
-                if old.serial <= start or (tensor._has_aliases and not self.tensors)
+                if key not in known and (old.serial <= start or tensor._has_aliases)
             ]
 
         try:

@@ -107,6 +107,15 @@ def test_writes_to_tensors_from_outside_happen_in_every_turn(host_device):
     assert calls.item() == 7
 
 
+def test_each_branch_writes_only_if_it_is_taken():
+    first = lazy.zeros(2)
+    second, (left, right) = first.copy(), lazy.split(lazy.zeros(2), 2)
+    lazy.cond(True, lambda: first.fill(1), lambda: second.fill(2))
+    lazy.cond(False, lambda: second.fill(3), lambda: first.fill(4))
+    lazy.fori_loop(0, 3, lambda i, _: left.fill(left[0] + right[0] + 1), None)
+    assert [each.tolist() for each in (first, second, left, right)] == [[4, 4], [0, 0], [3], [0]]
+
+
 def test_a_gradient_flows_through_a_write_to_an_outer_tensor():
     def loss(x):
         powers = lazy.ones(4)
