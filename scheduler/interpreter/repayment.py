@@ -45,7 +45,7 @@ credit = _Credit()
 
 
 @dataclass
-class Account:
+class Losses:
     """The losses of the programs that the same lines build, whatever their shapes."""
 
     lost: float = 0  # Seconds, less what has been spent on plans.
@@ -57,8 +57,8 @@ class Account:
 
 
 @functools.lru_cache(maxsize=_KNOWN_ACCOUNTS)
-def account_of(lines: frozenset[object]) -> Account:
-    return Account()
+def account_of(lines: frozenset[object]) -> Losses:
+    return Losses()
 
 
 def price_of(work: Sequence[Node]) -> float:

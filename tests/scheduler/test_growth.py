@@ -61,7 +61,7 @@ def test_fixed_slices_with_any_steps_combine(step):
     assert_same(found, x[::step][::-1, ::-1][::step])
 
 
-def test_a_plan_with_too_many_buffers_for_first_fit_is_still_packed(monkeypatch):
+def test_a_plan_with_too_many_buffers_for_first_fit_is_still_packed(cpu, monkeypatch):
     monkeypatch.setattr(packing, "_MOST_FIRST_FITTED", 0)
     layouts, place = [], packing._from_free_lists
     monkeypatch.setattr(
