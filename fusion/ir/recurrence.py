@@ -12,7 +12,7 @@ from lazy.graph.node import decode
 from lazy.graph.ops import ELEMENTWISE, Op
 
 
-class Cell(NamedTuple):
+class Spot(NamedTuple):
     """An element of one of a launch's arrays, which are its inputs and then its outputs."""
 
     array: int
@@ -24,8 +24,8 @@ class Statement(NamedTuple):
 
     LITERAL and SCALAR, as in a program.
     IOTA, the turn's entry in sequences and stacks.
-    DATA, the value so far of the state at a `Cell`.
-    GATHER, the element at a `Cell`. An operand, if it has one, is added to the offset.
+    DATA, the value so far of the state at a `Spot`.
+    GATHER, the element at a `Spot`. An operand, if it has one, is added to the offset.
     SCATTER, which writes its first operand there, and has no value.
     """
 
@@ -38,7 +38,7 @@ class Statement(NamedTuple):
 class State(NamedTuple):
     """A scalar that passes from turn to turn. It is read before the first, and written after."""
 
-    place: Cell
+    place: Spot
     dtype: DType
     next: int  # A statement.
 
@@ -64,7 +64,7 @@ class Recurrence:
         """The statements that each turn must run. The others are run once."""
         found: set[int] = set()
         for number, (op, operands, _, params) in enumerate(self.statements):
-            is_output = type(params) is Cell and params.array >= len(self.inputs)
+            is_output = type(params) is Spot and params.array >= len(self.inputs)
             if is_output or op is Op.IOTA or not found.isdisjoint(operands):
                 found.add(number)
         return frozenset(found)
@@ -75,7 +75,7 @@ class Recurrence:
         return sum(self.statements[number].op in ELEMENTWISE for number in self.varying)
 
     def __str__(self) -> str:
-        def at(place: Cell, *moves: int) -> str:
+        def at(place: Spot, *moves: int) -> str:
             array, inputs = place.array, len(self.inputs)
             offset = " + ".join([*(f"v{n}" for n in moves), str(place.offset)])
             return f"in{array}[{offset}]" if array < inputs else f"out{array - inputs}[{offset}]"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lazy.devices.numpy.meanings import evaluate
 from lazy.fusion.ir.kernels import Primitive
-from lazy.fusion.ir.recurrence import Cell
+from lazy.fusion.ir.recurrence import Spot
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape, decode, encode, literal
@@ -71,7 +71,7 @@ class InMemory:
             raise NotTiny
         start, moves = self._start(shift)
         inputs = (*moves, *self.last_write)  # The write keeps reads of two versions apart.
-        loads = (Cell(self.array, start + int(offset)) for offset in offsets.flat)
+        loads = (Spot(self.array, start + int(offset)) for offset in offsets.flat)
         return elements([Node(Op.GATHER, inputs, (), self.dtype, n) for n in loads], offsets.shape)
 
     def written(self, offsets: NDArray[Any], shift: Shift, values: Elements) -> InMemory:
@@ -83,7 +83,7 @@ class InMemory:
         other.last_write, (start, moves) = self.last_write, self._start(shift)
         for offset, value in zip(offsets.flat, values.flat, strict=True):
             place, inputs = (
-                Cell(self.array, start + int(offset)),
+                Spot(self.array, start + int(offset)),
                 (value, *moves, *other.last_write),
             )
             other.last_write = (Node(Op.SCATTER, inputs, (), self.dtype, place),)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lazy.fusion.ir.kernels import Call
-from lazy.fusion.ir.recurrence import Cell, Recurrence, State, Statement
+from lazy.fusion.ir.recurrence import Spot, Recurrence, State, Statement
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
@@ -64,7 +64,7 @@ def _tiny_loop(routine: Scan | While) -> TinyLoop:
         elif size > _MOST_NODES:
             raise NotTiny
         else:
-            states = [Node(Op.DATA, (), (), dtype, Cell(array, n)) for n in range(size)]
+            states = [Node(Op.DATA, (), (), dtype, Spot(array, n)) for n in range(size)]
             arguments.append(elements(states, shape))
     arguments += [_entry(n, each) for n, each in enumerate(given[split:], constants)]
 
@@ -145,7 +145,7 @@ class _Turn:
         """Makes an output the first index that is out of bounds, or else one that is not."""
         dtype, bounds = check.indices[0].dtype, check.bounds
         lowest, highest = dtypes.extremes(dtype)
-        stray = before = Node(Op.DATA, (), (), dtype, Cell(array, 0))
+        stray = before = Node(Op.DATA, (), (), dtype, Spot(array, 0))
         for index in check.indices:
             has_strayed = (stray < max(lowest, bounds.lowest)) | (
                 stray > min(highest, bounds.size - 1)

@@ -8,7 +8,7 @@ from lazy.devices.cpu.codegen import elementwise, formats
 from lazy.devices.cpu.llvm.values import I64, POINTER, Value, select
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir.recurrence import Cell, Recurrence, Statement
+from lazy.fusion.ir.recurrence import Spot, Recurrence, Statement
 from lazy.graph.dtypes import DType
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
@@ -78,14 +78,14 @@ class _RecurrenceTask:
                 return formats.rounded(formats.convert(operands[0], dtype), dtype, target)
         return formats.rounded(elementwise.CODE[op](*operands), dtype, target)
 
-    def _load(self, place: Cell, dtype: DType, move: Value | None = None) -> Value:
+    def _load(self, place: Spot, dtype: DType, move: Value | None = None) -> Value:
         stored = self.function.load(formats.memory_type(dtype), self._address(place, dtype, move))
         return formats.unpack(stored, dtype, self._target)
 
-    def _store(self, place: Cell, dtype: DType, value: Value, move: Value | None = None) -> None:
+    def _store(self, place: Spot, dtype: DType, value: Value, move: Value | None = None) -> None:
         stored = formats.pack(value, dtype, self._target)
         self.function.store(stored, self._address(place, dtype, move))
 
-    def _address(self, place: Cell, dtype: DType, move: Value | None) -> Value:
+    def _address(self, place: Spot, dtype: DType, move: Value | None) -> Value:
         offset = place.offset if move is None else move + place.offset
         return self.function.address(self._arrays[place.array], formats.memory_type(dtype), offset)
