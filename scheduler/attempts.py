@@ -5,6 +5,7 @@ Everything here needs the scheduler's lock.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from collections.abc import Callable, Iterable, Sequence
 
@@ -23,7 +24,7 @@ from lazy.scheduler.diagnostics.nans import NanFault
 from lazy.scheduler.memory.budget import BudgetError, budget_for
 from lazy.scheduler.pipeline import Consumer, compute, no_inputs
 from lazy.scheduler.reading import files_of
-from lazy.scheduler.requests import activations, limits, overgrowth
+from lazy.scheduler.requests import activations, frontier, limits, overgrowth
 from lazy.scheduler.requests.batches import Batch, batches_for
 from lazy.scheduler.requests.companions import companions
 from lazy.scheduler.requests.donation import Donated
@@ -31,6 +32,8 @@ from lazy.scheduler.requests.groups import computable, failed_checks
 from lazy.scheduler.requests.results import IndexFault, is_nested, shed_deferred
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
+from lazy.scheduler.rolling.running import plans_of_turns, run_turns
+from lazy.scheduler.rolling.turns import Turn, running_loops, turns_behind
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
 
@@ -52,7 +55,10 @@ def answer(targets: Sequence[Node]) -> None:
     _catch_up(targets)
     if is_nested.get():
         _compute_in_handler(batches_for(targets, extras=False))
-    elif not _succeeds(targets):
+        return
+    if turns := turns_behind(targets):
+        _compute_turns(turns)
+    if not _succeeds(targets):
         _insist(lambda: batches_for(targets, extras=False), targets)
 
 
@@ -77,6 +83,10 @@ def replay(batch: Batch) -> None:
 def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
     """What `answer` would run first. It runs nothing but the rest of an interrupted plan."""
     _catch_up(targets)
+    if turns := turns_behind(targets):
+        with contextlib.suppress(BudgetError, DeviceError):
+            return plans_of_turns(turns, targets)
+    del turns
     plans: list[Scheduled] = []
     for extras in (True, False):
         try:
@@ -94,6 +104,8 @@ def keep_within_limits() -> None:
     """Computes pending work if there is too much of it."""
     limits.next_check.tick, limits.next_check.new_bytes = Clock.ticks + limits.MOST_PENDING_NODES, 0
     _catch_up(())
+    for turns in running_loops():
+        _compute_turns(turns)
     overgrowth.release_lost_history()
     if (count := overgrowth.pending_nodes()) > limits.MOST_PENDING_NODES:
         _compute_unasked(overgrowth.whole_frontier())
@@ -150,6 +162,15 @@ def _succeeds(targets: Sequence[Node], *, extras: bool = True) -> bool:
     # It may have failed after donating inputs, and then only that run can go on.
     runs.finish_interrupted(targets)
     return False
+
+
+def _compute_turns(turns: list[Turn]) -> None:
+    """From a turn that fails, the loop stays pending, and is left to the request that needs it."""
+    try:
+        return run_turns(turns)
+    except _FAILURES:
+        turns.clear()
+    runs.finish_interrupted(frontier.held_and_pending())
 
 
 def _compute_unasked(requests: Iterable[list[Node]]) -> None:

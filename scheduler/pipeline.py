@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
 from typing import TypeAlias
 
 from lazy.devices.registry import HOST
@@ -35,26 +36,34 @@ Consumer: TypeAlias = Callable[[list[Scheduled]], None]
 Donor: TypeAlias = Callable[[Batch, Captured, set[Node], list[Iterable[Node]]], Donations]
 
 
+class Outcome(Enum):
+    INTERPRETED = auto()
+    SERVED = auto()  # By plans that were made earlier.
+    PLANNED = auto()
+
+
 def _stages(
     batches: Sequence[Batch],
     donor: Donor,
     ceilings: Ceilings | None,
     run: Consumer,
     loops: Arranger,
-) -> None:
+) -> Outcome:
     """Placements and their plans are cached under their program."""
     room = ceilings.limits.get(HOST, ceilings.limits.get(None)) if ceilings else None
     decision = Decision(batches, room, counts=run is run_plans)
     if decision.seeks_plan():
         requests = [loops.arrange(each, ceilings) for each in _capture(decision.batches, donor)]
         if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
-            return None
+            return Outcome.SERVED
         placed = _place(requests, is_budgeted=bool(ceilings))
         del requests
-        if all(each.placement.plan for each in placed) or decision.makes_plan():
-            return _finish(placed, ceilings, run)
+        if (is_known := all(each.placement.plan for each in placed)) or decision.makes_plan():
+            _finish(placed, ceilings, run)
+            return Outcome.SERVED if is_known else Outcome.PLANNED
         del placed
-    return _interpret(decision, donor, ceilings, run)
+    _interpret(decision, donor, ceilings, run)
+    return Outcome.INTERPRETED
 
 
 def _finish(placed: list[Placed], ceilings: Ceilings | None, run: Consumer) -> None:
@@ -138,7 +147,7 @@ def compute(
     budget: Budget | None,
     run: Consumer,
     donor: Donor = unreachable_inputs,
-) -> None:
+) -> Outcome:
     """Takes the batches through the stages, again if planning rules out an earlier choice."""
     ceilings = budget and Ceilings({None: budget.limit}, "a budget of", budget.spill_dir)
     loops = Arranger()
@@ -152,12 +161,13 @@ def compute(
         except BudgetError:
             if not loops.make_leaner():
                 raise
+    return Outcome.SERVED
 
 
 def _capture(batches: Sequence[Batch], donor: Donor) -> list[Request]:
     """The program of each batch, which takes the outputs of the earlier ones as inputs."""
     requests: list[Request] = []
-    given: set[Node] = set()
+    given = set(batches[0].given)
     holders: list[Iterable[Node]] = [given]
     for batch in batches:
         captured = batch.captured or capture(batch.outputs, ambient_device(), given, batch.graph)

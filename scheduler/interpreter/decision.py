@@ -34,14 +34,20 @@ class Decision:
     def __init__(self, batches: Sequence[Batch], budget: int | None, *, counts: bool) -> None:
         """Unless it `counts`, the request is only explained, and changes no later decision."""
         self.batches, self._budget, self._counts = batches, budget, counts
-        self._survey = survey = _survey_of(batches)
+        self._survey: Survey | None = None
         self._case: Case | None = None
+        if not batches[0].expects_plan:
+            self._open_case()
+
+    def _open_case(self) -> None:
+        batches = self.batches
+        self._survey = survey = _survey_of(batches)
         if survey and len(batches) == 1 and not batches[0].graph:
             self.batches = [batches[0]._replace(graph=survey.graph)]
-        if survey and (saving := saving_of(survey.seconds, len(survey.work))) > 0:
+        is_turn = batches[0].repeats > 1 or batches[0].expects_plan
+        if survey and (saving := saving_of(survey.seconds, len(survey.work), is_turn=is_turn)) > 0:
             is_training = may_be_pending() or any(b.transactions or b.saved for b in batches)
-            runs = getattr(batches[0], "repeats", 1)
-            self._case = Case(survey.work, saving, runs, bool(is_training))
+            self._case = Case(survey.work, saving, batches[0].repeats, bool(is_training))
 
     def seeks_plan(self) -> bool:
         """Whether to capture the batches and look for their plans."""
@@ -57,7 +63,10 @@ class Decision:
 
     def makes_plan(self) -> bool:
         """Whether to make the plans that were not found."""
+        if self.batches[0].expects_plan:
+            self._open_case()
         if not (case := self._case):
+            self._survey = None
             return True
         self._survey = survey = _survey_of(self.batches)
         if survey:
@@ -114,7 +123,7 @@ def _survey_of(batches: Sequence[Batch]) -> Survey | None:
     if first.captured or will_repeat.get() or ambient_device():
         return None
     if len(batches) == 1:
-        return surveyed(first.graph or needed(first.outputs), first.outputs)
+        return surveyed(first.graph or needed(first.outputs), first.outputs, first.given)
     outputs = [node for batch in batches for node in batch.outputs]
     return surveyed(needed(outputs), outputs)
 

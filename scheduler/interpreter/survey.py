@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from math import inf, prod
 
@@ -86,7 +86,9 @@ def _scratch_bytes(node: Node) -> int:
     )
 
 
-def surveyed(graph: Sequence[Node], outputs: Sequence[Node]) -> Survey | None:
+def surveyed(
+    graph: Sequence[Node], outputs: Sequence[Node], given: Container[Node] = ()
+) -> Survey | None:
     """None if only a plan can compute the graph, which `needed` has listed."""
     inputs, work = [], []
     seconds = SECONDS_PER_BYTE * sum([_stored_bytes(node) for node in outputs])
@@ -98,6 +100,9 @@ def surveyed(graph: Sequence[Node], outputs: Sequence[Node]) -> Survey | None:
             continue
         if node.device:
             return None
+        if node in given:
+            inputs.append(node)
+            continue
         work.append(node)
         if rate := RATES.get(node.op):
             seconds += prod(node.shape) * node.dtype.itemsize * rate

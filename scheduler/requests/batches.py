@@ -23,6 +23,9 @@ class Batch(NamedTuple):
     graph: Sequence[Node] | None = None  # What `needed` lists for the outputs, if that is known.
     saved: Set[Node] = frozenset()  # The outputs that are activations, kept for a backward pass.
     captured: Captured | None = None  # Their program, if a replay of `jit` has it already.
+    repeats: int = 1  # How many like it are about to run, as the turns of a loop. It counts itself.
+    expects_plan: bool = False  # Whether a plan has just run one like it.
+    given: Set[Node] = frozenset()  # For `explain`, what earlier turns would have stored.
 
 
 def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:

@@ -9,6 +9,7 @@ from lazy.graph.node import Node
 from lazy.scheduler.memory.budget import budget_for
 
 MOST_PENDING_NODES = 20_000
+LONG_LOOP_OPS = 4_000  # A check computes the turns of a loop that has built this many operations.
 MOST_STRANDED_BYTES = 512 << 20
 # A smaller input is not worth a plan of its own, unless a transaction is about to replace it.
 LEAST_DONATED_BYTES = 64 << 10

@@ -76,7 +76,10 @@ class Walk:
                     if given.role in (BufferRole.WEIGHTS, BufferRole.STATE)
                     else earlier.role
                 )
-        ends = self._steps(plan, buffers, range(len(plan.slots)), (), None)
+        loops: tuple[int, ...] = ()
+        if (turns := self.scheduled.request.batch.repeats) > 1:  # Of a Python loop.
+            loops, report.loops = (len(report.loops),), [*report.loops, turns]
+        ends = self._steps(plan, buffers, range(len(plan.slots)), loops, None)
         self._note_home(ends)
         freed = {slot: end for end, slots in zip(ends, plan.frees, strict=True) for slot in slots}
         overwritten = set(plan.reuses.values())

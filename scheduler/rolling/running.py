@@ -1,0 +1,49 @@
+"""Takes the turns of a loop through the pipeline, one after another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from lazy.graph.node import Node
+from lazy.graph.traversal import needed
+from lazy.scheduler.memory.budget import budget_for
+from lazy.scheduler.pipeline import Outcome, compute, no_inputs, unreachable_inputs
+from lazy.scheduler.requests.batches import Batch
+from lazy.scheduler.rolling.turns import Turn
+from lazy.scheduler.runs import run_plans
+from lazy.scheduler.schedule import Scheduled
+
+# The first turn may have a plan of its own. More show that the turns of a kind only look alike.
+_MOST_PLANS_ON_TRUST = 2
+
+
+def run_turns(turns: list[Turn]) -> None:
+    """Empties the list as it goes, so that a finished turn does not keep its inputs alive."""
+    served: dict[int, bool] = {}  # Whether a plan ran the latest turn of each kind.
+    plans: Counter[int] = Counter()
+    turns.reverse()
+    while turns:
+        (outputs, graph, kind, repeats, donates) = turns.pop()
+        repeats = repeats if plans[kind] < _MOST_PLANS_ON_TRUST else 1
+        batch = Batch(outputs, graph=graph, repeats=repeats, expects_plan=served.get(kind, False))
+        donor = unreachable_inputs if donates else no_inputs
+        outcome = compute([batch], budget_for(outputs), run_plans, donor)
+        served[kind] = outcome is not Outcome.INTERPRETED
+        plans[kind] += outcome is Outcome.PLANNED
+
+
+def plans_of_turns(turns: Sequence[Turn], targets: Sequence[Node]) -> list[Scheduled]:
+    """The plan of each kind of turn, and then that of what is left. Nothing runs."""
+    batches: dict[int | None, Batch] = {}
+    stored = {node for turn in turns for node in turn.outputs}
+    for outputs, _, kind, repeats, _ in turns:
+        if kind not in batches:
+            given = stored.difference(outputs)
+            batches[kind] = Batch(outputs, (), needed(outputs, given), repeats=repeats, given=given)
+    if rest := [node for node in targets if node.buffer is None and node not in stored]:
+        batches[None] = Batch(rest, (), needed(rest, stored), given=stored)
+    plans: list[Scheduled] = []
+    for batch in batches.values():
+        compute([batch], budget_for(batch.outputs), plans.extend, no_inputs)
+    return plans
