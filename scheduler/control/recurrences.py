@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lazy.fusion.ir.kernels import Call
-from lazy.fusion.ir.recurrence import Spot, Recurrence, State, Statement
+from lazy.fusion.ir.recurrence import Recurrence, Spot, State, Statement
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node

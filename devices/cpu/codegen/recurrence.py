@@ -8,7 +8,7 @@ from lazy.devices.cpu.codegen import elementwise, formats
 from lazy.devices.cpu.llvm.values import I64, POINTER, Value, select
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir.recurrence import Spot, Recurrence, Statement
+from lazy.fusion.ir.recurrence import Recurrence, Spot, Statement
 from lazy.graph.dtypes import DType
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
