@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import tempfile
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,6 +25,8 @@ class DiskBuffer(ArrayBuffer):
     is_borrowed = False
 
     def __init__(self, size: int, dtype: DType, folder: str) -> None:
+        import tempfile  # It takes 5 ms, and few processes spill.
+
         nbytes = size * dtype.itemsize
         try:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as file:

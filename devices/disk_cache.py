@@ -1,4 +1,4 @@
-"""Keeps compiled code between processes. A cache that fails only costs a compile.
+"""Keeps compiled code and plans between processes. A cache that fails only costs time.
 
 It holds machine code that will run, so it is used only while nobody else can write to it.
 """

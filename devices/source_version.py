@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib
+import importlib.util
 import os
 import time
 from collections.abc import Sequence
@@ -39,7 +39,9 @@ def _digest(package: str) -> str:
 @functools.cache
 def _files(package: str) -> list[str]:
     paths = []
-    for folder, inner, names in os.walk(importlib.import_module(package).__path__[0]):
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.submodule_search_locations
+    for folder, inner, names in os.walk(spec.submodule_search_locations[0]):
         inner[:] = sorted(name for name in inner if name != "__pycache__")
         paths += [os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")]
     return paths

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazy import trees
 from lazy.graph.node import Node
-from lazy.scheduler.attempts import plans_for
 from lazy.scheduler.diagnostics.nans import debug_nans
 from lazy.scheduler.diagnostics.profiler import profile
-from lazy.scheduler.diagnostics.report.gather import report_on
 from lazy.scheduler.lock import lock
 from lazy.scheduler.realize import in_turn, wait_for
 from lazy.scheduler.realize import realize as realize_nodes
 from lazy.tensor import Tensor
-from lazy.transforms.replay.function import Jitted
-from lazy.viz.explanation import Explanation
+
+if TYPE_CHECKING:
+    from lazy.viz.explanation import Explanation
 
 __all__ = ["debug_nans", "explain", "profile", "realize"]
 
@@ -37,6 +36,12 @@ def explain(*tensors: Any) -> Explanation:
     Given a jitted function instead, it is what a call like the latest one would run, or why such a
     call is not replayed.
     """
+    # Imported here, so that `realize` does not wait for them.
+    from lazy.scheduler.attempts import plans_for
+    from lazy.scheduler.diagnostics.report.gather import report_on
+    from lazy.transforms.replay.function import Jitted
+    from lazy.viz.explanation import Explanation
+
     only = tensors[0] if len(tensors) == 1 else None
     function = only.__func__ if isinstance(only, types.MethodType) else only
     with lock:

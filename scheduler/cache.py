@@ -15,13 +15,10 @@ from lazy.graph.ops import Op
 from lazy.scheduler.capture.instructions import kept_of_one_skeleton
 from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.control.pruning import pruned
-from lazy.scheduler.memory.checkpoints import checkpointed
 from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.assign import Refused, assign
 from lazy.scheduler.placement.choice import Choice, Input, choose, too_little_memory
 from lazy.scheduler.placement.demand import Demand, demand_of
-from lazy.scheduler.plan.order import with_donated
-from lazy.scheduler.plan.planner import make_plan
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations
@@ -29,6 +26,7 @@ from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.executable import Executable
 from lazy.scheduler.sizes.families import ProgramFamily, family_of, forget_families
 from lazy.scheduler.sizes.templates import Member
+from lazy.scheduler.storage.plans import PlanStore
 
 _CACHED_PROGRAMS = 256
 _PLACEMENTS_PER_PROGRAM = 4  # One for each device, and each way that its inputs lie.
@@ -60,11 +58,14 @@ class Placement:
         self.plan: Plan | None = None  # With no input donated, and no budget.
         self._plans: dict[frozenset[int], Plans] = {}
 
+    @functools.cached_property
+    def store(self) -> PlanStore:
+        return PlanStore(self.program)
+
     def plans(self, donated: frozenset[int]) -> Plans:
         if (known := self._plans.get(donated)) is None:
             assert self.plan
-            plan = checkpointed(self.program, with_donated(self.plan, donated))
-            known = Plans(self.program, plan, self.memories)
+            known = Plans(self.store, self.plan, donated, self.memories)
             _keep(self._plans, donated, known, _DONATIONS_PER_PLACEMENT)
         return known
 
@@ -196,6 +197,12 @@ class Record:
         return Input(node.nbytes, list(replicas.copies_of(node.buffer)), is_fresh)
 
 
+def _made_plan(program: Program) -> Plan:
+    from lazy.scheduler.plan.planner import make_plan  # A plan on disk spares the import.
+
+    return make_plan(program)
+
+
 def _keep(cache: dict[Any, Any], key: object, value: object, most: int) -> None:
     if len(cache) >= most:
         cache.pop(next(iter(cache)), None)
@@ -230,7 +237,7 @@ class _MemberPlacement(Placement):
     @functools.cached_property
     def _own(self) -> Placement:
         own = Placement(self.program, (HOST,) * self._member.template.plan.lent)
-        own.plan = make_plan(self.program)
+        own.plan = _made_plan(self.program)
         return own
 
     def plans(self, donated: frozenset[int]) -> Plans:
@@ -303,7 +310,7 @@ def generalised(placed: Placed) -> Placed:
     """A program that needs a plan gets one for all lengths, if its own have been seen to vary."""
     request, placement, *_ = placed
     program = request.captured.program
-    if placement.plan or not family_of(program).generalise(program, placement.program, make_plan):
+    if placement.plan or not family_of(program).generalise(program, placement.program, _made_plan):
         return placed
     record = record_of(program)
     return record.place(request._replace(record=record), {}, is_budgeted=False)

@@ -14,21 +14,20 @@ from lazy.devices.registry import HOST
 from lazy.graph.node import Budget, Node
 from lazy.scheduler.cache import Placed, Reconsider, Request, generalised, record_of
 from lazy.scheduler.capture.outlines import capture
-from lazy.scheduler.capture.program import Captured
+from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.interpreter.decision import Decision
 from lazy.scheduler.loops.levels import Arranger
 from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.observers import is_logged, is_observed, log_interpreted
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.placement.pins import ambient_device
-from lazy.scheduler.plan.planner import fused, limits_for
+from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations, donated_inputs
 from lazy.scheduler.requests.results import note_computed
 from lazy.scheduler.runs import ran_directly, run_plans
 from lazy.scheduler.schedule import Ceilings, OutOfRoom, Scheduled, fit
-from lazy.scheduler.simplify.rebuild import simplify
 
 # The last stage. It runs the plans or, for `explain`, only looks at them.
 Consumer: TypeAlias = Callable[[list[Scheduled]], None]
@@ -72,12 +71,19 @@ def _finish(placed: list[Placed], ceilings: Ceilings | None, run: Consumer) -> N
     for each in placed:
         if each.placement.plan is None:
             with each.on_trial(is_budgeted=bool(ceilings)):
-                program = each.placement.program
-                graph = simplify(program, limits := limits_for(program))
-                each.placement.plan = fused(program, graph, limits)
+                each.placement.plan = each.placement.store.plan("plain", _planned)
     plans = fit(placed, ceilings)
     del placed[:], each
     run(plans)
+
+
+def _planned(program: Program) -> Plan:
+    """The stages that a plan on disk spares, and so does not import."""
+    from lazy.scheduler.plan.planner import fused, limits_for
+    from lazy.scheduler.simplify.rebuild import simplify
+
+    graph = simplify(program, limits := limits_for(program))
+    return fused(program, graph, limits)
 
 
 def _interpret(decision: Decision, donor: Donor, ceilings: Ceilings | None, run: Consumer) -> None:

@@ -9,6 +9,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node
 from lazy.scheduler.atomic import needing_graphs
 from lazy.scheduler.interpreter import small
@@ -99,6 +100,7 @@ def _entered(function: Callable[..., T], *arguments: Any) -> T:
 
 
 @functools.cache
+@with_collector_paused
 def _attempts() -> Any:
     """The planner and all behind it take as long to import as NumPy, so they wait until used."""
     return importlib.import_module("lazy.scheduler.attempts")

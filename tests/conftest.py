@@ -1,5 +1,7 @@
 import gc
+import math
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,6 +39,13 @@ def private_settings(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def verified_plans():
     with verifying():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_stored_plans():
+    """A test that patches the planner must neither get another test's plan nor leave its own."""
+    with mock.patch("lazy.scheduler.storage.plans._LEAST_INSTRUCTIONS", math.inf):
         yield
 
 

@@ -112,6 +112,10 @@ class _Launcher:
         self.routines: list[compiler.LoadedRoutine] = []  # Filled in place: copies share it.
         self._alone: Table | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Addresses mean nothing to another process."""
+        return vars(self) | {"routines": [], "_alone": None, "_layout": None}
+
     def compile(self) -> bool:
         return self.device.compile_all([self]) > 0
 

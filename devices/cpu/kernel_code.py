@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy.devices.cpu.llvm.compiler import Source
-from lazy.devices.cpu.schedule.forms import Form
-from lazy.devices.cpu.schedule.records import KernelSchedule
 from lazy.devices.cpu.schedule.sizes import SizeHistory
-from lazy.devices.cpu.schedule.sums import with_wide_totals
-from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Kernel
 from lazy.graph.sizes import Lengths
 
+if TYPE_CHECKING:
+    from lazy.devices.cpu.schedule.forms import Form
+    from lazy.devices.cpu.schedule.records import KernelSchedule
 
-class _Chosen(NamedTuple):
+
+class _Routine(NamedTuple):
     key: str
     words: list[int]
     varying: frozenset[int]
 
 
+class _Summary(NamedTuple):
+    """As much of a form as it takes to find the kernel's usual routine."""
+
+    family: str
+    sizes: list[int]
+    usual: _Routine
+
+
 class KernelCode:
+    """It is stored with its plan, without its schedule and its form.
+
+    So a process that finds its plans and its code on disk imports nothing that would make them.
+    """
+
     def __init__(self, kernel: Kernel, target: Target, *, is_epilogue: bool = False) -> None:
         self._kernel, self._target, self._is_epilogue = kernel, target, is_epilogue
         plan = self._schedule
         self.cost, self.positions, self.grain = plan.cost, plan.positions, plan.grain
         self.scratch_bytes = plan.scratch[1]
-        self._chosen: list[_Chosen] = []  # The first counts: a signal handler may add another.
-        if kernel.varies:  # Its guards must be known before any length is allowed.
-            self._choose(frozenset())
+        # The first counts: a signal handler may add another. The guards of a kernel whose lengths
+        # vary must be known before any length is allowed.
+        self._chosen = [self._summary.usual] if kernel.varies else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_summary": self._summary, "_chosen": []}
+        return {name: each for name, each in state.items() if name not in ("_schedule", "_form")}
 
     def cost_at(self, lengths: Lengths) -> float:
         return self._schedule.cost_at(lengths)
@@ -41,31 +58,39 @@ class KernelCode:
         return self._chosen[0].words
 
     def sizes_to_note(self) -> list[tuple[str, list[int]]]:
-        return [] if self._chosen else [(self._form.family, self._form.sizes)]
+        return [] if self._chosen else [self._summary[:2]]
 
     def source(self, history: SizeHistory) -> Source:
         """The first call decides which sizes are read at launch."""
         if not self._chosen:
-            self._choose(history.varying(self._form.family))
+            varying = history.varying(self._summary.family)
+            self._chosen.append(self._routine(varying) if varying else self._summary.usual)
         return Source(self._chosen[0].key, self._generate)
 
-    def _choose(self, varying: frozenset[int]) -> None:
+    def _routine(self, varying: frozenset[int]) -> _Routine:
         signature = self._form.signature(varying)
-        self._chosen.append(_Chosen(signature.key, signature.words, varying))
+        return _Routine(signature.key, signature.words, varying)
 
     def _generate(self) -> str:
-        # Imported here, since a process that finds all its code on disk has no use for it.
         from lazy.devices.cpu.codegen.generator import generate
 
-        signature = self._form.signature(self._chosen[0].varying)
-        return generate(self._form, signature, self._target)
+        return generate(self._form, self._form.signature(self._chosen[0].varying), self._target)
 
     @functools.cached_property
     def _schedule(self) -> KernelSchedule:
+        from lazy.devices.cpu.schedule.sums import with_wide_totals
+        from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue
+
         if self._is_epilogue:
             return schedule_epilogue(self._kernel, self._target)
         return schedule(with_wide_totals(self._kernel), self._target)
 
     @functools.cached_property
     def _form(self) -> Form:
+        from lazy.devices.cpu.schedule.forms import Form
+
         return Form(self._schedule)
+
+    @functools.cached_property
+    def _summary(self) -> _Summary:
+        return _Summary(self._form.family, self._form.sizes, self._routine(frozenset()))

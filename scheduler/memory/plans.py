@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lazy.devices import pool
 from lazy.devices.registry import HOST
 from lazy.scheduler.capture.program import Program
-from lazy.scheduler.memory.fit import fitted, tiled
+from lazy.scheduler.memory.checkpoints import checkpointed
 from lazy.scheduler.memory.packing import packed_within
-from lazy.scheduler.memory.spill import spilled_to_disk, spilled_to_host
 from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.runtime.executable import Executable
+from lazy.scheduler.storage.plans import PlanStore
 
 _BUDGETED_PLANS = 8
 # A plan leaves this share of its allowance free, to fit again when a little more is held.
@@ -37,21 +38,38 @@ def fits_an_arena(nbytes: int) -> bool:
 
 
 class Plans:
-    def __init__(self, program: Program, plain: Plan, memories: Sequence[str]) -> None:
-        self._program, self._plain, self._memories = program, plain, memories
-        self.home = usage.memories(plain)[0]  # The memory that allowances are about.
+    """The passes that save memory are imported when they are needed, which is seldom."""
+
+    def __init__(
+        self, store: PlanStore, base: Plan, donated: frozenset[int], memories: Sequence[str]
+    ) -> None:
+        self._store, self._base, self._donated, self._memories = store, base, donated, memories
+        self.home = usage.memories(base)[0]  # The memory that allowances are about.
         self._budgeted: OrderedDict[int, Executable] = OrderedDict()  # By their allowance.
         self._too_little = -1  # The largest allowance for which the search has found nothing.
 
     @functools.cached_property
     def fastest(self) -> Executable:
+        return self._stored("fastest", self._fastest_plan)
+
+    def _fastest_plan(self, program: Program) -> Plan:
         plan, peak = self._plain, usage.peak(self._plain).nbytes
         if self.home == HOST and peak - self._least_allowance > pool.MOST_POOLED_BYTES:
+            from lazy.scheduler.memory.fit import tiled
+
             # It would fault in fresh pages on every run, which takes longer than its arithmetic.
-            blocks = tiled(self._program, plan, self._least_allowance + pool.MOST_POOLED_BYTES // 4)
+            blocks = tiled(program, plan, self._least_allowance + pool.MOST_POOLED_BYTES // 4)
             if blocks and usage.cost(blocks) <= _WORTH_REUSED_PAGES * usage.cost(plan):
                 plan = blocks
-        return Executable(packed_if_small(plan, peak), self._memories)
+        return packed_if_small(plan, peak)
+
+    @functools.cached_property
+    def _plain(self) -> Plan:
+        return checkpointed(self._store.program, with_donated(self._base, self._donated))
+
+    def _stored(self, purpose: str, make: Callable[[Program], Plan]) -> Executable:
+        plan = self._store.plan(f"{purpose}, donating {sorted(self._donated)}", make)
+        return Executable(plan, self._memories)
 
     def within(self, allowance: int | None, may_use_disk: bool = False) -> Executable:
         """The plan to use with this many bytes beyond its inputs. If none fits, the leanest."""
@@ -95,16 +113,20 @@ class Plans:
         return self._fitted(self._least_allowance)
 
     def _fitted(self, allowance: int) -> Executable:
-        return self._executable(fitted(self._program, self._plain, allowance), allowance)
+        def make(program: Program) -> Plan:
+            from lazy.scheduler.memory.fit import fitted
+
+            return packed_within(fitted(program, self._plain, allowance), allowance)
+
+        return self._stored(f"within {allowance}", make)
 
     def _spilled(self, lean: Plan, allowance: int) -> Executable:
         """The better of the lean and the plain plan, with buffers spilled to meet the allowance.
 
         A loop's own memory cannot be spilled, so the plain plan may go lower.
         """
+        from lazy.scheduler.memory.spill import spilled_to_disk, spilled_to_host
+
         spilled = spilled_to_disk if self.home == HOST else spilled_to_host
         options = [Executable(spilled(n, allowance), self._memories) for n in (lean, self._plain)]
         return min(options, key=lambda each: max(allowance, self._needs(each)))
-
-    def _executable(self, plan: Plan, allowance: int) -> Executable:
-        return Executable(packed_within(plan, allowance), self._memories)

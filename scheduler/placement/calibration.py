@@ -10,9 +10,7 @@ import importlib.util
 import json
 import os
 import platform
-import subprocess
 import sys
-import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -98,6 +96,9 @@ def decode(text: bytes) -> Calibration:
 
 
 def _measured_elsewhere(kinds: list[str]) -> Calibration:
+    import subprocess  # These take 10 ms, and are needed once for a machine.
+    import tempfile
+
     try:
         # An empty cache of its own, so that compiling is timed and not loading.
         with tempfile.TemporaryDirectory() as cache:

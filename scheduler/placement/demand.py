@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
 _SECONDS_PER_BLAS_CALL = 1e-6
 _LINE_BYTES = 64
+
+_dtype_name = functools.cache(str)  # NumPy takes microseconds to spell one.
 
 
 @dataclass
@@ -73,7 +76,7 @@ def demand_of(program: Program) -> Demand:
             read[source] = min(read[source] + more, _nbytes(array))
     for position, each in enumerate(instructions):
         sources = [instructions[source] for source in each.inputs]
-        work = by_dtypes[frozenset(str(part.dtype) for part in (each, *sources))]
+        work = by_dtypes[frozenset([_dtype_name(part.dtype) for part in (each, *sources)])]
         work.nodes += each.op is not Op.DATA
         if position in written and each.op is not Op.DATA:
             if each.op in WRITES:

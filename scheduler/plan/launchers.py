@@ -32,6 +32,8 @@ from lazy.scheduler.plan.records import Slot, Step
 
 _CACHED_LAUNCHERS = 2048
 
+_offered: dict[tuple[Device, Work | Copy], Launcher] = {}
+
 
 def launcher_for(device: str, work: Work | Copy) -> Launcher:
     if isinstance(work, Resized):
@@ -39,6 +41,13 @@ def launcher_for(device: str, work: Work | Copy) -> Launcher:
     if isinstance(work, Call) and device in HOST_DEVICES:
         return CallLauncher(work, device)
     return _prepared(cast(Any, device_named(device)), work)
+
+
+def adopt(device: str, work: Work, launcher: Launcher) -> None:
+    """Takes a launcher that another process prepared, unless this one has its own."""
+    _offered[key := (device_named(device), work)] = launcher
+    _prepared(*cast(Any, key))
+    _offered.pop(key, None)
 
 
 def compiled_launcher(step: Step) -> Launcher:
@@ -75,7 +84,9 @@ def _copying(source: Array, target: Array) -> Kernel:
 
 @functools.lru_cache(maxsize=_CACHED_LAUNCHERS)
 def _prepared(device: Device, work: Work | Copy) -> Launcher:
-    return _Copier(work, device) if isinstance(work, Copy) else device.prepare(work)
+    if isinstance(work, Copy):
+        return _Copier(work, device)
+    return (_offered and _offered.get((device, work))) or device.prepare(work)
 
 
 @dataclass(frozen=True)

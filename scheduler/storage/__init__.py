@@ -1,0 +1,1 @@
+"""Keeps plans on disk, so that the next process need not make them again."""
