@@ -68,13 +68,13 @@ class KernelCode:
         return Source(self._chosen[0].key, self._generate)
 
     def _routine(self, varying: frozenset[int]) -> _Routine:
-        signature = self._form.signature(varying)
-        return _Routine(signature.key, signature.words, varying)
+        variant = self._form.variant(varying)
+        return _Routine(variant.key, variant.words, varying)
 
     def _generate(self) -> str:
         from lazy.devices.cpu.codegen.generator import generate
 
-        return generate(self._form, self._form.signature(self._chosen[0].varying), self._target)
+        return generate(self._form, self._form.variant(self._chosen[0].varying), self._target)
 
     @functools.cached_property
     def _schedule(self) -> KernelSchedule:

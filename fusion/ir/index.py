@@ -161,6 +161,7 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     return whole + quotient, remainder
 
 
+@functools.lru_cache(maxsize=4096)  # A schedule asks again for each option that it weighs.
 def unwrapped(index: Index) -> Index:
     """The same value, without what guards promise about the bounds of its terms."""
     if not any(isinstance(atom, Within) for atom in index.atoms):
@@ -172,7 +173,8 @@ def unwrapped(index: Index) -> Index:
     return sum(parts, as_index(index.constant))
 
 
-def loop_weights(index: Index) -> dict[Loop, int]:
+@functools.lru_cache(maxsize=4096)
+def loop_weights(index: Index) -> Mapping[Loop, int]:
     """How far the index moves with each loop, for the loops that it is linear in."""
     terms = list(unwrapped(index).terms())
     nonlinear = {loop for atom, _ in terms if not isinstance(atom, Loop) for loop in atom.loops}

@@ -16,7 +16,7 @@ from lazy.devices.cpu.codegen.transposes import transposing_steps
 from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.schedule.costs import carried_loads
-from lazy.devices.cpu.schedule.forms import SUM_BLOCK, Form, Signature
+from lazy.devices.cpu.schedule.forms import SUM_BLOCK, Form, Variant
 from lazy.devices.cpu.schedule.records import Nest, Vector
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.hoisting import waves
@@ -32,19 +32,19 @@ from lazy.fusion.ir.terms import Loop, Term, walk
 _MOST_LIGHT_OPS = 3
 
 
-def generate(form: Form, signature: Signature, target: Target) -> str:
+def generate(form: Form, variant: Variant, target: Target) -> str:
     """The LLVM IR. No size may be taken from the kernel's terms: the key would not cover it."""
-    return str(_Generator(form, signature, target).function)
+    return str(_Generator(form, variant, target).function)
 
 
 class _Generator:
-    def __init__(self, form: Form, signature: Signature, target: Target) -> None:
+    def __init__(self, form: Form, variant: Variant, target: Target) -> None:
         self.schedule, self.function = form.schedule, (function := task_function())
         self.kernel = kernel = form.schedule.kernel
         first = len(kernel.inputs) + len(kernel.outputs) + len(kernel.arguments)
-        slots = range(first, first + len(signature.words))
+        slots = range(first, first + len(variant.words))
         words = [function.argument(function.parameters[0], slot, I64) for slot in slots]
-        pairs = zip(form.sizes, signature.slots, strict=True)
+        pairs = zip(form.sizes, variant.slots, strict=True)
         start = Scope(function, form, [size if at is None else words[at] for size, at in pairs])
         self.memory = ArrayAccess(start, target)
         for row in self._rows(start):

@@ -58,7 +58,7 @@ class Affine(NamedTuple):
     is_far: bool  # Whether the distance between two lanes may need 64 bits.
 
 
-class Access(NamedTuple):
+class Address(NamedTuple):
     offset: Affine  # In scratch, it counts from the start of the current rows.
     last: Place | None  # The array's last element, if the access has a guard.
 
@@ -79,7 +79,7 @@ class Division(NamedTuple):
     is_wide: bool
 
 
-class Signature(NamedTuple):
+class Variant(NamedTuple):
     """A form, with a choice of the sizes that are read at launch."""
 
     key: str  # Equal keys mean equal code.
@@ -103,7 +103,7 @@ class Form:
             self._lanes[vector.loop] = max(vector.lanes, self._lanes.get(vector.loop, 0))
         self._fixed_loops = self._loops_to_fix()
 
-        # An `Access`, a `Guard`, a `Division`, an `Affine` or the places of sizes, by the term.
+        # An `Address`, a `Guard`, a `Division`, an `Affine` or the places of sizes, by the term.
         self.facts: dict[Term, Any] = {term: self._facts_of(term) for term in self.terms}
         self.scratch = {
             array: self._size(("scratch", array.slot), start, True)
@@ -117,7 +117,7 @@ class Form:
         # Kernels that are alike in this differ only in their sizes and their schedules.
         self.family = _digest([self._structure_of(term) for term in self.terms])
 
-    def signature(self, varying: Container[Place] = ()) -> Signature:
+    def variant(self, varying: Container[Place] = ()) -> Variant:
         """Equal sizes of one kind are one word, so LLVM can share the arithmetic on them."""
         words: dict[tuple[Hashable, int], int] = {}
         slots: list[int | None] = []
@@ -128,7 +128,7 @@ class Form:
                 slots.append(None)
         fixed = [size for size, slot in zip(self.sizes, slots, strict=True) if slot is None]
         key = _digest([self.family, self._choices(), slots, fixed])
-        return Signature(key, slots, [size for _, size in words])
+        return Variant(key, slots, [size for _, size in words])
 
     def _size(self, kind: Hashable, size: int, is_given: bool) -> Place:
         self.sizes.append(size)
@@ -252,7 +252,7 @@ class Form:
         start = self._size("start", plain.constant, is_given)
         return Affine(start, tuple(weights), _is_wide(reach))
 
-    def _access(self, access: Load | Store) -> Access:
+    def _access(self, access: Load | Store) -> Address:
         kernel, array, offset = self.schedule.kernel, access.array, access.offset
         size = array.size
         if array.role is Role.SCRATCH:
@@ -260,7 +260,7 @@ class Form:
             size //= kernel.rows
         has_guard = isinstance(access, Load) and access.guard is not None
         last = self._size((array.role, array.slot), size - 1, True) if has_guard else None
-        return Access(self._affine(offset), last)
+        return Address(self._affine(offset), last)
 
     def _guard(self, guard: InRange) -> Guard:
         index, size = guard.index, guard.size

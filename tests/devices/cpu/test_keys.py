@@ -42,9 +42,9 @@ def check_keys(seeds):
     """Gives how many kernels had the key of one with other sizes."""
     known, shared = {}, 0
     for form in (each for seed in seeds for growth in (0, 1, 7) for each in forms_of(seed, growth)):
-        for signature in (form.signature(), form.signature(EVERY_PLACE)):
-            text = generate(form, signature, host())
-            first_text, first_sizes = known.setdefault(signature.key, (text, form.sizes))
+        for variant in (form.variant(), form.variant(EVERY_PLACE)):
+            text = generate(form, variant, host())
+            first_text, first_sizes = known.setdefault(variant.key, (text, form.sizes))
             assert text == first_text
             shared += form.sizes != first_sizes
     return shared
