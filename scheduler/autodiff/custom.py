@@ -38,10 +38,8 @@ class Derivatives(ABC):
     def push_forward(self, inputs: Sequence[Node], tangents: Mapping[int, Node]) -> dict[int, Node]:
         """The tangents of the values, from those of some inputs. Zeros may be left out."""
 
-    def worth_saving(
-        self, inputs: Sequence[Node], values: Sequence[Node], used: Collection[int]
-    ) -> list[Node]:
-        """What to compute with the values, if those that are used will have gradients later."""
+    def worth_saving(self, joint: Node, used: Collection[int]) -> list[Node]:
+        """What to compute with a joint's values, if the used ones will have gradients later."""
         return []
 
     def transposable(

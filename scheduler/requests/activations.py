@@ -62,9 +62,8 @@ def _of_loops(graph: Iterable[Node]) -> list[Node]:
             used.setdefault(node.params.inputs[0], []).append(node.params.params)
     saved = []
     for joint, positions in used.items():
-        rule, count = joint.params
-        if isinstance(rule, custom.Derivatives):
-            saved += rule.worth_saving(joint.inputs[:count], joint.inputs[count:], positions)
+        if isinstance(rule := joint.params.rule, custom.Derivatives):
+            saved += rule.worth_saving(joint, positions)
     return saved
 
 

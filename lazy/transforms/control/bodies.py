@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -12,15 +12,13 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Origin, Shape, Tracking, literal
-from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, Op
+from lazy.graph.ops import Op
 from lazy.graph.traversal import needed, topological
 from lazy.scheduler.autodiff import backward, custom
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Checkpoint, Program
 
-_WITH_EARLIER_SERIAL = MARKERS | {Op.CHECKED}
 _SLICING = frozenset({Op.SLICE, Op.UPDATE_SLICE, Op.ADD_SLICE})
-_FREE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.WINDOW})
 
 
 class Valueless(Routine):
@@ -66,6 +64,7 @@ class Compiled(NamedTuple):
 class TracedBody:
     arguments: Sequence[Node]
     outputs: Sequence[Node]
+    is_reusable: bool = False  # Whether it has nothing of one call's own, such as a hook.
 
     @functools.cached_property
     def graph(self) -> list[Node]:
@@ -74,11 +73,14 @@ class TracedBody:
         nodes = topological(self.outputs, lambda n: () if n in given else custom.sources(n))
         return [node for node in nodes if node not in given]
 
-    def copied(self, values: Sequence[Node]) -> dict[Node, Node]:
+    def copied(self, values: Sequence[Node], *, fixes_starts: bool = False) -> dict[Node, Node]:
         """Each node's counterpart in a new graph on these values."""
         copies = dict(zip(self.arguments, values, strict=True))
         for node in self.graph:
-            copies[node] = _copy(node, [copies[each] for each in custom.sources(node)])
+            sources = [copies[each] for each in custom.sources(node)]
+            if fixes_starts and node.op in _SLICING:
+                sources[-len(node.params) :] = map(_fixed, sources[-len(node.params) :])
+            copies[node] = _copy(node, sources)
         return copies
 
     def __call__(self, values: Sequence[Node]) -> list[Node]:
@@ -124,6 +126,11 @@ class TracedBody:
         return copies, [copies[output] for output in self.outputs], tape
 
     def compiled(self) -> Compiled:
+        program, scalars, origins = self._compiled
+        return Compiled(program, [_copy(each, ()) for each in scalars], origins)
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
         given = set(self.arguments)
         graph = needed([*self.arguments, *self.outputs], given)
         captured = capture(self.outputs, None, given, graph)
@@ -157,8 +164,6 @@ def _copy(node: Node, sources: Sequence[Node]) -> Node:
     elif op is Op.IDENTITY and type(params) is not Checkpoint and node.device == sources[0].device:
         copy = build.cast(sources[0], node.dtype)
     else:
-        if op in _SLICING:
-            sources = [*sources[: -len(params)], *map(_fixed, sources[-len(params) :])]
         copy = Node(op, tuple(sources), node.shape, node.dtype, params)
         copy.origin, copy.device = node.origin, node.device or copy.device
         if not node.tracking:
@@ -169,51 +174,6 @@ def _copy(node: Node, sources: Sequence[Node]) -> Node:
     return copy
 
 
-def _is_count(node: Node) -> bool:
-    return (
-        source := node.inputs[0] if node.op is Op.CAST else node
-    ).op is Op.IOTA and not source.buffer
-
-
 def _fixed(start: Node) -> Node:
     """A slice begins at the same place in every turn, so the body is compiled for that place."""
     return Node(Op.LITERAL, (), (), start.dtype, start.params) if start.op is Op.SCALAR else start
-
-
-def closed(
-    start: int,
-    arguments: Sequence[Node],
-    outputs: Sequence[Node],
-    stays: Callable[[Node], bool] = lambda node: False,
-) -> tuple[TracedBody, list[Node]]:
-    """The body between some nodes, and the constants that it takes before those arguments.
-
-    The graph was built after the clock read `start`. Work that depends on no argument is left
-    outside, to be done once, unless it `stays`.
-    """
-    given = set(arguments)
-
-    def new_sources(node: Node) -> Sequence[Node]:
-        is_new = node.serial > start or node.op in _WITH_EARLIER_SERIAL
-        return custom.sources(node) if is_new and node.buffer is None and node not in given else ()
-
-    varying, free, repeating = set(given), set[Node](), set[Node]()
-    for node in topological(outputs, new_sources):
-        sources = new_sources(node)
-        if sources and (stays(node) or not varying.isdisjoint(sources)):
-            varying.add(node)
-        elif node.buffer is None and not node.hooks:
-            # Left outside, these would be stored, though they cost nothing to make.
-            is_formula = sources and node.op in ELEMENTWISE and repeating.issuperset(sources)
-            if is_formula or node.op in CONSTANTS or (sources and node.op is Op.BROADCAST):
-                repeating.add(node)
-            elif _is_count(node) or (sources and node.op in _FREE_VIEWS):
-                free.add(node)
-
-    inside = (varying | free | repeating) - given
-    nodes = topological(outputs, lambda node: custom.sources(node) if node in inside else ())
-    constants = [node for node in nodes if node not in inside and node not in given]
-    stand_ins = list(map(stand_in, [*constants, *arguments]))
-    return TracedBody(
-        stand_ins, TracedBody([*constants, *arguments], outputs)(stand_ins)
-    ), constants

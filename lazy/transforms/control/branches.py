@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Clock, Node
-from lazy.graph.ops import MARKERS, Op
+from lazy.graph.ops import Op
 from lazy.scheduler.control.routines import Branch
-from lazy.transforms.control.bodies import TracedBody, closed
+from lazy.transforms.control.bodies import TracedBody
+from lazy.transforms.control.closing import Turns, closed
 from lazy.transforms.control.constructs import (
     Batcher,
     Construct,
@@ -30,10 +31,10 @@ def picked(
     if not (count := len(options[0])):
         return []
     outputs = [node for option in options for node in option]
-    whole, constants = closed(start, list(operands), outputs, lambda node: node.op not in MARKERS)
+    whole, inputs, _ = closed(start, Turns.AT_MOST_ONE, {}, operands, outputs)
     parts = (whole.outputs[n : n + count] for n in range(0, len(outputs), count))
     branches = Branches([TracedBody(whole.arguments, part) for part in parts])
-    return branches([index, *constants, *operands.values()])
+    return branches([index, *inputs])
 
 
 @dataclass(frozen=True, eq=False)

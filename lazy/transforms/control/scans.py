@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from lazy.graph import build
 from lazy.graph.calls import ArrayType, Signature
 from lazy.graph.node import Clock, Node, Tracking, literal
 from lazy.graph.ops import Op
-from lazy.scheduler.autodiff import custom
 from lazy.scheduler.control.routines import Scan
 from lazy.scheduler.lock import lock
 from lazy.semantics.shapes import move_axes
-from lazy.transforms.control.bodies import TracedBody, closed, entry_of, stand_in
+from lazy.transforms.control.bodies import TracedBody, entry_of, stand_in
+from lazy.transforms.control.closing import Turns, closed
 from lazy.transforms.control.constructs import Batcher, Construct, given_or_zeros, through_carries
-from lazy.transforms.control.reversal import ReversedTurn, reversed_turn
+from lazy.transforms.control.reversal import reversed_turn
+
+_REMEMBERED_GRADIENTS = 64
 
 
 def scanned(
@@ -34,36 +38,32 @@ def scanned(
     if not (length and outputs):
         stacks = outputs[len(carries) :]
         return [*carries.values(), *(literal(0, (0, *each.shape), each.dtype) for each in stacks)]
-    body, constants = closed(start, [*carries, *entries], outputs)
-    count, firsts = len(constants), list(carries.values())
+    body, inputs, count = closed(start, Turns.AT_LEAST_ONE, carries, entries, outputs)
+    firsts = list(carries.values())
     given = body.arguments[count : count + len(firsts)]
     if kept := [n for n, each in enumerate(given) if body.outputs[n] is each]:
         # As constants, carries that never change are not stacked for the gradient.
         own = [x if n in kept else stand_in(x) for n, x in enumerate(firsts)]
-        items = {entry_of(each): each for each in entries.values()}
-        results = body([*constants, *own, *items])
+        items = {entry_of(each): each for each in inputs[count + len(firsts) :]}
+        results = body([*inputs[:count], *own, *items])
         changing = {own[n]: first for n, first in enumerate(firsts) if n not in kept}
         results = [each for n, each in enumerate(results) if n not in kept]
         results = scanned(start, changing, items, results, length, is_reversed)
         for n in kept:
             results.insert(n, firsts[n])
         return results
-    read = {source for node in body.graph for source in node.inputs}.union(body.outputs)
-    pairs = zip(body.arguments, [*constants, *firsts, *entries.values()], strict=True)
-    inputs = {each: x for each, x in pairs if each in read or each in given}
-    loop = ScanLoop(TracedBody(list(inputs), body.outputs), length, count, len(firsts), is_reversed)
-    return loop(list(inputs.values()))
+    return ScanLoop(body, length, count, len(firsts), is_reversed)(inputs)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ScanLoop(Construct):
     body: TracedBody
     length: int
     constants: int
     carries: int
     is_reversed: bool
-    # The stacks that were computed before their gradient was built, by the first result and node.
-    _early: dict[tuple[Node, Node], Node] = field(default_factory=dict, init=False)
+    # The stacks that were computed before the gradient was built, by the first result and the node.
+    early: Mapping[tuple[Node, Node], Node] = field(default_factory=dict, compare=False)
 
     def routine(self) -> tuple[Scan, list[Node]]:
         program, scalars, origins = self.body.compiled()
@@ -149,40 +149,57 @@ class ScanLoop(Construct):
         gradients: Mapping[int, Node],
         wanted: Collection[int],
     ) -> dict[int, Node]:
-        start = Clock.ticks
-        turn = self._reversed_turn(inputs, gradients, wanted)
-        longer = self._also_stacking(turn.saved)
-        stacks = [self._early[key] for x in turn.saved if (key := (values[0], x)) in self._early]
-        if len(stacks) < len(turn.saved):
-            stacks = longer._added_to(values) or longer.values(inputs)[len(values) :]
-        stacks = longer.with_rules(inputs, [*values, *stacks])[len(values) :] if stacks else []
+        stacks_of = functools.partial(self._stacks, inputs, values)
+        if not self.body.is_reusable:
+            return self._reversed(inputs, gradients, wanted, stacks_of)
+        longer, template, order = self._gradient(gradients, wanted)
+        found = template([*inputs, *gradients.values(), *stacks_of(longer)])
+        return dict(zip(order, found, strict=True))
+
+    def _gradient(self, results: Iterable[int], wanted: Iterable[int]) -> _Gradient:
+        return _gradient_of(replace(self, early={}), tuple(results), tuple(wanted))
+
+    def worth_saving(self, joint: Node, used: Collection[int]) -> list[Node]:
+        if not self.body.is_reusable:
+            return []  # Finding out could call the user's rules.
+        count = len(self.body.arguments)
+        wanted = (n for n, node in enumerate(joint.inputs[:count]) if node.tracking)
+        longer, values = self._gradient(sorted(used), wanted).longer, joint.inputs[count:]
+        stacks = longer._added_to(values)
+        pairs = zip(longer.body.outputs[len(values) :], stacks, strict=False)
+        early = {(values[0], node): stack for node, stack in pairs}
+        joint.params = joint.params._replace(rule=replace(self, early=early))
+        return stacks
+
+    def _reversed(
+        self,
+        inputs: Sequence[Node],
+        gradients: Mapping[int, Node],
+        wanted: Collection[int],
+        stacks_of: Callable[[ScanLoop], Sequence[Node]],
+    ) -> dict[int, Node]:
+        """`stacks_of` gives the further results of a loop that also stacks what a turn keeps."""
+        start, arguments = Clock.ticks, self._arguments_for(dict(enumerate(inputs))).values()
+        active = self._spread(wanted, by_gradients=True)
+        turn = reversed_turn(self.body, self._carried, list(arguments), inputs, gradients, active)
+        body = replace(self.body, outputs=[*self.body.outputs, *turn.saved])
+        stacks = stacks_of(replace(self, body=body, early={}))
         entries = turn.entries | dict(zip(turn.saved.values(), stacks, strict=True))
         is_reversed = not self.is_reversed
         results = scanned(start, turn.carries, entries, turn.outputs, self.length, is_reversed)
         pairs = zip(turn.inputs, results, strict=True)
         return {n: build.cast(each, inputs[n].dtype) for n, each in pairs if n in wanted}
 
-    def worth_saving(
-        self, inputs: Sequence[Node], values: Sequence[Node], used: Collection[int]
+    def _stacks(
+        self, inputs: Sequence[Node], values: Sequence[Node], longer: ScanLoop
     ) -> list[Node]:
-        if any(node.hooks or custom.has_rule(node) for node in self.body.graph):
-            return []  # Finding out would call the user's rules.
-        gradients = {n: build.zeros_like(values[n]) for n in sorted(used)}
-        wanted = [n for n, node in enumerate(inputs) if node.tracking]
-        saved = self._reversed_turn(inputs, gradients, wanted).saved
-        stacks = self._also_stacking(saved)._added_to(values)
-        self._early.update(zip(((values[0], node) for node in saved), stacks, strict=False))
-        return stacks
-
-    def _reversed_turn(
-        self, inputs: Sequence[Node], gradients: Mapping[int, Node], wanted: Collection[int]
-    ) -> ReversedTurn:
-        arguments = list(self._arguments_for(dict(enumerate(inputs))).values())
-        active = self._spread(wanted, by_gradients=True)
-        return reversed_turn(self.body, self._carried, arguments, inputs, gradients, active)
-
-    def _also_stacking(self, nodes: Iterable[Node]) -> ScanLoop:
-        return replace(self, body=TracedBody(self.body.arguments, [*self.body.outputs, *nodes]))
+        """The results that a longer loop has beyond these values."""
+        if not (nodes := longer.body.outputs[len(values) :]):
+            return []
+        stacks = [self.early[key] for node in nodes if (key := (values[0], node)) in self.early]
+        if len(stacks) < len(nodes):
+            stacks = longer._added_to(values) or longer.values(inputs)[len(values) :]
+        return longer.with_rules(inputs, [*values, *stacks])[len(values) :]
 
     def _added_to(self, values: Sequence[Node]) -> list[Node]:
         """Its further stacks, as new results of the CALL behind its first results.
@@ -196,6 +213,33 @@ class ScanLoop(Construct):
                 return []
             pairs = zip(program.outputs[count:], self.types()[count:], strict=True)
             return [_stack(loop, position, kind) for position, kind in pairs]
+
+
+class _Gradient(NamedTuple):
+    longer: ScanLoop  # The loop, with the stacks that the gradient reads.
+    template: TracedBody  # From the loop's inputs, its results' gradients and those stacks.
+    inputs: list[int]  # The input whose gradient each output is.
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_GRADIENTS)
+def _gradient_of(loop: ScanLoop, results: tuple[int, ...], wanted: tuple[int, ...]) -> _Gradient:
+    """The gradient of a loop with a reusable body, built once on stand-ins."""
+    longer, stacks = loop, list[Node]()
+
+    def stacks_of(other: ScanLoop) -> list[Node]:
+        nonlocal longer
+        longer = other
+        stacks.extend(map(whole, other.body.outputs[len(loop.body.outputs) :]))
+        return stacks
+
+    def whole(node: Node, is_stack: bool = True) -> Node:
+        return stand_in(node, (loop.length, *node.shape) if is_stack else None)
+
+    inputs = [whole(x, n >= loop._carried.stop) for n, x in enumerate(loop.body.arguments)]
+    gradients = {n: whole(loop.body.outputs[n], n >= loop.carries) for n in results}
+    found = loop._reversed(inputs, gradients, wanted, stacks_of)
+    template = TracedBody([*inputs, *gradients.values(), *stacks], list(found.values()))
+    return _Gradient(longer, template, list(found))
 
 
 def _stack(loop: Node, position: int, kind: ArrayType) -> Node:

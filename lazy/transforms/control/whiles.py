@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Clock, Node, literal
-from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
 from lazy.scheduler.control.routines import While
 from lazy.semantics.conversion import realized
-from lazy.transforms.control.bodies import TracedBody, Valueless, closed, stand_in
+from lazy.transforms.control.bodies import TracedBody, Valueless, stand_in
+from lazy.transforms.control.closing import Turns, closed
 from lazy.transforms.control.constructs import (
     Batcher,
     Construct,
@@ -29,9 +29,8 @@ def repeated(start: int, carries: Mapping[Node, Node], outputs: Sequence[Node]) 
 
     `carries` has the first value of each stand-in. The first says whether to take a turn.
     """
-    # There may be no turn, so what can raise is not done beforehand.
-    body, constants = closed(start, list(carries), outputs, lambda n: n.op in (Op.CHECKED, Op.CALL))
-    return WhileLoop(body, len(constants))([*constants, *carries.values()])
+    body, inputs, constants = closed(start, Turns.ANY_NUMBER, carries, {}, outputs)
+    return WhileLoop(body, constants)(inputs)
 
 
 @dataclass(frozen=True, eq=False)

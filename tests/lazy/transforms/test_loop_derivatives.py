@@ -151,6 +151,17 @@ def test_grad_inside_a_body_can_be_differentiated(host_device):
     assert_close(gradient, 24 * 0.8**3)
 
 
+def test_one_line_may_trace_bodies_that_differ_only_in_their_gradients(interpreted):
+    def slope(scale, cuts, length):
+        def step(_, x):
+            return scale * x * (x.detach() if cuts else x)
+
+        return lazy.grad(lambda x: lazy.fori_loop(0, length, step, x))(1.0).item()
+
+    cases = [(1.0, False, 2), (1.0, True, 2), (2.0, False, 2), (1.0, False, 3), (1.0, False, 2)]
+    assert [slope(*each) for each in cases] == [4, 1, 32, 8, 4]
+
+
 def test_a_result_that_no_gradient_reaches_needs_none():
     weight = lazy.ones(3, requires_grad=True)
     last, sizes = lazy.scan(lambda x, _: (x * weight, x.sum().detach()), lazy.ones(3), length=2)
