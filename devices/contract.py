@@ -56,6 +56,17 @@ class GeneratedLauncher(Launcher, Protocol):
         """The source that `compile` would compile."""
 
 
+class PackingLauncher(Launcher, Protocol):
+    """The launcher of a matmul on a `NativeDevice`, which copies its right operand into panels."""
+
+    @property
+    def packed_bytes(self) -> int:
+        """What all the panels take, or zero if they cannot be kept from one launch to the next."""
+
+    def prepacked(self) -> tuple[Any, Any]:
+        """A launcher from the right to its panels, and one that takes those in its place."""
+
+
 class GpuBuffer(Buffer, Protocol):
     @property
     def is_shared(self) -> bool:

@@ -16,7 +16,7 @@ from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.script import Mover, NativeScript
-from lazy.devices.cpu.runtime.table import Described, Launch, Pass, Patch, Table
+from lazy.devices.cpu.runtime.table import Described, Launch, OnePass, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order
@@ -216,6 +216,12 @@ class CpuMatmulLauncher(_Launcher):
     def _use(self, multiplier: Multiplier) -> None:
         self._multiplier, self.outputs = multiplier, multiplier.outputs
         self.workspace_bytes = multiplier.workspace_bytes
+        self.packed_bytes = multiplier.packed_bytes
+
+    def prepacked(self) -> tuple[Described, Described]:
+        other = self._sharing_code()
+        other._use(self._multiplier.prepacked())
+        return OnePass(self, self._multiplier.packing(self.routines[0].address)), other
 
     def sources(self) -> list[compiler.Source]:
         return self._multiplier.sources(self.device.history)

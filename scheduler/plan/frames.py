@@ -9,14 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from lazy.fusion.ir.kernels import Call
+from lazy.devices.contract import PackingLauncher
+from lazy.fusion.ir.kernels import Call, Matmul
 from lazy.scheduler.plan.carries import shared_results
+from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.layout import ALIGNMENT, aligned, layout_of
 from lazy.scheduler.plan.records import Filled, Flow, Frame, LoopPlan, Plan, Room, Slot, Step
 
 # A kernel may count on a large output to begin on a cache line.
 _MOST_UNALIGNED_BYTES = 1 << 20
+# A larger matrix comes from main memory in every turn, packed or not.
+_MOST_PACKED_BYTES = 32 << 20
 
 
 def with_frame(step: Step, slots: Sequence[Slot]) -> Step:
@@ -55,7 +60,8 @@ def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
             )
             if isinstance(kind, Filled) and origin >= plan.lent and is_aligned:
                 registers.setdefault(origin, number)
-        rooms.append(_room(plan, registers))
+        repeats = len(blocks) > 1 or loop.flow is Flow.WHILE
+        rooms.append(_room(plan, registers, loop.constants if repeats else 0))
 
     sources = _exchange(loop.carries, targets, sizes)
     end, firsts = max(room.layout.arena_bytes for room in rooms), {}
@@ -65,14 +71,20 @@ def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
     return Frame(end, tuple(rooms), tuple(targets), sources, outputs, firsts)
 
 
-def _room(plan: Plan, registers: dict[int, int]) -> Room:
-    """Gives a place to each of a body's buffers that no register points at."""
+def _room(plan: Plan, registers: dict[int, int], constants: int) -> Room:
+    """Gives a place to each buffer that no register points at, and to the packed `constants`."""
     layout = layout_of(plan)
     end, offsets = layout.arena_bytes, dict(layout.offsets)
     for slot in sorted({plan.origin_of(slot) for slot in plan.kept}):
         if slot >= plan.lent and slot not in registers:
             offsets[slot], end = aligned(end), aligned(end) + plan.slots[slot].nbytes
-    return Room(layout._replace(arena_bytes=end, offsets=offsets), registers)
+    packed = {}
+    for number, step in enumerate(plan.steps):
+        if isinstance(step.work, Matmul) and step.inputs[1] < constants:
+            nbytes = cast(PackingLauncher, launcher_for(step.device, step.work)).packed_bytes
+            if 0 < nbytes <= _MOST_PACKED_BYTES:
+                packed[number], end = aligned(end), aligned(end) + nbytes
+    return Room(layout._replace(arena_bytes=end, offsets=offsets), registers, packed)
 
 
 def _exchange(

@@ -73,6 +73,7 @@ class Room(NamedTuple):
 
     layout: Layout  # From the start of the loop's workspace.
     registers: dict[int, int]  # By slot, for those whose address changes from turn to turn.
+    packed: dict[int, int]  # By step, the offset of a constant that is packed once for its matmul.
 
 
 class Frame(NamedTuple):

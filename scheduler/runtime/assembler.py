@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
-from lazy.devices.contract import NativeDevice
+from lazy.devices.contract import NativeDevice, PackingLauncher
 from lazy.devices.registry import device_named
 from lazy.devices.scripts import (
     COST_PER_CALL,
@@ -82,21 +82,29 @@ class Assembler:
         self.orders += [Add(registers[register], word) for register, word in firsts.items()]
         for number, kind in enumerate(loop.outputs):
             if isinstance(kind, Carried):
-                self._move(given.inputs[kind.first], registers[number], sizes[number])
+                if given.inputs[kind.first] != given.outputs[number]:  # Else it is in place.
+                    self._move(given.inputs[kind.first], registers[number], sizes[number])
             else:
                 skipped = first.blocks[0] * sizes[number] // abs(first.blocks.step)
                 self.orders.append(Add(registers[number], given.outputs[number], skipped))
         starts = self._new_words(len(loop.starts))
+        for number, at in frame.rooms[0].packed.items():
+            product = first.plan.steps[number]
+            packer, _ = cast(PackingLauncher, compiled_launcher(product)).prepacked()
+            self._run(
+                packer, Operands([given.inputs[product.inputs[1]]], [], [self._at(base + at)]), 0, 0
+            )
 
         def turn(number: int) -> None:
-            plan, (layout, bound) = loop.bodies[number].plan, frame.rooms[number]
+            plan, (layout, bound, packed) = loop.bodies[number].plan, frame.rooms[number]
             words = dict(enumerate(given.inputs[: loop.constants]))
             words |= {slot: registers[register] for slot, register in bound.items()}
             words |= {slot: self._at(base + at) for slot, at in layout.offsets.items()}
             words |= {slot: words[plan.origin_of(slot)] for slot in plan.reuses}
             workspaces = [base + at for at in layout.workspaces]
             inside = (*path, (cast(int, loop.position), number))
-            self._body(plan, words, [*given.scalars, *starts], workspaces, inside)
+            panels = {n: self._at(base + at) for n, at in packed.items()}
+            self._body(plan, words, [*given.scalars, *starts], workspaces, panels, inside)
             # Stacks come first, since a branch writes its carries where they are.
             for n in sorted(range(len(sizes)), key=loop.carries.__contains__):
                 self._move(words[plan.results[n]], registers[frame.targets[n]], sizes[n])
@@ -153,9 +161,10 @@ class Assembler:
         words: Mapping[int, int],
         scalars: Sequence[int],
         workspaces: Sequence[int],
+        panels: Mapping[int, int],
         path: BodyPath,
     ) -> None:
-        for number, (step, workspace) in enumerate(zip(plan.steps, workspaces, strict=True), 1):
+        for number, (step, workspace) in enumerate(zip(plan.steps, workspaces, strict=True)):
             inputs, outputs = ([words[n] for n in each] for each in (step.inputs, step.outputs))
             operands = Operands(inputs, [scalars[n] for n in step.arguments], outputs)
             if step.loop:
@@ -165,10 +174,13 @@ class Assembler:
             else:
                 if plan.copies_base(step):
                     self._move(inputs[0], outputs[0], plan.slots[step.outputs[0]].nbytes)
-                self._run(compiled_launcher(step), operands, workspace, calls_for(plan, step))
+                launcher: Any = compiled_launcher(step)
+                if number in panels:
+                    launcher, inputs[1] = launcher.prepacked()[1], panels[number]
+                self._run(launcher, operands, workspace, calls_for(plan, step))
             if self._reports_launches and not step.loop:
                 self._pause(Launched(plan, step, path))
-            if number == plan.checked:
+            if number + 1 == plan.checked:
                 self._checks(plan, words, path)
         if not plan.checked:  # They are of single indices that the body is given.
             self._checks(plan, words, path)

@@ -18,6 +18,14 @@ class LeftIs(IntEnum):
     PACKED = 2  # A band of strips at a time, since each step in depth would jump to a new line.
 
 
+class RightIs(IntEnum):
+    """When the right operand is packed. A loop that multiplies by one constant packs it once."""
+
+    PACKED_BY_JOB = 0  # A block at a time, into the thread's scratch.
+    ONLY_PACKED = 1  # The launch packs all its blocks into `out`, and multiplies nothing.
+    PACKED_ALREADY = 2  # `right` is what such a launch left.
+
+
 class MatmulArguments(NamedTuple, Generic[Word]):
     """The fixed words at the start of a matmul routine's argument block.
 
@@ -46,6 +54,7 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     slice_depth: Word
     slices: Word
     left_is: Word
+    right_is: Word
     packed_left_offset: Word  # Bytes into a thread's scratch, which starts with the packed right.
     spare_tile_offset: Word
     held_offset: Word  # Of the sums that wait for the epilogue, or zero if jobs write them out.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
-from lazy.devices.cpu.matmul.arguments import MatmulArguments
+from lazy.devices.cpu.matmul.arguments import MatmulArguments, RightIs
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.tile import Tile
@@ -74,6 +74,9 @@ class Multiplier:
         self._partials_bytes = room(blocking.slices * self._size if blocking.slices > 1 else 0)
         scratches = threads if blocking.tasks > 1 else 1
         self.workspace_bytes = self._partials_bytes + scratches * self._scratch_bytes
+        width = work.columns + -work.columns % blocking.tile.columns
+        is_fixed = matrices == 1 and not work.right.argument_weights
+        self.packed_bytes = room(work.depth * width) if is_fixed else 0
         self._arguments = MatmulArguments(
             left=work.left.start * self._itemsize(work.left),
             right=work.right.start * self._itemsize(work.right),
@@ -96,12 +99,28 @@ class Multiplier:
             slice_depth=blocking.slice_depth,
             slices=blocking.slices,
             left_is=blocking.left_is,
+            right_is=RightIs.PACKED_BY_JOB,
             packed_left_offset=packed_left,
             spare_tile_offset=spare_tile,
             held_offset=held if blocking.held_elements else 0,
             batch_axes=len(axes),
             streams=0,
         )
+
+    def prepacked(self) -> Multiplier:
+        """The same product, given what `packing` made of its right in place of that."""
+        other = copy.copy(self)
+        other._arguments = self._arguments._replace(right=0, right_is=RightIs.PACKED_ALREADY)
+        return other
+
+    def packing(self, routine: int) -> Pass:
+        """Its one input is the right, and its output has `packed_bytes`."""
+        blocking = self._blocking
+        arguments = self._arguments._replace(rows=1, right_is=RightIs.ONLY_PACKED)
+        jobs = blocking.slices * -(-self._work.columns // blocking.block_columns)
+        words = [*arguments, *itertools.chain(*self._axes)]
+        patches = [Patch(_SLOT("right"), 0), Patch(_SLOT("out"), 1)]
+        return Pass(routine, min(jobs, blocking.tasks), jobs, 1, words, patches)
 
     def _itemsize(self, operand: Strided) -> int:
         return (self._work.dtype if operand.half is None else operand.half).itemsize

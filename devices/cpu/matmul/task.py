@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.devices.cpu.codegen.formats import memory_type, unpack
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, LeftIs, MatmulArguments
+from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, LeftIs, MatmulArguments, RightIs
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
@@ -75,6 +75,17 @@ class _Task:
             (job * given.rows + row) * given.columns + column,
         )
 
+    def _panels(self, packed: Matrix, top: Value, position: Value) -> Panels:
+        """Those of a job's right, from a depth on. Packed beforehand, such slabs lie in order."""
+        function, given, tile = self.function, self.given, self.tile
+        slice_, column = position // (given.rows * given.columns), position % given.columns
+        width = (given.columns + tile.columns - 1) // tile.columns * tile.columns
+        offset = (slice_ * given.slice_depth + top) * width + column * packed.rows
+        whole = select(given.right_is.equals(RightIs.ONLY_PACKED), given.out, given.right)
+        start = function.address(whole, self.element, offset)
+        start = select(given.right_is.equals(RightIs.PACKED_BY_JOB), self.scratch, start)
+        return Panels(tile.vector, start, packed.rows, tile.columns)
+
     def _multiply_block(self, left: Matrix, right: Matrix, out: Matrix, position: Value) -> None:
         """Multiplies one block.
 
@@ -91,10 +102,12 @@ class _Task:
                 right.row_block(top, given.packed_depth),
                 left.column_block(top, given.packed_depth),
             )
-            panels = Panels(tile.vector, self.scratch, packed.rows, tile.columns)
-            pack(packed, panels)
+            panels = self._panels(packed, top, position)
+            with function.when(given.right_is.differs(RightIs.PACKED_ALREADY)):
+                pack(packed, panels)
             finishes = holds & (top + packed.rows).equals(right.rows)
-            with function.loop(0, out.rows, tile.rows) as row:
+            rows = select(given.right_is.equals(RightIs.ONLY_PACKED), 0, out.rows)
+            with function.loop(0, rows, tile.rows) as row:
                 sums = out.row_block(row, tile.rows)
                 sums = replace(sums, start=select(shares_place, out.start, sums.start))
                 corner = position + row * given.columns

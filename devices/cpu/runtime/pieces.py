@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import I64, POINTER
-from lazy.devices.cpu.runtime.table import Described, Pass
+from lazy.devices.cpu.runtime.table import Described, OnePass
 from lazy.devices.cpu.runtime.tasks import call_task, task_function
 
 _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first position.
-
-
-class Piece(NamedTuple):
-    launcher: Described  # It and `offsetting` keep the code loaded.
-    part: Pass
-    offsetting: compiler.LoadedRoutine
-
-    def passes(self) -> Sequence[Pass]:
-        return [self.part]
 
 
 def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Described]:
@@ -41,7 +31,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
                 words=[whole.routine, first, *whole.words],
                 patches=patches,
             )
-            pieces.append(Piece(launcher, part, offsetting))
+            pieces.append(OnePass(launcher, part))
     return pieces
 
 

@@ -41,6 +41,14 @@ class Described(Protocol):
         """What a launch does. Its code is compiled already."""
 
 
+class OnePass(NamedTuple):
+    owner: object  # It keeps the code loaded.
+    only: Pass
+
+    def passes(self) -> Sequence[Pass]:
+        return [self.only]
+
+
 class Launch(NamedTuple):
     """A launcher, and the slots of a run's addresses and scalars that it is given."""
 
