@@ -54,10 +54,11 @@ def _stages(
     if decision.seeks_plan():
         requests = [loops.arrange(each, ceilings) for each in _capture(decision.batches, donor)]
         if run is run_plans and not ceilings and len(requests) == 1 and _ran_as_before(requests[0]):
+            decision.note_served()
             return Outcome.SERVED
         placed = _place(requests, is_budgeted=bool(ceilings))
         del requests
-        if (is_known := all(each.placement.plan for each in placed)) or decision.makes_plan():
+        if decision.runs_plan(is_cached=(is_known := all(each.placement.plan for each in placed))):
             _finish(placed, ceilings, run)
             return Outcome.SERVED if is_known else Outcome.PLANNED
         del placed

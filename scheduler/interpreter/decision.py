@@ -51,34 +51,34 @@ class Decision:
 
     def seeks_plan(self) -> bool:
         """Whether to capture the batches and look for their plans."""
-        case = self._case
-        if not (case and (case.may_find_plan or case.repays)) and self._can_interpret():
+        case, survey = self._case, self._survey
+        if not (case and survey and case.is_worth_a_look(survey.work)) and self._can_interpret():
             if case and self._counts:
                 case.note_interpreted(has_looked=False)
             return False
-        if case and self._counts:
-            case.note_served()
         self._survey = None
         return True
 
-    def makes_plan(self) -> bool:
-        """Whether to make the plans that were not found."""
-        if self.batches[0].expects_plan:
-            self._open_case()
-        if not (case := self._case):
-            self._survey = None
+    def runs_plan(self, *, is_cached: bool) -> bool:
+        """Whether to go on with the plans, which must be made first unless they are cached."""
+        if is_cached:
+            self.note_served()
             return True
-        self._survey = survey = _survey_of(self.batches)
-        if survey:
-            case.appraise(survey.work)
-        if not case.repays and self._can_interpret():
-            if self._counts:
+        if self._case or self.batches[0].expects_plan:
+            self._open_case()
+        case, survey = self._case, self._survey
+        if not (case and survey and case.is_worth_a_plan(survey.work)) and self._can_interpret():
+            if case and self._counts:
                 case.note_interpreted(has_looked=True)
             return False
-        if self._counts:
+        if case and self._counts:
             case.note_planned()
         self._survey = None
         return True
+
+    def note_served(self) -> None:
+        if self._case and self._counts:
+            self._case.note_served()
 
     def _can_interpret(self) -> bool:
         if not (survey := self._survey):
@@ -98,7 +98,7 @@ class Decision:
 
     def reason(self) -> str:
         """Why the batches are interpreted."""
-        why = self._case.reason if self._case else "no plan would be faster"
+        why = self._case.reason() if self._case else "no plan would be faster"
         return f"it is interpreted: {why}"
 
     def forget_graph(self) -> None:

@@ -18,9 +18,10 @@ from lazy.graph.ops import CONSTANTS, WRITES, Op
 from lazy.scheduler.requests.results import FREE
 
 # Seconds, measured on two Zen 3 cores.
-_LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 200e-6, 10e-6  # To find out that no cached plan serves.
 _PLAN_SECONDS_PER_NODE = 0.3e-3
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
+# To capture a program at new lengths, and to find out whether a cached plan serves it.
+_LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 300e-6, 10e-6
 
 _EARLY_PLANS = 3
 # An early plan may cost so many times the losses, if it takes no longer than so many seconds.
@@ -29,6 +30,7 @@ _ADVANCE, _LONGEST_ADVANCED_SECONDS = 8, 10
 _ADVANCE_ON_CREDIT, _CREDIT_SECONDS = 40, 0.4
 _TRAINING_STEPS = 100  # That are taken to follow one.
 _LOOKS_SHARE = 1 / 20  # Of the losses, what may go on looking for a plan in vain.
+_LOOKS_BEFORE_PLAN = 2  # The planner must have seen so many other lengths to make one plan for all.
 _KNOWN_ACCOUNTS, _KNOWN_PROGRAMS = 1024, 1024
 
 _ENDS_A_KERNEL = WRITES | {Op.MATMUL, Op.REDUCE, Op.CUMSUM}
@@ -46,14 +48,16 @@ credit = _Credit()
 
 @dataclass
 class Losses:
-    """The losses of the programs that the same lines build, whatever their shapes."""
+    """The account of the programs that the same lines build, whatever their shapes."""
 
-    lost: float = 0  # Seconds, less what has been spent on plans.
-    lost_since_look: float = 0
+    total: float = 0  # Seconds, less what has been spent on plans.
+    since_look: float = 0
+    by_program: dict[int, float] = field(default_factory=dict)  # By the hash of ops and shapes.
+    planned: set[int] = field(default_factory=set)  # Those that have had a plan made.
     plans: int = 0
-    is_served: bool = False  # Whether a plan ran its latest program.
-    programs: dict[int, float] = field(default_factory=dict)  # What each has lost, by structure.
-    planned: set[int] = field(default_factory=set)
+    looks: int = 0  # That found no plan.
+    is_served: bool = False  # Whether the latest look ended with a plan.
+    is_idle: bool = False  # Whether the latest plan has run only once.
 
 
 @functools.lru_cache(maxsize=_KNOWN_ACCOUNTS)
@@ -74,79 +78,80 @@ class Case:
 
     def __init__(self, work: Sequence[Node], saving: float, runs: int, is_training: bool) -> None:
         """`runs` are those that are sure to come, this one included."""
-        self._account = account = account_of(frozenset(map(_origin_of, work)))
-        self._saving, self._nodes = saving, len(work)
-        self._runs = max(runs, _TRAINING_STEPS) if is_training and self._is_early else runs
-        self._structure, self.price = 0, 0.0
-        if not account.is_served:
-            self.appraise(work)
+        self._losses = losses = account_of(frozenset(map(_origin_of, work)))
+        self._program = hash(tuple(map(_structure_of, work)))
+        self._is_early = losses.plans < _EARLY_PLANS
+        self._saving, self._price = saving, 0.0
+        self._ahead = saving * (max(runs, _TRAINING_STEPS * (is_training and self._is_early)))
+        self._own = losses.by_program.get(self._program, 0) + self._ahead
+        self._look = _LOOK_SECONDS + len(work) * _LOOK_SECONDS_PER_NODE
 
-    def appraise(self, work: Sequence[Node]) -> None:
-        """Works out what only a new plan depends on."""
-        if not self.price:
-            self._structure, self.price = hash(tuple(map(_structure_of, work))), price_of(work)
-
-    @property
-    def _is_early(self) -> bool:
-        return self._account.plans < _EARLY_PLANS
-
-    @property
-    def may_find_plan(self) -> bool:
+    def is_worth_a_look(self, work: Sequence[Node]) -> bool:
         """Whether to look in the caches, where a plan for other lengths may serve too."""
-        account = self._account
-        if account.is_served or self._structure in account.planned:
+        losses = self._losses
+        if self._program in losses.planned:
             return True
-        look = _LOOK_SECONDS + self._nodes * _LOOK_SECONDS_PER_NODE
-        return bool(account.plans) and look <= _LOOKS_SHARE * account.lost_since_look
-
-    @property
-    def repays(self) -> bool:
-        """Whether to make a new plan."""
-        account, price, ahead = self._account, self.price, self._runs * self._saving
-        if price <= account.programs.get(self._structure, 0) + ahead:
+        if losses.is_served and self._own >= self._look:
             return True
-        if not self._is_early:  # Its shapes keep changing, and no plan has served them all so far.
-            return price * 2.0 ** min(account.plans, 64) <= account.lost
-        return price <= (account.lost + ahead) * self._advance
+        is_due = losses.plans and _LOOKS_SHARE * losses.since_look >= self._look
+        return bool(is_due) or self._is_affordable(work)
 
-    @property
-    def _advance(self) -> float:
-        if self.price <= credit.seconds:
-            return _ADVANCE_ON_CREDIT
-        return _ADVANCE if self.price <= _LONGEST_ADVANCED_SECONDS else 1
+    def is_worth_a_plan(self, work: Sequence[Node]) -> bool:
+        losses = self._losses
+        if not self._is_affordable(work):
+            return False
+        is_changing = bool(losses.by_program) and self._program not in losses.by_program
+        return self._price <= self._own or not is_changing or losses.looks >= _LOOKS_BEFORE_PLAN
 
-    @property
+    def _is_affordable(self, work: Sequence[Node]) -> bool:
+        self._price = price = self._price or price_of(work)
+        losses = self._losses
+        if price <= self._own:
+            return True
+        # This is for changing shapes, and doubles since no plan so far has served them all.
+        if price * 2.0 ** min(losses.plans, 64) <= losses.total:
+            return True
+        if not self._is_early or price > _LONGEST_ADVANCED_SECONDS:
+            return False
+        return price <= self._stake() * (_ADVANCE if price > credit.seconds else _ADVANCE_ON_CREDIT)
+
+    def _stake(self) -> float:
+        """The losses on which an early plan is advanced."""
+        losses = self._losses
+        return self._own if losses.is_idle else max(self._own, losses.total + self._ahead)
+
     def reason(self) -> str:
-        saving, price = (f"{1000 * seconds:.3g} ms" for seconds in (self._saving, self.price))
+        saving, price = (f"{1000 * seconds:.3g} ms" for seconds in (self._saving, self._price))
         return f"a plan would save about {saving} a run, and take {price} to make"
 
     def note_interpreted(self, *, has_looked: bool) -> None:
-        account, programs = self._account, self._account.programs
-        account.is_served = False
-        account.lost += self._saving
-        account.lost_since_look = 0 if has_looked else account.lost_since_look + self._saving
-        if len(programs) >= _KNOWN_PROGRAMS:
-            programs.clear()
-        programs[self._structure] = programs.get(self._structure, 0) + self._saving
+        losses, by_program = self._losses, self._losses.by_program
+        # Even with a plan for all lengths, a new one costs a look.
+        lost = self._saving if self._program in by_program else max(0, self._saving - self._look)
+        losses.total += lost
+        losses.since_look += lost
+        if has_looked:
+            losses.since_look, losses.looks, losses.is_served = 0, losses.looks + 1, False
+        if len(by_program) >= _KNOWN_PROGRAMS:
+            by_program.clear()
+        by_program[self._program] = by_program.get(self._program, 0) + self._saving
 
     def note_served(self) -> None:
-        if self._account.is_served:
-            credit.seconds = min(credit.seconds + self._saving, _CREDIT_SECONDS)
-        self._account.is_served = True
+        losses = self._losses
+        losses.is_served, losses.is_idle, losses.since_look = True, False, 0
+        credit.seconds = min(credit.seconds + self._saving, _CREDIT_SECONDS)
 
     def note_planned(self) -> None:
-        account, price = self._account, self.price
-        if not self._is_early:
-            account.lost = max(0, account.lost - price)
-        elif price <= _ADVANCE * (account.lost + self._runs * self._saving):
-            account.lost = max(0, account.lost - price / _ADVANCE)
-        else:
+        losses, price = self._losses, self._price
+        if self._is_early and price > _ADVANCE * self._stake():
             credit.seconds = max(0, credit.seconds - price)
-        account.plans += 1
-        account.programs.pop(self._structure, None)
-        if len(account.planned) >= _KNOWN_PROGRAMS:
-            account.planned.clear()
-        account.planned.add(self._structure)
+        else:
+            losses.total = max(0, losses.total - (price / _ADVANCE if self._is_early else price))
+        losses.plans, losses.is_served, losses.is_idle = losses.plans + 1, True, True
+        losses.by_program.pop(self._program, None)
+        if len(losses.planned) >= _KNOWN_PROGRAMS:
+            losses.planned.clear()
+        losses.planned.add(self._program)
 
 
 def forget_accounts() -> None:

@@ -32,8 +32,8 @@ _LEAST_STRANDED_BYTES = 64 << 10
 _SMALL_SHARE = 1 / 8
 # Every step of training walks a running total again, so it is computed once it is this long.
 _LONGEST_TOTAL = 128
-# A look at more nodes than are free that finds nothing is paid off before the next, at so many for
-# each that later requests have. So small requests beside a large frontier cost only their sum.
+# What a look walks and leaves pending is paid off before the next, at so many nodes for each that
+# later requests have. So small requests beside a large frontier cost only their sum.
 _LOOKS_PER_NODE, _FREE_LOOKS = 4, 256
 
 
@@ -55,14 +55,15 @@ def companions(
         else:
             return []  # It strands no array, and repeats no work.
     _Debt.nodes -= _LOOKS_PER_NODE * len(graph)
-    since = 0
-    if _Debt.nodes > _FREE_LOOKS:
-        if busy is None:
-            return []
-        # Training always looks, but only at tensors new enough to read an array that it strands.
+    given, is_glance = set(stored), _Debt.nodes > _FREE_LOOKS
+    if not is_glance:
+        held = frontier.held_and_pending()
+    elif busy is None:  # A loop's state is in the graph, where it costs nothing to find.
+        held = [node for node in graph if node.handles and node.buffer is None and node.inputs]
+    else:  # Training looks at the tensors new enough to read an array that it strands.
         since = min((n.serial for n in graph if n.buffer and not n.handles), default=0)
-    given = set(stored)
-    if not (held := [node for node in frontier.held_and_pending(since) if node not in given]):
+        held, is_glance = frontier.held_and_pending(since), bool(since)
+    if not (held := [node for node in held if node not in given]):
         return []
     planned, most = set(graph), limits.storable_bytes(graph)
     if busy is not None:
@@ -79,8 +80,10 @@ def companions(
     for group in grouped([node for node in held if node not in given], given, stranded):
         if _concerns(group, planned) or (busy is not None and _is_long_total(group)):
             chosen += _letting_go(group, given)
-    if not since:
-        _Debt.nodes = 0 if chosen and busy is None else frontier.size() + len(behind)
+    if not is_glance:
+        _Debt.nodes = frontier.size() + len(behind)
+        if chosen and busy is None:
+            _Debt.nodes -= len(chosen) + len(needed(chosen, set(stored)))
     return [node for node in map(stored_for, chosen) if node.buffer is None and node.inputs]
 
 
