@@ -10,7 +10,7 @@ from lazy.scheduler.interpreter import buffers, decision, evaluation, small
 def always_interpreted(*, in_place=False):
     """With `in_place`, it treats every array as large: none takes the short way or is copied."""
     with contextlib.ExitStack() as stack:
-        patches = [(decision, "saving_of", lambda *_: 0)]
+        patches = [(decision, "saving_of", lambda *_, **__: 0)]
         if in_place:
             patches += [
                 (small, "BREAK_EVEN_SECONDS", -1),

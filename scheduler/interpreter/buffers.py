@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, OwnedBuffer, PooledBuffer
-from lazy.graph.dtypes import strong
-from lazy.graph.node import Buffer, Node
+from lazy.graph.dtypes import DType, strong
+from lazy.graph.node import Buffer, Node, Shape
 from lazy.scheduler.requests.limits import LEAST_DONATED_BYTES
 
 
@@ -18,6 +20,19 @@ def value_of(node: Node) -> Any:
     if type(buffer) is PooledBuffer:
         return buffer.peek(node.shape)
     return buffer.view(node.shape) if isinstance(buffer, ArrayBuffer) else None
+
+
+def new_array(shape: Shape, dtype: DType) -> NDArray[Any]:
+    """A large one is pooled. The C allocator's page faults would take as long as the work."""
+    if (size := prod(shape)) * dtype.itemsize < LEAST_DONATED_BYTES:
+        return np.empty(shape, dtype)
+    return PooledBuffer(size, strong(dtype), "numpy").view(shape)
+
+
+def copy_of(value: Any) -> NDArray[Any]:
+    copy = new_array(value.shape, value.dtype)
+    copy[...] = value
+    return copy
 
 
 def buffer_of(node: Node, value: Any) -> Buffer:

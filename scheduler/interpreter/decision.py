@@ -7,6 +7,7 @@ from typing import cast
 
 from lazy.devices.host import HostDevice, PooledBuffer
 from lazy.devices.host_pool import main_pool
+from lazy.devices.registry import HOST, pools_within
 from lazy.graph.node import Node
 from lazy.graph.ops import WRITES
 from lazy.graph.traversal import needed
@@ -106,14 +107,14 @@ class Decision:
 
     def interpret(self) -> None:
         """Computes and stores the batches."""
-        if self._budget is not None:  # Free blocks must leave NumPy its share.
-            main_pool.limit_pool(self._budget - self._share_of_budget())
         if len(self.batches) > 1:
             self.forget_graph()
-        for batch in self.batches:
-            _interpret(
-                batch, cast(Survey, self._survey or _survey_of([batch._replace(graph=None)]))
-            )
+        # The pool leaves a share to NumPy's own allocator.
+        ceilings = {} if self._budget is None else {HOST: self._budget - self._share_of_budget()}
+        with pools_within(ceilings):
+            for batch in self.batches:
+                survey = self._survey or _survey_of([batch._replace(graph=None)])
+                _interpret(batch, cast(Survey, survey))
         shed_deferred()
 
 

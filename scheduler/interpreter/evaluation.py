@@ -20,7 +20,7 @@ from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.basics import is_small_part
 from lazy.graph.primitives.record import WriteRules
 from lazy.scheduler.atomic import Action, at_once
-from lazy.scheduler.interpreter.buffers import buffer_of, value_of
+from lazy.scheduler.interpreter.buffers import buffer_of, copy_of, new_array, value_of
 from lazy.scheduler.interpreter.journal import Journal
 from lazy.scheduler.interpreter.steps import (
     STEPS,
@@ -82,7 +82,7 @@ class _Evaluation:
 
     def run(self) -> None:
         values, last_readers = self._values, self._last_readers
-        reusing: dict[Op, Evaluate] = dict.fromkeys(UFUNCS, self._into_operand)
+        reusing: dict[Op, Evaluate] = dict.fromkeys(UFUNCS, self._into_spare)
         reusing |= {**dict.fromkeys(WRITES, self._written), Op.SLICE: _apart}
         for node in self._order:
             op = node.op
@@ -95,15 +95,14 @@ class _Evaluation:
                     values[source] = None
 
     def results(self) -> list[Buffer]:
-        """An output that is all of a donated input takes over its buffer."""
-        buffers = []
-        spare = {key: journal.buffer for key, journal in self.journals.items()}
+        """An output that fills a pooled buffer takes it over."""
+        buffers: list[Buffer] = []
+        taken = set()
         for node in self._outputs:
             value = self._values[node]
-            buffer = spare.get(key := id(_owner(value).base)) if spare else None
-            is_whole = buffer and value.nbytes == buffer.nbytes == node.nbytes
-            if is_whole and value.flags.carray and value.dtype == spare[key].dtype:
-                buffers.append(cast(Buffer, spare.pop(key)))
+            if _fills_buffer(value, node) and (buffer := _owner(value).base) not in taken:
+                taken.add(buffer)
+                buffers.append(buffer)
             else:
                 buffers.append(buffer_of(node, value))
         return buffers
@@ -127,16 +126,18 @@ class _Evaluation:
             return True
         if type(owner) is not np.ndarray or references_to(owner) > 1:
             return False
-        return owner.base is None or id(owner.base) in self.journals
+        return owner.base is None or type(owner.base) is PooledBuffer
 
-    def _into_operand(self, node: Node, values: Values) -> Any:
-        if node.dtype not in HALVES:
-            for source in node.inputs:
-                is_spare = source.dtype == node.dtype and self._is_spare(source, node)
-                if is_spare and _owner(values[source]).base is None:
-                    arrays = [values[each] for each in node.inputs]
-                    return UFUNCS[node.op](*arrays, out=values[source])
-        return STEPS[node.op](node, values)
+    def _into_spare(self, node: Node, values: Values) -> Any:
+        """A ufunc on large arrays, which writes over an operand or into a pooled array."""
+        if node.dtype in HALVES:
+            return STEPS[node.op](node, values)
+        for source in node.inputs:
+            is_spare = source.dtype == node.dtype and self._is_spare(source, node)
+            if is_spare and id(_owner(values[source]).base) not in self.journals:
+                return UFUNCS[node.op](*map(values.get, node.inputs), out=values[source])
+        arrays = [values[source] for source in node.inputs]
+        return UFUNCS[node.op](*arrays, out=new_array(np.broadcast(*arrays).shape, node.dtype))
 
     def _written(self, node: Node, values: Values) -> Any:
         base, part = node.inputs[:2]
@@ -154,7 +155,7 @@ class _Evaluation:
         if is_spare and (journal := self.journals.get(id(_owner(array).base))):
             is_spare = journal.recorded(array, key, array.size if key is ... else part.size)
         if not is_spare:
-            array = np.array(array, order="C")
+            array = copy_of(array)
         if node.op is Op.ADD_SLICE:
             np.add(array[key], new, out=array[key])
         else:
@@ -165,7 +166,14 @@ class _Evaluation:
 def _apart(node: Node, values: Values) -> Any:
     """A small slice is copied, so it neither keeps a large array alive nor holds up a write."""
     part = STEPS[Op.SLICE](node, values)
-    return part.copy() if is_small_part(part.size, prod(node.inputs[0].shape)) else part
+    return copy_of(part) if is_small_part(part.size, prod(node.inputs[0].shape)) else part
+
+
+def _fills_buffer(value: Any, node: Node) -> bool:
+    buffer = _owner(value).base
+    if type(buffer) is not PooledBuffer or not value.flags.carray:
+        return False
+    return bool(value.nbytes == buffer.nbytes == node.nbytes and value.dtype == buffer.dtype)
 
 
 def _owner(value: Any) -> Any:

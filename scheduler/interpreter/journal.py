@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from lazy.devices.host import PooledBuffer, snapshot
 from lazy.graph.node import Node, Shape
 from lazy.scheduler.atomic import Action
+from lazy.scheduler.interpreter.buffers import copy_of
 from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.references import references_to
 
@@ -54,7 +55,7 @@ class Journal:
         self._room -= count
         if self._room <= 0 or array.size != self._node.size or min(array.strides) < 0:
             return False
-        self._replaced.append(_Replaced(array.shape, array.strides, key, array[key].copy()))
+        self._replaced.append(_Replaced(array.shape, array.strides, key, copy_of(array[key])))
         return True
 
     def undo(self) -> None:

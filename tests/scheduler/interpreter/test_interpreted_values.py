@@ -54,11 +54,13 @@ def test_a_request_leaves_numpys_error_handling_alone():
 
 
 def peak_of(tensor):
+    """That of the pool, and that of NumPy's own arrays."""
+    Usage.peak = before = Usage.live
     tracemalloc.start()
     try:
         with always_interpreted():
             tensor.realize()
-        return tracemalloc.get_traced_memory()[1]
+        return Usage.peak - before + tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
