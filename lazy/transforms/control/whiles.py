@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
-from lazy.graph.node import Clock, Node, literal
+from lazy.graph.node import Clock, Node, apply, literal
+from lazy.graph.ops import Op
 from lazy.graph.traversal import needed
 from lazy.scheduler.control.routines import While
 from lazy.semantics.conversion import realized
@@ -22,6 +23,8 @@ from lazy.transforms.control.constructs import (
     without_idle_examples,
 )
 from lazy.transforms.control.scans import ScanLoop
+
+_CHECKPOINTS = 32  # One for each bit of the number of turns.
 
 
 def repeated(start: int, carries: Mapping[Node, Node], outputs: Sequence[Node]) -> list[Node]:
@@ -96,23 +99,75 @@ class WhileLoop(Construct):
         gradients: Mapping[int, Node],
         wanted: Collection[int],
     ) -> dict[int, Node]:
-        """That of a scan of as many turns, which it runs the loop to count."""
-        if not (turns := self._turns(inputs)):
+        """That of a scan of as many turns, which it runs the loop to count, if it can."""
+        count = self._turns(list(map(build.detach, inputs)))
+        if any(isinstance(node.params, Valueless) for node in needed([count])):
+            return self._unwound(inputs, gradients, wanted, count)
+        if not (turns := int(realized(count))):
             passed = {self.constants + n: gradient for n, gradient in gradients.items()}
             return {n: gradient for n, gradient in passed.items() if n in wanted}
         loop = self._as_scan(turns)
         return loop.pull_back(inputs, loop.values(inputs), gradients, wanted)
 
-    def _turns(self, inputs: Sequence[Node]) -> int:
-        start, inputs = Clock.ticks, list(map(build.detach, inputs))
-        carries = {stand_in(each): each for each in inputs[self.constants :]}
+    def _turns(self, inputs: Sequence[Node]) -> Node:
+        start, carries = Clock.ticks, {stand_in(each): each for each in inputs[self.constants :]}
         outputs = self.body([*inputs[: self.constants], *carries])
         turn = stand_in(zero := literal(0, (), dtypes.int32))
-        count = repeated(start, {**carries, turn: zero}, [*outputs, turn + 1])[-1]
-        if any(isinstance(node.params, Valueless) for node in needed([count])):
-            raise TypeError(
-                "the gradient of a while_loop needs its number of turns, which varies inside vmap "
-                "or another loop; use jvp, put grad outermost, or write a fori_loop with fixed "
-                "bounds whose body has a cond"
-            )
-        return int(realized(count))
+        return repeated(start, {**carries, turn: zero}, [*outputs, turn + 1])[-1]
+
+    def _unwound(
+        self,
+        inputs: Sequence[Node],
+        gradients: Mapping[int, Node],
+        wanted: Collection[int],
+        count: Node,
+    ) -> dict[int, Node]:
+        """The gradient for a number of turns that has no one value, as inside `vmap` or a loop.
+
+        It takes the turns from the last to the first, and finds each one's state from the nearest
+        checkpoint. That takes about half of log2(count) forward passes.
+        """
+        first, constants = self.constants, inputs[: self.constants]
+        summed = [n for n in wanted if n < first]
+        passed = [first + n for n in sorted(self.reached(wanted, by_gradients=True))]
+        firsts = [count > 0, count, build.zeros_like(count)]
+        firsts += [build.broadcast(x, (_CHECKPOINTS, *x.shape)) for x in inputs[first:]]
+        firsts += [gradients.get(n - first) or build.zeros_like(inputs[n]) for n in passed]
+        firsts += [literal(0, inputs[n].shape, dtypes.accumulator(inputs[n].dtype)) for n in summed]
+
+        start, carries = Clock.ticks, {stand_in(each): each for each in firsts}
+        _, left, nearest, *rest = carries
+        saved, cotangents = rest[: len(inputs) - first], rest[len(inputs) - first :]
+        turn = left - 1
+        state, saved = self._advanced(constants, saved, nearest, turn)
+        _, outputs, tape = self.body.taped([*constants, *state], [*passed, *summed])
+        found = tape.pull_back(zip((outputs[n - first] for n in passed), cotangents, strict=False))
+        for place in range(len(passed), len(found)):
+            found[place] = cotangents[place] + build.cast(found[place], cotangents[place].dtype)
+        results = repeated(start, carries, [turn > 0, turn, turn & (turn - 1), *saved, *found])
+        pairs = zip([*passed, *summed], results[3 + len(saved) :], strict=True)
+        return {n: build.cast(each, inputs[n].dtype) for n, each in pairs if n in wanted}
+
+    def _advanced(
+        self, constants: Sequence[Node], saved: Sequence[Node], nearest: Node, target: Node
+    ) -> tuple[list[Node], list[Node]]:
+        """The state before a turn, from the checkpoint of an earlier one, and the new checkpoints.
+
+        Each state is saved at the number of ones in its turn. That leaves those of the turns that
+        are the target with its lowest ones cleared, which the next targets will start from.
+        """
+        place = [_ones_in(nearest)]
+        firsts = [nearest < target, nearest, *(build.gather(x, place) for x in saved), *saved]
+        start, carries = Clock.ticks, {stand_in(each): each for each in firsts}
+        _, turn, *rest = carries
+        state, turn = self.body([*constants, *rest[: len(saved)]]), turn + 1
+        pairs, place = zip(rest[len(saved) :], state, strict=True), [_ones_in(turn)]
+        written = [build.scatter(stack, x, place, None) for stack, x in pairs]
+        results = repeated(start, carries, [turn < target, turn, *state, *written])[2:]
+        return results[: len(saved)], results[len(saved) :]
+
+
+def _ones_in(number: Node) -> Node:
+    shifts = build.iota(_CHECKPOINTS, number.dtype)
+    bits = apply(Op.AND, apply(Op.RIGHT_SHIFT, build.broadcast(number, shifts.shape), shifts), 1)
+    return build.reshape(build.reduce(Op.ADD, bits, [0]), ())

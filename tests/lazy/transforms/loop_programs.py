@@ -139,6 +139,14 @@ def growing(xp, x, rate):
     return xp.while_loop(lambda carry: (carry[1] ** 2).sum() < 30, step, (0, x))[1]
 
 
+@on_shapes((3,), (3,))
+def triangular(xp, x, rate):
+    def row(i, x):
+        return xp.fori_loop(0, 3 * i, lambda _, x: xp.sin(x) + 0.2 * rate, x) * rate
+
+    return xp.fori_loop(0, 3, row, x)
+
+
 @on_shapes((4,), (4,))
 def guarded_root(xp, x, y):
     total = x.sum()

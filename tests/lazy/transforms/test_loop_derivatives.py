@@ -53,7 +53,7 @@ def test_values_and_gradients(host_device, name):
     assert_backward_matches(name)
 
 
-@pytest.mark.parametrize("name", ["nested", "growing"])
+@pytest.mark.parametrize("name", ["recurrence", "nested", "triangular"])
 def test_gradients_on_every_device(device, name):
     assert_backward_matches(name)
 
@@ -104,11 +104,7 @@ def test_vmap_and_its_gradient(interpreted, name, mapped):
     gradients = all_gradients(lambda *xs: batched(*xs).sum(), len(arrays))(*arrays)
     assert_all_close(gradients, totals, 1e-4)
     by_example = lazy.vmap(all_gradients(loss_of(name, lazy), len(arrays)), axes)
-    if name == "growing":
-        with pytest.raises(TypeError, match="needs its number of turns"):
-            by_example(*arrays)
-    else:
-        assert_all_close(by_example(*arrays), each_own, 1e-4)
+    assert_all_close(by_example(*arrays), each_own, 1e-4)
 
 
 def test_hessians(interpreted):

@@ -74,9 +74,8 @@ def a_cond(choose, count, nesting):
 
 
 def a_while(choose, count, nesting):
-    if nesting < 2:  # Inside another loop, it would have no gradient.
-        return formula(choose, count, 2)
-    first, step, turns = formula(choose, count, 1), block(choose, count + 1, 1), choose([0, 3])
+    first, step = formula(choose, count, 1), block(choose, count + 1, nesting - 1)
+    turns = choose([0, 3, 6])
     return lambda xp, values, *rest: xp.while_loop(
         lambda carry: carry[0] < turns,
         lambda carry: (carry[0] + 1, step(xp, [*values, carry[1]], *rest)),
