@@ -140,10 +140,11 @@ class Shortcut:
         return holding(value, kind)
 
     def _computed(self, values: Sequence[Any], options: dict[str, Any]) -> Any:
-        """NumPy's result, or None if that is large or an error."""
+        """NumPy's result, or None if that is large, an error, or the argument itself."""
         try:
             if self._growth is None or self._growth(*values, **options) <= SMALL_ELEMENTS:
-                return quiet().run(self._theirs, *values, **options)
+                value = quiet().run(self._theirs, *values, **options)
+                return None if type(value) is _ndarray and value is values[0] else value
         except REFUSALS:
             pass
         return None

@@ -236,3 +236,9 @@ def test_a_line_that_makes_arrays_for_a_hot_loop_gets_hot_and_cools_again():
     for _ in range(300):
         lazy.zeros(2)
     assert not any(map(is_immediate, made()))
+
+
+def test_a_function_that_gives_its_argument_gives_the_tensor():
+    x = hot([1.0, 2.0])
+    for _ in range(3):
+        assert lazy.diff(x, 1) is not x and lazy.diff(x, 0) is x
