@@ -96,7 +96,7 @@ def asarray(
     return finished(converted, device, requires_grad)._ordered_like(obj)
 
 
-@shortcut(np.array, creates=True)
+@shortcut(np.array)
 def _of_nested(nested: Sequence[Any], dtype: Any) -> Tensor:
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if not holds_tensor(nested):
@@ -162,7 +162,7 @@ def _natural(dtype: DType, device: str | None) -> DType:
     return dtypes.promote(dtype, default_float(device)) if dtypes.is_weak(dtype) else dtype
 
 
-@shortcut(np.full, _elements, creates=True)
+@shortcut(np.full, _elements)
 def full(
     shape: ShapeLike,
     fill_value: TensorLike,
@@ -182,7 +182,7 @@ def full(
     return finished(build.number(value, lengths, wanted), device, requires_grad)
 
 
-@shortcut(np.zeros, _elements, creates=True)
+@shortcut(np.zeros, _elements)
 def zeros(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -190,7 +190,7 @@ def zeros(
     return finished(literal(0, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
 
 
-@shortcut(np.ones, _elements, creates=True)
+@shortcut(np.ones, _elements)
 def ones(
     shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
@@ -222,7 +222,7 @@ def ones_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None)
 empty, empty_like = zeros, zeros_like
 
 
-@shortcut(np.arange, _steps, creates=True)
+@shortcut(np.arange, _steps)
 def arange(
     start: float,
     /,
@@ -276,7 +276,7 @@ def linspace(
     return (values // 1 if result in dtypes.INTEGERS else values).astype(result)
 
 
-@shortcut(np.eye, lambda n, m=None, *_, **__: n * (m or n), creates=True)
+@shortcut(np.eye, lambda n, m=None, *_, **__: n * (m or n))
 def eye(
     n_rows: int,
     n_cols: int | None = None,

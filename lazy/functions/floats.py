@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from lazy.functions.creation import asarray
 from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import atan2, equal, isfinite, isnan, named, sin, where
@@ -15,7 +17,14 @@ from lazy.graph.ops import Op
 from lazy.semantics import arithmetic, complex_math, formulas, gamma
 from lazy.semantics.promotion import floating, joined_dtype
 from lazy.semantics.routines.floats import NextAfter
-from lazy.tensor import Tensor, TensorLike, operands_of
+from lazy.tensor import (
+    Tensor,
+    TensorLike,
+    broadcast_size,
+    elementwise_shortcut,
+    operands_of,
+    shortcut,
+)
 
 __all__ = [
     "acos", "acosh", "allclose", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -43,7 +52,7 @@ def _analytic(
             return Tensor._of(complex_math.analytic(in_numpy, x._node))._ordered_like(x)
         return _of_reals(formula, x)
 
-    return named(function, formula.__name__, summary)
+    return elementwise_shortcut(getattr(np, in_numpy))(named(function, formula.__name__, summary))
 
 
 asin = arcsin = _analytic(formulas.asin, "arcsin", "The inverse sine.")
@@ -56,6 +65,7 @@ acosh = arccosh = _analytic(formulas.acosh, "arccosh", "The inverse hyperbolic c
 atanh = arctanh = _analytic(formulas.atanh, "arctanh", "The inverse hyperbolic tangent.")
 
 
+@elementwise_shortcut(np.log10)
 def log10(x: TensorLike, /) -> Tensor:
     """The logarithm to base 10."""
     x = asarray(x)
@@ -65,6 +75,7 @@ def log10(x: TensorLike, /) -> Tensor:
     return _of_reals(formulas.log10, x)
 
 
+@elementwise_shortcut(np.exp2)
 def exp2(x: TensorLike, /) -> Tensor:
     """`2 ** x`."""
     return 2.0 ** asarray(x)
@@ -75,11 +86,13 @@ def gammaln(x: TensorLike, /) -> Tensor:
     return _of_reals(gamma.gammaln, asarray(x))
 
 
+@shortcut(np.hypot, broadcast_size)
 def hypot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`sqrt(x1**2 + x2**2)`, without overflow."""
     return _of_reals(formulas.hypot, x1, x2)
 
 
+@shortcut(np.logaddexp, broadcast_size)
 def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _of_reals(formulas.logaddexp, x1, x2)
@@ -101,11 +114,13 @@ def angle(z: TensorLike, /) -> Tensor:
     return atan2(z.imag, z.real)
 
 
+@elementwise_shortcut(np.deg2rad)
 def deg2rad(x: TensorLike, /) -> Tensor:
     """Degrees as radians."""
     return asarray(x) * (math.pi / 180)
 
 
+@elementwise_shortcut(np.rad2deg)
 def rad2deg(x: TensorLike, /) -> Tensor:
     """Radians as degrees."""
     return asarray(x) * (180 / math.pi)

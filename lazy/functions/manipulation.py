@@ -69,12 +69,14 @@ def _diagonals(x: Tensor) -> Tensor:
     )
 
 
+@shortcut(np.tril)
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
     """With zeros above the `k`th diagonal."""
     x = asarray(x)
     return where(_diagonals(x) <= operator.index(k), x, False)
 
 
+@shortcut(np.triu)
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
     """With zeros below the `k`th diagonal."""
     x = asarray(x)

@@ -18,7 +18,7 @@ from lazy.semantics import einsum as summation
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
-from lazy.tensor import Tensor, TensorLike, nodes_of, shortcut
+from lazy.tensor import Tensor, TensorLike, broadcast_size, nodes_of, shortcut
 from lazy.tensor.operators import product_size
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
@@ -86,6 +86,7 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return (left.conj().astype(wide) * right).sum(-1, wide).astype(result)
 
 
+@shortcut(np.cross, lambda x1, x2, **_: broadcast_size(x1, x2))
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of three elements along an axis."""
     a, b = (unstack(vectors, axis=-1) for vectors in _vectors(x1, x2, axis))
@@ -94,6 +95,7 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return stack([a[n - 2] * b[n - 1] - a[n - 1] * b[n - 2] for n in range(3)], axis)
 
 
+@shortcut(np.trace)
 def trace(
     x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from lazy.semantics.conversion import realized
 from lazy.semantics.promotion import floating, joined_dtype
 from lazy.semantics.routines import ordering
 from lazy.semantics.shapes import swap_axes
-from lazy.tensor import Tensor, TensorLike, node_of, operands_of
+from lazy.tensor import Tensor, TensorLike, node_of, operands_of, shortcut
 
 __all__ = [
     "argsort", "bincount", "searchsorted", "sort", "topk", "unique", "unique_all", "unique_counts",
@@ -59,6 +60,7 @@ def _put_back(rows: Node, axis: int | None, dtype: dtypes.DType) -> Tensor:
     return Tensor._of(swap_axes(build.cast(rows, dtype), axis or 0, -1))
 
 
+@shortcut(partial(np.sort, kind="stable"))
 def sort(
     x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -68,6 +70,7 @@ def sort(
     return _put_back(ordered, axis, node.dtype)._ordered_like(x)
 
 
+@shortcut(partial(np.argsort, kind="stable"))
 def argsort(
     x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -87,6 +90,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True) -> T
     return TopKResult(_put_back(values, axis, node.dtype), _put_back(places, axis, dtypes.int64))
 
 
+@shortcut(np.searchsorted)
 def searchsorted(
     x1: TensorLike, x2: TensorLike, /, side: str = "left", sorter: TensorLike = None
 ) -> Tensor:

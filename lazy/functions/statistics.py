@@ -15,7 +15,7 @@ from lazy.graph import build, dtypes
 from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import deviations, require_real
 from lazy.semantics.shapes import Axes, as_axes, without_axes
-from lazy.tensor import Tensor, TensorLike
+from lazy.tensor import Tensor, TensorLike, if_finite, shortcut
 
 __all__ = ["average", "cov", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
 
@@ -123,6 +123,7 @@ def percentile(
     return quantile(x, shares, axis, method=method, keepdims=keepdims)
 
 
+@shortcut(if_finite(np.median))
 def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The middle value, or the mean of the middle two."""
     return _quantiles(asarray(x), 0.5, axis, "median", keepdims, skips_nan=False)

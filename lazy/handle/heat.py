@@ -1,9 +1,10 @@
 """Tells when a tensor is in a loop of tiny ops, whose graph would cost far more than its values.
 
-A result is hotter than its hottest operand by the nodes that were built in between, so a loop's
-state counts them all. Indexing, and reading the elements, heat the array itself. Work that a graph
-does pay for cools every node at once, by raising the floor from which heat is measured. So new
-data is always cold, and a training loop never warms up.
+Nodes have heat. A result is hotter than its hottest operand by the nodes that were built in
+between, so a loop's state counts them all. Lines of the user's program have heat too, for a loop
+that starts from new data each time: indexing and ops on scalars add to it, and every node takes a
+little away. Work that a graph does pay for cools both, by raising the floor from which heat is
+measured. So a training loop never warms up.
 """
 
 from __future__ import annotations
@@ -17,13 +18,17 @@ from lazy.source import user_line
 # Up to here NumPy takes about as long for an op as building its node does, on Zen 3.
 SMALL_ELEMENTS = 8192
 
-MOST_GAIN = 64  # Of one op. Its operand may only have been lying about.
-SLICE, ELEMENT, READ = 4, 32, 256  # What each adds to the array, by what it costs beside NumPy's.
 HOT = 4096  # Past this a tensor is computed, whatever is behind it.
 WARM = HOT - 256  # Past this, a small one is if that takes next to nothing.
-GRADIENT = 64  # What a node that needs one takes away.
-ELEMENTS_PER_DEGREE = SMALL_ELEMENTS // ELEMENT  # A large op cools by its size.
-_MOST_LOOKS = 16
+MOST_GAIN = 64  # Of one op. Its operand may only have been lying about.
+READ = 256  # What a request for a small part adds to its array.
+# What each adds to its line. An adoption is when a tensor that the line made becomes immediate.
+SCALAR, SLICE, ELEMENT, ADOPTION = 16, 16, 32, 512
+GRADIENT = 64  # What a node that needs one adds to the floor.
+ELEMENTS_PER_DEGREE = 256  # And a large op, by its size.
+
+_HOTTEST_LINE = HOT + 1024
+_MOST_LINES, _MOST_LOOKS = 4096, 16
 
 
 class _Floor:
@@ -34,6 +39,28 @@ class _Floor:
 
 
 floor = _Floor()
+# Each line's heat plus the floor and the clock. Both only rise, so a line cools by itself.
+_lines: dict[Origin | None, int] = {}
+
+
+def warm_line(line: Origin | None, warmth: int) -> bool:
+    """Says whether the line is now hot."""
+    if len(_lines) >= _MOST_LINES:
+        _lines.clear()
+    cold = floor.level + Clock.ticks
+    heat = _lines.get(line, 0) - cold
+    heat = warmth if heat < 0 else min(heat + warmth, _HOTTEST_LINE)
+    _lines[line] = cold + heat
+    return heat > HOT
+
+
+def cool_line(line: Origin | None) -> None:
+    _lines.pop(line, None)
+
+
+def is_line_hot() -> bool:
+    """Whether the one that is calling into the package is."""
+    return _lines.get(user_line(2), 0) > floor.level + Clock.ticks + HOT
 
 
 def parted_arrays(node: Node) -> list[Node]:
@@ -48,30 +75,5 @@ def parted_arrays(node: Node) -> list[Node]:
 
 
 def count_read(arrays: Iterable[Node]) -> None:
-    """A part of each has had a request to itself, which costs as much as a hundred nodes."""
     for each in arrays:
         each.heat = READ + max(each.heat, floor.level)
-
-
-# `zeros(3)` has no operand to take heat from. Its line is hot once so many of its results have
-# become immediate, each within so many nodes of the last.
-_LEAST_ADOPTIONS, _MOST_NODES_BETWEEN, _MOST_LINES = 8, 256, 1024
-_adoptions: dict[Origin | None, tuple[int, int]] = {}  # How many, and the clock at the latest.
-
-
-def _recent_adoptions(line: Origin | None) -> int:
-    count, latest = _adoptions.get(line, (0, 0))
-    return count if Clock.ticks - latest <= _MOST_NODES_BETWEEN else 0
-
-
-def note_adoption(line: Origin | None) -> None:
-    """A tensor that this line made has become immediate."""
-    count = _recent_adoptions(line)
-    if len(_adoptions) >= _MOST_LINES:
-        _adoptions.clear()
-    _adoptions[line] = count + 1, Clock.ticks
-
-
-def is_line_hot() -> bool:
-    """Whether the user's current line is making arrays for a hot loop."""
-    return bool(_adoptions) and _recent_adoptions(user_line(2)) >= _LEAST_ADOPTIONS

@@ -64,12 +64,15 @@ class Immediate(Aliased):
         return self._value
 
     def _touch(self, warmth: int) -> None:
-        """Counts an access to a small part, and makes the tensor immediate once it is hot."""
+        """Counts a small op of the user's line, and makes the tensor immediate if either is hot."""
+        if heat.warm_line(line := user_line(2), warmth):
+            self._heat_up(is_hot=True)
+            if self._kind is None:
+                heat.cool_line(line)
+            return
         base = self._view.storage.base() if self._view else None
-        node = (self if base is None else base)._node
-        node.heat = warmth + (node.heat if node.heat > floor.level else floor.level)
-        if node.heat > floor.level + WARM:
-            self._heat_up(is_hot=node.heat > floor.level + HOT)
+        if (own := (self if base is None else base)._node.heat - floor.level) > WARM:
+            self._heat_up(is_hot=own > HOT)
 
     def _heat_up(self, *, is_hot: bool = False) -> None:
         """Makes it immediate if its value is at hand or nearly free, or else if it is hot."""
@@ -80,7 +83,7 @@ class Immediate(Aliased):
             kind = kind_of(node.dtype)
             if kind and (node.shape or not self._is_array) and is_ready(node, is_hot=is_hot):
                 self._adopt(node, kind)
-                heat.note_adoption(node.origin)
+                heat.warm_line(node.origin, heat.ADOPTION)
             elif is_hot:
                 node.heat = 0
 
@@ -230,5 +233,5 @@ def _node_on(
     node.buffer = memory or (OwnedBuffer(array) if is_plain else ArrayBuffer(array, "numpy"))
     node.serial = -node.serial  # The value is older than any trace that may be asking for it.
     node = build.permute(node, np.argsort(order).tolist()) if order else node
-    node.heat = floor.level + WARM + heat.ELEMENT
+    node.heat = floor.level + WARM + heat.MOST_GAIN
     return stamp(node, user_line(), None)

@@ -20,6 +20,12 @@ from lazy.scheduler.realize import before_read, realize
 from lazy.semantics.conversion import read
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+}
 _NUMBER_OF = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _bool, _float64, _TRUE, _is_traced = np.bool_, np.float64, np.True_, before_read.get
 
@@ -41,6 +47,8 @@ class Readable(Handle):
         return read(self._node, function)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is not False and (value := self._at_hand()) is not None:
+            return np.array(value, dtype, order="C")
         refuse_cut(self._node, "a NumPy array")
         view = self.numpy(copy=False)
         if copy is False and dtype is not None and dtype != self.dtype:
@@ -75,6 +83,11 @@ class Readable(Handle):
         return dispatch.array_function(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        is_on_right = (
+            len(inputs) == 2 and isinstance(inputs[0], np.generic) and method == "__call__"
+        )
+        if is_on_right and self._kind is not None and not kwargs and ufunc in _REFLECTED:
+            return getattr(self, _REFLECTED[ufunc])(inputs[0])  # A NumPy scalar's operator.
         return dispatch.array_ufunc(ufunc, method, inputs, kwargs)
 
     @property
@@ -113,7 +126,8 @@ class Readable(Handle):
         return float(self.item())
 
     def __complex__(self) -> complex:
-        refuse_cut(self._node, "a Python complex", only_in_transforms=True)
+        if self._kind is None:
+            refuse_cut(self._node, "a Python complex", only_in_transforms=True)
         return complex(self.item())
 
     def __round__(self, ndigits: int | None = None) -> Any:

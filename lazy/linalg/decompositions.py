@@ -86,6 +86,7 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     return lower.mT.conj() if upper else lower
 
 
+@shortcut(np.linalg.det)
 def det(x: TensorLike, /) -> Tensor:
     """The determinant. Its first two derivatives are right for singular matrices too."""
     return Tensor._of(determinants.Det().of(_matrices(x, square=True)))

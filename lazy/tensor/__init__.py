@@ -26,15 +26,17 @@ from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.tensor import operators
-from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, plain, shortcut
+from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, if_finite, plain, shortcut
 from lazy.tensor.views import Viewable
 
 __all__ = [
     "Tensor",
     "TensorLike",
     "as_gradient_for",
-    "broadcast_size", "elementwise_shortcut",
+    "broadcast_size",
+    "elementwise_shortcut",
     "holds_tensor",
+    "if_finite",
     "key_of",
     "node_of",
     "nodes_of",
@@ -209,6 +211,7 @@ class Tensor(Viewable["Tensor"]):
 
     conjugate = conj
 
+    @shortcut(_calling("clip"), broadcast_size)
     def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
         low, high = (None if each is None else operands_of(self, each)[1] for each in (min, max))
         return Tensor._of(arithmetic.clip(self._node, low, high))._ordered_like(self)
@@ -232,9 +235,11 @@ class Tensor(Viewable["Tensor"]):
     def mean(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.mean(self._node, axis, dtype, keepdims), axis)
 
+    @shortcut(if_finite(_calling("var")))
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.spread(self._node, axis, ddof, keepdims, root=False), axis)
 
+    @shortcut(if_finite(_calling("std")))
     def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
         return self._reduced(reductions.spread(self._node, axis, ddof, keepdims, root=True), axis)
 
@@ -268,6 +273,7 @@ class Tensor(Viewable["Tensor"]):
             self
         )
 
+    @shortcut(_calling("cumprod"))
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Tensor:
         return Tensor._of(
             reductions.cumulative(Op.MULTIPLY, self._node, axis, dtype)

@@ -13,7 +13,7 @@ from weakref import ref
 from lazy.graph import dtypes
 from lazy.graph.node import Claim, Clock, Node, Origin, Tracking, encode
 from lazy.graph.ops import Op
-from lazy.handle.heat import ELEMENTS_PER_DEGREE, MOST_GAIN, SMALL_ELEMENTS, WARM, floor
+from lazy.handle.heat import ELEMENTS_PER_DEGREE, MOST_GAIN, SCALAR, SMALL_ELEMENTS, WARM, floor
 from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.requests.frontier import listed
 from lazy.scheduler.requests.limits import next_check
@@ -63,6 +63,8 @@ def alike(
     listed[id(result)] = ref(result)
     if node.serial >= next_check.tick or node.heat > level + WARM:
         result._look_around()
+    elif not node.shape:
+        result._touch(SCALAR)
     return result
 
 

@@ -13,7 +13,7 @@ from lazy.graph import dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.handle import Handle
-from lazy.handle.heat import SMALL_ELEMENTS
+from lazy.handle.heat import SCALAR, SMALL_ELEMENTS
 from lazy.handle.kinds import ValueKind, quietly
 from lazy.interop.operands import TensorLike, is_array_like, operands_of
 from lazy.scheduler.atomic import is_deferring
@@ -56,6 +56,8 @@ def method_of(
         else:
             return NotImplemented
         result = self._plain._of(compute(right, left) if reflected else compute(left, right))
+        if not left.shape and not result.shape:
+            result._touch(SCALAR)
         return result._ordered_like(self, other) if may_reorder and is_elementwise else result
 
     growth = broadcast_size if is_elementwise else product_size

@@ -44,8 +44,20 @@ plain = _Plain()
 def broadcast_size(*values: Any) -> int:
     size = 1
     for each in values:
-        size *= each.size if type(each) is _ndarray else 1 if type(each) in NUMBERS else 1 << 30
+        size *= each.size if type(each) is _ndarray else 1 if type(each) in _PLAIN else 1 << 30
     return size if size <= SMALL_ELEMENTS else np.broadcast(*values).size
+
+
+def if_finite(theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of floats that NumPy lets overflow where ours does not, or warns in."""
+
+    def checked(x: Any, *args: Any, **options: Any) -> Any:
+        found = theirs(x, *args, **options) if x.size > 1 and x.dtype.kind == "f" else np.nan
+        if not np.isfinite(found).all():
+            raise OverflowError
+        return found
+
+    return checked
 
 
 def value_of(operand: Any) -> tuple[Any, object] | None:
@@ -161,32 +173,29 @@ def _kind_if_alike(ours: Any, theirs: Any, operands: Sequence[Any]) -> ValueKind
     return kind and kind.like(theirs)
 
 
-def _has_immediate(operands: Sequence[Any]) -> bool:
-    for each in operands:
-        if isinstance(each, Handle):
-            if each._kind is not None:
-                return True
-        elif (type(each) is list or type(each) is tuple) and _has_immediate(each[:2]):
-            return True
-    return False
+def _is_hot(args: Sequence[Any]) -> bool:
+    """Whether any argument is immediate or, if none is a tensor, whether their line is hot."""
+    has_tensor = False
+    for each in args:
+        for operand in each[:4] if type(each) is list or type(each) is tuple else (each,):
+            while type(operand) is list and operand:
+                operand = operand[0]
+            if isinstance(operand, Handle):
+                if operand._kind is not None:
+                    return True
+                has_tensor = True
+    return not has_tensor and is_line_hot()
 
 
-def shortcut(
-    theirs: Callable[..., Any], growth: Growth | None = None, *, creates: bool = False
-) -> Callable[[F], F]:
-    """Decorates a function of tensors, so that NumPy's runs if any argument is immediate.
-
-    For one that `creates` an array out of numbers, it also does on a hot line.
-    """
+def shortcut(theirs: Callable[..., Any], growth: Growth | None = None) -> Callable[[F], F]:
+    """Decorates one of our functions, so that NumPy's runs in a hot loop."""
 
     def decorate(ours: F) -> F:
         in_numpy = Shortcut(ours, theirs, growth).__call__
 
         @functools.wraps(ours)
         def either(*args: Any, **options: Any) -> Any:
-            if _has_immediate(args) or (creates and is_line_hot()):
-                return in_numpy(args, options)
-            return ours(*args, **options)
+            return in_numpy(args, options) if _is_hot(args) else ours(*args, **options)
 
         return cast(F, either)
 
@@ -202,7 +211,9 @@ def elementwise_shortcut(theirs: Callable[[Any], Any]) -> Callable[[F], F]:
 
         @functools.wraps(ours)
         def either(x: Any, /) -> Any:
-            if type(x) is not plain.tensor or x._kind is None:
+            if type(x) is not plain.tensor:
+                return in_numpy((x,), {}) if _is_hot((x,)) else ours(x)
+            if x._kind is None:
                 return ours(x)
             kind = known((x._kind,))
             if kind is None or not kind.is_flat or (value := x._value) is None or is_deferring():

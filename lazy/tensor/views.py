@@ -20,7 +20,7 @@ from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
 from lazy.tensor import parts
 from lazy.tensor.gradients import Differentiable
-from lazy.tensor.shortcuts import REFUSALS, plain
+from lazy.tensor.shortcuts import REFUSALS, plain, shortcut
 
 V = TypeVar("V", bound="Viewable[Any]")
 _new, _ndarray = object.__new__, np.ndarray
@@ -204,6 +204,7 @@ class Viewable(Differentiable[V]):
         path, whole = self._placed()
         return self.reshape(self.size, copy=not path.is_contiguous(whole) or None)
 
+    @shortcut(np.ndarray.flatten)
     def flatten(self) -> V:
         """A copy of the elements along one axis, in C order."""
         return self.reshape(self.size, copy=True)

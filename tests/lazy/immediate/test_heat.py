@@ -227,13 +227,13 @@ def test_a_line_that_makes_arrays_for_a_hot_loop_gets_hot_and_cools_again():
         return lazy.zeros(2), lazy.eye(2), lazy.arange(2), lazy.array([1, 2.0]), lazy.ones(2, "f4")
 
     x, cold = hot([1.0, 2.0]), made()
-    for _ in range(10):
+    for _ in range(12):
         for each in made():
             x + each
     for new, old in zip(made()[:4], cold, strict=False):
         assert is_immediate(new) and new.dtype is old.dtype and new.tolist() == old.tolist()
     assert not lazy.zeros(2).is_realized
-    for _ in range(300):
+    for _ in range(2000):
         lazy.zeros(2)
     assert not any(map(is_immediate, made()))
 
@@ -242,3 +242,13 @@ def test_a_function_that_gives_its_argument_gives_the_tensor():
     x = hot([1.0, 2.0])
     for _ in range(3):
         assert lazy.diff(x, 1) is not x and lazy.diff(x, 0) is x
+
+
+@pytest.mark.parametrize("start", [lambda n: lazy.full(10, n)[0] * 1.0, lambda n: lazy.sin(n)])
+def test_a_loop_that_starts_from_new_data_each_time_gets_hot(start):
+    for number in range(30):
+        before, x = Clock.ticks, start(number)
+        for _ in range(50):
+            x = 0.5 * x + 1
+        assert x == pytest.approx(2)
+    assert Clock.ticks - before < 20
