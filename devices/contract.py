@@ -161,8 +161,8 @@ class LaunchTable(Protocol):
 class NativeDevice(Device, Protocol):
     """A device whose kernels and matmuls take addresses in main memory, and run from tables."""
 
-    def compile_all(self, launchers: Iterable[Any]) -> int:
-        """Compiles launchers side by side. Gives how many routines were new."""
+    def compile_all(self, launchers: Iterable[Any], *, for_script: bool = False) -> int:
+        """Compiles launchers side by side, with what will run them. Gives how many were new."""
 
     def pieces(self, launcher: Any, count: int) -> Sequence[Any]:
         """A compiled launcher's work as about so many shorter launches."""

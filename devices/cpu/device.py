@@ -6,16 +6,14 @@ import math
 import struct
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lazy.devices import host
 from lazy.devices.cpu import target
-from lazy.devices.cpu.codegen.recurrence import recurrence_text
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm import compiler
-from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.runtime.pieces import pieces_of
-from lazy.devices.cpu.runtime.script import Mover, NativeScript
+from lazy.devices.cpu.runtime.script import Mover, NativeScript, script_sources
 from lazy.devices.cpu.runtime.table import Described, Launch, OnePass, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
@@ -28,6 +26,9 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
 from lazy.graph.ops import Op
 from lazy.graph.sizes import Lengths, typical
+
+if TYPE_CHECKING:
+    from lazy.devices.cpu.matmul import Multiplier
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
 _LEAST_TASK_COST = 8192
@@ -67,7 +68,7 @@ class CpuDevice(host.HostDevice):
         assert isinstance(work, Matmul)
         return CpuMatmulLauncher(work, self)
 
-    def compile_all(self, launchers: Iterable[Any]) -> int:
+    def compile_all(self, launchers: Iterable[Any], *, for_script: bool = False) -> int:
         """Compiles this device's launchers side by side. Gives how many routines were new."""
         waiting = [each for each in dict.fromkeys(launchers) if not each.routines]
         if not waiting:
@@ -78,7 +79,9 @@ class CpuDevice(host.HostDevice):
         sources = {each.key: each for own in needed.values() for each in own}
         loaded = {key: self.routines.get(key) for key in sources}
         missing = [sources[key] for key, routine in loaded.items() if routine is None]
-        compiled = compiler.load_all(missing, self.target, self.pool.size)
+        pool = self.pool
+        runtime = [*(script_sources(pool.size) if for_script else [pool.walker]), pool.worker]
+        compiled = compiler.load_all(missing, self.target, pool.size, runtime)
         for source, routine in zip(missing, compiled, strict=True):
             loaded[source.key] = self.routines.setdefault(source.key, routine)
         for launcher, own in needed.items():
@@ -204,6 +207,8 @@ class CpuKernelLauncher(_Launcher):
 
 class CpuMatmulLauncher(_Launcher):
     def __init__(self, work: Matmul, device: CpuDevice) -> None:
+        from lazy.devices.cpu.matmul import Multiplier  # Many a script has no product.
+
         super().__init__(device)
         self._use(Multiplier(work, device.target, device.pool.size))
         self.kernel_code = self._multiplier.epilogue
@@ -240,6 +245,8 @@ class RecurrenceLauncher(_Launcher):
         self.outputs = [(math.prod(shape), dtype) for shape, dtype in work.outputs]
 
     def sources(self) -> list[compiler.Source]:
+        from lazy.devices.cpu.codegen.recurrence import recurrence_text
+
         text = recurrence_text(self._work, self.device.target)  # It is the same for any length.
         return [compiler.Source(text, lambda: text)]
 

@@ -49,7 +49,8 @@ class Executable:
         new = 0
         if placed and not timed:
             device = cast(NativeDevice, device_named(placed[0][0].device))
-            new = device.compile_all([launcher for _, launcher in placed])
+            has_script = any(step.loop and step.loop.frame for step in self.plan.steps)
+            new = device.compile_all([each for _, each in placed], for_script=has_script)
         for step, launcher in launchers.values():
             started = time.perf_counter()
             if launcher.compile():

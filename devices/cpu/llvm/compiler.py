@@ -33,6 +33,7 @@ _idle_machines: dict[Target, list[Any]] = {}
 # called on whichever thread drops the routine.
 _libraries: dict[weakref.ref[LoadedRoutine], tuple[Any, Any]] = {}
 _dropped: list[weakref.ref[LoadedRoutine]] = []
+_lasting: dict[str, LoadedRoutine] = {}
 
 
 class Source(NamedTuple):
@@ -71,36 +72,52 @@ class LoadedRoutine:
                 del _libraries[_dropped.pop()]
 
 
-def load_all(sources: Sequence[Source], target: Target, threads: int = 1) -> list[LoadedRoutine]:
-    """Loads routines from the disk cache, or compiles each while the next is generated."""
-    if not sources:
+def load_all(
+    sources: Sequence[Source], target: Target, threads: int = 1, lasting: Sequence[Source] = ()
+) -> list[LoadedRoutine]:
+    """Loads routines from the disk cache, or compiles each while the next is generated.
+
+    `lasting` routines are those that `lasting_routine` will soon be asked for. Beside the others,
+    they are compiled on cores that would be idle.
+    """
+    lasting = [each for each in lasting if each.key not in _lasting]
+    wanted = [(each, target) for each in sources] + [(each, host()) for each in lasting]
+    if not wanted:
         return []
-    machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
-    prefix = f"{source_version.of(GENERATOR)} {llvmlite.__version__} {machine}\n"
-
-    def found(source: Source) -> tuple[str, bytes | str]:
-        key = prefix + source.key
-        return key, disk_cache.read(key) or str(source.generate())
-
-    def load(entry: tuple[str, bytes | str]) -> LoadedRoutine:
-        key, code = entry
-        if isinstance(code, str):
-            compiled[key] = code = object_code(code, target)
-        return LoadedRoutine(code)
-
-    compiled: dict[str, bytes] = {}
     shortage.make_room_for_native_code()
-    routines = map_in_background(load, map(found, sources), max(1, affordable_threads(threads)))
-    if compiled and not source_version.has_changed(GENERATOR):
-        for key, code in compiled.items():
-            disk_cache.write(key, code)
-    return routines
+    codes = _machine_code(wanted, threads)
+    (routines,) = map_in_background(lambda each: list(map(LoadedRoutine, each)), [codes])
+    for source, routine in zip(lasting, routines[len(sources) :], strict=True):
+        _lasting.setdefault(source.key, routine)  # A signal handler may have its address already.
+    return routines[: len(sources)]
+
+
+def lasting_routine(source: Source) -> LoadedRoutine:
+    """One of the runtime's own routines, which stays loaded."""
+    if source.key not in _lasting:
+        load_all([], host(), lasting=[source])
+    return _lasting[source.key]
+
+
+def _machine_code(wanted: Sequence[tuple[Source, Target]], threads: int) -> list[bytes]:
+    keys = [_key_prefix(target) + source.key for source, target in wanted]
+    codes = [disk_cache.read(key) or b"" for key in keys]
+    if missing := [number for number, code in enumerate(codes) if not code]:
+        modules = ((str(wanted[n][0].generate()), wanted[n][1]) for n in missing)
+        threads = max(1, affordable_threads(threads))
+        compiled = map_in_background(lambda module: object_code(*module), modules, threads)
+        may_keep = not source_version.has_changed(GENERATOR)
+        for number, code in zip(missing, compiled, strict=True):
+            codes[number] = code
+            if may_keep:
+                disk_cache.write(keys[number], code)
+    return codes
 
 
 @functools.cache
-def lasting_routine(generate: Callable[..., object], *arguments: object) -> LoadedRoutine:
-    """One of the runtime's own routines, which stays loaded."""
-    return load_all([Source.of(generate, *arguments)], host())[0]
+def _key_prefix(target: Target) -> str:
+    machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
+    return f"{source_version.of(GENERATOR)} {llvmlite.__version__} {machine}\n"
 
 
 @contextlib.contextmanager

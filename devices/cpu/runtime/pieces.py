@@ -17,7 +17,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
     """About so many launches that together do the same, if its positions can be shared out."""
     if count <= 1:
         return [launcher]
-    pieces, offsetting = [], compiler.lasting_routine(_offsetting)
+    pieces, offsetting = [], compiler.lasting_routine(compiler.Source.of(_offsetting))
     for whole in launcher.passes():
         grains = -(-whole.positions // whole.grain)
         length = whole.grain * threads * -(-grains // (count * threads))

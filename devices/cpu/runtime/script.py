@@ -29,9 +29,14 @@ _WORDS = 5  # Of one instruction: its kind, and its operands.
 _LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
 
 
+def script_sources(threads: int) -> list[compiler.Source]:
+    return [compiler.Source.of(_interpreter, threads), compiler.Source.of(_moving)]
+
+
 class NativeScript:
     def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
-        self._pool, self._routine = pool, compiler.lasting_routine(_interpreter, pool.size)
+        self._pool = pool
+        self._routine = compiler.lasting_routine(compiler.Source.of(_interpreter, pool.size))
         self._launches = Launches([each[:-1] for each in orders if isinstance(each, Perform)])
         words, launches = [], iter(range(len(orders)))
         for order in [*orders, Pause()]:
@@ -88,7 +93,7 @@ class Mover(NamedTuple):
     def passes(self) -> Sequence[Pass]:
         count = max(1, min(self.threads, self.nbytes // _LEAST_MOVED_BYTES))
         patches = [Patch(0, 0), Patch(1, 1)]
-        routine = compiler.lasting_routine(_moving)
+        routine = compiler.lasting_routine(compiler.Source.of(_moving))
         return [Pass(routine.address, count, self.nbytes, _LINE_BYTES, [0, 0], patches)]
 
 

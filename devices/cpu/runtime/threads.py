@@ -5,13 +5,13 @@ from __future__ import annotations
 import _thread
 import contextlib
 import ctypes
+import functools
 import os
 import threading
 from typing import Any
 
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.runtime import tasks
-from lazy.devices.cpu.target import host
 from lazy.devices.system_memory import affordable_threads
 
 _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -28,6 +28,11 @@ def thread_count() -> int:
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"LAZY_NUM_THREADS must be a positive whole number, not {setting!r}")
     return int(setting)
+
+
+def _callable(source: compiler.Source, parameters: int) -> Any:
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)
+    return prototype(compiler.lasting_routine(source).address)
 
 
 class _Crew:
@@ -49,11 +54,14 @@ class ThreadPool:
         self.size, self._crew = size, _Crew(size)
         # Now, so that a plan for a limited address space knows what their stacks and heaps leave.
         self._start(self._crew)
-        sources = [compiler.Source.of(each, size) for each in (tasks.walker, tasks.worker)]
-        self._routines = compiler.load_all(sources, host(), size)
-        word = ctypes.c_void_p
-        self._walk = ctypes.CFUNCTYPE(None, *[word] * 8)(self._routines[0].address)
-        self._serve = ctypes.CFUNCTYPE(None, word, word)(self._routines[1].address)
+        self.walker, self.worker = (
+            compiler.Source.of(n, size) for n in (tasks.walker, tasks.worker)
+        )
+        self._serve: Any = None
+
+    @functools.cached_property
+    def _walk(self) -> Any:
+        return _callable(self.walker, parameters=8)
 
     def walk(self, wakes: bool, *arguments: Any) -> None:
         """Runs launches of a table. The arguments are those of `tasks.walker`, after its first."""
@@ -63,6 +71,8 @@ class ThreadPool:
         """What the threads share, for native code that is about to launch."""
         crew = self._crew
         if wakes:
+            if self._serve is None:
+                self._serve = _callable(self.worker, parameters=2)
             if crew.process != os.getpid():  # A forked child inherits no threads.
                 self._crew = crew = _Crew(self.size)
             if crew.unstarted:

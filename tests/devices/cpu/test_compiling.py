@@ -65,7 +65,7 @@ def test_a_launcher_keeps_the_code_that_a_handler_compiled_for_it(cpu, monkeypat
     device, load_all, seen = device_named("cpu"), compiler.load_all, {}
     compile_all = device.compile_all
 
-    def interrupted(launchers):
+    def interrupted(launchers, **options):
         def load_then_handle(*arguments):
             routines = load_all(*arguments)
             monkeypatch.undo()
@@ -74,7 +74,7 @@ def test_a_launcher_keeps_the_code_that_a_handler_compiled_for_it(cpu, monkeypat
             return routines
 
         monkeypatch.setattr(compiler, "load_all", load_then_handle)
-        return compile_all(launchers)
+        return compile_all(launchers, **options)
 
     monkeypatch.setattr(device, "compile_all", interrupted)
     x = np.linspace(0, 1, 777, dtype=np.float32)
