@@ -21,14 +21,16 @@ class _Interned(type):
         if term is None:
             term = _existing[cls, fields] = super().__call__(*fields)
             term.fields = fields
-            members = (each for field in fields for each in _members(field))
-            term.parts = tuple(member for member in members if isinstance(member, Term))
+            term.parts = tuple([each for each in _members(fields) if isinstance(each, Term)])
             term.loops = term.free_loops()
         return term
 
 
-def _members(field: Any) -> tuple[Any, ...]:
-    return field if isinstance(field, tuple) else (field,)
+def _members(fields: tuple[Any, ...]) -> list[Any]:
+    members: list[Any] = []
+    for field in fields:
+        members += field if type(field) is tuple else (field,)
+    return members
 
 
 class Term(metaclass=_Interned):
@@ -40,7 +42,7 @@ class Term(metaclass=_Interned):
     position: object = None  # Which loop, argument or array of its kernel it stands for.
 
     def free_loops(self) -> frozenset[Loop]:
-        return frozenset().union(*(part.loops for part in self.parts))
+        return frozenset().union(*[part.loops for part in self.parts])
 
     def rebuilt(self, new: Mapping[Term, Any]) -> Term:
         """The same computation on replacements for its parts."""
@@ -68,7 +70,7 @@ class Atom(Term):
         digests: dict[Term, int] = {}
         outline = []
         for term in walk([self]):
-            members = (member for field in term.fields for member in _members(field))
+            members = _members(term.fields)
             spelled = [digests[each] if isinstance(each, Term) else each for each in members]
             digests[term] = _digest(f"{type(term).__name__}{spelled}")
             outline.append((type(term).__name__, term.position))

@@ -24,11 +24,8 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
 
     Unpinned work goes to the default device, or to the CPU where that one refuses it.
     """
-    nodes: list[Node] = []
     assigned: list[Instruction] = []
     for position, each in enumerate(program.instructions):
-        inputs = tuple(nodes[source] for source in each.inputs)
-        nodes.append(Node(each.op, inputs, each.shape, each.dtype, each.params))
         if each.op is Op.RESULT:  # The call's own step writes it.
             assigned.append(each._replace(device=assigned[each.inputs[0]].device))
             continue
@@ -36,16 +33,24 @@ def assign(program: Program, default: str, memories: tuple[str, ...]) -> Program
         if control := control_of(each):
             assigned.append(_with_bodies_placed(each, control, device, position))
             continue
-        if device not in HOST_DEVICES and _needs_host(nodes[-1], device):
+        node = None if device in HOST_DEVICES else _stand_in(each, program)
+        if node and _needs_host(node, device):
             device = "cpu"
-        if device not in HOST_DEVICES and (why := device_named(device).refusal(nodes[-1])):
+        elif node and (why := device_named(device).refusal(node)):
             if each.device:
                 refused = Refused(f"{device} cannot compute {each.op} of {each.dtype}: {why}")
                 refused.position = position
                 raise refused
             device = device if each.op is Op.DATA else "cpu"
-        assigned.append(each._replace(device=device))
+        assigned.append(Instruction(*each[:-1], device))
     return program._replace(instructions=tuple(assigned))
+
+
+def _stand_in(instruction: Instruction, program: Program) -> Node:
+    """A node to ask a GPU about, whose inputs have only their types."""
+    sources = (program.instructions[source] for source in instruction.inputs)
+    inputs = tuple(Node(each.op, (), each.shape, each.dtype, each.params) for each in sources)
+    return Node(instruction.op, inputs, instruction.shape, instruction.dtype, instruction.params)
 
 
 def _with_bodies_placed(

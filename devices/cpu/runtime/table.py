@@ -67,9 +67,11 @@ class Launches:
         self.is_parallel, self._longest = False, 0
         records: list[int] = []
         starts = []
-        for launch in launches:
+        distinct = {id(launch[0]): launch[0] for launch in launches}  # Equal layers share one.
+        passes = {key: launcher.passes() for key, launcher in distinct.items()}
+        for launcher, *operands in launches:
             starts.append(self._count + 1 + len(records))
-            records += self._records(*launch)
+            records += self._records(passes[id(launcher)], *operands)
         self._launches = launches  # Their launchers keep their code loaded.
         self._starts = [*starts, self._count + 1 + len(records)]
         table = [*self._starts, *records]
@@ -78,7 +80,7 @@ class Launches:
 
     def _records(
         self,
-        launcher: Described,
+        passes: Sequence[Pass],
         inputs: Sequence[int],
         scalars: Sequence[int],
         outputs: Sequence[int],
@@ -86,7 +88,7 @@ class Launches:
     ) -> list[int]:
         # A scalar's slot is told from an address's by its complement.
         sources, records = [*inputs, *outputs, workspace, *(~slot for slot in scalars)], []
-        for each in launcher.passes():
+        for each in passes:
             records += [each.routine, each.tasks, each.positions, each.grain]
             records += [each.scratch_bytes, workspace, each.scratch_offset]
             records += [len(each.words), len(each.patches), *each.words]
@@ -114,7 +116,7 @@ class Table(Launches):
         other.block = type(self.block)()
         table, starts = other.table, self._starts
         for launcher, numbers in changes:
-            new = other._records(launcher, *self._launches[first := numbers[0]][1:])
+            new = other._records(launcher.passes(), *self._launches[first := numbers[0]][1:])
             old = self.table[starts[first] : starts[first + 1]]
             if len(new) != len(old) or other._longest > self._longest:
                 return None
