@@ -11,6 +11,7 @@ from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
 from lazy.graph.ops import MARKERS, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
+from lazy.graph.traversal import topological
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.placement.pins import ambient_device
@@ -36,6 +37,8 @@ def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
         if not (node.tracking and keeps_history(node) and node.size == 1):
             return []
     read, operands = _read_by_gradients(graph)
+    loops = _loops_behind(targets) if any(map(custom.has_rule, graph)) else {}
+    operands.update(_base(x) for joint in loops for x in joint.inputs[: joint.params.saved_count])
     saved: list[Node] = []
     costly: set[Node] = set()  # What the backward pass could not cheaply make from those saved.
     for node in graph:
@@ -49,22 +52,22 @@ def worth_saving(targets: Sequence[Node], graph: Sequence[Node]) -> list[Node]:
             saved.append(node)
         elif is_costly:
             costly.add(node)
-    saved += _of_loops(graph)
+    for joint, used in loops.items():
+        saved += joint.params.rule.worth_saving(joint, used)
+    saved = list(dict.fromkeys(saved))
     nbytes = sum(node.nbytes for node in (*saved, *(n for n in graph if n.op is Op.VARIABLE)))
     return saved if nbytes <= _SHARE_OF_ROOM * _room(targets, nbytes) else []
 
 
-def _of_loops(graph: Iterable[Node]) -> list[Node]:
-    """What the gradients of loops will read of their turns."""
+def _loops_behind(losses: Sequence[Node]) -> dict[Node, list[int]]:
+    """The joint of each pending loop or branch on their history, with the results that are."""
     used: dict[Node, list[int]] = {}
-    for node in graph:
+    for node in topological(losses, custom.live_sources):
         if node.buffer is None and custom.has_rule(node):
-            used.setdefault(node.params.inputs[0], []).append(node.params.params)
-    saved = []
-    for joint, positions in used.items():
-        if isinstance(rule := joint.params.rule, custom.Derivatives):
-            saved += rule.worth_saving(joint, positions)
-    return saved
+            (joint,), position = node.params.inputs, node.params.params
+            if isinstance(joint.params.rule, custom.Derivatives):
+                used.setdefault(joint, []).append(position)
+    return used
 
 
 def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:

@@ -97,6 +97,21 @@ def test_the_gradient_of_a_small_write_costs_what_it_writes(cpu, rows):
     assert max(each.bytes_moved for each in kernels if each.launches > 1) < xs.nbytes / 10
 
 
+def test_a_loss_that_is_read_early_runs_no_layer_twice(cpu):
+    def launches(is_early):
+        layer, state = nn.GRU(4, 8, num_layers=2), None
+        with lazy.profile() as profile:
+            for _ in range(3):
+                hidden, state = layer(normal(50, 2, 4), state)
+                loss, state = (hidden**2).sum(), state.detach()
+                assert not is_early or loss.item()
+                loss.backward()
+                lazy.realize([each.grad for each in layer.parameters()])
+        return profile.launches
+
+    assert launches(True) < launches(False) + 50
+
+
 def matmul_launches(*tensors):
     kernels = lazy.explain(tensors).kernels
     return sum(each.launches for each in kernels if "matmul" in each.name)

@@ -169,7 +169,8 @@ class ScanLoop(Construct):
         pairs = zip(longer.body.outputs[len(values) :], stacks, strict=False)
         early = {(values[0], node): stack for node, stack in pairs}
         joint.params = joint.params._replace(rule=replace(self, early=early))
-        return stacks
+        # A last carry that the next step starts from would run the loop again.
+        return [*stacks, *(each for each in values[: self.carries] if each.buffer is None)]
 
     def _reversed(
         self,

@@ -176,19 +176,6 @@ def test_a_loss_may_be_read_before_its_backward_pass_and_be_used_twice(host_devi
     assert_all_close([each.grad for each in ours], expected, 1e-4)
 
 
-def test_a_loss_that_is_read_early_does_not_run_its_loop_again(cpu):
-    def launches_of_a_step(is_early):
-        ours = both(inputs_for("wave"))[0]
-        with lazy.profile() as profile:
-            loss = loss_of("wave", lazy)(*ours)
-            assert not is_early or loss.item()
-            loss.backward()
-            return lazy.realize([each.grad for each in ours]) or profile
-
-    early, late = (launches_of_a_step(each).launches for each in (True, False))
-    assert early < late + 11  # The wave has 11 turns.
-
-
 def test_the_gradient_of_a_half_is_summed_in_float32(host_device):
     weight = lazy.ones((), lazy.bfloat16, requires_grad=True)
     lazy.scan(lambda _, x: (None, x * weight), None, lazy.ones(600, lazy.bfloat16))[
