@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, OwnedBuffer, PooledBuffer
+from lazy.devices.usage import LEAST_MAPPED_BYTES
 from lazy.graph.dtypes import DType, strong
 from lazy.graph.node import Buffer, Node, Shape
-from lazy.scheduler.requests.limits import LEAST_DONATED_BYTES
+
+# Copying a smaller input costs less than finding out whether anything else can reach it.
+LEAST_WRITTEN_BYTES = 256 << 10
 
 
 def value_of(node: Node) -> Any:
@@ -24,7 +27,7 @@ def value_of(node: Node) -> Any:
 
 def new_array(shape: Shape, dtype: DType) -> NDArray[Any]:
     """A large one is pooled. The C allocator's page faults would take as long as the work."""
-    if (size := prod(shape)) * dtype.itemsize < LEAST_DONATED_BYTES:
+    if (size := prod(shape)) * dtype.itemsize < LEAST_MAPPED_BYTES:
         return np.empty(shape, dtype)
     return PooledBuffer(size, strong(dtype), "numpy").view(shape)
 
@@ -35,13 +38,24 @@ def copy_of(value: Any) -> NDArray[Any]:
     return copy
 
 
+def owner_of(value: Any) -> Any:
+    """The array that a view is of. NumPy skips the views in between."""
+    return value.base if type(value.base) is np.ndarray else value
+
+
 def buffer_of(node: Node, value: Any) -> Buffer:
-    """A copy of a result. A large one comes from the pool, so that it can be donated in turn."""
+    """A buffer that has just a result's elements, in C order. A new array is not copied."""
     shape, dtype = node.shape, strong(node.dtype)
-    if value.shape == shape and value.nbytes < LEAST_DONATED_BYTES:
-        return OwnedBuffer(np.array(value, dtype, order="C"))
-    if node.nbytes < LEAST_DONATED_BYTES:
+    if value.shape == shape and value.nbytes < LEAST_MAPPED_BYTES:
+        is_new = value.base is None and type(value) is np.ndarray and value.dtype is dtype
+        return OwnedBuffer(
+            value if is_new and value.flags.carray else np.array(value, dtype, order="C")
+        )
+    if (nbytes := node.nbytes) < LEAST_MAPPED_BYTES:
         return OwnedBuffer(np.full(shape, value, dtype))
-    buffer = PooledBuffer(node.size, dtype, "numpy")
-    buffer.peek(node.shape)[...] = value
-    return buffer
+    buffer = owner_of(value).base
+    is_pooled = type(buffer) is PooledBuffer and value.flags.carray and buffer.dtype == dtype
+    if not (is_pooled and value.nbytes == buffer.nbytes == nbytes):
+        buffer = PooledBuffer(node.size, dtype, "numpy")
+        buffer.peek(shape)[...] = value
+    return cast(Buffer, buffer)

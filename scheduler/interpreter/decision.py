@@ -12,6 +12,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import WRITES
 from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import will_repeat
+from lazy.scheduler.interpreter.buffers import LEAST_WRITTEN_BYTES
 from lazy.scheduler.interpreter.costs import saving_of
 from lazy.scheduler.interpreter.evaluation import evaluated
 from lazy.scheduler.interpreter.repayment import Case
@@ -24,8 +25,6 @@ from lazy.scheduler.requests.donation import unreachable
 from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.results import is_nested, shed_deferred, store_batch
 
-# Copying a smaller input costs less than finding out whether anything else can reach it.
-_LEAST_WRITTEN_BYTES = 256 << 10
 _SHARE_OF_ROOM = 1 / 2  # NumPy's allocator is not ours, so its part is only roughly known.
 
 
@@ -141,7 +140,7 @@ def _donated(batch: Batch, survey: Survey) -> set[Node]:
     inputs = [
         node
         for node in survey.inputs
-        if type(node.buffer) is PooledBuffer and node.buffer.nbytes >= _LEAST_WRITTEN_BYTES
+        if type(node.buffer) is PooledBuffer and node.buffer.nbytes >= LEAST_WRITTEN_BYTES
         if not node.handles and other_references([node.buffer]) == [1]
     ]
     if not inputs or WRITES.isdisjoint([node.op for node in survey.work]):

@@ -16,21 +16,19 @@ from lazy.devices.host import PooledBuffer
 from lazy.graph.dtypes import COMPLEX, HALVES
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import WRITES, Op
-from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.basics import is_small_part
-from lazy.graph.primitives.record import WriteRules
 from lazy.scheduler.atomic import Action, at_once
-from lazy.scheduler.interpreter.buffers import buffer_of, copy_of, new_array, value_of
+from lazy.scheduler.interpreter.buffers import buffer_of, copy_of, owner_of, value_of
 from lazy.scheduler.interpreter.journal import Journal
 from lazy.scheduler.interpreter.steps import (
     STEPS,
     UFUNCS,
     Evaluate,
     Values,
+    assignment_of,
     expanded,
     ignore_float_errors,
-    operands,
-    window_of,
+    into_pool,
 )
 from lazy.scheduler.interpreter.survey import Survey
 from lazy.scheduler.reading import files_of, reading
@@ -95,17 +93,7 @@ class _Evaluation:
                     values[source] = None
 
     def results(self) -> list[Buffer]:
-        """An output that fills a pooled buffer takes it over."""
-        buffers: list[Buffer] = []
-        taken = set()
-        for node in self._outputs:
-            value = self._values[node]
-            if _fills_buffer(value, node) and (buffer := _owner(value).base) not in taken:
-                taken.add(buffer)
-                buffers.append(buffer)
-            else:
-                buffers.append(buffer_of(node, value))
-        return buffers
+        return [buffer_of(node, self._values[node]) for node in self._outputs]
 
     def commit(self, buffers: Sequence[Buffer]) -> None:
         actions: list[Action] = [
@@ -134,10 +122,9 @@ class _Evaluation:
             return STEPS[node.op](node, values)
         for source in node.inputs:
             is_spare = source.dtype == node.dtype and self._is_spare(source, node)
-            if is_spare and id(_owner(values[source]).base) not in self.journals:
+            if is_spare and id(owner_of(values[source]).base) not in self.journals:
                 return UFUNCS[node.op](*map(values.get, node.inputs), out=values[source])
-        arrays = [values[source] for source in node.inputs]
-        return UFUNCS[node.op](*arrays, out=new_array(np.broadcast(*arrays).shape, node.dtype))
+        return into_pool(node, values)
 
     def _written(self, node: Node, values: Values) -> Any:
         base, part = node.inputs[:2]
@@ -147,19 +134,12 @@ class _Evaluation:
             return STEPS[node.op](node, values)
         is_spare = base not in node.inputs[1:] and self._is_spare(base, node)
         array = expanded(values[base], node.shape)
-        if node.op is Op.SCATTER:
-            rules = cast(WriteRules, STRUCTURAL[node.op])
-            key, new = rules.assignment(node.params, operands(node, values))
-        else:
-            key, new = window_of(node, part.shape, values), values[part]
-        if is_spare and (journal := self.journals.get(id(_owner(array).base))):
+        key, new = assignment_of(node, values)
+        if is_spare and (journal := self.journals.get(id(owner_of(array).base))):
             is_spare = journal.recorded(array, key, array.size if key is ... else part.size)
         if not is_spare:
             array = copy_of(array)
-        if node.op is Op.ADD_SLICE:
-            np.add(array[key], new, out=array[key])
-        else:
-            array[key] = new
+        array[key] = new
         return array
 
 
@@ -167,15 +147,3 @@ def _apart(node: Node, values: Values) -> Any:
     """A small slice is copied, so it neither keeps a large array alive nor holds up a write."""
     part = STEPS[Op.SLICE](node, values)
     return copy_of(part) if is_small_part(part.size, prod(node.inputs[0].shape)) else part
-
-
-def _fills_buffer(value: Any, node: Node) -> bool:
-    buffer = _owner(value).base
-    if type(buffer) is not PooledBuffer or not value.flags.carray:
-        return False
-    return bool(value.nbytes == buffer.nbytes == node.nbytes and value.dtype == buffer.dtype)
-
-
-def _owner(value: Any) -> Any:
-    """The array that a view is of. NumPy skips the views in between."""
-    return value.base if type(value.base) is np.ndarray else value

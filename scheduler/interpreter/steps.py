@@ -9,16 +9,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from lazy.devices.numpy.meanings import ELEMENTWISE_MEANINGS
+from lazy.devices.usage import LEAST_MAPPED_BYTES
 from lazy.graph.calls import Signature
 from lazy.graph.dtypes import COMPLEX, HALVES, DType, accumulator, bool_
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.record import WriteRules
+from lazy.scheduler.interpreter.buffers import new_array
 from lazy.scheduler.requests.results import IndexFault
 
 Values: TypeAlias = dict[Node, Any]
@@ -66,6 +69,15 @@ def window_of(node: Node, lengths: Shape, values: Values) -> tuple[slice, ...]:
         key[axis] = slice(start, stop if stop >= 0 else None, step)
         place += 1
     return tuple(key)
+
+
+def assignment_of(write: Node, values: Values) -> tuple[Any, Any]:
+    """The key and the new values with which NumPy makes a write's change to its base."""
+    if write.op is Op.UPDATE_SLICE:
+        part = write.inputs[1]
+        return window_of(write, part.shape, values), values[part]
+    rules = cast(WriteRules, STRUCTURAL[write.op])
+    return rules.assignment(write.params, operands(write, values))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -122,6 +134,14 @@ def _binary(ufunc: np.ufunc) -> Evaluate:
         return ufunc(values[left], values[right])
 
     return step
+
+
+def into_pool(node: Node, values: Values) -> Any:
+    """The step of a ufunc whose result may be large."""
+    if node.dtype in HALVES or node.nbytes < LEAST_MAPPED_BYTES:
+        return STEPS[node.op](node, values)
+    arrays = [values[source] for source in node.inputs]
+    return UFUNCS[node.op](*arrays, out=new_array(np.broadcast(*arrays).shape, node.dtype))
 
 
 def _where(node: Node, values: Values) -> Any:
@@ -230,3 +250,4 @@ STEPS: dict[Op, Evaluate] = {
     Op.CALL: _call,
     Op.RESULT: _result,
 }
+POOLING_STEPS = STEPS | dict.fromkeys(UFUNCS, into_pool)

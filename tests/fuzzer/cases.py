@@ -80,7 +80,9 @@ def check(case, device):
             stack.enter_context(mock.patch.object(native, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
         if device == INTERPRETER:
-            stack.enter_context(always_interpreted(in_place=case.in_pieces or not case.is_packed))
+            stack.enter_context(
+                always_interpreted(in_place=not case.is_packed, short_way=case.threads < 3)
+            )
             device = "numpy"  # Whose memory it uses.
         else:
             stack.enter_context(lazy.use_device(device))

@@ -42,7 +42,10 @@ def test_values_are_those_of_the_numpy_device(name, in_place):
     for dtype in DTYPES:
         with lazy.use_device("numpy"):
             expected = FORMULAS[name](*tensors(dtype)).numpy()
-        with always_interpreted(in_place=in_place), warnings.catch_warnings(action="error"):
+        with (
+            always_interpreted(in_place=in_place, short_way=not in_place),
+            warnings.catch_warnings(action="error"),
+        ):
             found = FORMULAS[name](*tensors(dtype)).numpy()
         assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes()), dtype
 

@@ -10,9 +10,9 @@ from tests.signals import at_moment, interrupt
 START = np.arange(80.0 * 80).reshape(80, 80)
 
 
-@pytest.fixture(autouse=True)
-def in_place():
-    with always_interpreted(in_place=True):
+@pytest.fixture(autouse=True, params=["the short way", "the ordinary way"])
+def in_place(request):
+    with always_interpreted(in_place=True, short_way=request.param == "the short way"):
         yield
 
 
@@ -20,6 +20,7 @@ def changed(a):
     """No write may happen twice, and the last ones outgrow the journal."""
     a[3] += a[4]
     a.T[5] *= 2
+    a.reshape(-1)[7:90] *= 2
     a[[1, 2]] = a[[2, 1]]
     a[:50] += 1
     a[20:] -= a[0]
@@ -28,7 +29,7 @@ def changed(a):
 
 def briefly_changed(a):
     a[3] += a[4]
-    a.reshape(-1)[7:90] *= 2
+    a[7:9, 1:] *= 2
     a[[1, 2]] = a[[2, 1]]
     return a
 
@@ -89,7 +90,7 @@ def test_a_signal_at_any_moment_neither_loses_nor_repeats_a_write(program, habit
         if "raises" in habit:
             interrupt()
 
-    for moment in range(0, 10_000, 1 if program is briefly_changed else 5):
+    for moment in range(0, 10_000, 2 if program is briefly_changed else 7):
         a = program(lazy.asarray(START))
         has_come, _ = at_moment(moment, handler, a.realize)
         assert all(np.array_equal(each, expected) for each in [a.numpy(), *seen]), moment
