@@ -33,7 +33,7 @@ def diagram_of(report: Report, view: str) -> Diagram:
 def _as_built(report: Report) -> Diagram:
     ops = {n: op for n, op in enumerate(report.ops) if op.kind is not Kind.CONSTANT}
     boxes = {number: _op_box(report, number) for number in ops}
-    paths = op_paths(list(ops.values()))
+    paths = op_paths(report, list(ops.values()))
     arrows = [
         Arrow(boxes[source], boxes[number])
         for number, op in ops.items()

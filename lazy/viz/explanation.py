@@ -38,7 +38,7 @@ class Explanation:
 
     @property
     def launches(self) -> int:
-        """A kernel in a loop is launched once for each block."""
+        """A kernel in a loop counts for each turn. One in a while loop or a branch counts once."""
         return sum(kernel.launches for kernel in self.kernels)
 
     @property

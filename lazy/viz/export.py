@@ -59,7 +59,7 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
         "ops": [vars(op) | {"line": lines[op.line] if op.line else None} for op in report.ops],
         "buffers": [vars(buffer) for buffer in report.buffers],
         "holdings": [holding._asdict() for holding in report.holdings],
-        "loops": [{"blocks": blocks} for blocks in report.loops],
+        "loops": [loop._asdict() for loop in report.loops],
         "kernels": [
             _fields(kernel)
             | {

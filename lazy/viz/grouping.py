@@ -28,26 +28,18 @@ def module_title(module: Sequence[str]) -> str:
     return ".".join(module[-2:] if module and module[-1].isdigit() else module[-1:])
 
 
-def op_paths(ops: Sequence[Operation]) -> list[list[Level]]:
-    return _paths([_Place(op.phase, op.module, op.line) for op in ops], _FEW_OPS)
+def op_paths(report: Report, ops: Sequence[Operation]) -> list[list[Level]]:
+    paths = _paths([_Place(op.phase, op.module, op.line) for op in ops], _FEW_OPS)
+    _insert_loops(report, paths, [op.loops for op in ops])
+    return paths
 
 
 def kernel_paths(report: Report) -> list[list[Level]]:
-    """A loop goes just inside the innermost phase or module that holds all of its kernels."""
     kernels = report.kernels
-    places = [_Place(k.phase, k.module, k.line) for k in kernels]
-    paths = _paths(places, FEW_KERNELS)
-    members = defaultdict(list)
-    for kernel, path in zip(kernels, paths, strict=True):
-        for loop in kernel.loops:
-            members[loop].append(path)
-    depths = {loop: _shared_depth(inside) for loop, inside in members.items()}
+    paths = _paths([_Place(k.phase, k.module, k.line) for k in kernels], FEW_KERNELS)
+    _insert_loops(report, paths, [kernel.loops for kernel in kernels])
     by_plan = defaultdict(list)
     for kernel, path in zip(kernels, paths, strict=True):
-        for loop in reversed(kernel.loops):
-            blocks = report.loops[loop]
-            title = f"Loop over {blocks:,} blocks" if blocks > 1 else "The last block"
-            path.insert(depths[loop], Level("loop", title, loop))
         by_plan[kernel.plan].append(path)
     for number, own in enumerate(by_plan.values(), 1):
         if len(kernels) > FEW_KERNELS:
@@ -55,6 +47,20 @@ def kernel_paths(report: Report) -> list[list[Level]]:
         for path in own if len(by_plan) > 1 else ():
             path.insert(0, Level("plan", f"Plan {number} of {len(by_plan)}"))
     return paths
+
+
+def _insert_loops(
+    report: Report, paths: Sequence[list[Level]], loops: Sequence[Sequence[int]]
+) -> None:
+    """A loop goes just inside the innermost phase or module that holds all that is in it."""
+    members = defaultdict(list)
+    for around, path in zip(loops, paths, strict=True):
+        for loop in around:
+            members[loop].append(path)
+    depths = {loop: _shared_depth(inside) for loop, inside in members.items()}
+    for around, path in zip(loops, paths, strict=True):
+        for loop in reversed(around):
+            path.insert(depths[loop], Level("loop", report.loops[loop].title, loop))
 
 
 def _shared_depth(paths: Sequence[Sequence[Level]]) -> int:

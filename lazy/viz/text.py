@@ -30,7 +30,7 @@ def in_full(report: Report) -> str:
     blocks = ["\n".join([summary(report), *choices, *_peak(report)])]
     for number, kernel in enumerate(report.kernels, 1):
         body = textwrap.indent("\n".join(_facts(report, kernel)), "  ")
-        looped = f", for each of {kernel.launches} blocks" if kernel.launches > 1 else ""
+        looped = "".join(f", {report.loops[loop].phrase}" for loop in kernel.loops)
         again = ", recomputed" if kernel.is_repeat else ""
         phases = "" if kernel.phases == (Phase.FORWARD,) else f", {' and '.join(kernel.phases)}"
         title = f"kernel {number} on {kernel.device}{phases}{looped}{again}: {kernel.name}"

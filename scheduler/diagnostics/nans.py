@@ -1,15 +1,16 @@
 """Finds the op that first makes a NaN or an infinity, before a plan runs.
 
 Fused kernels keep no intermediate values, so the program is run beforehand, op by op, in NumPy.
-Each element is marked with the serial of the op that spoiled it, if one did. A mark that reaches a
+Each element is marked with the number of the op that spoiled it, if one did. A mark that reaches a
 result is a fault. One that a `where` leaves behind is not, which spares masks and guarded formulas.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,16 +23,19 @@ from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
 from lazy.graph.calls import Signature
 from lazy.graph.library import Reinterpret
-from lazy.graph.node import Node
+from lazy.graph.node import Node, Origin
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.scheduler.capture.program import Captured, Instruction
+from lazy.scheduler.control.bodies import captured_at
+from lazy.scheduler.control.routines import Control, Scan, While, control_of
 from lazy.scheduler.diagnostics.describe import op_name, source_line
 from lazy.scheduler.diagnostics.watchers import watching
 from lazy.scheduler.schedule import Scheduled
 
 Array = NDArray[Any]
 _CLEAN = np.iinfo(np.int64).max
+_MARKS_PER_NODE = 1 << 24  # A loop has one for each fault in its turns.
 
 
 class NanFault(FloatingPointError):
@@ -74,31 +78,22 @@ def _check(scheduled: Scheduled) -> None:
         _Search(scheduled.captured).run()
 
 
+class _Finding(NamedTuple):
+    text: str
+    origin: Origin | None
+    node: Node  # The op, or the outermost loop that it is in.
+
+
 class _Search:
     def __init__(self, captured: Captured) -> None:
         self.captured = captured
-        self.findings: dict[int, tuple[Node, str]] = {}  # What each op did, by its mark.
+        self.findings: dict[int, _Finding] = {}  # What each op did, by its mark.
         self.given_infinity: int | None = None  # The first input that holds one.
+        self.loop: Node | None = None  # The outermost one that is running.
+        self.turns: list[int] = []  # Of each that is.
 
     def run(self) -> None:
-        program = self.captured.program
-        readers = Counter(source for each in program.instructions for source in each.inputs)
-        readers.update(program.outputs)
-        values: dict[int, Any] = {}  # A _Value, or the _Results of a call with several.
-        for position, each in enumerate(program.instructions):
-            node = self.captured.nodes[position]
-            inputs = [values[n] for n in each.inputs]
-            if isinstance(each.params, Signature):
-                values[position] = _Results(each, inputs)
-            elif each.op is Op.RESULT:
-                values[position] = self._result(node, each, *inputs)
-            else:
-                values[position] = self._value(node, each, inputs)
-            readers.subtract(each.inputs)
-            for source in {source for source in each.inputs if not readers[source]}:
-                del values[source]
-
-        results = [values[position] for position in program.outputs]
+        results = self._outputs(self.captured, None)
         culprit = min((_earliest(each.marks) for each in results), default=_CLEAN)
         # An input's infinity, as in an additive mask, is at fault only if it comes out again.
         if self.given_infinity is not None and culprit == _CLEAN:
@@ -107,14 +102,79 @@ class _Search:
         if culprit != _CLEAN:
             raise self._fault(culprit)
 
-    def _value(self, node: Node, each: Instruction, inputs: list[_Value]) -> _Value:
-        if each.op is Op.DATA:
-            return self._given(node, each)
-        if each.op in (Op.COPY, Op.CHECKED):
-            return inputs[0]
-        if each.op is Op.SCALAR:
-            each = each._replace(params=self.captured.scalars[each.params])
-        return self._marked(node, each, _computed(each, [value.array for value in inputs]), inputs)
+    def _outputs(self, captured: Captured, arguments: Sequence[_Value] | None) -> list[_Value]:
+        """Those of the whole program, or of a body that is given arguments."""
+        program = captured.program
+        readers = Counter(source for each in program.instructions for source in each.inputs)
+        readers.update(program.outputs)
+        values: dict[int, Any] = {}  # A _Value, a list for a loop, or a call's _Results.
+        for position, each in enumerate(program.instructions):
+            node, inputs = captured.nodes[position], [values[n] for n in each.inputs]
+            if each.op is Op.DATA:
+                values[position] = arguments[each.params] if arguments else self._given(node, each)
+            elif each.op in (Op.COPY, Op.CHECKED):
+                values[position] = inputs[0]
+            elif control := control_of(each):
+                outer, self.loop = self.loop, self.loop or node
+                values[position] = self._control(control, captured, position, inputs)
+                self.loop = outer
+            elif isinstance(each.params, Signature):
+                values[position] = _Results(each, inputs)
+            elif each.op is Op.RESULT:
+                (call,) = inputs
+                is_loop = isinstance(call, list)
+                values[position] = call[each.params] if is_loop else self._result(node, each, call)
+            else:
+                own = (
+                    each._replace(params=captured.scalars[each.params])
+                    if each.op is Op.SCALAR
+                    else each
+                )
+                values[position] = self._marked(
+                    node, own, _computed(own, [a for a, _ in inputs]), inputs
+                )
+            readers.subtract(each.inputs)
+            for source in {source for source in each.inputs if not readers[source]}:
+                del values[source]
+        return [values[position] for position in program.outputs]
+
+    def _control(
+        self, control: Control, captured: Captured, position: int, inputs: list[_Value]
+    ) -> list[_Value]:
+        arrays = inputs[: control.array_count(len(inputs))]
+        if not isinstance(control, Scan | While):
+            number = int(np.clip(arrays[0].array, 0, len(control.bodies) - 1))
+            return self._outputs(captured_at(captured, [(position, number)]), arrays[1:])
+        body, constants = captured_at(captured, [(position, 0)]), arrays[: control.constants]
+
+        def turn(number: int, arguments: list[_Value]) -> list[_Value]:
+            self.turns.append(number)
+            results = self._outputs(body, constants + arguments)
+            self.turns.pop()
+            return results
+
+        carries = arrays[control.constants :]
+        if isinstance(control, While):
+            numbers = itertools.count()
+            while carries[0].array:
+                carries = turn(next(numbers), carries)
+            return carries
+        carries, sequences, entries = carries[: control.carries], carries[control.carries :], {}
+        for number in range(control.length)[:: -1 if control.is_reversed else 1]:
+            taken = [_Value(a[number], m if m is None else m[number]) for a, m in sequences]
+            results = turn(number, carries + taken)
+            carries, entries[number] = results[: control.carries], results[control.carries :]
+        stacks = zip(*(entries[number] for number in range(control.length)), strict=True)
+        return [*carries, *map(_stacked, stacks)]
+
+    def _mark(self, node: Node, text: str) -> int:
+        """Records what an op did. Marks are in the order in which the ops were built and run."""
+        mark = (self.loop or node).serial * _MARKS_PER_NODE
+        if self.loop:
+            mark += min(len(self.findings), _MARKS_PER_NODE - 1)
+            text += "".join(f", in turn {number}" for number in self.turns)
+        self.findings[mark] = _Finding(text, node.origin, self.loop or node)
+        return mark
 
     def _result(self, node: Node, each: Instruction, results: _Results) -> _Value:
         """One of a call's results, marked as if the call had no other."""
@@ -127,10 +187,8 @@ class _Search:
             return _Value(array, None)
         marks = _inherited(each, array, inputs)
         if (fresh := _freshly_spoiled(each, array, arrays)) is not None:
-            self.findings[node.serial] = node, _finding(each, array, arrays, fresh)
-            marks = np.minimum(
-                np.where(fresh, node.serial, _CLEAN), _CLEAN if marks is None else marks
-            )
+            mark = self._mark(node, _finding(each, array, arrays, fresh))
+            marks = np.minimum(np.where(fresh, mark, _CLEAN), _CLEAN if marks is None else marks)
         return _Value(array, None if _earliest(marks) == _CLEAN else marks)
 
     def _given(self, node: Node, each: Instruction) -> _Value:
@@ -141,21 +199,32 @@ class _Search:
             return _Value(array, None)
         is_nan = np.isnan(array)
         bad = is_nan if is_nan.any() else np.isinf(array)
-        self.findings[node.serial] = node, f"an input already held {_first(array, bad)}"
+        mark = self._mark(node, f"an input already held {_first(array, bad)}")
         if self.given_infinity is None and np.isinf(array).any():
-            self.given_infinity = node.serial
-        return _Value(array, np.where(is_nan, node.serial, _CLEAN) if is_nan.any() else None)
+            self.given_infinity = mark
+        return _Value(array, np.where(is_nan, mark, _CLEAN) if is_nan.any() else None)
 
     def _fault(self, mark: int) -> NanFault:
-        node, finding = self.findings[mark]
+        finding, origin, node = self.findings[mark]
         lines = [finding]
-        if origin := node.origin:
+        if origin:
             role = "in the gradient of" if origin.is_backward else "built at"
             inside = f", in {'.'.join(origin.scope)}" if origin.scope else ""
             lines += [f"  {role} {origin}{inside}", f"    {source_line(origin)}"]
         fault = NanFault("\n".join(lines).rstrip())
         fault.node = node
         return fault
+
+
+def _stacked(entries: Sequence[_Value]) -> _Value:
+    array = np.stack([each.array for each in entries])
+    if all(each.marks is None for each in entries):
+        return _Value(array, None)
+    return _Value(array, np.stack([_marks_of(each) for each in entries]))
+
+
+def _marks_of(value: _Value) -> Array:
+    return np.broadcast_to(_CLEAN if value.marks is None else value.marks, value.array.shape)
 
 
 def _earliest(marks: Array | None) -> int:
@@ -181,7 +250,7 @@ def _inherited(each: Instruction, array: Array, inputs: list[_Value]) -> Array |
     """The NaN marks that an op passes from its inputs to its result, even if that is finite."""
     if all(value.marks is None for value in inputs):
         return None
-    marks = [np.broadcast_to(_CLEAN, a.shape) if own is None else own for a, own in inputs]
+    marks = list(map(_marks_of, inputs))
     if each.op is Op.WHERE:
         return np.where(inputs[0].array, marks[1], marks[2])
     if each.op in ELEMENTWISE:

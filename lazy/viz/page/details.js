@@ -79,9 +79,7 @@ function kernelDetails({ ref }) {
       kernel.is_repeat && chip("recomputed", "recomputed to save memory"),
       chip("mixed", `on ${kernel.device}`),
       kernel.module.length && chip("mixed", `in ${moduleText(kernel.module)}`),
-      kernel.loops.map((loop) =>
-        chip("mixed", `for each of ${counted(plan.loops[loop].blocks, "block")}`),
-      ),
+      kernel.loops.map((loop) => chip("mixed", plan.loops[loop].phrase)),
     ),
     costs([kernel]),
     html(
@@ -184,8 +182,7 @@ function groupDetails(box) {
         .join(" › "),
     ),
     html("p", { class: "faint" }, box.notes[0]),
-    box.kind === "loop" &&
-      html("p", {}, "To keep the budget, this work runs on one block of an axis at a time."),
+    box.kind === "loop" && html("p", {}, plan.loops[box.ref].purpose),
     numbers.size && costs([...numbers].map((number) => plan.kernels[number])),
     held.length && [
       heading(`What it holds at the peak: ${bytesText(box.held_bytes)}`),

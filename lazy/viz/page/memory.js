@@ -179,11 +179,8 @@ function phaseLabels(x) {
 function loopBrackets(x, top) {
   return runsOf((kernel) => kernel.loops[0]).map(([loop, first, end]) => {
     if (loop === undefined) return null;
-    const [blocks, room] = [plan.loops[loop].blocks, x(end) - x(first)];
-    const label = [
-      blocks > 1 ? `repeated for each of ${counted(blocks, "block")}` : "the last block",
-      `×${blocks}`,
-    ].find((text) => widthOf(text, NOTE_FONT) < room);
+    const [{ blocks, phrase }, room] = [plan.loops[loop], x(end) - x(first)];
+    const label = [phrase, `×${blocks}`].find((text) => widthOf(text, NOTE_FONT) < room);
     return [
       svg("path", { class: "bracket", d: `M${x(first) + 1} ${top - 2}v4H${x(end) - 1}v-4` }),
       label &&

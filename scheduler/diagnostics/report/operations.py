@@ -12,8 +12,8 @@ from lazy.scheduler.diagnostics.report.records import BufferRole, Kind, Operatio
 from lazy.scheduler.requests.backward_passes import GRADIENT
 
 
-def operations(captured: Captured, first: int) -> list[Operation]:
-    """An Operation for each instruction of a program, numbered from `first`."""
+def operations(captured: Captured, first: int, loop: Operation | None = None) -> list[Operation]:
+    """An Operation for each instruction of a program or of a `loop`'s body, from number `first`."""
     ops: list[Operation] = []
     for each, node in zip(captured.program.instructions, captured.nodes, strict=True):
         origin, name, kind = node.origin, op_name(each), Kind.WORK
@@ -39,6 +39,10 @@ def operations(captured: Captured, first: int) -> list[Operation]:
                 phase or Phase.FORWARD,
             )
         )
+    if loop:
+        for op in ops:  # A gradient's body repeats lines of the forward one.
+            op.phase = op.phase if loop.phase is Phase.FORWARD else loop.phase
+            op.module = op.module or loop.module
     _describe_data(ops, captured)
     _file_updates_under_their_weights(ops)
     for op in ops:

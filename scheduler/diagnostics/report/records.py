@@ -57,6 +57,7 @@ class Operation:
     line: Origin | None
     module: tuple[str, ...]
     phase: Phase
+    loops: tuple[int, ...] = ()  # The user's loops whose bodies it is in, outermost first.
 
     @property
     def type(self) -> str:
@@ -78,6 +79,15 @@ class ReportedBuffer:
         return f"{self.dtype}{list(self.shape)}"
 
 
+class ReportedLoop(NamedTuple):
+    """One body of a loop or a branch."""
+
+    blocks: int  # How often its kernels are launched. If only the run can tell, once.
+    title: str
+    phrase: str  # Says of a kernel in it when that runs.
+    purpose: str
+
+
 class ReportedRead(NamedTuple):
     buffer: int
     writer: int | None
@@ -95,7 +105,7 @@ class ReportedKernel:
     phase: Phase  # Of its main op, as are `module` and `line`.
     module: tuple[str, ...]
     line: Origin | None
-    launches: int  # More than one in a loop over blocks.
+    launches: int  # More than one in a loop.
     is_repeat: bool  # Whether it recomputes what was dropped to save memory.
     is_copy: bool
     bytes_moved: int  # In one launch, as is `flops`.
@@ -136,7 +146,7 @@ class Report:
     ops: list[Operation] = field(default_factory=list)
     buffers: list[ReportedBuffer] = field(default_factory=list)
     kernels: list[ReportedKernel] = field(default_factory=list)
-    loops: list[int] = field(default_factory=list)  # How many blocks each has.
+    loops: list[ReportedLoop] = field(default_factory=list)
     holdings: list[Holding] = field(default_factory=list)
     source_lines: dict[Origin, str] = field(default_factory=dict)
 

@@ -11,6 +11,7 @@ from lazy.graph.ops import Op
 from lazy.scheduler.control.bodies import captured_at
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.inputs import input_bytes
+from lazy.scheduler.diagnostics.report.loops import argument_names, of_body, over_blocks, rolled
 from lazy.scheduler.diagnostics.report.operations import operations
 from lazy.scheduler.diagnostics.report.records import (
     BufferRole,
@@ -25,7 +26,7 @@ from lazy.scheduler.diagnostics.report.records import (
     Storage,
 )
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.records import Filled, LoopPlan, Plan, Step
+from lazy.scheduler.plan.records import Filled, Flow, LoopPlan, Plan, Step
 from lazy.scheduler.plan.workload import workload_of
 from lazy.scheduler.schedule import Scheduled
 
@@ -78,7 +79,7 @@ class Walk:
                 )
         loops: tuple[int, ...] = ()
         if (turns := self.scheduled.request.batch.repeats) > 1:  # Of a Python loop.
-            loops, report.loops = (len(report.loops),), [*report.loops, turns]
+            loops, report.loops = (len(report.loops),), [*report.loops, rolled(turns)]
         ends = self._steps(plan, buffers, range(len(plan.slots)), loops, None)
         self._note_home(ends)
         freed = {slot: end for end, slots in zip(ends, plan.frees, strict=True) for slot in slots}
@@ -151,7 +152,9 @@ class Walk:
             since |= {n: (live[n], len(kernels)) for n in step.outputs if n in live and n in own}
             freed = frees
             held = lent + total if reserved is None else reserved
-            if isinstance(step.work, LoopPlan):
+            if step.loop and step.loop.position is not None:
+                self._control(step, step.loop, step.loop.position, buffers, loops, held)
+            elif isinstance(step.work, LoopPlan):
                 self._loop(step, step.work, buffers, loops, held)
             else:
                 self._kernel(plan, step, buffers, loops, held)
@@ -162,7 +165,7 @@ class Walk:
     def _loop(
         self, step: Step, loop: LoopPlan, buffers: Sequence[int], loops: tuple[int, ...], held: int
     ) -> None:
-        """Reports a loop's bodies, once each.
+        """Reports the bodies of a loop over blocks, once each.
 
         All their kernels hold the memory that the loop reserves.
         """
@@ -170,21 +173,60 @@ class Walk:
         summed = [not isinstance(kind, Filled) for kind in loop.outputs]
         given = [buffers[slot] for slot in step.inputs[: loop.constants]]
         given += itertools.compress(outputs, summed)
-        around = self.captured, self.first_op
-        for number, each in enumerate(loop.bodies):
-            body = each.plan
-            if loop.position is not None:
-                self.captured = captured_at(around[0], [(loop.position, number)])
-                self.first_op = len(report.ops)
-                report.ops += operations(self.captured, self.first_op)
+        for body, blocks in loop.bodies:
             results = list(zip(body.results, outputs, strict=True))
             outer = dict(itertools.compress(results, summed)) | dict(enumerate(given))
             slots = range(len(body.slots))
             inner = [outer[n] if n in outer else self._buffer(body, n) for n in slots]
-            report.loops.append(loop.turns(each))
+            report.loops.append(over_blocks(len(blocks)))
             self._steps(body, inner, slots - outer.keys(), (*loops, len(report.loops) - 1), held)
             for slot, whole in results:
                 report.buffers[whole].writer = report.buffers[inner[slot]].writer
+
+    def _control(
+        self,
+        step: Step,
+        loop: LoopPlan,
+        position: int,
+        buffers: Sequence[int],
+        loops: tuple[int, ...],
+        held: int,
+    ) -> None:
+        """Reports the bodies of a user's loop, whose ops come between the call and its inputs."""
+        report, around = self.report, (self.captured, self.first_op)
+        call = report.ops[self.first_op + position]
+        routine = self.captured.program.instructions[position].params.routine
+        arrays = call.inputs[: routine.array_count(len(call.inputs))]
+        call.inputs = arrays[: loop.flow is Flow.BRANCH]
+        given = [report.buffers[buffers[slot]] for slot in step.inputs]
+        for number, each in enumerate(loop.bodies):
+            self.captured, self.first_op = (
+                captured_at(around[0], [(position, number)]),
+                len(report.ops),
+            )
+            report.ops += (ops := operations(self.captured, self.first_op, call))
+            report.loops.append(of_body(routine, number, call, loop.turns(each)))
+            for op in ops:
+                op.loops = (*call.loops, len(report.loops) - 1)
+            body = each.plan
+            inner = [self._buffer(body, slot) for slot in range(len(body.slots))]
+            arguments = [report.buffers[buffer] for buffer in inner[: body.lent]]
+            for argument, outer in zip(arguments, given, strict=False):
+                argument.role, argument.writer = outer.role, outer.writer
+            # A result that is not carried is written into the loop's output.
+            own = {*range(body.lent, len(body.slots))} - {*body.results[body.carries :]}
+            self._steps(body, inner, own, (*loops, len(report.loops) - 1), held)
+            for argument, outer in zip(arguments, given, strict=False):
+                outer.role = argument.role
+            for result, slot in zip(body.results, step.outputs, strict=True):
+                report.buffers[buffers[slot]].writer = report.buffers[inner[result]].writer
+            data = [op for op in ops if op.kind is Kind.DATA]
+            names = argument_names(routine, len(data))
+            for op, name, source in zip(
+                data, names, arrays[len(arrays) - len(data) :], strict=True
+            ):
+                op.name, op.inputs = name, (source,)
+            call.inputs += tuple(self.first_op + n for n in self.captured.program.outputs)
         self.captured, self.first_op = around
 
     def _kernel(
@@ -220,7 +262,7 @@ class Walk:
                 phase=main.phase,
                 module=main.module,
                 line=main.line,
-                launches=math.prod(report.loops[loop] for loop in loops),
+                launches=math.prod(report.loops[loop].blocks for loop in loops),
                 is_repeat=step.is_repeat,
                 is_copy=isinstance(step.work, Copy),
                 bytes_moved=workload.bytes_moved,
@@ -241,7 +283,7 @@ class Walk:
         if writer.plan != self.number:
             return "they are in different plans"
         if writer.loops != loops:
-            return "a loop over blocks begins or ends between them"
+            return "a loop begins or ends between them"
         if writer.is_copy or isinstance(step.work, Copy):
             return "a copy runs by itself"
         if isinstance(step.work, Primitive):
