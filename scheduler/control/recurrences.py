@@ -14,11 +14,11 @@ from lazy.fusion.ir.recurrence import Recurrence, Spot, State, Statement
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
-from lazy.graph.ops import WRITES, Op
+from lazy.graph.ops import Op
 from lazy.graph.traversal import ancestry
-from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.elements import Elements, InMemory, NotTiny, Shift, computed, elements
 from lazy.scheduler.control.routines import Scan, While
+from lazy.scheduler.control.turns import updated_argument
 from lazy.scheduler.control.unrolling import Array, CheckedIndices, Unroller
 
 # On Zen 5 so many scalar ops take 0.3 s to compile, and half a microsecond to run.
@@ -58,7 +58,7 @@ def _tiny_loop(routine: Scan | While) -> TinyLoop:
     arguments: list[Array] = [_whole(n, each) for n, each in enumerate(given[:constants])]
     for number, (shape, dtype) in enumerate(results[:carries]):
         array, size = len(inputs) + number, math.prod(shape)
-        is_updated = _base_of(body, body.outputs[number]) == positions[constants + number]
+        is_updated = updated_argument(body, number) == constants + number
         if size > _MOST_CHOSEN_AMONG and is_updated:
             arguments.append(InMemory(array, dtype, Shift(), is_writable=True))
         elif size > _MOST_NODES:
@@ -121,13 +121,6 @@ def _whole(array: int, kind: ArrayType) -> InMemory:
 def _entry(array: int, kind: ArrayType, *, is_writable: bool = False) -> InMemory:
     origin = Shift(Node(Op.IOTA, (), (), dtypes.int64) * math.prod(kind.shape))
     return InMemory(array, kind.dtype, origin, is_writable=is_writable)
-
-
-def _base_of(body: Program, position: int) -> int:
-    """The array that a chain of writes begins with."""
-    while (each := body.instructions[position]).op in WRITES or each.op is Op.RESHAPE:
-        position = each.inputs[0]
-    return position
 
 
 class _Turn:

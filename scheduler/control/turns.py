@@ -9,7 +9,7 @@ from lazy.graph.build import index_dtype
 from lazy.graph.calls import ArrayType
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
-from lazy.graph.ops import Op
+from lazy.graph.ops import WRITES, Op
 from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.control.routines import Scan
 
@@ -19,10 +19,19 @@ class Turn(NamedTuple):
     positions: Sequence[int]  # Of each instruction, in the body that the user wrote.
 
 
-def plain_turn(body: Program, device: str) -> Turn:
-    """The body as it is, with its results brought to the loop's device."""
+def updated_argument(body: Program, result: int) -> int | None:
+    """The argument that a result is, after any number of writes to it."""
+    each = body.instructions[body.outputs[result]]
+    while each.op in WRITES or each.op is Op.RESHAPE:
+        each = body.instructions[each.inputs[0]]
+    return each.params if each.op is Op.DATA else None
+
+
+def plain_turn(body: Program, device: str, order: Sequence[int]) -> Turn:
+    """The body, with its arguments in an order, and its results brought to the loop's device."""
     writer = _TurnWriter(body, device)
-    return writer.finished(writer.inline([writer.data(n) for n in writer.arguments]))
+    given = {n: writer.data(writer.arguments[n]) for n in order}
+    return writer.finished(writer.inline([given[n] for n in sorted(given)]))
 
 
 def scan_turn(scan: Scan, device: str, start_slot: int, *, carries_stacks: bool) -> Turn:

@@ -18,7 +18,7 @@ from lazy.scheduler.memory.stitch import stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.order import with_donated
-from lazy.scheduler.plan.planner import make_plan
+from lazy.scheduler.plan.planner import body_plan, make_plan
 from lazy.scheduler.plan.records import Body, Plan
 from lazy.scheduler.plan.relabel import relabelled
 
@@ -52,6 +52,10 @@ def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = 
     """The fastest plan within the allowance, or else the leanest. `plan` is the unbudgeted one."""
     if _fits(plan, allowance) or not plan.steps:
         return plan
+    if excesses := _excesses_in_loops(plan, allowance):
+        plan = _with_leaner_bodies(program, plan, excesses, limits)
+        if _fits(plan, allowance):
+            return plan
     options = [plan]
     if cheap := recomputed(plan, allowance):
         if usage.cost(cheap) <= (1 + limits.tolerated) * usage.cost(plan):
@@ -75,6 +79,38 @@ def tiled(
     """The plan with the region that covers most of its peak tiled into a loop, if there is one."""
     tiling = _best_tiling(Graph(program), plan, limits) if limits.loops else None
     return _with_loop(tiling, plan, allowance, limits) if tiling else None
+
+
+def _excesses_in_loops(plan: Plan, allowance: int) -> dict[int, int]:
+    """By position, the bytes too many during each of the user's loops whose bodies take much."""
+    home, top, found = usage.memories(plan)[0], usage.peak(plan).nbytes, {}
+    for step, (nbytes, _) in zip(plan.steps, usage.history(plan, home), strict=True):
+        position = step.loop.position if step.loop else None
+        is_large = usage.workspace_in(step, home) > _LEAST_GAIN * top
+        if position is not None and is_large and nbytes > allowance:
+            found[position] = nbytes - allowance
+    return found
+
+
+def _with_leaner_bodies(
+    program: Program, plan: Plan, excesses: dict[int, int], limits: SearchLimits
+) -> Plan:
+    """The plan with the bodies of some loops fitted, as any other program would be."""
+    largest = {
+        loop.position: max(usage.peak(body.plan).nbytes for body in loop.bodies)
+        for loop in (step.loop for step in plan.steps)
+        if loop
+    }
+
+    def plan_body(position: int, turn: Program, constants: int) -> Plan:
+        fastest = body_plan(position, turn, constants)
+        if position not in excesses:
+            return fastest
+        room = int((1 - _PACKING_SLACK) * (largest[position] - excesses[position]))
+        return fitted(turn, fastest, max(0, room), limits)
+
+    leaner = with_donated(make_plan(program, plan_body=plan_body), plan.donated)
+    return leaner if usage.peak(leaner).nbytes < usage.peak(plan).nbytes else plan
 
 
 def _fits(plan: Plan, allowance: int) -> bool:

@@ -107,10 +107,10 @@ def _estimate(name: str, known: Calibration, demand: Demand, inputs: Sequence[In
     for dtypes, work in demand.by_dtypes.items():
         if missing := dtypes.intersection(rates.missing_dtypes):
             lacking |= missing
-            each_run += work.seconds(rates_of("cpu"), fuses=True)
+            each_run += work.seconds(rates_of("cpu"), fuses=True, runs_scripts=True)
             each_run += work.fused_bytes / rates.transfer_bytes
         else:
-            each_run += work.seconds(rates, fuses=name != "numpy")
+            each_run += work.seconds(rates, fuses=name != "numpy", runs_scripts=name == "cpu")
 
     if name.startswith("webgpu"):
         each_run += demand.call_bytes / rates.transfer_bytes

@@ -22,6 +22,7 @@ _REARRANGING = {Op.RESHAPE, Op.PERMUTE}
 _RUNS_PER_COMPILE = 1000
 # NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
 _SECONDS_PER_BLAS_CALL = 1e-6
+_SECONDS_PER_SCRIPTED_LAUNCH = 3e-8  # With no Python between them, on Zen 5.
 _LINE_BYTES = 64
 
 _dtype_name = functools.cache(str)  # NumPy takes microseconds to spell one.
@@ -36,19 +37,22 @@ class Work:
     unfused_bytes: int = 0
     kernels: int = 0
     fused_bytes: int = 0
+    looped_kernels: int = 0  # Those of its kernels that loops launch.
 
-    def add(self, other: Work, times: float) -> None:
-        for name, amount in vars(other).items():
-            setattr(self, name, getattr(self, name) + int(times * amount))
+    def add_turns(self, body: Work, turns: float) -> None:
+        for name, amount in (vars(body) | {"looped_kernels": body.kernels}).items():
+            setattr(self, name, getattr(self, name) + int(turns * amount))
 
-    def seconds(self, rates: Rates, *, fuses: bool) -> float:
+    def seconds(self, rates: Rates, *, fuses: bool, runs_scripts: bool = False) -> float:
+        scripted = self.looped_kernels if runs_scripts else 0
         traffic = (self.fused_bytes if fuses else self.unfused_bytes) / rates.memory_bytes
         launch = rates.launch_seconds + rates.compile_seconds / _RUNS_PER_COMPILE
         return (
             max(traffic, self.additions / rates.additions)
             + self.matmul_flops / rates.matmul_flops
             + (0 if fuses else self.matrices * _SECONDS_PER_BLAS_CALL)
-            + launch * (self.kernels if fuses else self.nodes)
+            + launch * (self.kernels - scripted if fuses else self.nodes)
+            + scripted * _SECONDS_PER_SCRIPTED_LAUNCH
         )
 
 
@@ -107,7 +111,7 @@ def demand_of(program: Program) -> Demand:
         for body in map(demand_of, control.bodies):
             largest = max(largest, body.largest_array)
             for dtypes, work in body.by_dtypes.items():
-                by_dtypes[dtypes].add(work, control.expected_turns)
+                by_dtypes[dtypes].add_turns(work, control.expected_turns)
                 looped += control.expected_turns * work.nodes
     calls = [each for each in instructions if each.op is Op.CALL and not control_of(each)]
     touched = calls + [instructions[source] for each in calls for source in each.inputs]

@@ -29,7 +29,7 @@ def with_frame(step: Step, slots: Sequence[Slot]) -> Step:
     loop = step.loop
     assert loop
     inner = (each for body in loop.bodies for each in body.plan.steps)
-    if step.device != "cpu" or not all(map(_is_native, inner)):
+    if step.device != "cpu" or not all(map(_is_native, inner)) or _crosses_carries(loop):
         return replace(step, work=replace(loop, frame=None), workspace_bytes=0)
     frame = _frame(loop, [slots[slot].nbytes for slot in step.outputs])
     return replace(step, work=replace(loop, frame=frame), workspace_bytes=frame.nbytes)
@@ -39,6 +39,16 @@ def _is_native(step: Step) -> bool:
     if isinstance(step.work, Call):  # One with effects may go on using its arrays.
         return step.device == "cpu" and not step.work.routine.has_effects
     return step.is_placed or bool(step.loop and step.loop.frame)
+
+
+def _crosses_carries(loop: LoopPlan) -> bool:
+    """Whether a branch leaves one carry in another's buffer. It has no spares to exchange."""
+    slots = dict(enumerate(loop.carries, loop.constants))
+    return loop.flow is Flow.BRANCH and any(
+        slots.get(plan.origin_of(plan.results[number]), number) != number
+        for plan, _ in loop.bodies
+        for number in loop.carries
+    )
 
 
 def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -9,12 +10,12 @@ from typing import TypeAlias
 from lazy.devices.registry import HOST_DEVICES
 from lazy.fusion.ir.kernels import Call
 from lazy.graph.build import index_dtype
+from lazy.graph.primitives.basics import is_small_part
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Branch, Scan, While
-from lazy.scheduler.control.turns import Turn, plain_turn, scan_turn
+from lazy.scheduler.control.turns import Turn, plain_turn, scan_turn, updated_argument
 from lazy.scheduler.plan.carries import with_staying_carries
 from lazy.scheduler.plan.frames import with_frame
-from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import (
     Body,
     Carried,
@@ -29,40 +30,35 @@ from lazy.scheduler.plan.records import (
 from lazy.scheduler.plan.relabel import relabelled
 from lazy.scheduler.plan.tiny_bodies import one_kernel, with_tiny_calls
 
-Planner: TypeAlias = Callable[[Program], Plan]
+# Plans a turn of the loop at a position, which may overwrite its inputs after so many constants.
+BodyPlanner: TypeAlias = Callable[[int, Program, int], Plan]
+# The same, given how many constants there are, and how many of its first results are carries.
+_TurnPlanner: TypeAlias = Callable[[Turn, int, int], Plan]
+_InputsAndWork: TypeAlias = tuple[tuple[int, ...], LoopPlan]
 
 
-def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) -> Step:
+def loop_step(call: Step, position: int, slots: list[Slot], plan_body: BodyPlanner) -> Step:
     """The step for a call of a `Control`. It adds a slot for each carry that nobody reads after."""
     work = call.work
     assert isinstance(work, Call) and work.positions
-    routine, device = work.routine, call.device
+    routine = work.routine
 
-    def planned(turn: Turn, constants: int) -> Plan:
-        plan = with_tiny_calls(make_plan(turn.program))
-        plan = replace(plan, keeps_copies=False, carries=plan.lent - constants)
-        return relabelled(with_donated(plan, range(constants, plan.lent)), turn.positions)
+    def planned(turn: Turn, constants: int, carries: int) -> Plan:
+        plan = with_tiny_calls(plan_body(position, turn.program, constants))
+        return relabelled(replace(plan, keeps_copies=False, carries=carries), turn.positions)
 
     if isinstance(routine, Scan):
         inputs, loop = _scan(routine, call, planned)
     elif isinstance(routine, While):
-        inputs, constants = call.inputs, routine.constants
-        plan = one_kernel(routine, call) or planned(plain_turn(routine.body, device), constants)
-        body = Body(plan, range(1))
-        carries = tuple(map(Carried, range(constants, len(inputs))))
-        loop = LoopPlan((body,), (), carries, constants, Flow.WHILE)
+        inputs, loop = _while(routine, call, planned)
     else:
         assert isinstance(routine, Branch)
-        inputs, constants = (*call.inputs[1:], call.inputs[0]), len(call.inputs) - 1
-        plans = [planned(plain_turn(each, device), constants) for each in routine.bodies]
-        whole = (Filled(0, 1),) * len(plans[0].results)
-        bodies = tuple(Body(plan, range(1)) for plan in plans)
-        loop = LoopPlan(bodies, (), whole, constants, Flow.BRANCH)
+        inputs, loop = _branch(routine, call, planned)
 
-    outputs = dict(zip(work.positions, call.outputs, strict=True))
-    for number, result in enumerate(routine.bodies[0].outputs):
+    outputs, body = dict(zip(work.positions, call.outputs, strict=True)), routine.bodies[0]
+    for number, result in enumerate(body.outputs):
         if number not in outputs:
-            _, _, shape, dtype, *_ = routine.bodies[0].instructions[result]
+            _, _, shape, dtype, *_ = body.instructions[result]
             if isinstance(routine, Scan) and number >= routine.carries:
                 shape = (routine.length, *shape)
             outputs[number] = len(slots)
@@ -77,10 +73,7 @@ def loop_step(call: Step, position: int, slots: list[Slot], make_plan: Planner) 
     return with_frame(step, slots)
 
 
-def _scan(
-    scan: Scan, call: Step, planned: Callable[[Turn, int], Plan]
-) -> tuple[tuple[int, ...], LoopPlan]:
-    """The step's inputs, with the first carries last, and its work."""
+def _scan(scan: Scan, call: Step, planned: _TurnPlanner) -> _InputsAndWork:
     split, body = scan.constants + scan.carries, scan.body
     constants = call.inputs[: scan.constants] + call.inputs[split:]
     inputs = constants + call.inputs[scan.constants : split]
@@ -95,6 +88,32 @@ def _scan(
         return inputs, LoopPlan((Body(plan, range(1)),), (), outputs, len(constants))
     start = Start(len(call.arguments), 1, index_dtype(scan.length))
     turn = scan_turn(scan, call.device, start.slot, carries_stacks=not fills)
+    plan = planned(turn, len(constants), scan.carries if fills else len(outputs))
     entries = range(scan.length)[:: -1 if scan.is_reversed else 1]
-    bodies = (Body(planned(turn, len(constants)), entries),)
-    return inputs, LoopPlan(bodies, (start,), outputs, len(constants))
+    return inputs, LoopPlan((Body(plan, entries),), (start,), outputs, len(constants))
+
+
+def _while(loop: While, call: Step, planned: _TurnPlanner) -> _InputsAndWork:
+    carries = tuple(map(Carried, range(loop.constants, len(call.inputs))))
+    turn = plain_turn(loop.body, call.device, range(len(call.inputs)))
+    plan = one_kernel(loop, call) or planned(turn, loop.constants, len(carries))
+    return call.inputs, LoopPlan((Body(plan, range(1)),), (), carries, loop.constants, Flow.WHILE)
+
+
+def _branch(branch: Branch, call: Step, planned: _TurnPlanner) -> _InputsAndWork:
+    """A large operand that every body passes on or writes into is carried, to stay in place."""
+    (index, *operands), first = call.inputs, branch.bodies[0]
+    results: dict[int, int] = {}  # The result that each such operand becomes.
+    for number, position in enumerate(first.outputs):
+        base, *others = {updated_argument(body, number) for body in branch.bodies}
+        is_large = is_small_part(1, math.prod(first.instructions[position].shape))
+        if base is not None and not others and is_large:
+            results.setdefault(base, number)
+    order = [*(n for n in range(len(operands)) if n not in results), *results]
+    constants = len(order) - len(results)
+    carried = {number: Carried(slot) for slot, number in enumerate(results.values(), constants)}
+    outputs = tuple(carried.get(n, Filled(0, 1)) for n in range(len(first.outputs)))
+    turns = (plain_turn(body, call.device, order) for body in branch.bodies)
+    bodies = tuple(Body(planned(turn, constants, 0), range(1)) for turn in turns)
+    inputs = (*(operands[n] for n in order), index)
+    return inputs, LoopPlan(bodies, (), outputs, constants, Flow.BRANCH)

@@ -16,15 +16,23 @@ from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
-from lazy.scheduler.plan.loops import loop_step
-from lazy.scheduler.plan.order import ordered
+from lazy.scheduler.plan.loops import BodyPlanner, loop_step
+from lazy.scheduler.plan.order import ordered, with_donated
 from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
 
-def make_plan(program: Program, most_bindings: int = sys.maxsize) -> Plan:
+def body_plan(position: int, turn: Program, constants: int) -> Plan:
+    """The fastest plan of a loop's turn, which may overwrite its carries."""
+    plan = make_plan(turn)
+    return with_donated(plan, range(constants, plan.lent))
+
+
+def make_plan(
+    program: Program, most_bindings: int = sys.maxsize, plan_body: BodyPlanner = body_plan
+) -> Plan:
     limits = limits_for(program, most_bindings)
-    return fused(program, simplify(program, limits), limits)
+    return fused(program, simplify(program, limits), limits, plan_body)
 
 
 def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimits:
@@ -36,13 +44,18 @@ def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimi
     }
 
 
-def fused(program: Program, graph: Simplified, limits: DeviceLimits) -> Plan:
+def fused(
+    program: Program, graph: Simplified, limits: DeviceLimits, plan_body: BodyPlanner = body_plan
+) -> Plan:
     """The plan of a simplified graph: its kernels, their buffers, and their order."""
     extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
-    return ordered(_with_buffers(program, graph, fuse([*extremes, *graph.outputs], limits)))
+    units = fuse([*extremes, *graph.outputs], limits)
+    return ordered(_with_buffers(program, graph, units, plan_body))
 
 
-def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
+def _with_buffers(
+    program: Program, graph: Simplified, fused: Fused, plan_body: BodyPlanner
+) -> Plan:
     instructions = enumerate(program.instructions)
     slots = [Slot(each.shape, each.dtype, n) for n, each in instructions if each.op is Op.DATA]
     lent = len(slots)
@@ -77,7 +90,7 @@ def _with_buffers(program: Program, graph: Simplified, fused: Fused) -> Plan:
             {order: reasons[node] for order, node in enumerate(unit.inputs) if node in reasons},
         )
         return (
-            loop_step(made, graph.positions[unit.computed[0]], slots, make_plan)
+            loop_step(made, graph.positions[unit.computed[0]], slots, plan_body)
             if is_loop
             else made
         )

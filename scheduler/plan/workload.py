@@ -49,6 +49,10 @@ def workload_of(plan: Plan, step: Step) -> Workload:
         for which, length in enumerate((work.rows, work.columns)):
             read = math.prod(work.batch) * length * work.depth * work.dtype.itemsize
             sizes[which] = min(sizes[which], read)
+        # So may what its epilogue reads, such as one entry of a sequence.
+        products = math.prod(work.batch) * work.rows * work.columns
+        for which, slot in enumerate(step.inputs[2:], 2):
+            sizes[which] = smaller(sizes[which], products * plan.slots[slot].dtype.itemsize)
     elif isinstance(work, Primitive):
         if work.is_view or work.op in CONSTANTS:
             return Workload(0, 0)

@@ -36,7 +36,7 @@ def verify_plan(plan):
     assert len({*plan.reuses.values()}) == len(plan.reuses), "two outputs share one buffer"
     _verify_writes(plan, last)
     if plan.layout:
-        _verify_layout(plan, first, last)
+        _verify_layout(plan, plan.layout, first, last)
 
 
 def _may_fail(step):
@@ -124,10 +124,41 @@ def _verify_loop(loop, reads, writes):
                 filled[number] + nbytes * len(blocks) if isinstance(kind, Filled) else nbytes
             )
     assert filled == writes, "a loop's blocks do not make up its outputs"
+    if loop.frame:
+        _verify_frame(loop, writes)
 
 
-def _verify_layout(plan, first, last):
-    layout = plan.layout
+def _verify_frame(loop, sizes):
+    """Plays some turns with names for buffers: none is shared, and each carry ends at home."""
+    frame, carries = loop.frame, loop.carries
+    assert sorted(frame.sources) == sorted(frame.sources.values()), "a buffer is lost or doubled"
+    nbytes = dict(enumerate(sizes)) | {frame.targets[n]: sizes[n] for n in carries}
+    assert all(nbytes[a] == nbytes[b] for a, b in frame.sources.items()), "a buffer is too small"
+    assert all(frame.sources[n] == frame.targets[n] for n in carries), "a carry's value is dropped"
+    assert sorted([*frame.firsts, *frame.outputs]) == sorted(frame.sources), "a register is unset"
+    end = max(room.layout.arena_bytes for room in frame.rooms)
+    for register, offset in sorted(frame.firsts.items(), key=lambda each: each[1]):
+        assert offset >= end and offset % 64 == 0, "a spare buffer overlaps another"
+        end = offset + nbytes[register]
+    assert end <= frame.nbytes, "a frame is too small"
+    if loop.flow is Flow.COUNTED:
+        held = dict(frame.outputs)
+        for _ in range(len(loop.bodies[0].blocks) % math.lcm(*range(1, len(frame.sources) + 1))):
+            held = {to: held[source] for to, source in frame.sources.items() if source in held}
+        assert held == {n: n for n in carries}, "a carry does not end in its output"
+    for (plan, _), room in zip(loop.bodies, frame.rooms, strict=True):
+        first, last = {}, {}
+        for number, step in enumerate(plan.steps):
+            first |= dict.fromkeys(step.outputs, number)
+            last |= dict.fromkeys(step.inputs + step.outputs, number)
+        last |= dict.fromkeys(plan.kept, len(plan.steps))
+        _verify_layout(plan, room.layout, first, last)
+        origins = {plan.origin_of(slot) for slot in first} - {*range(loop.constants)}
+        assert origins <= {*room.layout.offsets, *room.registers}, "a buffer has no place"
+        assert len({*room.registers.values()}) == len(room.registers), "a register is shared"
+
+
+def _verify_layout(plan, layout, first, last):
     blocks = [
         (first[slot], last[slot], offset, plan.slots[slot].nbytes, slot)
         for slot, offset in layout.offsets.items()

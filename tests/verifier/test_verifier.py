@@ -38,6 +38,25 @@ def test_faults_of_a_plan(plan):
             verify_plan(replace(plan, **fault))
 
 
+def test_faults_of_a_loops_frame(cpu):
+    x = lazy.asarray(normal(64, 64))
+    (y, _), _ = lazy.scan(lambda s, _: ((s[0].T + s[1].T, s[0]), None), (x, x), length=4)
+    plan = plans_for([y._node])[0].executable.plan
+    (step,) = plan.steps
+    frame = step.loop.frame
+    for fault, complaint in [
+        (
+            {"outputs": dict(zip(frame.outputs, [*frame.outputs.values()][::-1], strict=True))},
+            "end in",
+        ),
+        ({"sources": {n: n for n in frame.sources}}, "dropped"),
+        ({"nbytes": frame.nbytes - 1}, "too small"),
+    ]:
+        faulty = replace(step, work=replace(step.loop, frame=frame._replace(**fault)))
+        with pytest.raises(AssertionError, match=complaint):
+            verify_plan(replace(plan, steps=(faulty,)))
+
+
 def test_faults_of_a_kernel(plan):
     (kernel,) = (step.work for step in plan.steps if hasattr(step.work, "stages"))
     *earlier, last = kernel.stages

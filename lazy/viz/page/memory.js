@@ -180,7 +180,8 @@ function loopBrackets(x, top) {
   return runsOf((kernel) => kernel.loops[0]).map(([loop, first, end]) => {
     if (loop === undefined) return null;
     const [{ blocks, phrase }, room] = [plan.loops[loop], x(end) - x(first)];
-    const label = [phrase, `×${blocks}`].find((text) => widthOf(text, NOTE_FONT) < room);
+    const labels = [...(blocks > 1 ? [`repeated ${phrase}`] : []), phrase, `×${blocks}`];
+    const label = labels.find((text) => widthOf(text, NOTE_FONT) < room);
     return [
       svg("path", { class: "bracket", d: `M${x(first) + 1} ${top - 2}v4H${x(end) - 1}v-4` }),
       label &&

@@ -218,8 +218,11 @@ class Walk:
             self._steps(body, inner, own, (*loops, len(report.loops) - 1), held)
             for argument, outer in zip(arguments, given, strict=False):
                 outer.role = argument.role
+            # A stack of a carry's values holds what the turns before it gave.
+            nexts = {n: body.results[k] for n, k in enumerate(loop.carries, loop.constants)}
             for result, slot in zip(body.results, step.outputs, strict=True):
-                report.buffers[buffers[slot]].writer = report.buffers[inner[result]].writer
+                made = report.buffers[inner[nexts.get(result, result)]]
+                report.buffers[buffers[slot]].writer = made.writer
             data = [op for op in ops if op.kind is Kind.DATA]
             names = argument_names(routine, len(data))
             for op, name, source in zip(

@@ -201,3 +201,34 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_it_pending(size):
             timer.start()
             endless.realize()
     np.testing.assert_array_equal(start.numpy(), 1)
+
+
+def test_a_branch_that_writes_into_a_carry_leaves_it_where_it_is():
+    def program(flow, table, steps):
+        def turn(table, i):
+            def write(table, i):
+                return [assigned(table, i, table[i - 1] * 2), table[i].sum()]
+
+            return flow.branch(i % 3, [write, lambda table, i: [table, table[0, i]]], [table, i])
+
+        return flow.scan(turn, len(steps), [], [table], [steps])
+
+    arrays = normal(50, 3000), np.arange(1, 50, dtype=np.int32)
+    agree(program, *arrays)
+    explained = lazy.explain(*program(InGraph, *map(lazy.asarray, arrays)))
+    assert explained.peak_bytes < 2.1 * arrays[0].nbytes
+
+
+def test_a_budget_tiles_the_body_of_a_loop(collected):
+    def program(flow, points):
+        def turn(x):
+            nearness = flow.xp.exp(-(x @ x.T) / 50)
+            return [nearness @ x / nearness.sum(1, keepdims=True) + x]
+
+        return flow.scan(turn, 3, [], [points])
+
+    points = normal(1000, 16)
+    assert lazy.explain(*program(InGraph, lazy.asarray(points))).peak_bytes > 4e6
+    with lazy.memory_budget(1e6), lazy.profile() as measured:
+        agree(program, points)
+    assert measured.peak_bytes <= 1e6

@@ -36,6 +36,9 @@ def operations(flow, rng, side, depth):
     def stacking(k, a, entry):
         return inner(k, a, entry)
 
+    def writing(a, b, c):
+        return [written(a, row, inner(a, b, c)[0][0]), written(b, 0, a[row])]
+
     def scanned(a, b, c):
         last, stack = flow.scan(stacking, 2, [c], [a], [xp.stack([b, c])], reverse)
         return [last, stack[0] - stack[1] * 3]
@@ -58,6 +61,7 @@ def operations(flow, rng, side, depth):
         lambda a, b, c: [xp.sort(a, axis=-1)],
         lambda a, b, c: flow.scan(inner, length, [a], [b, c]),
         scanned,
+        lambda a, b, c: flow.branch(single(c), [writing, lambda *given: given[:2]], [a, b, c]),
         lambda a, b, c: flow.repeat(counted, [a], [single(a) > 0, single(a), b, c])[2:],
         lambda a, b, c: flow.branch(single(a) - 1, [inner, other], [a, b, c]),
     ]

@@ -53,7 +53,7 @@ def test_a_loop_is_shown_once_however_long_it_is(device, tmp_path):
 def test_a_carry_is_not_said_to_come_from_the_kernel_that_makes_the_next(cpu):
     def turn(state, _):
         a, b = state
-        return (a - a.sum(0), (a @ b).T), None
+        return (a.T + b, a @ b), None
 
     kernels = lazy.explain(*lazy.scan(turn, (arrays(90, 90), arrays(90, 90)), length=5)[0]).kernels
     assert len(kernels) > 1
