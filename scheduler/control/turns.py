@@ -14,7 +14,7 @@ from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.control.routines import Scan
 
 
-class Turn(NamedTuple):
+class TurnProgram(NamedTuple):
     program: Program
     positions: Sequence[int]  # Of each instruction, in the body that the user wrote.
 
@@ -27,14 +27,14 @@ def updated_argument(body: Program, result: int) -> int | None:
     return each.params if each.op is Op.DATA else None
 
 
-def plain_turn(body: Program, device: str, order: Sequence[int]) -> Turn:
+def plain_turn(body: Program, device: str, order: Sequence[int]) -> TurnProgram:
     """The body, with its arguments in an order, and its results brought to the loop's device."""
     writer = _TurnWriter(body, device)
     given = {n: writer.data(writer.arguments[n]) for n in order}
     return writer.finished(writer.inline([given[n] for n in sorted(given)]))
 
 
-def scan_turn(scan: Scan, device: str, start_slot: int, *, carries_stacks: bool) -> Turn:
+def scan_turn(scan: Scan, device: str, start_slot: int, *, carries_stacks: bool) -> TurnProgram:
     """It takes the constants, the sequences and the carries. A scalar says which entry to read.
 
     If it `carries_stacks`, it takes those last, and gives each with its entry written.
@@ -109,8 +109,10 @@ class _TurnWriter:
         results = (new[position] for position in self._body.outputs)
         return [self.add(Op.COPY, (n,), n, *self.type_of(n)) for n in results]
 
-    def finished(self, results: Sequence[int]) -> Turn:
-        return Turn(Program(tuple(self._instructions), tuple(results), None), self._positions)
+    def finished(self, results: Sequence[int]) -> TurnProgram:
+        return TurnProgram(
+            Program(tuple(self._instructions), tuple(results), None), self._positions
+        )
 
     def _append(self, instruction: Instruction, position: int) -> int:
         self._instructions.append(instruction)

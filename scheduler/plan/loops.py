@@ -13,7 +13,7 @@ from lazy.graph.build import index_dtype
 from lazy.graph.primitives.basics import is_small_part
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Branch, Scan, While
-from lazy.scheduler.control.turns import Turn, plain_turn, scan_turn, updated_argument
+from lazy.scheduler.control.turns import TurnProgram, plain_turn, scan_turn, updated_argument
 from lazy.scheduler.plan.carries import with_staying_carries
 from lazy.scheduler.plan.frames import with_frame
 from lazy.scheduler.plan.records import (
@@ -33,7 +33,7 @@ from lazy.scheduler.plan.tiny_bodies import one_kernel, with_tiny_calls
 # Plans a turn of the loop at a position, which may overwrite its inputs after so many constants.
 BodyPlanner: TypeAlias = Callable[[int, Program, int], Plan]
 # The same, given how many constants there are, and how many of its first results are carries.
-_TurnPlanner: TypeAlias = Callable[[Turn, int, int], Plan]
+_TurnPlanner: TypeAlias = Callable[[TurnProgram, int, int], Plan]
 _InputsAndWork: TypeAlias = tuple[tuple[int, ...], LoopPlan]
 
 
@@ -43,7 +43,7 @@ def loop_step(call: Step, position: int, slots: list[Slot], plan_body: BodyPlann
     assert isinstance(work, Call) and work.positions
     routine = work.routine
 
-    def planned(turn: Turn, constants: int, carries: int) -> Plan:
+    def planned(turn: TurnProgram, constants: int, carries: int) -> Plan:
         plan = with_tiny_calls(plan_body(position, turn.program, constants))
         return relabelled(replace(plan, keeps_copies=False, carries=carries), turn.positions)
 
