@@ -11,7 +11,7 @@ import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, literal
+from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op
 from lazy.interop.dlpack import from_foreign
 from lazy.interop.operands import python_floats_for
@@ -174,12 +174,14 @@ def full(
     """One value, or an array that broadcasts to the shape, everywhere."""
     if dtype is None:
         dtype = _natural(common_dtype(operands_of(fill_value)), device)
-    wanted, lengths = dtypes.as_dtype(dtype), as_shape(shape)
-    value = stored_as(wanted, fill_value)
-    if isinstance(value, Node):
-        repeated = build.broadcast(arithmetic.converted(value, wanted), lengths)
-        return finished(repeated, device, requires_grad)
-    return finished(build.number(value, lengths, wanted), device, requires_grad)
+    filled = _filled(as_shape(shape), fill_value, dtypes.as_dtype(dtype))
+    return finished(filled, device, requires_grad)
+
+
+def _filled(shape: Shape, fill_value: TensorLike, dtype: DType) -> Node:
+    if isinstance(value := stored_as(dtype, fill_value), Node):
+        return build.broadcast(arithmetic.converted(value, dtype), shape)
+    return build.number(value, shape, dtype)
 
 
 @shortcut(np.zeros, _elements)
@@ -203,8 +205,8 @@ def full_like(
 ) -> Tensor:
     """`full`, with the shape, dtype and device of x."""
     model = node_of(x)
-    made = full(model.shape, fill_value, _dtype(dtype, model.dtype), device=device or model.device)
-    return made._ordered_like(x)
+    filled = _filled(model.shape, fill_value, _dtype(dtype, model.dtype))
+    return finished(filled, device or model.device)._ordered_like(x)
 
 
 @shortcut(np.zeros_like)

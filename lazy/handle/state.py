@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from operator import attrgetter
 from typing import Self, TypeVar
@@ -118,9 +119,15 @@ class TensorState(Immediate):
         storage, path, inherited = self._as_source(gradient)
         handle = _new(kind)
         handle._kind = handle._value = None
-        handle._view = View(storage, path.then(step) if step else path, gradient or inherited)
-        handle._remember(storage, node)
-        storage.latest = ref(handle)
+        handle._view = view = _new(View)
+        view.storage, view.gradient = storage, gradient or inherited
+        view.path = path.then(step) if step else path
+        # `_remember`, inlined: a stencil is mostly views.
+        key, built = id(handle), storage.built
+        storage.latest = reference = ref(handle, partial(built.pop, key))
+        built[key] = node, Claim(node), reference
+        if node.inputs:
+            listed[key] = reference
         if self._is_permuted or type(step) is Restride or (type(step) is Select and step.order):
             handle._is_permuted = True
         if self._read_only:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -32,10 +32,7 @@ class Handle(TensorState):
         self, value: Operand, key: Select | Sequence[Any] | None = None, adds: bool = False
     ) -> None:
         """`self[key] = value`, which reaches every alias. With no key, it is for every element."""
-        self._require_writable()
-        is_recording, view, combine = recording.get(), self._view, Op.ADD if adds else None
-        if is_recording and self._is_variable:
-            raise RuntimeError(_ONLY_UNDER_NO_GRAD)
+        view, combine = self._view, Op.ADD if adds else None
 
         def written(x: Node) -> Node:
             if key is None:
@@ -44,10 +41,13 @@ class Handle(TensorState):
                 return key.write(x, indexing.fitted(value, key.shape, x.dtype))
             return indexing.put(x, key, value, combine)
 
-        with lock:  # Threads may be writing to other parts of the array.
+        with lock:
             if view is None or not self._shares_base:
-                self._take(written(self._node), is_recording)
+                self._change(written)
                 return
+            self._require_writable()
+            if (is_recording := recording.get()) and self._is_variable:
+                raise RuntimeError(_ONLY_UNDER_NO_GRAD)
             if is_recording and view.gradient is Gradient.UNRECORDED:
                 raise RuntimeError("change a view that was taken under no_grad() only under it")
             records, base = is_recording and view.gradient is Gradient.TO_BASE, self._base()
@@ -61,23 +61,31 @@ class Handle(TensorState):
             if own:
                 self._point_at(own)
 
+    def _change(self, new_node: Callable[[Node], Node]) -> None:
+        """Assigns to a tensor that shares no base, by a function of its node."""
+        self._require_writable()
+        with lock:  # Threads may be writing to other parts of the array.
+            self._take(new_node(self._node), recording.get())
+
     def _require_writable(self) -> None:
         if self._read_only:
             raise ValueError(f"assignment destination is read-only: {self._read_only}")
 
     def _take(self, node: Node, records: bool) -> None:
         """Gives the tensor a whole new value, and with `records` its history too."""
-        if self._is_variable and records:
+        old = self._node
+        if records and old.tracking and self._is_variable:
             raise RuntimeError(_ONLY_UNDER_NO_GRAD)
-        if self._shares_base:
-            assert self._view
+        if self._view and self._shares_base:
             base = self._base()
             base._take(self._view.path.write_all(base._node, node), records=False)
             return
-        if (pin := self._node.device) and not node.device:
+        if (pin := old.device) and not node.device:
             node = node if node.origin else stamped(node)
             node = node if node.device else pinned_to(node, pin)
-        self._as_array()._point_at(node if records else self._unrecorded(node))
+        if not old.shape:
+            self._as_array()
+        self._point_at(node if records else self._unrecorded(node))
 
     def _unrecorded(self, value: Node) -> Node:
         """The node for a value that gradients do not see arrive. They flow as they did before."""

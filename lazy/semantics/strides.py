@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from lazy.graph import build
@@ -40,7 +39,8 @@ def reshaped(strides: Strides, shape: Shape, wanted: Shape) -> Strides | None:
     return tuple(reversed(found))
 
 
-def spread(strides: Sequence[int], shape: Shape, rank: int) -> Strides:
+@build.remembered
+def spread(strides: Strides, shape: Shape, rank: int) -> Strides:
     """As broadcast to a rank, where an axis that never steps has none."""
     own = (abs(stride) * (length != 1) for stride, length in zip(strides, shape, strict=True))
     return (0,) * (rank - len(shape)) + tuple(own)

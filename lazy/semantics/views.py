@@ -155,18 +155,19 @@ class Path(NamedTuple):
 
     def then(self, step: Step) -> Path:
         """Neighbours of one kind are merged, so `x[i][j] = v` writes what `x[i, j] = v` does."""
+        steps: Any
         steps, part, is_strong, order = self
-        if not steps and type(step) is Select:
-            steps = (step,)
+        if (kind := type(step)) is Select or kind is Reshape:
+            if not steps or type(last := steps[-1]) is not kind:
+                steps += (step,)
+            else:
+                steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
         elif isinstance(step, ComplexPart):
             part = step
         elif isinstance(step, Strong):
             is_strong = True
-        elif not steps or isinstance(step, Pick | Restride) or type(step) is not type(steps[-1]):
-            steps += (step,)
         else:
-            last = steps[-1]
-            steps = (*steps[:-1], last.then(step) if isinstance(last, Select) else step)
+            steps += (step,)
         return _new_tuple(Path, (steps, part, is_strong, order))
 
     def without_picks(self) -> Path:

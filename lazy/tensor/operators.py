@@ -116,7 +116,8 @@ def forms_of(function: _Binary | Op, in_numpy: _Binary) -> tuple[_Operator, _Ope
         kind = self._kind
         if kind is kind.scalar if kind else self._is_scalar:  # NumPy's scalars never change.
             return forward(self, other)
-        result = update(self, other)
+        is_same = type(other) is float or getattr(other, "dtype", None) is self.dtype
+        result = (forward if is_same else update)(self, other)
         if result is NotImplemented:
             return result
         if (shape := result.shape) != self.shape:

@@ -21,6 +21,7 @@ from lazy.semantics.shapes import Axes
 from lazy.tensor import parts
 from lazy.tensor.gradients import Differentiable
 from lazy.tensor.shortcuts import REFUSALS, plain, shortcut
+from lazy.tensor.slices import known_slice, sliced, updated
 
 V = TypeVar("V", bound="Viewable[Any]")
 _new, _ndarray = object.__new__, np.ndarray
@@ -48,16 +49,18 @@ class Viewable(Differentiable[V]):
                         return part  # type: ignore[no-any-return]
             if (part := parts.read(self, key)) is not None:
                 return part  # type: ignore[no-any-return]
-        entries, node = key_of(key), self._node
-        if (step := views.select(node.shape, entries)) is None:
+        node = self._node
+        known = None if is_deferring() else known_slice(node, key)
+        entries = key if known and type(key) is tuple else key_of(key)
+        if (step := known.step if known else views.select(node.shape, entries)) is None:
             picks = self._picks(key)
             part = self._gathered(entries) if picks is None else self._through(picks)
-            self._count_access(part.shape)
-            return part
-        self._count_access(step.shape)
-        if step.shape or any(entry is Ellipsis for entry in entries):
-            return self._viewed(self._plain, step)
-        return self._plain._of(step.read(node))  # One element is a copy, as NumPy's scalar is.
+        elif step.shape or any(entry is Ellipsis for entry in entries):
+            part = self._viewed(self._plain, step, known and sliced(node, known))
+        else:  # One element is a copy, as NumPy's scalar is.
+            part = self._plain._of(sliced(node, known) if known else step.read(node))
+        self._count_access(step.shape if step else part.shape)
+        return part
 
     def _count_access(self, part: Shape) -> None:
         if not part:
@@ -108,17 +111,22 @@ class Viewable(Differentiable[V]):
                     pass
         is_alias = isinstance(value, Handle) and value._view and value._root() is self._root()
         if is_alias and type(key) is int and callers.is_numpys_shuffle(sys._getframe(1)):
-            other_half = value._view.storage.latest()
-            if other_half is not value and other_half._is_all_of(
-                self, views.select(self.shape, [key])
-            ):
-                other_half._leave()  # Or the swap would leave one row twice.
+            self._spare_other_row(key, value)
         if self._kind is None and isinstance(value, Handle) and value._kind is not None:
             self._heat_up()
-        if self._kind is not None and not is_deferring() and parts.written(self, key, value):
-            return
-        entries = key_of(key)
-        step = views.select(self.shape, entries)
+        if self._kind is None or is_deferring() or not parts.written(self, key, value):
+            self._write_later(key, value, is_alias=bool(is_alias))
+
+    def _spare_other_row(self, row: int, value: Any) -> None:
+        """In `x[i], x[j] = x[j], x[i]`, the second view must not see the first write."""
+        other, step = value._view.storage.latest(), views.select(self.shape, [row])
+        if other is not value and other._is_all_of(self, step):
+            other._leave()
+
+    def _write_later(self, key: Any, value: Any, *, is_alias: bool) -> None:
+        known = None if is_deferring() else known_slice(self._node, key)
+        entries = () if known else key_of(key)
+        step = known.step if known else views.select(self.shape, entries)
         if is_alias:
             self._require_writable()
             steps = [step] if step else self._picks(key)
@@ -126,7 +134,11 @@ class Viewable(Differentiable[V]):
             is_recorded = value._view.gradient is Gradient.TO_BASE
             if steps and value._is_all_of(self, *steps) and (is_recorded or not self._records):
                 return
-        self._assign(stored_as(self.dtype, value), step or entries)
+        operand = stored_as(self._node.dtype, value)
+        if known and not self._view:
+            self._change(lambda x: updated(x, known, operand))
+        else:
+            self._assign(operand, step or entries)
         self._count_access(step.shape if step else getattr(value, "shape", ()))
 
     def __iter__(self) -> Iterator[V]:

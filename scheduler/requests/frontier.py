@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
+from typing import Any
 
 from lazy.graph.node import Claim, Node, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.atomic import Action
 
-listed: dict[int, weakref.ref[Holder]] = {}  # By id. Dead ones stay until the next listing.
+listed: dict[int, weakref.ref[Any]] = {}  # By id. Dead ones stay until the next listing.
 
 
 class Holder:

@@ -52,7 +52,7 @@ class SliceRules(_SlicedRules):
     @staticmethod
     def build(x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
         """Takes a range of each axis. Starts are run-time arguments unless they are `fixed`."""
-        sliced, starts = _window(x.shape, ranges, fixed)
+        sliced, starts = window_of(x.shape, ranges, fixed)
         return view(_SLICE, x, tuple(map(len, ranges)), sliced, *starts) if sliced else x
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
@@ -67,7 +67,7 @@ class UpdateSliceRules(_SlicedRules, WriteRules):
     @staticmethod
     def build(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
         """`base` with x in place of its slice."""
-        sliced, starts = _window(base.shape, ranges, fixed)
+        sliced, starts = window_of(base.shape, ranges, fixed)
         if not sliced:
             return x
         return Node(Op.UPDATE_SLICE, (base, x, *starts), base.shape, base.dtype, sliced)
@@ -212,7 +212,7 @@ def _ranges_along(shape: Shape, axis: int, taken: range) -> list[range]:
     return [taken if each == axis else range(length) for each, length in enumerate(shape)]
 
 
-def _window(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
+def window_of(shape: Shape, ranges: Sequence[range], fixed: bool) -> tuple[Window, list[Node]]:
     sliced, starts = [], []
     for axis, taken in enumerate(ranges):
         length, size = len(taken), shape[axis]

@@ -14,12 +14,13 @@ from lazy.graph.primitives.reductions import broadcast
 from lazy.graph.primitives.reshaping import permute, reshape
 
 _REARRANGING = (Op.RESHAPE, Op.PERMUTE)
+_UNDOING = WRITES | {*_REARRANGING}  # What a write through a view ends in.
 
 
 def update_slice(base: Node, x: Node, ranges: Sequence[range], *, fixed: bool = False) -> Node:
     """`base` with x in place of its slice."""
     update = slicing.update_slice(base, x, ranges, fixed=fixed)
-    return x if update is x else _written_back(update)
+    return x if update is x else written_back(update)
 
 
 def behind_rearranging(node: Node) -> Node:
@@ -56,7 +57,7 @@ def with_added(total: Node, sparse: Node) -> Node:
     _, part, *places = sparse.inputs
     if sparse.op is Op.UPDATE_SLICE and is_sparse(part):
         old = Node(Op.SLICE, (total, *places), part.shape, total.dtype, sparse.params)
-        return _written_back(_like(sparse, Op.UPDATE_SLICE, total, with_added(old, part), *places))
+        return written_back(_like(sparse, Op.UPDATE_SLICE, total, with_added(old, part), *places))
     op = Op.SCATTER if sparse.op is Op.SCATTER else Op.ADD_SLICE
     return _like(sparse, op, total, cast(part, total.dtype), *places)
 
@@ -83,10 +84,10 @@ def views_written(node: Node) -> list[Node]:
     return [] if any(each.hooks for each in (write, *inverses, *views)) else views
 
 
-def _written_back(update: Node) -> Node:
+def written_back(update: Node) -> Node:
     """An UPDATE_SLICE, or a scatter if it puts back its base's slice with a small part changed."""
     base, inset, *starts = update.inputs
-    if not (views := views_written(inset)):
+    if inset.op not in _UNDOING or not (views := views_written(inset)):
         return update
     taken, write = views[-1], behind_rearranging(inset)
     if (

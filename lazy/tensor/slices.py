@@ -1,0 +1,80 @@
+"""Builds the nodes of a basic index from what the same line worked out before."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lazy.graph import build
+from lazy.graph.node import Node, Origin, Shape
+from lazy.graph.ops import CONSTANTS, Op
+from lazy.graph.primitives.slicing import Window, window_of
+from lazy.graph.primitives.writes import written_back
+from lazy.handle.heat import MOST_GAIN, floor
+from lazy.semantics import indexing, views
+from lazy.semantics.arithmetic import Operand
+from lazy.semantics.views import Select
+from lazy.source import user_line
+
+_MOST_REMEMBERED = 4096
+_BOUNDS = frozenset({int, type(None)})
+_SLICE, _RESHAPE, _UPDATE = Op.SLICE, Op.RESHAPE, Op.UPDATE_SLICE
+
+
+class KnownSlice(NamedTuple):
+    step: Select
+    window: Window
+    starts: tuple[Node, ...]  # Every turn of a loop shares these constants.
+    shape: Shape  # Before integers drop their axes.
+    line: Origin
+
+
+_known: dict[tuple[Any, ...], KnownSlice] = {}
+
+
+def known_slice(x: Node, key: Any) -> KnownSlice | None:
+    """None unless the key takes a part by integers and slices. No mode may be on."""
+    line = user_line(2)
+    name: tuple[Any, ...] = (line, x.shape)
+    for entry in (entries := key if type(key) is tuple else (key,)):
+        if type(entry) is slice:
+            start, stop, step = bounds = entry.start, entry.stop, entry.step
+            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+                return None
+            name += (bounds,)
+        elif type(entry) is int or entry is None or entry is Ellipsis:
+            name += (entry,)
+        else:
+            return None
+    if (known := _known.get(name)) is None:
+        if len(_known) >= _MOST_REMEMBERED:
+            _known.clear()
+        select = views.select(x.shape, entries)
+        assert select
+        window, starts = window_of(x.shape, select.ranges, False)
+        for each in starts:
+            each.origin = line
+        shape = tuple(map(len, select.ranges))
+        known = _known[name] = KnownSlice(select, window, tuple(starts), shape, line)
+    return known if known.window else None
+
+
+def sliced(x: Node, known: KnownSlice) -> Node:
+    """What `known.step.read(x)` builds, with its line and its heat."""
+    step, window, starts, shape, line = known
+    if x.op in CONSTANTS:
+        return step.read(x)
+    node = Node(_SLICE, (x, *starts), shape, x.dtype, window)
+    if shape != step.shape:
+        node.origin = line
+        node = Node(_RESHAPE, (node,), step.shape, x.dtype)
+    node.origin = line
+    if x.heat > floor.level:
+        built = node.serial - x.serial
+        node.heat = x.heat + (built if built < MOST_GAIN else MOST_GAIN)
+    return node
+
+
+def updated(x: Node, known: KnownSlice, value: Operand) -> Node:
+    """What `known.step.write(x, value)` builds, once the value has been fitted."""
+    part = build.reshape(indexing.fitted(value, known.step.shape, x.dtype), known.shape)
+    return written_back(Node(_UPDATE, (x, part, *known.starts), x.shape, x.dtype, known.window))
