@@ -63,7 +63,7 @@ def training() -> None:
     for kind in ("LSTM", "GRU"):
         for size in SIZES:
             steps = {each.__name__: trainer(each, kind, STEPS, *size) for each in (lazy, torch)}
-            ours, theirs = in_turns({n: partial(settled, x) for n, x in steps.items()}, 3).values()
+            ours, theirs = in_turns({n: partial(settled, x) for n, x in steps.items()}, 2).values()
             ratios.append(theirs / ours)
             print(
                 f"{kind}, batch {size[0]}, {size[1]} to {size[2]}: {1e3 * ours:.1f} ms, "

@@ -14,7 +14,6 @@ from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.loops.arrange import Arrangement, arranged
 from lazy.scheduler.schedule import Ceilings
 
-_SHARE_FOR_STATES = 0.9  # Of the room. The loops' own work needs the rest.
 # With no budget. More states would fault in fresh pages on every run, as the pool would not keep
 # them, and that takes longer than computing them again.
 _MOST_KEPT_BYTES = pool.MOST_POOLED_BYTES // 2
@@ -75,9 +74,7 @@ def _room(record: Record, ceilings: Ceilings | None) -> float:
         return _MOST_KEPT_BYTES
     home = memory_of(record.program.default_device or "cpu")
     limits = ceilings.limits.items()
-    return _SHARE_FOR_STATES * min(
-        limit - device_named(name or home).memory.held_bytes() for name, limit in limits
-    )
+    return min(limit - device_named(name or home).memory.held_bytes() for name, limit in limits)
 
 
 class _Sources(Sequence[Node]):
