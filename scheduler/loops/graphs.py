@@ -118,9 +118,9 @@ class OpenScan:
         body = Program(instructions_of(nodes, slots), tuple(map(nodes.index, self.outputs)), None)
         counts, lines = (len(self.constants), len(self.carries)), tuple(n.origin for n in nodes)
         scan = Scan(body, self.length, *counts, self.is_reversed, origins=(lines,))
-        inputs = (list(part.values()) for part in (self.constants, self.carries, self.entries))
+        inputs = [*self.constants.values(), *self.carries.values(), *self.entries.values()]
         passed = [Node(Op.SCALAR, (), (), node.dtype, node.params) for node in scalars]
-        return ScanCall(scan, *inputs, passed).results()  # type: ignore[call-arg]
+        return ScanCall.of(scan, [*inputs, *passed]).results()
 
 
 def substituted(roots: Sequence[Node], new: Callable[[Node], Node | None]) -> list[Node]:

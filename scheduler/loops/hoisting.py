@@ -50,9 +50,9 @@ class _Mover:
             return False
         varies = [each in self.varying for each in node.inputs]
         rows, columns = node.shape
-        return (
-            rows <= _THIN if varies == [True, False] else varies == [False, True] and columns == 1
-        )
+        if varies == [True, False]:
+            return rows <= _THIN
+        return varies == [False, True] and columns == 1
 
     def _can_move(self, nodes: Iterable[Node]) -> bool:
         """Whether some nodes, with all the constant work that they read, can be done outside."""
@@ -68,7 +68,7 @@ class _Mover:
         return [n for n in products if self._can_move(self.varying.intersection(ancestry([n])))]
 
     def sums(self) -> dict[int, list[Node]]:
-        """For each carry that only adds up terms, those terms, if any is a thin product."""
+        """For each carry that only adds up terms, those terms, if they cost little to stack."""
         outputs = self.scan.outputs
         readers = Counter([*outputs, *(each for node in self.graph for each in node.inputs)])
         found = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +18,9 @@ from lazy.scheduler.schedule import Ceilings
 # them, and that takes longer than computing them again.
 _MOST_KEPT_BYTES = pool.MOST_POOLED_BYTES // 2
 _LEAST_GAIN = 0.1  # The share of the states that one more level must save.
+
+# By their levels. They last as long as the program is cached.
+_known: weakref.WeakKeyDictionary[Record, dict[int, Arrangement]] = weakref.WeakKeyDictionary()
 
 
 class Arranger:
@@ -52,14 +55,17 @@ class Arranger:
         return True
 
 
-@functools.lru_cache(maxsize=256)
 def _has_loops(record: Record) -> bool:
-    return any(map(control_of, record.program.instructions))
+    if (known := _known.get(record)) is None:
+        has_any = any(map(control_of, record.program.instructions))
+        known = _known[record] = {1: arranged(record.program, 1)} if has_any else {}
+    return bool(known)
 
 
-@functools.lru_cache(maxsize=256)
 def _arranged(record: Record, levels: int) -> Arrangement:
-    return arranged(record.program, levels)
+    if levels not in (known := _known[record]):
+        known[levels] = arranged(record.program, levels)
+    return known[levels]
 
 
 def _has_leaner(record: Record, levels: int) -> bool:
