@@ -23,7 +23,6 @@ from lazy.tensor import (
     operands_of,
     shortcut,
 )
-from lazy.tensor.alike import alike
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
@@ -38,7 +37,6 @@ __all__ = [
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_INVERT = Op.INVERT
 
 
 def named(function: Function, name: str, summary: str) -> Function:
@@ -49,13 +47,11 @@ def named(function: Function, name: str, summary: str) -> Function:
 
 def _unary(op: Op, summary: str, name: str | None = None) -> Callable[[TensorLike], Tensor]:
     def function(x: TensorLike, /) -> Tensor:
-        if type(x) is Tensor and op is not _INVERT and (result := alike(op, x)) is not None:
-            return result  # type: ignore[no-any-return]
         return Tensor._of(arithmetic.elementwise(op, node_of(x)))._ordered_like(x)
 
     theirs = getattr(np, name or op.value, None)
     ours = named(function, name or op.value, summary)
-    return elementwise_shortcut(theirs)(ours) if theirs else ours
+    return elementwise_shortcut(theirs, None if op is Op.INVERT else op)(ours) if theirs else ours
 
 
 def _binary(

@@ -19,7 +19,6 @@ from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
 from lazy.tensor import Tensor, TensorLike, broadcast_size, nodes_of, shortcut
-from lazy.tensor.operators import product_size
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
@@ -45,15 +44,12 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) 
     return product.reshape(rows + columns)
 
 
-@shortcut(np.dot, product_size)
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of `x1` and the last but one of `x2`."""
     left, right = asarrays(x1, x2)
-    if not left.ndim or not right.ndim:
+    if not (left.shape and (rank := len(right.shape))):
         return left * right
-    if right.ndim <= 2:
-        return left @ right
-    return tensordot(left, right, (-1, -min(2, right.ndim)))._scalar_if_single()
+    return left @ right if rank <= 2 else tensordot(left, right, (-1, -2))
 
 
 def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -26,7 +26,8 @@ from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.tensor import operators
-from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, if_finite, plain, shortcut
+from lazy.tensor.alike import plain
+from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, if_finite, shortcut
 from lazy.tensor.views import Viewable
 
 __all__ = [
@@ -175,7 +176,7 @@ class Tensor(Viewable["Tensor"]):
     def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
-    @elementwise_shortcut(operator.neg)
+    @elementwise_shortcut(operator.neg, Op.NEGATIVE)
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))._ordered_like(self)
 

@@ -18,10 +18,19 @@ from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.requests.frontier import listed
 from lazy.scheduler.requests.limits import next_check
 from lazy.source import user_line
-from lazy.tensor.shortcuts import plain
 
 _FLOAT32, _FLOAT64, _WEAK = dtypes.float32, dtypes.float64, dtypes.weak_float64
 _SCALAR, _UNTRACKED, _new = Op.SCALAR, Tracking.NONE, object.__new__
+
+
+class _Plain:
+    """Holds `Tensor`, whose module imports this one."""
+
+    __slots__ = ("tensor",)
+    tensor: type[Any]
+
+
+plain = _Plain()
 
 
 def alike(

@@ -21,9 +21,9 @@ from lazy.semantics import arithmetic, promotion
 from lazy.semantics.arithmetic import Operand
 from lazy.semantics.conversion import from_host
 from lazy.tensor import parts
-from lazy.tensor.alike import alike
+from lazy.tensor.alike import alike, plain
 from lazy.tensor.gradients import Differentiable
-from lazy.tensor.shortcuts import REFUSALS, Shortcut, broadcast_size, holding, plain
+from lazy.tensor.shortcuts import REFUSALS, Shortcut, broadcast_size, holding
 
 _Binary: TypeAlias = Callable[[Any, Any], Any]
 _Operator: TypeAlias = Callable[[Any, TensorLike], Any]

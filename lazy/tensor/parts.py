@@ -19,7 +19,8 @@ from lazy.scheduler.lock import lock
 from lazy.semantics import views
 from lazy.semantics.strides import Order
 from lazy.semantics.views import Path, Reshape, Select, Step
-from lazy.tensor.shortcuts import REFUSALS, holding, plain, value_of
+from lazy.tensor.alike import plain
+from lazy.tensor.shortcuts import REFUSALS, holding, value_of
 
 TRANSPOSED = object()  # The key of `x.T`.
 _MOST_KEYS = 3  # A deeper view has a path, in which steps are merged.

@@ -13,12 +13,14 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from lazy.graph import dtypes
+from lazy.graph.ops import Op
 from lazy.handle import Handle
 from lazy.handle.heat import SMALL_ELEMENTS, is_line_hot
 from lazy.handle.immediate import is_ready
 from lazy.handle.kinds import DTYPES, ValueKind, kind_of, quiet, quietly
 from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import strides
+from lazy.tensor.alike import alike, plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 Growth: TypeAlias = Callable[..., int]  # A bound on the elements of a result, from the arguments.
@@ -29,16 +31,6 @@ NUMBERS = frozenset({bool, int, float, complex, *(each.type for each in DTYPES)}
 _PLAIN = NUMBERS | {type(None)}
 _UNSEEN = ValueKind(dtypes.bool_, is_flat=False)
 _new, _ndarray = object.__new__, np.ndarray
-
-
-class _Plain:
-    """Holds `Tensor`, whose module imports this one."""
-
-    __slots__ = ("tensor",)
-    tensor: type[Any]
-
-
-plain = _Plain()
 
 
 def broadcast_size(*values: Any) -> int:
@@ -202,8 +194,11 @@ def shortcut(theirs: Callable[..., Any], growth: Growth | None = None) -> Callab
     return decorate
 
 
-def elementwise_shortcut(theirs: Callable[[Any], Any]) -> Callable[[F], F]:
-    """`shortcut` for a function of one element, inlined for scalars and vectors."""
+def elementwise_shortcut(theirs: Callable[[Any], Any], op: Op | None = None) -> Callable[[F], F]:
+    """`shortcut` for a function of one element, inlined for scalars and vectors.
+
+    If it is one primitive of floats, `op`, its node too is built the short way.
+    """
 
     def decorate(ours: F) -> F:
         in_numpy = Shortcut(ours, theirs, None)
@@ -214,7 +209,8 @@ def elementwise_shortcut(theirs: Callable[[Any], Any]) -> Callable[[F], F]:
             if type(x) is not plain.tensor:
                 return in_numpy((x,), {}) if _is_hot((x,)) else ours(x)
             if x._kind is None:
-                return ours(x)
+                result = None if op is None else alike(op, x)
+                return ours(x) if result is None else result
             kind = known((x._kind,))
             if kind is None or not kind.is_flat or (value := x._value) is None or is_deferring():
                 return in_numpy((x,), {})

@@ -19,8 +19,9 @@ from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
 from lazy.tensor import parts
+from lazy.tensor.alike import plain
 from lazy.tensor.gradients import Differentiable
-from lazy.tensor.shortcuts import REFUSALS, plain, shortcut
+from lazy.tensor.shortcuts import REFUSALS, shortcut
 from lazy.tensor.slices import known_slice, sliced, updated
 
 V = TypeVar("V", bound="Viewable[Any]")
