@@ -86,6 +86,10 @@ def tiny_graphs() -> None:
 
     data = np.linspace(-1, 1, 64, dtype=np.float32)
     ours, theirs = lazy.asarray(data), jax.numpy.asarray(data)
+    argument = lazy.asarray(data)
+    rounds, repeats = 31, 100
+    # One input that is used so often gets hot, and then builds no graph. Each of these builds one.
+    unseen = [lazy.asarray(data) for _ in range(rounds * repeats)]
     our_jit, their_jit = (
         lazy.jit(partial(twenty_ops, lazy)),
         jax.jit(partial(twenty_ops, jax.numpy)),
@@ -94,10 +98,11 @@ def tiny_graphs() -> None:
         "NumPy": lambda: twenty_ops(np, data),
         "JAX": lambda: twenty_ops(jax.numpy, theirs).block_until_ready(),
         "lazy": lambda: twenty_ops(lazy, ours).realize(),
+        "lazy on new data": lambda: twenty_ops(lazy, unseen.pop()).realize(),
         "JAX jit": lambda: their_jit(theirs).block_until_ready(),
-        "lazy jit": lambda: our_jit(ours).realize(),
+        "lazy jit": lambda: our_jit(argument).realize(),
     }
-    times = in_turns(runs, 31, 100)
+    times = in_turns(runs, rounds, repeats)
     print("20 ops on 64 elements:", ", ".join(f"{n} {1e6 * t:.1f} µs" for n, t in times.items()))
 
 

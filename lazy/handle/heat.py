@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 from lazy.graph.node import Clock, Node, Origin
 from lazy.graph.ops import Op
+from lazy.graph.traversal import needed
 from lazy.source import user_line
 
 # Up to here NumPy takes about as long for an op as building its node does, on Zen 3.
@@ -27,6 +28,7 @@ SCALAR, SLICE, ELEMENT, ADOPTION = 16, 16, 32, 512
 GRADIENT = 64  # What a node that needs one adds to the floor.
 ELEMENTS_PER_DEGREE = 256  # And a large op, by its size.
 
+_REQUEST = 8
 _HOTTEST_LINE = HOT + 1024
 _MOST_LINES, _MOST_LOOKS = 4096, 16
 
@@ -41,6 +43,7 @@ class _Floor:
 floor = _Floor()
 # Each line's heat plus the floor and the clock. Both only rise, so a line cools by itself.
 _lines: dict[Origin | None, int] = {}
+_requests: dict[Origin | None, int] = {}  # The heat from requests for each line's results.
 
 
 def warm_line(line: Origin | None, warmth: int) -> bool:
@@ -77,3 +80,15 @@ def parted_arrays(node: Node) -> list[Node]:
 def count_read(arrays: Iterable[Node]) -> None:
     for each in arrays:
         each.heat = READ + max(each.heat, floor.level)
+
+
+def count_request(node: Node) -> None:
+    """Heats the small arrays that a line keeps asking about, as an objective function does."""
+    if len(_requests) >= _MOST_LINES:
+        _requests.clear()
+    heat = _REQUEST + max(_requests.get(node.origin, 0), floor.level)
+    is_hot = heat > floor.level + HOT
+    _requests[node.origin] = floor.level + WARM if is_hot else heat
+    for each in needed([node]) if is_hot else ():
+        if each.buffer is not None and each.size <= SMALL_ELEMENTS:
+            each.heat = heat

@@ -23,6 +23,7 @@ from lazy.handle.heat import (
     MOST_GAIN,
     SMALL_ELEMENTS,
     WARM,
+    count_request,
     floor,
 )
 from lazy.handle.immediate import Immediate
@@ -206,11 +207,16 @@ class TensorState(Immediate):
         elif self.requires_grad and not wanted:
             self._set_gradient_to(Gradient.NONE, build.detach(self._node))
 
+    def _realized_node(self) -> Node:
+        if (node := self._node).buffer is None:
+            count_request(node)
+        realize([node])
+        return node
+
     def realize(self) -> Self:
         """Computes the tensor and waits for it."""
         if self._value is None or is_deferring():
-            realize([self._node])
-            wait_for([self._node])
+            wait_for([self._realized_node()])
         return self
 
 

@@ -16,7 +16,7 @@ from lazy.handle import Handle
 from lazy.handle.heat import count_read, parted_arrays
 from lazy.interop import dispatch, dlpack
 from lazy.interop.cuts import refuse_cut
-from lazy.scheduler.realize import before_read, realize
+from lazy.scheduler.realize import before_read
 from lazy.semantics.conversion import read
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -43,8 +43,7 @@ class Readable(Handle):
         return None if self._kind is None or _is_traced() else self._values()
 
     def _read(self, function: Callable[[NDArray[Any]], Any]) -> Any:
-        realize([self._node])
-        return read(self._node, function)
+        return read(self._realized_node(), function)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is not False and (value := self._at_hand()) is not None:

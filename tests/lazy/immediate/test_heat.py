@@ -252,3 +252,12 @@ def test_a_loop_that_starts_from_new_data_each_time_gets_hot(start):
             x = 0.5 * x + 1
         assert x == pytest.approx(2)
     assert Clock.ticks - before < 20
+
+
+def test_data_that_small_requests_keep_using_gets_hot():
+    data = lazy.asarray(np.arange(8.0))
+    for number in range(600):
+        squares = (data - number) * (data - number)
+        assert number > 400 or not squares.is_realized
+        assert squares.tolist() == [(each - number) ** 2 for each in range(8)]
+    assert is_immediate(squares)
