@@ -33,7 +33,7 @@ class Attention(nn.Module):
         batch, length, _ = x.shape
         # The heads of a group share their keys and values.
         query, key, value = (
-            layer(x).reshape(batch, length, self.groups, -1, self.depth).permute(0, 2, 3, 1, 4)
+            layer(x).reshape(batch, length, self.groups, -1, self.depth).transpose(0, 2, 3, 1, 4)
             for layer in (self.q_proj, self.k_proj, self.v_proj)
         )
         query, key = rotated(query, cos, sin), rotated(key, cos, sin)
@@ -43,7 +43,7 @@ class Attention(nn.Module):
                 key, value = lazy.concat([keys, key], axis=3), lazy.concat([values, value], axis=3)
             cache[self.number] = key, value
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=length > 1)
-        return self.o_proj(mixed.permute(0, 3, 1, 2, 4).reshape(x.shape))
+        return self.o_proj(mixed.transpose(0, 3, 1, 2, 4).reshape(x.shape))
 
 
 class FeedForward(nn.Module):
