@@ -43,7 +43,20 @@ def needed(roots: Iterable[Node], given: Container[Node] = ()) -> list[Node]:
 
     Nodes that are `given` count as realized.
     """
-    return topological(roots, lambda n: n.inputs if n.buffer is None and n not in given else ())
+    order: list[Node] = []  # `topological`, inlined: every request comes here.
+    seen: set[Node] = set()
+    waiting: list[Any] = [*roots][::-1]  # Above a None lie the inputs of the node below it.
+    while waiting:
+        if (node := waiting.pop()) is None:
+            order.append(waiting.pop())
+        elif node not in seen:
+            seen.add(node)
+            if node.buffer is None and (inputs := node.inputs) and node not in given:
+                waiting += node, None
+                waiting += inputs[::-1]
+            else:
+                order.append(node)
+    return order
 
 
 def downstream(graph: Iterable[Node], starts: Iterable[Node]) -> set[Node]:

@@ -68,8 +68,11 @@ def account_of(lines: frozenset[object]) -> Losses:
 def price_of(work: Sequence[Node]) -> float:
     """The seconds that planning and compiling take. A line's like kernels are compiled once."""
     ops = [node for node in work if node.op not in FREE and node.op not in CONSTANTS]
-    kernels = {(node.origin, node.op, node.shape) for node in ops if node.op in _ENDS_A_KERNEL}
-    compiling = (1 + len(kernels)) * _COMPILE_SECONDS + len(ops) * _COMPILE_SECONDS_PER_OP
+    # Equal layers differ only in their scopes, and share their kernels.
+    places = {(node.origin and node.origin[:2], node.op, node.shape): node.origin for node in ops}
+    own = [n for n in ops if places[n.origin and n.origin[:2], n.op, n.shape] == n.origin]
+    kernels = [op for _, op, _ in places if op in _ENDS_A_KERNEL]
+    compiling = (1 + len(kernels)) * _COMPILE_SECONDS + len(own) * _COMPILE_SECONDS_PER_OP
     return compiling + len(work) * _PLAN_SECONDS_PER_NODE
 
 

@@ -107,7 +107,8 @@ def _with_extras(
         return [Batch(stored, transactions, graph)]
     # Weights and the user's own tensors are stored for good.
     droppable = {node for node in saved if node.op is not Op.VARIABLE and not node.handles}
-    batch = Batch(stored, transactions, None, droppable)
+    is_inside = not (more or given) and set(stored).issubset(graph)  # Then it is the same graph.
+    batch = Batch(stored, transactions, graph if is_inside else None, droppable)
     if not saved or more:
         return [batch]
     # An earlier batch's gradients come first, which frees its activations.

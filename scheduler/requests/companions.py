@@ -35,6 +35,8 @@ _LONGEST_TOTAL = 128
 # What a look walks and leaves pending is paid off before the next, at so many nodes for each that
 # later requests have. So small requests beside a large frontier cost only their sum.
 _LOOKS_PER_NODE, _FREE_LOOKS = 4, 256
+# Repeating a plan of so many nodes costs more than storing a few of its values.
+_DEEP_NODES = 200
 
 
 class _Debt:
@@ -49,6 +51,8 @@ def companions(
     `busy` is given for a plan of training. It is the work of later steps, which must wait.
     """
     if busy is None:
+        if len(graph) >= _DEEP_NODES and (found := _by_products(graph, stored)):
+            return found
         for node in graph:
             if not node.handles if node.buffer else node.was_computed:
                 break
@@ -85,6 +89,23 @@ def companions(
         if chosen and busy is None:
             _Debt.nodes -= len(chosen) + len(needed(chosen, set(stored)))
     return [node for node in map(stored_for, chosen) if node.buffer is None and node.inputs]
+
+
+def _by_products(graph: Sequence[Node], stored: Sequence[Node]) -> list[Node]:
+    """All the held tensors, if a deep plan makes each on its way and they take little room.
+
+    A language model's cache is such. Left pending, it would have the next request repeat the model.
+    """
+    if frontier.size() > _LOOKS_PER_NODE * len(graph):
+        return []
+    given = set(stored)
+    held = [node for node in frontier.held_and_pending() if node not in given]
+    if not held or any(map(keeps_history, held)) or not set(held).issubset(graph):
+        return []
+    chosen = [node for node in map(stored_for, held) if node.buffer is None and node.inputs]
+    read = sum([node.buffer.nbytes for node in graph if node.buffer])
+    room = min(_SMALL_SHARE * read, limits.room_for_extras())
+    return chosen if sum([node.nbytes for node in chosen]) <= room else []
 
 
 def _awaiting_backward(held: Sequence[Node], planned: Set[Node], busy: Set[Node]) -> set[Node]:
