@@ -67,7 +67,7 @@ def seconds(run: Callable[..., Any], *arguments: Any) -> float:
 
 
 def new_and_known(name: str, step: Callable[[Any], Any], batch: int, words: int) -> None:
-    """Each new length is run four times. The first is new, and the median of the others known."""
+    """Each new length is run seven times. The first is new, and the last three are known."""
     random = np.random.default_rng(0)
 
     def timed(length: int) -> float:
@@ -76,8 +76,8 @@ def new_and_known(name: str, step: Callable[[Any], Any], batch: int, words: int)
 
     for length in (FIRST_LENGTHS[0], *FIRST_LENGTHS):  # The first step also makes the moments.
         timed(length)
-    runs = [[timed(length) for _ in range(4)] for length in NEW_LENGTHS]
-    new, known = [each[0] for each in runs], [statistics.median(each[1:]) for each in runs]
+    runs = [[timed(length) for _ in range(7)] for length in NEW_LENGTHS]
+    new, known = [each[0] for each in runs], [statistics.median(each[-3:]) for each in runs]
     print(
         f"| {name} | {1000 * statistics.mean(known):.0f} | {1000 * statistics.mean(new):.0f} "
         f"| {sum(new) / sum(known):.2f} | {max(np.divide(new, known)):.2f} |",

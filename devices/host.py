@@ -27,11 +27,13 @@ class PooledBuffer:
 
     __slots__ = ("__weakref__", "_block", "_lease", "address", "dtype", "location", "nbytes")
 
-    def __init__(self, size: int, dtype: DType, location: str = "cpu") -> None:
+    def __init__(
+        self, size: int, dtype: DType, location: str = "cpu", varies: bool = False
+    ) -> None:
         self.dtype, self.location = dtype, location
         self.nbytes = nbytes = size * dtype.itemsize
         self._lease = lease = new_lease()
-        self._block = block = main_pool.take(nbytes, lease)
+        self._block = block = main_pool.take(nbytes, lease, varies)
         self.address = block.address
 
     @property

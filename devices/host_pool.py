@@ -32,7 +32,10 @@ class HostPool(pool.Pool[Block]):
     def _capacity(self) -> int:
         return pool.MOST_POOLED_BYTES
 
-    def _new_block(self, size: int) -> Block:
+    def _new_roomy_block(self, size: int) -> Block:
+        return self._new_block(size, populates=False)
+
+    def _new_block(self, size: int, *, populates: bool = True) -> Block:
         if size >= LEAST_MAPPED_BYTES:
             try:
                 pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -40,7 +43,7 @@ class HostPool(pool.Pool[Block]):
                 raise MemoryError(f"cannot allocate {size:,} bytes: {error.strerror}") from None
             with contextlib.suppress(AttributeError, OSError):
                 pages.madvise(mmap.MADV_HUGEPAGE)
-                if size < _LEAST_SHARED_FAULTING_BYTES:
+                if populates and size < _LEAST_SHARED_FAULTING_BYTES:
                     pages.madvise(_POPULATE_WRITE)
             memory = np.frombuffer(pages, np.uint8)
         else:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import mmap
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from lazy.devices.usage import LEAST_MAPPED_BYTES, Account, Usage
 # Of main memory. A fresh page costs a fault and its zeroing, several times what a fused kernel
 # spends on it.
 MOST_POOLED_BYTES = 2 << 30
+
+_MOST_ROOM = 16  # Times the need. A larger block is left for a larger need.
 
 AnyBlock = TypeVar("AnyBlock")
 # What a buffer holds for as long as it needs its block. It is an array because the garbage
@@ -41,6 +44,10 @@ class Pool(Account, Generic[AnyBlock]):
     def _new_block(self, size: int) -> AnyBlock:
         raise NotImplementedError
 
+    def _new_roomy_block(self, size: int) -> AnyBlock:
+        """One whose end may never be touched."""
+        return self._new_block(size)
+
     def _capacity(self) -> int:
         """The most bytes to keep in free blocks."""
         return sys.maxsize
@@ -55,9 +62,14 @@ class Pool(Account, Generic[AnyBlock]):
     def ceiling(self) -> int | None:
         return ceiling_of(self._name)
 
-    def take(self, nbytes: int, lease: object) -> AnyBlock:
-        """A block, which is the caller's until the lease dies."""
-        if nbytes <= self._most_with_least_grain:
+    def take(self, nbytes: int, lease: object, varies: bool = False) -> AnyBlock:
+        """A block, which is the caller's until the lease dies.
+
+        A brief need that `varies` from run to run gets room to spare, and so finds the same pages.
+        """
+        if varies and nbytes >= LEAST_MAPPED_BYTES and self.ceiling is None:
+            size = self._roomy_size(nbytes)
+        elif nbytes <= self._most_with_least_grain:
             size = (nbytes - 1 | self._least_mask) + 1
         else:
             # Nearby sizes share blocks, except where a budget has no room for the slack.
@@ -72,7 +84,7 @@ class Pool(Account, Generic[AnyBlock]):
             self.free_bytes -= size
             block: AnyBlock = blocks.pop()
         else:
-            block = self._allocate(size)
+            block = self._allocate(size, self._new_roomy_block if varies else self._new_block)
         Usage.count(lease, self, nbytes, size, block)
         if size >= LEAST_MAPPED_BYTES:
             # Reinserted, so that the large sizes which have been idle longest are dropped first.
@@ -82,11 +94,21 @@ class Pool(Account, Generic[AnyBlock]):
             self._waive_claims()
         return block
 
+    def _roomy_size(self, nbytes: int) -> int:
+        Usage.settle()
+        fitting = [size for size, blocks in [*self.free.items()] if blocks and size >= nbytes]
+        if fitting and min(fitting) <= _MOST_ROOM * nbytes:
+            return min(fitting)
+        return max(
+            nbytes + -nbytes % mmap.PAGESIZE,
+            min(1 << (3 * nbytes // 2).bit_length(), self._capacity() // 2),
+        )
+
     def limit_pool(self, ceiling: int | None) -> None:
         if ceiling is not None:
             self._shrink_to(ceiling - self.held_bytes())
 
-    def _allocate(self, size: int) -> AnyBlock:
+    def _allocate(self, size: int, make: Callable[[int], AnyBlock]) -> AnyBlock:
         self.free.setdefault(size, deque())
         held = self.held + size
         self._most_held = max(self._most_held, held)
@@ -94,7 +116,7 @@ class Pool(Account, Generic[AnyBlock]):
         self._shrink_to(min(2 * self._most_held - held, self._capacity()))
         if (ceiling := self.ceiling) is not None:
             self.limit_pool(ceiling - size)
-        return shortage.retried(self._new_block, size)
+        return shortage.retried(make, size)
 
     def _waive_claims(self) -> None:
         """Leaves the oldest large blocks to their buffers, until the pool has room for the rest.

@@ -24,7 +24,7 @@ _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 def guarded_memory():
     pool, margins, spoiled = host.main_pool, {}, []
 
-    def guarded_take(nbytes, lease):
+    def guarded_take(nbytes, lease, varies=False):
         size, inner = (-(-nbytes // unit) * unit for unit in (ALIGNMENT, PAGE))
         pages = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
         first, end = PAGE + inner - size, PAGE + inner

@@ -172,9 +172,10 @@ class _Launcher:
 class CpuKernelLauncher(_Launcher):
     kernel_code: KernelCode
 
-    def __init__(self, kernel: Kernel, device: CpuDevice) -> None:
+    def __init__(self, kernel: Kernel, device: CpuDevice, totals: DType | None = None) -> None:
         super().__init__(device)
-        self._kernel, self.kernel_code = kernel, KernelCode(kernel, device.target)
+        self._kernel, self.kernel_code = kernel, KernelCode(kernel, device.target, totals=totals)
+        self._by_totals: dict[DType, CpuKernelLauncher] = {}
         self._set_sizes(typical, self.kernel_code.cost)
 
     def _set_sizes(self, number: Callable[[int], int], cost: float) -> None:
@@ -187,9 +188,21 @@ class CpuKernelLauncher(_Launcher):
         self.outputs = [(number(array.size), array.dtype) for array in self._kernel.outputs]
 
     def at(self, lengths: Lengths) -> CpuKernelLauncher:
-        other = self._sharing_code()
-        other._set_sizes(lengths.__getitem__, self.kernel_code.cost_at(lengths))
+        other = self._for_totals(lengths)._sharing_code()
+        other._set_sizes(lengths.__getitem__, other.kernel_code.cost_at(lengths))
         return other
+
+    def _for_totals(self, lengths: Lengths) -> CpuKernelLauncher:
+        """A scatter has wider totals at the lengths at which one place may get many values."""
+        if not (kernel := self._kernel).stages[-1].serial:
+            return self
+        from lazy.devices.cpu.schedule.sums import dtype_of_totals
+
+        if (dtype := dtype_of_totals(kernel, lengths.__getitem__)) == dtype_of_totals(kernel):
+            return self
+        if dtype not in self._by_totals:
+            self._by_totals[dtype] = CpuKernelLauncher(kernel, self.device, dtype)
+        return self._by_totals[dtype]
 
     def sources(self) -> list[compiler.Source]:
         return [self.kernel_code.source(self.device.history)]

@@ -9,6 +9,7 @@ from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Kernel
+from lazy.graph.dtypes import DType
 from lazy.graph.sizes import Lengths
 
 if TYPE_CHECKING:
@@ -36,7 +37,15 @@ class KernelCode:
     So a process that finds its plans and its code on disk imports nothing that would make them.
     """
 
-    def __init__(self, kernel: Kernel, target: Target, *, is_epilogue: bool = False) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        target: Target,
+        *,
+        is_epilogue: bool = False,
+        totals: DType | None = None,
+    ) -> None:
+        self._totals = totals
         self._kernel, self._target, self._is_epilogue = kernel, target, is_epilogue
         plan = self._schedule
         self.cost, self.positions, self.grain = plan.cost, plan.positions, plan.grain
@@ -83,7 +92,7 @@ class KernelCode:
 
         if self._is_epilogue:
             return schedule_epilogue(self._kernel, self._target)
-        return schedule(with_wide_totals(self._kernel), self._target)
+        return schedule(with_wide_totals(self._kernel, self._totals), self._target)
 
     @functools.cached_property
     def _form(self) -> Form:

@@ -14,7 +14,7 @@ from lazy.fusion.limits import DeviceLimits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.primitives.basics import is_small_part
-from lazy.graph.primitives.writes import is_small_write
+from lazy.graph.primitives.writes import is_low_rank_update, is_small_write
 from lazy.graph.sizes import typical
 from lazy.graph.traversal import topological
 
@@ -72,7 +72,8 @@ def find_writes(results: Sequence[Node], limits: DeviceLimits) -> Writes:
 
 def _may_be_in_place(node: Node) -> bool:
     # A scatter cannot fuse, so it gains however much it writes.
-    return is_small_write(node) or (node.op is Op.SCATTER and is_small_part(1, node.size))
+    is_large_scatter = node.op is Op.SCATTER and is_small_part(1, node.size)
+    return is_large_scatter or is_small_write(node) or is_low_rank_update(node)
 
 
 def _small_reads(nodes: Sequence[Node], in_place: dict[Node, Node]) -> set[Node]:

@@ -93,6 +93,16 @@ def merged(
         scalars.append(number[0])
         return emit(node, Op.SCALAR, (), len(scalars) - 1, device)
 
+    def shared_starts(write: Node) -> tuple[int, ...]:
+        """`a[i:j] += x` reads and writes with the same slots, which shows that it is one place."""
+        base, part, *starts = map(numbers.__getitem__, write.inputs)
+        for position in instructions[part].inputs if isinstance(part, int) else ():
+            read = instructions[position]
+            is_alike = (read.op, read.params, read.inputs[:1]) == (Op.SLICE, write.params, (base,))
+            if is_alike and [numbers[nodes[each]] for each in read.inputs[1:]] == starts:
+                return read.inputs[1:]
+        return ()
+
     for node in graph:
         op, device = node.op, device_for(node, ambient_device)
         if node.buffer is not None or node in given:
@@ -111,7 +121,9 @@ def merged(
             sources = [numbers[source] for source in node.inputs]
             key = (op, node.shape, node.dtype, node.params, device, *sources)
             if (known := computed.get(key)) is None:
-                inputs = tuple([position(source, device) for source in node.inputs])
+                shared = shared_starts(node) if op is Op.UPDATE_SLICE else ()
+                own = node.inputs[: len(node.inputs) - len(shared)]
+                inputs = (*[position(source, device) for source in own], *shared)
                 known = computed[key] = emit(node, op, inputs, node.params, device)
             else:
                 merges.append((node, nodes[known]))

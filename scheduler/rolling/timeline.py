@@ -23,6 +23,7 @@ Integers: TypeAlias = NDArray[np.int64]
 _REARRANGING = (VIEWS | MARKERS) - {Op.SLICE}
 _serial, _inputs = attrgetter("serial"), attrgetter("inputs")
 _signature = attrgetter("op", "shape", "dtype", "params")
+_loose_signature = attrgetter("op", "origin", "dtype", "params")
 
 
 def integers(values: Iterable[int]) -> Integers:
@@ -44,7 +45,10 @@ def work_behind(roots: Iterable[Node], seen: set[Node]) -> list[Node]:
 class Timeline:
     """Pending operations by their place in time. Constants and arrays have no place."""
 
-    def __init__(self, work: Sequence[Node], roots: Sequence[Node]) -> None:
+    def __init__(
+        self, work: Sequence[Node], roots: Sequence[Node], *, by_shape: bool = True
+    ) -> None:
+        """Unless it goes `by_shape`, turns are alike whatever their lengths."""
         self.nodes = nodes = _in_build_order(work, roots)
         places = dict(zip(nodes, count()))
         inputs = list(map(_inputs, nodes))
@@ -57,7 +61,8 @@ class Timeline:
 
         numbers: defaultdict[Any, int] = defaultdict(count().__next__)
         # Nodes with the same op, shape, dtype and params have one number. Each has an example.
-        self.signatures = integers(map(numbers.__getitem__, map(_signature, nodes)))
+        signatures = map(_signature if by_shape else _loose_signature, nodes)
+        self.signatures = integers(map(numbers.__getitem__, signatures))
         self.examples = [nodes[n] for n in np.unique(self.signatures, return_index=True)[1]]
 
         # The place of the node whose memory each one reads, which is its own unless it only

@@ -110,8 +110,10 @@ class PlacedStep(NativeSegment):
 class PackedPlan(NativeSegment):
     """All the steps of a plan that has a layout. It takes all its memory at the start."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, varies: bool = False) -> None:
+        """If it `varies`, other lengths will want an arena of another size."""
         assert plan.layout
+        self._varies = varies
         self._arena_bytes = plan.layout.arena_bytes
         self._calls: dict[int, float] = {}  # For the steps that have been resized.
         inside = plan.layout.offsets | {~n: at for n, at in enumerate(plan.layout.workspaces)}
@@ -175,6 +177,6 @@ class PackedPlan(NativeSegment):
         for number, origin in self._reused:
             buffers[number] = buffers[origin]
         if self._arena_bytes:
-            held.append(arena := PooledBuffer(self._arena_bytes, dtypes.uint8))
+            held.append(arena := PooledBuffer(self._arena_bytes, dtypes.uint8, "cpu", self._varies))
             inside = (self._offsets + np.uint64(arena.address)).tobytes()
         return self._apart.pack(*addresses) + inside, held

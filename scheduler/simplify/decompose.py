@@ -9,6 +9,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.build import swap_last_axes, with_length
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
+from lazy.graph.primitives.writes import is_low_rank_update
 from lazy.graph.sizes import gcd, note_axis, typical
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
@@ -30,11 +31,26 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
         return _split_cumsum(node)
     if node.op is Op.MATMUL:
         return _matmul_as_sum(node)
+    if node.op is Op.UPDATE_SLICE:
+        return _as_addition(node)
     most = min(_MOST_PIECES, limits.bindings // 2)
     if node.op is Op.CONCAT and len(node.inputs) > most:
         runs = [node.inputs[start : start + most] for start in range(0, len(node.inputs), most)]
         return build.concat([build.concat(run, node.params) for run in runs], node.params)
     return None
+
+
+def _as_addition(write: Node) -> Node | None:
+    """`a[k:, k:] -= outer(u, v)` as an adding write, which needs no copy of what it changes."""
+    base, part, *starts = write.inputs
+    if part.op not in (Op.ADD, Op.SUBTRACT):
+        return None
+    old, change = part.inputs
+    if (old.op, old.params, old.inputs) != (Op.SLICE, write.params, (base, *starts)):
+        return None
+    change = change if part.op is Op.ADD else -change
+    added = Node(Op.ADD_SLICE, (base, change, *starts), write.shape, write.dtype, write.params)
+    return added if is_low_rank_update(added) else None
 
 
 def _in_blocks(x: Node, axis: int, wanted: int, filler: float) -> Node:

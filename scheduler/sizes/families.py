@@ -77,7 +77,9 @@ forget_families = _families.cache_clear
 
 
 def family_of(program: Program) -> ProgramFamily:
-    return _families((_instructions(program).skeleton, program[1:]))
+    return _families(
+        (_instructions(program).skeleton, program._replace(instructions=(), will_repeat=False))
+    )
 
 
 def _instructions(program: Program) -> Instructions:

@@ -116,7 +116,7 @@ class _ResizedRunner(Runner):
         resizer = self._resizer
         if resizer.model and (copy := resizer.model.resized(self._plan, resizer.groups)):
             return copy
-        whole = PackedPlan(self._plan)
+        whole = PackedPlan(self._plan, varies=True)
         resizer.model = whole if resizer.may_copy_table else None
         return whole
 

@@ -83,10 +83,12 @@ class Template:
                 self._resizers[donated] = Resizer(plan)
             except Varies:
                 self._resizers[donated] = None
-        # Making the resizer may have added guards.
+        # Making a resizer, or a launcher for these lengths, may add guards.
         if not (resizer := self._resizers.get(donated)) or not member.lengths.are_allowed():
             return None
         plan, needed = resizer.plan_at(program, member.lengths)
+        if not member.lengths.are_allowed():
+            return None
         return ResizedExecutable(resizer, plan, needed, self._passed(member.measures.constants))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from lazy.fusion.ir.index import Index, as_index, loop_weights
@@ -27,15 +28,21 @@ from lazy.graph.primitives.indexing import total_dtype
 from lazy.graph.sizes import gcd, typical
 
 
-def with_wide_totals(kernel: Kernel) -> Kernel:
+def dtype_of_totals(kernel: Kernel, number: Callable[[int], int] = typical) -> DType:
+    """`number` gives the value of a size that varies."""
+    write = kernel.stages[-1]
+    if not (store := write.stores[0]).adds:
+        return store.array.dtype
+    # Turns that differ in a loop which is itself a coordinate of the target never meet.
+    terms = trips(frozenset(write.serial).difference(loop_weights(store.offset)))
+    return total_dtype(store.array.dtype, number(terms))
+
+
+def with_wide_totals(kernel: Kernel, dtype: DType | None = None) -> Kernel:
     """The scratch has a total for each element or for each update, whichever there are fewer of."""
     *earlier, write = kernel.stages
     store, out = write.stores[0], write.stores[0].array
-    if not store.adds:
-        return kernel
-    # Turns that differ in a loop which is itself a coordinate of the target never meet.
-    terms = trips(frozenset(write.serial).difference(loop_weights(store.offset)))
-    if (wide := total_dtype(out.dtype, terms)) == out.dtype:
+    if (wide := dtype_of_totals(kernel) if dtype is None else dtype) == out.dtype:
         return kernel
 
     updates = trips(write.serial + write.parallel)

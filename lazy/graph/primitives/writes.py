@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lazy.graph.node import Node, Shape, apply
-from lazy.graph.ops import WRITES, Op
+from lazy.graph.ops import CONSTANTS, WRITES, Op
 from lazy.graph.primitives import slicing
 from lazy.graph.primitives.basics import cast, index_dtype, is_small_part
 from lazy.graph.primitives.indexing import positions
@@ -34,6 +34,21 @@ def is_small_write(node: Node) -> bool:
     return (
         node.op in WRITES and node.buffer is None and is_small_part(node.inputs[1].size, node.size)
     )
+
+
+def is_low_rank_update(node: Node) -> bool:
+    """Whether a write adds an outer product or a matmul, perhaps scaled, to a large array."""
+    if node.op is not Op.ADD_SLICE or not is_small_part(1, node.size):
+        return False
+    change = node.inputs[1]
+    while change.op in (Op.NEGATIVE, Op.MULTIPLY, Op.RESHAPE):
+        factors = [each for each in change.inputs if each.op not in CONSTANTS]
+        if [each.op for each in factors] == [Op.BROADCAST] * 2:
+            return True
+        if len(factors := [each for each in factors if each.op is not Op.BROADCAST]) != 1:
+            return False
+        (change,) = factors
+    return change.op is Op.MATMUL
 
 
 def is_sparse(node: Node) -> bool:

@@ -45,6 +45,16 @@ class CallArguments:
             key += (self._described(each),)
         self.key: Hashable = (key, self._described(kwargs)) if kwargs else key
 
+    def key_without_lengths(self) -> Hashable:
+        shapes = {id(each._node.shape) for each in self.tensors}
+
+        def without(part: Any) -> Any:
+            if type(part) is not tuple:
+                return part
+            return len(part) if id(part) in shapes else tuple(map(without, part))
+
+        return without(self.key)  # type: ignore[no-any-return]
+
     def _described(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             node = value._node

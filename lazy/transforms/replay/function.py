@@ -30,6 +30,9 @@ _COST_OF_OBSTACLE = 2
 _RETRIES = (100, 1_000, 10_000)
 # After so many traces in a row, for any keys, a key is traced only when it comes a second time.
 _TRACES_OF_NEW_KEYS = 16
+# Past so many shapes of the same arguments, their lengths vary. A plain call shares its plan with
+# other lengths, and a trace takes as long as five replays save, so a shape must first come again.
+_TRACED_SHAPES, _CALLS_BEFORE_TRACE = 3, 2
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class _Traces:
     attempts_left: int = _TRACES_PER_KEY
     plain_calls: int = 0
     was_replayed: bool = False
+    calls_to_wait: int = 0
+    shapeless: Hashable = None  # Its key, but for the lengths of the tensors.
     reason: str = "its arguments are of a new kind, or are new objects, on every call"
 
 
@@ -84,7 +89,7 @@ class Jitted(Generic[P, T]):
         with lock:
             traces = known = self._traces.get(given.key)
             if traces is None:
-                traces = self._traces[given.key] = _Traces()
+                traces = self._traces[given.key] = self._new_traces(given)
                 if len(self._traces) > _MOST_KEYS:
                     self._traces.popitem(last=False)
             for trace in traces.replayable:
@@ -97,6 +102,9 @@ class Jitted(Generic[P, T]):
                     traces.attempts_left, traces.was_replayed = _TRACES_PER_KEY, True
                     self.replays += 1
                     return trace.replay(given.tensors, data, values + given.tensors)
+        if traces.calls_to_wait:
+            traces.calls_to_wait -= 1
+            return self._call(given, "its lengths vary, and these have not come often yet")
         if known is None and self._misses >= _TRACES_OF_NEW_KEYS:
             return self._call(given, traces.reason)
         # Only a trace can take up the effects that a failed replay has had.
@@ -106,6 +114,13 @@ class Jitted(Generic[P, T]):
         if traces.plain_calls in _RETRIES:
             return self._trace(traces, given, past)
         return self._call(given, traces.reason)
+
+    def _new_traces(self, given: CallArguments) -> _Traces:
+        shapeless = given.key_without_lengths()
+        shapes = sum(each.shapeless == shapeless for each in self._traces.values())
+        return _Traces(
+            calls_to_wait=_CALLS_BEFORE_TRACE * (shapes >= _TRACED_SHAPES), shapeless=shapeless
+        )
 
     def _call(self, given: CallArguments, reason: str) -> Any:
         """The function gets tensors for arrays, as it does when it is traced."""
