@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import functools
 import struct
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -120,7 +121,7 @@ class _Launcher:
         return vars(self) | {"routines": [], "_alone": None, "_layout": None}
 
     def compile(self) -> bool:
-        return self.device.compile_all([self]) > 0
+        return not self.routines and self.device.compile_all([self]) > 0
 
     def _sharing_code(self) -> Self:
         """A copy for other lengths. It is compiled when this one is."""
@@ -212,10 +213,16 @@ class CpuKernelLauncher(_Launcher):
         code, kernel = self.kernel_code, self._kernel
         arrays = len(kernel.inputs) + len(kernel.outputs)
         given = arrays + len(kernel.arguments)
-        patches = [Patch(word, word + (word >= arrays)) for word in range(given)]
+        patches = _patches(arrays, given)
         shares = self._tasks, self._positions, code.grain
         words = [*[0] * given, *map(self._number, code.words)]
         return [Pass(self.routines[0].address, *shares, words, patches, 0, self._scratch_bytes)]
+
+
+@functools.cache
+def _patches(arrays: int, words: int) -> Sequence[Patch]:
+    """A kernel's first words are its operands, but for the workspace."""
+    return [Patch(word, word + (word >= arrays)) for word in range(words)]
 
 
 class CpuMatmulLauncher(_Launcher):

@@ -57,6 +57,8 @@ class Symbols:
         self.lengths = [self.size({(number,): 1}) for number in range(len(lengths))]
         self.divisors = dict.fromkeys(self.lengths)  # What `gcd` tries.
         self.guards: dict[int, None] = {}  # None of these may be negative.
+        # The sizes that are usually wanted, and a function of the lengths that gives them all.
+        self.usual: tuple[Sequence[int], Callable[..., Iterable[int]]] = (), lambda *_: ()
         self.sample = Lengths(self, [each.sample for each in lengths])
         self.typical = Lengths(self, [each.typical for each in lengths])
 
@@ -67,6 +69,20 @@ class Symbols:
             return terms.get((), 0)
         key = frozenset(terms.items())
         return self._sizes.get(key) or self._sizes.setdefault(key, Size(self, terms))
+
+    def expect(self, sizes: Iterable[int]) -> None:
+        """Makes these sizes quick to evaluate at all other lengths, by writing them as Python."""
+        sizes, count = list(sizes), len(self.lengths)
+        needed = {n for size in sizes for monomial in _terms(size) for n in monomial}
+        lines = [f"return ({''.join(f'{size!r}, ' for size in sizes)})"]
+        for number in reversed(range(count, len(self.factors))):
+            if number in needed:
+                operands = self.factors[number].operands
+                lines.append(f"n{number} = factors[{number}].function{operands!r}")
+                needed.update(n for size in operands for monomial in _terms(size) for n in monomial)
+        lines.append(f"def evaluate({', '.join(map('n{}'.format, range(count)))}):")
+        exec("\n ".join(reversed(lines)), names := dict[str, Any](factors=self.factors))
+        self.usual = sizes, names["evaluate"]
 
     def derived(self, function: Callable[[int, int], int], first: int, second: int) -> int:
         """A new factor, for a function that is monotonic in each operand."""
@@ -80,8 +96,8 @@ class Symbols:
 class Lengths(dict[Any, int]):
     """Maps each size to its value at some lengths, and each plain number to itself."""
 
-    def __init__(self, symbols: Symbols, lengths: Iterable[int]) -> None:
-        self.symbols, self._factors = symbols, dict(enumerate(lengths))
+    def __init__(self, symbols: Symbols, lengths: Sequence[int]) -> None:
+        self.symbols, self.given, self._factors = symbols, lengths, dict(enumerate(lengths))
 
     def __missing__(self, size: Any) -> int:
         if type(size) is not Size:
@@ -105,9 +121,12 @@ class Lengths(dict[Any, int]):
     def are_allowed(self) -> bool:
         """Whether the lengths are in their ranges, and pass every guard so far."""
         symbols = self.symbols
-        for number in range(len(symbols.lengths)):
-            if not (each := symbols.factors[number]).least <= self._factors[number] <= each.most:
+        for length, (least, most, *_) in zip(self.given, symbols.factors, strict=False):
+            if not least <= length <= most:
                 return False
+        if not self:
+            sizes, evaluate = symbols.usual
+            self.update(zip(sizes, evaluate(*self.given), strict=True))
         return min(self.of(symbols.guards), default=0) >= 0
 
 

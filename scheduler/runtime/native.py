@@ -115,7 +115,6 @@ class PackedPlan(NativeSegment):
         assert plan.layout
         self._varies = varies
         self._arena_bytes = plan.layout.arena_bytes
-        self._calls: dict[int, float] = {}  # For the steps that have been resized.
         inside = plan.layout.offsets | {~n: at for n, at in enumerate(plan.layout.workspaces)}
         made = [slot for step in plan.steps for slot in step.outputs if slot not in inside]
         self._fresh = [
@@ -132,22 +131,21 @@ class PackedPlan(NativeSegment):
         self._offsets = np.array(list(inside.values()), np.uint64)
         self._no_arena = bytes(self._offsets.nbytes)
 
-    def resized(self, plan: Plan, groups: Sequence[Sequence[int]]) -> PackedPlan | None:
-        """For the same plan at other lengths, in which only these groups of equal steps differ.
+    def pauses_enough(self, plan: Plan, groups: Sequence[Sequence[int]]) -> bool:
+        """Whether it would at other lengths, at which only these groups of equal steps differ."""
+        added = 0.0
+        for first, *others in groups:
+            calls, before = (calls_for(each, each.steps[first]) for each in (plan, self._plan))
+            added += max(0, calls - before) * (1 + len(others))
+        return added <= 1
 
-        None if its launches would be cut differently, or would need more pauses.
-        """
-        assert plan.layout and self._plan.layout
-        firsts, launchers, added = self._firsts, [], 0.0
+    def resized(self, plan: Plan, groups: Sequence[Sequence[int]]) -> PackedPlan | None:
+        """The same at such other lengths. None if any launch that differs is cut into pieces."""
+        assert plan.layout
+        firsts, launchers = self._firsts, []
         for numbers in groups:
-            step, number = plan.steps[numbers[0]], numbers[0]
-            if number not in self._calls:
-                self._calls[number] = calls_for(self._plan, self._plan.steps[number])
-            calls, before = calls_for(plan, step), self._calls[number]
-            if (
-                max(calls, before) >= 2
-                or (added := added + max(0, calls - before) * len(numbers)) > 1
-            ):
+            step = plan.steps[first := numbers[0]]
+            if firsts[first + 1] - firsts[first] > 1 + plan.copies_base(step):
                 return None
             launchers.append((compiled_launcher(step), [firsts[n + 1] - 1 for n in numbers]))
         if not (table := self._table.with_launchers(launchers)):

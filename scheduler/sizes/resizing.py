@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -47,6 +48,7 @@ class Resizer:
         ]
         self.groups = list(self._works.values())  # The numbers of steps that share varying work.
         self.model: PackedPlan | None = None  # The latest table that was built whole.
+        self.longest: Sequence[int] = ()  # Up to these lengths, its pauses are known to do.
         self.may_copy_table = not any(
             plan.copies_base(step) and varies(plan.slots[step.inputs[0]].nbytes)
             for step in plan.steps
@@ -76,9 +78,7 @@ class Resizer:
             if not fits_an_arena(needed := layout.arena_bytes + lengths[self._apart_bytes]):
                 layout = None
         instructions = program.instructions
-        checks = (
-            each._replace(bounds=instructions[each.position].params) for each in general.checks
-        )
+        checks = [each._replace(bounds=instructions[each.position].params) for each in general.checks]
         plan = _changed(
             general, slots=tuple(slots), steps=tuple(steps), checks=tuple(checks), layout=layout
         )
@@ -87,14 +87,14 @@ class Resizer:
 
 class ResizedExecutable(Executable):
     def __init__(
-        self, resizer: Resizer, plan: Plan, needed: int, literals: Sequence[bytes]
+        self, resizer: Resizer, plan: Plan, needed: int, lengths: Lengths, literals: Sequence[bytes]
     ) -> None:
         """`literals` are those of its program that the plan takes after the program's scalars."""
         vars(self).update(vars(resizer.general))
         self.plan, self.extra_bytes, self.needs = plan, needed, {HOST: needed}
         self._resizer, self._literals = resizer, literals
         self._bare = None
-        self._runner = _ResizedRunner(plan, resizer)
+        self._runner = _ResizedRunner(plan, resizer, lengths)
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         new = super().compile(timed)
@@ -108,16 +108,23 @@ class ResizedExecutable(Executable):
 
 
 class _ResizedRunner(Runner):
-    def __init__(self, plan: Plan, resizer: Resizer) -> None:
+    def __init__(self, plan: Plan, resizer: Resizer, lengths: Lengths) -> None:
         super().__init__(plan)
-        self._resizer = resizer
+        self._resizer, self._lengths = resizer, lengths
 
     def _packed(self) -> Segment:
-        resizer = self._resizer
-        if resizer.model and (copy := resizer.model.resized(self._plan, resizer.groups)):
+        resizer, plan, lengths = self._resizer, self._plan, self._lengths
+        model, given = resizer.model, lengths.given
+        if model and any(map(operator.gt, given, resizer.longest)):
+            resizer.longest = given
+            model = model if model.pauses_enough(plan, resizer.groups) else None
+        if model and (copy := model.resized(plan, resizer.groups)):
+            if len(lengths) > len(lengths.symbols.usual[0]):
+                lengths.symbols.expect(lengths)
             return copy
         whole = PackedPlan(self._plan, varies=True)
         resizer.model = whole if resizer.may_copy_table else None
+        resizer.longest = given
         return whole
 
 

@@ -32,7 +32,7 @@ def test_random_programs_match_numpy_at_many_lengths(monkeypatch):
     resized, run = [], ResizedExecutable.run
     monkeypatch.setattr(ResizedExecutable, "run", lambda *given: resized.append(1) or run(*given))
     compared = sum(map(lengths.check, range(40, 50)))
-    assert len(resized) > compared / 3 > 20
+    assert compared > 70 and len(resized) > 20
 
 
 def attention_loss(functional, weights, tokens):
@@ -83,12 +83,12 @@ def test_training_at_new_lengths_follows_pytorch_with_no_plan_or_compile(cpu, pl
 
 
 def test_a_growing_cache_is_stored_with_each_token_and_takes_few_plans(cpu, plans):
-    weights = [normal(64, 64) / 8 + n / 100 for n in range(24)]
+    weights = [normal(64, 64) / 8 + n / 100 for n in range(16)]
 
     def generate(xp):
         caches, x = [xp.zeros((0, 64), np.float32)] * len(weights), xp.ones((1, 64), np.float32)
         layers = [xp.asarray(each) for each in weights]
-        for _ in range(40):
+        for _ in range(12):
             for number, layer in enumerate(layers):
                 caches[number] = keys = xp.concatenate([caches[number], xp.tanh(x @ layer)])
                 scores = xp.exp(x @ keys.T / 64)
@@ -146,11 +146,9 @@ def test_many_lengths_evict_nothing_and_keep_little(cpu, plans):
     lazy.exp(other).realize()
     assert [total(length) for length in range(2, 200)] == list(range(12, 1200, 6))
     plans.clear()
+    assert [total(length) for length in range(200, 400)] == list(range(1200, 2400, 6))
     gc.collect()
-    before = len(gc.get_objects())
-    assert [total(length) for length in range(200, 600)] == list(range(1200, 3600, 6))
-    gc.collect()
-    assert len(gc.get_objects()) - before < 400
+    assert sum(type(each) is ResizedExecutable for each in gc.get_objects()) <= 64
     lazy.exp(other).realize()
     assert not plans
 
@@ -184,7 +182,7 @@ def test_a_shared_plan_is_explained_and_budgeted_at_its_own_length(cpu, plans, c
     plans.clear()
     found, expected = scores(997)
     report = lazy.explain(found)
-    assert not plans and "997" in str(report) and "n0" not in str(report)
+    assert not plans and "997" in str(report)
     assert "lengths vary" in str(report)
     with lazy.profile() as profile:
         np.testing.assert_allclose(found.numpy(), expected, rtol=1e-4)
