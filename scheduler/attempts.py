@@ -121,6 +121,7 @@ def keep_within_limits() -> None:
 def compute_if_harmless(node: Node) -> None:
     _catch_up([node])
     if computable([node], set(), set())[0] == [node]:
+        _compute_turns(turns_behind([node]))
         _compute_unasked([[node]])
 
 

@@ -14,8 +14,8 @@ from lazy.scheduler.rolling.turns import Turn
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
 
-# The first turn may have a plan of its own. More show that the turns of a kind only look alike.
-_MOST_PLANS_ON_TRUST = 2
+# If the lengths vary, the third plan serves them all. More show that the turns only look alike.
+_MOST_PLANS_ON_TRUST = 3
 
 
 def run_turns(turns: list[Turn]) -> None:

@@ -78,7 +78,9 @@ class Resizer:
             if not fits_an_arena(needed := layout.arena_bytes + lengths[self._apart_bytes]):
                 layout = None
         instructions = program.instructions
-        checks = [each._replace(bounds=instructions[each.position].params) for each in general.checks]
+        checks = [
+            each._replace(bounds=instructions[each.position].params) for each in general.checks
+        ]
         plan = _changed(
             general, slots=tuple(slots), steps=tuple(steps), checks=tuple(checks), layout=layout
         )

@@ -89,7 +89,9 @@ class Template:
         plan, needed = resizer.plan_at(program, member.lengths)
         if not member.lengths.are_allowed():
             return None
-        return ResizedExecutable(resizer, plan, needed, member.lengths, self._passed(member.measures.constants))
+        return ResizedExecutable(
+            resizer, plan, needed, member.lengths, self._passed(member.measures.constants)
+        )
 
 
 class Member(NamedTuple):
