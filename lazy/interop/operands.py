@@ -124,7 +124,7 @@ def python_floats_for(dtype: DType | None) -> DType | None:
 def key_of(key: Any) -> Sequence[Any]:
     entries = key if isinstance(key, tuple) else (key,)
     for each in entries:
-        if type(each) is not slice and type(each) is not int:
+        if type(each) is not slice and type(each) is not int and each is not Ellipsis:
             return list(map(_as_entry, entries))
     return entries
 

@@ -38,6 +38,8 @@ class Module:
     _hooks: tuple[ModuleHook, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not (self._hooks or self._buffers):
+            return forward_in_scope(self, args, kwargs)
         for hook in self._hooks:
             args = hook.before(self, args)
         before = [(name, buffer, buffer._node) for name, buffer in self._own_buffers()]
@@ -89,6 +91,9 @@ class Module:
 
     def _own(self, kind: type[T]) -> list[tuple[str, T]]:
         return [(name, each) for name, each in vars(self).items() if isinstance(each, kind)]
+
+    def _submodules(self) -> list[tuple[str, Module]]:
+        return self._own(Module)
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         members = ((name, getattr(self, name, None)) for name in self._buffers)

@@ -9,12 +9,13 @@ from typing import Any, Protocol
 from lazy.scheduler.atomic import setting
 from lazy.source import scope
 
+_Path = tuple[str, ...]
 # The scope of every module in the models that are being called, by its identity.
-_known: ContextVar[dict[int, tuple[str, ...]] | None] = ContextVar("module_scopes", default=None)
+_known: ContextVar[dict[int, _Path] | None] = ContextVar("module_scopes", default=None)
 
 
 class Model(Protocol):
-    def named_modules(self) -> Iterable[tuple[str, object]]: ...
+    def _submodules(self) -> Iterable[tuple[str, Model]]: ...
 
     def forward(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -22,11 +23,20 @@ class Model(Protocol):
 def forward_in_scope(module: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A module is named as its owner names it. One that has no owner is named by its class."""
     known = _known.get() or {}
-    if id(module) in known:
-        with setting(scope, known[id(module)]):
+    if path := known.get(id(module)):
+        token = scope.set(path)  # If an interruption leaves it set, the outermost call resets it.
+        try:
             return module.forward(*args, **kwargs)
+        finally:
+            scope.reset(token)
     root = (*scope.get(), type(module).__name__)
-    paths = module.named_modules()
-    below = {id(each): (*root, *path.split(".")) if path else root for path, each in paths}
-    with setting(_known, below | known), setting(scope, root):
+    with setting(_known, _paths_below(module, root, {}) | known), setting(scope, root):
         return module.forward(*args, **kwargs)
+
+
+def _paths_below(module: Model, path: _Path, found: dict[int, _Path]) -> dict[int, _Path]:
+    found[id(module)] = path
+    for name, child in module._submodules():
+        if id(child) not in found:
+            _paths_below(child, (*path, name), found)
+    return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import cast
 
 from lazy.devices.host import HostDevice, PooledBuffer
@@ -26,6 +26,9 @@ from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.results import is_nested, shed_deferred, store_batch
 
 _SHARE_OF_ROOM = 1 / 2  # NumPy's allocator is not ours, so its part is only roughly known.
+# A graph of so many nodes takes a millisecond to survey. One like a served one goes to its plan.
+_LEAST_SKETCHED_NODES, _MOST_SKETCHES = 1000, 256
+_served: set[Hashable] = set()
 
 
 class Decision:
@@ -36,7 +39,9 @@ class Decision:
         self.batches, self._budget, self._counts = batches, budget, counts
         self._survey: Survey | None = None
         self._case: Case | None = None
-        if not batches[0].expects_plan:
+        self._sketch = _sketch_of(batches)
+        self._expects_plan = batches[0].expects_plan or self._sketch in _served
+        if not self._expects_plan:
             self._open_case()
 
     def _open_case(self) -> None:
@@ -64,7 +69,8 @@ class Decision:
         if is_cached:
             self.note_served()
             return True
-        if self._case or self.batches[0].expects_plan:
+        _served.discard(self._sketch)
+        if self._case or self._expects_plan:
             self._open_case()
         case, survey = self._case, self._survey
         if not (case and survey and case.is_worth_a_plan(survey.work)) and self._can_interpret():
@@ -77,6 +83,10 @@ class Decision:
         return True
 
     def note_served(self) -> None:
+        if self._sketch and self._counts:
+            if len(_served) >= _MOST_SKETCHES:
+                _served.clear()
+            _served.add(self._sketch)
         if self._case and self._counts:
             self._case.note_served()
 
@@ -115,6 +125,12 @@ class Decision:
                 survey = self._survey or _survey_of([batch._replace(graph=None)])
                 _interpret(batch, cast(Survey, survey))
         shed_deferred()
+
+
+def _sketch_of(batches: Sequence[Batch]) -> Hashable:
+    graph, outputs = batches[0].graph or (), batches[0].outputs
+    is_large = len(batches) == 1 and len(graph) >= _LEAST_SKETCHED_NODES
+    return (len(graph), len(outputs), outputs[0].origin) if is_large else None
 
 
 def _survey_of(batches: Sequence[Batch]) -> Survey | None:

@@ -142,13 +142,16 @@ def test_many_lengths_evict_nothing_and_keep_little(cpu, plans):
     def total(length):
         return (lazy.asarray(np.ones((length, 3), np.float32)) * 2).sum().item()
 
-    other = lazy.asarray(normal(5, 5))
+    def kept():
+        gc.collect()
+        return sum(type(each) is ResizedExecutable for each in gc.get_objects())
+
+    other, before = lazy.asarray(normal(5, 5)), kept()
     lazy.exp(other).realize()
     assert [total(length) for length in range(2, 200)] == list(range(12, 1200, 6))
     plans.clear()
     assert [total(length) for length in range(200, 400)] == list(range(1200, 2400, 6))
-    gc.collect()
-    assert sum(type(each) is ResizedExecutable for each in gc.get_objects()) <= 64
+    assert kept() - before <= 64
     lazy.exp(other).realize()
     assert not plans
 

@@ -18,6 +18,7 @@ from lazy.graph.primitives.record import (
     Rules,
     with_batch_axis,
 )
+from lazy.graph.sizes import varies
 
 
 class ReshapeRules(Rules):
@@ -25,7 +26,9 @@ class ReshapeRules(Rules):
     def build(x: Node, shape: Shape) -> Node:
         if shape == x.shape:
             return x
-        if math.prod(shape) != math.prod(x.shape) or any(length < 0 for length in shape):
+        if math.prod(shape) != math.prod(x.shape) or (
+            shape and not varies(*shape) and min(shape) < 0
+        ):
             raise ValueError(f"cannot reshape {x.shape} into {shape}")
         return view(Op.RESHAPE, x, shape)
 

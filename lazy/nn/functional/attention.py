@@ -11,6 +11,7 @@ from lazy.graph import dtypes
 from lazy.nn.functional.activations import softmax
 from lazy.nn.functional.basics import dropout
 from lazy.nn.functional.precision import widened
+from lazy.nn.functional.recipes import from_recipe
 from lazy.tensor import Tensor, TensorLike
 
 
@@ -25,6 +26,7 @@ def as_mask(mask: TensorLike, name: str, meaning: str) -> Tensor:
     return tensor
 
 
+@from_recipe
 def attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
 ) -> Tensor:

@@ -12,6 +12,7 @@ from lazy.functions.creation import arange, asarray
 from lazy.functions.elementwise import where
 from lazy.graph import build, dtypes
 from lazy.nn.functional.activations import assigned
+from lazy.nn.functional.recipes import from_recipe
 from lazy.semantics import arithmetic, indexing
 from lazy.semantics.shapes import as_axis, integers
 from lazy.tensor import Tensor, TensorLike, nodes_of
@@ -22,6 +23,11 @@ PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", 
 
 def linear(input: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`weight` has the shape (out_features, in_features)."""
+    return _linear(input, weight, bias)
+
+
+@from_recipe
+def _linear(input: TensorLike, weight: Tensor, bias: Tensor | None) -> Tensor:
     x, w = nodes_of(input, weight)  # `weight.T` would make a view, at twice the cost.
     product = Tensor._of(arithmetic.matmul(x, build.permute(w, range(len(w.shape))[::-1])))
     return product if bias is None else product + bias

@@ -11,6 +11,7 @@ from lazy.functions.elementwise import sqrt
 from lazy.modes import no_grad
 from lazy.nn.assignments import assign_in_forward
 from lazy.nn.functional.precision import widened
+from lazy.nn.functional.recipes import from_recipe
 from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike
 
@@ -29,9 +30,20 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    return _layer_norm(input, normalized_shape, weight, bias, eps)._ordered_like(input)
+
+
+@from_recipe
+def _layer_norm(
+    input: TensorLike,
+    shape: int | Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
     x, dtype = widened(input, weight, bias)
-    centred = x - x.mean(_trailing_axes(x, normalized_shape), keepdims=True)
-    x = rms_norm(centred, normalized_shape, weight, eps)
+    centred = x - x.mean(_trailing_axes(x, shape), keepdims=True)
+    x = _rms_norm(centred, shape, weight, eps)
     return (x if bias is None else x + bias).astype(dtype)
 
 
@@ -41,8 +53,15 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
+    return _rms_norm(input, normalized_shape, weight, eps)._ordered_like(input)
+
+
+@from_recipe
+def _rms_norm(
+    input: TensorLike, shape: int | Sequence[int], weight: Tensor | None, eps: float | None
+) -> Tensor:
     x, dtype = widened(input, weight)
-    mean_square = (x * x).mean(_trailing_axes(x, normalized_shape), keepdims=True)
+    mean_square = (x * x).mean(_trailing_axes(x, shape), keepdims=True)
     x = x * sqrt(mean_square + (np.finfo(x.dtype).eps if eps is None else eps)) ** -1
     return (x if weight is None else x * weight).astype(dtype)
 
