@@ -15,6 +15,7 @@ from lazy.graph.ops import Op
 from lazy.scheduler.capture.instructions import kept_of_one_skeleton
 from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.control.pruning import pruned
+from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.assign import Refused, assign
 from lazy.scheduler.placement.choice import Choice, Input, choose, too_little_memory
@@ -120,6 +121,10 @@ class Record:
         self._usual: tuple[Placement, Choice] | None = None
         self._last_inputs: set[int] = set()
         self._placements: dict[tuple[str, _Memories], Placement] = {}
+
+    @functools.cached_property
+    def has_loops(self) -> bool:
+        return any(map(control_of, self.program.instructions))
 
     @functools.cached_property
     def _demand(self) -> Demand:
@@ -256,7 +261,7 @@ class _MemberRecord(Record):
 
     def __init__(self, program: Program, family: ProgramFamily, member: Member) -> None:
         super().__init__(program)
-        self._family, self._streak = family, 0
+        self._family, self._streak, self.has_loops = family, 0, False
         choice = Choice("cpu", "its lengths vary, and one plan there serves them all", {})
         self._shared: tuple[Placement, Choice] | None = _MemberPlacement(member, program), choice
         self._patience = member.template.runs_before_own_plan

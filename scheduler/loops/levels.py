@@ -10,7 +10,6 @@ from lazy.devices import pool
 from lazy.devices.registry import device_named, memory_of
 from lazy.graph.node import Node
 from lazy.scheduler.cache import Record, Request, record_of
-from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.loops.arrange import Arrangement, arranged
 from lazy.scheduler.schedule import Ceilings
 
@@ -57,8 +56,7 @@ class Arranger:
 
 def _has_loops(record: Record) -> bool:
     if (known := _known.get(record)) is None:
-        has_any = any(map(control_of, record.program.instructions))
-        known = _known[record] = {1: arranged(record.program, 1)} if has_any else {}
+        known = _known[record] = {1: arranged(record.program, 1)} if record.has_loops else {}
     return bool(known)
 
 

@@ -1,0 +1,49 @@
+"""A composite that is built from its recipe gives what its first, ordinary call gave."""
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy import nn
+from lazy.nn import functional as F
+from tests.oracles import normal
+
+CALLS = {
+    "linear": lambda x, w: F.linear(x, w, w[0]),
+    "rms_norm": lambda x, w: F.rms_norm(x, 6, w[1], 1e-3),
+    "layer_norm": lambda x, w: F.layer_norm(x, (6,), w[1], w[2]),
+    "attention": lambda x, w: F.scaled_dot_product_attention(x, w, w, is_causal=True),
+    "masked": lambda x, w: F.scaled_dot_product_attention(x, x, x, w > 0, scale=0.5),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_later_calls_match_a_call_that_needs_a_gradient(call, dtype):
+    for seed in range(4):
+        x, w = (lazy.asarray(normal(6, 6, seed=seed + n).astype(dtype)) for n in (0, 9))
+        expected = call(lazy.asarray(x.numpy(), requires_grad=True), w)
+        found = call(x, w)
+        assert expected.requires_grad and not found.requires_grad and found.dtype == expected.dtype
+        np.testing.assert_array_equal(found.numpy(), expected.numpy())
+
+
+def test_other_numbers_and_weak_floats_get_recipes_of_their_own():
+    x, ones = lazy.asarray(np.ones((2, 4), np.float32)), lazy.ones(4, "float32")
+    for _ in range(3):
+        assert [F.rms_norm(x, 4, None, eps)[0, 0].item() for eps in (0.0, 3.0)] == [1, 0.5]
+        assert F.rms_norm(lazy.ones((2, 4)), 4, ones).dtype == np.float32
+        assert F.rms_norm(lazy.ones((2, 4), "float64"), 4, ones).dtype == np.float64
+
+
+def test_a_layer_under_no_grad_needs_no_gradient_and_keeps_its_line():
+    layer, x = nn.Linear(4, 4), lazy.asarray(normal(2, 4))
+    with lazy.no_grad():
+        results = [layer(x) for _ in range(4)]
+    assert not any(each.requires_grad for each in results) and layer(x).requires_grad
+    assert len({each._node.origin for each in results}) == 1
+
+
+def test_a_norm_keeps_the_order_of_a_transposed_input():
+    x = lazy.asarray(normal(4, 4)).T
+    assert [F.layer_norm(x, 4)._memory_order for _ in range(4)] == [(1, 0)] * 4
