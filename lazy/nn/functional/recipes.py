@@ -61,7 +61,7 @@ def from_recipe(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
             nodes.append(Node(op, tuple(pick(nodes)), shape, dtype, params))
         return Tensor._of(nodes[-1])
 
-    return built  # type: ignore[return-value]
+    return built
 
 
 def _stand_in(model: Node) -> Tensor:
