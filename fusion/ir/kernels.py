@@ -172,6 +172,14 @@ class Kernel:
     # Whether its one output starts as its first input, and it stores only what changes.
     in_place: bool = False
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """It keys several caches, for each step that has it."""
+        return hash((self.domain, self.stages, self.inputs, self.outputs))
+
     @property
     def rows(self) -> int:
         return trips(self.domain)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -70,42 +70,45 @@ def demand_of(program: Program) -> Demand:
     by_dtypes: defaultdict[frozenset[str], Work] = defaultdict(Work)
     instructions, outputs = program.instructions, set(program.outputs)
     written = _written_inputs(instructions)
-    read: Counter[int] = Counter()  # A batch that is cut from a large array reads only its part.
+    sizes = [math.prod(each.shape) for each in instructions]
+    nbytes = [size * each.dtype.itemsize for size, each in zip(sizes, instructions, strict=True)]
+    names = [_dtype_name(each.dtype) for each in instructions]
+    read = [0] * len(instructions)  # A batch that is cut from a large array reads only its part.
     for position, each in reversed(list(enumerate(instructions))):
         # A write reads nothing of its base, and a view of that only what its own readers do.
         for source in each.inputs[position in written and each.op in WRITES :]:
-            array = instructions[source]
-            passes_on = position in written and each.op in _REARRANGING
-            more = read[position] if passes_on else _bytes_read(each, array)
-            read[source] = min(read[source] + more, _nbytes(array))
+            if instructions[source].op is Op.DATA or source in written:
+                passes_on = position in written and each.op in _REARRANGING
+                more = read[position] if passes_on else _bytes_read(each, instructions[source])
+                read[source] = min(read[source] + more, nbytes[source])
     for position, each in enumerate(instructions):
-        sources = [instructions[source] for source in each.inputs]
-        work = by_dtypes[frozenset([_dtype_name(part.dtype) for part in (each, *sources)])]
-        work.nodes += each.op is not Op.DATA
-        if position in written and each.op is not Op.DATA:
-            if each.op in WRITES:
+        op, touched = each.op, [position, *each.inputs]
+        work = by_dtypes[frozenset(map(names.__getitem__, touched))]
+        work.nodes += op is not Op.DATA
+        if position in written and op is not Op.DATA:
+            if op in WRITES:
                 work.kernels += 1
-                work.fused_bytes += (moved := sum(map(_nbytes, (sources[1], *sources[1:]))))
+                work.fused_bytes += (moved := sum(nbytes[n] for n in (touched[2], *touched[2:])))
                 work.unfused_bytes += moved
             continue
-        if each.op is Op.GATHER and each.inputs[0] in written:
-            sources[0] = each  # It reads only so much.
-        if each.op is Op.MATMUL:
-            work.matmul_flops += 2 * math.prod(each.shape) * sources[0].shape[-1]
+        if op is Op.GATHER and each.inputs[0] in written:
+            touched[1] = position  # It reads only so much.
+        if op is Op.MATMUL:
+            work.matmul_flops += 2 * sizes[position] * instructions[each.inputs[0]].shape[-1]
             work.matrices += math.prod(each.shape[:-2])
-            work.fused_bytes += 2 * sum(map(_nbytes, sources))
-        elif each.op not in _FREE:
-            work.additions += cost_of(each.op) * max(math.prod(s.shape) for s in (each, *sources))
-        if each.op not in _FREE:
-            work.unfused_bytes += sum(map(_nbytes, (each, *sources)))
-        elif each.op is Op.SLICE:
-            work.unfused_bytes += _bytes_read(each, sources[0]) - _nbytes(each)
+            work.fused_bytes += 2 * sum(nbytes[source] for source in each.inputs)
+        elif op not in _FREE:
+            work.additions += cost_of(op) * max(map(sizes.__getitem__, touched))
+        if op not in _FREE:
+            work.unfused_bytes += sum(map(nbytes.__getitem__, touched))
+        elif op is Op.SLICE:
+            work.unfused_bytes += _bytes_read(each, instructions[each.inputs[0]]) - nbytes[position]
         if each.op is Op.DATA:
             work.fused_bytes += _nbytes(each) if position in outputs else read[position]
         elif each.op in _ENDS_A_KERNEL or position in outputs:
             work.kernels += 1
             work.fused_bytes += _nbytes(each)
-    largest = max(math.prod(each.shape) for each in instructions)
+    largest = max(sizes)
     looped = 0.0
     for control in filter(None, map(control_of, instructions)):
         for body in map(demand_of, control.bodies):
@@ -114,10 +117,10 @@ def demand_of(program: Program) -> Demand:
                 by_dtypes[dtypes].add_turns(work, control.expected_turns)
                 looped += control.expected_turns * work.nodes
     calls = [each for each in instructions if each.op is Op.CALL and not control_of(each)]
-    touched = calls + [instructions[source] for each in calls for source in each.inputs]
+    passed = calls + [instructions[source] for each in calls for source in each.inputs]
     results = sum(_nbytes(instructions[each]) for each in outputs if each not in written)
     changed = frozenset(written.values())
-    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, touched)), changed, looped)
+    return Demand(dict(by_dtypes), largest, results, sum(map(_nbytes, passed)), changed, looped)
 
 
 def _written_inputs(instructions: Sequence[Instruction]) -> dict[int, int]:

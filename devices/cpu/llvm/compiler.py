@@ -225,6 +225,7 @@ def _initialize() -> None:
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    _initialize()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     # JITLink loads an object in one piece. The older linker may put its constants out of reach.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
