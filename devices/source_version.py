@@ -7,49 +7,44 @@ import hashlib
 import importlib.util
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lazy.devices import IMPORTED_AT
 
 
 def of(packages: Sequence[str]) -> str:
-    return " ".join(map(_digest, packages))
+    return " ".join(map(_first_version, packages))
 
 
 def has_changed(packages: Sequence[str]) -> bool:
     """Whether a file was written since `import lazy`, so that old and new code may be mixed."""
-    listed = [_files(package) for package in packages]
-    # No files are found in an archive, and so nothing is known of them.
-    return not all(listed) or any(_was_written_since_import(n) for paths in listed for n in paths)
+    return any(_version(package) != _first_version(package) for package in packages)
 
 
-@functools.cache
-def _digest(package: str) -> str:
-    """If the files are no longer those that were imported, it is a name that nothing else has."""
-    digest = hashlib.sha256()
-    try:
-        for path in _files(package):
-            with open(path, "rb", buffering=0) as file:
-                digest.update(file.read() + b"\0")
-    except OSError:
-        return os.urandom(32).hex()
-    return os.urandom(32).hex() if has_changed([package]) else digest.hexdigest()
+def _version(package: str) -> str:
+    """A digest of its files' sizes and times, or a name that nothing else has if they cannot tell.
 
-
-@functools.cache
-def _files(package: str) -> list[str]:
-    paths = []
+    The time of the last change to a file's status is there because no installer can set it.
+    """
     spec = importlib.util.find_spec(package)
     assert spec and spec.submodule_search_locations
-    for folder, inner, names in os.walk(spec.submodule_search_locations[0]):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
-        paths += [os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")]
-    return paths
-
-
-def _was_written_since_import(path: str) -> bool:
     try:
-        # Not the time of modification, which an installer may set to that of the release.
-        return IMPORTED_AT <= os.stat(path).st_ctime_ns <= time.time_ns()
-    except OSError:
-        return True
+        files = sorted(_files(spec.submodule_search_locations[0]))
+    except OSError:  # As in an archive.
+        files = []
+    now = time.time_ns()
+    if not files or any(IMPORTED_AT <= max(times) <= now for _, _, *times in files):
+        return os.urandom(32).hex()
+    return hashlib.sha256(repr(files).encode()).hexdigest()
+
+
+_first_version = functools.cache(_version)
+
+
+def _files(folder: str) -> Iterator[tuple[str, int, int, int]]:
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith(".py"):
+            status = entry.stat()
+            yield entry.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _files(entry.path)

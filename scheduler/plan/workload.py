@@ -21,6 +21,7 @@ from lazy.fusion.ir.kernels import (
 )
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.resized import Resized
+from lazy.fusion.ir.stored import StoredKernel
 from lazy.fusion.ir.terms import walk
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
 from lazy.graph.sizes import smaller, typical
@@ -37,14 +38,14 @@ def workload_of(plan: Plan, step: Step) -> Workload:
     sizes = [plan.slots[slot].nbytes for slot in step.inputs + step.outputs]
     copied = 2 * sizes[0] if plan.copies_base(step) else 0
     if isinstance(work, Kernel):
-        moved, flops = _of_kernel(work)
+        moved, flops = workload_of_kernel(work)
         return Workload(moved + copied, flops)
     flops = 0
     if isinstance(work, Recurrence):
         return _of_recurrence(work)
     if isinstance(work, Matmul):
         flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
-        flops += _of_kernel(work.epilogue).flops if work.epilogue else 0
+        flops += workload_of_kernel(work.epilogue).flops if work.epilogue else 0
         # An operand may be a small part of its array.
         for which, length in enumerate((work.rows, work.columns)):
             read = math.prod(work.batch) * length * work.depth * work.dtype.itemsize
@@ -85,7 +86,9 @@ def _primitive_flops(work: Primitive) -> int:
     return math.prod(work.input_shapes[0]) if counts else 0
 
 
-def _of_kernel(kernel: Kernel) -> Workload:
+def workload_of_kernel(kernel: Kernel) -> Workload:
+    if isinstance(kernel, StoredKernel):
+        return Workload(*kernel.workload)
     if isinstance(kernel, Resized):
         return Workload(*kernel.lengths.of(_counted(kernel.general)))
     return Workload(*map(typical, _counted(kernel)))

@@ -14,11 +14,13 @@ import numpy as np
 
 from lazy.devices import registry
 from lazy.fusion.ir.kernels import Kernel
+from lazy.fusion.ir.stored import StoredKernel
 from lazy.fusion.ir.terms import Term, walk
 from lazy.graph import dtypes
 from lazy.graph.node import Node
 from lazy.graph.sizes import Size
 from lazy.scheduler.capture.program import Program
+from lazy.scheduler.plan.workload import workload_of_kernel
 
 # All that a program or a plan may be made of. The keys on disk have the digest of their source.
 PACKAGES = tuple(
@@ -43,8 +45,7 @@ class RecordPickler(pickle.Pickler):
         if isinstance(value, np.dtype) and value in _DTYPE_NAMES:
             return _dtype_named, (_DTYPE_NAMES[value],)
         if isinstance(value, Kernel):
-            # Each term comes after its parts, so that a long chain of them needs no recursion.
-            return _rebuilt, (walk(value.stores), type(value), _fields(value))
+            return _stored_kernel, (_state_of(value),)
         named = value if isinstance(value, type | types.FunctionType) else type(value)
         if not _is_known(named):
             raise pickle.PicklingError(f"{named.__qualname__} means nothing to another process")
@@ -98,9 +99,13 @@ def _dtype_named(name: str) -> dtypes.DType:
     return _DTYPES[name]
 
 
-def _fields(record: Any) -> list[Any]:
-    return [getattr(record, each.name) for each in dataclasses.fields(record)]
+def _state_of(kernel: Kernel) -> dict[str, Any]:
+    state = {each.name: getattr(kernel, each.name) for each in dataclasses.fields(kernel)}
+    # With each term after its parts, a long chain of them needs no recursion.
+    pickled = RecordPickler.dumps((walk(kernel.stores), state.pop("stages")))
+    return state | {"pickled": pickled, "workload": tuple(workload_of_kernel(kernel))}
 
 
-def _rebuilt(terms: list[Term], kind: type[Kernel], fields: list[Any]) -> Kernel:
-    return kind(*fields)
+def _stored_kernel(state: dict[str, Any]) -> Kernel:
+    vars(kernel := object.__new__(StoredKernel)).update(state)
+    return kernel

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from lazy.fusion.ir.index import loop_weights
@@ -15,7 +14,7 @@ from lazy.graph.sizes import typical
 _COMPILES_TO_VARY = 3
 # Or once it has had this many values. The stages of a convolutional network have up to six.
 _VALUES_TO_VARY = 8
-_REMEMBERED_FAMILIES = 2048
+_REMEMBERED_FAMILIES, _REMEMBERED_KERNELS = 2048, 16  # The latter in each family.
 
 
 def leading_loops(kernel: Kernel) -> frozenset[Loop]:
@@ -35,9 +34,19 @@ class _Family:
     """The sizes of the kernels that differ in nothing else, by their places."""
 
     def __init__(self, name: str) -> None:
-        self.values: defaultdict[int, set[int]] = defaultdict(set)
-        self.compiles: Counter[int] = Counter()
+        self.compiles: dict[tuple[int, ...], object] = {}  # The first to have each set of sizes.
         self.varying: set[int] = set()
+
+    def note(self, sizes: tuple[int, ...], compile: object) -> None:
+        if self.compiles.setdefault(sizes, compile) is not compile:
+            return
+        if len(self.compiles) > _REMEMBERED_KERNELS:
+            self.compiles.pop(next(iter(self.compiles)), None)
+        if len(known := self.compiles.copy()) >= _COMPILES_TO_VARY:
+            for place, column in enumerate(zip(*known, strict=False)):
+                firsts = dict(zip(column[::-1], reversed(known.values()), strict=True))
+                if len(firsts) >= _VALUES_TO_VARY or len({*firsts.values()}) >= _COMPILES_TO_VARY:
+                    self.varying.add(place)
 
 
 class SizeHistory:
@@ -48,19 +57,9 @@ class SizeHistory:
 
     def note(self, compiled: Iterable[tuple[str, Sequence[int]]]) -> None:
         """Takes the family and the sizes of each kernel that is compiled in one go."""
-        changed: set[tuple[_Family, int]] = set()
+        this_compile = object()
         for name, sizes in compiled:
-            family = self._family(name)
-            for place, size in enumerate(sizes):
-                if place not in family.varying and size not in family.values[place]:
-                    family.values[place].add(size)
-                    changed.add((family, place))
-        for family, place in changed:
-            family.compiles[place] += 1
-            has_many = len(family.values[place]) >= _VALUES_TO_VARY
-            if has_many or family.compiles[place] >= _COMPILES_TO_VARY:
-                family.varying.add(place)
-                family.values[place].clear()
+            self._family(name).note(tuple(sizes), this_compile)
 
     def varying(self, family: str) -> frozenset[int]:
         return frozenset(self._family(family).varying)
