@@ -1,7 +1,7 @@
 """The stages of every request: capture, arrange, place, simplify, fuse, fit and run.
 
-`_stages` lists them. Requests, optimizers' steps, replays of `jit` and `explain` all enter by
-`compute`.
+`_stages` lists them, and leaves to the interpreter the work that they would not repay. Requests,
+optimizers' steps, replays of `jit` and `explain` all enter by `compute`.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ def realize(targets: Sequence[Node]) -> None:
 def realized_if_small(targets: Sequence[Node], most_nodes: int = small.MOST_NODES) -> bool:
     """Realizes the targets if their graph is short and small, and cannot fail.
 
-    Else it has done a bounded amount of work, and changed nothing. Constants count as no nodes.
+    Else it has done a bounded amount of work, and changed no value. Constants count as no nodes.
     """
     if _is_inside.get():
         return False

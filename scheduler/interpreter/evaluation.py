@@ -17,6 +17,7 @@ from lazy.graph.dtypes import COMPLEX, HALVES
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import WRITES, Op
 from lazy.graph.primitives.basics import is_small_part
+from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.interpreter.buffers import buffer_of, copy_of, owner_of, value_of
 from lazy.scheduler.interpreter.journal import Journal
@@ -69,9 +70,8 @@ class _Evaluation:
     def load(self, donated: Iterable[Node]) -> None:
         values = self._values
         for node in donated:
-            journal = self.journals[id(node.buffer)] = Journal(
-                node, cast(PooledBuffer, node.buffer)
-            )
+            journal = Journal(node, cast(PooledBuffer, node.buffer))
+            self.journals[id(journal.buffer)] = journal
             values[node] = journal.open()
         for node in self._inputs:
             if node not in values:
@@ -114,7 +114,7 @@ class _Evaluation:
             return True
         if type(owner) is not np.ndarray or references_to(owner) > 1:
             return False
-        return owner.base is None or type(owner.base) is PooledBuffer
+        return isinstance(owner.base, PooledBuffer | None)
 
     def _into_spare(self, node: Node, values: Values) -> Any:
         """A ufunc on large arrays, which writes over an operand or into a pooled array."""
@@ -130,7 +130,8 @@ class _Evaluation:
         base, part = node.inputs[:2]
         if 0 in part.shape:
             return values[base]
-        if node.op is Op.SCATTER and node.params and node.dtype in COMPLEX:
+        is_long_sum = node.params is Op.ADD and part.size > LONGEST_SERIAL_SUM
+        if is_long_sum and node.dtype in COMPLEX:  # Its parts must be widened.
             return STEPS[node.op](node, values)
         is_spare = base not in node.inputs[1:] and self._is_spare(base, node)
         array = expanded(values[base], node.shape)
