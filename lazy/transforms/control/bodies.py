@@ -35,16 +35,17 @@ class BodyArgument(Valueless):
         raise TypeError(
             "this tensor belongs to the body of a scan, while_loop, fori_loop or cond, so it has "
             "no one value to read, branch on, slice at or use as a mask; use cond() or where(), "
-            "index by x[i + arange(k)], or return it from the body"
+            "index by lazy.asarray(x)[i + lazy.arange(k)], or return it from the body"
         )
 
 
 def stand_in(model: Node, shape: Shape | None = None, dtype: DType | None = None) -> Node:
     """An argument like the model. A gradient may come to flow through any that is a float."""
     shape, dtype = model.shape if shape is None else shape, dtype or model.dtype
-    node = call(BodyArgument(), [literal(0, (), dtypes.int32)], shape, dtype)
+    source = literal(0, (), dtypes.float32)
+    source.tracking = Tracking.LIVE  # Else a sweep of lost history would release the argument's.
+    node = call(BodyArgument(), [source], shape, dtype)
     node.device, node.origin = model.device, model.origin
-    node.tracking = Tracking.LIVE if dtype in dtypes.INEXACT else Tracking.NONE
     return node
 
 

@@ -40,7 +40,7 @@ def is_number(leaf: Any) -> bool:
 def argument_like(model: Node, *, is_entry: bool = False) -> Node:
     argument = stand_in(model, model.shape[1:] if is_entry else None)
     if not recording.get():
-        argument.tracking = Tracking.NONE
+        argument.tracking = argument.inputs[0].tracking = Tracking.NONE
     return argument
 
 

@@ -158,6 +158,15 @@ def test_one_line_may_trace_bodies_that_differ_only_in_their_gradients(interpret
     assert [slope(*each) for each in cases] == [4, 1, 32, 8, 4]
 
 
+def test_a_refused_conversion_in_a_body_leaves_its_gradient_whole():
+    def step(_, x):
+        with pytest.raises(TypeError):
+            np.asarray(x)
+        return x * x
+
+    assert lazy.grad(lambda x: lazy.fori_loop(0, 2, step, x))(1.0).item() == 4
+
+
 def test_a_result_that_no_gradient_reaches_needs_none():
     weight = lazy.ones(3, requires_grad=True)
     last, sizes = lazy.scan(lambda x, _: (x * weight, x.sum().detach()), lazy.ones(3), length=2)
