@@ -15,9 +15,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lazy.devices import disk_cache
-from lazy.devices.registry import GPU_KINDS, HOST_DEVICES
+from lazy.devices.registry import GPU_KINDS
 
-_FORMAT = 1
+_FORMAT = 2
 _PACKAGES = {"cuda": "cupy", "webgpu": "wgpu"}
 _SETTINGS = ("CUDA_VISIBLE_DEVICES", "VK_ICD_FILENAMES", "VK_DRIVER_FILES", "LAZY_NUM_THREADS")
 _PATIENCE_SECONDS = 120
@@ -49,10 +49,7 @@ TYPICAL_CPU = Rates(
     launch_seconds=1e-5,
     compile_seconds=0.03,
 )
-TYPICAL: Calibration = {
-    "numpy": Rates(additions=1e10, matmul_flops=2e11, memory_bytes=1e10, launch_seconds=6e-6),
-    "cpu": TYPICAL_CPU,
-}
+TYPICAL: Calibration = {"cpu": TYPICAL_CPU}
 
 
 class Known:
@@ -76,7 +73,7 @@ def measure() -> Calibration:
     gpus = [[kind] for kind in GPU_KINDS if importlib.util.find_spec(_PACKAGES[kind])]
     measured = dict(TYPICAL)
     # In a frozen application, `sys.executable` is the application itself.
-    for kinds in [list(HOST_DEVICES), *gpus] if not getattr(sys, "frozen", False) else []:
+    for kinds in [["cpu"], *gpus] if not getattr(sys, "frozen", False) else []:
         measured |= _measured_elsewhere(kinds)
     disk_cache.write(_key(), encode(measured))
     Known.rates, Known.is_measured = measured, True

@@ -62,7 +62,6 @@ def choose(
         or _obstacle(each, demand, inputs)
         or _estimate(name, rates, demand, inputs)
         for name, each in rates.items()
-        if name != "numpy"  # What is not worth compiling has been interpreted.
     }
     home = _home_of_writes(demand, inputs)
     if home and isinstance(candidates.get(home), Estimate):
@@ -107,10 +106,10 @@ def _estimate(name: str, known: Calibration, demand: Demand, inputs: Sequence[In
     for dtypes, work in demand.by_dtypes.items():
         if missing := dtypes.intersection(rates.missing_dtypes):
             lacking |= missing
-            each_run += work.seconds(rates_of("cpu"), fuses=True, runs_scripts=True)
+            each_run += work.seconds(rates_of("cpu"), runs_scripts=True)
             each_run += work.fused_bytes / rates.transfer_bytes
         else:
-            each_run += work.seconds(rates, fuses=name != "numpy", runs_scripts=name == "cpu")
+            each_run += work.seconds(rates, runs_scripts=name == "cpu")
 
     if name.startswith("webgpu"):
         each_run += demand.call_bytes / rates.transfer_bytes

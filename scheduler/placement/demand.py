@@ -20,8 +20,6 @@ _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
 _REARRANGING = {Op.RESHAPE, Op.PERMUTE}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
 _RUNS_PER_COMPILE = 1000
-# NumPy calls BLAS once for each matrix of a stack. Measured on stacks of 33 by 31 matrices.
-_SECONDS_PER_BLAS_CALL = 1e-6
 _SECONDS_PER_SCRIPTED_LAUNCH = 3e-8  # With no Python between them, on Zen 5.
 _LINE_BYTES = 64
 
@@ -32,9 +30,7 @@ _dtype_name = functools.cache(str)  # NumPy takes microseconds to spell one.
 class Work:
     additions: int = 0
     matmul_flops: int = 0
-    matrices: int = 0
     nodes: int = 0
-    unfused_bytes: int = 0
     kernels: int = 0
     fused_bytes: int = 0
     looped_kernels: int = 0  # Those of its kernels that loops launch.
@@ -43,15 +39,14 @@ class Work:
         for name, amount in (vars(body) | {"looped_kernels": body.kernels}).items():
             setattr(self, name, getattr(self, name) + int(turns * amount))
 
-    def seconds(self, rates: Rates, *, fuses: bool, runs_scripts: bool = False) -> float:
+    def seconds(self, rates: Rates, *, runs_scripts: bool = False) -> float:
         scripted = self.looped_kernels if runs_scripts else 0
-        traffic = (self.fused_bytes if fuses else self.unfused_bytes) / rates.memory_bytes
+        traffic = self.fused_bytes / rates.memory_bytes
         launch = rates.launch_seconds + rates.compile_seconds / _RUNS_PER_COMPILE
         return (
             max(traffic, self.additions / rates.additions)
             + self.matmul_flops / rates.matmul_flops
-            + (0 if fuses else self.matrices * _SECONDS_PER_BLAS_CALL)
-            + launch * (self.kernels - scripted if fuses else self.nodes)
+            + launch * (self.kernels - scripted)
             + scripted * _SECONDS_PER_SCRIPTED_LAUNCH
         )
 
@@ -88,21 +83,15 @@ def demand_of(program: Program) -> Demand:
         if position in written and op is not Op.DATA:
             if op in WRITES:
                 work.kernels += 1
-                work.fused_bytes += (moved := sum(nbytes[n] for n in (touched[2], *touched[2:])))
-                work.unfused_bytes += moved
+                work.fused_bytes += sum(nbytes[n] for n in (touched[2], *touched[2:]))
             continue
         if op is Op.GATHER and each.inputs[0] in written:
             touched[1] = position  # It reads only so much.
         if op is Op.MATMUL:
             work.matmul_flops += 2 * sizes[position] * instructions[each.inputs[0]].shape[-1]
-            work.matrices += math.prod(each.shape[:-2])
             work.fused_bytes += 2 * sum(nbytes[source] for source in each.inputs)
         elif op not in _FREE:
             work.additions += cost_of(op) * max(map(sizes.__getitem__, touched))
-        if op not in _FREE:
-            work.unfused_bytes += sum(map(nbytes.__getitem__, touched))
-        elif op is Op.SLICE:
-            work.unfused_bytes += _bytes_read(each, instructions[each.inputs[0]]) - nbytes[position]
         if each.op is Op.DATA:
             work.fused_bytes += _nbytes(each) if position in outputs else read[position]
         elif each.op in _ENDS_A_KERNEL or position in outputs:
