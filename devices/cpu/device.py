@@ -15,7 +15,7 @@ from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.script import Mover, NativeScript, script_sources
-from lazy.devices.cpu.runtime.table import Described, Launch, OnePass, Pass, Patch, Table
+from lazy.devices.cpu.runtime.table import Described, FixedPasses, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order
@@ -246,7 +246,7 @@ class CpuMatmulLauncher(_Launcher):
     def prepacked(self) -> tuple[Described, Described]:
         other = self._sharing_code()
         other._use(self._multiplier.prepacked())
-        return OnePass(self, self._multiplier.packing(self.routines[0].address)), other
+        return FixedPasses(self, [self._multiplier.packing(self.routines[0].address)]), other
 
     def sources(self) -> list[compiler.Source]:
         return self._multiplier.sources(self.device.history)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import I64, POINTER
-from lazy.devices.cpu.runtime.table import Described, OnePass
+from lazy.devices.cpu.runtime.table import Described, FixedPasses
 from lazy.devices.cpu.runtime.tasks import call_task, task_function
 
 _PREFIX = 2  # The words before a pass's own: its routine, and the piece's first position.
@@ -31,7 +31,7 @@ def pieces_of(launcher: Described, count: int, threads: int) -> Sequence[Describ
                 words=[whole.routine, first, *whole.words],
                 patches=patches,
             )
-            pieces.append(OnePass(launcher, part))
+            pieces.append(FixedPasses(launcher, [part]))
     return pieces
 
 

@@ -10,7 +10,7 @@ from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, select
 from lazy.devices.cpu.runtime import tasks
-from lazy.devices.cpu.runtime.table import Launches, Pass, Patch
+from lazy.devices.cpu.runtime.table import FixedPasses, Launches, Pass, Patch
 from lazy.devices.cpu.runtime.threads import ThreadPool
 from lazy.devices.scripts import (
     COST_PER_CALL,
@@ -25,8 +25,11 @@ from lazy.devices.scripts import (
 
 _KINDS = (Perform, Add, Fetch, JumpIfBelow, Pause)
 _WORDS = 5  # Of one instruction: its kind, and its operands.
-# On Zen 5, a second thread repays its start on a copy of twice this many bytes.
-_LEAST_MOVED_BYTES, _LINE_BYTES = 64 << 10, 64
+# A launch that moves up to 5 MB. On Zen 5, a task that another thread steals from one takes so long
+# to fetch its rows that two threads were slower than one.
+_MOST_STEADY_COST = COST_PER_CALL // 100
+_LEAST_MOVED_BYTES = 64 << 10  # By one thread: about as long as it takes to hand work over.
+_LINE_BYTES = 64
 
 
 def script_sources(threads: int) -> list[compiler.Source]:
@@ -37,7 +40,8 @@ class NativeScript:
     def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
         self._pool = pool
         self._routine = compiler.lasting_routine(compiler.Source.of(_interpreter, pool.size))
-        self._launches = Launches([each[:-1] for each in orders if isinstance(each, Perform)])
+        performed = (each for each in orders if isinstance(each, Perform))
+        self._launches = Launches([_steady(each, pool.size)[:-1] for each in performed])
         words, launches = [], iter(range(len(orders)))
         for order in [*orders, Pause()]:
             operands = (next(launches), order.cost) if isinstance(order, Perform) else order
@@ -50,6 +54,14 @@ class NativeScript:
         state = self._pool.state(wakes=launches.is_parallel)
         self._call(state, launches.table, launches.block, self._code, words, ctypes.byref(last))
         return last.value
+
+
+def _steady(order: Perform, threads: int) -> Perform:
+    """A short launch with one task for each thread, whose rows then stay in its cache."""
+    if order.cost > _MOST_STEADY_COST:
+        return order
+    passes = [each._replace(tasks=min(each.tasks, threads)) for each in order.launcher.passes()]
+    return order._replace(launcher=FixedPasses(order.launcher, passes))
 
 
 def _interpreter(threads: int) -> Function:

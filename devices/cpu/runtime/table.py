@@ -41,12 +41,12 @@ class Described(Protocol):
         """What a launch does. Its code is compiled already."""
 
 
-class OnePass(NamedTuple):
+class FixedPasses(NamedTuple):
     owner: object  # It keeps the code loaded.
-    only: Pass
+    fixed: Sequence[Pass]
 
     def passes(self) -> Sequence[Pass]:
-        return [self.only]
+        return self.fixed
 
 
 class Launch(NamedTuple):
