@@ -13,7 +13,7 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
 if TYPE_CHECKING:
-    from lazy.fusion.ir.kernels import Work
+    from lazy.fusion.ir.kernels import Call, Work
     from lazy.fusion.limits import Limits
 
 
@@ -174,3 +174,6 @@ class NativeDevice(Device, Protocol):
 
     def mover(self, nbytes: int) -> Any:
         """A launcher for tables and scripts, which copies so many bytes."""
+
+    def native_call(self, call: Call) -> Any:
+        """A launcher for scripts that does a library's work, or None if Python must call it."""

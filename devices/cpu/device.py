@@ -15,11 +15,12 @@ from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.script import Mover, NativeScript, script_sources
+from lazy.devices.cpu.runtime.solver import solver_for
 from lazy.devices.cpu.runtime.table import Described, FixedPasses, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order
-from lazy.fusion.ir.kernels import Kernel, Matmul, Work
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Work
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
@@ -101,6 +102,9 @@ class CpuDevice(host.HostDevice):
 
     def script(self, orders: Sequence[Order]) -> NativeScript:
         return NativeScript(orders, self.pool)
+
+    def native_call(self, call: Call) -> Described | None:
+        return solver_for(call)
 
     def mover(self, nbytes: int) -> Mover:
         return Mover(nbytes, self.pool.size)

@@ -26,6 +26,9 @@ class Routine(ABC):
     has_effects: ClassVar[bool] = False
     # Whether its first input is a stack of matrices, each of which affects only its own results.
     takes_stacks: ClassVar[bool] = False
+    # Whether it gives the x for which `a @ x` is its second input, or the identity if it has none,
+    # and all NaN for a singular `a`. A device may then do that in its own way.
+    solves: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from lazy.fusion.grouping.anchors import cost_of
 from lazy.fusion.ir.kernels import Call
 from lazy.fusion.ir.recurrence import Recurrence
-from lazy.graph.ops import ELEMENTWISE, WRITES, Op
+from lazy.graph.ops import ELEMENTWISE, TRANSCENDENTAL, WRITES, Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.recurrences import tiny_call, tiny_loop
 from lazy.scheduler.control.routines import Scan, While
@@ -15,6 +17,13 @@ from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 
 # On Zen 5, a core does this many additions of scalars in the time of one launch of a tiny kernel.
 _ADDITIONS_PER_LAUNCH = 300
+_SCALAR_COSTS = {
+    **dict.fromkeys([Op.WHERE, Op.MAXIMUM, Op.MINIMUM], 6),
+    **dict.fromkeys(TRANSCENDENTAL, 50),
+    Op.POWER: 200,
+}
+# Past this many elements, the device's own solver is as fast, and needs no compiling.
+_MOST_UNROLLED_SOLVE = 16
 # A factorisation is scalar code either way, and an inner loop or a branch is several launches.
 _LAUNCHES = {Op.CALL: 8, **dict.fromkeys([Op.MATMUL, Op.REDUCE, Op.CUMSUM, *WRITES], 1)}
 
@@ -50,19 +59,25 @@ def one_kernel(routine: Scan | While, call: Step) -> Plan | None:
 
 
 def _beats_launches(work: Recurrence, body: Program) -> bool:
-    ops = (work.statements[number].op for number in work.varying)
-    additions = sum(cost_of(op) for op in ops if op in ELEMENTWISE)
+    # Vector code does each of the body's ops once too, and for a while waits on each.
+    additions = _cost(work.statements[number].op for number in work.varying)
+    additions -= 2 * _cost(each.op for each in body.instructions if all(each.shape))
     launches = 1 + sum(_LAUNCHES.get(each.op, 0) for each in body.instructions)
     return additions <= launches * _ADDITIONS_PER_LAUNCH
+
+
+def _cost(ops: Iterable[Op]) -> int:
+    return sum(_SCALAR_COSTS.get(op, cost_of(op)) for op in ops if op in ELEMENTWISE)
 
 
 def with_tiny_calls(body: Plan) -> Plan:
     """The body with a kernel for each library call that can be one, which spares Python's turn."""
 
     def native(step: Step) -> Step:
-        work = (
-            tiny_call(step.work) if isinstance(step.work, Call) and step.device == "cpu" else None
-        )
-        return replace(step, work=work) if work else step
+        if not isinstance(call := step.work, Call) or step.device != "cpu":
+            return step
+        if call.routine.solves and math.prod(call.outputs[0].shape[-2:]) > _MOST_UNROLLED_SOLVE:
+            return step
+        return replace(step, work=tiny_call(call) or call)
 
     return replace(body, steps=tuple(map(native, body.steps)))

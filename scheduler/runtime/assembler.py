@@ -25,6 +25,8 @@ from lazy.scheduler.plan.launchers import compiled_launcher
 from lazy.scheduler.plan.records import Carried, Check, Filled, Flow, LoopPlan, Plan, Step
 from lazy.scheduler.runtime.native import MOST_PIECES, calls_for, calls_to_move
 
+_PASSES_OF_A_CALL = 16  # A small factorisation takes about as long as so many copies of its inputs.
+
 
 class LibraryCall(NamedTuple):
     step: Step
@@ -170,7 +172,11 @@ class Assembler:
             if step.loop:
                 self._loop(step, operands, workspace, path)
             elif isinstance(step.work, Call):
-                self._pause(LibraryCall(step, inputs + outputs))
+                if native := self._device.native_call(step.work):
+                    moved = sum(plan.slots[slot].nbytes for slot in step.inputs)
+                    self._run(native, operands, workspace, calls_to_move(_PASSES_OF_A_CALL * moved))
+                else:
+                    self._pause(LibraryCall(step, inputs + outputs))
             else:
                 if plan.copies_base(step):
                     self._move(inputs[0], outputs[0], plan.slots[step.outputs[0]].nbytes)

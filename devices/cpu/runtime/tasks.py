@@ -98,11 +98,14 @@ def _launch(state: Value, slots: list[Value], size: int) -> None:
     """Runs every task and waits. Each thread gets its own part of the scratch."""
     function, tasks = function_of(state), slots[_TASKS]
     zero = function.constant(I64, 0)
-    for slot, value in enumerate(slots):
-        function.store(value, function.address(state, I64, slot))
     with function.when(tasks.equals(1)):
-        _run_task(state, zero, lambda _: zero)
+        routine, scratch = (
+            function.emit(POINTER, f"inttoptr {slots[n]} to ptr") for n in (_ROUTINE, _SCRATCH)
+        )
+        call_task(routine, slots[_ARGUMENTS], zero, slots[_POSITIONS], scratch)
     with function.when(tasks > 1):
+        for slot, value in enumerate(slots):
+            function.store(value, function.address(state, I64, slot))
         finished = function.address(state, I64, _FINISHED)
         _atomic_store(zero, finished)
         with function.loop(0, size) as owner:

@@ -38,6 +38,8 @@ class MatrixRoutine(ArrayRoutine):
 
 @dataclass(frozen=True)
 class Solve(MatrixRoutine):
+    solves = True
+
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.solve(*arrays)
 
@@ -51,6 +53,8 @@ class Solve(MatrixRoutine):
 
 @dataclass(frozen=True)
 class Inv(MatrixRoutine):
+    solves = True
+
     def compute(self, xp: Any, *arrays: Any) -> Any:
         return xp.linalg.inv(*arrays)
 

@@ -12,7 +12,7 @@ from lazy.devices.cpu.runtime.script import Mover, NativeScript
 from lazy.devices.scripts import JumpIfBelow, Perform
 from lazy.fusion.ir.kernels import Call
 from lazy.fusion.ir.recurrence import Recurrence
-from lazy.scheduler.runtime import native
+from lazy.scheduler.runtime import native, scripted
 from tests.routines import InGraph, InNumpy
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -99,17 +99,35 @@ def kalman(flow, f, h, p, x, seen, *, solves):
     ("states", "dtype", "solves"),
     [(4, np.float32, True), (4, np.float64, False), (16, float, True)],
 )
-def test_a_kalman_filter_makes_no_library_call(states, dtype, solves):
+def test_a_kalman_filter_never_returns_to_python(states, dtype, solves):
     f, h = np.eye(states) * 0.9 + 0.02 * normal(states, states), normal(3, states)
     arrays = [each.astype(dtype) for each in (f, h, np.eye(states), h[0], normal(50, 3))]
 
     def program(flow, *arrays):
         return kalman(flow, *arrays, solves=solves)
 
-    works = works_of(program, *arrays)
-    assert not any(isinstance(each, Call) for each in works)
-    assert (len(works) == 1) == (states == 4)
-    agree(program, *arrays, tolerance=100 * np.finfo(dtype).eps)
+    assert (len(works_of(program, *arrays)) == 1) == (states == 4)
+    with mock.patch.object(scripted, "run_call", side_effect=AssertionError):
+        agree(program, *arrays, tolerance=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("side", "columns", "dtype"),
+    [(9, 3, np.float32), (16, 17, float), (64, 64, float), (65, 1, float)],
+)
+def test_small_systems_are_solved_in_native_code(side, columns, dtype):
+    def program(flow, matrices, b):
+        linalg = flow.xp.linalg
+        return flow.scan(lambda b, a: [linalg.inv(a), linalg.solve(a, b)], 3, [b], [], [matrices])
+
+    matrices = (normal(3, 2, side, side) + side * np.eye(side)[::-1]).astype(dtype)
+    b = normal(2, side, columns, dtype=dtype, seed=1)
+    with mock.patch.object(scripted, "run_call", wraps=scripted.run_call) as in_python:
+        agree(program, matrices, b, tolerance=50 * np.finfo(dtype).eps)
+    assert in_python.called == (side > 64)
+    matrices[1, 1, :, 4] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        program(InGraph, lazy.asarray(matrices), lazy.asarray(b))[1].realize()
 
 
 @pytest.mark.parametrize("side", [1, 2, 5])
