@@ -16,7 +16,7 @@ from numpy.linalg import LinAlgError
 from lazy.devices.host import ArrayBuffer, PooledBuffer
 from lazy.devices.usage import LEAST_MAPPED_BYTES
 from lazy.graph.calls import Signature
-from lazy.graph.node import Node
+from lazy.graph.node import Node, Shape
 from lazy.graph.ops import CONSTANTS, WRITES
 from lazy.scheduler.atomic import at_once
 from lazy.scheduler.interpreter.buffers import LEAST_WRITTEN_BYTES, buffer_of, value_of
@@ -24,6 +24,7 @@ from lazy.scheduler.interpreter.costs import BREAK_EVEN_SECONDS, RATES, SECONDS_
 from lazy.scheduler.interpreter.steps import (
     POOLING_STEPS,
     STEPS,
+    UFUNCS,
     Values,
     assignment_of,
     ignore_float_errors,
@@ -44,6 +45,7 @@ _LOOP_BREAK_EVEN_SECONDS = 400e-6
 # once this way has read so many bytes that no tensor holds.
 _MOST_STRANDED_BYTES = 8 << 20
 _LEAST_POOLING_SECONDS = LEAST_MAPPED_BYTES * SECONDS_PER_BYTE
+_TINY_ELEMENTS = 128  # A ufunc takes less time over so many than weighing it does.
 _serial_of = operator.attrgetter("serial")
 
 
@@ -85,7 +87,17 @@ def computed(targets: Sequence[Node], most_nodes: int) -> bool:
 class _Walk:
     """Lists the work behind some nodes in order, or raises once it proves not to be small."""
 
-    __slots__ = ("has_past", "is_loop", "seconds", "spare", "stranded", "values", "work", "writes")
+    __slots__ = (
+        "has_past",
+        "is_loop",
+        "seconds",
+        "spare",
+        "stranded",
+        "tiny",
+        "values",
+        "work",
+        "writes",
+    )
 
     def __init__(self, targets: Sequence[Node], most_nodes: int) -> None:
         self.values: Values = {}  # Those of inputs and constants, and None for the work.
@@ -94,6 +106,7 @@ class _Walk:
         self.is_loop = False  # The same, but for small arrays, which may just be constants.
         self.seconds = 0.0  # NumPy's own.
         self.spare = most_nodes
+        self.tiny: Shape | None = None  # The latest shape that is not worth weighing again.
         self.stranded = self.writes = 0  # Bytes, and how many writes must be in place.
         for node in targets:
             if node.buffer is None and node not in self.values:
@@ -111,18 +124,12 @@ class _Walk:
                 raise _NotSmall
 
     def _visit(self, node: Node) -> None:
-        op, values = node.op, self.values
-        if rate := RATES.get(op):
-            self.seconds += prod(node.shape) * node.dtype.itemsize * rate
-        elif rate is None:
-            self.seconds += UNEVEN[op](node)
-            if op in WRITES:
-                self._note_write(node)
-        self.spare -= 1
-        if node.device or self.spare < 0 or self.seconds > _LOOP_BREAK_EVEN_SECONDS:
+        self.spare = spare = self.spare - 1
+        if spare < 0 or node.device:
             raise _NotSmall
-        if node.was_computed:
-            self.has_past = self.is_loop = True
+        if node.shape is not self.tiny or node.was_computed or node.op not in UFUNCS:
+            self._weigh(node)
+        values = self.values
         values[node] = None
         for source in node.inputs:
             if source in values:
@@ -145,6 +152,20 @@ class _Walk:
                     self.is_loop = True
                     self.stranded += buffer.nbytes
         self.work.append(node)
+
+    def _weigh(self, node: Node) -> None:
+        if rate := RATES.get(op := node.op):
+            if (size := prod(node.shape)) <= _TINY_ELEMENTS:
+                self.tiny = node.shape
+            self.seconds += size * node.dtype.itemsize * rate
+        elif rate is None:
+            self.seconds += UNEVEN[op](node)
+            if op in WRITES:
+                self._note_write(node)
+        if self.seconds > _LOOP_BREAK_EVEN_SECONDS:
+            raise _NotSmall
+        if node.was_computed:
+            self.has_past = self.is_loop = True
 
     def _note_write(self, node: Node) -> None:
         if not _is_in_place(node):

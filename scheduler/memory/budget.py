@@ -79,8 +79,9 @@ def memory_budget(
 def budget_for(outputs: Iterable[Node]) -> Budget | None:
     """The active budget, else the one that the outputs were built under, else the environment's."""
     budget = _active.get()
-    if not budget and (earlier := [node.budget for node in outputs if node.budget]):
-        budget = min(earlier)
+    for node in () if budget else outputs:
+        if node.budget:
+            budget = min(budget or node.budget, node.budget)
     if budget or not (size := _from_environment()):
         return budget
     try:
