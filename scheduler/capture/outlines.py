@@ -13,6 +13,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
 from lazy.scheduler.capture.instructions import MEASURED, Instructions, kept_of_one_skeleton
+from lazy.scheduler.capture.likeness import Likeness
 from lazy.scheduler.capture.program import (
     Captured,
     Checkpoint,
@@ -23,6 +24,7 @@ from lazy.scheduler.capture.program import (
 )
 
 _MOST_REMEMBERED_NODES = 200_000
+_MOST_AT_A_GLANCE = 4
 
 _Pick = Callable[[Sequence[Any]], Sequence[Any]]
 _fields, _params = attrgetter("op", "dtype", "device"), attrgetter("params")
@@ -42,6 +44,10 @@ class _Known(NamedTuple):
     same_shapes: tuple[_Pick, _Pick]
     same_params: tuple[_Pick, _Pick]
 
+    def captured(self, graph: Sequence[Node]) -> Captured:
+        scalars = list(map(_params, self.scalars(graph)))
+        return Captured(self.program, list(self.data(graph)), scalars, self.nodes(graph), graph)
+
     def resized(self, graph: Sequence[Node]) -> _Known | None:
         """The same for a graph with other measures, unless those tell merged nodes apart."""
         for read, (first, second) in ((_shape, self.same_shapes), (_params, self.same_params)):
@@ -56,6 +62,8 @@ class _Known(NamedTuple):
 
 class _Memo:
     known: dict[Hashable, dict[Hashable, _Known]] = {}  # By outline, then measures.  # noqa: RUF012
+    # Those that have come again, by a glance at their graphs.
+    repeated: dict[Hashable, list[tuple[Likeness, _Known]]] = {}  # noqa: RUF012
     nodes = 0
 
 
@@ -75,6 +83,10 @@ def capture(
             f"this request has {len(graph):,} nodes, and one plan can have "
             f"{limits.MOST_PLANNED_NODES:,}; realize or detach() part of the graph sooner"
         )
+    glance = len(graph), graph[0].shape, graph[-1].shape, ambient_device, will_repeat.get()
+    for likeness, repeated in () if given else _Memo.repeated.get(glance, ()):
+        if likeness.holds_for(graph, outputs):
+            return repeated.captured(graph)
     places = dict(zip(graph, range(len(graph)), strict=True))
     outline = _outline(graph, places, given)
     key = outline[0], *map(places.get, outputs), ambient_device, will_repeat.get()
@@ -89,8 +101,12 @@ def capture(
                 _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
             return captured
         _remember(key, alike, outline[1], known, len(graph))
-    scalars = list(map(_params, known.scalars(graph)))
-    return Captured(known.program, list(known.data(graph)), scalars, known.nodes(graph), graph)
+    elif not given and len(likes := _Memo.repeated.setdefault(glance, [])) < _MOST_AT_A_GLANCE:
+        likeness = Likeness(graph, outputs)
+        if _outline(graph, places, given) == outline:
+            _Memo.nodes += len(graph)
+            likes.append((likeness, known))
+    return known.captured(graph)
 
 
 def _known(captured: Captured, merges: list[tuple[Node, Node]], places: dict[Node, int]) -> _Known:
@@ -118,7 +134,7 @@ def _remember(
         alike.pop(next(iter(alike)), None)
     else:
         if _Memo.nodes > _MOST_REMEMBERED_NODES:
-            _Memo.known, _Memo.nodes = {}, 0
+            _Memo.known, _Memo.repeated, _Memo.nodes = {}, {}, 0
         _Memo.known[key] = alike
         _Memo.nodes += nodes
     alike[measures] = known

@@ -20,9 +20,10 @@ from lazy.scheduler.rolling.timeline import Integers, Timeline
 LEAST_SPARED = 256
 _LEAST_TURNS = 8
 _PIECE_COST = 0.5  # Running a piece takes as long as planning this many operations.
-# Shorter turns are joined up to the second length, which spreads that cost and lets them fuse.
-_SHORT_LENGTH, _JOINED_LENGTH = 16, 64
-_LEAST_JOINED_PIECES = 4
+# Turns are joined up to this length, which spreads that cost and lets them fuse, if that leaves a
+# few pieces. Unless they are very short, it must leave enough to repay the longer plan.
+_JOINED_LENGTH, _SHORT_LENGTH = 64, 16
+_FEW_PIECES, _MANY_PIECES = 4, 64
 
 _BASE = 0x9E3779B97F4A7C15  # Odd, so it has an inverse modulo 2**64.
 _RANKS = {op: rank for rank, op in enumerate(Op)}
@@ -116,8 +117,9 @@ def _joined(cuts: Integers, prints: Fingerprints) -> list[int]:
     for _, run in itertools.groupby(prints.of(cuts[:-1], cuts[1:]).tolist()):
         turns = len(list(run))
         length = places[first + 1] - places[first]
-        together = _JOINED_LENGTH // length if length < _SHORT_LENGTH else 1
-        together = together if turns >= _LEAST_JOINED_PIECES * together else 1
+        together = max(1, _JOINED_LENGTH // length)
+        if turns < together * (_FEW_PIECES if length < _SHORT_LENGTH else _MANY_PIECES):
+            together = 1
         whole = first + turns - turns % together
         kept += places[first:whole:together] + places[whole : first + turns]
         first += turns

@@ -142,7 +142,7 @@ def test_a_loop_rolls_on_every_device(device, outcomes):
 def test_a_loop_past_the_limit_keeps_its_plans_and_little_else(cpu, outcomes):
     with lazy.profile() as profile:
         u = wave(lazy, lazy.asarray(field()), 700)
-    assert len(outcomes) > 300 and plans_among(outcomes) <= 3
+    assert len(outcomes) > 100 and plans_among(outcomes) <= 3
     assert profile.launches > 400 and profile.peak_bytes < 8 * u.nbytes
     assert bits([u]) == bits([wave(np, field(), 700)])
 
