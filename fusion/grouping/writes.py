@@ -14,7 +14,7 @@ from lazy.fusion.limits import DeviceLimits
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.primitives.basics import is_small_part
-from lazy.graph.primitives.writes import is_low_rank_update, is_small_write
+from lazy.graph.primitives.writes import is_low_rank_update, is_small_write, is_strided_write
 from lazy.graph.sizes import typical
 from lazy.graph.traversal import topological
 
@@ -73,7 +73,9 @@ def find_writes(results: Sequence[Node], limits: DeviceLimits) -> Writes:
 def _may_be_in_place(node: Node) -> bool:
     # A scatter cannot fuse, so it gains however much it writes.
     is_large_scatter = node.op is Op.SCATTER and is_small_part(1, node.size)
-    return is_large_scatter or is_small_write(node) or is_low_rank_update(node)
+    # A strided write's formula divides, and gathers its part, for every element of the array.
+    is_slice = is_small_write(node) or is_strided_write(node) or is_low_rank_update(node)
+    return is_large_scatter or is_slice
 
 
 def _small_reads(nodes: Sequence[Node], in_place: dict[Node, Node]) -> set[Node]:
@@ -83,6 +85,8 @@ def _small_reads(nodes: Sequence[Node], in_place: dict[Node, Node]) -> set[Node]
         size = max((largest[source] for source in node.inputs), default=0)
         if node.op in (Op.SLICE, Op.GATHER) and is_small_part(node.size, size):
             reads.add(node)
+        if node in in_place and is_strided_write(node) and largest[node.inputs[1]]:
+            reads.add(node.inputs[1])  # Its reads are too large to store one by one.
         is_read_from_memory = node.op in _ALWAYS_STORED or node.op in (Op.REDUCE, Op.CUMSUM)
         if is_read_from_memory or node in reads or node in in_place:
             size = 0

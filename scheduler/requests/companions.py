@@ -1,6 +1,7 @@
 """The rule for which held tensors a plan computes along with what was asked of it.
 
-It computes one if that lets go of as many bytes as it stores, or spares repeating work again.
+It computes one if that lets go of as many bytes as it stores, spares repeating work again,
+or is a small product that the plan makes anyway.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ _LEAST_STRANDED_BYTES = 64 << 10
 # alive are still computed: an accuracy outlives the logits beside it. A group may store as much
 # more than it frees: a pivot does not keep its matrix from being computed.
 _SMALL_SHARE = 1 / 8
+# A held product that is this many times smaller than an operand is kept, as it costs little room.
+_SUMMARY_RATIO = 64
 # Every step of training walks a running total again, so it is computed once it is this long.
 _LONGEST_TOTAL = 128
 # What a look walks and leaves pending is paid off before the next, at so many nodes for each that
@@ -50,14 +53,30 @@ def companions(
 
     `busy` is given for a plan of training. It is the work of later steps, which must wait.
     """
-    if busy is None:
-        if len(graph) >= _DEEP_NODES and (found := _by_products(graph, stored)):
-            return found
-        for node in graph:
-            if not node.handles if node.buffer else node.was_computed:
-                break
-        else:
-            return []  # It strands no array, and repeats no work.
+    if busy is not None:
+        return _by_their_gains(graph, stored, busy)
+    if len(graph) >= _DEEP_NODES and (found := _by_products(graph, stored)):
+        return found
+    summaries = [
+        node for node in graph if node.handles and _is_summary(node) and node not in stored
+    ]
+    for node in graph:
+        if not node.handles if node.buffer else node.was_computed:
+            return summaries + _by_their_gains(graph, [*stored, *summaries], None)
+    return summaries  # It strands no array, and repeats no work.
+
+
+def _is_summary(node: Node) -> bool:
+    """Whether a node is a product that is far smaller than what it reads, as `a @ v` is."""
+    product = behind_rearranging(node)
+    if product.op is not Op.MATMUL or product.buffer or node.tracking:
+        return False
+    return node.size * _SUMMARY_RATIO <= max(source.size for source in product.inputs)
+
+
+def _by_their_gains(
+    graph: Sequence[Node], stored: Sequence[Node], busy: Set[Node] | None
+) -> list[Node]:
     _Debt.nodes -= _LOOKS_PER_NODE * len(graph)
     given, is_glance = set(stored), _Debt.nodes > _FREE_LOOKS
     if not is_glance:

@@ -13,17 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.graph.calls import Signature
+from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.scheduler.rolling.timeline import Integers, Timeline
 
 # Rolling must spare the planning of this many operations, which takes about 30 ms on Zen 5.
 LEAST_SPARED = 256
 _LEAST_TURNS = 8
-_PIECE_COST = 0.5  # Running a piece takes as long as planning this many operations.
+# A piece, with what its cuts store, is worth the planning of this many operations. It is at most
+# half its own length, since short ones are joined.
+_PIECE_COST = 4
 # Turns are joined up to this length, which spreads that cost and lets them fuse, if that leaves a
 # few pieces. Unless they are very short, it must leave enough to repay the longer plan.
 _JOINED_LENGTH, _SHORT_LENGTH = 64, 16
 _FEW_PIECES, _MANY_PIECES = 4, 64
+_LARGE_PRODUCT_BYTES = 256 << 10
 
 _BASE = 0x9E3779B97F4A7C15  # Odd, so it has an inverse modulo 2**64.
 _RANKS = {op: rank for rank, op in enumerate(Op)}
@@ -50,11 +54,12 @@ class Fingerprints:
 def find_cuts(timeline: Timeline) -> Integers:
     """The places at which pieces begin, from 0, and then the end of the last piece."""
     prints, costs = Fingerprints(timeline.signatures), _costs_of_cutting(timeline)
+    products = np.cumsum(np.append(0, timeline.each(map(_is_large_product, timeline.examples))))
     cuts, stretches = {0}, [(0, len(timeline.nodes))]
     for start, stop in stretches:
         if len(marks := _marks(timeline.signatures, prints, start, stop)):
             turns = _cheapest_cuts(marks, prints, costs, stop)
-            cuts.update(_joined(turns, prints))
+            cuts.update(_joined(turns, prints, products))
             # What lies before, after or between these turns may have loops of its own.
             rest = itertools.pairwise([start, *turns.tolist(), stop])
             stretches += [(a, b) for a, b in rest if LEAST_SPARED < b - a < stop - start]
@@ -68,8 +73,9 @@ def _marks(signatures: Integers, prints: Fingerprints, start: int, stop: int) ->
     starts, stops = places[:-1][recurs], places[1:][recurs]
     owners = signatures[starts]
     # An interval begins with its signature, so those of two signatures are never equal.
-    spared = stops - starts - _PIECE_COST
-    spared[np.unique(prints.of(starts, stops), return_index=True)[1]] = -_PIECE_COST
+    planned = np.unique(prints.of(starts, stops), return_index=True)[1]
+    spared = np.maximum(stops - starts - _PIECE_COST, (stops - starts) / 2)
+    spared[planned] = -_PIECE_COST
     totals = np.bincount(owners, spared) * (np.bincount(owners) >= _LEAST_TURNS - 1)
     if totals.max(initial=0) < LEAST_SPARED:
         return places[:0]
@@ -111,14 +117,23 @@ def _cheapest_cuts(
     return cuts[(cuts >= 0) & (cuts <= stop)]
 
 
-def _joined(cuts: Integers, prints: Fingerprints) -> list[int]:
-    """The cuts that are left once runs of short, equal turns are joined, a few at a time."""
+def _is_large_product(node: Node) -> bool:
+    return node.op is Op.MATMUL and node.nbytes >= _LARGE_PRODUCT_BYTES
+
+
+def _joined(cuts: Integers, prints: Fingerprints, products: NDArray[np.float64]) -> list[int]:
+    """The cuts that are left once runs of short, equal turns are joined, a few at a time.
+
+    `products` counts the large matmuls before each place. Turns with one stay apart, or their
+    elementwise work would fuse with each other's, and not into the matmul.
+    """
     places, kept, first = cuts.tolist(), [], 0
     for _, run in itertools.groupby(prints.of(cuts[:-1], cuts[1:]).tolist()):
         turns = len(list(run))
         length = places[first + 1] - places[first]
         together = max(1, _JOINED_LENGTH // length)
-        if turns < together * (_FEW_PIECES if length < _SHORT_LENGTH else _MANY_PIECES):
+        least = together * (_FEW_PIECES if length < _SHORT_LENGTH else _MANY_PIECES)
+        if turns < least or products[places[first + 1]] > products[places[first]]:
             together = 1
         whole = first + turns - turns % together
         kept += places[first:whole:together] + places[whole : first + turns]

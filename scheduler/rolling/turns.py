@@ -17,7 +17,7 @@ import numpy as np
 from lazy.graph.calls import Signature, routine_of
 from lazy.graph.node import Node
 from lazy.graph.ops import WRITES, Op
-from lazy.graph.primitives.writes import is_small_write
+from lazy.graph.primitives.writes import is_small_write, is_strided_write
 from lazy.scheduler.placement.choice import TINY_ELEMENTS
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests import frontier, limits
@@ -27,14 +27,10 @@ from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.rolling.cuts import LEAST_SPARED, Fingerprints, find_cuts
 from lazy.scheduler.rolling.timeline import Integers, Timeline, work_behind
 
-# Matmuls with an array for every so many operations are a model's layers. Those are asked for again
-# and again, so one plan for them all is best.
-_OPS_PER_WEIGHT = 32
 # Finding that a turn may overwrite its state costs about as much as moving this many bytes.
 _LEAST_OVERWRITTEN_BYTES = 2 << 20
 
-_tracking, _buffer, _op = attrgetter("tracking"), attrgetter("buffer"), attrgetter("op")
-_origin = attrgetter("origin")
+_tracking, _buffer, _origin = map(attrgetter, ["tracking", "buffer", "origin"])
 
 
 class Turn(NamedTuple):
@@ -52,7 +48,7 @@ def turns_behind(targets: Sequence[Node]) -> list[Turn]:
     if any(map(_tracking, targets)):
         return []
     work = work_behind(targets, seen := set[Node]())
-    if len(work) <= LEAST_SPARED or _is_a_model(work):
+    if len(work) <= LEAST_SPARED:
         return []
     return _turns(targets, work, seen, [node.nbytes for node in targets])[0]
 
@@ -91,13 +87,6 @@ def _turns(
         cuts, outputs, kinds = _pieces(timeline := Timeline(work, roots, by_shape=False))
     is_rolled = kinds and _has_room(timeline, cuts, outputs, asked)
     return _as_turns(timeline, cuts, outputs, kinds) if is_rolled else [], serials
-
-
-def _is_a_model(work: Sequence[Node]) -> bool:
-    if Op.MATMUL not in map(_op, work):
-        return False
-    arrays = {source.buffer for node in work for source in node.inputs}
-    return len(arrays) * _OPS_PER_WEIGHT > len(work) < limits.LONG_LOOP_OPS
 
 
 def _is_training(work: Sequence[Node], seen: set[Node]) -> bool:
@@ -202,7 +191,7 @@ def _as_turns(
         strict=True,
     )
     donates = any(
-        is_small_write(node) or node.nbytes >= _LEAST_OVERWRITTEN_BYTES
+        is_small_write(node) or is_strided_write(node) or node.nbytes >= _LEAST_OVERWRITTEN_BYTES
         for node in timeline.examples
     )
     # A piece is not its own graph if it reads a view that an earlier one built and did not store.

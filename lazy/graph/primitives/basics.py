@@ -15,7 +15,7 @@ remembered = functools.lru_cache(maxsize=1024)
 
 # Below this many elements, a pass over a whole array costs less than a launch for a part of it.
 _LEAST_LARGE_SIZE = 4096
-# A larger part, such as one colour of a stencil's grid, gains more from fusing with the rest.
+# A larger part gains more from fusing with the rest.
 _SMALL_SHARE = 1 / 8
 
 

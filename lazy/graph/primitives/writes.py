@@ -51,6 +51,12 @@ def is_low_rank_update(node: Node) -> bool:
     return change.op is Op.MATMUL
 
 
+def is_strided_write(node: Node) -> bool:
+    """Whether it writes every so many elements of a large array, such as one colour of a grid."""
+    is_slice = node.op is Op.UPDATE_SLICE and node.buffer is None
+    return is_slice and is_small_part(1, node.size) and any(abs(n) > 1 for _, n in node.params)
+
+
 def is_sparse(node: Node) -> bool:
     """Whether a node is zero but for a small part, as the gradient of a slice or a gather is."""
     write = behind_rearranging(node)
