@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from functools import partial
 
 from lazy.fusion.grouping.anchors import Formula, concat_parts, find_anchors
-from lazy.fusion.grouping.groups import group
+from lazy.fusion.grouping.groups import Group, group
 from lazy.fusion.grouping.writes import behind_reshapes, find_writes
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.calls import call_unit, with_calls_joined
 from lazy.fusion.lowering.lower import Lowering
 from lazy.fusion.lowering.operands import strided_operand
+from lazy.fusion.lowering.repeats import Repeats
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.fusion.passes.complex_views import without_reinterpreting
 from lazy.fusion.passes.epilogues import with_epilogues
 from lazy.fusion.passes.split import split_loops
 from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
-from lazy.graph.ops import Op
+from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.record import Access
 from lazy.graph.traversal import topological
 
@@ -27,6 +29,10 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     results = [behind_reshapes(node) for node in outputs]
     in_place, reads = find_writes(results, limits)
     calls: dict[Node, Unit] = {}
+    repeats = Repeats()
+
+    def is_read_through(node: Node) -> bool:
+        return (node.op in VIEWS or node.op is Op.CAST) and node not in reads
 
     def sources(node: Node) -> Sequence[Node]:
         if _is_given(node):
@@ -38,7 +44,8 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         elif limits[node.device] is None:
             calls[node] = _primitive(node, in_place.get(node))
         elif node.op is Op.MATMUL:
-            calls[node] = _matmul(node, limits[node.device], reads)
+            lower = partial(_matmul, node, limits[node.device], reads)
+            calls[node] = repeats.unit([node], is_read_through, None, lower)
         return calls[node].inputs if node in calls else node.inputs
 
     nodes = topological(results, sources)
@@ -55,11 +62,22 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
         return None if node in alone or node.op in (Op.CUMSUM, Op.SCATTER) else limits[node.device]
 
     grouping = group(anchors, stored, limits_for)
-    units = [
-        calls.get(each.members[0])
-        or _kernel(Lowering(each, grouping, anchors, in_place.get(each.members[0])))
-        for each in grouping.groups
-    ]
+
+    def is_inlined(node: Node) -> bool:
+        return node.op is not Op.DATA and node not in anchors
+
+    def kernel(each: Group) -> Unit:
+        base = in_place.get(each.members[0])
+        roles = [(node in grouping.stored, node in grouping.nested) for node in each.members]
+        return repeats.unit(
+            each.members,
+            is_inlined,
+            (each.rows, *roles),
+            lambda: _kernel(Lowering(each, grouping, anchors, base)),
+            base,
+        )
+
+    units = [calls.get(each.members[0]) or kernel(each) for each in grouping.groups]
     units = with_calls_joined(units)
     fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
     return without_reinterpreting(fused, limits)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lazy.fusion.ir.index import loop_weights
@@ -24,6 +25,7 @@ def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
     writer = {node: number for number, unit in units.items() for node in unit.outputs}
     uses = Counter(node for unit in fused.units for node in unit.inputs)
     first_reader = {node: n for n, unit in reversed(units.items()) for node in unit.inputs}
+    finished = functools.cache(_finished)  # The layers of a stack have equal kernels.
     refusals, results = dict(fused.refusals), set(fused.results)
 
     for number, unit in enumerate(fused.units):
@@ -36,7 +38,7 @@ def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
         for product in sorted(products, key=writer.__getitem__, reverse=True):
             made, is_first = writer[product], first_reader[product] == number
             is_kept = product in results or uses[product] > 1
-            joined = _joined(units[made], unit, is_kept)
+            joined = _joined(units[made], unit, is_kept, finished)
             if not is_first and any(writer.get(node, 0) > made for node in unit.inputs):
                 joined = "other work must run between them"
             if isinstance(joined, Unit) and len(joined.inputs + joined.outputs) > fitting.bindings:
@@ -61,23 +63,45 @@ def _is_bare(units: dict[int, Unit], writer: dict[Node, int], node: Node) -> boo
     return isinstance(work, Matmul) and work.epilogue is None
 
 
-def _joined(first: Unit, second: Unit, is_kept: bool) -> Unit | str:
+def _joined(
+    first: Unit, second: Unit, is_kept: bool, finished: Callable[..., tuple[Matmul, bool] | str]
+) -> Unit | str:
     """Joins a matmul and the elementwise kernel that reads it.
 
     The two as one launch, or why they cannot be. A product that is kept is an output too.
     """
-    matmul, kernel, (product,) = first.work, second.work, first.outputs
-    assert isinstance(matmul, Matmul) and isinstance(kernel, Kernel)
+    (product,), operands, starts = first.outputs, first.inputs, first.arguments
+    found = finished(first.work, second.work, second.inputs.index(product), is_kept)
+    if isinstance(found, str):
+        return found
+    matmul, is_flipped = found
+    if is_flipped:
+        count = len(matmul.right.argument_weights)
+        operands, starts = operands[::-1], starts[count:] + starts[:count]
+    rest = tuple(node for node in second.inputs if node is not product)
+    return Unit(
+        matmul,
+        operands + rest,
+        second.outputs + first.outputs * is_kept,
+        starts + second.arguments,
+        first.computed + second.computed,
+    )
+
+
+def _finished(
+    matmul: Matmul, kernel: Kernel, which: int, is_kept: bool
+) -> tuple[Matmul, bool] | str:
+    """The matmul with the kernel as its epilogue, and whether its operands have changed places."""
     terms = walk(kernel.stores)
     if not kernel.has_a_row_per_element or any(isinstance(t, Reduce) for t in terms):
         return "only elementwise work can finish a matmul"
-    source, own = kernel.inputs[second.inputs.index(product)], kernel.stores[0].offset
+    source, own = kernel.inputs[which], kernel.stores[0].offset
     loads = [term for term in terms if isinstance(term, Load)]
     offsets = {load.offset for load in loads if load.array == source}
-    sides = (product.size // matmul.rows // matmul.columns, matmul.columns, matmul.rows)
+    sides = (source.size // matmul.rows // matmul.columns, matmul.columns, matmul.rows)
     flipped = views.restride(own, sides, (matmul.rows * matmul.columns, 1, matmul.columns))
     is_flipped = offsets == {flipped} != {own} and not is_kept
-    if kernel.rows != product.size or not (is_flipped or offsets == {own}):
+    if kernel.rows != source.size or not (is_flipped or offsets == {own}):
         return "it does not read the product in order"
     last = kernel.domain[-1]
     steps = {
@@ -87,20 +111,8 @@ def _joined(first: Unit, second: Unit, is_kept: bool) -> Unit | str:
     }
     if typical(last.extent) < _SHORTEST_ROW or steps - {1}:
         return "it is quicker with its loops in another order"
-
-    operands, starts = first.inputs, first.arguments
-    if is_flipped:
-        count = len(matmul.left.argument_weights)
-        operands, starts = operands[::-1], starts[count:] + starts[:count]
-        matmul = _transposed(matmul)
-    rest = tuple(node for node in second.inputs if node is not product)
-    return Unit(
-        replace(matmul, epilogue=_epilogue(kernel, source, is_kept)),
-        operands + rest,
-        second.outputs + first.outputs * is_kept,
-        starts + second.arguments,
-        first.computed + second.computed,
-    )
+    matmul = _transposed(matmul) if is_flipped else matmul
+    return replace(matmul, epilogue=_epilogue(kernel, source, is_kept)), is_flipped
 
 
 def _epilogue(kernel: Kernel, product: Array, is_kept: bool) -> Kernel:

@@ -242,6 +242,7 @@ class Plan:
         # NumPy and libraries may keep a view of what they read, or give one.
         foreign = (each for each in self.steps if not (each.is_placed or each.loop))
         viewed = {slot for step in foreign for slot in step.inputs + step.outputs}
+        allows = functools.cache(may_overwrite)  # The layers of a stack have equal kernels.
         results, reuses = set(self.results[: self.carries]), dict(self._overwritten_bases())
         for step, frees in zip(self.steps, self.frees, strict=True):
             dying = {n for n in frees if step.inputs.count(n) == 1} - viewed - self.on_disk
@@ -253,7 +254,7 @@ class Plan:
                     if (
                         (first.dtype, first.nbytes) == (second.dtype, second.nbytes)
                         and (old >= self.lent or new in results)
-                        and may_overwrite(step.work, step.inputs.index(old), order)
+                        and allows(step.work, step.inputs.index(old), order)
                     ):
                         dying.remove(old)
                         reuses[new] = old
