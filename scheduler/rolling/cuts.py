@@ -82,18 +82,21 @@ def _marks(signatures: Integers, prints: Fingerprints, start: int, stop: int) ->
     return start + np.flatnonzero(signatures[start:stop] == totals.argmax())
 
 
+def is_storable(node: Node) -> bool:
+    """Whether a node is an array, and has no gradient's history that it would keep alive."""
+    return type(node.params) is not Signature and not node.tracking
+
+
 def _costs_of_cutting(timeline: Timeline) -> NDArray[np.float64]:
     """For each place, about the bytes that a cut there would have to store.
 
     A value with several readers would likely be stored anyway, and a slice would never be.
     """
     examples = timeline.examples
-    is_free = timeline.each(
-        node.op is Op.SLICE or type(node.params) is Signature for node in examples
-    )
+    is_fleeting = timeline.each(node.op is Op.SLICE or not is_storable(node) for node in examples)
     reads = np.bincount(timeline.owners[timeline.sources] + 1, minlength=len(timeline.owners))[1:]
     sizes = timeline.each(node.nbytes for node in examples)
-    costs = timeline.alive(sizes * (1 + (reads == 1) + 2 * is_free))
+    costs = timeline.alive(sizes * (1 + (reads == 1) + 4 * is_fleeting))
     # Ties must not depend on where the timeline begins, or each part of a loop gets its own plan.
     costs[1:] -= timeline.each(_RANKS[node.op] / len(Op) for node in examples)
     return costs

@@ -20,10 +20,11 @@ from lazy.graph.traversal import needed
 
 Integers: TypeAlias = NDArray[np.int64]
 
-_REARRANGING = (VIEWS | MARKERS) - {Op.SLICE}
+# A slice may be far smaller than its input, and a DETACH lets go of history once it is stored.
+_REARRANGING = (VIEWS | MARKERS) - {Op.SLICE, Op.DETACH}
 _serial, _inputs = attrgetter("serial"), attrgetter("inputs")
-_signature = attrgetter("op", "shape", "dtype", "params")
-_loose_signature = attrgetter("op", "origin", "dtype", "params")
+_signature = attrgetter("op", "shape", "dtype", "params", "tracking")
+_loose_signature = attrgetter("op", "origin", "dtype", "params", "tracking")
 
 
 def integers(values: Iterable[int]) -> Integers:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazy.graph.calls import Signature, routine_of
+from lazy.graph.calls import routine_of
 from lazy.graph.node import Node
 from lazy.graph.ops import WRITES, Op
 from lazy.graph.primitives.writes import is_small_write, is_strided_write
@@ -24,7 +24,7 @@ from lazy.scheduler.requests import frontier, limits
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.transactions import pending_transactions
-from lazy.scheduler.rolling.cuts import LEAST_SPARED, Fingerprints, find_cuts
+from lazy.scheduler.rolling.cuts import LEAST_SPARED, Fingerprints, find_cuts, is_storable
 from lazy.scheduler.rolling.timeline import Integers, Timeline, work_behind
 
 # Finding that a turn may overwrite its state costs about as much as moving this many bytes.
@@ -65,7 +65,7 @@ def running_loops() -> Iterator[list[Turn]]:
 
 def _running_loop(newest: Node) -> tuple[list[Turn], list[int]]:
     work = work_behind([newest], seen := set[Node]())
-    if len(work) < limits.LONG_LOOP_OPS:
+    if len(work) < limits.LONG_LOOP_OPS or newest.tracking:
         return [], [node.serial for node in work]
     return _turns([newest], work, seen, [])
 
@@ -93,8 +93,7 @@ def _is_training(work: Sequence[Node], seen: set[Node]) -> bool:
     """Gradients and steps have rules of their own for what is stored, and when."""
     others = [node for each in pending_transactions() for node in each.outputs]
     others += [node for each in pending_passes() for node in each.outputs()]
-    is_shared = not seen.isdisjoint(work_behind(others, set()))
-    if is_shared or any(map(_tracking, work)):
+    if not seen.isdisjoint(work_behind(others, set())):
         return True
     # Cuts store what one plan would make again in the backward pass, so only length is a reason.
     is_short = len(work) < limits.LONG_LOOP_OPS
@@ -169,7 +168,7 @@ def _has_room(timeline: Timeline, cuts: Integers, outputs: Integers, asked: list
     largest = max([limits.storable_bytes(_arrays_of(examples)), *asked])
     for number in np.flatnonzero(np.bincount(timeline.signatures[outputs])):
         node = examples[number]
-        if type(node.params) is Signature or (node.nbytes > largest and node.op not in WRITES):
+        if not is_storable(node) or (node.nbytes > largest and node.op not in WRITES):
             return False
     alive = timeline.alive(timeline.each(node.nbytes for node in examples))[cuts[1:]]
     most = min(limits.room_for_extras(), max(limits.MOST_STRANDED_BYTES, sum(asked)))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lazy
+from lazy import nn
 from lazy.scheduler import attempts
 from lazy.scheduler.requests import limits
 from lazy.scheduler.rolling import running
@@ -26,6 +27,12 @@ def wave(xp, u, steps):
         new[1:-1, 1:-1] = 2 * u[1:-1, 1:-1] - previous[1:-1, 1:-1] + 0.2 * around
         previous, u = u, new
     return u
+
+
+@pytest.fixture(autouse=True)
+def checked_just_now():
+    """Where a check falls decides how a loop is split, and earlier tests would move it."""
+    attempts.keep_within_limits()
 
 
 @pytest.fixture
@@ -178,6 +185,19 @@ def test_loops_in_a_row_and_in_each_other_are_all_rolled(cpu, outcomes):
     assert len(lazy.explain(result := program(lazy)).kernels) < 30
     assert bits([result]) == bits([program(np)])
     assert plans_among(outcomes) < len(outcomes) / 4
+
+
+def test_the_equal_layers_of_a_model_are_planned_once(cpu, outcomes):
+    layers = [nn.TransformerEncoderLayer(32, 2, 64, 0, batch_first=True) for _ in range(12)]
+    model, x = nn.Sequential(*layers), lazy.asarray(field(shape=(2, 40, 32)).astype(np.float32))
+    lazy.realize(model.parameters())
+    outcomes.clear()
+    with lazy.no_grad():
+        rolled = model(x).numpy()
+    assert len(outcomes) >= 11 and plans_among(outcomes) <= 3
+    outcomes.clear()
+    np.testing.assert_allclose(model(x).numpy(), rolled, atol=1e-4)
+    assert not outcomes  # It has history, which a backward pass may need.
 
 
 def test_what_a_loop_collects_is_computed_with_it(cpu):
