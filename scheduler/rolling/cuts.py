@@ -138,7 +138,9 @@ def _joined(cuts: Integers, prints: Fingerprints, products: NDArray[np.float64])
         least = together * (_FEW_PIECES if length < _SHORT_LENGTH else _MANY_PIECES)
         if turns < least or products[places[first + 1]] > products[places[first]]:
             together = 1
-        whole = first + turns - turns % together
-        kept += places[first:whole:together] + places[whole : first + turns]
-        first += turns
+        whole, end = first + turns - turns % together, first + turns
+        # The turns that are left over at the end stay together, and go with what follows.
+        spare = places[whole:end] if end < len(places) - 1 else [places[whole]]
+        kept += places[first:whole:together] + spare
+        first = end
     return [*kept, places[-1]]

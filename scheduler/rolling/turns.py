@@ -29,6 +29,7 @@ from lazy.scheduler.rolling.timeline import Integers, Timeline, work_behind
 
 # Finding that a turn may overwrite its state costs about as much as moving this many bytes.
 _LEAST_OVERWRITTEN_BYTES = 2 << 20
+_STARTING_PIECES = 4  # The work before a loop, and a turn for each of three rotating buffers.
 
 _tracking, _buffer, _origin = map(attrgetter, ["tracking", "buffer", "origin"])
 
@@ -180,30 +181,52 @@ def _as_turns(
 ) -> list[Turn]:
     nodes, operands = timeline.nodes, timeline.operands
     starts = cuts[np.searchsorted(cuts, timeline.readers, side="right") - 1]
-    outer = np.flatnonzero(timeline.sources < starts)
-    read = list(map(operands.__getitem__, outer.tolist()))
-    stored = list(map(nodes.__getitem__, outputs.tolist()))
-    bounds = zip(
-        cuts.tolist(),
-        np.searchsorted(outer, timeline.first_operands[cuts]).tolist(),
-        np.searchsorted(outputs, cuts).tolist(),
-        strict=True,
-    )
-    donates = any(
-        is_small_write(node) or is_strided_write(node) or node.nbytes >= _LEAST_OVERWRITTEN_BYTES
-        for node in timeline.examples
-    )
+    outer = np.flatnonzero(timeline.sources < starts)  # The operands from before their pieces.
+    reads = _split(operands, outer, timeline.first_operands[cuts])
+    stores = _split(nodes, outputs, cuts)
+    kinds = _with_odd_starts_apart(kinds, reads)
     # A piece is not its own graph if it reads a view that an earlier one built and did not store.
     sources = timeline.sources[outer]
     unlisted = set(starts[outer[timeline.owners[sources] != sources]].tolist())
-    left = Counter(kinds)
+    left, donates = Counter(kinds), _gains_by_donating(timeline, starts)
     if left[kinds[0]] == 1:
         unlisted.add(0)  # The loop may not need all that came before it.
     turns = []
-    for kind, (start, stop) in zip(kinds, itertools.pairwise(bounds), strict=True):
-        graph = [*dict.fromkeys(read[start[1] : stop[1]]), *nodes[start[0] : stop[0]]]
-        if results := stored[start[2] : stop[2]]:
-            known = None if start[0] in unlisted else graph
-            turns.append(Turn(results, known, kind, left[kind], donates))
+    for kind, read, stored, (start, stop) in zip(
+        kinds, reads, stores, itertools.pairwise(cuts.tolist()), strict=True
+    ):
+        if stored:
+            graph = None if start in unlisted else [*dict.fromkeys(read), *nodes[start:stop]]
+            turns.append(Turn(stored, graph, kind, left[kind], donates))
         left[kind] -= 1
     return turns
+
+
+def _split(nodes: Sequence[Node], places: Integers, bounds: Integers) -> list[list[Node]]:
+    """The nodes at some places, in a list for each interval between the bounds."""
+    chosen = list(map(nodes.__getitem__, places.tolist()))
+    return [chosen[a:b] for a, b in itertools.pairwise(np.searchsorted(places, bounds).tolist())]
+
+
+def _with_odd_starts_apart(kinds: list[int], reads: Sequence[Sequence[Node]]) -> list[int]:
+    """Gives kinds of their own to the first turns, if they read fewer arrays than later ones do.
+
+    States often begin as zeros, or as copies of each other. That is not worth other kernels.
+    """
+
+    def arrays(piece: int) -> int:
+        return len({node for node in reads[piece] if node.inputs or node.buffer})
+
+    last = {kind: piece for piece, kind in enumerate(kinds)}
+    first = enumerate(kinds[:_STARTING_PIECES])
+    return [k if arrays(n) == arrays(last[k]) else ~n for n, k in first] + kinds[_STARTING_PIECES:]
+
+
+def _gains_by_donating(timeline: Timeline, starts: Integers) -> bool:
+    """Whether the states are large, or a piece writes to a part of one that it was given."""
+    examples = timeline.examples
+    if any(node.nbytes >= _LEAST_OVERWRITTEN_BYTES for node in examples):
+        return True
+    writes = timeline.each(is_small_write(node) or is_strided_write(node) for node in examples)
+    bases = timeline.first_operands[np.flatnonzero(writes)]
+    return bool((timeline.owners[timeline.sources[bases]] < starts[bases]).any())
