@@ -171,20 +171,22 @@ def test_explain_shows_a_turn_once_with_its_count_and_runs_nothing(cpu):
     assert profile.launches == 120
 
 
-def test_loops_in_a_row_and_in_each_other_are_all_rolled(cpu, outcomes):
-    def program(xp):
+def test_loops_in_a_row_and_in_each_other_take_no_more_plans_when_longer(cpu, outcomes):
+    def program(xp, outer, later):
         s = {"a": xp.asarray(field()), "b": xp.asarray(field(1)), "fixed": xp.asarray(field(2))}
-        for t in range(9):
+        for t in range(outer):
             for _ in range(8):
                 diffuse(xp, s, t)
             mix(xp, s, t)
-        for t in range(200):
+        for t in range(later):
             clamp(xp, s, t)
         return s["a"]
 
-    assert len(lazy.explain(result := program(lazy)).kernels) < 30
-    assert bits([result]) == bits([program(np)])
-    assert plans_among(outcomes) < len(outcomes) / 4
+    for lengths in [(9, 200), (18, 400)]:
+        outcomes.clear()
+        assert len(lazy.explain(result := program(lazy, *lengths)).kernels) < 30
+        assert bits([result]) == bits([program(np, *lengths)])
+    assert plans_among(outcomes) <= 2 and len(outcomes) > 50
 
 
 def test_the_equal_layers_of_a_model_are_planned_once(cpu, outcomes):
