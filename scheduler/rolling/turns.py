@@ -83,7 +83,7 @@ def _turns(
     if not (timeline.is_ordered and _is_plain(timeline)):
         return [], serials
     cuts, outputs, kinds = _pieces(timeline)
-    if not kinds and not WRITES.isdisjoint(map(_op, timeline.examples)):
+    if not kinds and any(node.op in WRITES for node in timeline.examples):
         # A sweep through `a[k:, k:]` has other lengths in each turn, which one plan can serve too.
         cuts, outputs, kinds = _pieces(timeline := Timeline(work, roots, by_shape=False))
     is_rolled = kinds and _has_room(timeline, cuts, outputs, asked)
