@@ -114,10 +114,11 @@ def _cheapest_cuts(
     offsets = np.array([1 + costs[marks[n] + 1 : marks[n + 1] + 1].argmin() for n in typical])
     usual = counts.argmax()
     cuts = marks + offsets[np.append(kinds, usual)]
-    # The first turn begins before its mark.
-    first = cuts[0] - (marks[typical[usual] + 1] - marks[typical[usual]])
-    cuts = np.append(first, cuts)
-    return cuts[(cuts >= 0) & (cuts <= stop)]
+    cuts = cuts[cuts <= stop]
+    # The first turn begins before its mark, if what is there is like the others.
+    first = cuts[:1] - (marks[typical[usual] + 1] - marks[typical[usual]])
+    is_turn = first[0] >= 0 and prints.of(first, cuts[:1])[0] in prints.of(cuts[:-1], cuts[1:])
+    return np.append(first, cuts) if is_turn else cuts
 
 
 def _is_large_product(node: Node) -> bool:
