@@ -79,7 +79,7 @@ def computed(targets: Sequence[Node], most_nodes: int) -> bool:
         return False
     if is_logged():
         log_interpreted(targets[-1].origin)
-    _store([*targets, *_companions(walk.work)] if walk.has_past else targets, values)
+    _store([*targets, *_companions(walk.work)] if walk.is_loop else targets, values)
     note_computed(walk.work)
     return True
 
@@ -87,23 +87,12 @@ def computed(targets: Sequence[Node], most_nodes: int) -> bool:
 class _Walk:
     """Lists the work behind some nodes in order, or raises once it proves not to be small."""
 
-    __slots__ = (
-        "has_past",
-        "is_loop",
-        "seconds",
-        "spare",
-        "stranded",
-        "tiny",
-        "values",
-        "work",
-        "writes",
-    )
+    __slots__ = ("is_loop", "seconds", "spare", "stranded", "tiny", "values", "work", "writes")
 
     def __init__(self, targets: Sequence[Node], most_nodes: int) -> None:
         self.values: Values = {}  # Those of inputs and constants, and None for the work.
         self.work: list[Node] = []
-        self.has_past = False  # Whether it repeats work, or reads an array that no tensor holds.
-        self.is_loop = False  # The same, but for small arrays, which may just be constants.
+        self.is_loop = False  # Whether it repeats work, or reads a past that no tensor holds.
         self.seconds = 0.0  # NumPy's own.
         self.spare = most_nodes
         self.tiny: Shape | None = None  # The latest shape that is not worth weighing again.
@@ -147,10 +136,11 @@ class _Walk:
             else:
                 raise _NotSmall
             if not source.handles:
-                self.has_past = True
                 if buffer.nbytes >= LEAST_DONATED_BYTES:
                     self.is_loop = True
                     self.stranded += buffer.nbytes
+                elif source.was_computed:
+                    self.is_loop = True
         self.work.append(node)
 
     def _weigh(self, node: Node) -> None:
@@ -165,7 +155,7 @@ class _Walk:
         if self.seconds > _LOOP_BREAK_EVEN_SECONDS:
             raise _NotSmall
         if node.was_computed:
-            self.has_past = self.is_loop = True
+            self.is_loop = True
 
     def _note_write(self, node: Node) -> None:
         if not _is_in_place(node):

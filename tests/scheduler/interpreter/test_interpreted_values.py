@@ -93,7 +93,7 @@ def test_a_result_keeps_no_larger_array_alive(collected):
 
 @pytest.mark.parametrize("size", [10, 100_000])
 def test_a_loop_that_reads_a_value_repeats_nothing(size):
-    x = lazy.asarray(np.zeros(size))
+    x = lazy.zeros(size).realize()
     with always_interpreted():
         for turn in range(20):
             x = x + 1
