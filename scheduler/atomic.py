@@ -27,7 +27,7 @@ def at_once(actions: Iterable[Action]) -> None:
     deque(starmap(operator.call, list(actions)), maxlen=0)
 
 
-_deferring = ContextVar("deferring", default=False)
+_deferring = ContextVar("deferring", default=0)  # A count, as modes may end in any order.
 _needing_graphs: set[ContextVar[Any]] = set()
 # Whether a mode is on in which every op must be a node. Tiny ops can afford to ask only this.
 is_deferring = _deferring.get
@@ -58,7 +58,9 @@ class setting(io.IOBase):
         try:
             resets: list[Action] = [(variable.reset, variable.set(self._value))]
             if self._value and variable in _needing_graphs:
-                resets.append((_deferring.reset, _deferring.set(True)))
+                _deferring.set(was_deferring + 1)
+                one_fewer = map(operator.sub, iter(is_deferring, None), [1])
+                resets.append((next, map(_deferring.set, one_fewer)))
             self.close = functools.partial(deque, starmap(operator.call, resets), 0)  # type: ignore[method-assign, assignment]
         except BaseException:
             variable.set(before)

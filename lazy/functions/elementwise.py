@@ -100,7 +100,16 @@ bitwise_left_shift = _binary(Op.LEFT_SHIFT, "`x1 << x2`.", "bitwise_left_shift")
 bitwise_right_shift = _binary(Op.RIGHT_SHIFT, "`x1 >> x2`.", "bitwise_right_shift")
 
 
-@shortcut(np.where, broadcast_size)
+def _where_in_numpy(condition: Any, x1: Any, x2: Any) -> Any:
+    """NumPy lets an integer that does not fit wrap around."""
+    found = np.where(condition, x1, x2)
+    for each in (x1, x2) if found.dtype.kind in "iu" else ():
+        if type(each) is int:
+            found.dtype.type(each)
+    return found
+
+
+@shortcut(_where_in_numpy, broadcast_size)
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1` where the condition holds, else `x2`.
 

@@ -82,7 +82,12 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return (left.conj().astype(wide) * right).sum(-1, wide).astype(result)
 
 
-@shortcut(np.cross, lambda x1, x2, **_: broadcast_size(x1, x2))
+def _cross_in_numpy(x1: Any, x2: Any, axis: int = -1) -> Any:
+    """Some versions of NumPy take vectors in the plane too."""
+    return np.cross(x1, x2, axis=axis) if np.shape(x1)[axis] == np.shape(x2)[axis] == 3 else None
+
+
+@shortcut(_cross_in_numpy, lambda x1, x2, **_: broadcast_size(x1, x2))
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of three elements along an axis."""
     a, b = (unstack(vectors, axis=-1) for vectors in _vectors(x1, x2, axis))

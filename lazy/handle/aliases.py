@@ -7,10 +7,12 @@ more alive than a copy would.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +32,7 @@ from lazy.semantics.strides import Order, Strides
 from lazy.semantics.views import Path
 
 _RELEASED, _NO_STEPS = Tracking.RELEASED, Path()  # Looking a member up is slow.
+_is_alive = partial(operator.is_not, None)
 
 
 class Gradient(Enum):
@@ -84,11 +87,14 @@ class SharedStorage:
         actions += [(vars(base).pop, "_spare_storage", None)] * self.has_keyed_views
         for view in self.views():
             actions += [frontier.action_to_forget(view), *view._actions_to_outdate_views()]
-        return actions + self.actions_to_drop_values() if self.immediate else actions
+        return actions
 
     def actions_to_drop_values(self) -> list[Action]:
-        living = (view for each in [*self.immediate.values()] if (view := each()) is not None)
-        return [*((setattr, view, "_value", None) for view in living), (self.immediate.clear,)]
+        """The views are listed only as it acts, since a signal's handler may yet add one."""
+        references = chain.from_iterable([self.immediate.values()])
+        living = filter(_is_alive, map(operator.call, references))
+        dropping = map(setattr, living, repeat("_value"), repeat(None))
+        return [(list, dropping), (self.immediate.clear,)]
 
 
 def _nothing() -> None:

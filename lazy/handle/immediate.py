@@ -58,9 +58,10 @@ class Immediate(Aliased):
         """Its value, or None if it needs its node for that."""
         if self._value is None and self._kind is not None and (view := self._view):
             with lock:
-                if (whole := view.storage.base()._value) is not None:
-                    view.storage.immediate[id(self)] = ref(self)
-                    self._value = view.locate(whole)
+                if (whole := (base := view.storage.base())._value) is not None:
+                    part, key, reference = view.locate(whole), id(self), ref(self)
+                    if base._value is whole:  # Else a signal's handler has frozen it.
+                        view.storage.immediate[key], self._value = reference, part
         return self._value
 
     def _touch(self, warmth: int) -> None:
@@ -91,7 +92,7 @@ class Immediate(Aliased):
         node, storage = self._node, view.storage
         is_fit = view.path.can_locate and node.shape and not (node.tracking or node.device)
         base = self._base() if is_fit and is_hot else storage.base()
-        if base is not None and is_fit:
+        if base is not None and is_fit and not base._view:
             base._heat_up(is_hot=is_hot)
             if (whole := base._value) is not None and (kind := kind_of(node.dtype)):
                 vars(base).pop("_spare_storage", None)
@@ -120,8 +121,11 @@ class Immediate(Aliased):
     def _freeze(self) -> None:
         if (array := self._value).flags.writeable:
             (frozen := array.view()).setflags(write=False)
-            actions = storage.actions_to_drop_values() if (storage := self._storage()) else []
-            at_once([(array.setflags, False), (setattr, self, "_value", frozen), *actions])
+            at_once([(array.setflags, False), *self._actions_to_set_value(frozen)])
+
+    def _actions_to_set_value(self, value: Any) -> list[Action]:
+        actions = storage.actions_to_drop_values() if (storage := self._storage()) else []
+        return [(setattr, self, "_value", value), *actions]
 
     def _thaw(self) -> None:
         """Makes a base's array writable, and lets go of every node that was built from it."""
@@ -131,10 +135,13 @@ class Immediate(Aliased):
         at_once(actions)
         # This tensor and its array are the two that may have the memory.
         if self._memory is None or other_references([self._memory]) != [2]:
-            self._value, self._memory = _copied(self._value, self._order)
+            value, memory = _copied(self._value, self._order)
         else:
-            replicas.forget(self._memory)
-            self._value = _in_order(self._memory, self._value.shape, self._order)
+            replicas.forget(memory := self._memory)
+            value = _in_order(memory, self._value.shape, self._order)
+        at_once([(setattr, self, "_memory", memory), *self._actions_to_set_value(value)])
+        if self._claim is not None or ((storage := self._storage()) and storage.built):
+            self._thaw()  # A signal's handler has built a node meanwhile.
 
     def _missing_node(self) -> Any:
         with lock:
@@ -158,6 +165,8 @@ class Immediate(Aliased):
     def _hold(self, node: Node) -> None:
         if self._kind is None:
             super()._hold(node)
+            if self._kind is not None:  # A signal's handler has just made it immediate.
+                self._cool()
         else:
             at_once(self._actions_to_hold(node))
 
@@ -166,9 +175,10 @@ class Immediate(Aliased):
         return actions if self._kind is None else actions + self._actions_to_cool()
 
     def _actions_to_cool(self) -> list[Action]:
-        actions: list[Action] = [(setattr, self, "_kind", None), (setattr, self, "_value", None)]
-        actions += [(vars(self).pop, name, None) for name in ("_memory", "_spare_storage")]
-        return actions + (storage.actions_to_drop_values() if (storage := self._storage()) else [])
+        actions: list[Action] = [
+            (vars(self).pop, name, None) for name in ("_memory", "_spare_storage")
+        ]
+        return [*actions, (setattr, self, "_kind", None), *self._actions_to_set_value(None)]
 
     def _cool(self) -> None:
         """Leaves the tensor with only its node."""

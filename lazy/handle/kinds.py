@@ -18,14 +18,24 @@ DTYPES = (dtypes.ALL | dtypes.COMPLEX) - dtypes.HALVES
 class ValueKind:
     """A dtype with its weakness, and a class of shapes. Kinds key tables, by identity.
 
-    Each refers to the four of its dtype: a scalar, a small vector, any other small array, and a
-    large array.
+    Each refers to the five of its dtype: a scalar, a small vector, a small matrix, any other small
+    array, and a large array. So the kinds of two operands tell whether their product is flat.
     """
 
-    __slots__ = ("block", "dtype", "is_flat", "large", "scalar", "stored_exactly", "vector")
+    __slots__ = (
+        "block",
+        "dtype",
+        "is_flat",
+        "large",
+        "matrix",
+        "scalar",
+        "stored_exactly",
+        "vector",
+    )
 
     scalar: ValueKind
     vector: ValueKind
+    matrix: ValueKind
     block: ValueKind
     large: ValueKind
 
@@ -39,20 +49,22 @@ class ValueKind:
         """The one of this dtype for a NumPy array or scalar."""
         if value.size > SMALL_ELEMENTS:
             return self.large
-        return self.vector if (rank := value.ndim) == 1 else self.block if rank else self.scalar
+        if (rank := value.ndim) < 2:
+            return self.vector if rank else self.scalar
+        return self.matrix if rank == 2 else self.block
 
 
 def _kinds() -> dict[int, ValueKind]:
     kinds = {}
     for dtype in (*DTYPES, dtypes.weak_float64, dtypes.weak_complex128):
-        family = [ValueKind(dtype, is_flat=is_flat) for is_flat in (True, True, False, False)]
+        family = [ValueKind(dtype, is_flat=rank < 2) for rank in range(5)]
         for each in family:
-            each.scalar, each.vector, each.block, each.large = family
+            each.scalar, each.vector, each.matrix, each.block, each.large = family
         kinds[id(dtype)] = family[0]
     for kind in kinds.values():
         exact: list[object] = [each for each in kinds.values() if each.dtype == kind.dtype]
         exact += [int] * (kind.dtype in dtypes.INTEGERS) + [int, float] * (kind.dtype == float)
-        for each in (kind.vector, kind.block, kind.large):
+        for each in (kind.vector, kind.matrix, kind.block, kind.large):
             each.stored_exactly.update(exact)
     return kinds
 

@@ -120,12 +120,12 @@ class Readable(Handle):
     def __float__(self) -> float:
         if type(value := self._value) is _float64 and not _is_traced():
             return float(value)
-        if self._kind is None:
+        if self._value is None:
             refuse_cut(self._node, "a Python float", only_in_transforms=True)
         return float(self.item())
 
     def __complex__(self) -> complex:
-        if self._kind is None:
+        if self._value is None:
             refuse_cut(self._node, "a Python complex", only_in_transforms=True)
         return complex(self.item())
 

@@ -215,7 +215,7 @@ class Tensor(Viewable["Tensor"]):
     @shortcut(_calling("clip"), broadcast_size)
     def clip(self, min: TensorLike = None, max: TensorLike = None) -> Tensor:
         low, high = (None if each is None else operands_of(self, each)[1] for each in (min, max))
-        return Tensor._of(arithmetic.clip(self._node, low, high))._ordered_like(self)
+        return Tensor._of(arithmetic.clip(self._node, low, high))._ordered_like(self, min, max)
 
     def _reduced(self, node: Node, axis: Axes) -> Tensor:
         result = Tensor._of(node)

@@ -150,12 +150,13 @@ def matmul(left: Operand, right: Operand) -> Node:
 
 def product_size(left: Any, right: Any) -> int:
     """At least the elements of a matrix product."""
-    return int(left.size * right.size // max(1, left.shape[-1]) ** 2)
+    return int(left.size * right.size // max(1, left.shape[-1] * right.shape[-2:][0]))
 
 
 def power_in_numpy(base: Any, exponent: Any) -> Any:
     """With the formulas that `arithmetic.power` has for some exponents."""
-    if isinstance(exponent, int | float) and getattr(base, "dtype", None) in dtypes.FLOATS:
+    is_number = type(exponent) is int or type(exponent) is float  # NumPy's may widen the base.
+    if is_number and getattr(base, "dtype", None) in dtypes.FLOATS:
         if exponent in (2, 3):
             return base * base if exponent == 2 else base * base * base
         if exponent in (0.5, -1):

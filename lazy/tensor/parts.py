@@ -25,6 +25,7 @@ from lazy.tensor.shortcuts import REFUSALS, holding, value_of
 TRANSPOSED = object()  # The key of `x.T`.
 _MOST_KEYS = 3  # A deeper view has a path, in which steps are merged.
 _BOUNDS = frozenset({int, type(None)})
+_array_of = operator.attrgetter("_value")
 _TO_BASE, _new, _ndarray, _int64 = Gradient.TO_BASE, object.__new__, np.ndarray, np.int64
 
 
@@ -100,7 +101,7 @@ def view_of(tensor: Any, array: NDArray[Any], key: Any, part: NDArray[Any]) -> A
         keyed.gradient, keyed.depth = parent.gradient, parent.depth + 1
     view = _new(plain.tensor)
     view._view, view._value = keyed, part
-    view._kind = kind.large if size > SMALL_ELEMENTS else kind.vector if rank == 1 else kind.block
+    view._kind = kind.vector if rank == 1 and size <= SMALL_ELEMENTS else kind.like(part)
     storage.immediate[id(view)] = storage.latest = ref(view)
     if tensor._value is not array:  # Another thread has frozen it before it could know of the view.
         view._value = None
@@ -127,6 +128,8 @@ def written(tensor: Any, key: Any, operand: Any) -> bool:
         return False
     if (value := found[0]) is None or (kind.dtype.kind != "c" and _is_complex(value)):
         return False
+    if value is operand and isinstance(value, np.integer):
+        value = int(value)  # As with Python's, it is an error if it does not fit.
     if type(value) is _ndarray and (view or operand is tensor or getattr(operand, "_view", None)):
         value = value.copy()  # NumPy misses an overlap under a mask or a step.
     with lock:  # Another thread may be freezing the array, which a view would not notice.
@@ -134,12 +137,15 @@ def written(tensor: Any, key: Any, operand: Any) -> bool:
             if (array := tensor._value) is None and (array := tensor._values()) is None:
                 return False
             key, picks = _for_numpy(key, array)
+            if type(value) is list or type(value) is tuple:  # An error must not leave half written.
+                value = quiet().run(np.array, value, array.dtype)
             if kind is kind.large and not (picks or _is_small(array[key])):
                 return False
             if not array.flags.writeable:
                 (view.storage.base() if view else tensor)._thaw()
-                array = tensor._values()
-            quiet().run(operator.setitem, array, key, value)
+                tensor._values()
+            # One step fetches the array and writes, so no signal's handler freezes it in between.
+            quiet().run(next, map(operator.setitem, map(_array_of, (tensor,)), (key,), (value,)))
         except REFUSALS:
             return False
     return True
@@ -200,6 +206,8 @@ def _entry_for_numpy(entry: Any) -> Any:
     indices = np.asarray(found and found[0])
     if not indices.ndim or indices.dtype.kind not in "iub":
         raise IndexError
+    if indices.dtype == dtypes.uint64 and (indices >> 63).any():
+        raise IndexError  # NumPy would count it from the end.
     return indices
 
 

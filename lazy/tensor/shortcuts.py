@@ -44,7 +44,8 @@ def if_finite(theirs: Callable[..., Any]) -> Callable[..., Any]:
     """For a function of floats that NumPy lets overflow where ours does not, or warns in."""
 
     def checked(x: Any, *args: Any, **options: Any) -> Any:
-        found = theirs(x, *args, **options) if x.size > 1 and x.dtype.kind == "f" else np.nan
+        is_fit = x.dtype.kind == "f" and options.get("ddof", 0) < min(x.shape)
+        found = theirs(x, *args, **options) if is_fit else np.nan
         if not np.isfinite(found).all():
             raise OverflowError
         return found
@@ -144,18 +145,21 @@ class Shortcut:
         return holding(value, kind)
 
     def _computed(self, values: Sequence[Any], options: dict[str, Any]) -> Any:
-        """NumPy's result, or None if that is large, an error, or the argument itself."""
+        """NumPy's result, or None if that is large, an error, or no new array or scalar."""
         try:
             if self._growth is None or self._growth(*values, **options) <= SMALL_ELEMENTS:
                 value = quiet().run(self._theirs, *values, **options)
-                return None if type(value) is _ndarray and value is values[0] else value
+                if isinstance(value, np.generic) or (
+                    type(value) is _ndarray and value is not values[0]
+                ):
+                    return value
         except REFUSALS:
             pass
         return None
 
 
 def _kind_if_alike(ours: Any, theirs: Any, operands: Sequence[Any]) -> ValueKind | None:
-    if not hasattr(theirs, "dtype") or (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return None
     if not (ours.shape or ours._is_scalar):
         return None

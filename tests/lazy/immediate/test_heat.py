@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import pickle
 import threading
 import weakref
@@ -13,6 +14,7 @@ import lazy
 from lazy.devices.usage import Usage
 from lazy.graph.node import Clock
 from tests.lazy.immediate.loops import ACCESSES, heated, hot, is_immediate
+from tests.signals import at_moment
 
 LARGE = 20_000
 
@@ -89,6 +91,43 @@ def test_a_pin_or_a_budget_gets_a_graph(mode):
         assert (x * x[0]).is_realized
     with mode():
         assert not (x * x[0]).is_realized
+
+
+def test_modes_may_end_in_any_order():
+    def pinned():
+        with lazy.use_device("numpy"):
+            yield
+
+    x, steps = hot([1.0, 2.0]), pinned()
+    x * x, x * x
+    next(steps)
+    with lazy.profile():
+        steps.close()
+        assert not (x * x).is_realized
+    assert (x * x).is_realized
+
+
+def test_a_float_of_an_older_view_cuts_no_gradient():
+    x = hot([1.0, 2.0])
+    second = x[1:]
+
+    def square(weight):
+        x[1] = weight
+        return weight * float(second)
+
+    with pytest.raises(TypeError, match="cut the gradient"):
+        lazy.grad(square)(2.0)
+
+
+def test_a_write_through_a_view_that_once_had_its_own_gradient_reaches_the_base():
+    x = lazy.zeros(4)
+    middle = x[1:]
+    middle.requires_grad = True
+    inner = middle[1:]
+    middle.requires_grad = False
+    heated(middle), heated(inner)
+    inner[0] = 3
+    assert x.tolist() == [0, 0, 3, 0]
 
 
 def test_the_search_for_nan_sees_hot_loops():
@@ -203,6 +242,34 @@ def test_threads_lose_no_write():
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert x.tolist() == [[*range(1, 501)]] * 4
+
+
+@pytest.mark.parametrize("size", [4, LARGE])
+@pytest.mark.parametrize("has_node", [False, True])
+@pytest.mark.parametrize("by_view", [False, True])
+@pytest.mark.parametrize("reads_view", [False, True])
+def test_a_signals_handler_may_read_in_the_middle_of_a_write(size, has_node, by_view, reads_view):
+    def write():
+        target, key = (row, 1) if by_view else (x, (1, 1))
+        target[key] = 1.0
+
+    def read():
+        taken.append((row if reads_view else x).detach())
+        taken.append(taken[0].numpy())
+
+    for moment in itertools.count():
+        x, taken = hot(np.zeros((2, size))), []
+        x[0, 0] = 0.0
+        row = x[1]
+        if has_node:
+            x.detach()
+        if not at_moment(moment, read, write)[0]:
+            break
+        row[2] = 2.0
+        for each in (row, row.detach(), x[1], x.detach()[1]):
+            assert each.numpy()[:3].tolist() == [0, 1, 2]
+        np.testing.assert_array_equal(taken[0].numpy(), taken[1])
+    assert moment > 2
 
 
 def test_an_array_dies_with_its_last_view():

@@ -154,6 +154,40 @@ def test_a_norm_is_still_scaled(size):
         assert lazy.linalg.norm(x).item() == pytest.approx(5 * size, rel=1e-15, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("function", "earlier", "later"),
+    [
+        (operator.pow, [(3, np.float32), (2.5, float)], [(3, np.float32), (2, float)]),
+        (operator.pow, [(3, np.float32), (2, WEAK)], [(3, np.float32), (2.5, WEAK)]),
+        (
+            lambda x, v: x @ v @ v,
+            [(np.eye(2), float), ([1, 2], float)],
+            [(np.ones((2, 2, 2)), float), ([1, 2], float)],
+        ),
+        (lazy.dot, [([1, 2], float), (3, float)], [([np.inf, 2], float), (0, float)]),
+        (lazy.cross, [([1, 2, 3], float)] * 2, [([1, 2], float)] * 2),
+        (lambda x: x.var(0, ddof=1), [(np.eye(2), float)], [([[1, 2]], float)]),
+        (lambda x, y: lazy.where(x, x, y), [([0, 1], np.uint8), 2], [([0, 1], np.uint8), -1]),
+        (
+            operator.getitem,
+            [([1, 2], int), ([0], np.uint64)],
+            [([1, 2], int), ([2**64 - 1], np.uint64)],
+        ),
+    ],
+)
+def test_a_shortcut_is_right_for_other_values_of_the_same_kinds(function, earlier, later):
+    assert_alike(function, *earlier)
+    assert_alike(function, *later)
+
+
+@pytest.mark.parametrize("value", [np.int64(-1), [7, 8, 300]])
+def test_an_integer_that_does_not_fit_is_refused_and_nothing_is_written(value):
+    x = hot([1, 2, 3], np.uint8)
+    with pytest.raises(OverflowError):
+        x[:] = value
+    assert x.tolist() == [1, 2, 3]
+
+
 def test_no_warning_and_no_error_comes_from_the_values():
     zero, huge, most = hot(0.0), hot(1e308), hot(2**63 - 1)
     narrow = hot(np.zeros(2, np.float32))
