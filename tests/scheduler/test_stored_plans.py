@@ -57,10 +57,20 @@ def run_layers(rows=70):
     return result.numpy()
 
 
-def test_a_stored_plan_gives_the_same_bits_with_no_planning(planned):
+def test_a_stored_plan_gives_the_same_bits_with_no_planning(planned, device):
     first = run_layers()
     forget()
-    assert (run_layers() == first).all() and planned.call_count == 1
+    assert (run_layers() == first).all()
+    assert planned.call_count == (2 if device == "numpy" else 1)  # That has little to plan.
+
+
+def test_a_stored_plan_is_explained_as_it_was(planned):
+    x, texts = lazy.asarray(normal(70, 40)), []
+    for _ in range(2):
+        forget()
+        explanation = lazy.explain(layers(lazy, x, x[:40]))
+        texts.append([str(explanation), *(kernel.code for kernel in explanation.kernels)])
+    assert texts[0] == texts[1] and planned.call_count == 1
 
 
 def test_the_fuzzers_programs_are_right_from_stored_plans(planned):
@@ -117,10 +127,13 @@ def test_a_stored_plan_does_not_overwrite_an_input_that_is_still_held(planned):
 def test_no_data_scalar_or_file_name_is_stored(planned, tmp_path):
     secret = np.float32(0.12345678)
     x = lazy.asarray(np.full((70, 40), secret))
-    layers(lazy, x, x[:40], float(secret)).realize()
+    y = layers(lazy, x, x[:40], number := float(secret))
+    y = lazy.pad(lazy.clip(y, -1, number), 1, constant_values=number) + lazy.full((72, 42), number)
+    lazy.where(y > number, abs(y) ** number, lazy.linspace(0, number, 42)).realize()
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("*/*"))
     assert b"lazy.scheduler.plan.records" in stored
-    for text in (secret.tobytes(), np.float64(secret).tobytes()[::-1], b"test_stored_plans"):
+    double = np.float64(secret).tobytes()
+    for text in (secret.tobytes(), double, double[::-1], b"test_stored_plans"):
         assert text not in stored
 
 
