@@ -10,6 +10,8 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_OBJECTS_PER_PASS = 50_000  # A token of a model with 30 layers makes about 15,000.
+
 
 def with_collector_paused(function: Callable[P, T]) -> Callable[P, T]:
     """For a function that makes many objects and few cycles.
@@ -29,3 +31,19 @@ def with_collector_paused(function: Callable[P, T]) -> Callable[P, T]:
             gc.enable()
 
     return paused
+
+
+def with_collector_slowed(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls the user's code, which may run for long, with fewer passes over young objects.
+
+    A graph that outlives a few of those brings on a pass over the whole heap.
+    """
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _OBJECTS_PER_PASS:
+        return function(*args, **kwargs)
+    try:
+        gc.set_threshold(_OBJECTS_PER_PASS)
+        return function(*args, **kwargs)
+    finally:
+        if gc.get_threshold() == (_OBJECTS_PER_PASS, *usual[1:]):
+            gc.set_threshold(usual[0])

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from lazy.graph.collector import with_collector_slowed
 from lazy.scheduler.atomic import setting
 from lazy.source import scope
 
@@ -31,7 +32,7 @@ def forward_in_scope(module: Model, args: tuple[Any, ...], kwargs: dict[str, Any
             scope.reset(token)
     root = (*scope.get(), type(module).__name__)
     with setting(_known, _paths_below(module, root, {}) | known), setting(scope, root):
-        return module.forward(*args, **kwargs)
+        return with_collector_slowed(module.forward, *args, **kwargs)
 
 
 def _paths_below(module: Model, path: _Path, found: dict[int, _Path]) -> dict[int, _Path]:
