@@ -21,7 +21,8 @@ from lazy.devices.usage import LEAST_MAPPED_BYTES, Account, Usage
 # spends on it.
 MOST_POOLED_BYTES = 2 << 30
 
-_MOST_ROOM = 16  # Times the need. A larger block is left for a larger need.
+# Times a need that varies: the least room in a new block, and the most in a free one.
+_LEAST_ROOM, _MOST_ROOM = 4, 64
 
 AnyBlock = TypeVar("AnyBlock")
 # What a buffer holds for as long as it needs its block. It is an array because the garbage
@@ -101,7 +102,7 @@ class Pool(Account, Generic[AnyBlock]):
             return min(fitting)
         return max(
             nbytes + -nbytes % mmap.PAGESIZE,
-            min(1 << (3 * nbytes // 2).bit_length(), self._capacity() // 2),
+            min(1 << (_LEAST_ROOM * nbytes).bit_length(), self._capacity() // 2),
         )
 
     def limit_pool(self, ceiling: int | None) -> None:

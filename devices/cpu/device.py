@@ -6,7 +6,7 @@ import functools
 import math
 import struct
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from lazy.devices import host
@@ -27,7 +27,7 @@ from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer
 from lazy.graph.ops import Op
-from lazy.graph.sizes import Lengths, typical
+from lazy.graph.sizes import Lengths, bounds, typical
 
 if TYPE_CHECKING:
     from lazy.devices.cpu.matmul import Multiplier
@@ -180,7 +180,7 @@ class CpuKernelLauncher(_Launcher):
     def __init__(self, kernel: Kernel, device: CpuDevice, totals: DType | None = None) -> None:
         super().__init__(device)
         self._kernel, self.kernel_code = kernel, KernelCode(kernel, device.target, totals=totals)
-        self._by_totals: dict[DType, CpuKernelLauncher] = {}
+        self._by_totals: dict[DType, Self] = {}
         self._set_sizes(typical, self.kernel_code.cost)
 
     def _set_sizes(self, number: Callable[[int], int], cost: float) -> None:
@@ -193,21 +193,28 @@ class CpuKernelLauncher(_Launcher):
         self.outputs = [(number(array.size), array.dtype) for array in self._kernel.outputs]
 
     def at(self, lengths: Lengths) -> CpuKernelLauncher:
-        other = self._for_totals(lengths)._sharing_code()
+        general = self._by_totals[self._totals_at(lengths.__getitem__)] if self._by_totals else self
+        other = general._sharing_code()
         other._set_sizes(lengths.__getitem__, other.kernel_code.cost_at(lengths))
         return other
 
-    def _for_totals(self, lengths: Lengths) -> CpuKernelLauncher:
-        """A scatter has wider totals at the lengths at which one place may get many values."""
-        if not (kernel := self._kernel).stages[-1].serial:
-            return self
-        from lazy.devices.cpu.schedule.sums import dtype_of_totals
+    def variants(self) -> list[Self]:
+        """It, and the launchers that other lengths need: a long scatter has wider totals."""
+        if self._kernel.stages[-1].serial and not self._by_totals:
+            from lazy.devices.cpu.schedule.sums import dtype_of_totals
 
-        if (dtype := dtype_of_totals(kernel, lengths.__getitem__)) == dtype_of_totals(kernel):
-            return self
-        if dtype not in self._by_totals:
-            self._by_totals[dtype] = CpuKernelLauncher(kernel, self.device, dtype)
-        return self._by_totals[dtype]
+            self._totals_at = totals_at = functools.partial(dtype_of_totals, self._kernel)
+            ends = {
+                totals_at(lambda size: bounds(size)[0]),
+                totals_at(lambda size: bounds(size)[1]),
+            }
+            others = {n: type(self)(self._kernel, self.device, n) for n in ends - {totals_at()}}
+            self._by_totals = {totals_at(): self, **others}
+        return [*self._by_totals.values()] or [self]
+
+    @property
+    def layout(self) -> Hashable:
+        return self.kernel_code
 
     def sources(self) -> list[compiler.Source]:
         return [self.kernel_code.source(self.device.history)]
@@ -241,6 +248,14 @@ class CpuMatmulLauncher(_Launcher):
         other = self._sharing_code()
         other._use(self._multiplier.at(lengths))
         return other
+
+    def variants(self) -> list[Self]:
+        return [self]
+
+    @property
+    def layout(self) -> Hashable:
+        """Equal at the lengths whose passes differ only in the values of their words."""
+        return self._multiplier.layout
 
     def _use(self, multiplier: Multiplier) -> None:
         self._multiplier, self.outputs = multiplier, multiplier.outputs

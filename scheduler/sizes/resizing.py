@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from lazy.devices.registry import HOST
+from lazy.devices.contract import NativeDevice
+from lazy.devices.registry import HOST, device_named
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul
 from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
 from lazy.graph.node import Buffer
@@ -26,6 +27,9 @@ from lazy.scheduler.runtime.runner import Runner
 from lazy.scheduler.sizes.layouts import Stacking
 
 T = TypeVar("T")
+
+_MOST_MODELS = 8
+_UNCHECKED_GROWTH = 1.5  # It may make Ctrl-C wait a few times as long.
 
 
 class Resizer:
@@ -47,8 +51,9 @@ class Resizer:
             None if isinstance(work, Call) else launcher_for("cpu", work) for work in self._works
         ]
         self.groups = list(self._works.values())  # The numbers of steps that share varying work.
-        self.model: PackedPlan | None = None  # The latest table that was built whole.
-        self.longest: Sequence[int] = ()  # Up to these lengths, its pauses are known to do.
+        self.variants = [other for each in self._launchers if each for other in each.variants()]
+        # Tables that were built whole, by layout, with the lengths at which they pause enough.
+        self.models: dict[Hashable, tuple[PackedPlan, Sequence[float]]] = {}
         self.may_copy_table = not any(
             plan.copies_base(step) and varies(plan.slots[step.inputs[0]].nbytes)
             for step in plan.steps
@@ -100,6 +105,7 @@ class ResizedExecutable(Executable):
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
         new = super().compile(timed)
+        new += cast(NativeDevice, device_named("cpu")).compile_all(self._resizer.variants)
         self._resizer.general.is_compiled = True
         return new
 
@@ -116,18 +122,20 @@ class _ResizedRunner(Runner):
 
     def _packed(self) -> Segment:
         resizer, plan, lengths = self._resizer, self._plan, self._lengths
-        model, given = resizer.model, lengths.given
-        if model and any(map(operator.gt, given, resizer.longest)):
-            resizer.longest = given
-            model = model if model.pauses_enough(plan, resizer.groups) else None
-        if model and (copy := model.resized(plan, resizer.groups)):
-            if len(lengths) > len(lengths.symbols.usual[0]):
-                lengths.symbols.expect(lengths)
-            return copy
-        whole = PackedPlan(self._plan, varies=True)
-        resizer.model = whole if resizer.may_copy_table else None
-        resizer.longest = given
-        return whole
+        works: list[Any] = [plan.steps[first].work for first, *_ in resizer.groups]
+        key = tuple([work.launcher.layout for work in works])
+        model, checked = resizer.models.get(key, (None, ()))
+        is_longer = any(map(operator.gt, lengths.given, checked))
+        is_usable = model and (not is_longer or model.pauses_enough(plan, resizer.groups))
+        if not (model and is_usable and (table := model.resized(plan, resizer.groups))):
+            model = table = PackedPlan(plan, varies=True)
+        if resizer.may_copy_table and (is_longer or model is table):
+            if key not in resizer.models and len(resizer.models) >= _MOST_MODELS:
+                resizer.models.clear()
+            resizer.models[key] = model, [_UNCHECKED_GROWTH * each for each in lengths.given]
+        if len(lengths) > len(lengths.symbols.usual[0]):
+            lengths.symbols.expect(lengths)
+        return table
 
 
 def _varies(work: object) -> bool:

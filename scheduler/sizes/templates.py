@@ -83,12 +83,10 @@ class Template:
                 self._resizers[donated] = Resizer(plan)
             except Varies:
                 self._resizers[donated] = None
-        # Making a resizer, or a launcher for these lengths, may add guards.
+        # Making the resizer may have added guards.
         if not (resizer := self._resizers.get(donated)) or not member.lengths.are_allowed():
             return None
         plan, needed = resizer.plan_at(program, member.lengths)
-        if not member.lengths.are_allowed():
-            return None
         return ResizedExecutable(
             resizer, plan, needed, member.lengths, self._passed(member.measures.constants)
         )

@@ -74,9 +74,8 @@ def test_training_at_new_lengths_follows_pytorch_with_no_plan_or_compile(cpu, pl
     plans.clear()
     with lazy.profile() as profile:
         compare(2, 3, 7, 8, 16, 24, 31, 32, 33, 64, 97, 128, 256)
+        compare(400)  # An embedding's gradient now has wider totals.
     assert (len(plans), profile.compiles) == (0, 0)
-    compare(400)  # An embedding's gradient now has wider totals.
-    assert not plans
     compare(1, 9, 9, 9, 9)
     for mine, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(mine.numpy(), other.detach().numpy(), atol=1e-4)

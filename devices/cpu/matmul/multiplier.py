@@ -71,6 +71,7 @@ class Multiplier:
             room(blocking.held_elements),
         ]
         packed_left, spare_tile, held, self._scratch_bytes = itertools.accumulate(parts)
+        self.layout = blocking.slices > 1, len(axes)
         self._partials_bytes = room(blocking.slices * self._size if blocking.slices > 1 else 0)
         scratches = threads if blocking.tasks > 1 else 1
         self.workspace_bytes = self._partials_bytes + scratches * self._scratch_bytes
