@@ -119,7 +119,8 @@ class Assembler:
         else:
             self._branch(turn, given.inputs[-1], len(loop.bodies))
         for number in loop.carries if loop.flow is Flow.WHILE else ():
-            self._move(registers[number], given.outputs[number], sizes[number])
+            if frame.sources[number] != number:
+                self._move(registers[number], given.outputs[number], sizes[number])
 
     def _counted(
         self, loop: LoopPlan, turn: Callable[[int], None], starts: range, sizes: dict[int, int]
