@@ -29,7 +29,7 @@ class Control(Routine):
         default=(), compare=False, repr=False, kw_only=True
     )
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # A branch has this as a field, which a real property would shadow.
 
         @property
         def bodies(self) -> tuple[Program, ...]: ...

@@ -157,7 +157,7 @@ class Step:
     @property
     def may_fail(self) -> bool:
         if isinstance(self.work, LoopPlan):
-            return any(body.plan.settled for body in self.work.bodies)
+            return any(plan.checks or plan.settled for plan, _ in self.work.bodies)
         return isinstance(self.work, Call) and not self.work.routine.has_effects
 
     @property

@@ -22,7 +22,7 @@ from lazy.fusion.ir.kernels import Call
 from lazy.graph.dtypes import SIGNED
 from lazy.scheduler.control.bodies import BodyPath
 from lazy.scheduler.plan.launchers import compiled_launcher
-from lazy.scheduler.plan.records import Carried, Check, Filled, Flow, LoopPlan, Plan, Step
+from lazy.scheduler.plan.records import Carried, Check, Filled, Flow, Frame, LoopPlan, Plan, Step
 from lazy.scheduler.runtime.native import MOST_PIECES, calls_for, calls_to_move
 
 _PASSES_OF_A_CALL = 16  # A small factorisation takes about as long as so many copies of its inputs.
@@ -77,25 +77,14 @@ class Assembler:
         loop = step.loop
         assert loop and loop.frame and loop.position is not None
         frame, (first, *_) = loop.frame, loop.bodies
-        registers = self._new_words(max([len(loop.outputs) - 1, *frame.sources]) + 1)
         sizes = [first.plan.slots[slot].nbytes for slot in first.plan.results]
-        firsts = {register: self._at(base + at) for register, at in frame.firsts.items()}
-        firsts |= {register: given.outputs[n] for register, n in frame.outputs.items()}
-        self.orders += [Add(registers[register], word) for register, word in firsts.items()]
-        for number, kind in enumerate(loop.outputs):
-            if isinstance(kind, Carried):
-                if given.inputs[kind.first] != given.outputs[number]:  # Else it is in place.
-                    self._move(given.inputs[kind.first], registers[number], sizes[number])
-            else:
-                skipped = first.blocks[0] * sizes[number] // abs(first.blocks.step)
-                self.orders.append(Add(registers[number], given.outputs[number], skipped))
+        registers = self._registers(loop, frame, given, base, sizes)
         starts = self._new_words(len(loop.starts))
         for number, at in frame.rooms[0].packed.items():
             product = first.plan.steps[number]
             packer, _ = cast(PackingLauncher, compiled_launcher(product)).prepacked()
-            self._run(
-                packer, Operands([given.inputs[product.inputs[1]]], [], [self._at(base + at)]), 0, 0
-            )
+            right, panels = given.inputs[product.inputs[1]], self._at(base + at)
+            self._run(packer, Operands([right], [], [panels]), workspace=0, calls=0)
 
         def turn(number: int) -> None:
             plan, (layout, bound, packed) = loop.bodies[number].plan, frame.rooms[number]
@@ -121,6 +110,22 @@ class Assembler:
         for number in loop.carries if loop.flow is Flow.WHILE else ():
             if frame.sources[number] != number:
                 self._move(registers[number], given.outputs[number], sizes[number])
+
+    def _registers(
+        self, loop: LoopPlan, frame: Frame, given: Operands, base: int, sizes: Sequence[int]
+    ) -> range:
+        """Points a frame's registers at the carries' first values and the stacks' first entries."""
+        registers = self._new_words(max([len(loop.outputs) - 1, *frame.sources]) + 1)
+        firsts = {register: self._at(base + at) for register, at in frame.firsts.items()}
+        firsts |= {register: given.outputs[n] for register, n in frame.outputs.items()}
+        self.orders += [Add(registers[register], word) for register, word in firsts.items()]
+        for number, kind in enumerate(loop.outputs):
+            if not isinstance(kind, Carried):
+                skipped = loop.bodies[0].blocks[0] * sizes[number]
+                self.orders.append(Add(registers[number], given.outputs[number], skipped))
+            elif given.inputs[kind.first] != given.outputs[number]:  # Else it is there already.
+                self._move(given.inputs[kind.first], registers[number], sizes[number])
+        return registers
 
     def _counted(
         self, loop: LoopPlan, turn: Callable[[int], None], starts: range, sizes: dict[int, int]
@@ -167,6 +172,8 @@ class Assembler:
         panels: Mapping[int, int],
         path: BodyPath,
     ) -> None:
+        if not plan.checked:  # Any checks are of single indices that the body is given.
+            self._checks(plan, words, path)
         for number, (step, workspace) in enumerate(zip(plan.steps, workspaces, strict=True)):
             inputs, outputs = ([words[n] for n in each] for each in (step.inputs, step.outputs))
             operands = Operands(inputs, [scalars[n] for n in step.arguments], outputs)
@@ -189,8 +196,6 @@ class Assembler:
                 self._pause(Launched(plan, step, path))
             if number + 1 == plan.checked:
                 self._checks(plan, words, path)
-        if not plan.checked:  # They are of single indices that the body is given.
-            self._checks(plan, words, path)
 
     def _checks(self, plan: Plan, words: Mapping[int, int], path: BodyPath) -> None:
         (word,) = self._new_words(1)

@@ -7,7 +7,7 @@ have left.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lazy.devices.cpu.llvm.function import Function, function_of
@@ -116,8 +116,8 @@ def _launch(state: Value, slots: list[Value], size: int) -> None:
             _pause(function)
 
 
-def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> None:
-    """`number` gives the task's from how many there are."""
+def _run_task(state: Value, thread: Value, owner: Value, left: Value, size: int) -> None:
+    """Runs the first of the tasks that are left of one thread's share."""
     function = function_of(state)
     routine = function.argument(state, _ROUTINE, POINTER)
     arguments = function.argument(state, _ARGUMENTS, POINTER)
@@ -128,7 +128,7 @@ def _run_task(state: Value, thread: Value, number: Callable[[Value], Value]) -> 
         thread * function.argument(state, _SCRATCH_BYTES, I64),
     )
     positions, grain = (function.argument(state, slot, I64) for slot in (_POSITIONS, _GRAIN))
-    task, grains = number(tasks), (positions + grain - 1) // grain
+    task, grains = (owner + 1) * tasks // size - left, (positions + grain - 1) // grain
     first, stop = (lesser(n * grains // tasks * grain, positions) for n in (task, task + 1))
     call_task(routine, arguments, first, stop, scratch)
 
@@ -158,7 +158,7 @@ def _run_available(state: Value, thread: Value, size: int) -> Value:
             left = _atomic_load(counter)
             with function.when(left > 0), function.when(_atomic_replace(counter, left, left - 1)):
                 # Read only now: the launch cannot end, or another begin, while we hold a task.
-                _run_task(state, thread, lambda tasks: (owner + 1) * tasks // size - left)
+                _run_task(state, thread, owner, left, size)
                 finished = function.address(state, I64, _FINISHED)
                 function.emit(I64, f"atomicrmw add {finished}, i64 1 acq_rel")
                 ran.set(ran.get() + 1)

@@ -83,3 +83,20 @@ def test_a_signals_handler_may_ask_for_the_loop_that_it_interrupts(cpu, size, le
     finally:
         signal.signal(signal.SIGUSR1, previous)
     np.testing.assert_array_equal(seen, np.full((2, size), length))
+
+
+@pytest.mark.parametrize("width", [1, 3000])
+def test_a_bad_index_that_is_a_carry_raises_in_every_run_and_spoils_no_input(host_device, width):
+    def looked_up(table, first):
+        def turn(table, i, total):
+            return [i + 1, total + table[i]]
+
+        return InGraph.scan(turn, 4, [table], [lazy.asarray(first).realize(), table[0]])[1]
+
+    table = lazy.ones((6, width)).realize()
+    for _ in range(12):
+        assert looked_up(table, 0).numpy()[0] == 5
+    for _ in range(12):
+        with pytest.raises(IndexError, match="index 6 is out of bounds"):
+            looked_up(table, 3).numpy()
+    np.testing.assert_array_equal(table.numpy(), 1)
