@@ -1,7 +1,7 @@
 """The rule for which held tensors a plan computes along with what was asked of it.
 
 It computes one if that lets go of as many bytes as it stores, spares repeating work again,
-or is a small product that the plan makes anyway.
+or if the plan makes it anyway and it is a loop's state or a small product.
 """
 
 from __future__ import annotations
@@ -57,19 +57,35 @@ def companions(
         return _by_their_gains(graph, stored, busy)
     if len(graph) >= _DEEP_NODES and (found := _by_products(graph, stored)):
         return found
-    summaries = [
-        node for node in graph if node.handles and _is_summary(node) and node not in stored
-    ]
+    kept = _kept_by_a_loop(graph, stored)
     for node in graph:
         if not node.handles if node.buffer else node.was_computed:
-            return summaries + _by_their_gains(graph, [*stored, *summaries], None)
-    return summaries  # It strands no array, and repeats no work.
+            return kept + _by_their_gains(graph, [*stored, *kept], None)
+    return kept  # It strands no array, and repeats no work.
+
+
+def _kept_by_a_loop(graph: Sequence[Node], stored: Sequence[Node]) -> list[Node]:
+    """The held tensors that the plan makes anyway, and that a loop's next turn is likely to read.
+
+    A state is known by its line, which also made one of the plan's inputs. So a test of convergence
+    does not have to be asked twice before the grid is stored.
+    """
+    held = [node for node in graph if node.handles and node.buffer is None and node.inputs]
+    if not (held := [node for node in held if not node.tracking]):
+        return []
+    kept = list(filter(_is_summary, held))
+    made = {(node.origin, node.shape) for node in graph if node.buffer and node.was_computed}
+    states = {(node.origin, node.shape): node for node in held}  # The newest of each line.
+    kept += [stored_for(node) for line, node in states.items() if line in made]
+    given = set(stored)
+    kept = [node for node in dict.fromkeys(kept) if node.buffer is None and node not in given]
+    return kept if kept and sum([n.nbytes for n in kept]) <= limits.room_for_extras() else []
 
 
 def _is_summary(node: Node) -> bool:
     """Whether a node is a product that is far smaller than what it reads, as `a @ v` is."""
     product = behind_rearranging(node)
-    if product.op is not Op.MATMUL or product.buffer or node.tracking:
+    if product.op is not Op.MATMUL or product.buffer:
         return False
     return node.size * _SUMMARY_RATIO <= max(source.size for source in product.inputs)
 

@@ -215,6 +215,39 @@ def test_what_a_loop_collects_is_computed_with_it(cpu):
     assert profile.launches == 0
 
 
+@pytest.mark.parametrize("every", [1, 5])
+def test_a_test_of_convergence_does_not_repeat_sweeps(cpu, every):
+    s, sweeps = {"a": lazy.asarray(field(shape=(150, 150)))}, 0
+    with lazy.profile() as profile:
+        for t in range(1, 41):
+            old = s["a"].copy()
+            diffuse(lazy, s, t)
+            if t % every == 0:
+                assert abs(s["a"] - old).max() > 0
+                sweeps += s["a"].is_realized * every
+    assert sweeps >= 40 - 2 * every and profile.launches <= 44 + 2 * every + 2 * 40 / every
+
+
+def test_a_product_that_a_loop_reads_twice_is_computed_once(cpu):
+    a, v = lazy.asarray(field(shape=(200, 200))), lazy.asarray(field(shape=200))
+    w = a @ v
+    float(v @ w)
+    assert w.is_realized
+
+
+def test_one_colour_of_a_grid_is_written_in_place(cpu):
+    def sweep(u):
+        for i, j in [(1, 1), (2, 2), (1, 2), (2, 1)]:
+            u[i:-1:2, j:-1:2] = 0.5 * (u[i - 1 : -2 : 2, j:-1:2] + u[i:-1:2, j + 1 :: 2])
+        u[::-3] = u[::3]  # It must read the old rows.
+        return u
+
+    start = field(shape=(301, 203))
+    u = sweep(lazy.asarray(start))
+    assert sum(kernel.bytes_moved for kernel in lazy.explain(u).kernels) < 10 * start.nbytes
+    assert bits([u]) == bits([sweep(start.copy())])
+
+
 def test_work_that_the_loop_does_not_need_stays_pending(cpu):
     start = lazy.asarray(field()) * 2
     before, apart = lazy.exp(start), lazy.exp(lazy.asarray(field(1)))
