@@ -28,6 +28,7 @@ _PIECE_COST = 4
 _JOINED_LENGTH, _SHORT_LENGTH = 64, 16
 _FEW_PIECES, _MANY_PIECES = 4, 64
 _LARGE_PRODUCT_BYTES = 256 << 10
+_CACHED_GRID_BYTES = range(1 << 20, 16 << 20)  # Smaller ones are not tiled. Zen 5's L3 has 32 MiB.
 
 _BASE = 0x9E3779B97F4A7C15  # Odd, so it has an inverse modulo 2**64.
 _RANKS = {op: rank for rank, op in enumerate(Op)}
@@ -54,12 +55,12 @@ class Fingerprints:
 def find_cuts(timeline: Timeline) -> Integers:
     """The places at which pieces begin, from 0, and then the end of the last piece."""
     prints, costs = Fingerprints(timeline.signatures), _costs_of_cutting(timeline)
-    products = np.cumsum(np.append(0, timeline.each(map(_is_large_product, timeline.examples))))
+    alone = np.cumsum(np.append(0, timeline.each(map(_is_best_alone, timeline.examples))))
     cuts, stretches = {0}, [(0, len(timeline.nodes))]
     for start, stop in stretches:
         if len(marks := _marks(timeline.signatures, prints, start, stop)):
             turns = _cheapest_cuts(marks, prints, costs, stop)
-            cuts.update(_joined(turns, prints, products))
+            cuts.update(_joined(turns, prints, alone))
             # What lies before, after or between these turns may have loops of its own.
             rest = itertools.pairwise([start, *turns.tolist(), stop])
             stretches += [(a, b) for a, b in rest if LEAST_SPARED < b - a < stop - start]
@@ -121,15 +122,21 @@ def _cheapest_cuts(
     return np.append(first, cuts) if is_turn else cuts
 
 
-def _is_large_product(node: Node) -> bool:
-    return node.op is Op.MATMUL and node.nbytes >= _LARGE_PRODUCT_BYTES
+def _is_best_alone(node: Node) -> bool:
+    """Whether a turn with this node should not be joined to the next.
+
+    Joined turns fuse with each other, and so not into a matmul. Joined sweeps become one tiled
+    kernel, which takes ten times as long to compile, and gains little on a grid that is in cache.
+    """
+    if node.op is Op.MATMUL:
+        return node.nbytes >= _LARGE_PRODUCT_BYTES
+    return node.op is Op.SLICE and node.nbytes in _CACHED_GRID_BYTES
 
 
-def _joined(cuts: Integers, prints: Fingerprints, products: NDArray[np.float64]) -> list[int]:
+def _joined(cuts: Integers, prints: Fingerprints, alone: NDArray[np.float64]) -> list[int]:
     """The cuts that are left once runs of short, equal turns are joined, a few at a time.
 
-    `products` counts the large matmuls before each place. Turns with one stay apart, or their
-    elementwise work would fuse with each other's, and not into the matmul.
+    `alone` counts the nodes before each place whose turns are best left alone.
     """
     places, kept, first = cuts.tolist(), [], 0
     for _, run in itertools.groupby(prints.of(cuts[:-1], cuts[1:]).tolist()):
@@ -137,7 +144,7 @@ def _joined(cuts: Integers, prints: Fingerprints, products: NDArray[np.float64])
         length = places[first + 1] - places[first]
         together = max(1, _JOINED_LENGTH // length)
         least = together * (_FEW_PIECES if length < _SHORT_LENGTH else _MANY_PIECES)
-        if turns < least or products[places[first + 1]] > products[places[first]]:
+        if turns < least or alone[places[first + 1]] > alone[places[first]]:
             together = 1
         whole, end = first + turns - turns % together, first + turns
         # The turns that are left over at the end stay together, and go with what follows.
