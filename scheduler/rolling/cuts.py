@@ -74,13 +74,14 @@ def _marks(signatures: Integers, prints: Fingerprints, start: int, stop: int) ->
     starts, stops = places[:-1][recurs], places[1:][recurs]
     owners = signatures[starts]
     # An interval begins with its signature, so those of two signatures are never equal.
-    planned = np.unique(prints.of(starts, stops), return_index=True)[1]
-    spared = np.maximum(stops - starts - _PIECE_COST, (stops - starts) / 2)
-    spared[planned] = -_PIECE_COST
+    spared = stops - starts
+    spared[np.unique(prints.of(starts, stops), return_index=True)[1]] = 0
     totals = np.bincount(owners, spared) * (np.bincount(owners) >= _LEAST_TURNS - 1)
     if totals.max(initial=0) < LEAST_SPARED:
         return places[:0]
-    return start + np.flatnonzero(signatures[start:stop] == totals.argmax())
+    gains = totals - np.bincount(owners, np.minimum(_PIECE_COST, (stops - starts) / 2))
+    best = np.where(totals >= LEAST_SPARED, gains, -np.inf).argmax()
+    return start + np.flatnonzero(signatures[start:stop] == best)
 
 
 def is_storable(node: Node) -> bool:
