@@ -91,7 +91,8 @@ def test_tiny_work_loads_no_compiler_and_no_gpu():
 
 
 def test_a_bad_thread_count_is_named():
-    complaint = python("-c", SUMS + "digest()", check=False, LAZY_NUM_THREADS="many")
+    settings = {"LAZY_DEVICE": "cpu", "LAZY_NUM_THREADS": "many"}
+    complaint = python("-c", SUMS + "digest()", check=False, **settings)
     assert "LAZY_NUM_THREADS must be a positive whole number, not 'many'" in complaint
 
 

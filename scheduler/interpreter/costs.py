@@ -28,15 +28,14 @@ RATES = {
 _SCATTER_RATE = 1.5e-9
 
 _SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
-_RUN_SECONDS, _RUN_SECONDS_PER_NODE = 75e-6, 1e-6  # What a cached plan costs beyond interpreting.
-_TURN_SECONDS_PER_NODE = -3e-6  # A rolled loop goes straight to its plan, with no survey.
+_RUN_SECONDS = 75e-6  # What a cached plan costs beyond interpreting.
+_TURN_SECONDS_PER_NODE = 3e-6  # Saved too by a rolled loop, which goes to its plan with no survey.
 BREAK_EVEN_SECONDS = _RUN_SECONDS / _SAVED_SHARE  # No plan beats so little of NumPy's time.
 
 
 def saving_of(numpy_seconds: float, nodes: int, *, is_turn: bool = False) -> float:
     """The seconds by which a cached plan would beat the interpreter."""
-    per_node = _TURN_SECONDS_PER_NODE if is_turn else _RUN_SECONDS_PER_NODE
-    return _SAVED_SHARE * numpy_seconds - _RUN_SECONDS - nodes * per_node
+    return _SAVED_SHARE * numpy_seconds - _RUN_SECONDS + is_turn * nodes * _TURN_SECONDS_PER_NODE
 
 
 def _reshape_seconds(node: Node) -> float:

@@ -57,7 +57,7 @@ class Losses:
     plans: int = 0
     looks: int = 0  # That found no plan.
     is_served: bool = False  # Whether the latest look ended with a plan.
-    is_idle: bool = False  # Whether the latest plan has run only once.
+    is_idle: bool = False  # Whether the latest plan is for a program that has run only once.
 
 
 @functools.lru_cache(maxsize=_KNOWN_ACCOUNTS)
@@ -81,7 +81,9 @@ class Case:
 
     def __init__(self, work: Sequence[Node], saving: float, runs: int, is_training: bool) -> None:
         """`runs` are those that are sure to come, this one included."""
-        self._losses = losses = account_of(frozenset(map(_origin_of, work)))
+        # Equal layers differ only in their scopes.
+        lines = frozenset([origin[:2] for origin in set(map(_origin_of, work)) if origin])
+        self._losses = losses = account_of(lines)
         self._program = hash(tuple(map(_structure_of, work)))
         self._is_early = losses.plans < _EARLY_PLANS
         self._saving, self._price = saving, 0.0
@@ -150,7 +152,8 @@ class Case:
             credit.seconds = max(0, credit.seconds - price)
         else:
             losses.total = max(0, losses.total - (price / _ADVANCE if self._is_early else price))
-        losses.plans, losses.is_served, losses.is_idle = losses.plans + 1, True, True
+        losses.plans, losses.is_served = losses.plans + 1, True
+        losses.is_idle = self._own <= self._saving
         losses.by_program.pop(self._program, None)
         if len(losses.planned) >= _KNOWN_PROGRAMS:
             losses.planned.clear()
