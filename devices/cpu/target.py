@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from dataclasses import dataclass
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -16,6 +17,10 @@ class Target:
     triple: str
     cpu: str
     features: frozenset[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A stored launcher generates code for the machine that loads it."""
+        return (host, ()) if self == host() else (Target, (self.triple, self.cpu, self.features))
 
     @property
     def is_x86(self) -> bool:

@@ -22,7 +22,7 @@ from lazy.graph.sizes import Size
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.plan.workload import workload_of_kernel
 
-# All that a program or a plan may be made of. The keys on disk have the digest of their source.
+# All that a program or a plan may be made of. The keys on disk have the version of their source.
 PACKAGES = tuple(
     f"lazy.{name}" for name in ("devices", "fusion", "graph", "random", "scheduler", "semantics")
 )
@@ -46,7 +46,7 @@ class RecordPickler(pickle.Pickler):
             return _dtype_named, (_DTYPE_NAMES[value],)
         if isinstance(value, Kernel):
             return _stored_kernel, (_state_of(value),)
-        named = value if isinstance(value, type | types.FunctionType) else type(value)
+        named = value if hasattr(value, "__qualname__") else type(value)  # A class or a function.
         if not _is_known(named):
             raise pickle.PicklingError(f"{named.__qualname__} means nothing to another process")
         if isinstance(value, enum.Enum):

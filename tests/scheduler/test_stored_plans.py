@@ -83,7 +83,7 @@ def test_the_fuzzers_programs_are_right_from_stored_plans(planned):
         assert not planned.call_count or case.budget is not None
 
 
-def test_a_loop_is_stored_with_its_body(planned):
+def test_a_loop_is_stored_with_its_body_and_without_its_lines(planned, tmp_path):
     x = normal(50, 3000)
     for _ in range(2):
         forget()
@@ -91,6 +91,7 @@ def test_a_loop_is_stored_with_its_body(planned):
         total, _ = lazy.scan(lambda c, row: (c * 0.5 + row, None), lazy.asarray(x[0]), x)
         assert_close(total, x[0] * 0.5**50 + 0.5 ** np.arange(50)[::-1] @ x)
     assert not planned.call_count
+    assert not any(b"test_stored_plans" in path.read_bytes() for path in tmp_path.glob("*/*"))
 
 
 def test_a_plan_within_a_budget_is_stored(planned, collected):
