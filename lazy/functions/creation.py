@@ -114,6 +114,7 @@ def asarrays(*objects: TensorLike) -> list[Tensor]:
     return list(objects)
 
 
+@shortcut(lambda obj, dtype=None: np.array(obj, dtype))
 def array(
     obj: TensorLike, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = True
 ) -> Tensor:
@@ -255,6 +256,14 @@ def arange(
     return finished(build.cast(values, result), device)
 
 
+def _linspace_in_numpy(start: Any, stop: Any, num: int = 50, *, endpoint: bool = True) -> Any:
+    """Only between doubles: NumPy would step in a narrower float's own precision."""
+    if all(isinstance(each, int | float) for each in (start, stop)):
+        return np.linspace(start, stop, num, endpoint)
+    return None
+
+
+@shortcut(_linspace_in_numpy, lambda start, stop, num=50, **_: num)
 def linspace(
     start: TensorLike,
     stop: TensorLike,

@@ -23,6 +23,7 @@ from lazy.tensor import (
     operands_of,
     shortcut,
 )
+from lazy.tensor.operators import floor_divide_in_numpy, power_in_numpy
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
@@ -124,11 +125,13 @@ def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Te
     return asarray(x).clip(min, max)
 
 
+@shortcut(floor_divide_in_numpy, broadcast_size)
 def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 // x2`, which is `x1 / x2` if either is infinite."""
     return Tensor._of(arithmetic.floor_divide(*operands_of(x1, x2)))._ordered_like(x1, x2)
 
 
+@shortcut(power_in_numpy, broadcast_size)
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 ** x2`."""
     return Tensor._of(arithmetic.power(*operands_of(x1, x2)))._ordered_like(x1, x2)
@@ -214,6 +217,7 @@ def ceil(x: TensorLike, /) -> Tensor:
     return -floor(-x) if x.dtype in dtypes.INEXACT else +asarray(x)
 
 
+@elementwise_shortcut(np.trunc)
 def trunc(x: TensorLike, /) -> Tensor:
     """Rounds towards zero."""
     x = asarray(x)

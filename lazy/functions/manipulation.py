@@ -44,17 +44,20 @@ def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
 
 
+@shortcut(np.vstack)
 def vstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins along the first axis, taking vectors as rows."""
     return concat(map(atleast_2d, asarrays(*arrays)))
 
 
+@shortcut(np.hstack)
 def hstack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins vectors end to end, and other arrays along their second axis."""
     tensors = list(map(atleast_1d, asarrays(*arrays)))
     return concat(tensors, int(any(x.ndim > 1 for x in tensors)))
 
 
+@shortcut(np.column_stack)
 def column_stack(arrays: Iterable[TensorLike], /) -> Tensor:
     """Joins along the second axis, taking vectors as columns."""
     return concat((x.reshape(x.size, 1) if x.ndim < 2 else x for x in asarrays(*arrays)), 1)
@@ -83,6 +86,9 @@ def triu(x: TensorLike, /, k: int = 0) -> Tensor:
     return where(_diagonals(x) >= operator.index(k), x, False)
 
 
+@shortcut(
+    lambda x, k=0: np.diag(x, k) if x.ndim == 1 else None, lambda x, k=0: (len(x) + abs(k)) ** 2
+)
 def diag(x: TensorLike, /, k: int = 0) -> Tensor:
     """The `k`th diagonal of a matrix, or the matrix that has a vector there."""
     x = asarray(x)

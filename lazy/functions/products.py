@@ -19,10 +19,12 @@ from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
 from lazy.tensor import Tensor, TensorLike, broadcast_size, nodes_of, shortcut
+from lazy.tensor.operators import product_size
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
 
+@shortcut(np.matmul, product_size)
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1 @ x2`."""
     left, right = asarrays(x1, x2)
@@ -52,6 +54,7 @@ def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return left @ right if rank <= 2 else tensordot(left, right, (-1, -2))
 
 
+@shortcut(np.inner, lambda x1, x2: product_size(x1, x2.mT if x2.ndim > 1 else x2))
 def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Sums products over the last axis of each."""
     left, right = asarrays(x1, x2)
@@ -104,6 +107,21 @@ def trace(
     return diagonal(asarray(x), offset, axis1, axis2).sum(-1, dtype)
 
 
+def _terms(subscripts: str, *arrays: Any, optimize: Any = True) -> int:
+    """How many products NumPy would sum."""
+    lengths: dict[str, int] = {}
+    for letters, array in zip(subscripts.split("->")[0].split(","), arrays, strict=True):
+        for letter, length in zip(letters.strip(), array.shape, strict=True):
+            lengths[letter] = max(length, lengths.get(letter, 0))
+    return math.prod(lengths.values())
+
+
+def _einsum_in_numpy(subscripts: str, *arrays: Any, optimize: Any = True) -> Any:
+    """That of one array may be a view."""
+    return np.einsum(subscripts, *arrays) if len(arrays) > 1 and "." not in subscripts else None
+
+
+@shortcut(_einsum_in_numpy, _terms)
 def einsum(*operands: Any, optimize: Any = True) -> Tensor:
     """Einstein summation, in either of NumPy's notations.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,6 +34,7 @@ def repeated(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
     return copies.reshape(build.with_length(x.shape, axis, outer * length * inner), copy=True)
 
 
+@shortcut(np.repeat, lambda x, repeats, *_, **__: x.size * operator.index(repeats))
 def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:
     """Each element several times. It realizes `repeats` if that is a tensor."""
     x = asarray(x).flatten() if axis is None else asarray(x)
@@ -43,6 +46,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Te
     return take(x, np.arange(x.shape[axis]).repeat(counts.astype(np.int64)), axis)
 
 
+@shortcut(np.tile, lambda x, repetitions: x.size * math.prod(as_shape(repetitions)))
 def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
     """The whole array several times along each axis."""
     x, counts = asarray(x), as_shape(repetitions)

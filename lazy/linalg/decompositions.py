@@ -17,7 +17,7 @@ from lazy.semantics.promotion import floating
 from lazy.semantics.routines import determinants, factorisations, inverses, spectra
 from lazy.semantics.routines.matrices import adjoint
 from lazy.semantics.shapes import broadcast_shapes
-from lazy.tensor import Tensor, TensorLike, node_of, shortcut
+from lazy.tensor import Tensor, TensorLike, if_finite, node_of, shortcut
 
 
 class EighResult(NamedTuple):
@@ -79,6 +79,7 @@ def inv(x: TensorLike, /) -> Tensor:
     return _unless_failed(inverses.Inv(), "the matrix is singular", _matrices(x, square=True))
 
 
+@shortcut(if_finite(np.linalg.cholesky))
 def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     """The triangular square root of a Hermitian, positive definite matrix."""
     a, complaint = _matrices(x, square=True), "the matrix is not positive definite"

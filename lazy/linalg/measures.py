@@ -63,16 +63,16 @@ def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = 
     return norm[..., None, None] if keepdims else norm
 
 
-def _norm_in_numpy(x: Any) -> Any:
+def _norm_in_numpy(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """NumPy does not scale, so its answer counts only where no square has left the range."""
-    found = np.linalg.norm(x)
-    if (
-        not 1e-15 < found < 1e15
-        and x.any()
-        and not (found.itemsize == 8 and 1e-140 < found < 1e140)
-    ):
-        raise OverflowError
-    return found
+    is_spectral = ord == 2 and len(as_axes(axis, x.ndim)) > 1
+    if ord not in (None, 1, 2, math.inf, "fro") or is_spectral or not x.size:
+        return None
+    found = np.linalg.norm(x, ord, axis, keepdims)
+    limit = 1e140 if found.itemsize == 8 else 1e15
+    if not found.ndim and 1 / limit < found < limit:
+        return found
+    return found if found.max() < limit and not x[abs(x) < 1 / limit].any() else None
 
 
 @shortcut(_norm_in_numpy)

@@ -180,6 +180,7 @@ class Tensor(Viewable["Tensor"]):
     def __neg__(self) -> Tensor:
         return Tensor._of(elementwise(Op.NEGATIVE, self._node))._ordered_like(self)
 
+    @elementwise_shortcut(operator.pos)
     def __pos__(self) -> Tensor:
         return Tensor._of(self._node)._ordered_like(self)
 
@@ -202,6 +203,7 @@ class Tensor(Viewable["Tensor"]):
         """Sorts this tensor in place, as NumPy's method does."""
         self[...] = self.__array_namespace__().sort(self, axis)
 
+    @elementwise_shortcut(lambda z: z.conjugate() if z.dtype.kind == "c" else None)
     def conj(self) -> Tensor:
         """The complex conjugate. That of a real tensor is the tensor itself."""
         return (

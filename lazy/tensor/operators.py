@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable
@@ -167,6 +168,6 @@ def power_in_numpy(base: Any, exponent: Any) -> Any:
 def floor_divide_in_numpy(dividend: Any, divisor: Any) -> Any:
     """With an infinite operand it is the plain quotient, as in `arithmetic.floor_divide`."""
     quotient = operator.floordiv(dividend, divisor)
-    if quotient.dtype.kind != "f":
+    if quotient.dtype.kind != "f" or (not quotient.ndim and math.isfinite(dividend + divisor)):
         return quotient
     return np.where(np.isinf(dividend) | np.isinf(divisor), dividend / divisor, quotient)[()]

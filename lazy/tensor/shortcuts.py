@@ -126,12 +126,13 @@ class Shortcut:
         values: list[Any] = []
         key: tuple[object, ...] = ()
         for each in args:
-            if (found := value_of(each)) is None:
+            if (found := (each, each) if type(each) is str else value_of(each)) is None:
                 return self._ours(*args, **options)
             values.append(found[0])
             key += (found[1],)
         for name, each in options.items():
-            if isinstance(each, Handle | list | _ndarray) or (found := value_of(each)) is None:
+            found = (each, each) if type(each) is str and name != "device" else value_of(each)
+            if found is None or isinstance(each, Handle | list | _ndarray):
                 return self._ours(*args, **options)
             key += (name, found[1])
         if (kind := self.results.get(key, _UNSEEN)) is _UNSEEN:

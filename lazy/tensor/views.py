@@ -21,7 +21,7 @@ from lazy.semantics.shapes import Axes
 from lazy.tensor import parts
 from lazy.tensor.alike import plain
 from lazy.tensor.gradients import Differentiable
-from lazy.tensor.shortcuts import REFUSALS, shortcut
+from lazy.tensor.shortcuts import REFUSALS, elementwise_shortcut, shortcut
 from lazy.tensor.slices import known_slice, sliced, updated
 
 V = TypeVar("V", bound="Viewable[Any]")
@@ -168,6 +168,7 @@ class Viewable(Differentiable[V]):
             self._rebind(value)
 
     @property
+    @elementwise_shortcut(lambda z: None if z.ndim else z.real)  # That of an array is a view.
     def real(self) -> V:
         """The real part."""
         is_complex = self.dtype in dtypes.COMPLEX
@@ -178,6 +179,7 @@ class Viewable(Differentiable[V]):
         self.real[...] = value
 
     @property
+    @elementwise_shortcut(lambda z: None if z.ndim else z.imag)
     def imag(self) -> V:
         """The imaginary part."""
         if self.dtype in dtypes.COMPLEX:

@@ -308,7 +308,22 @@ def test_a_line_that_makes_arrays_for_a_hot_loop_gets_hot_and_cools_again():
 def test_a_function_that_gives_its_argument_gives_the_tensor():
     x = hot([1.0, 2.0])
     for _ in range(3):
-        assert lazy.diff(x, 1) is not x and lazy.diff(x, 0) is x
+        assert lazy.diff(x, 1) is not x and lazy.diff(x, 0) is x and x.conj() is x
+
+
+def test_a_function_that_gives_a_view_still_does():
+    x = hot(np.zeros((2, 2), complex))
+    for number in range(1, 4):
+        views = x.real, x.imag, lazy.diag(x), lazy.einsum("ii->i", x)
+        x[0, 0] = number + 2j * number
+        firsts = [each[(0,) * each.ndim].item() / number for each in views]
+        assert firsts == [1, 2, 1 + 2j, 1 + 2j]
+
+
+def test_a_device_that_numpy_knows_is_still_a_pin():
+    x = hot([1.0, 2.0])
+    for _ in range(3):
+        assert lazy.zeros_like(x, device="cpu").device == "cpu"
 
 
 @pytest.mark.parametrize("start", [lambda n: lazy.full(10, n)[0] * 1.0, lambda n: lazy.sin(n)])

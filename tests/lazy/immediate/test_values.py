@@ -127,6 +127,25 @@ FUNCTIONS = {
     "astype": lambda x: x.astype(np.int16),
     "zeros_like": lambda x: np.zeros_like(x.T),
     "full": lambda x: lazy.full((2, 1), x[0, 0]),
+    "parts": lambda x: x[0, 0].real - 2 * x[1, 0].imag,
+    "positive": operator.pos,
+    "trunc": lazy.trunc,
+    "pow": lambda x: lazy.pow(x, 3),
+    "floor_divide": lambda x: lazy.floor_divide(x[0, 0], 2),
+    "np.matmul": lambda x: np.matmul(x, x[0]),
+    "inner": lambda x: lazy.inner(x, x),
+    "einsum": lambda x: lazy.einsum("ij,j->i", x, x[0]),
+    "vstack": lambda x: lazy.vstack([x[0], x]),
+    "hstack": lambda x: lazy.hstack([x[0], x[1, 1]]),
+    "column_stack": lambda x: lazy.column_stack([x[0], x]),
+    "diag": lambda x: lazy.diag(x[0], -1),
+    "repeat": lambda x: lazy.repeat(x, 2, axis=1),
+    "tile": lambda x: lazy.tile(x, (2, 1)),
+    "linspace": lambda x: lazy.linspace(x[0, 0], x[1, 1], 4),
+    "copied": lambda x: lazy.array(x.T),
+    "distances": lambda x: lazy.linalg.norm(x - x[0], axis=1),
+    "cholesky": lambda x: lazy.linalg.cholesky(x @ x.T),
+    "searchsorted": lambda x: lazy.searchsorted(lazy.sort(x[0]), x, side="right"),
     "gather": lambda x: x[[1, 0], x[0].argmin()],
     "mask": lambda x: x[x != 0],
 }
@@ -151,7 +170,8 @@ def test_the_shortcuts_build_no_node():
 def test_a_norm_is_still_scaled(size):
     x = hot([3 * size, 4 * size])
     for _ in range(3):
-        assert lazy.linalg.norm(x).item() == pytest.approx(5 * size, rel=1e-15, abs=0)
+        for norm in (lazy.linalg.norm(x), lazy.linalg.norm(x[None], axis=1)):
+            assert norm.item() == pytest.approx(5 * size, rel=1e-15, abs=0)
 
 
 @pytest.mark.parametrize(
