@@ -60,6 +60,7 @@ def answer(targets: Sequence[Node]) -> None:
         _compute_turns(turns)
     if not _succeeds(targets):
         _insist(lambda: batches_for(targets, extras=False), targets)
+    limits.put_off_check()
 
 
 def replay(batch: Batch) -> None:

@@ -21,7 +21,7 @@ from lazy.scheduler.requests.results import FREE
 _PLAN_SECONDS_PER_NODE = 0.3e-3
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
 # To capture a program at new lengths, and to find out whether a cached plan serves it.
-_LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 300e-6, 10e-6
+_LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 400e-6, 2e-6
 
 _EARLY_PLANS = 3
 # An early plan may cost so many times the losses, if it takes no longer than so many seconds.

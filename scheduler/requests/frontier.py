@@ -85,3 +85,9 @@ def has_only(nodes: Iterable[Node]) -> bool:
             return False
     holders()  # Forgets the dead ones.
     return True
+
+
+def has_any() -> bool:
+    """Whether `holders` would list any."""
+    newest_first = (reference() for reference in reversed(listed.copy().values()))
+    return any(holder is not None and holder._node.inputs for holder in newest_first)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from lazy.graph.node import Node
+from lazy.graph.node import Clock, Node
 from lazy.scheduler.memory.budget import budget_for
+from lazy.scheduler.requests import frontier
 
 MOST_PENDING_NODES = 20_000
 LONG_LOOP_OPS = 4_000  # A check computes the turns of a loop that has built this many operations.
@@ -16,6 +17,7 @@ LEAST_DONATED_BYTES = 64 << 10
 _STRANDED_SHARE, _EXTRAS_SHARE = 1 / 8, 1 / 4  # Of a budget.
 # Larger than this and than all it reads, a value is probably a broadcast on its way to a reduction.
 _SURELY_STORABLE_BYTES = 128 << 20
+_LARGE_NODES = 1000
 _BYTES_PER_LOOK = 16 << 10  # Reading the budget would slow down each small request.
 
 
@@ -36,6 +38,13 @@ def count_stored(nbytes: int) -> None:
     next_check.new_bytes = after = before + nbytes
     if after // _BYTES_PER_LOOK > before // _BYTES_PER_LOOK and after > stranded_bytes() / 2:
         next_check.tick = 0
+
+
+def put_off_check() -> None:
+    """If nothing is pending after a large request, the next has the whole limit before it."""
+    later = Clock.ticks + MOST_PENDING_NODES
+    if next_check.tick and later - next_check.tick > _LARGE_NODES and not frontier.has_any():
+        next_check.tick = later
 
 
 def stranded_bytes() -> float:

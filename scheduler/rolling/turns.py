@@ -30,6 +30,10 @@ from lazy.scheduler.rolling.timeline import Integers, Timeline, work_behind
 # Finding that a turn may overwrite its state costs about as much as moving this many bytes.
 _LEAST_OVERWRITTEN_BYTES = 2 << 20
 _STARTING_PIECES = 4  # The work before a loop, and a turn for each of three rotating buffers.
+# Matmuls with an array for every so many operations are a model's layers. After so many requests
+# they are planned whole, since a layer's own request costs a third of a millisecond.
+_OPS_PER_WEIGHT, _ROLLED_REQUESTS, _KNOWN_MODELS = 32, 3, 256
+_model_requests: Counter[object] = Counter()  # By line and length.
 
 _tracking, _buffer, _origin = map(attrgetter, ["tracking", "buffer", "origin"])
 
@@ -49,7 +53,7 @@ def turns_behind(targets: Sequence[Node]) -> list[Turn]:
     if any(map(_tracking, targets)):
         return []
     work = work_behind(targets, seen := set[Node]())
-    if len(work) <= LEAST_SPARED:
+    if len(work) <= LEAST_SPARED or _is_a_served_model(targets, work):
         return []
     return _turns(targets, work, seen, [node.nbytes for node in targets])[0]
 
@@ -88,6 +92,21 @@ def _turns(
         cuts, outputs, kinds = _pieces(timeline := Timeline(work, roots, by_shape=False))
     is_rolled = kinds and _has_room(timeline, cuts, outputs, asked)
     return _as_turns(timeline, cuts, outputs, kinds) if is_rolled else [], serials
+
+
+def _is_a_served_model(targets: Sequence[Node], work: Sequence[Node]) -> bool:
+    """Whether the same layers are asked for again and again. One plan for them all is then best."""
+    if (key := (targets[-1].origin, len(work))) not in _model_requests:
+        if not any(node.op is Op.MATMUL for node in work):
+            return False
+        if len({each.buffer for node in work for each in node.inputs}) * _OPS_PER_WEIGHT < len(
+            work
+        ):
+            return False
+        if len(_model_requests) >= _KNOWN_MODELS:
+            _model_requests.clear()
+    _model_requests[key] += 1
+    return _model_requests[key] > _ROLLED_REQUESTS
 
 
 def _is_training(work: Sequence[Node], seen: set[Node]) -> bool:
