@@ -21,8 +21,8 @@ from lazy.devices.usage import LEAST_MAPPED_BYTES, Account, Usage
 # spends on it.
 MOST_POOLED_BYTES = 2 << 30
 
-# Times a need that varies: the least room in a new block, and the most in a free one.
-_LEAST_ROOM, _MOST_ROOM = 4, 64
+# Of a need that varies: the room in a new block, and the most in a free one that it takes.
+_NEW_DOUBLINGS, _MOST_DOUBLINGS = 2, 6
 
 AnyBlock = TypeVar("AnyBlock")
 # What a buffer holds for as long as it needs its block. It is an array because the garbage
@@ -96,14 +96,13 @@ class Pool(Account, Generic[AnyBlock]):
         return block
 
     def _roomy_size(self, nbytes: int) -> int:
+        """One of a few sizes that other blocks never have: a page more than a power of 2."""
         Usage.settle()
-        fitting = [size for size, blocks in [*self.free.items()] if blocks and size >= nbytes]
-        if fitting and min(fitting) <= _MOST_ROOM * nbytes:
-            return min(fitting)
-        return max(
-            nbytes + -nbytes % mmap.PAGESIZE,
-            min(1 << (_LEAST_ROOM * nbytes).bit_length(), self._capacity() // 2),
-        )
+        least, most = 1 << (nbytes - 1).bit_length(), self._capacity() // 2
+        for size in (least * (1 << n) + mmap.PAGESIZE for n in range(_MOST_DOUBLINGS + 1)):
+            if self.free.get(size):
+                return size
+        return max(least, min(least << _NEW_DOUBLINGS, most)) + mmap.PAGESIZE
 
     def limit_pool(self, ceiling: int | None) -> None:
         if ceiling is not None:

@@ -10,7 +10,8 @@ import pytest
 import lazy
 from lazy.devices import pool
 from lazy.devices.host import ArrayBuffer, PooledBuffer
-from lazy.devices.host_pool import main_pool
+from lazy.devices.host_pool import HostPool, main_pool
+from lazy.devices.pool import new_lease
 from lazy.devices.registry import HOST, device_named, memory_of, pools_within
 from lazy.devices.shortage import release_pools
 from lazy.devices.usage import Usage
@@ -138,3 +139,12 @@ def test_an_inner_ceiling_gives_way_to_the_outer_one_again():
             assert main_pool.ceiling == 1 << 39
         assert main_pool.ceiling == 1 << 40
     assert main_pool.ceiling is None
+
+
+def test_a_need_that_varies_finds_the_same_block_as_it_grows_and_shrinks():
+    pool, addresses = HostPool(), set()
+    for megabytes in (6, 20, 3, 31, 7):
+        lease = new_lease()
+        addresses.add(pool.take(megabytes << 20, lease, True).address)
+        del lease
+    assert len(addresses) == 1
