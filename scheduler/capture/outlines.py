@@ -83,7 +83,8 @@ def capture(
             f"this request has {len(graph):,} nodes, and one plan can have "
             f"{limits.MOST_PLANNED_NODES:,}; realize or detach() part of the graph sooner"
         )
-    glance = len(graph), graph[0].shape, graph[-1].shape, ambient_device, will_repeat.get()
+    ends = (graph[0].shape, graph[-1].shape) if graph else ()
+    glance = len(graph), ends, ambient_device, will_repeat.get()
     for likeness, repeated in () if given else _Memo.repeated.get(glance, ()):
         if likeness.holds_for(graph, outputs):
             return repeated.captured(graph)
