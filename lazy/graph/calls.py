@@ -64,6 +64,12 @@ class Routine(ABC):
         raise NotImplementedError(f"{self.name} has no gradient")
 
 
+class Valueless(Routine):
+    """The routine of a stand-in, which raises if anyone asks for its value."""
+
+    has_effects: ClassVar[bool] = True  # So that it is never run unasked.
+
+
 class ArrayType(NamedTuple):
     shape: Shape
     dtype: DType

@@ -73,6 +73,14 @@ class Varying:
         raise NotImplementedError
 
 
+class VaryingBits(bytes):
+    """What such a number is encoded as."""
+
+    def fixed(self) -> bytes:
+        """The same bytes. From now on the trace holds only for them."""
+        raise NotImplementedError
+
+
 class Claim(weakref.ref["Node"]):
     """A tensor's reference to its node, by which the node counts the tensors that point at it."""
 

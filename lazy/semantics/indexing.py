@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -185,6 +186,13 @@ def _entries(shape: Shape, key: Sequence[Any]) -> list[Any]:
     place = ellipsis or len(entries)
     entries[place:place] = [slice(None)] * (len(shape) - named)
     return entries
+
+
+def axis_of(shape: Shape, key: Sequence[Any], place: int) -> int:
+    """The axis that the entry at a place in the key indexes."""
+    marked = [*key[:place], own := slice(0), *key[place + 1 :]]
+    before = itertools.takewhile(lambda entry: entry is not own, _entries(shape, marked))
+    return sum(len(x.shape) if _is_mask(x) else x is not None and x is not ... for x in before)
 
 
 def _select(shape: Shape, key: Sequence[Any], *, is_write: bool = False) -> _Selection:

@@ -75,7 +75,7 @@ class Select(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pick:
-    """One position along an axis, which a scalar gives. Its value need not be known yet."""
+    """One position along an axis, or a few in a row. A scalar that need not be known says where."""
 
     axis: int
     index: Holder  # So that it is computed once, and then lets go of its past.
@@ -97,7 +97,12 @@ class Pick:
         return indexing.put(x, self._key(), value)
 
     def _key(self) -> list[Any]:
-        return [*[slice(None)] * self.axis, self.index._node]
+        index = self.index._node
+        if len(self.shape) == len(self.first.ranges):  # The axis stays.
+            taken = self.first.ranges[self.axis]
+            index = build.broadcast(index, (len(taken),))
+            index += build.iota(len(taken), index.dtype) * taken.step
+        return [*[slice(None)] * self.axis, index]
 
 
 class Reshape(NamedTuple):
@@ -294,6 +299,11 @@ def picking(shape: Shape, key: Sequence[Any]) -> list[Select | Pick] | None:
         else:
             axis += 1
     return steps
+
+
+def span(shape: Shape, axis: int, start: Holder, taken: range) -> Pick:
+    """The step for a slice along one axis that is `taken`, but begins at `start`."""
+    return Pick(axis, start, piece(shape, axis, taken)._replace(is_fixed=False))
 
 
 @build.remembered

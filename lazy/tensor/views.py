@@ -18,6 +18,7 @@ from lazy.interop.operands import TensorLike, key_of, stored_as
 from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
+from lazy.semantics.spans import has_no_one_value, span_of
 from lazy.tensor import parts
 from lazy.tensor.alike import plain
 from lazy.tensor.gradients import Differentiable
@@ -52,6 +53,8 @@ class Viewable(Differentiable[V]):
                 return part  # type: ignore[no-any-return]
         node = self._node
         known = None if is_deferring() else known_slice(node, key)
+        if not known and (moving := self._moving_slice(key)):
+            return moving[0][moving[1]]
         entries = key if known and type(key) is tuple else key_of(key)
         if (step := known.step if known else views.select(node.shape, entries)) is None:
             picks = self._picks(key)
@@ -87,6 +90,21 @@ class Viewable(Differentiable[V]):
         steps = views.picking(self.shape, own)
         is_element = steps and not (steps[-1].shape or any(each is Ellipsis for each in own))
         return None if is_element else steps
+
+    def _moving_slice(self, key: Any) -> tuple[V, tuple[Any, ...]] | None:
+        """If a slice begins at a stand-in, as in `x[i : i + k]`: its view, and a key into that."""
+        entries = key if isinstance(key, tuple) else (key,)
+        for place, entry in enumerate(entries):
+            if type(entry) is slice and isinstance(entry.start, Handle) and is_deferring():
+                if not has_no_one_value(entry.start._node):
+                    continue
+                axis = indexing.axis_of(self.shape, key_of(key), place)
+                stop = entry.stop._node if isinstance(entry.stop, Handle) else None
+                start, taken = span_of(entry.start._node, stop, entry.step, self.shape[axis])
+                step = views.span(self.shape, axis, self._plain._of(start), taken)
+                rest = (*entries[:place], slice(None), *entries[place + 1 :])
+                return self._viewed(self._plain, step), rest
+        return None
 
     def _gathered(self, key: Sequence[Any]) -> V:
         node, arrays_axes = indexing.get_with_axes(self._node, key)
@@ -126,6 +144,9 @@ class Viewable(Differentiable[V]):
 
     def _write_later(self, key: Any, value: Any, *, is_alias: bool) -> None:
         known = None if is_deferring() else known_slice(self._node, key)
+        if not known and (moving := self._moving_slice(key)):
+            moving[0][moving[1]] = value
+            return
         entries = () if known else key_of(key)
         step = known.step if known else views.select(self.shape, entries)
         if is_alias:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from lazy.graph import build
 from lazy.graph.batching import batched_node
-from lazy.graph.calls import Signature, call
+from lazy.graph.calls import Signature, Valueless, call
 from lazy.graph.node import Clock, Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import stamp, topological
@@ -19,7 +19,7 @@ from lazy.scheduler.autodiff.backward import mapping
 from lazy.scheduler.autodiff.hooks import Hook
 from lazy.scheduler.control.routines import Control
 from lazy.scheduler.realize import building_together
-from lazy.transforms.control.bodies import TracedBody, Valueless
+from lazy.transforms.control.bodies import TracedBody
 from lazy.transforms.control.constructs import Construct
 from lazy.transforms.control.recovery import construct_of
 from lazy.transforms.nesting import transforming
@@ -41,6 +41,9 @@ class ExampleBatch:
         self.size, self._start = size, Clock.ticks
         self._whole: dict[Node, Node] = {}  # For each node that differs between examples.
         self._results: dict[Node, list[Node]] = {}  # For each loop or branch that does.
+        # Those that are equal after all: a loop's count, say, is stacked with its other results.
+        self._equal: set[Node] = set()
+        self._differing: dict[Node, Collection[int]] = {}  # The other results of each loop.
 
     def example_of(self, x: Node) -> Node:
         """A stand-in for each slice of x along its first axis."""
@@ -49,8 +52,12 @@ class ExampleBatch:
         return example
 
     def varies(self, node: Node) -> bool:
-        """Whether a node that `stacked` has seen differs between examples."""
+        """Whether a node that `stacked` has seen is built from an example."""
         return node in self._whole
+
+    def differs(self, node: Node) -> bool:
+        """Whether its value can differ between the examples."""
+        return node in self._whole and node not in self._equal
 
     def stacked(self, outputs: Sequence[Node]) -> list[Node]:
         """The outputs of all the examples, along a new first axis."""
@@ -59,12 +66,19 @@ class ExampleBatch:
             sources = _sources_of(node)
             if node not in whole and any(source in whole for source in sources):
                 whole[node] = self._batched(node, [whole.get(each, each) for each in sources])
+                if not self._inherits_differences(node):
+                    self._equal.add(node)
             if node in whole and node.hooks:
                 whole[node] = build.mark(Op.IDENTITY, whole[node])
                 whole[node].hooks = _batched_hook(node.hooks)
         return [
             build.broadcast(whole.get(node, node), (self.size, *node.shape)) for node in outputs
         ]
+
+    def _inherits_differences(self, node: Node) -> bool:
+        if node.op is Op.RESULT and node.inputs[0] in self._differing:
+            return node.params in self._differing[node.inputs[0]]
+        return any(map(self.differs, _sources_of(node)))
 
     def _sources(self, node: Node) -> Sequence[Node]:
         may_vary = node.serial > self._start or node.op in MARKERS  # These take an earlier serial.
@@ -96,6 +110,8 @@ class ExampleBatch:
             inputs = inputs[:count]
         varying = {n for n, each in enumerate(inputs) if self.varies(node.inputs[n])}
         reached = construct.reached(varying, by_gradients=False)
+        differing = (n for n in varying if self.differs(node.inputs[n]))
+        self._differing[node] = construct.reached(differing, by_gradients=False)
         if not isinstance(node.params, custom.Joint):
             inputs = list(map(build.detach, inputs))
         results = construct.batched(inputs, varying, self._batched_body)

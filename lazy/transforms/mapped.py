@@ -11,6 +11,7 @@ from lazy import random, trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.scheduler.atomic import setting
+from lazy.semantics import indexing
 from lazy.semantics.shapes import move_axes
 from lazy.tensor import Tensor, node_of
 from lazy.transforms.examples import ExampleBatch, batch_of
@@ -106,8 +107,10 @@ def _stacked(batch: ExampleBatch, output: Any, axes: list[int | None]) -> Any:
     }
     for (place, node), stack in zip(nodes.items(), batch.stacked([*nodes.values()]), strict=True):
         if (axis := axes[place]) is None:
-            if batch.varies(node):
+            if batch.differs(node) or (batch.varies(node) and not batch.size):
                 raise ValueError("out_axes is None for an output that differs between examples")
+            if batch.varies(node):
+                leaves[place] = result_of(indexing.get(stack, [0]))
         elif -len(stack.shape) <= axis < len(stack.shape):
             leaves[place] = result_of(move_axes(stack, [0], [axis % len(stack.shape)]))
         else:

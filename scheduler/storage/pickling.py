@@ -32,8 +32,9 @@ _PLAIN = (range, slice, complex, types.EllipsisType)
 _DTYPE_NAMES = {dtype: dtype.name for dtype in dtypes.ALL | dtypes.COMPLEX}
 _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 
-# How pickling fails on something that has no lasting name, or that nests too deeply.
-UNSTORABLE = (pickle.PicklingError, AttributeError, TypeError, RecursionError)
+# How pickling fails on something that has no lasting name, or that nests too deeply. Without its
+# memo, it takes a constant such as `frozenset()` at two depths past fifty for a cycle.
+UNSTORABLE = (pickle.PicklingError, AttributeError, TypeError, RecursionError, ValueError)
 
 
 class RecordPickler(pickle.Pickler):

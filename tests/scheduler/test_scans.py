@@ -142,3 +142,11 @@ def test_a_recurrent_layer_trains_within_a_budget(cpu, kind):
         held_bytes() + (lazy.explain(gradients).peak_bytes - held_bytes()) // 3, gradients
     )
     assert_all_close(gradients, [each.grad for each in theirs.parameters()], 1e-4)
+
+
+def test_a_budget_picks_the_states_of_each_examples_gradient_too(cpu):
+    x = lazy.asarray(normal(4, 5000))
+    each = lazy.grad(lambda x: lazy.fori_loop(0, 400, lambda _, c: lazy.sin(c), x).sum())
+    expected = each(x).numpy()
+    with lazy.memory_budget(held_bytes() + 60 * x.nbytes):
+        assert_close(lazy.vmap(each)(x), expected)

@@ -6,10 +6,10 @@ import functools
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from lazy.graph import build, dtypes
-from lazy.graph.calls import Routine, call
+from lazy.graph.calls import Valueless, call
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Origin, Shape, Tracking, literal
 from lazy.graph.ops import Op
@@ -21,12 +21,6 @@ from lazy.scheduler.capture.program import Checkpoint, Program
 _SLICING = frozenset({Op.SLICE, Op.UPDATE_SLICE, Op.ADD_SLICE})
 
 
-class Valueless(Routine):
-    """That of a stand-in, which raises if anyone asks for its value."""
-
-    has_effects: ClassVar[bool] = True  # So that it is never run unasked.
-
-
 @dataclass(frozen=True)
 class BodyArgument(Valueless):
     """Stands for whatever a body is given."""
@@ -34,8 +28,8 @@ class BodyArgument(Valueless):
     def run(self, xp: Any, *arrays: Any) -> NoReturn:
         raise TypeError(
             "this tensor belongs to the body of a scan, while_loop, fori_loop or cond, so it has "
-            "no one value to read, branch on, slice at or use as a mask; use cond() or where(), "
-            "index by lazy.asarray(x)[i + lazy.arange(k)], or return it from the body"
+            "no one value to read, branch on, or use as a length or a mask; use cond() or where(), "
+            "make what it indexes a tensor, or return it from the body"
         )
 
 

@@ -33,8 +33,18 @@ def value_of(leaf: Any) -> Node:
     return build.number(leaf, (), common_dtype(operands_of(leaf)))
 
 
+def value_as(leaf: Any, node: Node, dtype: DType) -> Node:
+    """A leaf's node in a dtype. A Python integer that does not fit raises, as in arithmetic."""
+    return build.number(leaf, (), dtype) if is_number(leaf) else build.cast(node, dtype)
+
+
 def is_number(leaf: Any) -> bool:
     return isinstance(leaf, int | float | complex)
+
+
+def number_or_none(leaf: Any) -> Any:
+    """It keeps no tensor alive, which would then seem to be from outside the body."""
+    return leaf if is_number(leaf) else None
 
 
 def argument_like(model: Node, *, is_entry: bool = False) -> Node:
@@ -96,10 +106,10 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
         is_number(x) or dtypes.is_weak(first.dtype) for x, first in zip(given, firsts, strict=True)
     ]
 
-    def outputs_for(arguments: Sequence[Node]) -> tuple[list[Node], list[bool], list[Node]]:
+    def outputs_for(arguments: Sequence[Node]) -> tuple[list[Node], list[Any], list[Node]]:
         carry, others = step(trees.with_leaves(init, map(tensor_for, given, arguments)))
         leaves = leaves_like(init, carry, f"{name} must return a carry like the first")
-        return list(map(value_of, leaves)), list(map(is_number, leaves)), others
+        return list(map(value_of, leaves)), list(map(number_or_none, leaves)), others
 
     while True:  # A dtype only ever widens or becomes fixed, so this ends.
         start, values = Clock.ticks, [*firsts, *writes.nodes()]
@@ -109,15 +119,16 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
             found = writes.call(partial(outputs_for, arguments), arguments[len(firsts) :])
         if found is None:
             continue
-        (nexts, are_numbers, others), written = found
+        (nexts, numbers, others), written = found
+        are_numbers = map(is_number, numbers)
         kinds = list(map(_carried_dtype, firsts, is_free, nexts, are_numbers, [name] * len(nexts)))
         if any(dtype is not first.dtype for dtype, first in zip(kinds, firsts, strict=True)):
             pairs = zip(is_free, kinds, firsts, strict=True)
             is_free = [free and (d is x.dtype or dtypes.is_weak(d)) for free, d, x in pairs]
-            firsts = list(map(build.cast, firsts, kinds))
+            firsts = list(map(value_as, given, firsts, kinds))
             continue
         carries = dict(zip(arguments, values, strict=True))
-        nexts = [*map(build.cast, nexts, kinds), *written]
+        nexts = [*map(value_as, numbers, nexts, kinds), *written]
         return TracedTurn(start, carries, nexts, others, writes, count, number)
 
 
@@ -130,7 +141,8 @@ def _carried_dtype(first: Node, is_free: bool, new: Node, is_number: bool, name:
         if is_number and new.dtype not in dtypes.INEXACT and dtype != dtypes.bool_:
             return dtype
         if is_free:
-            return both if yields or dtype in dtypes.INEXACT else new.dtype
+            is_kept = yields or dtype in dtypes.INEXACT or new.dtype == dtypes.bool_
+            return both if is_kept else new.dtype
         if new.dtype == dtype or (yields and both == dtype):
             return dtype
     raise TypeError(

@@ -15,6 +15,11 @@ from lazy.transforms.control.bodies import TracedBody, stand_in
 
 _WITH_EARLIER_SERIAL = MARKERS | {Op.CHECKED}
 _FREE_VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.WINDOW})
+# Their slopes can be infinite or NaN at finite values.
+_STEEP = frozenset(
+    {Op.SQRT, Op.RECIPROCAL, Op.DIVIDE, Op.POWER, Op.ATAN2, Op.EXP, Op.EXPM1}
+    | {Op.LOG, Op.LOG1P, Op.LOG2}
+)
 _REMEMBERED_BODIES = 64
 
 # A training step traces the same body each time, and what was derived from it serves again.
@@ -25,15 +30,13 @@ class Turns(Enum):
     """How often a body runs, which decides what of its constant work may be done beforehand."""
 
     AT_LEAST_ONE = auto()  # All of it.
-    ANY_NUMBER = auto()  # What cannot raise.
+    ANY_NUMBER = auto()  # What can neither raise, nor make NaN of a gradient of zero.
     AT_MOST_ONE = auto()  # None.
 
-
-_STAYING = {
-    Turns.AT_LEAST_ONE: frozenset[Op](),
-    Turns.ANY_NUMBER: frozenset({Op.CHECKED, Op.CALL}),
-    Turns.AT_MOST_ONE: frozenset(Op) - MARKERS,
-}
+    def keeps_inside(self, node: Node) -> bool:
+        if self is Turns.ANY_NUMBER:
+            return node.op in (Op.CHECKED, Op.CALL) or (node.op in _STEEP and bool(node.tracking))
+        return self is Turns.AT_MOST_ONE and node.op not in MARKERS
 
 
 class Closure(NamedTuple):
@@ -54,7 +57,7 @@ def closed(
     Each stand-in comes with its value. An `optional` one is left out if nothing reads it.
     """
     given = {**arguments, **optional}
-    inside = _inside(start, _STAYING[turns], given.keys(), outputs)
+    inside = _inside(start, turns, given.keys(), outputs)
     nodes = topological(outputs, lambda node: custom.sources(node) if node in inside else ())
     constants = [node for node in nodes if node not in inside and node not in given]
     read = set(nodes)
@@ -74,7 +77,7 @@ def closed(
     return Closure(body, inputs, len(constants))
 
 
-def _inside(start: int, staying: Set[Op], given: Set[Node], outputs: Sequence[Node]) -> set[Node]:
+def _inside(start: int, turns: Turns, given: Set[Node], outputs: Sequence[Node]) -> set[Node]:
     """The nodes that depend on an argument, must stay, or are cheaper to make than to store."""
 
     def new_sources(node: Node) -> Sequence[Node]:
@@ -84,7 +87,7 @@ def _inside(start: int, staying: Set[Op], given: Set[Node], outputs: Sequence[No
     varying, free, repeating = set(given), set[Node](), set[Node]()
     for node in topological(outputs, new_sources):
         sources = new_sources(node)
-        if sources and (node.op in staying or not varying.isdisjoint(sources)):
+        if sources and (turns.keeps_inside(node) or not varying.isdisjoint(sources)):
             varying.add(node)
         elif node.buffer is None and not node.hooks:
             is_formula = sources and node.op in ELEMENTWISE and repeating.issuperset(sources)

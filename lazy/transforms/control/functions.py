@@ -21,8 +21,10 @@ from lazy.transforms.control.carries import (
     argument_like,
     is_number,
     leaves_like,
+    number_or_none,
     tensor_for,
     traced_turn,
+    value_as,
     value_of,
 )
 from lazy.transforms.control.outer_writes import OuterWrites
@@ -125,10 +127,15 @@ def fori_loop(
             raise TypeError(f"fori_loop needs one integer for each bound, not {_kind(bound)}")
     typed = [node.dtype for x, node in zip((lower, upper), bounds, strict=True) if not is_number(x)]
     dtype = dtypes.promote(typed[0], typed[-1]) if typed else bounds[0].dtype
+    least, most = dtypes.extremes(dtype)
+    if any(is_number(x) and not least <= x <= most for x in (lower, upper)):
+        dtype = dtypes.int64
     first, end = (Tensor._of(build.cast(bound, dtype)) for bound in bounds)
 
     def step(carry: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
-        return carry[0] + 1, body_fun(*carry)
+        following, value = carry[0] + 1, body_fun(*carry)
+        leaves_like(init_val, value, "the body of fori_loop must return a carry like the first")
+        return following, value
 
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         return while_loop(lambda carry: carry[0] < end, step, (first, init_val))[1]
@@ -161,32 +168,34 @@ def _branch(index: Node, functions: Sequence[Callable[..., Any]], operands: Any)
     values, start = list(map(value_of, given)), Clock.ticks
     form: Any = None
 
-    def outputs_of(function: Callable[..., Any]) -> tuple[list[Node], list[bool]]:
+    def outputs_of(function: Callable[..., Any]) -> tuple[list[Node], list[Any]]:
         nonlocal form
         output = function(*trees.with_leaves(operands, map(tensor_for, given, arguments)))
         if not options:
             form = trees.map_leaves(lambda _: 0, output)
         leaves = leaves_like(form, output, "the branches must return the same structure")
-        return list(map(value_of, leaves)), list(map(is_number, leaves))
+        return list(map(value_of, leaves)), list(map(number_or_none, leaves))
 
-    options: list[tuple[tuple[list[Node], list[bool]], list[Node]]] = []
+    options: list[tuple[tuple[list[Node], list[Any]], list[Node]]] = []
     arguments = list(map(argument_like, values))
     while len(options) < len(functions):
         found = writes.call(partial(outputs_of, functions[len(options)]), writes.nodes())
         options = [*options, found] if found else []
     columns = zip(*(zip(*outputs, strict=True) for outputs, _ in options), strict=True)
     kinds = list(map(_shared_dtype, columns))
-    bodies = [[*map(build.cast, nodes, kinds), *written] for (nodes, _), written in options]
+    bodies = [
+        [*map(value_as, numbers, nodes, kinds), *written] for (nodes, numbers), written in options
+    ]
     results = picked(start, index, dict(zip(arguments, values, strict=True)), bodies)
     writes.assign(results[len(kinds) :])
     return trees.with_leaves(form, map(Tensor._of, results))
 
 
-def _shared_dtype(results: Sequence[tuple[Node, bool]]) -> DType:
+def _shared_dtype(results: Sequence[tuple[Node, Any]]) -> DType:
     """That of one result of all the branches. Python's numbers and weak floats yield."""
-    dtype = common_dtype([x.dtype.type(1).item() if is_python else x for x, is_python in results])
-    for node, is_python in results:
-        fits = is_python or dtypes.is_weak(node.dtype) or node.dtype == dtype
+    dtype = common_dtype([x if number is None else x.dtype.type(1).item() for x, number in results])
+    for node, number in results:
+        fits = number is not None or dtypes.is_weak(node.dtype) or node.dtype == dtype
         if not fits or node.shape != results[0][0].shape:
             kinds = " and ".join(dict.fromkeys(_kind(node) for node, _ in results))
             raise TypeError(f"the branches must return the same shapes and dtypes, not {kinds}")

@@ -14,7 +14,6 @@ from lazy.graph.node import Clock, Node, Tracking, literal
 from lazy.graph.ops import Op
 from lazy.scheduler.control.routines import Scan
 from lazy.scheduler.lock import lock
-from lazy.semantics.shapes import move_axes
 from lazy.transforms.control.bodies import TracedBody, entry_of, stand_in
 from lazy.transforms.control.closing import Turns, closed
 from lazy.transforms.control.constructs import Batcher, Construct, given_or_zeros, through_carries
@@ -121,12 +120,12 @@ class ScanLoop(Construct):
             if n not in varying:
                 values[n] = build.broadcast(inputs[n], (size, *inputs[n].shape))
             elif n >= self._carried.stop:
-                values[n] = move_axes(inputs[n], [0], [1])
+                values[n] = _swapped(inputs[n])
         arguments = self._arguments_for(values)
         outputs = batcher(self.body, list(arguments.values()), spread, reached)
         results = self._derived(start, ((n, arguments[n], values[n]) for n in values), outputs)
         return [
-            move_axes(each, [1], [0]) if n in reached and n >= self.carries else each
+            _swapped(each) if n in reached and n >= self.carries else each
             for n, each in enumerate(results)
         ]
 
@@ -214,6 +213,14 @@ class ScanLoop(Construct):
                 return []
             pairs = zip(program.outputs[count:], self.types()[count:], strict=True)
             return [_stack(loop, position, kind) for position, kind in pairs]
+
+
+def _swapped(x: Node) -> Node:
+    """With its first two axes exchanged. A stack then reaches its gradient's scan as it was made,
+    which is how a budget finds it."""
+    order = (1, 0, *range(2, len(x.shape)))
+    is_swapped = x.op is Op.PERMUTE and x.params == order and x.inputs and not x.hooks
+    return x.inputs[0] if is_swapped else build.permute(x, order)
 
 
 class _Gradient(NamedTuple):

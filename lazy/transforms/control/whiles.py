@@ -9,10 +9,10 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Clock, Node, apply, literal
 from lazy.graph.ops import Op
-from lazy.graph.traversal import needed
 from lazy.scheduler.control.routines import While
 from lazy.semantics.conversion import realized
-from lazy.transforms.control.bodies import TracedBody, Valueless, stand_in
+from lazy.semantics.spans import has_no_one_value
+from lazy.transforms.control.bodies import TracedBody, stand_in
 from lazy.transforms.control.closing import Turns, closed
 from lazy.transforms.control.constructs import (
     Batcher,
@@ -101,7 +101,7 @@ class WhileLoop(Construct):
     ) -> dict[int, Node]:
         """That of a scan of as many turns, which it runs the loop to count, if it can."""
         count = self._turns(list(map(build.detach, inputs)))
-        if any(isinstance(node.params, Valueless) for node in needed([count])):
+        if has_no_one_value(count):
             return self._unwound(inputs, gradients, wanted, count)
         if not (turns := int(realized(count))):
             passed = {self.constants + n: gradient for n, gradient in gradients.items()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazy import trees
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Varying, encode
+from lazy.graph.node import Varying, VaryingBits, encode
 
 
 class Log(Protocol):
@@ -21,13 +21,17 @@ class Log(Protocol):
     def guarded(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any: ...
 
 
-class LiveBits(bytes):
+class LiveBits(VaryingBits):
     """A scalar's `params`. It equals only itself: two that are equal now may differ next time."""
 
     log: Log
     number: int
     dtype: DType
+    value: Any
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def fixed(self) -> bytes:
+        return encode(Live(self.value, self.log, self.number).fixed(), self.dtype)
 
 
 def plain(value: Any) -> Any:
@@ -80,7 +84,7 @@ class Live(Varying):
         if not self.log.is_open:
             return encode(self.value, dtype)
         bits = LiveBits(encode(self.value, dtype))
-        bits.log, bits.number, bits.dtype = self.log, self.number, dtype
+        bits.log, bits.number, bits.dtype, bits.value = self.log, self.number, dtype, self.value
         return bits
 
     def fixed(self) -> Any:

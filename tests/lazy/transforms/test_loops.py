@@ -1,5 +1,7 @@
 """What `scan`, `while_loop`, `fori_loop`, `cond` and `switch` give, beside Python's own loops."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -291,3 +293,78 @@ def test_jit_replays_a_training_step_with_a_loop(cpu):
     (step, replayed), (_, plain) = losses(lazy.jit), losses(lambda f: f)
     np.testing.assert_allclose(replayed, plain, rtol=1e-5)
     assert step.replays >= 2
+
+
+def test_slices_of_a_fixed_length_may_begin_at_the_turn(device):
+    def sweep(x, starts, loop, xp):
+        def step(i, out):
+            out[i * 2 : (i + 1) * 2, 1] += x[i - 1 : i + 4 : 2, 0].sum()
+            corner = out[..., starts[i] : starts[i] + 2, i : i + 2]
+            corner[1] = x[[3, 0], i : 2 + i].sum(axis=0) * corner[0]
+            return out
+
+        return loop(1, 4, step, xp.ones((8, 5), np.float32))
+
+    def plainly(lower, upper, step, value):
+        return functools.reduce(lambda value, i: step(i, value), range(lower, upper), value)
+
+    x, starts = normal(8, 5), np.int32([0, 6, 2, 3])
+    looped = functools.partial(sweep, starts=lazy.asarray(starts), loop=lazy.fori_loop, xp=lazy)
+    assert_close(looped(lazy.asarray(x)), sweep(x, starts, plainly, np))
+    expected = lazy.grad(lambda x: sweep(x, starts, plainly, lazy).sum())(x)
+    assert_close(lazy.grad(lambda x: looped(x).sum())(x), expected.numpy())
+
+
+def test_such_a_slice_works_under_vmap_and_jit():
+    x = lazy.arange(6)
+    windows = lazy.jit(lambda k: lazy.vmap(lambda i: x[i : i + k].sum())(lazy.arange(3)))
+    assert [windows(k).tolist() for k in (2, 2, 3)] == [[1, 3, 5], [1, 3, 5], [3, 6, 9]]
+
+
+def test_such_a_slice_must_have_one_length_and_fit():
+    x = lazy.arange(6)
+    for part in (lambda i: x[i:], lambda i: x[i : 2 * i], lambda i: x[i : i - 2 : -1]):
+        with pytest.raises(TypeError, match="needs a fixed length"):
+            lazy.fori_loop(0, 3, lambda i, total, part=part: total + part(i).sum(), 0)
+    for lower, upper in ((0, 5), (-1, 2)):
+        total = lazy.fori_loop(lower, upper, lambda i, total: total + x[i : i + 3].sum(), 0)
+        with pytest.raises(IndexError, match=r"length 3 passes an end .* size 6.*test_loops"):
+            total.item()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: lazy.scan(lambda c, x: (x, c), 1000, np.ones(3, np.int8)),
+        lambda: lazy.scan(lambda c, x: (x, c), -1, np.ones(3, np.uint8)),
+        lambda: lazy.fori_loop(0, 3, lambda i, c: 1000, np.int8(0)),
+        lambda: lazy.cond(True, lambda: 1000, lambda: np.int8(0)),
+    ],
+)
+def test_a_python_integer_that_does_not_fit_raises(build):
+    with pytest.raises(OverflowError):
+        build()
+
+
+def test_python_integers_keep_their_values_beside_narrow_tensors():
+    assert lazy.fori_loop(lazy.asarray(np.int8(0)), 200, lambda i, c: c + 1, 0).item() == 200
+    assert lazy.fori_loop(-2, lazy.asarray(np.uint8(3)), lambda i, c: c + 1, 0).item() == 5
+    assert lazy.scan(lambda c, x: (x > 0, c), 5, np.ones(2))[1].tolist() == [5, 1]
+
+
+def test_a_result_that_all_examples_share_needs_no_axis():
+    def powers(x):
+        power, count = lazy.fori_loop(0, 3, lambda _, c: (c[0] * x, c[1] + 1), (1.0, 0))
+        return power, count * 2
+
+    cubes, count = lazy.vmap(powers, out_axes=(0, None))(lazy.arange(3.0))
+    assert (cubes.tolist(), count.tolist()) == ([0, 1, 8], 6)
+    with pytest.raises(ValueError, match="differs between examples"):
+        lazy.vmap(powers, out_axes=None)(lazy.arange(3.0))
+
+
+def test_an_example_that_takes_no_turn_gets_no_nan_from_constant_work():
+    def fall(x):
+        return lazy.while_loop(lambda c: c > 5, lambda c: c - lazy.sqrt(x), x)
+
+    assert_close(lazy.vmap(lazy.grad(fall))(np.array([0.0, 9.0])), np.array([1, 2 / 3]))
