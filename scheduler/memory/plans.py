@@ -33,6 +33,10 @@ def packed_if_small(plan: Plan, peak: int) -> Plan:
     return packed_within(plan, min(most, _MOST_PACKED_BYTES))
 
 
+def packed_if_it_fits(plan: Plan) -> Plan:
+    return packed_within(plan, _MOST_PACKED_BYTES)
+
+
 def fits_an_arena(nbytes: int) -> bool:
     return nbytes <= _MOST_PACKED_BYTES
 

@@ -16,7 +16,7 @@ from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
 from lazy.graph.node import Buffer
 from lazy.graph.sizes import Lengths, Varies, varies
 from lazy.scheduler.capture.program import Program
-from lazy.scheduler.memory.plans import fits_an_arena, packed_if_small
+from lazy.scheduler.memory.plans import fits_an_arena, packed_if_it_fits
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Plan, Slot, Step
@@ -36,7 +36,8 @@ class Resizer:
     """A plan for all lengths, with an index of what in it varies."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan = packed_if_small(plan, usage.peak(plan).nbytes)
+        # Even if it raises the peak: buffers of their own would be fresh pages at each new length.
+        self._plan = plan = packed_if_it_fits(plan)
         # It works out the lifetimes, which are the same at all lengths.
         self.general = Executable(plan, (HOST,) * plan.lent)
         slots, works = defaultdict(list), defaultdict[Any, list[int]](list)

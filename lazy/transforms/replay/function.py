@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -44,7 +44,6 @@ class _Traces:
     plain_calls: int = 0
     was_replayed: bool = False
     calls_to_wait: int = 0
-    shapeless: Hashable = None  # Its key, but for the lengths of the tensors.
     reason: str = "its arguments are of a new kind, or are new objects, on every call"
 
 
@@ -52,13 +51,22 @@ class Jitted(Generic[P, T]):
     """`traces` and `replays` count the calls of each kind. The rest were plain calls."""
 
     # Inside another trace it only calls its function.
-    _unwatched_attributes = ("traces", "replays", "_traces", "_latest", "_reason", "_misses")
+    _unwatched_attributes = (
+        "traces",
+        "replays",
+        "_traces",
+        "_latest",
+        "_reason",
+        "_misses",
+        "_shapes",
+    )
 
     def __init__(self, function: Callable[P, T]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.traces = self.replays = 0
         self._function = function
         self._traces: OrderedDict[Hashable, _Traces] = OrderedDict()
+        self._shapes: Counter[int] = Counter()  # Keys so far, by all but their lengths.
         self._latest: Trace | None = None
         self._reason: str | None = None  # Why a call like the latest one is not replayed.
         self._misses = 0  # Traces since the last replay.
@@ -116,11 +124,11 @@ class Jitted(Generic[P, T]):
         return self._call(given, traces.reason)
 
     def _new_traces(self, given: CallArguments) -> _Traces:
-        shapeless = given.key_without_lengths()
-        shapes = sum(each.shapeless == shapeless for each in self._traces.values())
-        return _Traces(
-            calls_to_wait=_CALLS_BEFORE_TRACE * (shapes >= _TRACED_SHAPES), shapeless=shapeless
-        )
+        if len(self._shapes) > _MOST_KEYS:
+            self._shapes.clear()
+        self._shapes[shapeless := hash(given.key_without_lengths())] += 1
+        is_varying = given.tensors and self._shapes[shapeless] > _TRACED_SHAPES
+        return _Traces(calls_to_wait=_CALLS_BEFORE_TRACE if is_varying else 0)
 
     def _call(self, given: CallArguments, reason: str) -> Any:
         """The function gets tensors for arrays, as it does when it is traced."""
