@@ -32,8 +32,9 @@ from lazy.scheduler.requests.groups import computable, failed_checks
 from lazy.scheduler.requests.results import IndexFault, is_nested, shed_deferred
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
+from lazy.scheduler.rolling.pieces import Turn
 from lazy.scheduler.rolling.running import plans_of_turns, run_turns
-from lazy.scheduler.rolling.turns import Turn, running_loops, turns_behind
+from lazy.scheduler.rolling.turns import running_loops, turns_behind
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
 

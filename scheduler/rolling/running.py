@@ -10,7 +10,7 @@ from lazy.graph.traversal import needed
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import Outcome, compute, no_inputs, unreachable_inputs
 from lazy.scheduler.requests.batches import Batch
-from lazy.scheduler.rolling.turns import Turn
+from lazy.scheduler.rolling.pieces import Turn
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
 
