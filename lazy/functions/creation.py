@@ -163,7 +163,13 @@ def _natural(dtype: DType, device: str | None) -> DType:
     return dtypes.promote(dtype, default_float(device)) if dtypes.is_weak(dtype) else dtype
 
 
-@shortcut(np.full, _elements)
+def _full_in_numpy(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """NumPy checks that an integer fits only if it is Python's."""
+    is_cast = dtype is not None and isinstance(fill_value, np.integer)
+    return np.full(shape, int(fill_value) if is_cast else fill_value, dtype)
+
+
+@shortcut(_full_in_numpy, _elements)
 def full(
     shape: ShapeLike,
     fill_value: TensorLike,

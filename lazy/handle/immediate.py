@@ -8,6 +8,7 @@ which it loses whenever that is frozen, thawed or replaced, and finds again when
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, Self
 from weakref import ref
 
@@ -77,6 +78,8 @@ class Immediate(Aliased):
 
     def _heat_up(self, *, is_hot: bool = False) -> None:
         """Makes it immediate if its value is at hand or nearly free, or else if it is hot."""
+        if is_hot and self._is_remnant():
+            self._leave()
         if view := self._view:
             self._heat_up_view(view, is_hot=is_hot)
         elif self._kind is None:
@@ -87,6 +90,14 @@ class Immediate(Aliased):
                 heat.warm_line(node.origin, heat.ADOPTION)
             elif is_hot:
                 node.heat = 0
+
+    def _is_remnant(self) -> bool:
+        """Whether it is a dense piece of a far larger array, and all that is left of that."""
+        if not (view := self._view) or self._has_aliases or is_deferring():
+            return False
+        whole = view.storage.shape
+        is_piece = prod(whole) > max(SMALL_ELEMENTS, 2 * self._node.size)
+        return is_piece and not view.path.part and view.path.is_contiguous(whole)
 
     def _heat_up_view(self, view: View, *, is_hot: bool) -> None:
         node, storage = self._node, view.storage

@@ -178,6 +178,15 @@ def test_a_large_array_is_written_where_it_lies():
     assert Usage.peak - before < x.nbytes / 2
 
 
+def test_a_row_of_a_temporary_does_not_bring_the_rest_back():
+    row = lazy.ones((1000, 1000))[3]
+    Usage.peak = before = Usage.live
+    for step in range(500):
+        row[step] += step
+    assert is_immediate(row) and row.sum() == 1000 + sum(range(500))
+    assert Usage.peak - before < 100 * row.nbytes
+
+
 def test_views_keep_their_values_when_the_base_is_rebound():
     x = hot([1.0, 2.0, 3.0])
     first, second = x[:2], x[1:]

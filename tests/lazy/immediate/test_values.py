@@ -189,6 +189,11 @@ def test_a_norm_is_still_scaled(size):
         (lambda x: x.var(0, ddof=1), [(np.eye(2), float)], [([[1, 2]], float)]),
         (lambda x, y: lazy.where(x, x, y), [([0, 1], np.uint8), 2], [([0, 1], np.uint8), -1]),
         (
+            lambda n, y: lazy.full(n, y, np.uint8),
+            [(2, int), np.int64(3)],
+            [(2, int), np.int64(300)],
+        ),
+        (
             operator.getitem,
             [([1, 2], int), ([0], np.uint64)],
             [([1, 2], int), ([2**64 - 1], np.uint64)],
