@@ -261,7 +261,7 @@ class _MemberRecord(Record):
 
     def __init__(self, program: Program, family: ProgramFamily, member: Member) -> None:
         super().__init__(program)
-        self._family, self._streak, self.has_loops = family, 0, False
+        self._family, self._streak, self.has_loops = family, 0, member.template.has_loops
         choice = Choice("cpu", "its lengths vary, and one plan there serves them all", {})
         self._shared: tuple[Placement, Choice] | None = _MemberPlacement(member, program), choice
         self._patience = member.template.runs_before_own_plan

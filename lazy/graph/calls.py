@@ -38,6 +38,14 @@ class Routine(ABC):
         """How many of its inputs are arrays. The rest are scalars, which are passed at launch."""
         return inputs
 
+    @property
+    def turns(self) -> int | None:
+        """For a scan, its length. Programs that differ only in that can share a plan."""
+        return None
+
+    def with_turns(self, turns: int, results: Sequence[ArrayType]) -> Signature:
+        raise NotImplementedError
+
     @abstractmethod
     def run(self, xp: Any, *arrays: Any) -> Any:
         """The result, by NumPy or its like. The arrays are read-only, and have any strides."""
@@ -84,6 +92,15 @@ class Signature(NamedTuple):
 
     routine: Routine
     results: tuple[ArrayType, ...]
+
+
+def turns_of(params: object) -> int | None:
+    """The length, if these are the `params` of a scan."""
+    return params.routine.turns if type(params) is Signature else None
+
+
+def with_turns(scan: Signature, turns: int) -> Signature:
+    return scan.routine.with_turns(turns, scan.results)
 
 
 def call(routine: Routine, inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:

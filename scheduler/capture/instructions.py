@@ -8,6 +8,7 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from lazy.graph.calls import turns_of, with_turns
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
@@ -34,7 +35,7 @@ class Measures(NamedTuple):
     """All that may differ between two programs with one skeleton."""
 
     shapes: tuple[Shape, ...]
-    constants: tuple[Any, ...]  # The params of the `MEASURED` instructions, in order.
+    constants: tuple[Any, ...]  # The params of `MEASURED` instructions and scans' turns, in order.
 
 
 class Skeleton:
@@ -44,10 +45,12 @@ class Skeleton:
         ops, inputs, shapes, dtypes, params, devices = [*zip(*instructions, strict=True)] or [
             ()
         ] * 6
-        self.measured = [position for position, op in enumerate(ops) if op in MEASURED]
+        calls = (position for position, op in enumerate(ops) if op is Op.CALL)
+        self._scans = {position for position in calls if turns_of(params[position]) is not None}
+        self.measured = [n for n, op in enumerate(ops) if op in MEASURED or n in self._scans]
         self._pick = picker(self.measured)
         self.ranks = tuple(map(len, shapes))
-        self._columns = ops, inputs, dtypes, self._with(params, repeat(None)), devices, self.ranks
+        self._columns = ops, inputs, dtypes, self._with(params, repeat(0)), devices, self.ranks
         self._hash = hash(self._columns)
 
     def __hash__(self) -> int:
@@ -59,12 +62,16 @@ class Skeleton:
     def _with(self, params: Sequence[Any], constants: Iterable[Any]) -> tuple[Any, ...]:
         filled = list(params)
         for position, constant in zip(self.measured, constants, strict=False):
-            filled[position] = constant
+            is_scan = position in self._scans
+            filled[position] = with_turns(params[position], constant) if is_scan else constant
         return tuple(filled)
 
     def measures_of(self, items: Sequence[Any]) -> Measures:
         """Of an instruction or a node for each position."""
-        return Measures(tuple(map(_shape, items)), tuple(map(_params, self._pick(items))))
+        constants = tuple(map(_params, self._pick(items)))
+        if self._scans:
+            constants = tuple(turns_of(each) or each for each in constants)
+        return Measures(tuple(map(_shape, items)), constants)
 
     def filled(self, measures: Measures) -> Instructions:
         ops, inputs, dtypes, params, devices, _ = self._columns
@@ -92,6 +99,10 @@ class Instructions(tuple[Instruction, ...]):
     @cached_property
     def measures(self) -> Measures:
         return self.skeleton.measures_of(self)
+
+
+def measured(instructions: Sequence[Instruction]) -> Instructions:
+    return instructions if isinstance(instructions, Instructions) else Instructions(instructions)
 
 
 def kept_of_one_skeleton(length: int) -> int:

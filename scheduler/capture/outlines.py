@@ -8,6 +8,7 @@ from operator import attrgetter, is_, ne
 from typing import Any, NamedTuple, cast
 
 from lazy.graph import limits
+from lazy.graph.calls import turns_of, with_turns
 from lazy.graph.dtypes import weak_float64
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
@@ -29,7 +30,7 @@ _MOST_AT_A_GLANCE = 4
 _Pick = Callable[[Sequence[Any]], Sequence[Any]]
 _fields, _params = attrgetter("op", "dtype", "device"), attrgetter("params")
 _dtype, _shape = attrgetter("dtype"), attrgetter("shape")
-_inputs = attrgetter("inputs")
+_inputs, _CALL = attrgetter("inputs"), Op.CALL
 _SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | MEASURED | {Op.SCALAR}
 
 
@@ -122,7 +123,7 @@ def _known(captured: Captured, merges: list[tuple[Node, Node]], places: dict[Nod
     # Scalars are merged as parts of their readers.
     inputs = (pair for each in merges for pair in zip(*map(_inputs, each), strict=False))
     shapes = both([*merges, *(pair for pair in inputs if pair[0] is not pair[1])])
-    params = both([pair for pair in merges if pair[0].op in MEASURED])
+    params = both([pair for pair in merges if pair[0].op in MEASURED or pair[0].op is _CALL])
     return _Known(
         captured.program, pick(captured.data), scalars, pick(captured.nodes), shapes, params
     )
@@ -160,7 +161,10 @@ def _outline(
             details.append((None, firsts.setdefault(identity_of_array(node), len(firsts))))
             continue
         edges += node.inputs
-        if node.op not in _WITHOUT_STRUCTURE:
+        if node.op is _CALL and (turns := turns_of(node.params)):
+            details += len(node.inputs), with_turns(node.params, 0)
+            constants.append(turns)
+        elif node.op not in _WITHOUT_STRUCTURE:
             details += len(node.inputs), node.params
         elif node.op is _SCALAR:
             details.append(firsts.setdefault(node.params, len(firsts)))

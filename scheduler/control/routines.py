@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from lazy.graph.calls import Routine, Signature
+from lazy.graph.calls import ArrayType, Routine, Signature
 from lazy.graph.node import Origin
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Instruction, Program
@@ -85,6 +85,14 @@ class Scan(_OneBody):
     @property
     def expected_turns(self) -> float:
         return self.length
+
+    @property
+    def turns(self) -> int:
+        return self.length
+
+    def with_turns(self, turns: int, results: Sequence[ArrayType]) -> Signature:
+        stacks = (ArrayType((turns, *shape[1:]), dtype) for shape, dtype in results[self.carries :])
+        return Signature(replace(self, length=turns), (*results[: self.carries], *stacks))
 
 
 @dataclass(frozen=True)

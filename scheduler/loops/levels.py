@@ -11,6 +11,7 @@ from lazy.devices.registry import device_named, memory_of
 from lazy.graph.node import Node
 from lazy.scheduler.cache import Record, Request, record_of
 from lazy.scheduler.loops.arrange import Arrangement, arranged
+from lazy.scheduler.loops.lengths import in_one_level
 from lazy.scheduler.schedule import Ceilings
 
 # With no budget. More states would fault in fresh pages on every run, as the pool would not keep
@@ -56,7 +57,7 @@ class Arranger:
 
 def _has_loops(record: Record) -> bool:
     if (known := _known.get(record)) is None:
-        known = _known[record] = {1: arranged(record.program, 1)} if record.has_loops else {}
+        known = _known[record] = {1: in_one_level(record.program)} if record.has_loops else {}
     return bool(known)
 
 

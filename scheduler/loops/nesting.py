@@ -43,8 +43,10 @@ def _carried_bytes(forward: ScanCall) -> int:
 
 def _block_length(forward: ScanCall, saved: Saved, length: int, levels: int) -> int | None:
     """That for which each level keeps the same bytes, or None if blocks would save nothing."""
+    if levels == 1:
+        return None
     ratio = _saved_bytes(forward, saved) / max(1, _carried_bytes(forward))
-    best = length / (length * ratio) ** (1 / levels) if levels > 1 and ratio else length
+    best = length / (length * ratio) ** (1 / levels) if ratio else length
     if best > length / 2:
         return _block_length(forward, saved, length, levels - 1) if levels > 2 else None
     near = range(math.ceil(best * (1 - _SLACK)), int(best * (1 + _SLACK)) + 1)

@@ -11,6 +11,7 @@ from lazy.devices.registry import HOST_DEVICES
 from lazy.fusion.ir.kernels import Call
 from lazy.graph.build import index_dtype
 from lazy.graph.primitives.basics import is_small_part
+from lazy.graph.sizes import typical
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Branch, Scan, While
 from lazy.scheduler.control.turns import TurnProgram, plain_turn, scan_turn, updated_argument
@@ -89,7 +90,7 @@ def _scan(scan: Scan, call: Step, planned: _TurnPlanner) -> _InputsAndWork:
     start = Start(len(call.arguments), 1, index_dtype(scan.length))
     turn = scan_turn(scan, call.device, start.slot, carries_stacks=not fills)
     plan = planned(turn, len(constants), scan.carries if fills else len(outputs))
-    entries = range(scan.length)[:: -1 if scan.is_reversed else 1]
+    entries = range(typical(scan.length))[:: -1 if scan.is_reversed else 1]
     return inputs, LoopPlan((Body(plan, entries),), (start,), outputs, len(constants))
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES
 from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Work
@@ -19,6 +19,8 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
 from lazy.scheduler.control.bodies import BodyPath
+
+T = TypeVar("T")
 
 
 class Slot(NamedTuple):
@@ -310,3 +312,10 @@ class Plan:
                     yield from body.plan.launches(times * step.work.turns(body))
             else:
                 yield self, step, times
+
+
+def changed(record: T, **changes: object) -> T:
+    """Like `replace`, but quicker, and it keeps what the record has cached."""
+    other = object.__new__(type(record))
+    vars(other).update(vars(record), **changes)
+    return other

@@ -8,12 +8,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from lazy.devices.registry import HOST
-from lazy.graph.calls import routine_of
 from lazy.graph.ops import Op
 from lazy.graph.sizes import Varies
-from lazy.scheduler.capture.instructions import Instructions, Measures
+from lazy.scheduler.capture.instructions import Measures, measured
 from lazy.scheduler.capture.program import Program
-from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.sizes.templates import Member, Template
 
@@ -36,7 +34,7 @@ class ProgramFamily:
 
     def member(self, program: Program) -> Member | None:
         """Notes a program's lengths if no template serves it."""
-        measures = _instructions(program).measures
+        measures = measured(program.instructions).measures
         for template in () if measures in self._planned else tuple(self._templates):
             if member := template.member(measures):
                 self._tries = min(_TRIES, self._tries + (measures not in self._seen))
@@ -49,22 +47,30 @@ class ProgramFamily:
         self, program: Program, placed: Program, plan: Callable[[Program], Plan]
     ) -> bool:
         """Whether a program that needs a plan has been given a template instead."""
-        own = _instructions(program).measures
-        if own not in self._planned and not self._is_served(own, placed, plan):
+        own = measured(program.instructions).measures
+        if own not in self._planned and not self._is_served(program, placed, plan):
             self._planned.append(own)
         return own not in self._planned
 
-    def _is_served(self, own: Measures, placed: Program, plan: Callable[[Program], Plan]) -> bool:
-        if len(self._seen) < _LEAST_SEEN or self._tries <= 0 or not _is_resizable(placed):
-            return False
+    def history(self, program: Program) -> list[Measures] | None:
+        """The measures of its like and then its own, if there are enough to guess a rule from."""
+        if len(self._seen) < _LEAST_SEEN:
+            return None
+        own = measured(program.instructions).measures
         others = [each for each in self._seen if each.shapes != own.shapes and _is_like(each, own)]
-        if len({each.shapes for each in others}) + 1 < _LEAST_SEEN:
+        return [*others, own] if len({each.shapes for each in others}) + 1 >= _LEAST_SEEN else None
+
+    def _is_served(
+        self, program: Program, placed: Program, plan: Callable[[Program], Plan]
+    ) -> bool:
+        if self._tries <= 0 or not (seen := self.history(program)) or not _is_resizable(placed):
             return False
+        own = seen[-1]
         if any(template.member(own) for template in self._templates):
             return False  # It has asked for a plan of its own.
         self._tries -= 1
         try:
-            template = Template(placed, [*others, own], plan)
+            template = Template(program, seen, plan)
         except Varies:
             self._tries -= _COST_OF_FAILURE - 1
             return False
@@ -78,21 +84,17 @@ forget_families = _families.cache_clear
 
 def family_of(program: Program) -> ProgramFamily:
     return _families(
-        (_instructions(program).skeleton, program._replace(instructions=(), will_repeat=False))
+        (
+            measured(program.instructions).skeleton,
+            program._replace(instructions=(), will_repeat=False),
+        )
     )
 
 
-def _instructions(program: Program) -> Instructions:
-    found = program.instructions
-    return found if isinstance(found, Instructions) else Instructions(found)
-
-
 def _is_resizable(placed: Program) -> bool:
-    """GPUs compile each size into their kernels, and the body of a loop has fixed shapes."""
+    """GPUs compile each size into their kernels."""
     return all(
-        each.device == (HOST if each.op is Op.DATA else "cpu")
-        and not (each.op is Op.CALL and isinstance(routine_of(each.params), Control))
-        for each in placed.instructions
+        each.device == (HOST if each.op is Op.DATA else "cpu") for each in placed.instructions
     )
 
 

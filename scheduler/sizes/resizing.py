@@ -7,7 +7,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from lazy.devices.contract import NativeDevice
 from lazy.devices.registry import HOST, device_named
@@ -19,14 +19,13 @@ from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.plans import fits_an_arena, packed_if_it_fits
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.launchers import launcher_for
-from lazy.scheduler.plan.records import Plan, Slot, Step
+from lazy.scheduler.plan.records import Flow, Plan, Slot, Step, changed
 from lazy.scheduler.runtime.executable import Executable
 from lazy.scheduler.runtime.native import PackedPlan
 from lazy.scheduler.runtime.progress import Progress, Segment
 from lazy.scheduler.runtime.runner import Runner
 from lazy.scheduler.sizes.layouts import Stacking
-
-T = TypeVar("T")
+from lazy.scheduler.sizes.scans import ScanResizer
 
 _MOST_MODELS = 8
 _UNCHECKED_GROWTH = 1.5  # It may make Ctrl-C wait a few times as long.
@@ -44,15 +43,24 @@ class Resizer:
         for number, slot in enumerate(plan.slots):
             if varies(*slot.shape):
                 slots[slot.shape, slot.dtype].append(number)
+        self._scans: dict[int, ScanResizer] = {}
         for number, step in enumerate(plan.steps):
-            works[step.work].append(number)
+            if not step.loop:
+                works[step.work].append(number)
+            elif step.loop.position is None:
+                raise Varies("tiled work cannot be resized")
+            elif step.loop.flow is Flow.COUNTED:
+                self._scans[number] = ScanResizer(step)
         self._slots, self._works = slots, {work: n for work, n in works.items() if _varies(work)}
         self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in slots]
         self._launchers: list[Any] = [
             None if isinstance(work, Call) else launcher_for("cpu", work) for work in self._works
         ]
         self.groups = list(self._works.values())  # The numbers of steps that share varying work.
-        self.variants = [other for each in self._launchers if each for other in each.variants()]
+        inner = [each for scan in self._scans.values() for each in scan.launchers.values()]
+        self.variants = [
+            other for each in self._launchers + inner if each for other in each.variants()
+        ]
         # Tables that were built whole, by layout, with the lengths at which they pause enough.
         self.models: dict[Hashable, tuple[PackedPlan, Sequence[float]]] = {}
         self.may_copy_table = not any(
@@ -78,16 +86,19 @@ class Resizer:
             work = _resized(work, lengths, launcher)
             sizes.append(nbytes := (launcher or launcher_for("cpu", work)).workspace_bytes)
             for number in numbers:
-                steps[number] = _changed(steps[number], work=work, workspace_bytes=nbytes)
+                steps[number] = changed(steps[number], work=work, workspace_bytes=nbytes)
         if layout:
             layout = self._stacking.layout(sizes)
             if not fits_an_arena(needed := layout.arena_bytes + lengths[self._apart_bytes]):
                 layout = None
         instructions = program.instructions
+        for number, scan in self._scans.items():
+            turns = instructions[scan.position].params.routine.length
+            steps[number] = scan.at(lengths, turns, slots)
         checks = [
             each._replace(bounds=instructions[each.position].params) for each in general.checks
         ]
-        plan = _changed(
+        plan = changed(
             general, slots=tuple(slots), steps=tuple(steps), checks=tuple(checks), layout=layout
         )
         return plan, needed if layout else usage.peak_in(plan, HOST).nbytes
@@ -157,10 +168,3 @@ def _resized(work: Any, lengths: Lengths, launcher: Any) -> Any:
         for arrays in (work.inputs, work.outputs)
     )
     return replace(work, inputs=inputs, outputs=outputs)
-
-
-def _changed(record: T, **changes: object) -> T:
-    """Like `replace`, but quicker, and it keeps what the record has cached."""
-    other = object.__new__(type(record))
-    vars(other).update(vars(record), **changes)
-    return other

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lazy.devices.registry import HOST
 from lazy.graph.ops import Op
 from lazy.graph.sizes import Lengths, Varies, typical
 from lazy.graph.traversal import picker
-from lazy.scheduler.capture.instructions import Instructions, Measures
+from lazy.scheduler.capture.instructions import Measures, measured
 from lazy.scheduler.capture.program import Program
+from lazy.scheduler.control.pruning import pruned
+from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.memory.checkpoints import checkpointed
+from lazy.scheduler.placement.assign import assign
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.runtime.executable import Executable
-from lazy.scheduler.sizes.inference import guess
+from lazy.scheduler.sizes.patterns import Pattern
 from lazy.scheduler.sizes.resizing import ResizedExecutable, Resizer
 
 _DONATIONS_PER_TEMPLATE = 4
@@ -27,17 +31,14 @@ _PATIENCE, _LEAST_RUNS = 10, 16
 
 class Template:
     def __init__(
-        self, placed: Program, seen: Sequence[Measures], plan: Callable[[Program], Plan]
+        self, program: Program, seen: Sequence[Measures], plan: Callable[[Program], Plan]
     ) -> None:
         """`seen` ends with the measures of the program. Raises `Varies` if it cannot be done."""
-        instructions = Instructions(placed.instructions)
-        self._placed, self._skeleton = placed, instructions.skeleton
-        self._symbols, shapes, self._places = guess(instructions, [each.shapes for each in seen])
-        distinct = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
-        self._shapes, self._spread = list(distinct), picker([distinct[each] for each in shapes])
+        self._source, self._skeleton = program, measured(program.instructions).skeleton
+        self._pattern = Pattern(self._skeleton, seen)
 
         # A literal that varies becomes a scalar, in a slot after the program's own.
-        general = list(self._skeleton.filled(Measures(tuple(shapes), seen[-1].constants)))
+        general = list(self._pattern.instructions)
         slots, fixed, passed = sum(each.op is Op.SCALAR for each in general), [], list[int]()
         histories = zip(*(each.constants for each in seen), strict=True)
         for number, (at, history) in enumerate(
@@ -50,8 +51,9 @@ class Template:
                 fixed.append(number)
         self._passed, self._fixed = picker(passed), picker(fixed)
         self._literals = self._fixed(seen[-1].constants)
-        self._program = placed._replace(instructions=tuple(general))
+        self._program = _on_cpu(program._replace(instructions=tuple(general)))
         self.plan = plan(self._program)
+        self.has_loops = any(map(control_of, general))
         planning = _PLAN_BYTES + _INSTRUCTION_BYTES * len(general)
         self.runs_before_own_plan = max(
             _LEAST_RUNS, _PATIENCE * planning // (1 + typical(usage.cost(self.plan)))
@@ -60,17 +62,13 @@ class Template:
 
     def member(self, measures: Measures) -> Member | None:
         """None unless every shape is as guessed, and all that planning assumed holds."""
-        shapes, constants = measures
-        lengths = Lengths(
-            self._symbols, [shapes[position][axis] for position, axis in self._places]
-        )
-        if not lengths.are_allowed() or self._fixed(constants) != self._literals:
+        lengths = self._pattern.lengths_of(measures)
+        if lengths is None or self._fixed(measures.constants) != self._literals:
             return None
-        expected = self._spread(tuple(map(lengths.of, self._shapes)))
-        return Member(self, measures, lengths) if expected == shapes else None
+        return Member(self, measures, lengths)
 
     def placed(self, measures: Measures) -> Program:
-        return self._placed._replace(instructions=self._skeleton.filled(measures))
+        return _on_cpu(self._source._replace(instructions=self._skeleton.filled(measures)))
 
     def executable(
         self, member: Member, program: Program, donated: frozenset[int]
@@ -90,6 +88,11 @@ class Template:
         return ResizedExecutable(
             resizer, plan, needed, member.lengths, self._passed(member.measures.constants)
         )
+
+
+def _on_cpu(program: Program) -> Program:
+    inputs = sum(each.op is Op.DATA for each in program.instructions)
+    return assign(pruned(program), "cpu", (HOST,) * inputs)
 
 
 class Member(NamedTuple):

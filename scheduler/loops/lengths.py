@@ -1,0 +1,72 @@
+"""Arranges a family of programs once, for all their lengths."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+
+from lazy.graph.sizes import Varies
+from lazy.scheduler.capture.instructions import MEASURED, Instructions, Measures, measured
+from lazy.scheduler.capture.program import Program
+from lazy.scheduler.loops.arrange import Arrangement, arranged
+from lazy.scheduler.sizes.families import ProgramFamily, family_of
+from lazy.scheduler.sizes.patterns import Pattern
+
+_TRIES = 4  # A try that fails, or whose guards let few lengths through, costs one arrangement.
+
+
+class _General:
+    """The arrangement of a pattern, in one level."""
+
+    def __init__(self, program: Program, seen: list[Measures]) -> None:
+        skeleton = measured(program.instructions).skeleton
+        self._pattern = Pattern(skeleton, seen)
+        source = program._replace(instructions=tuple(self._pattern.instructions))
+        self._arrangement = arranged(source, 1)
+        self._is_unchanged = self._arrangement.program is source
+        self._instructions = Instructions(self._arrangement.program.instructions)
+        # The literals and bounds that are copies of the source's, by their numbers there.
+        numbers = {position: number for number, position in enumerate(skeleton.measured)}
+        self._copied: dict[int, int] = {}
+        for number, position in enumerate(self._instructions.skeleton.measured):
+            own, origin = self._instructions[position], self._arrangement.positions[position]
+            if own.op in MEASURED and own.op is source.instructions[origin].op and all(own.shape):
+                self._copied[number] = numbers[origin]
+
+    def at(self, program: Program) -> Arrangement | None:
+        measures = measured(program.instructions).measures
+        if (lengths := self._pattern.lengths_of(measures)) is None:
+            return None
+        general, positions, kept = self._arrangement
+        if not self._is_unchanged:
+            shapes, constants = self._instructions.measures
+            constants = tuple(
+                measures.constants[self._copied[n]] if n in self._copied else lengths[each]
+                for n, each in enumerate(constants)
+            )
+            own = Measures(tuple(map(lengths.of, shapes)), constants)
+            program = general._replace(instructions=self._instructions.skeleton.filled(own))
+        return Arrangement(program, positions, lengths[kept])
+
+
+class _Known:
+    general: _General | None = None
+    tries = _TRIES
+
+
+_known: weakref.WeakKeyDictionary[ProgramFamily, _Known] = weakref.WeakKeyDictionary()
+
+
+def in_one_level(program: Program) -> Arrangement:
+    """What `arranged(program, 1)` gives. Once its lengths have varied, that only fills them in."""
+    family = family_of(program)
+    known = _known.setdefault(family, _Known())
+    if known.general and (found := known.general.at(program)):
+        return found
+    if known.tries and (seen := family.history(program)):
+        known.tries -= 1
+        with contextlib.suppress(Varies):
+            known.general = _General(program, seen)
+            if found := known.general.at(program):
+                return found
+    return arranged(program, 1)

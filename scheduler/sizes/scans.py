@@ -1,0 +1,58 @@
+"""Gives the step of a scan, which was planned for any number of turns, one number of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from lazy.fusion.ir.kernels import Kernel, Matmul
+from lazy.fusion.ir.recurrence import Recurrence
+from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
+from lazy.graph.calls import ArrayType
+from lazy.graph.sizes import Lengths, varies
+from lazy.scheduler.plan.frames import with_frame
+from lazy.scheduler.plan.launchers import launcher_for
+from lazy.scheduler.plan.records import Body, Slot, Step, changed
+
+
+class ScanResizer:
+    """Only the sequences and the stacks vary, so a body changes only where it reads the former."""
+
+    def __init__(self, step: Step) -> None:
+        assert step.loop and step.loop.position is not None
+        self.position = step.loop.position
+        self._step, self._loop, ((self._body, self._blocks),) = step, step.loop, step.loop.bodies
+        self.launchers: dict[int, Any] = {
+            number: launcher_for("cpu", each.work)
+            for number, each in enumerate(self._body.steps)
+            if isinstance(each.work, Kernel | Matmul) and each.work.varies
+        }
+
+    def at(self, lengths: Lengths, turns: int, slots: list[Slot]) -> Step:
+        """`slots` are those of the step's plan at these lengths."""
+        body, blocks = self._body, self._blocks
+        steps: list[Any] = list(body.steps)
+        for number, launcher in self.launchers.items():
+            work, launcher = steps[number].work, launcher.at(lengths)
+            kind = ResizedKernel if isinstance(work, Kernel) else ResizedMatmul
+            steps[number] = changed(
+                steps[number],
+                work=kind(work, lengths, launcher),
+                workspace_bytes=launcher.workspace_bytes,
+            )
+        if self._loop.starts:
+            blocks = range(turns)[:: blocks.step]
+        else:  # One launch takes all the turns.
+            steps = [changed(steps[0], work=_recurrence_at(steps[0].work, lengths))]
+        own = (x._replace(shape=lengths.of(x.shape)) if varies(*x.shape) else x for x in body.slots)
+        body = changed(body, slots=tuple(own), steps=tuple(steps))
+        loop = replace(self._loop, bodies=(Body(body, blocks),))
+        return with_frame(changed(self._step, work=loop), slots)
+
+
+def _recurrence_at(work: Recurrence, lengths: Lengths) -> Recurrence:
+    inputs, outputs = (
+        tuple(ArrayType(lengths.of(shape), dtype) for shape, dtype in arrays)
+        for arrays in (work.inputs, work.outputs)
+    )
+    return replace(work, inputs=inputs, outputs=outputs, turns=lengths[work.turns])
