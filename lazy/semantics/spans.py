@@ -27,12 +27,13 @@ def span_of(start: Node, stop: Node | None, step: int | None, size: int) -> tupl
     NumPy would shorten a slice that passes an end of its axis. This one raises when it is run.
     """
     distance = _distance(start, stop) if stop and not (start.shape or stop.shape) else None
-    if distance is None or (step := 1 if step is None else operator.index(step)) < 1:
+    stride = 1 if step is None else operator.index(step)
+    if distance is None or stride < 1:
         raise TypeError(
             "this slice begins at a tensor that has no one value, so it needs a fixed length and "
             "a positive step, as in x[i : i + 3]; to leave elements out, use where()"
         )
-    taken = range(0, distance, step)
+    taken = range(0, distance, stride)
     if (room := size - (taken[-1] if taken else -1)) < 1:
         raise IndexError(f"a slice of length {distance} does not fit in an axis of size {size}")
     complaint = f"a slice of length {distance} passes an end of an axis of size {size}"
@@ -71,7 +72,7 @@ def _sum_for(node: Node, operands: list[_Sum]) -> _Sum | None:
     if node.op in MARKERS or (node.op is Op.CAST and _is_lossless(node)):
         return operands[0]
     if node.op in (Op.ADD, Op.SUBTRACT):
-        return _added(*operands, weight=1 if node.op is Op.ADD else -1)
+        return _added(operands[0], operands[1], 1 if node.op is Op.ADD else -1)
     if node.op is Op.MULTIPLY:
         for factor, other in (operands, operands[::-1]):
             if _is_constant(factor):

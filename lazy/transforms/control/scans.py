@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from lazy.graph import build
 from lazy.graph.calls import ArrayType, Signature
 from lazy.graph.node import Clock, Node, Tracking, literal
 from lazy.graph.ops import Op
+from lazy.graph.traversal import topological
+from lazy.scheduler.autodiff import custom
 from lazy.scheduler.control.routines import Scan
 from lazy.scheduler.lock import lock
 from lazy.transforms.control.bodies import TracedBody, entry_of, stand_in
@@ -37,21 +39,45 @@ def scanned(
     if not (length and outputs):
         stacks = outputs[len(carries) :]
         return [*carries.values(), *(literal(0, (0, *each.shape), each.dtype) for each in stacks)]
-    body, inputs, count = closed(start, Turns.AT_LEAST_ONE, carries, entries, outputs)
-    firsts = list(carries.values())
-    given = body.arguments[count : count + len(firsts)]
-    if kept := [n for n, each in enumerate(given) if body.outputs[n] is each]:
-        # As constants, carries that never change are not stacked for the gradient.
-        own = [x if n in kept else stand_in(x) for n, x in enumerate(firsts)]
-        items = {entry_of(each): each for each in inputs[count + len(firsts) :]}
-        results = body([*inputs[:count], *own, *items])
-        changing = {own[n]: first for n, first in enumerate(firsts) if n not in kept}
-        results = [each for n, each in enumerate(results) if n not in kept]
-        results = scanned(start, changing, items, results, length, is_reversed)
-        for n in kept:
-            results.insert(n, firsts[n])
+    return _prepared(start, carries, entries, outputs, is_reversed).results(length)
+
+
+class _Prepared(NamedTuple):
+    """A scan of any length, with its inputs."""
+
+    loop: ScanLoop | None  # None if nothing is left for it to do.
+    inputs: Sequence[Node]
+    unchanged: Mapping[int, Node]  # The carries that it leaves out, by their places in the results.
+
+    def results(self, length: int) -> list[Node]:
+        results = replace(self.loop, length=length)(self.inputs) if self.loop else []
+        for place in sorted(self.unchanged):
+            results.insert(place, self.unchanged[place])
         return results
-    return ScanLoop(body, length, count, len(firsts), is_reversed)(inputs)
+
+
+def _prepared(
+    start: int,
+    carries: Mapping[Node, Node],
+    entries: Mapping[Node, Node],
+    outputs: Sequence[Node],
+    is_reversed: bool,
+) -> _Prepared:
+    """Carries that never change become constants, so that they are not stacked for a gradient."""
+    firsts, places, unchanged = list(carries.values()), list(range(len(carries))), {}
+    while outputs:
+        body, inputs, count = closed(start, Turns.AT_LEAST_ONE, carries, entries, outputs)
+        pairs = zip(places, body.arguments[count:], body.outputs, strict=False)
+        if not (found := {n: firsts[n] for n, given, result in pairs if result is given}):
+            return _Prepared(ScanLoop(body, 1, count, len(places), is_reversed), inputs, unchanged)
+        unchanged |= found
+        own = {n: found.get(n) or stand_in(firsts[n]) for n in places}
+        entries = {entry_of(each): each for each in inputs[count + len(places) :]}
+        results = body([*inputs[:count], *own.values(), *entries])
+        nexts = [x for n, x in zip(places, results, strict=False) if n not in found]
+        outputs, places = nexts + results[len(places) :], [n for n in places if n not in found]
+        carries = {own[n]: firsts[n] for n in places}
+    return _Prepared(None, [], unchanged)
 
 
 @dataclass(frozen=True)
@@ -148,47 +174,33 @@ class ScanLoop(Construct):
         gradients: Mapping[int, Node],
         wanted: Collection[int],
     ) -> dict[int, Node]:
-        stacks_of = functools.partial(self._stacks, inputs, values)
-        if not self.body.is_reusable:
-            return self._reversed(inputs, gradients, wanted, stacks_of)
-        longer, template, order = self._gradient(gradients, wanted)
-        found = template([*inputs, *gradients.values(), *stacks_of(longer)])
-        return dict(zip(order, found, strict=True))
+        gradient = self._gradient(gradients, wanted)
+        stacks = self._stacks(inputs, values, self._longer(gradient))
+        copies = gradient.setup.copied([*inputs, *gradients.values(), *stacks, *gradient.outer])
+        loop, models, unchanged = gradient.scan
+        given = [copies[each] for each in models], {n: copies[x] for n, x in unchanged.items()}
+        pairs = zip(gradient.inputs, _Prepared(loop, *given).results(self.length), strict=True)
+        return {n: build.cast(each, inputs[n].dtype) for n, each in pairs if n in wanted}
 
     def _gradient(self, results: Iterable[int], wanted: Iterable[int]) -> _Gradient:
-        return _gradient_of(replace(self, early={}), tuple(results), tuple(wanted))
+        derive = _remembered_gradient if self.body.is_reusable else _derived_gradient
+        return derive(replace(self, length=1, early={}), tuple(results), tuple(wanted))
+
+    def _longer(self, gradient: _Gradient) -> ScanLoop:
+        return replace(self, body=gradient.body, early={})
 
     def worth_saving(self, joint: Node, used: Collection[int]) -> list[Node]:
         if not self.body.is_reusable:
             return []  # Finding out could call the user's rules.
         count = len(self.body.arguments)
         wanted = (n for n, node in enumerate(joint.inputs[:count]) if node.tracking)
-        longer, values = self._gradient(sorted(used), wanted).longer, joint.inputs[count:]
+        longer, values = self._longer(self._gradient(sorted(used), wanted)), joint.inputs[count:]
         stacks = longer._added_to(values)
         pairs = zip(longer.body.outputs[len(values) :], stacks, strict=False)
         early = {(values[0], node): stack for node, stack in pairs}
         joint.params = joint.params._replace(rule=replace(self, early=early))
         # A last carry that the next step starts from would run the loop again.
         return [*stacks, *(each for each in values[: self.carries] if each.buffer is None)]
-
-    def _reversed(
-        self,
-        inputs: Sequence[Node],
-        gradients: Mapping[int, Node],
-        wanted: Collection[int],
-        stacks_of: Callable[[ScanLoop], Sequence[Node]],
-    ) -> dict[int, Node]:
-        """`stacks_of` gives the further results of a loop that also stacks what a turn keeps."""
-        start, arguments = Clock.ticks, self._arguments_for(dict(enumerate(inputs))).values()
-        active = self._spread(wanted, by_gradients=True)
-        turn = reversed_turn(self.body, self._carried, list(arguments), inputs, gradients, active)
-        body = replace(self.body, outputs=[*self.body.outputs, *turn.saved])
-        stacks = stacks_of(replace(self, body=body, early={}))
-        entries = turn.entries | dict(zip(turn.saved.values(), stacks, strict=True))
-        is_reversed = not self.is_reversed
-        results = scanned(start, turn.carries, entries, turn.outputs, self.length, is_reversed)
-        pairs = zip(turn.inputs, results, strict=True)
-        return {n: build.cast(each, inputs[n].dtype) for n, each in pairs if n in wanted}
 
     def _stacks(
         self, inputs: Sequence[Node], values: Sequence[Node], longer: ScanLoop
@@ -224,30 +236,43 @@ def _swapped(x: Node) -> Node:
 
 
 class _Gradient(NamedTuple):
-    longer: ScanLoop  # The loop, with the stacks that the gradient reads.
-    template: TracedBody  # From the loop's inputs, its results' gradients and those stacks.
-    inputs: list[int]  # The input whose gradient each output is.
+    """That of a scan of any length, built on stand-ins."""
+
+    body: TracedBody  # The forward one, which also gives what a turn keeps.
+    scan: _Prepared
+    # To the inputs of that scan, from the forward one's, its results' gradients and what it keeps.
+    setup: TracedBody
+    outer: list[Node]  # Its last arguments: what the user's hooks and rules read from outside.
+    inputs: list[int]  # The input whose gradient each result is.
 
 
-@functools.lru_cache(maxsize=_REMEMBERED_GRADIENTS)
-def _gradient_of(loop: ScanLoop, results: tuple[int, ...], wanted: tuple[int, ...]) -> _Gradient:
-    """The gradient of a loop with a reusable body, built once on stand-ins."""
-    longer, stacks = loop, list[Node]()
-
-    def stacks_of(other: ScanLoop) -> list[Node]:
-        nonlocal longer
-        longer = other
-        stacks.extend(map(whole, other.body.outputs[len(loop.body.outputs) :]))
-        return stacks
-
+def _derived_gradient(
+    loop: ScanLoop, results: tuple[int, ...], wanted: tuple[int, ...]
+) -> _Gradient:
     def whole(node: Node, is_stack: bool = True) -> Node:
         return stand_in(node, (loop.length, *node.shape) if is_stack else None)
 
-    inputs = [whole(x, n >= loop._carried.stop) for n, x in enumerate(loop.body.arguments)]
-    gradients = {n: whole(loop.body.outputs[n], n >= loop.carries) for n in results}
-    found = loop._reversed(inputs, gradients, wanted, stacks_of)
-    template = TracedBody([*inputs, *gradients.values(), *stacks], list(found.values()))
-    return _Gradient(longer, template, list(found))
+    def is_outer(node: Node) -> bool:
+        return node.serial <= before or node.buffer is not None
+
+    body, carried, before = loop.body, loop._carried, Clock.ticks
+    inputs = [whole(x, n >= carried.stop) for n, x in enumerate(body.arguments)]
+    gradients = {n: whole(body.outputs[n], n >= loop.carries) for n in results}
+    start, arguments = Clock.ticks, loop._arguments_for(dict(enumerate(inputs))).values()
+    active = loop._spread(wanted, by_gradients=True)
+    turn = reversed_turn(body, carried, list(arguments), inputs, gradients, active)
+    stacks = {turn.saved[node]: whole(node) for node in turn.saved}
+    scan = _prepared(start, turn.carries, turn.entries | stacks, turn.outputs, not loop.is_reversed)
+    ends = [*scan.inputs, *scan.unchanged.values()]
+    outer = list(
+        filter(is_outer, topological(ends, lambda x: () if is_outer(x) else custom.sources(x)))
+    )
+    setup = TracedBody([*inputs, *gradients.values(), *stacks.values(), *outer], ends)
+    longer = replace(body, outputs=[*body.outputs, *turn.saved])
+    return _Gradient(longer, scan, setup, outer, turn.inputs)
+
+
+_remembered_gradient = functools.lru_cache(maxsize=_REMEMBERED_GRADIENTS)(_derived_gradient)
 
 
 def _stack(loop: Node, position: int, kind: ArrayType) -> Node:
