@@ -32,9 +32,8 @@ _PLAIN = (range, slice, complex, types.EllipsisType)
 _DTYPE_NAMES = {dtype: dtype.name for dtype in dtypes.ALL | dtypes.COMPLEX}
 _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 
-# How pickling fails on something that has no lasting name, or that nests too deeply. Without its
-# memo, it takes a constant such as `frozenset()` at two depths past fifty for a cycle.
-UNSTORABLE = (pickle.PicklingError, AttributeError, TypeError, RecursionError, ValueError)
+# How pickling fails on something that has no lasting name, or that nests too deeply.
+UNSTORABLE = (pickle.PicklingError, AttributeError, TypeError, RecursionError)
 
 
 class RecordPickler(pickle.Pickler):
@@ -77,7 +76,9 @@ class _KeyPickler(RecordPickler):
             names = " ".join(ops), " ".join(map(_DTYPE_NAMES.__getitem__, kinds))
             numbers = {each: number for number, each in enumerate(dict.fromkeys(params))}
             columns = inputs, shapes, list(numbers), list(map(numbers.__getitem__, params)), devices
-            return Program, (names, columns, *value[1:])
+            # The fast mode takes each frozenset for one more level of nesting, and fails at fifty.
+            sets = list(map(sorted, (*value.checkpointed, value.backward)))
+            return Program, (names, columns, sets, *value[1:-2])
         reduced = super().reducer_override(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             compared = (each.name for each in dataclasses.fields(value) if each.compare)

@@ -16,6 +16,7 @@ from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.target import host
 from lazy.graph.calls import Routine, call
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.plan import launchers, planner
 from lazy.scheduler.storage import plans
 from lazy.scheduler.storage.pickling import RecordPickler, digest_of
@@ -210,3 +211,13 @@ def test_nothing_is_stored_once_the_source_has_changed_under_the_process(planned
     with mock.patch("lazy.devices.source_version.IMPORTED_AT", 0):
         (lazy.cos(lazy.asarray(normal(333, 77))).cumsum(1) ** 3).realize()
     assert before and set(tmp_path.glob("*/*")) == before
+
+
+def test_a_program_with_many_bodies_has_a_key():
+    def key(turns):
+        x = lazy.asarray(np.ones(3))
+        for n in range(60):
+            x = lazy.fori_loop(0, turns, lambda _, c, n=n: c + n, x)
+        return digest_of(capture([x._node], None).program)
+
+    assert key(2) == key(2) != key(3)
