@@ -54,7 +54,7 @@ class Viewable(Differentiable[V]):
         node = self._node
         known = None if is_deferring() else known_slice(node, key)
         if not known and (moving := self._moving_slice(key)):
-            return moving[0][moving[1]]
+            return moving[0][moving[1]]  # type: ignore[no-any-return]
         entries = key if known and type(key) is tuple else key_of(key)
         if (step := known.step if known else views.select(node.shape, entries)) is None:
             picks = self._picks(key)

@@ -64,7 +64,8 @@ def _prepared(
     is_reversed: bool,
 ) -> _Prepared:
     """Carries that never change become constants, so that they are not stacked for a gradient."""
-    firsts, places, unchanged = list(carries.values()), list(range(len(carries))), {}
+    firsts, places = list(carries.values()), list(range(len(carries)))
+    unchanged: dict[int, Node] = {}
     while outputs:
         body, inputs, count = closed(start, Turns.AT_LEAST_ONE, carries, entries, outputs)
         pairs = zip(places, body.arguments[count:], body.outputs, strict=False)
