@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf, prod
 
+from lazy.devices.registry import opened
 from lazy.graph.calls import routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
@@ -13,6 +14,7 @@ from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, TRANSCENDENTAL, VIEW
 # Seconds, measured on Zen 3 with 10⁴ to 10⁶ floats.
 SECONDS_PER_BYTE = 0.08e-9
 _SECONDS_PER_PRODUCT = 0.03e-9
+_SECONDS_PER_FACTOR_BYTE = 0.02e-9  # BLAS only reads them, and no plan is much faster.
 # These take neither time nor memory.
 WEIGHTLESS = (CONSTANTS | MARKERS | VIEWS | {Op.COPY, Op.CHECKED}) - {Op.RESHAPE}
 # For each byte of the result, of the ops whose time depends on that alone.
@@ -25,6 +27,9 @@ RATES = {
     Op.THREEFRY: 10e-9,
     Op.ERF: 15e-9,
 }
+# OpenBLAS shares a product of this size among its threads. They then spin for tens of milliseconds,
+# against those of `cpu` if that is in use. Several products share one such spell.
+_LEAST_THREADED_PRODUCTS, _SPINNING_SECONDS = 450_000, 1e-3
 _SCATTER_RATE = 1.5e-9
 
 _SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
@@ -60,8 +65,10 @@ def _reduce_seconds(node: Node) -> float:
 
 def _matmul_seconds(node: Node) -> float:
     left, right, size = node.inputs[0].shape, node.inputs[1].shape, prod(node.shape)
-    moved = (size + prod(left) + prod(right)) * node.dtype.itemsize
-    return moved * SECONDS_PER_BYTE + size * left[-1] * _SECONDS_PER_PRODUCT
+    moving = size * SECONDS_PER_BYTE + (prod(left) + prod(right)) * _SECONDS_PER_FACTOR_BYTE
+    seconds = moving * node.dtype.itemsize + size * left[-1] * _SECONDS_PER_PRODUCT
+    wakes_threads = left[-2] * left[-1] * right[-1] >= _LEAST_THREADED_PRODUCTS
+    return seconds + _SPINNING_SECONDS if wakes_threads and "cpu" in opened else seconds
 
 
 def _call_seconds(node: Node) -> float:

@@ -23,7 +23,7 @@ _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
 # To capture a program at new lengths, and to find out whether a cached plan serves it.
 _LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 400e-6, 2e-6
 
-_EARLY_PLANS = 3
+_EARLY_PLANS = 6  # A prompt, a first token and a few lengths may each come before the plan for all.
 # An early plan may cost so many times the losses, if it takes no longer than so many seconds.
 _ADVANCE, _LONGEST_ADVANCED_SECONDS = 8, 10
 # A larger advance is on credit, of which the whole process has so many seconds. Savings repay it.
@@ -114,7 +114,7 @@ class Case:
         if price <= self._own:
             return True
         # This is for changing shapes, and doubles since no plan so far has served them all.
-        if price * 2.0 ** min(losses.plans, 64) <= losses.total:
+        if price * 2.0 ** min(max(1, losses.plans - _EARLY_PLANS + 1), 64) <= losses.total:
             return True
         if not self._is_early or price > _LONGEST_ADVANCED_SECONDS:
             return False
