@@ -1,6 +1,7 @@
 """Times programs whose lengths change, beside PyTorch, transformers and NumPy.
 
-Generation needs `transformers`, and downloads SmolLM2-135M.
+The peer of the language models is `transformers`, which needs an older `tokenizers` than the
+examples do, and so an environment of its own. Generation downloads SmolLM2-135M.
 """
 
 from __future__ import annotations
@@ -78,15 +79,17 @@ def new_and_known(name: str, step: Callable[[Any], Any], batch: int, words: int)
         timed(length)
     runs = [[timed(length) for _ in range(7)] for length in NEW_LENGTHS]
     new, known = [each[0] for each in runs], [statistics.median(each[-3:]) for each in runs]
+    ratios = np.divide(new, known)
     print(
         f"| {name} | {1000 * statistics.mean(known):.0f} | {1000 * statistics.mean(new):.0f} "
-        f"| {sum(new) / sum(known):.2f} | {max(np.divide(new, known)):.2f} |",
+        f"| {sum(new) / sum(known):.2f} | {np.median(ratios):.2f} | {max(ratios):.2f} |",
         flush=True,
     )
 
 
 def train(make: Callable[[], nn.Module], batch: int, words: int) -> None:
-    print("| | Known length, ms | New length, ms | Ratio | Worst ratio |\n|---|--:|--:|--:|--:|")
+    print("| | Known length, ms | New length, ms | Ratio | Median ratio | Worst ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
     model = make()
     optimizer = lazy.optim.AdamW(model.parameters(), 1e-4)
 

@@ -129,6 +129,15 @@ def test_a_rank_one_update_moves_only_its_part(cpu):
     np.testing.assert_array_equal(a.numpy(), expected)
 
 
+def test_a_rank_one_update_may_read_the_matrix_that_it_changes(device):
+    expected = np.round(normal(70, 70) * 4)
+    a = lazy.asarray(expected)
+    for xp, each in (lazy, a), (np, expected):
+        each[3:, 2:] -= xp.outer(each[3:, 2], each[4, 2:])
+        each[1:, 5:] += each[1:, :8] @ each[:8, 5:]
+    np.testing.assert_array_equal(a.numpy(), expected)
+
+
 def test_slices_of_a_row_take_three_plans(cpu, plans):
     matrix = np.arange(90 * 90).reshape(90, 90) % 7
     a = lazy.asarray(matrix)
