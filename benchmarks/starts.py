@@ -60,7 +60,7 @@ def steps(script: str, checkout: Path, cache: Path, bytecode: Path, count: int =
         "LAZY_CACHE_DIR": str(cache),
         "PYTHONPATH": str(checkout),
         "PYTHONDONTWRITEBYTECODE": "",
-        "PYTHONPYCACHEPREFIX": str(bytecode),
+        "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX") or str(bytecode),
     }
     command = [sys.executable, "-c", TIMED.format(script, count)]
     output = subprocess.check_output(command, cwd=checkout, env=os.environ | settings)
