@@ -25,7 +25,6 @@ from lazy.tensor.shortcuts import REFUSALS, holding, value_of
 TRANSPOSED = object()  # The key of `x.T`.
 _MOST_KEYS = 3  # A deeper view has a path, in which steps are merged.
 _BOUNDS = frozenset({int, type(None)})
-_array_of = operator.attrgetter("_value")
 _TO_BASE, _new, _ndarray, _int64 = Gradient.TO_BASE, object.__new__, np.ndarray, np.int64
 
 
@@ -144,8 +143,8 @@ def written(tensor: Any, key: Any, operand: Any) -> bool:
             if not array.flags.writeable:
                 (view.storage.base() if view else tensor)._thaw()
                 tensor._values()
-            # One step fetches the array and writes, so no signal's handler freezes it in between.
-            quiet().run(next, map(operator.setitem, map(_array_of, (tensor,)), (key,), (value,)))
+            # No call comes between fetching the array and writing, so no signal's handler does.
+            quiet().run(operator.setitem, tensor._value, key, value)
         except REFUSALS:
             return False
     return True
