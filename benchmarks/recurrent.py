@@ -85,6 +85,27 @@ def first_steps() -> None:
         print(f"{kind}, the first step with an empty cache (and the second): {times} steps")
 
 
+def new_lengths() -> None:
+    def seconds(steps: int) -> float:
+        x, started = np.ones((steps, batch, inputs), np.float32), time.perf_counter()
+        loss = (layer(x)[0] ** 2).mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+        return time.perf_counter() - started
+
+    for kind in ("LSTM", "GRU"):
+        for batch, inputs, hidden in SIZES[:2]:
+            layer = getattr(lazy.nn, kind)(inputs, hidden)
+            optimizer = lazy.optim.SGD(layer.parameters(), lr=0.01)
+            for steps in (100, 150, STEPS):
+                seconds(steps)
+            lengths = np.random.default_rng(0).permutation(range(101, 150))[:15].tolist()
+            ratio = statistics.median(seconds(steps) / seconds(steps) for steps in lengths)
+            print(f"{kind}, batch {batch}: a step at a new length takes {ratio:.2f}x the next")
+
+
 def wave_budget(side: int = 256, steps: int = 2000) -> None:
     def energy(speed: lazy.Tensor) -> lazy.Tensor:
         def step(carry: Any, _: None) -> Any:
@@ -116,7 +137,7 @@ def wave_budget(side: int = 256, steps: int = 2000) -> None:
     )
 
 
-MEASURES = [training, first_steps, wave_budget]
+MEASURES = [training, first_steps, new_lengths, wave_budget]
 
 
 if __name__ == "__main__":

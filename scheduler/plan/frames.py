@@ -31,7 +31,7 @@ def with_frame(step: Step, slots: Sequence[Slot]) -> Step:
     inner = (each for body in loop.bodies for each in body.plan.steps)
     if step.device != "cpu" or not all(map(_is_native, inner)) or _crosses_carries(loop):
         return replace(step, work=replace(loop, frame=None), workspace_bytes=0)
-    frame = _frame(loop, [slots[slot].nbytes for slot in step.outputs])
+    frame = frame_for(loop, [slots[slot].nbytes for slot in step.outputs])
     return replace(step, work=replace(loop, frame=frame), workspace_bytes=frame.nbytes)
 
 
@@ -51,7 +51,7 @@ def _crosses_carries(loop: LoopPlan) -> bool:
     )
 
 
-def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
+def frame_for(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
     sizes, targets = list(output_bytes), list(range(len(output_bytes)))  # By register, by output.
     rooms = []
     for plan, blocks in loop.bodies:
@@ -75,7 +75,7 @@ def _frame(loop: LoopPlan, output_bytes: Sequence[int]) -> Frame:
 
     sources = _exchange(loop.carries, targets, sizes)
     end, firsts = max(room.layout.arena_bytes for room in rooms), {}
-    outputs = _registers_of_outputs(loop, sources)
+    outputs = registers_of_outputs(loop, sources)
     for register in sources.keys() - outputs.keys():
         firsts[register], end = aligned(end), aligned(end) + sizes[register]
     return Frame(end, tuple(rooms), tuple(targets), sources, outputs, firsts)
@@ -112,7 +112,7 @@ def _exchange(
     return sources
 
 
-def _registers_of_outputs(loop: LoopPlan, sources: dict[int, int]) -> dict[int, int]:
+def registers_of_outputs(loop: LoopPlan, sources: dict[int, int]) -> dict[int, int]:
     """The registers that begin at the buffers of carried outputs, and those outputs.
 
     With a known number of turns, each carry then ends in its output. Otherwise it is moved there,

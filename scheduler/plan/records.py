@@ -199,6 +199,8 @@ class Plan:
     # For the body of a user's loop, how many of its results are carries. Its donated inputs are the
     # loop's own, and so no loss if it fails. Its other results are written where they are to stay.
     carries: int | None = None
+    # Temporaries that the next run may want in other sizes, and so get blocks with room to spare.
+    varying: frozenset[int] = frozenset()
 
     @functools.cached_property
     def kept(self) -> frozenset[int]:

@@ -81,7 +81,7 @@ class Progress:
         slot = plan.slots[number]
         if number in plan.on_disk:
             return DiskBuffer(math.prod(slot.shape), slot.dtype, self.spill_dir)
-        return PooledBuffer(math.prod(slot.shape), slot.dtype)
+        return PooledBuffer(math.prod(slot.shape), slot.dtype, "cpu", number in plan.varying)
 
 
 class Segment(Protocol):

@@ -79,7 +79,7 @@ class Runner:
 
 def _needs_placing(plan: Plan, step: Step) -> bool:
     is_directed = step.is_write or any(
-        slot in plan.reuses or slot in plan.on_disk for slot in step.outputs
+        slot in plan.reuses or slot in plan.on_disk or slot in plan.varying for slot in step.outputs
     )
     # A kernel that writes complex numbers would allocate them as floats.
     is_complex = any(plan.slots[slot].dtype in dtypes.COMPLEX for slot in step.outputs)

@@ -36,13 +36,16 @@ class Resizer:
 
     def __init__(self, plan: Plan) -> None:
         # Even if it raises the peak: buffers of their own would be fresh pages at each new length.
-        self._plan = plan = packed_if_it_fits(plan)
+        plan = packed_if_it_fits(plan)
         # It works out the lifetimes, which are the same at all lengths.
         self.general = Executable(plan, (HOST,) * plan.lent)
         slots, works = defaultdict(list), defaultdict[Any, list[int]](list)
         for number, slot in enumerate(plan.slots):
             if varies(*slot.shape):
                 slots[slot.shape, slot.dtype].append(number)
+        kept = set(map(plan.origin_of, plan.kept))
+        varying = frozenset(n for numbers in slots.values() for n in numbers).difference(kept)
+        self._plan = changed(plan, varying=varying)
         self._scans: dict[int, ScanResizer] = {}
         for number, step in enumerate(plan.steps):
             if not step.loop:

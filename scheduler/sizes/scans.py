@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,9 @@ from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
 from lazy.graph.calls import ArrayType
 from lazy.graph.sizes import Lengths, varies
-from lazy.scheduler.plan.frames import with_frame
+from lazy.scheduler.plan.frames import frame_for, registers_of_outputs
 from lazy.scheduler.plan.launchers import launcher_for
-from lazy.scheduler.plan.records import Body, Slot, Step, changed
+from lazy.scheduler.plan.records import Body, Frame, Slot, Step, changed
 
 
 class ScanResizer:
@@ -22,6 +23,8 @@ class ScanResizer:
         assert step.loop and step.loop.position is not None
         self.position = step.loop.position
         self._step, self._loop, ((self._body, self._blocks),) = step, step.loop, step.loop.bodies
+        # By where the carries begin, which goes round with the number of turns, and by workspaces.
+        self._frames: dict[Hashable, Frame] = {}
         self.launchers: dict[int, Any] = {
             number: launcher_for("cpu", each.work)
             for number, each in enumerate(self._body.steps)
@@ -47,7 +50,15 @@ class ScanResizer:
         own = (x._replace(shape=lengths.of(x.shape)) if varies(*x.shape) else x for x in body.slots)
         body = changed(body, slots=tuple(own), steps=tuple(steps))
         loop = replace(self._loop, bodies=(Body(body, blocks),))
-        return with_frame(changed(self._step, work=loop), slots)
+        if not loop.frame:
+            return changed(self._step, work=loop)
+        homes = registers_of_outputs(loop, loop.frame.sources)
+        key = (*homes.items(), *(each.workspace_bytes for each in steps))
+        if (frame := self._frames.get(key)) is None:
+            frame = self._frames[key] = frame_for(
+                loop, [slots[n].nbytes for n in self._step.outputs]
+            )
+        return changed(self._step, work=replace(loop, frame=frame), workspace_bytes=frame.nbytes)
 
 
 def _recurrence_at(work: Recurrence, lengths: Lengths) -> Recurrence:
