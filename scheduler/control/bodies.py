@@ -8,7 +8,7 @@ from typing import TypeAlias, overload
 from lazy.graph.node import Node, Origin
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, Program
-from lazy.scheduler.control.routines import Control
+from lazy.scheduler.control.routines import Control, control_of
 
 # From the outermost loop inwards, the position of each loop and the number of its body.
 BodyPath: TypeAlias = tuple[tuple[int, int], ...]
@@ -16,19 +16,30 @@ BodyPath: TypeAlias = tuple[tuple[int, int], ...]
 
 def captured_at(captured: Captured, path: Iterable[tuple[int, int]]) -> Captured:
     """The body at the end of a path, with its scalars and stand-ins for its nodes."""
+    lines: set[Origin | None] = set()
     for position, number in path:
         instructions, node = captured.program.instructions, captured.nodes[position]
         call = instructions[position]
         # The program may be a cached one from other lines, or have its loops rewritten.
         routine = call.params.routine
         routine = own if (own := getattr(node.params, "routine", None)) == routine else routine
+        lines = lines or _lines_in(own)
         assert isinstance(routine, Control)
         slots = call.inputs[routine.array_count(len(call.inputs)) :]
         scalars = [captured.scalars[instructions[n].params] for n in slots]
         body = routine.bodies[number]
-        origins = routine.origins[number] if routine.origins else ()
+        written = routine.origins[number] if routine.origins else ()
+        origins = [each if each in lines else None for each in written]
         captured = Captured(body, [], scalars, _StandIns(body, origins, node))
     return captured
+
+
+def _lines_in(routine: object) -> set[Origin | None]:
+    """Those of a loop as this request has it. Its rewritten form may name an equal loop's."""
+    if not isinstance(routine, Control):
+        return set()
+    inner = (control_of(each) for body in routine.bodies for each in body.instructions)
+    return set().union(*routine.origins, *map(_lines_in, inner))
 
 
 class _StandIns(Sequence[Node]):

@@ -150,3 +150,15 @@ def test_a_budget_picks_the_states_of_each_examples_gradient_too(cpu):
     expected = each(x).numpy()
     with lazy.memory_budget(held_bytes() + 60 * x.nbytes):
         assert_close(lazy.vmap(each)(x), expected)
+
+
+def test_equal_loops_that_are_rewritten_each_name_their_own_line(cpu):
+    xs, keys, line = normal(5, 2, 64), np.arange(5), this_line(3)
+    table, weight = lazy.asarray(normal(3, 64)), lazy.asarray(normal(64, 64))
+    loops = [
+        lazy.scan(lambda c, x: (c + table[x[1]] + x[0] @ weight, None), xs[0], (xs, keys))[0],
+        lazy.scan(lambda c, x: (c + table[x[1]] + x[0] @ weight, None), xs[0], (xs, keys))[0],
+    ]
+    for loop, own in zip(loops, (line, this_line(-2)), strict=True):
+        with pytest.raises(IndexError, match=own):
+            loop.realize()

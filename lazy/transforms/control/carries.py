@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from lazy import random, trees
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Clock, Node, Tracking, literal
-from lazy.graph.ops import Op
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, Op
 from lazy.graph.traversal import topological
 from lazy.modes import recording
 from lazy.scheduler.atomic import setting
@@ -23,6 +24,7 @@ from lazy.transforms.stand_ins import stand_in_for
 
 # Spreads the turns of an outer loop evenly over the uint32s: 2³² over the golden ratio.
 _SPREAD = 0x9E3779B1
+_FORMULAS = ELEMENTWISE | MARKERS | {Op.BROADCAST, Op.RESHAPE}
 
 
 def value_of(leaf: Any) -> Node:
@@ -121,6 +123,10 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
             continue
         (nexts, numbers, others), written = found
         are_numbers = map(is_number, numbers)
+        counts = set(itertools.compress(arguments, is_free))
+        nexts = [
+            _narrowed(new, first.dtype, counts) for new, first in zip(nexts, firsts, strict=True)
+        ]
         kinds = list(map(_carried_dtype, firsts, is_free, nexts, are_numbers, [name] * len(nexts)))
         if any(dtype is not first.dtype for dtype, first in zip(kinds, firsts, strict=True)):
             pairs = zip(is_free, kinds, firsts, strict=True)
@@ -130,6 +136,23 @@ def traced_turn(step: Callable[[Any], tuple[Any, list[Node]]], init: Any, name: 
         carries = dict(zip(arguments, values, strict=True))
         nexts = [*map(value_as, numbers, nexts, kinds), *written]
         return TracedTurn(start, carries, nexts, others, writes, count, number)
+
+
+def _narrowed(new: Node, dtype: DType, counts: Set[Node]) -> Node:
+    """A carry's next value in its own integer dtype, if only `counts` have made it an `int64`.
+
+    Those stand for Python's integers, such as the `i` of a `fori_loop`, which would have yielded.
+    """
+    if new.dtype != dtypes.int64 or dtype not in dtypes.INTEGERS - {dtypes.int64}:
+        return new
+
+    def operands(node: Node) -> Sequence[Node]:
+        return node.inputs if node.dtype == dtypes.int64 and node.op in _FORMULAS else ()
+
+    graph = topological([new], operands)
+    sources = {node for node in graph if not operands(node) and node.op not in CONSTANTS}
+    fits = all(dtypes.promote(dtype, each.dtype) == dtype for each in sources - counts)
+    return build.cast(new, dtype) if fits and sources & counts else new
 
 
 def _carried_dtype(first: Node, is_free: bool, new: Node, is_number: bool, name: str) -> DType:

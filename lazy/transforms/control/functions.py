@@ -131,6 +131,8 @@ def fori_loop(
     if any(is_number(x) and not least <= x <= most for x in (lower, upper)):
         dtype = dtypes.int64
     first, end = (Tensor._of(build.cast(bound, dtype)) for bound in bounds)
+    if is_number(lower) and dtype == dtypes.int64:
+        first = lower  # As a Python number, it leaves the dtypes of integer carries alone.
 
     def step(carry: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
         following, value = carry[0] + 1, body_fun(*carry)

@@ -368,3 +368,14 @@ def test_an_example_that_takes_no_turn_gets_no_nan_from_constant_work():
         return lazy.while_loop(lambda c: c > 5, lambda c: c - lazy.sqrt(x), x)
 
     assert_close(lazy.vmap(lazy.grad(fall))(np.array([0.0, 9.0])), np.array([1, 2 / 3]))
+
+
+def test_a_count_does_not_widen_an_integer_carry():
+    assert_same(lazy.fori_loop(0, 4, lambda i, c: c * 2 + i, np.int32([1, 2])), np.int32([27, 43]))
+    _, total = lazy.while_loop(
+        lambda c: c[0] < 4, lambda c: (c[0] + 1, c[1] + c[0]), (0, np.uint8(1))
+    )
+    assert_same(total, np.uint8(7))
+    wide = lazy.arange(4) << 40
+    with pytest.raises(TypeError, match="returned int64"):
+        lazy.fori_loop(0, 4, lambda i, c: c + wide[i] + i, np.int32(0))
