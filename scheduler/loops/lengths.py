@@ -49,18 +49,18 @@ class _General:
         return Arrangement(program, positions, lengths[kept])
 
 
-class _Known:
+class _Generalised:
     general: _General | None = None
     tries = _TRIES
 
 
-_known: weakref.WeakKeyDictionary[ProgramFamily, _Known] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[ProgramFamily, _Generalised] = weakref.WeakKeyDictionary()
 
 
 def in_one_level(program: Program) -> Arrangement:
     """What `arranged(program, 1)` gives. Once its lengths have varied, that only fills them in."""
     family = family_of(program)
-    known = _known.setdefault(family, _Known())
+    known = _known.setdefault(family, _Generalised())
     if known.general and (found := known.general.at(program)):
         return found
     if known.tries and (seen := family.history(program)):
