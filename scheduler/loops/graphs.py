@@ -33,7 +33,7 @@ def nodes_of(
 
 
 def instructions_of(nodes: Sequence[Node], params: Mapping[Node, int]) -> tuple[Instruction, ...]:
-    """Those of a graph that is in order. Some nodes get other slots."""
+    """An instruction for each node of an ordered graph. `params` gives some other slots."""
     places = {node: place for place, node in enumerate(nodes)}
     return tuple(
         Instruction(
@@ -73,7 +73,7 @@ class ScanCall(NamedTuple):
         return cls(routine, *parts, inputs[end:])
 
     def output_bytes(self, number: int) -> int:
-        """Those of one carry or entry that the body gives."""
+        """The bytes of one carry or entry that the body gives."""
         each = self.routine.body.instructions[self.routine.body.outputs[number]]
         return math.prod(each.shape) * each.dtype.itemsize
 

@@ -26,7 +26,7 @@ _SLACK = 0.3
 
 
 def kept_bytes(forward: ScanCall, saved: Saved, length: int, levels: int) -> int:
-    """Those of the states that are kept at once."""
+    """The bytes of the states that are kept at once."""
     if not (block := _block_length(forward, saved, length, levels)):
         return length * _saved_bytes(forward, saved)
     inner = kept_bytes(forward, saved, block, levels - 1)
@@ -42,7 +42,7 @@ def _carried_bytes(forward: ScanCall) -> int:
 
 
 def _block_length(forward: ScanCall, saved: Saved, length: int, levels: int) -> int | None:
-    """That for which each level keeps the same bytes, or None if blocks would save nothing."""
+    """The turns in a block, so that each level keeps equal bytes. None if that saves nothing."""
     if levels == 1:
         return None
     ratio = _saved_bytes(forward, saved) / max(1, _carried_bytes(forward))

@@ -63,7 +63,7 @@ class TracedBody:
 
     @functools.cached_property
     def graph(self) -> list[Node]:
-        """Its other nodes in order, with the side edges of custom rules."""
+        """The nodes between the arguments and the outputs, in order, with custom rules' joints."""
         given = set(self.arguments)
         nodes = topological(self.outputs, lambda n: () if n in given else custom.sources(n))
         return [node for node in nodes if node not in given]
@@ -113,7 +113,7 @@ class TracedBody:
     def taped(
         self, values: Sequence[Node], variables: Collection[int]
     ) -> tuple[dict[Node, Node], list[Node], backward.Tape]:
-        """A copy on these values, its outputs, and the tape to them from some of the values."""
+        """Copies the body onto values. Gives the copy, its outputs, and a tape from `variables`."""
         watched = [backward.watch(x) if n in variables else x for n, x in enumerate(values)]
         copies = self.copied(watched)
         history = [copies[node] for node in self.graph]
@@ -139,7 +139,7 @@ class TracedBody:
 
     @classmethod
     def of(cls, compiled: Compiled) -> TracedBody:
-        """The inverse of `compiled`, but for what only gradients need."""
+        """The body that a program was compiled from, without its hooks and custom rules."""
         (program, scalars, origins), nodes = compiled, list[Node]()
         for op, sources, shape, dtype, params, device in program.instructions:
             params = scalars[params].params if op is Op.SCALAR else params

@@ -34,7 +34,7 @@ class Construct(custom.Derivatives):
 
     @abstractmethod
     def types(self) -> list[ArrayType]:
-        """Those of its results."""
+        """The shape and dtype of each result."""
 
     @abstractmethod
     def reached(self, inputs: Iterable[int], *, by_gradients: bool) -> Collection[int]:

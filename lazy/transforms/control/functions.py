@@ -194,7 +194,7 @@ def _branch(index: Node, functions: Sequence[Callable[..., Any]], operands: Any)
 
 
 def _shared_dtype(results: Sequence[tuple[Node, Any]]) -> DType:
-    """That of one result of all the branches. Python's numbers and weak floats yield."""
+    """The dtype that the branches agree on for one result. Numbers and weak floats adapt."""
     dtype = common_dtype([x if number is None else x.dtype.type(1).item() for x, number in results])
     for node, number in results:
         fits = number is not None or dtypes.is_weak(node.dtype) or node.dtype == dtype

@@ -32,9 +32,9 @@ class OuterWrites:
         return [each._node for each in self.tensors]
 
     def call(self, body: Callable[[], T], values: Sequence[Node]) -> tuple[T, list[Node]] | None:
-        """What the body gives, and leaves in the tensors, which have these values meanwhile.
+        """Calls the body while the known tensors hold `values`, and then restores every tensor.
 
-        It gives None if it has found more tensors. Whatever happens, all keep their own values.
+        Gives its result and what it left in them, or None if it wrote to more and must run again.
         """
         start, originals = Clock.ticks, self.nodes()
         written: dict[int, tuple[weakref.ref[Tensor], Node]] = {}

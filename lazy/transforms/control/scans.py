@@ -119,7 +119,7 @@ class ScanLoop(Construct):
         return range(self.constants, self.constants + self.carries)
 
     def _arguments_for(self, inputs: Mapping[int, Node]) -> dict[int, Node]:
-        """What a turn of a derived loop has for some inputs, or their like."""
+        """What one turn sees of each input: a constant itself, or a stand-in."""
         return {
             n: x if n < self.constants else stand_in(x) if n in self._carried else entry_of(x)
             for n, x in inputs.items()
@@ -215,9 +215,9 @@ class ScanLoop(Construct):
         return longer.with_rules(inputs, [*values, *stacks])[len(values) :]
 
     def _added_to(self, values: Sequence[Node]) -> list[Node]:
-        """Its further stacks, as new results of the CALL behind its first results.
+        """Adds this loop's extra stacks to the pending CALL behind `values`, and gives them.
 
-        The loop then runs only once. There are none if it has run already.
+        The loop then runs only once. It gives none if that CALL has run already.
         """
         program, count = self.body.compiled().program, len(values)
         with lock:
@@ -229,15 +229,14 @@ class ScanLoop(Construct):
 
 
 def _swapped(x: Node) -> Node:
-    """With its first two axes exchanged. A stack then reaches its gradient's scan as it was made,
-    which is how a budget finds it."""
+    """Exchanges the first two axes, or undoes that: a budget must see which scan made a stack."""
     order = (1, 0, *range(2, len(x.shape)))
     is_swapped = x.op is Op.PERMUTE and x.params == order and x.inputs and not x.hooks
     return x.inputs[0] if is_swapped else build.permute(x, order)
 
 
 class _Gradient(NamedTuple):
-    """That of a scan of any length, built on stand-ins."""
+    """The gradient of a scan of any length, built on stand-ins."""
 
     body: TracedBody  # The forward one, which also gives what a turn keeps.
     scan: _Prepared

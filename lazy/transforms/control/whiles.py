@@ -99,7 +99,7 @@ class WhileLoop(Construct):
         gradients: Mapping[int, Node],
         wanted: Collection[int],
     ) -> dict[int, Node]:
-        """That of a scan of as many turns, which it runs the loop to count, if it can."""
+        """Runs the loop to count its turns, and takes the gradient of a scan of that length."""
         count = self._turns(list(map(build.detach, inputs)))
         if has_no_one_value(count):
             return self._unwound(inputs, gradients, wanted, count)
