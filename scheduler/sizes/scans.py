@@ -10,7 +10,7 @@ from lazy.fusion.ir.kernels import Kernel, Matmul
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
 from lazy.graph.calls import ArrayType
-from lazy.graph.sizes import Lengths, varies
+from lazy.graph.sizes import Lengths, Varies, varies
 from lazy.scheduler.plan.frames import frame_for, registers_of_outputs
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.records import Body, Frame, Slot, Step, changed
@@ -30,6 +30,10 @@ class ScanResizer:
             for number, each in enumerate(self._body.steps)
             if isinstance(each.work, Kernel | Matmul) and each.work.varies
         }
+        for each in self._body.steps:
+            shapes = (self._body.slots[slot].shape for slot in each.inputs + each.outputs)
+            if not each.is_placed and any(varies(*shape) for shape in shapes):
+                raise Varies("in a body, only kernels and matmuls can be resized")
 
     def at(self, lengths: Lengths, turns: int, slots: list[Slot]) -> Step:
         """`slots` are those of the step's plan at these lengths."""
