@@ -97,8 +97,11 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _extreme(pick: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
-    picked = pick(left, right)
-    return select(left.is_nan(), left, picked) if left.type.kind == "f" else picked
+    if left.type.kind != "f":
+        return pick(left, right)
+    if left.type.lanes == 1:  # LLVM would merge the two choices below into a branch on the data.
+        return pick(left, select(left.is_nan(), left, right))
+    return select(left.is_nan(), left, pick(left, right))
 
 
 def _shift(move: Callable[[Value, Value], Value], value: Value, distance: Value) -> Value:

@@ -6,8 +6,10 @@ A matrix is an array of nodes that have no axes. Like NumPy, these work in float
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -41,17 +43,27 @@ def inverted(a: Matrix) -> Matrix:
 
 
 def determinant(a: Matrix) -> Matrix:
-    return _single(functools.reduce(operator.mul, _signed_pivots(a)), a)
+    """The product of the pivots. NumPy's logarithms serve if a part of it leaves the range."""
+    pivots = _signed_pivots(a)
+    *parts, product = itertools.accumulate(pivots, operator.mul)
+    if sizes := [apply(Op.ABS, each) for each in parts[1:]]:
+        sign, logarithm = _sign_and_logarithm(pivots)
+        is_lost = _any([(each < sys.float_info.min) | each.equals(math.inf) for each in sizes])
+        product = where(is_lost, sign * apply(Op.EXP, logarithm), product)
+    return _single(product, a)
 
 
 def sign_and_logarithm(a: Matrix) -> list[Matrix]:
-    pivots = _signed_pivots(a)
+    return [_single(each, a) for each in _sign_and_logarithm(_signed_pivots(a))]
+
+
+def _sign_and_logarithm(pivots: Sequence[Node]) -> tuple[Node, Node]:
     signs = (
         where(each > 0, literal(1, (), each.dtype), where(each < 0, -1, each)) for each in pivots
     )
     logarithms = (apply(Op.LOG, apply(Op.ABS, each)) for each in pivots)
     sign = functools.reduce(operator.mul, signs) + 0.0  # A singular matrix's is never -0.
-    return [_single(sign, a), _single(functools.reduce(operator.add, logarithms), a)]
+    return sign, functools.reduce(operator.add, logarithms)
 
 
 def lower_root(a: Matrix) -> Matrix:

@@ -147,6 +147,24 @@ def test_tiny_factorisations_agree_with_lapack(side):
     agree(program, matrices, tolerance=1e-11)
 
 
+def test_a_determinant_is_right_if_only_a_part_of_its_product_is_out_of_range():
+    scales = [[200, 200, -200, -200], [-200, -200, 200, 200], [-160, -160, 160, 160], [0, 0, 0, 1]]
+    matrices = (normal(4, 4, dtype=float) + 4 * np.eye(4)) * 10.0 ** np.array(scales)[:, None]
+    (found,) = InGraph.scan(lambda a: [lazy.linalg.det(a)], 4, [], [], [lazy.asarray(matrices)])
+    np.testing.assert_allclose(found.numpy(), np.linalg.det(matrices), 1e-11)
+
+
+def test_a_tiny_maximum_has_the_bits_of_a_large_one():
+    values = np.array([0.0, -0.0, 1, -np.inf, np.inf, np.nan, -np.nan])
+    a, b = (lazy.asarray(each.ravel()) for each in np.meshgrid(values, values))
+
+    def extremes(a, b):
+        return [lazy.maximum(a, b), lazy.minimum(a, b)]
+
+    for tiny, large in zip(InGraph.scan(extremes, 49, [], [], [a, b]), extremes(a, b), strict=True):
+        assert tiny.numpy().tobytes() == large.numpy().tobytes()
+
+
 def test_a_singular_matrix_has_numpys_determinant_and_no_inverse():
     matrices = np.array([[[1, 2], [3, 5]], [[1, 2], [2, 4]], [[0, 0], [0, -1]]], float)
 
