@@ -41,7 +41,12 @@ def stack(arrays: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     tensors = asarrays(*arrays)
     if len({tensor.shape for tensor in tensors}) > 1:
         raise ValueError(f"cannot stack shapes {', '.join(str(each.shape) for each in tensors)}")
-    return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
+    if not tensors or any(each._is_permuted for each in tensors):
+        return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
+    # Views of them would take most of the time, and only matter for the result's order.
+    shape, axis = tensors[0].shape, as_axis(axis, tensors[0].ndim + 1)
+    rows = [build.reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in nodes_of(*tensors)]
+    return Tensor._of(build.concat(promotion.joined(rows), axis))
 
 
 @shortcut(np.vstack)

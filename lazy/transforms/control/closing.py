@@ -80,14 +80,18 @@ def closed(
 def _inside(start: int, turns: Turns, given: Set[Node], outputs: Sequence[Node]) -> set[Node]:
     """The nodes that depend on an argument, must stay, or are cheaper to make than to store."""
 
+    followed: dict[Node, Sequence[Node]] = {}
+
     def new_sources(node: Node) -> Sequence[Node]:
         is_new = node.serial > start or node.op in _WITH_EARLIER_SERIAL
-        return custom.sources(node) if is_new and node.buffer is None and node not in given else ()
+        is_open = is_new and node.buffer is None and node not in given
+        followed[node] = sources = custom.sources(node) if is_open else ()
+        return sources
 
     varying, free, repeating = set(given), set[Node](), set[Node]()
     for node in topological(outputs, new_sources):
-        sources = new_sources(node)
-        if sources and (turns.keeps_inside(node) or not varying.isdisjoint(sources)):
+        sources = followed[node]
+        if sources and (not varying.isdisjoint(sources) or turns.keeps_inside(node)):
             varying.add(node)
         elif node.buffer is None and not node.hooks:
             is_formula = sources and node.op in ELEMENTWISE and repeating.issuperset(sources)
