@@ -262,8 +262,10 @@ def at_most(size: int, limit: int) -> bool:
 
 def larger(first: int, second: int) -> int:
     """`max`, with no guard."""
-    if at_most(first, second) or at_most(second, first):
-        return max(first, second)
+    if at_most(first, second):
+        return second
+    if at_most(second, first):
+        return first
     return _symbols_of(first, second).derived(max, first, second)
 
 

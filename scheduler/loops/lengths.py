@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import weakref
 
+from lazy.graph.ops import Op
 from lazy.graph.sizes import Varies
-from lazy.scheduler.capture.instructions import MEASURED, Instructions, Measures, measured
+from lazy.scheduler.capture.instructions import Instructions, Measures, measured
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.loops.arrange import Arrangement, arranged
 from lazy.scheduler.sizes.families import ProgramFamily, family_of
@@ -24,14 +25,19 @@ class _General:
         source = program._replace(instructions=tuple(self._pattern.instructions))
         self._arrangement = arranged(source, 1)
         self._is_unchanged = self._arrangement.program is source
-        self._instructions = Instructions(self._arrangement.program.instructions)
-        # The literals and bounds that are copies of the source's, by their numbers there.
+        # The literals that vary and the bounds are the source's constants, by their numbers there.
         numbers = {position: number for number, position in enumerate(skeleton.measured)}
-        self._copied: dict[int, int] = {}
-        for number, position in enumerate(self._instructions.skeleton.measured):
-            own, origin = self._instructions[position], self._arrangement.positions[position]
-            if own.op in MEASURED and own.op is source.instructions[origin].op and all(own.shape):
-                self._copied[number] = numbers[origin]
+        passed = dict(enumerate(self._pattern.passed, self._pattern.own_scalars))
+        instructions, copied = list(self._arrangement.program.instructions), {}
+        for position, each in enumerate(instructions):
+            if each.op is Op.SCALAR and each.params in passed:
+                instructions[position] = each._replace(op=Op.LITERAL)
+                copied[position] = passed[each.params]
+            elif each.op is Op.CHECKED:
+                copied[position] = numbers[self._arrangement.positions[position]]
+        self._instructions = Instructions(instructions)
+        places = enumerate(self._instructions.skeleton.measured)
+        self._copied = {number: copied[at] for number, at in places if at in copied}
 
     def at(self, program: Program) -> Arrangement | None:
         measures = measured(program.instructions).measures

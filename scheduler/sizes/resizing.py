@@ -109,13 +109,18 @@ class Resizer:
 
 class ResizedExecutable(Executable):
     def __init__(
-        self, resizer: Resizer, plan: Plan, needed: int, lengths: Lengths, literals: Sequence[bytes]
+        self,
+        resizer: Resizer,
+        plan: Plan,
+        needed: int,
+        lengths: Lengths,
+        own_scalars: int,
+        literals: Sequence[bytes],
     ) -> None:
-        """`literals` are those of its program that the plan takes after the program's scalars."""
+        """The plan takes so many of its program's scalars, and then these of its literals."""
         vars(self).update(vars(resizer.general))
         self.plan, self.extra_bytes, self.needs = plan, needed, {HOST: needed}
-        self._resizer, self._literals = resizer, literals
-        self._bare = None
+        self._resizer, self._own_scalars, self._literals = resizer, own_scalars, literals
         self._runner = _ResizedRunner(plan, resizer, lengths)
 
     def compile(self, timed: Callable[[Step, float], None] | None = None) -> int:
@@ -125,8 +130,8 @@ class ResizedExecutable(Executable):
         return new
 
     def run(self, progress: Progress, donate: Callable[[], None] | None = None) -> list[Buffer]:
-        if self._literals and type(progress.scalars) is not tuple:  # Else the run is resumed.
-            progress.scalars = (*progress.scalars, *self._literals)
+        if self._literals:
+            progress.scalars = (*progress.scalars[: self._own_scalars], *self._literals)
         return super().run(progress, donate)
 
 

@@ -36,21 +36,7 @@ class Template:
         """`seen` ends with the measures of the program. Raises `Varies` if it cannot be done."""
         self._source, self._skeleton = program, measured(program.instructions).skeleton
         self._pattern = Pattern(self._skeleton, seen)
-
-        # A literal that varies becomes a scalar, in a slot after the program's own.
-        general = list(self._pattern.instructions)
-        slots, fixed, passed = sum(each.op is Op.SCALAR for each in general), [], list[int]()
-        histories = zip(*(each.constants for each in seen), strict=True)
-        for number, (at, history) in enumerate(
-            zip(self._skeleton.measured, histories, strict=True)
-        ):
-            if general[at].op is Op.LITERAL and len({*history}) > 1:
-                general[at] = general[at]._replace(op=Op.SCALAR, params=slots + len(passed))
-                passed.append(number)
-            elif general[at].op is Op.LITERAL:
-                fixed.append(number)
-        self._passed, self._fixed = picker(passed), picker(fixed)
-        self._literals = self._fixed(seen[-1].constants)
+        general, self._passed = self._pattern.instructions, picker(self._pattern.passed)
         self._program = _on_cpu(program._replace(instructions=tuple(general)))
         self.plan = plan(self._program)
         self.has_loops = any(map(control_of, general))
@@ -63,9 +49,7 @@ class Template:
     def member(self, measures: Measures) -> Member | None:
         """None unless every shape is as guessed, and all that planning assumed holds."""
         lengths = self._pattern.lengths_of(measures)
-        if lengths is None or self._fixed(measures.constants) != self._literals:
-            return None
-        return Member(self, measures, lengths)
+        return None if lengths is None else Member(self, measures, lengths)
 
     def placed(self, measures: Measures) -> Program:
         return _on_cpu(self._source._replace(instructions=self._skeleton.filled(measures)))
@@ -85,8 +69,9 @@ class Template:
         if not (resizer := self._resizers.get(donated)) or not member.lengths.are_allowed():
             return None
         plan, needed = resizer.plan_at(program, member.lengths)
+        literals = self._passed(member.measures.constants)
         return ResizedExecutable(
-            resizer, plan, needed, member.lengths, self._passed(member.measures.constants)
+            resizer, plan, needed, member.lengths, self._pattern.own_scalars, literals
         )
 
 

@@ -171,6 +171,14 @@ def test_nodes_that_were_merged_at_one_length_are_apart_at_another(cpu):
         assert (totals[0] - totals[1]).item() == 1.5 * (first**2 + first - second**2 - second)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.complex128])
+def test_a_fill_may_change_with_the_length(cpu, plans, dtype):
+    for length in range(20, 27):
+        x, fill = normal(length, 4), length % 2
+        filled = (lazy.ones if fill else lazy.zeros)(x.shape, dtype=dtype)
+        np.testing.assert_array_equal((lazy.asarray(x) + filled).numpy(), x + dtype(fill))
+
+
 def test_an_index_is_checked_against_the_length_that_it_has_now(cpu, plans):
     def picked(length, index):
         return lazy.asarray(np.arange(length))[lazy.asarray([index, 0]) + 1].tolist()

@@ -99,3 +99,43 @@ def test_a_shared_plan_checks_indices_and_yields_to_a_budget(work):
     expected = gradient(tokens := np.arange(200) % 4).numpy()
     with lazy.memory_budget(held_bytes() + 50 * expected.nbytes):
         assert_close(gradient(tokens), expected)
+
+
+def recurrence(xp, step, carry, xs):
+    """The stacked outputs of a scan, which NumPy takes in a loop."""
+    if xp is lazy:
+        return lazy.scan(step, carry, xs)[1]
+    ys = []
+    for x in xs:
+        carry, y = step(carry, x)
+        ys.append(y)
+    return np.stack(ys)
+
+
+def with_a_dropped_scalar(xp, product, xs, filled):
+    step = lambda c, x: ((xp.tanh(c[0] + product(x)), c[1] * 7.0), c[0])  # noqa: E731
+    return recurrence(xp, step, (xs[0], xs[1]), xs).sum(0) * 5.0 + filled
+
+
+def with_a_repeated_scalar(xp, product, xs, filled):
+    step = lambda c, x: (xp.tanh(c + product(tripled := x * 3.0) + tripled), c)  # noqa: E731
+    return recurrence(xp, step, xs[0], xs).sum(0) + filled
+
+
+def with_a_hoisted_literal(xp, product, xs, filled):
+    step = lambda c, x: (xp.tanh(c + product(x.reshape(4, 16))), c)  # noqa: E731
+    return recurrence(xp, step, xs[0], xp.broadcast_to(filled.reshape(64), (len(xs), 64))).sum(0)
+
+
+@pytest.mark.parametrize("fills", ["010110", "000101"])
+@pytest.mark.parametrize(
+    "program", [with_a_dropped_scalar, with_a_repeated_scalar, with_a_hoisted_literal]
+)
+def test_an_arranged_scan_reads_the_literals_of_the_program_in_hand(work, program, fills):
+    def result(xp, length, fill):
+        weights, xs = xp.asarray(normal(16, 16) / 8), xp.asarray(normal(length, 4, 16))
+        filled = (xp.ones if fill == "1" else xp.zeros)((4, 16), dtype=np.float32)
+        return program(xp, lambda x: x @ weights, xs, filled)
+
+    for length, fill in enumerate(fills, 20):
+        assert_close(result(lazy, length, fill), result(np, length, fill), 1e-4)

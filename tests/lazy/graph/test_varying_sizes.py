@@ -48,6 +48,11 @@ def divmod_of(size, divisor):
     return size // divisor, size % divisor
 
 
+def test_the_larger_of_two_sizes_needs_no_guard():
+    symbols, n, _ = two_lengths()
+    assert larger(bounds(n)[0], n) is larger(n, bounds(n)[0]) is n and not symbols.guards
+
+
 def test_a_comparison_that_cannot_be_proved_becomes_a_guard():
     symbols, n, m = two_lengths()
     assert n > 1 and not symbols.guards
