@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,15 @@ from numpy.typing import NDArray
 
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import dtypes
+from lazy.graph.node import Node
 from lazy.handle import Handle
+from lazy.handle.allowance import allowance, stop_to_read
 from lazy.handle.heat import count_read, parted_arrays
 from lazy.interop import dispatch, dlpack
 from lazy.interop.cuts import refuse_cut
+from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.realize import before_read
+from lazy.scheduler.requests import frontier
 from lazy.semantics.conversion import read
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -28,6 +32,11 @@ _REFLECTED = {
 }
 _NUMBER_OF = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _bool, _float64, _TRUE, _is_traced = np.bool_, np.float64, np.True_, before_read.get
+
+
+def _holders_in(graph: Sequence[Node]) -> list[Any]:
+    nodes = set(graph)
+    return [each for each in frontier.holders() if each._node in nodes] if nodes else []
 
 
 class Readable(Handle):
@@ -97,11 +106,18 @@ class Readable(Handle):
     def item(self) -> Any:
         """The one element, as a Python number."""
         if (value := self._at_hand()) is not None and not value.ndim:
+            allowance.stops += 1
             return _NUMBER_OF[value.dtype.kind](value)  # NumPy's `item` is five times as slow.
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
-        count_read(parted_arrays(self._node))
-        return self._read(np.ndarray.item)
+        node = self._node
+        count_read(parted_arrays(node))
+        held = [] if node.buffer or is_deferring() else _holders_in(stop_to_read(node))
+        number = self._read(np.ndarray.item)
+        for tensor in held:
+            allowance.grant()
+            tensor._heat_up(is_hot=True)
+        return number
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
@@ -109,6 +125,7 @@ class Readable(Handle):
 
     def __bool__(self) -> bool:
         if type(value := self._value) is _bool and not _is_traced():
+            allowance.stops += 1
             return value is _TRUE
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} has no one truth; use any() or all()")
@@ -119,6 +136,7 @@ class Readable(Handle):
 
     def __float__(self) -> float:
         if type(value := self._value) is _float64 and not _is_traced():
+            allowance.stops += 1
             return float(value)
         if self._value is None:
             refuse_cut(self._node, "a Python float", only_in_transforms=True)

@@ -30,7 +30,12 @@ _Binary: TypeAlias = Callable[[Any, Any], Any]
 _Operator: TypeAlias = Callable[[Any, TensorLike], Any]
 
 _NARROW_KINDS = (dtypes.INTEGERS, {dtypes.bool_})
-_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE)
+_ARITHMETIC: dict[object, np.ufunc] = {
+    Op.ADD: np.add,
+    Op.SUBTRACT: np.subtract,
+    Op.MULTIPLY: np.multiply,
+    Op.DIVIDE: np.divide,
+}
 _COMMUTATIVE = (operator.add, operator.mul, broadcast_size)
 _new = object.__new__
 
@@ -96,7 +101,8 @@ def method_of(
                     return holding(quietly(in_numpy, left, right), kind)
             except REFUSALS:
                 pass
-        known[own][given] = shortcut.results.get((own, given))
+        if not any(type(each) is ValueKind and each is each.large for each in (own, given)):
+            known[own][given] = shortcut.results.get((own, given))
         return shortcut((self, other), {}) if is_array_like(other) else NotImplemented
 
     return method
@@ -113,11 +119,15 @@ def forms_of(function: _Binary | Op, in_numpy: _Binary) -> tuple[_Operator, _Ope
         is_elementwise=is_elementwise,
     )
 
+    ufunc = _ARITHMETIC.get(function)
+
     def in_place(self: Differentiable[Any], other: TensorLike) -> Any:
         kind = self._kind
         if kind is kind.scalar if kind else self._is_scalar:  # NumPy's scalars never change.
             return forward(self, other)
         is_same = type(other) is float or getattr(other, "dtype", None) is self.dtype
+        if is_same and kind and ufunc and parts.updated_in_place(self, ufunc, other):
+            return self
         result = (forward if is_same else update)(self, other)
         if result is NotImplemented:
             return result

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.handle.aliases import Gradient, SharedStorage, View
+from lazy.handle.allowance import allowance, is_new_size
 from lazy.handle.heat import SMALL_ELEMENTS
 from lazy.handle.kinds import quiet
+from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.lock import lock
 from lazy.semantics import views
 from lazy.semantics.strides import Order
@@ -101,6 +103,8 @@ def view_of(tensor: Any, array: NDArray[Any], key: Any, part: NDArray[Any]) -> A
     view = _new(plain.tensor)
     view._view, view._value = keyed, part
     view._kind = kind.vector if rank == 1 and size <= SMALL_ELEMENTS else kind.like(part)
+    if size > SMALL_ELEMENTS and is_new_size(size):
+        allowance.stops += 1
     storage.immediate[id(view)] = storage.latest = ref(view)
     if tensor._value is not array:  # Another thread has frozen it before it could know of the view.
         view._value = None
@@ -123,13 +127,21 @@ def _storage_of(base: Any, array: NDArray[Any]) -> SharedStorage:
 def written(tensor: Any, key: Any, operand: Any) -> bool:
     """Does `tensor[key] = operand`, unless that needs the graph."""
     kind, view = tensor._kind, tensor._view
-    if tensor._read_only or kind is kind.scalar or (found := value_of(operand)) is None:
+    if tensor._read_only or kind is kind.scalar:
+        return False
+    if _is_part(operand, tensor, key):  # The second half of `x[i] += 1`.
+        return True
+    if (found := value_of(operand)) is None:
         return False
     if (value := found[0]) is None or (kind.dtype.kind != "c" and _is_complex(value)):
         return False
     if value is operand and isinstance(value, np.integer):
         value = int(value)  # As with Python's, it is an error if it does not fit.
-    if type(value) is _ndarray and (view or operand is tensor or getattr(operand, "_view", None)):
+    if (
+        type(value) is _ndarray
+        and isinstance(operand, Handle)
+        and operand._root() is tensor._root()
+    ):
         value = value.copy()  # NumPy misses an overlap under a mask or a step.
     with lock:  # Another thread may be freezing the array, which a view would not notice.
         try:
@@ -138,7 +150,7 @@ def written(tensor: Any, key: Any, operand: Any) -> bool:
             key, picks = _for_numpy(key, array)
             if type(value) is list or type(value) is tuple:  # An error must not leave half written.
                 value = quiet().run(np.array, value, array.dtype)
-            if kind is kind.large and not (picks or _is_small(array[key])):
+            if kind is kind.large and not (picks or _is_affordable(array[key])):
                 return False
             if not array.flags.writeable:
                 (view.storage.base() if view else tensor)._thaw()
@@ -150,8 +162,40 @@ def written(tensor: Any, key: Any, operand: Any) -> bool:
     return True
 
 
-def _is_small(part: Any) -> bool:
-    return type(part) is not _ndarray or part.size <= SMALL_ELEMENTS
+def updated_in_place(tensor: Any, ufunc: np.ufunc, operand: Any) -> bool:
+    """Does `tensor += operand` or its like for floats of one dtype, unless that needs the graph."""
+    if tensor._read_only or tensor._kind.dtype.kind != "f" or is_deferring():
+        return False
+    if (found := value_of(operand)) is None:
+        return False
+    with lock:
+        try:
+            if (array := tensor._values()) is None or not _is_affordable(array):
+                return False
+            if not array.flags.writeable:
+                (tensor._view.storage.base() if tensor._view else tensor)._thaw()
+                tensor._values()
+            quiet().run(ufunc, tensor._value, found[0], tensor._value)
+        except REFUSALS:
+            return False
+    return True
+
+
+def _is_part(operand: Any, tensor: Any, key: Any) -> bool:
+    """Whether the operand is the immediate view that the key gives of the tensor."""
+    if type(operand) is not plain.tensor or type(view := operand._view) is not KeyedView:
+        return False
+    if view.source is not tensor or view.parent is not tensor._view or operand._value is None:
+        return False
+    try:
+        key, picks = _for_numpy(key, tensor._value)
+    except REFUSALS:
+        return False
+    return not picks and type(key) is type(view.key) and bool(key == view.key)
+
+
+def _is_affordable(part: Any) -> bool:
+    return type(part) is not _ndarray or part.size <= SMALL_ELEMENTS or allowance.spends(part.size)
 
 
 def _is_complex(value: Any) -> bool:

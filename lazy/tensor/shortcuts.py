@@ -15,6 +15,7 @@ import numpy as np
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 from lazy.handle import Handle
+from lazy.handle.allowance import allowance
 from lazy.handle.heat import SMALL_ELEMENTS, is_line_hot
 from lazy.handle.immediate import is_ready
 from lazy.handle.kinds import DTYPES, ValueKind, kind_of, quiet, quietly
@@ -54,10 +55,10 @@ def if_finite(theirs: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def value_of(operand: Any) -> tuple[Any, object] | None:
-    """A small operand as NumPy takes it, and the key of its kind. None if it needs a graph."""
+    """An operand as NumPy takes it, and the key of its kind. None if it needs a graph."""
     if isinstance(operand, Handle):
         if (kind := operand._kind) is not None:
-            if kind is kind.large:
+            if kind is kind.large and not allowance.spends(0):
                 return None
             if (value := operand._value) is not None or (value := operand._values()) is not None:
                 return value, kind
@@ -83,12 +84,13 @@ def value_of(operand: Any) -> tuple[Any, object] | None:
 def _value_at_hand(tensor: Handle) -> tuple[Any, object] | None:
     """That of an ordinary tensor, which then becomes immediate too if it can."""
     node = tensor._node
-    if node.size > SMALL_ELEMENTS:
+    is_large = node.size > SMALL_ELEMENTS
+    if is_large and not allowance.spends(0):
         return None
-    tensor._heat_up()
+    tensor._heat_up(is_hot=is_large)
     if (value := tensor._values()) is not None:
         return value, tensor._kind
-    if not (tensor._view or tensor._is_array) or not (kind := kind_of(node.dtype)):
+    if is_large or not (tensor._view or tensor._is_array) or not (kind := kind_of(node.dtype)):
         return None
     # The order of a result follows that of its operands.
     if (len(node.shape) > 1 and tensor._is_permuted) or not is_ready(node):
@@ -148,7 +150,8 @@ class Shortcut:
     def _computed(self, values: Sequence[Any], options: dict[str, Any]) -> Any:
         """NumPy's result, or None if that is large, an error, or no new array or scalar."""
         try:
-            if self._growth is None or self._growth(*values, **options) <= SMALL_ELEMENTS:
+            size = self._growth(*values, **options) if self._growth else _large_elements(values)
+            if size <= SMALL_ELEMENTS or allowance.spends(size):
                 value = quiet().run(self._theirs, *values, **options)
                 if isinstance(value, np.generic) or (
                     type(value) is _ndarray and value is not values[0]
@@ -157,6 +160,13 @@ class Shortcut:
         except REFUSALS:
             pass
         return None
+
+
+def _large_elements(values: Sequence[Any]) -> int:
+    if not allowance.elements:
+        return 0
+    arrays = values[0] if type(values[0]) in (list, tuple) else values
+    return sum([x.size for x in arrays if type(x) is _ndarray and x.size > SMALL_ELEMENTS])
 
 
 def _kind_if_alike(ours: Any, theirs: Any, operands: Sequence[Any]) -> ValueKind | None:

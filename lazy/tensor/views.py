@@ -13,6 +13,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Shape
 from lazy.handle import Handle, heat
 from lazy.handle.aliases import Gradient
+from lazy.handle.allowance import allowance, stop_to_slice
 from lazy.interop import callers
 from lazy.interop.operands import TensorLike, key_of, stored_as
 from lazy.scheduler.atomic import is_deferring
@@ -64,6 +65,10 @@ class Viewable(Differentiable[V]):
         else:  # One element is a copy, as NumPy's scalar is.
             part = self._plain._of(sliced(node, known) if known else step.read(node))
         self._count_access(step.shape if step else part.shape)
+        is_large = known and (size := prod(known.shape)) > heat.SMALL_ELEMENTS
+        if known and is_large and stop_to_slice(node, size, known.line):
+            allowance.grant()
+            self._heat_up(is_hot=True)
         return part
 
     def _count_access(self, part: Shape) -> None:
