@@ -54,7 +54,7 @@ class _Streak(NamedTuple):
 
 
 _streaks: dict[Origin | None, _Streak] = {}
-_sizes: set[int] = set()  # Of recent large slices.
+recent_sizes: set[int] = set()  # Of recent large slices.
 
 
 def _streak_begun(line: Origin | None) -> int | None:
@@ -91,17 +91,17 @@ def stop_to_read(node: Node) -> list[Node]:
 
 def is_new_size(size: int) -> bool:
     """For a large slice."""
-    if size in _sizes:
+    if size in recent_sizes:
         return False
-    if len(_sizes) >= _MOST_SIZES:
-        _sizes.clear()
-    _sizes.add(size)
+    if len(recent_sizes) >= _MOST_SIZES:
+        recent_sizes.clear()
+    recent_sizes.add(size)
     return True
 
 
 def stop_to_slice(array: Node, size: int, line: Origin) -> bool:
     """Counts a large slice, and says whether that earns an allowance."""
-    if array.tracking or 2 * size > _ELEMENTS_PER_STOP or not is_new_size(size):
+    if not is_new_size(size) or array.tracking or 2 * size > _ELEMENTS_PER_STOP:
         return False
     begun = _streak_begun(line)
     return begun is not None and (array.op in WRITES or _is_carried(array, begun))

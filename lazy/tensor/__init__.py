@@ -10,6 +10,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.handle.aliases import View
+from lazy.handle.heat import SMALL_ELEMENTS
 from lazy.handle.state import pinned_to
 from lazy.interop.operands import (
     TensorLike,
@@ -63,10 +64,14 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _calling(name: str) -> Callable[..., Any]:
-    """The method of NumPy's arrays and scalars. Of an empty one it would warn."""
+    """The method of NumPy's arrays and scalars.
+
+    Of an empty one it would warn, and a long sum of float32 would drift.
+    """
 
     def method(value: Any, *args: Any, **options: Any) -> Any:
-        return getattr(value if value.size else None, name)(*args, **options)
+        is_fit = 0 < value.size <= SMALL_ELEMENTS or (value.size and value.dtype.char not in "fF")
+        return getattr(value if is_fit else None, name)(*args, **options)
 
     return method
 

@@ -11,7 +11,8 @@ from typing import Any
 from weakref import ref
 
 from lazy.graph import dtypes
-from lazy.graph.node import Claim, Clock, Node, Origin, Tracking, encode
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Claim, Clock, Node, Origin, Shape, Tracking, encode
 from lazy.graph.ops import Op
 from lazy.handle.heat import ELEMENTS_PER_DEGREE, MOST_GAIN, SCALAR, SMALL_ELEMENTS, WARM, floor
 from lazy.scheduler.atomic import is_deferring
@@ -38,13 +39,13 @@ def alike(
 ) -> Any:
     """`op(tensor)`, `op(tensor, other)` or `op(other, tensor)`, or None if that takes more care."""
     hottest = x = tensor._node
-    dtype = x.dtype
+    shape, dtype = x.shape, x.dtype
     if x.tracking or x.device or tensor._is_permuted or is_deferring():
         return None
     if dtype is not _FLOAT32 and dtype is not _FLOAT64 and dtype is not _WEAK:
         return None
     if isinstance(other, Node):
-        if other.dtype is not dtype or other.shape != x.shape or other.tracking or other.device:
+        if other.dtype is not dtype or other.shape != shape or other.tracking or other.device:
             return None
         origin = user_line(2)
         if other.heat > x.heat:
@@ -52,11 +53,11 @@ def alike(
     else:
         origin = user_line(2)
         if other is not None:
-            other = _node_like(x, _SCALAR, (), encode(other, dtype), origin)
+            other = bare_node(_SCALAR, (), shape, dtype, encode(other, dtype), origin)
     inputs = (x,) if other is None else (other, x) if is_reflected else (x, other)
-    node = _node_like(x, op, inputs, None, origin)
+    node = bare_node(op, inputs, shape, dtype, None, origin)
 
-    if (size := prod(x.shape)) > SMALL_ELEMENTS:
+    if (size := prod(shape)) > SMALL_ELEMENTS:
         floor.level += size // ELEMENTS_PER_DEGREE
     level = floor.level
     if hottest.heat > level:
@@ -72,17 +73,20 @@ def alike(
     listed[id(result)] = ref(result)
     if node.serial >= next_check.tick or node.heat > level + WARM:
         result._look_around()
-    elif not node.shape:
+    elif not shape:
         result._touch(SCALAR)
     return result
 
 
-def _node_like(model: Node, op: Op, inputs: tuple[Node, ...], params: Any, origin: Origin) -> Node:
+def bare_node(
+    op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, params: Any, origin: Origin
+) -> Node:
+    """One that needs no gradient and has no pin, with its line."""
     node = _new(Node)
     node.op = op
     node.inputs = inputs
-    node.shape = model.shape
-    node.dtype = model.dtype
+    node.shape = shape
+    node.dtype = dtype
     node.params = params
     node.origin = origin
     node.buffer = node.budget = node.hooks = node.device = None

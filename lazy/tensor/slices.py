@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from functools import partial
+from math import prod
 from typing import Any, NamedTuple
+from weakref import ref
 
 from lazy.graph import build
-from lazy.graph.node import Node, Origin, Shape
+from lazy.graph.node import Claim, Node, Origin, Shape
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives.slicing import Window, window_of
 from lazy.graph.primitives.writes import written_back
-from lazy.handle.heat import MOST_GAIN, floor
+from lazy.handle.aliases import Gradient, SharedStorage, View
+from lazy.handle.allowance import recent_sizes
+from lazy.handle.heat import MOST_GAIN, SMALL_ELEMENTS, floor
+from lazy.scheduler.atomic import at_once
+from lazy.scheduler.requests.frontier import listed
 from lazy.semantics import indexing, views
 from lazy.semantics.arithmetic import Operand
-from lazy.semantics.views import Select
+from lazy.semantics.views import Path, Select
 from lazy.source import user_line
+from lazy.tensor.alike import bare_node, plain
 
 _MOST_REMEMBERED = 4096
 _BOUNDS = frozenset({int, type(None)})
+_TO_BASE, _new = Gradient.TO_BASE, object.__new__
 _SLICE, _RESHAPE, _UPDATE = Op.SLICE, Op.RESHAPE, Op.UPDATE_SLICE
 
 
@@ -26,6 +35,8 @@ class KnownSlice(NamedTuple):
     starts: tuple[Node, ...]  # Every turn of a loop shares these constants.
     shape: Shape  # Before integers drop their axes.
     line: Origin
+    # Its view's path from a base, if it is a stencil's: large, with all its axes, and seen before.
+    path: Path | None
 
 
 _known: dict[tuple[Any, ...], KnownSlice] = {}
@@ -54,13 +65,15 @@ def known_slice(x: Node, key: Any) -> KnownSlice | None:
         for each in starts:
             each.origin = line
         shape = tuple(map(len, select.ranges))
-        known = _known[name] = KnownSlice(select, window, tuple(starts), shape, line)
+        known = KnownSlice(select, window, tuple(starts), shape, line, None)
+        is_stencil = prod(shape) > SMALL_ELEMENTS and shape == select.shape
+        _known[name] = known._replace(path=Path((select,))) if is_stencil else known
     return known if known.window else None
 
 
 def sliced(x: Node, known: KnownSlice) -> Node:
     """What `known.step.read(x)` builds, with its line and its heat."""
-    step, window, starts, shape, line = known
+    step, window, starts, shape, line, _ = known
     if x.op in CONSTANTS:
         return step.read(x)
     node = Node(_SLICE, (x, *starts), shape, x.dtype, window)
@@ -72,6 +85,28 @@ def sliced(x: Node, known: KnownSlice) -> Node:
         built = node.serial - x.serial
         node.heat = x.heat + (built if built < MOST_GAIN else MOST_GAIN)
     return node
+
+
+def stencil_view(base: Any, x: Node, known: KnownSlice) -> Any:
+    """What `_viewed` gives for a slice that has a path, in one call. None if it takes more care."""
+    if base._view or base._is_permuted or base._read_only or x.tracking or x.op in CONSTANTS:
+        return None
+    _, window, starts, shape, line, path = known
+    if prod(shape) not in recent_sizes:  # A sweep through shrinking slices may be running again.
+        return None
+    node = bare_node(_SLICE, (x, *starts), shape, x.dtype, window, line)
+    node.device, node.heat = x.device, x.heat
+    if (storage := base._storage()) is None:
+        base._storage = ref(storage := SharedStorage(x, base))
+    tensor, view = _new(plain.tensor), _new(View)
+    view.storage, view.path, view.gradient = storage, path, _TO_BASE
+    tensor._kind = tensor._value = None
+    tensor._view, key, built = view, id(tensor), storage.built
+    listed[key] = storage.latest = reference = ref(tensor, partial(built.pop, key))
+    built[key] = node, Claim(node), reference
+    if base._node is not x:  # Another thread has written.
+        at_once(storage.actions_to_outdate(base))
+    return tensor
 
 
 def updated(x: Node, known: KnownSlice, value: Operand) -> Node:

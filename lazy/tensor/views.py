@@ -24,7 +24,7 @@ from lazy.tensor import parts
 from lazy.tensor.alike import plain
 from lazy.tensor.gradients import Differentiable
 from lazy.tensor.shortcuts import REFUSALS, elementwise_shortcut, shortcut
-from lazy.tensor.slices import known_slice, sliced, updated
+from lazy.tensor.slices import known_slice, sliced, stencil_view, updated
 
 V = TypeVar("V", bound="Viewable[Any]")
 _new, _ndarray = object.__new__, np.ndarray
@@ -54,6 +54,8 @@ class Viewable(Differentiable[V]):
                 return part  # type: ignore[no-any-return]
         node = self._node
         known = None if is_deferring() else known_slice(node, key)
+        if known and known.path and (view := stencil_view(self, node, known)) is not None:
+            return view  # type: ignore[no-any-return]
         if not known and (moving := self._moving_slice(key)):
             return moving[0][moving[1]]  # type: ignore[no-any-return]
         entries = key if known and type(key) is tuple else key_of(key)
