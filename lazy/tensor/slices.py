@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import ref
 
 from lazy.graph import build
@@ -99,7 +99,7 @@ def stencil_view(base: Any, x: Node, known: KnownSlice) -> Any:
     if (storage := base._storage()) is None:
         base._storage = ref(storage := SharedStorage(x, base))
     tensor, view = _new(plain.tensor), _new(View)
-    view.storage, view.path, view.gradient = storage, path, _TO_BASE
+    view.storage, view.path, view.gradient = storage, cast(Path, path), _TO_BASE
     tensor._kind = tensor._value = None
     tensor._view, key, built = view, id(tensor), storage.built
     listed[key] = storage.latest = reference = ref(tensor, partial(built.pop, key))

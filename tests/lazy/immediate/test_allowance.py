@@ -62,7 +62,7 @@ def test_a_model_stays_lazy():
 
 def test_the_allowance_runs_out_once_the_stops_end():
     u = relax(lazy.asarray(np.eye(150)), 30, [])
-    assert is_immediate(u * 1 * 1)
+    assert is_immediate([u * 1 for _ in range(2)][-1])
     for _ in range(500):
         u = u * 1
     assert not (u * 1).is_realized
