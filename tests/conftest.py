@@ -1,12 +1,14 @@
 import gc
 import math
 import os
+import signal
 from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import lazy
+from lazy.handle import heat
 from lazy.scheduler.interpreter import repayment
 from lazy.scheduler.requests import companions
 from tests.gpus import GPUS, REAL_CUDA, opened
@@ -15,6 +17,7 @@ from tests.verifier import verifying
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it on import.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Else it spins, in each of pytest's workers.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -66,6 +69,12 @@ def no_debt():
 def no_accounts():
     """What one test has lost by being interpreted would bring the next one's plans forward."""
     repayment.forget_accounts()
+
+
+@pytest.fixture(autouse=True)
+def no_heat():
+    """One test's hot loop would make the next one's ops immediate, on lines that they share."""
+    heat.floor.level += 1 << 20
 
 
 def pytest_sessionfinish():
