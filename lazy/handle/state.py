@@ -208,7 +208,7 @@ class TensorState(Immediate):
             self._set_gradient_to(Gradient.NONE, build.detach(self._node))
 
     def _realized_node(self) -> Node:
-        if (node := self._node).buffer is None:
+        if (node := self._node).buffer is None and not is_deferring():
             count_request(node)
         realize([node])
         return node

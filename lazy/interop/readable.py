@@ -110,9 +110,11 @@ class Readable(Handle):
             return _NUMBER_OF[value.dtype.kind](value)  # NumPy's `item` is five times as slow.
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not a single value")
-        node = self._node
-        count_read(parted_arrays(node))
-        held = [] if node.buffer or is_deferring() else _holders_in(stop_to_read(node))
+        held = []
+        # Under a budget, a handler that came meanwhile would find the graph held by these walks.
+        if (node := self._node).buffer is None and not is_deferring():
+            count_read(parted_arrays(node))
+            held = _holders_in(stop_to_read(node))
         number = self._read(np.ndarray.item)
         for tensor in held:
             allowance.grant()
