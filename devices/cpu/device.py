@@ -19,7 +19,7 @@ from lazy.devices.cpu.runtime.solver import solver_for
 from lazy.devices.cpu.runtime.table import Described, FixedPasses, Launch, Pass, Patch, Table
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
-from lazy.devices.scripts import Order
+from lazy.devices.scripts import Order, Perform
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Work
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.limits import Limits
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 _LEAST_TASK_COST = 8192
 # More tasks than threads, so that a core that is slowed down does not hold up the launch.
 _TASKS_PER_THREAD = 16
+# In a loop the results must also cross between cores in every turn. On Zen 5, kernels of two tasks
+# took a quarter longer on two threads than on one.
+_LEAST_TASKS_IN_A_LOOP = 3
 
 
 class CpuDevice(host.HostDevice):
@@ -101,13 +104,21 @@ class CpuDevice(host.HostDevice):
         return Table(launches, self.pool)
 
     def script(self, orders: Sequence[Order]) -> NativeScript:
-        return NativeScript(orders, self.pool)
+        return NativeScript(list(map(_unshared_if_brief, orders)), self.pool)
 
     def native_call(self, call: Call) -> Described | None:
         return solver_for(call)
 
     def mover(self, nbytes: int) -> Mover:
         return Mover(nbytes, self.pool.size)
+
+
+def _unshared_if_brief(order: Order) -> Order:
+    if not (isinstance(order, Perform) and isinstance(order.launcher, CpuKernelLauncher)):
+        return order
+    (only,) = order.launcher.passes()
+    tasks = only.tasks if only.tasks >= _LEAST_TASKS_IN_A_LOOP else 1
+    return order._replace(launcher=FixedPasses(order.launcher, [only._replace(tasks=tasks)]))
 
 
 class _Launcher:

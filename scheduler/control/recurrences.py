@@ -12,8 +12,9 @@ import numpy as np
 from lazy.fusion.ir.kernels import Call
 from lazy.fusion.ir.recurrence import Recurrence, Spot, State, Statement
 from lazy.graph import dtypes
+from lazy.graph.build import Bounds
 from lazy.graph.calls import ArrayType
-from lazy.graph.node import Node
+from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.graph.traversal import ancestry
 from lazy.scheduler.control.elements import Elements, InMemory, NotTiny, Shift, computed, elements
@@ -81,9 +82,8 @@ def _tiny_loop(routine: Scan | While) -> TinyLoop:
         else:
             values = unroller.whole(result, results[number].shape)
             turn.states.update(zip(before.flat, values.flat, strict=True))
-    for check in unroller.checks:
-        turn.keep_first_stray(len(inputs) + len(outputs), check)
-        outputs.append(ArrayType((), check.indices[0].dtype))
+    turn.keep_first_stray(len(inputs) + len(outputs), unroller.checks)
+    outputs += [ArrayType((), check.indices[0].dtype) for check in unroller.checks]
     is_reversed = bool(scan and scan.is_reversed)
     work = Recurrence(
         tuple(inputs), tuple(outputs), carries, *turn.numbered(), turns, is_reversed, not scan
@@ -123,6 +123,11 @@ def _entry(array: int, kind: ArrayType, *, is_writable: bool = False) -> InMemor
     return InMemory(array, kind.dtype, origin, is_writable=is_writable)
 
 
+def _is_stray(index: Node, bounds: Bounds) -> Node:
+    lowest, highest = dtypes.extremes(index.dtype)
+    return (index < max(lowest, bounds.lowest)) | (index > min(highest, bounds.size - 1))
+
+
 class _Turn:
     """What one turn leaves behind."""
 
@@ -134,17 +139,25 @@ class _Turn:
         entry = _entry(array, ArrayType(values.shape, values.flat[0].dtype), is_writable=True)
         self.writes += entry.written(np.arange(values.size), Shift(), values).last_write
 
-    def keep_first_stray(self, array: int, check: CheckedIndices) -> None:
-        """Makes an output the first index that is out of bounds, or else one that is not."""
-        dtype, bounds = check.indices[0].dtype, check.bounds
-        lowest, highest = dtypes.extremes(dtype)
-        stray = before = Node(Op.DATA, (), (), dtype, Spot(array, 0))
-        for index in check.indices:
-            has_strayed = (stray < max(lowest, bounds.lowest)) | (
-                stray > min(highest, bounds.size - 1)
-            )
-            stray = computed(Op.WHERE, has_strayed, stray, index)
-        self.states[before] = stray
+    def keep_first_stray(self, first_array: int, checks: Sequence[CheckedIndices]) -> None:
+        """Gives each check an output. Only the first index to be out of bounds is left in one.
+
+        What follows it has clamped indices, and may fail in ways that the program never would.
+        """
+        places = (Spot(first_array + n, 0) for n in range(len(checks)))
+        kept = {
+            Node(Op.DATA, (), (), check.indices[0].dtype, place): check
+            for place, check in zip(places, checks, strict=True)
+        }
+        has_failed = literal(False, (), dtypes.bool_)
+        for before, check in kept.items():
+            has_failed |= _is_stray(before, check.bounds)
+        for before, check in kept.items():
+            stray = before
+            for index in check.indices:
+                stray = computed(Op.WHERE, has_failed, stray, index)
+                has_failed |= _is_stray(index, check.bounds)
+            self.states[before] = stray
 
     def numbered(self) -> tuple[tuple[Statement, ...], tuple[State, ...]]:
         """The statements that anything needs, each once. Reads and writes keep their order."""

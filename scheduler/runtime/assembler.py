@@ -38,7 +38,11 @@ class Stray(NamedTuple):
 
     check: Check
     word: int
+    is_signed: bool
     path: BodyPath
+
+    def index_of(self, word: int) -> int:
+        return word if self.is_signed else word % 2**64
 
 
 class Launched(NamedTuple):
@@ -207,7 +211,7 @@ class Assembler:
                 here = len(self.orders)
                 self.orders.append(JumpIfBelow(word, lowest, here + 2))
                 self.orders.append(JumpIfBelow(word, check.bounds.size, here + 3))
-                self._pause(Stray(check, word, path + check.path))
+                self._pause(Stray(check, word, dtype in SIGNED, path + check.path))
 
     def _exchange(self, sources: Mapping[int, int], registers: Sequence[int]) -> None:
         left = {target: source for target, source in sources.items() if target != source}

@@ -58,7 +58,7 @@ class ScriptedLoop:
         while (place := script.run(words)) < len(assembled.orders):
             progress.require_current()
             if isinstance(errand := assembled.errands.get(place), Stray):
-                raise FailedCheck(errand.check, words[errand.word], errand.path)
+                raise FailedCheck(errand.check, errand.index_of(words[errand.word]), errand.path)
             if isinstance(errand, LibraryCall):
                 work = cast(Call, errand.step.work)
                 given = iter(words[word] for word in errand.arrays)

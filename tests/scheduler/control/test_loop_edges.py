@@ -100,3 +100,21 @@ def test_a_bad_index_that_is_a_carry_raises_in_every_run_and_spoils_no_input(hos
         with pytest.raises(IndexError, match="index 6 is out of bounds"):
             looked_up(table, 3).numpy()
     np.testing.assert_array_equal(table.numpy(), 1)
+
+
+@pytest.mark.parametrize("width", [1, 3000])
+def test_of_several_checks_the_one_that_fails_in_the_earliest_turn_raises(host_device, width):
+    def turn(long, short, total, i):
+        return [total + long[i] + short[i]]
+
+    long, short = (lazy.ones((n, width)).realize() for n in (7, 4))
+    (total,) = InGraph.scan(turn, 9, [long, short], [long[0]], [lazy.arange(9)])
+    with pytest.raises(IndexError, match="index 4 is out of bounds for an axis of size 4"):
+        total.numpy()
+
+
+def test_a_huge_unsigned_index_is_reported_as_it_is(host_device):
+    arrays = [lazy.ones(4)], [], [lazy.asarray(np.array([1, 2**64 - 1], np.uint64))]
+    (found,) = InGraph.scan(lambda table, i: [table[i]], 2, *arrays)
+    with pytest.raises(IndexError, match=f"index {2**64 - 1} is out of bounds"):
+        found.numpy()
