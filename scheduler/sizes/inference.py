@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from lazy.graph.node import Shape
 from lazy.graph.ops import Op
-from lazy.graph.sizes import Length, Lengths, Symbols, Varies, at_most, note_axis
+from lazy.graph.sizes import Length, Symbols, Varies, at_most, note_axis
 from lazy.scheduler.capture.instructions import Instruction
 
 # A length that starts short, as a cache's does, is planned for as if it had grown to this.
@@ -78,12 +78,13 @@ def _rules_for(
         for factors in itertools.combinations_with_replacement(divisors, count):
             if (line := linear(*factors)) and not line[1]:
                 yield _Rule([(line[0], factors)])
-    for length in (each for each, rule in earlier.items() if not rule):
-        if (line := linear(length)) and (2 * line[0] + line[1] >= 2 if line[0] > 0 else may_shrink):
-            yield _Rule([(line[0], (length,)), (line[1], ())])
+    # A sum comes first: the whole of a concat also differs by a constant from its own slice.
     for first, second in itertools.combinations(earlier, 2):
         if all(x + y == total for x, y, total in zip(first, second, column, strict=True)):
             yield _Rule([(1, (first,)), (1, (second,))])
+    for length in (each for each, rule in earlier.items() if not rule):
+        if (line := linear(length)) and (2 * line[0] + line[1] >= 2 if line[0] > 0 else may_shrink):
+            yield _Rule([(line[0], (length,)), (line[1], ())])
 
 
 def _sizes(rules: dict[_Column, _Rule | None]) -> tuple[Symbols, dict[_Column, int]]:
@@ -107,7 +108,9 @@ def _sizes(rules: dict[_Column, _Rule | None]) -> tuple[Symbols, dict[_Column, i
             sizes[column] = sum(products)
             note_axis(sizes[column])
     # An axis of no elements or of one is planned differently, so none that varies may become so.
-    assert all(at_most(2, size) for size in sizes.values()) and Lengths.are_allowed(symbols.sample)
+    if not all(at_most(2, size) for size in sizes.values()):
+        raise Varies("an axis may vanish")
+    assert symbols.sample.are_allowed()
     return symbols, sizes
 
 
