@@ -25,6 +25,7 @@ from lazy.scheduler.capture.program import (
 )
 
 _MOST_REMEMBERED_NODES = 200_000
+_NODES_PER_ENTRY = 16  # An entry's own pickers and tuples take as much memory as so many nodes.
 _MOST_AT_A_GLANCE = 4
 
 _Pick = Callable[[Sequence[Any]], Sequence[Any]]
@@ -103,11 +104,11 @@ def capture(
                 _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
             return captured
         _remember(key, alike, outline[1], known, len(graph))
-    elif not given and len(likes := _Memo.repeated.setdefault(glance, [])) < _MOST_AT_A_GLANCE:
+    elif not given and len(_Memo.repeated.get(glance, ())) < _MOST_AT_A_GLANCE:
         likeness = Likeness(graph, outputs)
         if _outline(graph, places, given) == outline:
-            _Memo.nodes += len(graph)
-            likes.append((likeness, known))
+            _make_room(len(graph))
+            _Memo.repeated.setdefault(glance, []).append((likeness, known))
     return known.captured(graph)
 
 
@@ -135,11 +136,15 @@ def _remember(
     if len(alike) >= kept_of_one_skeleton(nodes):
         alike.pop(next(iter(alike)), None)
     else:
-        if _Memo.nodes > _MOST_REMEMBERED_NODES:
-            _Memo.known, _Memo.repeated, _Memo.nodes = {}, {}, 0
+        _make_room(nodes)
         _Memo.known[key] = alike
-        _Memo.nodes += nodes
     alike[measures] = known
+
+
+def _make_room(nodes: int) -> None:
+    if _Memo.nodes > _MOST_REMEMBERED_NODES:
+        _Memo.known, _Memo.repeated, _Memo.nodes = {}, {}, 0
+    _Memo.nodes += nodes + _NODES_PER_ENTRY
 
 
 def _unmarked(node: Node) -> Node:

@@ -10,6 +10,7 @@ import lazy
 from lazy import nn
 from lazy.nn import functional as F
 from lazy.scheduler.cache import record_of
+from lazy.scheduler.capture import outlines
 from lazy.scheduler.plan import planner
 from lazy.scheduler.sizes import templates
 from lazy.scheduler.sizes.resizing import ResizedExecutable
@@ -162,6 +163,31 @@ def test_many_lengths_evict_nothing_and_keep_little(cpu, plans):
     assert kept() - before <= 64
     lazy.exp(other).realize()
     assert not plans
+
+
+def test_lengths_that_each_come_twice_are_not_all_remembered(monkeypatch):
+    monkeypatch.setattr(outlines, "_MOST_REMEMBERED_NODES", 4000)
+    for length in range(2, 1000):
+        for _ in range(2):
+            outlines.capture([lazy.exp(lazy.arange(length) * 2.0)._node], None)
+    assert 0 < len(outlines._Memo.repeated) < 300
+
+
+def test_the_parts_of_a_split_array_may_be_multiplied(cpu, plans):
+    def mixed(xp, x, k):
+        return xp.concatenate([x[:k] * 2, x[k:]]) + xp.outer(x[:k], x[k:]).reshape(-1)[::7].max()
+
+    for k in (20, 30, 44, 50, 60):
+        found = mixed(lazy, lazy.asarray(normal(100)), k)
+        np.testing.assert_array_equal(found.numpy(), mixed(np, normal(100), k))
+
+
+def test_a_window_that_slides_over_two_lengths_takes_one_plan(cpu, plans):
+    for old, new in (20, 13), (37, 29), (50, 41), (9, 60), (70, 2), (8, 8):
+        parts = normal(old, 4), normal(new, 4)
+        found = lazy.concatenate([*map(lazy.asarray, parts)])[5:] * 2
+        np.testing.assert_array_equal(found.numpy(), np.concatenate(parts)[5:] * 2)
+    assert len(plans) == 3  # Two come before the lengths are seen to vary.
 
 
 def test_nodes_that_were_merged_at_one_length_are_apart_at_another(cpu):
