@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -17,6 +18,8 @@ MOST_BYTES = 256 << 20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # A write looks the folder over with a chance that comes to this many times for each fill of it.
 _LOOKS_PER_FILL = 32
+# That of an entry or of a draft. `LAZY_CACHE_DIR` may name a folder that has the user's own files.
+_OWN_NAME = "[0-9a-f]{64}|[0-9a-f]{16}"
 
 
 def _path(key: str) -> Path:
@@ -75,7 +78,8 @@ def _prune(folder: Path) -> None:
     entries = []
     for entry in os.scandir(folder):
         with contextlib.suppress(OSError):
-            entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+            if re.fullmatch(_OWN_NAME, entry.name) and entry.is_file():
+                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         if (total := total + size) > MOST_BYTES * 3 // 4:

@@ -119,6 +119,16 @@ def test_the_disk_cache_keeps_what_was_used_last_within_its_bound(tmp_path, monk
     assert disk_cache.read("entry 399") and not disk_cache.read("entry 1")
 
 
+def test_the_disk_cache_deletes_only_its_own_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAZY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 10_000)
+    (tmp_path / "kernels").mkdir(0o700)
+    (own := tmp_path / "kernels" / "blur.npy").write_bytes(bytes(20_000))
+    for number in range(40):
+        disk_cache.write(f"entry {number}", bytes(1000))
+    assert own.exists() and len(list(own.parent.iterdir())) <= 11
+
+
 def test_caches_in_memory_hold_no_tensors(cpu, collected):
     def live_nodes():
         return sum(type(each) is Node for each in gc.get_objects())

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, cast
+
+import numpy as np
 
 from lazy.devices import disk_cache, source_version
 from lazy.devices.contract import Launcher
@@ -60,8 +63,10 @@ class PlanStore:
         devices = [(each.description, each.limits) for each in map(device_named, names)]
         if not any(limits for _, limits in devices):
             return None  # Nothing fuses, so there is little to plan.
+        # One checkout may serve several environments.
+        versions = source_version.of(PACKAGES), sys.version, np.__version__
         try:
-            return f"plan {digest_of(program)} {devices} {source_version.of(PACKAGES)}"
+            return f"plan {digest_of(program)} {devices} {versions}"
         except UNSTORABLE:
             return None
 

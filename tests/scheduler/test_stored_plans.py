@@ -116,6 +116,14 @@ def test_other_sizes_or_threads_get_plans_of_their_own(planned):
     assert planned.call_count == 3
 
 
+def test_another_numpy_gets_plans_of_its_own(planned, monkeypatch):
+    run_layers()
+    forget()
+    monkeypatch.setattr(np, "__version__", "9.0.0")
+    run_layers()
+    assert planned.call_count == 2
+
+
 def test_a_stored_plan_does_not_overwrite_an_input_that_is_still_held(planned):
     values = normal(300, 300)
     doubled = (lazy.asarray(values) + 0).realize() * 2  # Its input is donated.
