@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from lazy.devices.registry import HOST
 from lazy.graph.node import Budget, Node
-from lazy.scheduler.cache import Placed, Reconsider, Request, generalised, record_of
+from lazy.scheduler.cache import generalised, record_of
 from lazy.scheduler.capture.outlines import capture
 from lazy.scheduler.capture.program import Captured, Program
 from lazy.scheduler.interpreter.decision import Decision
@@ -22,6 +22,7 @@ from lazy.scheduler.observers import is_logged, is_observed, log_interpreted
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.plan.records import Plan
+from lazy.scheduler.records import Placed, Reconsider, Request
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import Donations, donated_inputs

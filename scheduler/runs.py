@@ -16,7 +16,6 @@ from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
 from lazy.graph.traversal import needed
-from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.control.bodies import BodyPath, captured_at
 from lazy.scheduler.diagnostics import log, watchers
@@ -26,6 +25,7 @@ from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.reading import files_of, reading
+from lazy.scheduler.records import Record
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
 from lazy.scheduler.requests.results import (

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from lazy.devices.host import flattening_bytes
 from lazy.devices.registry import HOST, device_named
 from lazy.graph.node import Node
-from lazy.scheduler.cache import Placed, Request
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, BudgetError, format_size
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan, Slot
+from lazy.scheduler.records import Placed, Request
 from lazy.scheduler.requests.donation import movable_inputs, shared_bytes
 from lazy.scheduler.runtime.executable import Executable
 

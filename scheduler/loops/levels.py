@@ -9,9 +9,10 @@ from typing import Any
 from lazy.devices import pool
 from lazy.devices.registry import device_named, memory_of
 from lazy.graph.node import Node
-from lazy.scheduler.cache import Record, Request, record_of
+from lazy.scheduler.cache import record_of
 from lazy.scheduler.loops.arrange import Arrangement, arranged
 from lazy.scheduler.loops.lengths import in_one_level
+from lazy.scheduler.records import Record, Request
 from lazy.scheduler.schedule import Ceilings
 
 # With no budget. More states would fault in fresh pages on every run, as the pool would not keep

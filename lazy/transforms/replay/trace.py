@@ -11,11 +11,11 @@ from lazy.graph.dtypes import DType, is_weak
 from lazy.graph.node import Node, Shape, Tracking, encode
 from lazy.graph.ops import Op
 from lazy.scheduler import attempts
-from lazy.scheduler.cache import Record
 from lazy.scheduler.capture.program import Captured, identity_of_array
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import compute
 from lazy.scheduler.realize import in_turn, realize
+from lazy.scheduler.records import Record
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.transactions import Transaction, Write
