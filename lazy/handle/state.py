@@ -129,7 +129,8 @@ class TensorState(Immediate):
         built[key] = node, Claim(node), reference
         if node.inputs:
             listed[key] = reference
-        if self._is_permuted or type(step) is Restride or (type(step) is Select and step.order):
+        is_moved = type(step) is Select and step.order and step.moves_long_axes
+        if self._is_permuted or is_moved or type(step) is Restride:
             handle._is_permuted = True
         if self._read_only:
             handle._read_only = self._read_only

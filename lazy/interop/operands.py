@@ -33,6 +33,8 @@ def node_of(obj: TensorLike, python_floats: DType | None = None) -> Node:
 
 def nodes_of(*objects: TensorLike) -> list[Node]:
     """Arrays that are used together, so that Python floats keep their digits beside float64."""
+    if len(nodes := [each._node for each in objects if isinstance(each, Handle)]) == len(objects):
+        return nodes
     precision = _precision_among(objects)
     return [node_of(each, precision) for each in objects]
 

@@ -69,6 +69,11 @@ def joined_dtype(operands: Sequence[Operand]) -> DType:
 
 def joined(pieces: Sequence[Node]) -> list[Node]:
     """The pieces of a join, in one dtype."""
+    for each in pieces:
+        if each.dtype is not pieces[0].dtype:
+            break
+    else:
+        return [*pieces]
     dtype = joined_dtype(pieces)
     return [build.cast(each, dtype) for each in pieces]
 

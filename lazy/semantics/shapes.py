@@ -74,7 +74,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def reshaped(old: Shape, shape: ShapeLike) -> Shape:
     """One length may be -1, for whatever is left."""
-    lengths, size = integers(shape), math.prod(old)
+    return _reshaped(old, integers(shape))
+
+
+@build.remembered
+def _reshaped(old: Shape, lengths: Shape) -> Shape:
+    size = math.prod(old)
     if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0 and size % known == 0:
         lengths = tuple(size // known if length == -1 else length for length in lengths)
     if math.prod(lengths) != size or min(lengths, default=0) < 0:

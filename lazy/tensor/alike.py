@@ -1,4 +1,4 @@
-"""Builds the commonest tensor in one call: an elementwise op on floats of one shape and dtype.
+"""Builds the commonest tensor in one call: an elementwise op on floats of one dtype.
 
 It does what `arithmetic.elementwise`, `Node` and `Tensor._of` do, less all that such an op cannot
 need, in about half their time.
@@ -10,14 +10,16 @@ from math import prod
 from typing import Any
 from weakref import ref
 
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Claim, Clock, Node, Origin, Shape, Tracking, encode
 from lazy.graph.ops import Op
+from lazy.graph.traversal import stamp
 from lazy.handle.heat import ELEMENTS_PER_DEGREE, MOST_GAIN, SCALAR, SMALL_ELEMENTS, WARM, floor
 from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.requests.frontier import listed
 from lazy.scheduler.requests.limits import next_check
+from lazy.semantics.shapes import broadcast_shapes
 from lazy.source import user_line
 
 _FLOAT32, _FLOAT64, _WEAK = dtypes.float32, dtypes.float64, dtypes.weak_float64
@@ -45,11 +47,15 @@ def alike(
     if dtype is not _FLOAT32 and dtype is not _FLOAT64 and dtype is not _WEAK:
         return None
     if isinstance(other, Node):
-        if other.dtype is not dtype or other.shape != shape or other.tracking or other.device:
+        if other.dtype is not dtype or other.tracking or other.device:
             return None
         origin = user_line(2)
         if other.heat > x.heat:
             hottest = other
+        if other.shape != shape:
+            if broadcast_shapes(shape, other.shape) != shape:
+                return None
+            other = stamp(build.broadcast(other, shape), origin, None)
     else:
         origin = user_line(2)
         if other is not None:

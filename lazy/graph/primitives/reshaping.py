@@ -20,17 +20,16 @@ from lazy.graph.primitives.record import (
 )
 from lazy.graph.sizes import varies
 
+_RESHAPE, _PERMUTE = Op.RESHAPE, Op.PERMUTE  # Looking a member up is slow.
+
 
 class ReshapeRules(Rules):
     @staticmethod
     def build(x: Node, shape: Shape) -> Node:
         if shape == x.shape:
             return x
-        if math.prod(shape) != math.prod(x.shape) or (
-            shape and not varies(*shape) and min(shape) < 0
-        ):
-            raise ValueError(f"cannot reshape {x.shape} into {shape}")
-        return view(Op.RESHAPE, x, shape)
+        _require_same_size(x.shape, shape)
+        return view(_RESHAPE, x, shape)
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
         return arrays[0].reshape(shape)
@@ -55,7 +54,7 @@ class PermuteRules(Rules):
     @staticmethod
     def build(x: Node, axes: Sequence[int]) -> Node:
         shape = _permuted(x.shape, axes := tuple(axes))
-        return x if shape is None else view(Op.PERMUTE, x, shape, axes)
+        return x if shape is None else view(_PERMUTE, x, shape, axes)
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
         return arrays[0].transpose(params)
@@ -77,6 +76,12 @@ class PermuteRules(Rules):
 
 
 reshape, permute = ReshapeRules.build, PermuteRules.build
+
+
+@remembered
+def _require_same_size(old: Shape, new: Shape) -> None:
+    if math.prod(new) != math.prod(old) or (new and not varies(*new) and min(new) < 0):
+        raise ValueError(f"cannot reshape {old} into {new}")
 
 
 @remembered

@@ -28,7 +28,8 @@ Window: TypeAlias = tuple[tuple[int, int], ...]
 
 # Finding where a piece of a concat begins takes time in proportion to their number.
 _MOST_PIECES = 64
-_LITERAL, _SCALAR, _SLICE = Op.LITERAL, Op.SCALAR, Op.SLICE  # Looking a member up is slow.
+# Looking a member up is slow.
+_LITERAL, _SCALAR, _SLICE, _CONCAT = Op.LITERAL, Op.SCALAR, Op.SLICE, Op.CONCAT
 
 
 class _SlicedRules(Rules):
@@ -142,17 +143,19 @@ class WindowRules(Rules):
 class ConcatRules(Rules):
     @staticmethod
     def build(pieces: Sequence[Node], axis: int) -> Node:
-        first = pieces[0]
-        if len({with_length(each.shape, axis, len(each.shape)) for each in pieces}) > 1:
-            shapes = ", ".join(str(each.shape) for each in pieces)
-            raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
+        first, length = pieces[0], 0
+        rank, before, after = len(first.shape), first.shape[:axis], first.shape[axis + 1 :]
+        for each in pieces:
+            if len(own := each.shape) != rank or own[:axis] != before or own[axis + 1 :] != after:
+                shapes = ", ".join(str(each.shape) for each in pieces)
+                raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
+            length += own[axis]
         if len(pieces) > _MOST_PIECES:
             starts = range(0, len(pieces), _MOST_PIECES)
             return concat([concat(pieces[n : n + _MOST_PIECES], axis) for n in starts], axis)
         if len(pieces) == 1:
             return first
-        shape = with_length(first.shape, axis, sum(each.shape[axis] for each in pieces))
-        return Node(Op.CONCAT, tuple(pieces), shape, first.dtype, axis)
+        return Node(_CONCAT, tuple(pieces), (*before, length, *after), first.dtype, axis)
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
         return np.concatenate(arrays, params)

@@ -9,6 +9,7 @@ from lazy.functions.creation import asarray
 from lazy.functions.elementwise import erf, exp, expm1, log, log1p, sigmoid, tanh, where
 from lazy.functions.views import split
 from lazy.nn.functional.precision import widened
+from lazy.nn.functional.recipes import from_recipe
 from lazy.tensor import Tensor, TensorLike
 
 # The values at which SELU keeps a mean of 0 and a variance of 1 (Klambauer et al., 2017).
@@ -80,18 +81,29 @@ def selu(input: TensorLike, inplace: bool = False) -> Tensor:
 
 
 def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
-    x, dtype = widened(input)
-    if approximate == "none":
-        gate = erf(x * math.sqrt(0.5))
-    elif approximate == "tanh":
-        gate = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-    else:
+    if approximate not in ("none", "tanh"):
         raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return _gelu(input, approximate == "none")._ordered_like(input)
+
+
+@from_recipe
+def _gelu(input: TensorLike, is_exact: bool) -> Tensor:
+    x, dtype = widened(input)
+    if is_exact:
+        gate = erf(x * math.sqrt(0.5))
+    else:
+        gate = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
     return (0.5 * x * (1 + gate)).astype(dtype)
 
 
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
-    return _activated(input, lambda x: x * sigmoid(x), inplace)
+    return assigned(input, _silu(input)._ordered_like(input), inplace)
+
+
+@from_recipe
+def _silu(input: TensorLike) -> Tensor:
+    x, dtype = widened(input)
+    return (x * sigmoid(x)).astype(dtype)
 
 
 def logsigmoid(input: TensorLike) -> Tensor:

@@ -41,6 +41,18 @@ def attention_weights(
     return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores))).astype(dtype)
 
 
+@from_recipe
+def _attended(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+) -> Tensor:
+    return attention_weights(query, key, mask, is_causal, scale) @ value
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -54,4 +66,6 @@ def scaled_dot_product_attention(
     """A boolean mask is True where a query may look; a float one is added to the scores."""
     meaning = "True may be looked at, so for a tokenizer's mask pass `mask == 1`"
     mask = None if attn_mask is None else as_mask(attn_mask, "attn_mask", meaning)
+    if dropout_p == 0:
+        return _attended(query, key, value, mask, is_causal, scale)
     return dropout(attention_weights(query, key, mask, is_causal, scale), dropout_p) @ value

@@ -7,59 +7,84 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from lazy.graph.dtypes import DType, is_weak
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed, picker
+from lazy.handle.heat import GRADIENT, floor
 from lazy.modes import recording
 from lazy.scheduler.atomic import setting
+from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import building_together
+from lazy.source import user_line
 from lazy.tensor import Tensor
+from lazy.tensor.alike import bare_node
 from lazy.tracing import recorder
 
 P = ParamSpec("P")
 
 _RECIPES_PER_FUNCTION = 64
-_PLAIN = frozenset({type(None), bool, int, float})
+_PLAIN = frozenset({bool, int, float})
 
-_Step = tuple[Op, Callable[[Sequence[Node]], Sequence[Node]], Shape, DType, Any]
+_Step = tuple[Op, Callable[[Sequence[Node]], Any], Shape, DType, Any, str | None]
+
+
+class _Recipe(NamedTuple):
+    steps: list[_Step]
+    cooling: int  # What its work adds to the floor of heat.
+
+    def follow(self, nodes: tuple[Node, ...]) -> Tensor:
+        """No node tracks a gradient, so the result needs no detaching from a layer's weights."""
+        origin, heat = user_line(2), floor.level
+        for each in nodes:
+            if each.tracking:
+                floor.level += GRADIENT
+            if each.heat > heat:
+                heat = each.heat
+        for op, pick, shape, dtype, params, device in self.steps:
+            node = bare_node(op, pick(nodes), shape, dtype, params, origin)
+            node.device = device
+            nodes += (node,)
+        node.budget, node.heat = active_budget(), heat + len(self.steps)
+        floor.level += self.cooling
+        return Tensor._of(node)
 
 
 def from_recipe(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     """For a pure function of tensors, numbers and tuples of ints, given by position, whose result
     is a new array in C order. A call that needs a gradient, or is being traced, is an ordinary one.
     """
-    recipes: dict[Hashable, list[_Step] | None] = {}
+    recipes: dict[Hashable, _Recipe | None] = {}
 
     @functools.wraps(function)
     def built(*args: Any, **kwargs: Any) -> Tensor:
         if kwargs or building_together.get() or recorder.get():
             return function(*args, **kwargs)
         key: tuple[Any, ...] = (pinned_device(),)
-        nodes = []
+        nodes: tuple[Node, ...] = ()
         for each in args:
-            if isinstance(each, Tensor) and each._kind is None:
-                nodes.append(node := each._node)
+            if each is None:
+                key += (None,)
+            elif isinstance(each, Tensor) and each._kind is None:
+                nodes += (node := each._node,)
                 if node.tracking and recording.get():
                     return function(*args, **kwargs)
                 key += node.shape, node.dtype, is_weak(node.dtype), node.device
             elif type(each) in _PLAIN or (type(each) is tuple and {*map(type, each)} == {int}):
-                key += (each if each is None else repr(each),)
+                key += type(each), each or repr(each)  # Which tells -0.0 from 0.0.
             else:
                 return function(*args, **kwargs)
-        if not (steps := recipes.get(key)):
+        if not (recipe := recipes.get(key)):
             if key not in recipes:  # Only what comes again is worth a recipe.
                 if len(recipes) >= _RECIPES_PER_FUNCTION:
                     recipes.clear()
                 recipes[key] = None
                 return function(*args, **kwargs)
-            steps = recipes[key] = _steps_of(function, args)
-        for op, pick, shape, dtype, params in steps:
-            nodes.append(Node(op, tuple(pick(nodes)), shape, dtype, params))
-        return Tensor._of(nodes[-1])
+            recipe = recipes[key] = _recipe_of(function, args)
+        return recipe.follow(nodes)
 
     return built
 
@@ -70,14 +95,16 @@ def _stand_in(model: Node) -> Tensor:
     return Tensor._of(node)
 
 
-def _steps_of(function: Callable[..., Tensor], args: Sequence[Any]) -> list[_Step]:
+def _recipe_of(function: Callable[..., Tensor], args: Sequence[Any]) -> _Recipe:
+    level = floor.level
     with setting(building_together, True):
         given = [_stand_in(each._node) if isinstance(each, Tensor) else each for each in args]
         result = function(*given)._node
     inputs = [each._node for each in given if isinstance(each, Tensor)]
     work = [node for node in needed([result]) if node.op is not Op.DATA]
     places = {node: place for place, node in enumerate(inputs + work)}
-    return [
-        (node.op, picker([places[n] for n in node.inputs]), node.shape, node.dtype, node.params)
-        for node in work
+    steps: list[_Step] = [
+        (n.op, picker([places[each] for each in n.inputs]), n.shape, n.dtype, n.params, n.device)
+        for n in work
     ]
+    return _Recipe(steps, floor.level - level)

@@ -1,5 +1,7 @@
 """A composite that is built from its recipe gives what its first, ordinary call gave."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,8 @@ CALLS = {
     "rms_norm": lambda x, w: F.rms_norm(x, 6, w[1], 1e-3),
     "layer_norm": lambda x, w: F.layer_norm(x, (6,), w[1], w[2]),
     "attention": lambda x, w: F.scaled_dot_product_attention(x, w, w, is_causal=True),
+    "silu": lambda x, w: F.silu(x),
+    "gelu": lambda x, w: F.gelu(x) + F.gelu(x, "tanh"),
     "masked": lambda x, w: F.scaled_dot_product_attention(x, x, x, w > 0, scale=0.5),
 }
 
@@ -47,3 +51,21 @@ def test_a_layer_under_no_grad_needs_no_gradient_and_keeps_its_line():
 def test_a_norm_keeps_the_order_of_a_transposed_input():
     x = lazy.asarray(normal(4, 4)).T
     assert [F.layer_norm(x, 4)._memory_order for _ in range(4)] == [(1, 0)] * 4
+
+
+def test_no_gradient_flows_through_what_was_built_under_no_grad():
+    layer, x = nn.Linear(4, 4, bias=False), lazy.asarray(normal(2, 4), requires_grad=True)
+    for _ in range(4):
+        with lazy.no_grad():
+            fixed = layer(x)
+        x.grad = None
+        (fixed * x).sum().backward()
+        assert layer.weight.grad is None
+        np.testing.assert_array_equal(x.grad.numpy(), fixed.numpy())
+
+
+def test_the_collector_is_back_to_its_threshold_after_a_request():
+    lazy.ones(10**6).cumsum().realize()
+    usual, model = gc.get_threshold(), nn.Sequential(*[nn.Linear(4, 4) for _ in range(200)])
+    model(lazy.asarray(normal(2, 4))).numpy()
+    assert gc.get_threshold() == usual and usual[0] < 50_000
