@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lazy.devices.cpu.llvm import compiler
-from lazy.devices.cpu.llvm.function import Function
-from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, select
+from lazy.devices.cpu.llvm.function import Function, function_of
+from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, Value, select
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.runtime.table import FixedPasses, Launches, Pass, Patch
 from lazy.devices.cpu.runtime.threads import ThreadPool
@@ -23,7 +24,22 @@ from lazy.devices.scripts import (
     Perform,
 )
 
-_KINDS = (Perform, Add, Fetch, JumpIfBelow, Pause)
+
+class _Direct(NamedTuple):
+    """A launch of one task, which needs neither the table nor the pool."""
+
+    record: int  # Where its `_record` lies in the code.
+    cost: int
+
+
+class _Shared(NamedTuple):
+    """Any other launch."""
+
+    launch: int  # Its number in the table.
+    cost: int
+
+
+_KINDS = (_Shared, _Direct, Add, Fetch, JumpIfBelow, Pause)
 _WORDS = 5  # Of one instruction: its kind, and its operands.
 # A launch that moves up to 5 MB. On Zen 5, a task that another thread steals from one takes so long
 # to fetch its rows that two threads were slower than one.
@@ -40,13 +56,23 @@ class NativeScript:
     def __init__(self, orders: Sequence[Order], pool: ThreadPool) -> None:
         self._pool = pool
         self._routine = compiler.lasting_routine(compiler.Source.of(_interpreter, pool.size))
-        performed = (each for each in orders if isinstance(each, Perform))
-        self._launches = Launches([_steady(each, pool.size)[:-1] for each in performed])
-        words, launches = [], iter(range(len(orders)))
+        self._orders = orders  # Their launchers keep their code loaded.
+        launches: list[tuple[Any, ...]] = []
+        words: list[int] = []
+        records: list[int] = []
+        first_record = (len(orders) + 1) * _WORDS
         for order in [*orders, Pause()]:
-            operands = (next(launches), order.cost) if isinstance(order, Perform) else order
-            words += [_KINDS.index(type(order)), *operands, *[0] * (_WORDS - 1 - len(operands))]
-        self._code = (ctypes.c_int64 * len(words))(*words)
+            coded: Any = order
+            if isinstance(order, Perform):
+                if record := _record(steady := _steady(order, pool.size)):
+                    coded = _Direct(first_record + len(records), order.cost)
+                    records += record
+                else:
+                    coded = _Shared(len(launches), order.cost)
+                    launches.append(steady[:-1])
+            words += [_KINDS.index(type(coded)), *coded, *[0] * (_WORDS - 1 - len(coded))]
+        self._launches = Launches(launches)
+        self._code = (ctypes.c_int64 * (len(words) + len(records)))(*words, *records)
         self._call = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)(self._routine.address)
 
     def run(self, words: Any) -> int:
@@ -64,6 +90,33 @@ def _steady(order: Perform, threads: int) -> Perform:
     return order._replace(launcher=FixedPasses(order.launcher, passes))
 
 
+def _record(order: Perform) -> list[int] | None:
+    """For one task that takes its operands as they are: where each goes in a block of its own."""
+    passes = order.launcher.passes()
+    if len(passes) != 1 or passes[0].tasks != 1:
+        return None
+    (only,), sources = passes, [*order.inputs, *order.outputs, order.workspace, *order.scalars]
+    copies = {word: sources[n] for word, n, weight in only.patches if weight == 1}
+    if len(copies) < len(only.patches) or any(only.words[word] for word in copies):
+        return None
+    head = [only.routine, only.positions, order.workspace, only.scratch_offset, len(copies)]
+    return [*head, *itertools.chain(*copies.items()), *only.words]
+
+
+def _run_record(record: Value, words: Value) -> None:
+    function = function_of(record)
+    routine = function.argument(record, 0, POINTER)
+    positions, workspace, offset, count = (function.argument(record, n, I64) for n in range(1, 5))
+    block = function.address(record, I64, 5 + 2 * count)
+    with function.loop(0, count) as number:
+        pair = function.address(record, I64, 5 + 2 * number)
+        place, source = (function.argument(pair, n, I64) for n in range(2))
+        operand = function.load(I64, function.address(words, I64, source))
+        function.store(operand, function.address(block, I64, place))
+    scratch = function.load(POINTER, function.address(words, I64, workspace))
+    tasks.call_task(routine, block, count.like(0), positions, function.address(scratch, I8, offset))
+
+
 def _interpreter(threads: int) -> Function:
     function = Function(*[POINTER] * 6)
     state, table, block, code, words, last = function.parameters
@@ -76,8 +129,11 @@ def _interpreter(threads: int) -> Function:
         at_first, at_second = (function.address(words, I64, each) for each in (first, second))
         place.set(number + 1)
         spent.set(spent.get() + 1)
-        with function.when(kind.equals(_KINDS.index(Perform))):
+        with function.when(kind.equals(_KINDS.index(_Shared))):
             tasks.run_launch(state, table, block, first, (words, words), threads)
+            spent.set(spent.get() + second)
+        with function.when(kind.equals(_KINDS.index(_Direct))):
+            _run_record(function.address(code, I64, first), words)
             spent.set(spent.get() + second)
         with function.when(kind.equals(_KINDS.index(Add))):
             function.store(function.load(I64, at_second) + third, at_first)
