@@ -115,14 +115,14 @@ def timed_planning() -> Iterator[list[float]]:
     """The seconds of each search for a device and a plan, which compiles nothing."""
     times, stages = [], pipeline._stages
 
-    def timed(batches: Any, donor: Any, ceilings: Any, run: Any) -> None:
+    def timed(batches: Any, ceilings: Any, run: Any, loops: Any) -> Any:
         started = time.perf_counter()
 
         def timed_run(plans: Any) -> None:
             times.append(time.perf_counter() - started)
             run(plans)
 
-        stages(batches, donor, ceilings, timed_run)
+        return stages(batches, ceilings, timed_run, loops)
 
     with mock.patch.object(pipeline, "_stages", timed):
         yield times

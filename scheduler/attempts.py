@@ -22,7 +22,7 @@ from lazy.graph.traversal import needed
 from lazy.scheduler import ownership, runs
 from lazy.scheduler.diagnostics.nans import NanFault
 from lazy.scheduler.memory.budget import BudgetError, budget_for
-from lazy.scheduler.pipeline import Consumer, compute, no_inputs
+from lazy.scheduler.pipeline import Consumer, compute
 from lazy.scheduler.reading import files_of
 from lazy.scheduler.requests import activations, frontier, limits, overgrowth
 from lazy.scheduler.requests.batches import Batch, batches_for
@@ -252,7 +252,8 @@ def _are_its_own(targets: Sequence[Node], batch: Batch) -> bool:
 
 def _compute_in_handler(batches: Sequence[Batch]) -> None:
     """The interrupted request still holds the old weights, and a budget must not refuse a save."""
+    batches = [each._replace(donated={}) for each in batches]
     try:
-        compute(batches, _budget_of(batches), run_plans, no_inputs)
+        compute(batches, _budget_of(batches), run_plans)
     except BudgetError as refusal:
-        compute(batches, Budget(refusal.minimum_bytes), run_plans, no_inputs)
+        compute(batches, Budget(refusal.minimum_bytes), run_plans)

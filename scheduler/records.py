@@ -201,3 +201,14 @@ def keep(cache: dict[Any, Any], key: object, value: object, most: int) -> None:
     if len(cache) >= most:
         cache.pop(next(iter(cache)), None)
     cache[key] = value
+
+
+def place(requests: Sequence[Request], *, is_budgeted: bool) -> list[Placed]:
+    """The stage that gives each instruction a device."""
+    placed: list[Placed] = []
+    expected: dict[Node, str] = {}
+    for each in requests:
+        if placed:
+            expected |= placed[-1].result_memories()
+        placed.append(each.record.place(each, expected, is_budgeted=is_budgeted))
+    return placed

@@ -25,11 +25,12 @@ from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.reading import files_of, reading
-from lazy.scheduler.records import Record
+from lazy.scheduler.records import Record, Request
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
 from lazy.scheduler.requests.results import (
     IndexFault,
+    note_computed,
     shed_deferred,
     store_batch,
     store_results,
@@ -49,6 +50,16 @@ def run_plans(plans: list[Scheduled]) -> None:
     while plans:
         Run(plans.pop(0)).finish()
     shed_deferred()
+
+
+def ran_as_before(requests: Sequence[Request]) -> bool:
+    """Runs a plain request on the plan that it had last time, if there is nothing to decide."""
+    captured, record, donated, batch = requests[0]
+    if len(requests) > 1 or donated or batch.transactions or batch.saved or pending_passes():
+        return False
+    if has_run := ran_directly(captured, record, batch.outputs):
+        note_computed(captured.graph)
+    return has_run
 
 
 def ran_directly(captured: Captured, record: Record, outputs: Sequence[Node]) -> bool:

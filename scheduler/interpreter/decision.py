@@ -18,12 +18,14 @@ from lazy.scheduler.interpreter.evaluation import evaluated
 from lazy.scheduler.interpreter.repayment import Case
 from lazy.scheduler.interpreter.survey import Survey, surveyed
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
+from lazy.scheduler.observers import is_logged, log_interpreted
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.backward_passes import may_be_pending
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import unreachable
 from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.results import is_nested, shed_deferred, store_batch
+from lazy.scheduler.schedule import Ceilings
 
 _SHARE_OF_ROOM = 1 / 2  # NumPy's allocator is not ours, so its part is only roughly known.
 # A graph of so many nodes takes a millisecond to survey. One like a served one goes to its plan.
@@ -34,9 +36,12 @@ _served: set[Hashable] = set()
 class Decision:
     """It lets go of the graph whenever it asks for a plan, since donation counts references."""
 
-    def __init__(self, batches: Sequence[Batch], budget: int | None, *, counts: bool) -> None:
+    def __init__(
+        self, batches: Sequence[Batch], ceilings: Ceilings | None, *, counts: bool
+    ) -> None:
         """Unless it `counts`, the request is only explained, and changes no later decision."""
-        self.batches, self._budget, self._counts = batches, budget, counts
+        self.batches, self._counts = batches, counts
+        self._budget = ceilings.limits.get(HOST, ceilings.limits.get(None)) if ceilings else None
         self._survey: Survey | None = None
         self._case: Case | None = None
         self._sketch = _sketch_of(batches)
@@ -116,6 +121,8 @@ class Decision:
 
     def interpret(self) -> None:
         """Computes and stores the batches."""
+        if is_logged():
+            log_interpreted(self.batches[-1].outputs[-1].origin)
         if len(self.batches) > 1:
             self.forget_graph()
         # The pool leaves a share to NumPy's own allocator.

@@ -12,6 +12,7 @@ from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.requests import activations, effects, frontier
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.companions import companions
+from lazy.scheduler.requests.donation import Donations
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 
 
@@ -26,6 +27,7 @@ class Batch(NamedTuple):
     repeats: int = 1  # How many like it are about to run, as the turns of a loop. It counts itself.
     expects_plan: bool = False  # Whether a plan has just run one like it.
     given: Set[Node] = frozenset()  # For `explain`, what earlier turns would have stored.
+    donated: Donations | None = None  # Unless it is given, the inputs that nothing else can reach.
 
 
 def batches_for(targets: Sequence[Node], *, extras: bool = True) -> list[Batch]:

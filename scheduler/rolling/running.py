@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lazy.graph.node import Node
 from lazy.graph.traversal import needed
 from lazy.scheduler.memory.budget import budget_for
-from lazy.scheduler.pipeline import Outcome, compute, no_inputs, unreachable_inputs
+from lazy.scheduler.pipeline import Outcome, compute
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.rolling.pieces import Turn
 from lazy.scheduler.runs import run_plans
@@ -26,9 +26,14 @@ def run_turns(turns: list[Turn]) -> None:
     while turns:
         (outputs, graph, kind, repeats, donates) = turns.pop()
         repeats = repeats if plans[kind] < _MOST_PLANS_ON_TRUST else 1
-        batch = Batch(outputs, graph=graph, repeats=repeats, expects_plan=served.get(kind, False))
-        donor = unreachable_inputs if donates else no_inputs
-        outcome = compute([batch], budget_for(outputs), run_plans, donor)
+        batch = Batch(
+            outputs,
+            graph=graph,
+            repeats=repeats,
+            expects_plan=served.get(kind, False),
+            donated=None if donates else {},
+        )
+        outcome = compute([batch], budget_for(outputs), run_plans)
         served[kind] = outcome is not Outcome.INTERPRETED
         plans[kind] += outcome is Outcome.PLANNED
 
@@ -45,5 +50,5 @@ def plans_of_turns(turns: Sequence[Turn], targets: Sequence[Node]) -> list[Sched
         batches[None] = Batch(rest, (), needed(rest, stored), given=stored)
     plans: list[Scheduled] = []
     for batch in batches.values():
-        compute([batch], budget_for(batch.outputs), plans.extend, no_inputs)
+        compute([batch._replace(donated={})], budget_for(batch.outputs), plans.extend)
     return plans

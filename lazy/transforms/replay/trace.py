@@ -191,9 +191,7 @@ class Trace:
         """The plan that a replay would run, if nothing else has the values that it replaces."""
         donated = {slot: [self.stand_ins.data[slot]] for slot in self.replaced}
         plans: list[Scheduled] = []
-        compute(
-            [Batch([], captured=self.stand_ins)], budget_for(()), plans.extend, lambda *_: donated
-        )
+        compute([Batch([], captured=self.stand_ins, donated=donated)], budget_for(()), plans.extend)
         return plans
 
 

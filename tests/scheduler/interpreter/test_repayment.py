@@ -11,14 +11,14 @@ from lazy.scheduler.cache import record_of
 @pytest.fixture
 def plans(monkeypatch):
     """The programs that get a plan."""
-    made, finish = [], pipeline._finish
+    made, with_plans = [], pipeline._with_plans
 
     def counting(placed, *arguments):
         made.extend(each.placement.program for each in placed if each.placement.plan is None)
-        finish(placed, *arguments)
+        return with_plans(placed, *arguments)
 
     record_of.cache_clear()
-    monkeypatch.setattr(pipeline, "_finish", counting)
+    monkeypatch.setattr(pipeline, "_with_plans", counting)
     return made
 
 
