@@ -20,6 +20,7 @@ from lazy.semantics.promotion import common_dtype
 from lazy.semantics.shapes import as_axes, as_axis, without_axes
 from lazy.tensor import Tensor, TensorLike, broadcast_size, nodes_of, shortcut
 from lazy.tensor.operators import product_size
+from lazy.tensor.shortcuts import refuse_long_sum
 
 __all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
@@ -113,7 +114,9 @@ def _terms(subscripts: str, *arrays: Any, optimize: Any = True) -> int:
     for letters, array in zip(subscripts.split("->")[0].split(","), arrays, strict=True):
         for letter, length in zip(letters.strip(), array.shape, strict=True):
             lengths[letter] = max(length, lengths.get(letter, 0))
-    return math.prod(lengths.values())
+    terms = math.prod(lengths.values())
+    refuse_long_sum(arrays[0], terms)
+    return terms
 
 
 def _einsum_in_numpy(subscripts: str, *arrays: Any, optimize: Any = True) -> Any:

@@ -15,6 +15,7 @@ from lazy.linalg.lengths import euclidean_norm, power_norm
 from lazy.semantics.promotion import floating
 from lazy.semantics.shapes import Axes, as_axes
 from lazy.tensor import Tensor, TensorLike, shortcut
+from lazy.tensor.shortcuts import refuse_long_sum
 
 
 def vector_norm(
@@ -68,6 +69,7 @@ def _norm_in_numpy(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = F
     is_spectral = ord == 2 and len(as_axes(axis, x.ndim)) > 1
     if ord not in (None, 1, 2, math.inf, "fro") or is_spectral or not x.size:
         return None
+    refuse_long_sum(x, x.size)
     found = np.linalg.norm(x, ord, axis, keepdims)
     limit = 1e140 if found.itemsize == 8 else 1e15
     if not found.ndim and 1 / limit < found < limit:

@@ -24,7 +24,7 @@ from lazy.semantics.conversion import from_host
 from lazy.tensor import parts
 from lazy.tensor.alike import alike, plain
 from lazy.tensor.gradients import Differentiable
-from lazy.tensor.shortcuts import REFUSALS, Shortcut, broadcast_size, holding
+from lazy.tensor.shortcuts import REFUSALS, Shortcut, broadcast_size, holding, refuse_long_sum
 
 _Binary: TypeAlias = Callable[[Any, Any], Any]
 _Operator: TypeAlias = Callable[[Any, TensorLike], Any]
@@ -161,7 +161,14 @@ def matmul(left: Operand, right: Operand) -> Node:
 
 def product_size(left: Any, right: Any) -> int:
     """At least the elements of a matrix product."""
-    return int(left.size * right.size // max(1, left.shape[-1] * right.shape[-2:][0]))
+    refuse_long_sum(left, terms := left.shape[-1])
+    size = int(left.size * right.size // max(1, terms * right.shape[-2:][0]))
+    # Without BLAS, each product takes as long as an element does.
+    return (
+        size * terms
+        if left.size + right.size > SMALL_ELEMENTS and left.dtype.kind in "iub"
+        else size
+    )
 
 
 def power_in_numpy(base: Any, exponent: Any) -> Any:

@@ -41,6 +41,12 @@ def broadcast_size(*values: Any) -> int:
     return size if size <= SMALL_ELEMENTS else np.broadcast(*values).size
 
 
+def refuse_long_sum(array: Any, terms: int) -> None:
+    """In single precision NumPy's would drift, so it is left to the graph, which blocks it."""
+    if terms > SMALL_ELEMENTS and array.dtype.char in "fF":
+        raise OverflowError
+
+
 def if_finite(theirs: Callable[..., Any]) -> Callable[..., Any]:
     """For a function of floats that NumPy lets overflow where ours does not, or warns in."""
 
@@ -85,7 +91,7 @@ def _value_at_hand(tensor: Handle) -> tuple[Any, object] | None:
     """That of an ordinary tensor, which then becomes immediate too if it can."""
     node = tensor._node
     is_large = node.size > SMALL_ELEMENTS
-    if is_large and not allowance.spends(0):
+    if is_large and not (allowance.spends(0) and (node.buffer or node.size < allowance.elements)):
         return None
     tensor._heat_up(is_hot=is_large)
     if (value := tensor._values()) is not None:

@@ -5,21 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf, prod
 
+import numpy as np
+
 from lazy.devices.registry import opened
+from lazy.graph import dtypes
 from lazy.graph.calls import routine_of
 from lazy.graph.library import ArrayRoutine
-from lazy.graph.node import Node
+from lazy.graph.node import Node, Shape
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, TRANSCENDENTAL, VIEWS, WRITES, Op
 
 # Seconds, measured on Zen 3 with 10⁴ to 10⁶ floats.
 SECONDS_PER_BYTE = 0.08e-9
 _SECONDS_PER_PRODUCT = 0.03e-9
 _SECONDS_PER_FACTOR_BYTE = 0.02e-9  # BLAS only reads them, and no plan is much faster.
-# These take neither time nor memory.
+_SECONDS_PER_INTEGER_PRODUCT = 0.5e-9  # BLAS has none.
+# To start an inner loop, which is nearly all of the time where the last axis is short.
+_SECONDS_PER_ROW, _SECONDS_PER_REDUCED_ROW, _SECONDS_PER_MATRIX = 4e-9, 12e-9, 50e-9
+_FEW_ELEMENTS = 1024  # Their rows are not worth counting.
+# The bytes that an element counts as, by its dtype's code. NumPy converts halves in software.
+WIDTHS = {each.char: each.itemsize for each in (*dtypes.ALL, *dtypes.COMPLEX, *map(np.dtype, "qQ"))}
+WIDTHS |= {each.char: 48 for each in dtypes.HALVES}
+# These take no memory, and no time of their own.
 WEIGHTLESS = (CONSTANTS | MARKERS | VIEWS | {Op.COPY, Op.CHECKED}) - {Op.RESHAPE}
 # For each byte of the result, of the ops whose time depends on that alone.
 RATES = {
-    **dict.fromkeys([*WEIGHTLESS, Op.RESULT], 0.0),
+    **dict.fromkeys([*WEIGHTLESS - {Op.BROADCAST}, Op.RESULT], 0.0),
     **dict.fromkeys([*ELEMENTWISE, Op.IOTA, Op.CONCAT], SECONDS_PER_BYTE),
     **dict.fromkeys([Op.WHERE, Op.CUMSUM, Op.GATHER], 0.3e-9),
     **dict.fromkeys(TRANSCENDENTAL, 0.5e-9),
@@ -59,14 +69,35 @@ def _write_seconds(node: Node) -> float:
     return part.nbytes * rate + (node.nbytes * SECONDS_PER_BYTE if is_copied else 0)
 
 
+def _rows(whole: Shape, part: Shape) -> int:
+    """How many inner loops NumPy runs over an array, beside one whose axes are its own or 1."""
+    axes = [(length, length == own) for length, own in zip(whole, part, strict=True) if length > 1]
+    last = axes and axes[-1][1]
+    while axes and axes[-1][1] == last:
+        axes.pop()
+    return prod([length for length, _ in axes])
+
+
+def _broadcast_seconds(node: Node) -> float:
+    """What it adds to the op that reads it."""
+    if prod(shape := node.shape) <= _FEW_ELEMENTS:
+        return 0
+    return _rows(shape, node.inputs[0].shape) * _SECONDS_PER_ROW
+
+
 def _reduce_seconds(node: Node) -> float:
-    return prod(node.inputs[0].shape) * node.dtype.itemsize * SECONDS_PER_BYTE
+    size = prod(whole := node.inputs[0].shape)
+    rows = _rows(whole, node.shape) if size > _FEW_ELEMENTS else 0
+    return size * node.dtype.itemsize * SECONDS_PER_BYTE + rows * _SECONDS_PER_REDUCED_ROW
 
 
 def _matmul_seconds(node: Node) -> float:
     left, right, size = node.inputs[0].shape, node.inputs[1].shape, prod(node.shape)
     moving = size * SECONDS_PER_BYTE + (prod(left) + prod(right)) * _SECONDS_PER_FACTOR_BYTE
-    seconds = moving * node.dtype.itemsize + size * left[-1] * _SECONDS_PER_PRODUCT
+    seconds = moving * node.dtype.itemsize + prod(left[:-2]) * _SECONDS_PER_MATRIX
+    if node.dtype.kind in "iub":
+        return seconds + size * left[-1] * _SECONDS_PER_INTEGER_PRODUCT
+    seconds += size * left[-1] * _SECONDS_PER_PRODUCT
     wakes_threads = left[-2] * left[-1] * right[-1] >= _LEAST_THREADED_PRODUCTS
     return seconds + _SPINNING_SECONDS if wakes_threads and "cpu" in opened else seconds
 
@@ -83,6 +114,7 @@ UNEVEN: dict[Op, Callable[[Node], float]] = {
     **dict.fromkeys(WRITES, _write_seconds),
     Op.DATA: lambda _: inf,  # One with no buffer stands for an argument of a trace.
     Op.RESHAPE: _reshape_seconds,
+    Op.BROADCAST: _broadcast_seconds,
     Op.REDUCE: _reduce_seconds,
     Op.MATMUL: _matmul_seconds,
     Op.CALL: _call_seconds,

@@ -20,7 +20,13 @@ from lazy.graph.node import Node, Shape
 from lazy.graph.ops import CONSTANTS, WRITES
 from lazy.scheduler.atomic import at_once
 from lazy.scheduler.interpreter.buffers import LEAST_WRITTEN_BYTES, buffer_of, value_of
-from lazy.scheduler.interpreter.costs import BREAK_EVEN_SECONDS, RATES, SECONDS_PER_BYTE, UNEVEN
+from lazy.scheduler.interpreter.costs import (
+    BREAK_EVEN_SECONDS,
+    RATES,
+    SECONDS_PER_BYTE,
+    UNEVEN,
+    WIDTHS,
+)
 from lazy.scheduler.interpreter.steps import (
     POOLING_STEPS,
     STEPS,
@@ -147,7 +153,7 @@ class _Walk:
         if rate := RATES.get(op := node.op):
             if (size := prod(node.shape)) <= _TINY_ELEMENTS:
                 self.tiny = node.shape
-            self.seconds += size * node.dtype.itemsize * rate
+            self.seconds += size * WIDTHS[node.dtype.char] * rate
         elif rate is None:
             self.seconds += UNEVEN[op](node)
             if op in WRITES:

@@ -11,7 +11,7 @@ from lazy.devices.registry import HOST_DEVICES
 from lazy.graph.node import Node
 from lazy.graph.ops import WRITES, Op
 from lazy.graph.primitives.writes import behind_rearranging
-from lazy.scheduler.interpreter.costs import RATES, SECONDS_PER_BYTE, UNEVEN, WEIGHTLESS
+from lazy.scheduler.interpreter.costs import RATES, SECONDS_PER_BYTE, UNEVEN, WEIGHTLESS, WIDTHS
 
 # While it runs, an op may need so many times its largest array, as those on halves do.
 _SCRATCH = 8
@@ -105,7 +105,7 @@ def surveyed(
             continue
         work.append(node)
         if rate := RATES.get(node.op):
-            seconds += prod(node.shape) * node.dtype.itemsize * rate
+            seconds += prod(node.shape) * WIDTHS[node.dtype.char] * rate
         elif rate is None:
             seconds += UNEVEN[node.op](node)
     return None if seconds == inf else Survey(graph, outputs, inputs, work, seconds)

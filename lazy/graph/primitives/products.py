@@ -5,12 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lazy.graph import dtypes
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.primitives.basics import cast
 from lazy.graph.primitives.record import Arrays, Inputs, Needs, Rules
 from lazy.graph.primitives.reshaping import reshape, swap_last_axes
+
+_BLOCK = 4096  # Terms. BLAS blocks a product of matrices itself, but not one with a vector.
+
+
+def _in_blocks(left: Any, right: Any) -> Any:
+    """A product in single precision, whose long sums do not drift."""
+    blocks = left.shape[-1] // _BLOCK
+    end = blocks * _BLOCK
+    lefts = left[..., :end].reshape(*left.shape[:-1], blocks, _BLOCK).swapaxes(-2, -3)
+    rights = right[..., :end, :].reshape(*right.shape[:-2], blocks, _BLOCK, right.shape[-1])
+    wide = np.promote_types(left.dtype, np.float64)
+    total = (lefts @ rights).sum(-3, wide) + left[..., end:] @ right[..., end:, :]
+    return total.astype(left.dtype)
 
 
 class MatmulRules(Rules):
@@ -22,7 +37,10 @@ class MatmulRules(Rules):
         return cast(product, left.dtype)
 
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
-        return arrays[0] @ arrays[1]
+        left, right = arrays
+        if left.shape[-1] > 2 * _BLOCK and 1 in shape[-2:] and left.dtype.char in "fF":
+            return _in_blocks(left, right)
+        return left @ right
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         left, right = inputs

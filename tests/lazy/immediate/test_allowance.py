@@ -68,11 +68,40 @@ def test_the_allowance_runs_out_once_the_stops_end():
     assert not (u * 1).is_realized
 
 
+def test_work_that_the_allowance_cannot_cover_stays_pending():
+    factor, counts = hot(np.ones(1)), hot(np.ones((700, 700), int))
+    for _ in range(3):
+        allowance.grant()
+        large = lazy.exp(lazy.arange(3000.0)[:, None] - lazy.arange(3000.0))
+        assert not ((large * factor).is_realized or large.is_realized)
+        allowance.grant()
+        assert not (counts @ counts).is_realized
+
+
 def test_long_sums_of_float32_do_not_drift():
     x = hot(np.full((200_000, 2), 0.1, np.float32))
     for _ in range(3):
         allowance.grant()
         assert_allclose(x.sum(0).numpy(), 20_000, 1e-5)
+
+
+LONG_SUMS = {
+    "norm": lambda xp, x: xp.linalg.norm(x, axis=0),
+    "einsum": lambda xp, x: xp.einsum("ij,ij->j", x, x),
+    "dot": lambda xp, x: x[:, 0] @ x[:, 1],
+    "vector by matrix": lambda xp, x: x[:, 0] @ x,
+    "matrix by vector": lambda xp, x: x.T @ x[:, 1],
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_long_sums_of_products_do_not_drift(name, dtype):
+    start = np.full((200_003, 2), 0.1, dtype)
+    x, wanted = hot(start), LONG_SUMS[name](np, start.astype(np.promote_types(dtype, float)))
+    for _ in range(3):
+        allowance.grant()
+        assert_allclose(LONG_SUMS[name](lazy, x).numpy(), wanted, 1e-4)
 
 
 def test_programs_of_views_and_writes_give_numpys_values():

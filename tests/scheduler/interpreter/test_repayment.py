@@ -44,6 +44,22 @@ def test_middling_work_is_compiled_once_it_repeats(plans):
     assert (set(places[first:]), len(plans)) == ({"cpu"}, 1)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "work"),
+    [
+        ((50_000,), np.float16, lambda x: x * x + x),
+        ((128, 128), np.int32, lambda x: x @ x),
+        ((30_000, 3), np.float32, lambda x: x.sum(1)),
+        ((30_000, 3), np.float32, lambda x: x.max(0)),
+        ((30_000, 3), np.float32, lambda x: x - x[0]),
+        ((3000, 3, 3), np.float32, lambda x: x @ x),
+    ],
+)
+def test_work_at_which_numpy_is_slow_is_not_interpreted_for_good(shape, dtype, work):
+    x = lazy.asarray(np.ones(shape, dtype))
+    assert any(work(x).realize().location == "cpu" for _ in range(300))
+
+
 def test_explain_tells_what_will_run_and_changes_no_decision():
     x = lazy.asarray(np.ones(100_000, np.float32))
     for _ in range(20):
