@@ -12,7 +12,7 @@ from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import picker
 from lazy.scheduler.capture.program import identity_of_array
 
-_fields = attrgetter("op", "shape", "dtype", "device")
+_fields, _shape = attrgetter("op", "dtype", "device"), attrgetter("shape")
 _params, _inputs, _buffer, _dtype = map(attrgetter, ["params", "inputs", "buffer", "dtype"])
 
 
@@ -33,7 +33,7 @@ class Likeness:
         self._scalars = pick([node for node in pending if node.op is Op.SCALAR])
         self._markers = pick([node for node in pending if node.op in MARKERS])
         self._fixed = pick([n for n in pending if n.op is not Op.SCALAR and n.op not in MARKERS])
-        self._traits = self._traits_of(graph)
+        self._shapes, self._traits = list(map(_shape, graph)), self._traits_of(graph)
 
     def _traits_of(self, graph: Sequence[Node]) -> tuple[object, ...]:
         return (
@@ -48,9 +48,10 @@ class Likeness:
         )
 
     def holds_for(self, graph: Sequence[Node], outputs: Sequence[Node]) -> bool:
-        """The graph must be as long as the first."""
+        """The graph must be as long as the first. One at other lengths is told apart soonest."""
         return (
-            [*self._outputs(graph)] == [*outputs]
+            list(map(_shape, graph)) == self._shapes
+            and [*self._outputs(graph)] == [*outputs]
             and [*self._operands(graph)] == [*chain.from_iterable(map(_inputs, self._work(graph)))]
             and self._traits_of(graph) == self._traits
         )
