@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import NDArray
 
-from lazy.devices.scripts import LaunchScript, Order
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
 
 if TYPE_CHECKING:
+    from lazy.devices.scripts import LaunchScript, Order
     from lazy.fusion.ir.kernels import Call, Work
     from lazy.fusion.limits import Limits
 

@@ -20,7 +20,7 @@ def planned(scheduled: Scheduled) -> None:
         return
     _logged.add(executable)
     limit = min(scheduled.limits.values(), default=None)
-    logger.debug(
+    logger().debug(
         "planned %s for %s, peak %s%s, on %s because %s",
         counted(sum(1 for _ in executable.plan.launches()), "kernel"),
         captured.nodes[captured.program.outputs[-1]].origin,
@@ -32,9 +32,9 @@ def planned(scheduled: Scheduled) -> None:
 
 
 def not_replayed(function: str, reason: str) -> None:
-    logger.debug("jit cannot replay this call of %s, because %s", function, reason)
+    logger().debug("jit cannot replay this call of %s, because %s", function, reason)
 
 
 def compiled(step: Step, seconds: float) -> None:
     ops = ", ".join(dict.fromkeys([op for op in step.ops if op not in FREE_OPS] or step.ops))
-    logger.debug("compiled %s for %s in %.1f ms", ops, step.device, 1000 * seconds)
+    logger().debug("compiled %s for %s in %.1f ms", ops, step.device, 1000 * seconds)

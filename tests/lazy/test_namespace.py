@@ -19,4 +19,4 @@ def test_every_public_name_loads():
 def test_building_a_graph_loads_neither_the_planner_nor_a_compiler():
     script = "import sys, lazy; lazy.exp(lazy.ones(3)).sum(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"lazy.fusion", "lazy.nn", "llvmlite", "wgpu", "networkx"}.isdisjoint(loaded)
+    assert {"lazy.fusion", "lazy.nn", "llvmlite", "logging", "wgpu", "networkx"}.isdisjoint(loaded)
