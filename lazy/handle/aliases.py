@@ -162,8 +162,9 @@ class Aliased(Leaf):
         return Path(order=self._order), self._node.shape
 
     def _strides(self, rank: int) -> Strides:
-        path, whole = self._placed()
-        return strides.spread(path.strides(whole), self._node.shape, rank)
+        shape, view = self._node.shape, self._view
+        own = view.path.strides(view.storage.shape) if view else strides.dense(shape, self._order)
+        return strides.spread(own, shape, rank)
 
     @property
     def _memory_order(self) -> Order:

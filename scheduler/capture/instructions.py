@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import repeat
-from operator import attrgetter
+from itertools import compress, count, repeat
+from operator import attrgetter, ne
 from typing import Any, NamedTuple
 
 from lazy.graph.calls import turns_of, with_turns
@@ -18,6 +18,7 @@ from lazy.graph.traversal import picker
 MEASURED = frozenset({Op.LITERAL, Op.CHECKED})
 
 _shape, _params = attrgetter("shape"), attrgetter("params")
+_new_tuple = tuple.__new__
 
 
 class Instruction(NamedTuple):
@@ -73,11 +74,14 @@ class Skeleton:
             constants = tuple(turns_of(each) or each for each in constants)
         return Measures(tuple(map(_shape, items)), constants)
 
+    def params_at(self, measures: Measures) -> tuple[Any, ...]:
+        return self._with(self._columns[3], measures.constants)
+
     def filled(self, measures: Measures) -> Instructions:
-        ops, inputs, dtypes, params, devices, _ = self._columns
-        params = self._with(params, measures.constants)
+        ops, inputs, dtypes, _, devices, _ = self._columns
+        params = self.params_at(measures)
         rows = zip(ops, inputs, measures.shapes, dtypes, params, devices, strict=True)
-        instructions = Instructions(map(tuple.__new__, repeat(Instruction), rows))
+        instructions = Instructions(map(_new_tuple, repeat(Instruction), rows))
         instructions.skeleton, instructions.measures = self, measures
         return instructions
 
@@ -99,6 +103,25 @@ class Instructions(tuple[Instruction, ...]):
     @cached_property
     def measures(self) -> Measures:
         return self.skeleton.measures_of(self)
+
+    def like(self, nodes: Sequence[Any]) -> Instructions | None:
+        """With the measures of a node for each position, unless a rank differs.
+
+        Most instructions stay as they are when a length changes, so they are shared.
+        """
+        skeleton, old, rows = self.skeleton, self.measures, list(self)
+        new = skeleton.measures_of(nodes)
+        changed = [*compress(count(), map(ne, old.shapes, new.shapes))]
+        changed += compress(skeleton.measured, map(ne, old.constants, new.constants))
+        params = skeleton.params_at(new)
+        for n in changed:
+            op, inputs, shape, dtype, _, device = rows[n]
+            if len(shape) != len(new.shapes[n]):
+                return None
+            rows[n] = _new_tuple(Instruction, (op, inputs, new.shapes[n], dtype, params[n], device))
+        instructions = Instructions(rows)
+        instructions.skeleton, instructions.measures = skeleton, new
+        return instructions
 
 
 def measured(instructions: Sequence[Instruction]) -> Instructions:

@@ -1,23 +1,28 @@
-"""Tells whether a graph is just like an earlier one, several times faster than outlining it."""
+"""Tells whether a graph has an earlier one's structure, several times faster than outlining it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain, repeat
-from operator import attrgetter, is_
 
+from lazy.graph.calls import turns_of
 from lazy.graph.dtypes import weak_float64
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import picker
+from lazy.scheduler.capture.instructions import MEASURED
 from lazy.scheduler.capture.program import identity_of_array
 
-_fields, _shape = attrgetter("op", "dtype", "device"), attrgetter("shape")
-_params, _inputs, _buffer, _dtype = map(attrgetter, ["params", "inputs", "buffer", "dtype"])
+WITHOUT_STRUCTURE = MARKERS | MEASURED | {Op.SCALAR}  # In their params.
+_CALL = Op.CALL
+
+
+def turns_at(node: Node) -> int | None:
+    """Those of a scan."""
+    return turns_of(node.params) if node.op is _CALL else None
 
 
 class Likeness:
-    """All that a graph's outline holds, laid out so that no Python runs for each node."""
+    """The structure in a graph's outline, laid out so that little Python runs for each node."""
 
     def __init__(self, graph: Sequence[Node], outputs: Sequence[Node]) -> None:
         places = {node: place for place, node in enumerate(graph)}
@@ -32,27 +37,34 @@ class Likeness:
         self._arrays = pick([node for node in graph if node.buffer is not None])
         self._scalars = pick([node for node in pending if node.op is Op.SCALAR])
         self._markers = pick([node for node in pending if node.op in MARKERS])
-        self._fixed = pick([n for n in pending if n.op is not Op.SCALAR and n.op not in MARKERS])
-        self._shapes, self._traits = list(map(_shape, graph)), self._traits_of(graph)
+        self._fixed = pick([node for node in pending if node.op not in WITHOUT_STRUCTURE])
+        self._measured = pick([n for n in pending if n.op in MEASURED or turns_at(n)])
+        self._traits = self._traits_of(graph)
 
     def _traits_of(self, graph: Sequence[Node]) -> tuple[object, ...]:
         return (
-            list(map(_fields, graph)),
-            list(map(is_, map(_buffer, graph), repeat(None))),
-            list(map(is_, map(_dtype, graph), repeat(weak_float64))),
-            list(map(len, map(_inputs, self._work(graph)))),
-            list(map(_params, self._fixed(graph))),
-            list(map(type, map(_params, self._markers(graph)))),
-            _which_are_equal(list(map(_params, self._scalars(graph)))),
+            [node.op for node in graph],
+            [node.dtype for node in graph],
+            [node.device for node in graph],
+            [node.buffer is None for node in graph],
+            [node.dtype is weak_float64 for node in graph],
+            [len(node.inputs) for node in self._work(graph)],
+            [node.params for node in self._fixed(graph)],
+            [type(node.params) for node in self._markers(graph)],
+            _which_are_equal([node.params for node in self._scalars(graph)]),
             _which_are_equal(list(map(identity_of_array, self._arrays(graph)))),
         )
 
+    def measures_of(self, graph: Sequence[Node]) -> Hashable:
+        """The rest of the outline of a graph for which it holds."""
+        constants = [turns_at(node) or node.params for node in self._measured(graph)]
+        return tuple([node.shape for node in graph]), tuple(constants)
+
     def holds_for(self, graph: Sequence[Node], outputs: Sequence[Node]) -> bool:
-        """The graph must be as long as the first. One at other lengths is told apart soonest."""
+        """The graph must be as long as the first."""
         return (
-            list(map(_shape, graph)) == self._shapes
-            and [*self._outputs(graph)] == [*outputs]
-            and [*self._operands(graph)] == [*chain.from_iterable(map(_inputs, self._work(graph)))]
+            [*self._outputs(graph)] == [*outputs]
+            and [*self._operands(graph)] == [each for n in self._work(graph) for each in n.inputs]
             and self._traits_of(graph) == self._traits
         )
 

@@ -14,7 +14,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, Op
 from lazy.graph.traversal import needed, picker
 from lazy.scheduler.capture.instructions import MEASURED, Instructions, kept_of_one_skeleton
-from lazy.scheduler.capture.likeness import Likeness
+from lazy.scheduler.capture.likeness import WITHOUT_STRUCTURE, Likeness
 from lazy.scheduler.capture.program import (
     Captured,
     Checkpoint,
@@ -32,7 +32,7 @@ _Pick = Callable[[Sequence[Any]], Sequence[Any]]
 _fields, _params = attrgetter("op", "dtype", "device"), attrgetter("params")
 _dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 _inputs, _CALL = attrgetter("inputs"), Op.CALL
-_SCALAR, _WITHOUT_STRUCTURE = Op.SCALAR, MARKERS | MEASURED | {Op.SCALAR}
+_SCALAR = Op.SCALAR
 
 
 class _Known(NamedTuple):
@@ -55,17 +55,19 @@ class _Known(NamedTuple):
         for read, (first, second) in ((_shape, self.same_shapes), (_params, self.same_params)):
             if any(map(ne, map(read, first(graph)), map(read, second(graph)))):
                 return None
-        skeleton = cast(Instructions, self.program.instructions).skeleton
-        measures = skeleton.measures_of(self.nodes(graph))
-        if tuple(map(len, measures.shapes)) != skeleton.ranks:
+        instructions = cast(Instructions, self.program.instructions).like(self.nodes(graph))
+        if instructions is None:
             return None
-        return self._replace(program=self.program._replace(instructions=skeleton.filled(measures)))
+        return self._replace(program=self.program._replace(instructions=instructions))
+
+
+_Alike = dict[Hashable, _Known]  # Programs with one structure, by their measures.
 
 
 class _Memo:
-    known: dict[Hashable, dict[Hashable, _Known]] = {}  # By outline, then measures.  # noqa: RUF012
+    known: dict[Hashable, _Alike] = {}  # By structure.  # noqa: RUF012
     # Those that have come again, by a glance at their graphs.
-    repeated: dict[Hashable, list[tuple[Likeness, _Known]]] = {}  # noqa: RUF012
+    repeated: dict[Hashable, list[tuple[Likeness, Hashable, _Alike]]] = {}  # noqa: RUF012
     nodes = 0
 
 
@@ -85,31 +87,40 @@ def capture(
             f"this request has {len(graph):,} nodes, and one plan can have "
             f"{limits.MOST_PLANNED_NODES:,}; realize or detach() part of the graph sooner"
         )
-    ends = (graph[0].shape, graph[-1].shape) if graph else ()
-    glance = len(graph), ends, ambient_device, will_repeat.get()
-    for likeness, repeated in () if given else _Memo.repeated.get(glance, ()):
+    glance = len(graph), graph[-1].origin if graph else None, ambient_device, will_repeat.get()
+    for likeness, key, alike in () if given else _Memo.repeated.get(glance, ()):
         if likeness.holds_for(graph, outputs):
-            return repeated.captured(graph)
+            if known := _at_measures(key, alike, likeness.measures_of(graph), graph):
+                return known.captured(graph)
+            break
     places = dict(zip(graph, range(len(graph)), strict=True))
     outline = _outline(graph, places, given)
     key = outline[0], *map(places.get, outputs), ambient_device, will_repeat.get()
     alike = _Memo.known.get(key, {})
-    if not (known := alike.get(outline[1])):
-        known = next((each.resized(graph) for each in reversed([*alike.values()])), None)
-        if not known:
-            merges: list[tuple[Node, Node]] = []
-            captured = merged(graph, outputs, ambient_device, given, merges)
-            # Checkpoints take more than the outline to find, and a handler can realize nodes.
-            if not captured.program.checkpointed and _outline(graph, places, given) == outline:
-                _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
-            return captured
-        _remember(key, alike, outline[1], known, len(graph))
-    elif not given and len(_Memo.repeated.get(glance, ())) < _MOST_AT_A_GLANCE:
+    if not (known := _at_measures(key, alike, outline[1], graph)):
+        merges: list[tuple[Node, Node]] = []
+        captured = merged(graph, outputs, ambient_device, given, merges)
+        # Checkpoints take more than the outline to find, and a handler can realize nodes.
+        if not captured.program.checkpointed and _outline(graph, places, given) == outline:
+            _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
+        return captured
+    if not given and len(likes := _Memo.repeated.setdefault(glance, [])) < _MOST_AT_A_GLANCE:
         likeness = Likeness(graph, outputs)
         if _outline(graph, places, given) == outline:
-            _make_room(len(graph))
-            _Memo.repeated.setdefault(glance, []).append((likeness, known))
+            _Memo.nodes += len(graph)
+            likes.append((likeness, key, alike))
     return known.captured(graph)
+
+
+def _at_measures(
+    key: Hashable, alike: _Alike, measures: Hashable, graph: Sequence[Node]
+) -> _Known | None:
+    """The program for these measures, which may be made from the latest with this structure."""
+    if not (known := alike.get(measures)):
+        known = next((each.resized(graph) for each in reversed([*alike.values()])), None)
+        if known:
+            _remember(key, alike, measures, known, len(graph))
+    return known
 
 
 def _known(captured: Captured, merges: list[tuple[Node, Node]], places: dict[Node, int]) -> _Known:
@@ -130,9 +141,7 @@ def _known(captured: Captured, merges: list[tuple[Node, Node]], places: dict[Nod
     )
 
 
-def _remember(
-    key: Hashable, alike: dict[Hashable, _Known], measures: Hashable, known: _Known, nodes: int
-) -> None:
+def _remember(key: Hashable, alike: _Alike, measures: Hashable, known: _Known, nodes: int) -> None:
     if len(alike) >= kept_of_one_skeleton(nodes):
         alike.pop(next(iter(alike)), None)
     else:
@@ -169,7 +178,7 @@ def _outline(
         if node.op is _CALL and (turns := turns_of(node.params)):
             details += len(node.inputs), with_turns(node.params, 0)
             constants.append(turns)
-        elif node.op not in _WITHOUT_STRUCTURE:
+        elif node.op not in WITHOUT_STRUCTURE:
             details += len(node.inputs), node.params
         elif node.op is _SCALAR:
             details.append(firsts.setdefault(node.params, len(firsts)))

@@ -27,18 +27,26 @@ from lazy.scheduler.rolling.timeline import Timeline, work_behind
 # they are planned whole, since a layer's own request costs a third of a millisecond.
 _OPS_PER_WEIGHT, _ROLLED_REQUESTS, _KNOWN_MODELS = 32, 3, 256
 _model_requests: Counter[object] = Counter()  # By line and length.
+# For such a model's line, the serial of its latest result and the nodes built since the one before.
+_served_lines: dict[object, tuple[int, int]] = {}
 
 _tracking, _buffer, _origin = map(attrgetter, ["tracking", "buffer", "origin"])
 
 
 def turns_behind(targets: Sequence[Node]) -> list[Turn]:
     """The turns that take the loops behind a request nearly to their end. There may be none."""
-    if any(map(_tracking, targets)):
+    if not targets or any(map(_tracking, targets)):
         return []
-    work = work_behind(targets, seen := set[Node]())
-    if len(work) <= LEAST_SPARED or _is_a_served_model(targets, work):
-        return []
-    return _turns(targets, work, seen, [node.nbytes for node in targets])[0]
+    line, serial = targets[-1].origin, targets[-1].serial
+    latest, built = _served_lines.pop(line, (0, 0))
+    if serial - latest != built or not latest:  # Else it is the same model again, without a walk.
+        work = work_behind(targets, seen := set[Node]())
+        if len(work) <= LEAST_SPARED:
+            return []
+        if not _is_a_served_model(targets, work):
+            return _turns(targets, work, seen, [node.nbytes for node in targets])[0]
+    _served_lines[line] = serial, serial - latest
+    return []
 
 
 def running_loops() -> Iterator[list[Turn]]:
@@ -87,6 +95,7 @@ def _is_a_served_model(targets: Sequence[Node], work: Sequence[Node]) -> bool:
             return False
         if len(_model_requests) >= _KNOWN_MODELS:
             _model_requests.clear()
+            _served_lines.clear()
     _model_requests[key] += 1
     return _model_requests[key] > _ROLLED_REQUESTS
 

@@ -57,7 +57,7 @@ def from_recipe(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     """For a pure function of tensors, numbers and tuples of ints, given by position, whose result
     is a new array in C order. A call that needs a gradient, or is being traced, is an ordinary one.
     """
-    recipes: dict[Hashable, _Recipe | None] = {}
+    recipes: dict[Hashable, _Recipe] = {}
 
     @functools.wraps(function)
     def built(*args: Any, **kwargs: Any) -> Tensor:
@@ -78,11 +78,8 @@ def from_recipe(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
             else:
                 return function(*args, **kwargs)
         if not (recipe := recipes.get(key)):
-            if key not in recipes:  # Only what comes again is worth a recipe.
-                if len(recipes) >= _RECIPES_PER_FUNCTION:
-                    recipes.clear()
-                recipes[key] = None
-                return function(*args, **kwargs)
+            if len(recipes) >= _RECIPES_PER_FUNCTION:
+                recipes.clear()
             recipe = recipes[key] = _recipe_of(function, args)
         return recipe.follow(nodes)
 

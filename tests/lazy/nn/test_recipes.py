@@ -1,4 +1,4 @@
-"""A composite that is built from its recipe gives what its first, ordinary call gave."""
+"""A composite that is built from its recipe gives what an ordinary call gives."""
 
 import gc
 
