@@ -34,7 +34,7 @@ from lazy.scheduler.placement.pins import pinned_device
 from lazy.scheduler.realize import keep_within_limits, realize, wait_for
 from lazy.scheduler.requests.frontier import listed
 from lazy.scheduler.requests.limits import next_check
-from lazy.semantics.views import Restride, Select, Step
+from lazy.semantics.views import Restride, Select, Step, reorders
 from lazy.source import user_line
 from lazy.tracing import forbid_replay, note_assignment
 
@@ -129,7 +129,7 @@ class TensorState(Immediate):
         built[key] = node, Claim(node), reference
         if node.inputs:
             listed[key] = reference
-        is_moved = type(step) is Select and step.order and step.moves_long_axes
+        is_moved = type(step) is Select and step.order and reorders(whole.shape, step.order)
         if self._is_permuted or is_moved or type(step) is Restride:
             handle._is_permuted = True
         if self._read_only:

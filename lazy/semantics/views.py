@@ -55,12 +55,6 @@ class Select(NamedTuple):
     def axes(self) -> Sequence[int]:
         return self.order or range(len(self.ranges))
 
-    @property
-    def moves_long_axes(self) -> bool:
-        """Moving only axes of length one leaves the elements in their order."""
-        moved = [axis for axis in self.order or () if len(self.ranges[axis]) != 1]
-        return moved != sorted(moved)
-
     def long_axes(self) -> dict[int, int]:
         """The axis of the source for each of its own, apart from those of length one."""
         own = [axis for axis, length in enumerate(self.shape) if length != 1]
@@ -315,6 +309,13 @@ def span(shape: Shape, axis: int, start: Holder, taken: range) -> Pick:
 @build.remembered
 def permutation(shape: Shape, order: tuple[int, ...]) -> Select:
     return Select(tuple(map(range, shape)), order, tuple(shape[axis] for axis in order))
+
+
+@build.remembered
+def reorders(shape: Shape, order: tuple[int, ...]) -> bool:
+    """Moving only axes of length one leaves the elements in their order."""
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved != sorted(moved)
 
 
 def piece(shape: Shape, axis: int, taken: range) -> Select:

@@ -19,10 +19,15 @@ from lazy.devices.registry import HOST_DEVICES
 from lazy.graph.node import Buffer, Node, Shape, Tracking
 from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Captured, identity_of_array
+from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.requests.limits import LEAST_DONATED_BYTES
 from lazy.scheduler.requests.references import other_references
 
 Donations: TypeAlias = Mapping[int, Sequence[Node]]  # The aliases of each donated input, by slot.
+
+# Counting a node's references takes as long as copying so many bytes, on Zen 3. So a large graph
+# is not searched for less, such as a language model's short cache.
+_LARGE_GRAPH_NODES, _BYTES_PER_NODE = 1000, 16 << 10
 
 _inputs_of, _serial_of = operator.attrgetter("inputs"), operator.attrgetter("serial")
 
@@ -59,6 +64,10 @@ def donated_inputs(
         for slot, node in enumerate(captured.data)
         if not node.handles and _is_worth_donating(node, node.serial in replaced)
     ]
+    if not replaced and len(captured.graph) >= _LARGE_GRAPH_NODES:
+        nbytes = sum([captured.data[slot].nbytes for slot in slots])
+        if nbytes < _BYTES_PER_NODE * len(captured.graph) and not budget_for(outputs):
+            return {}
     candidates = {
         slot: nodes
         for slot, nodes in _aliases(captured, slots).items()
