@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, ParamSpec
 
-from lazy.graph.dtypes import DType, is_weak
+from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 from lazy.graph.traversal import needed, picker
@@ -72,7 +72,7 @@ def from_recipe(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
                 nodes += (node := each._node,)
                 if node.tracking and recording.get():
                     return function(*args, **kwargs)
-                key += node.shape, node.dtype, is_weak(node.dtype), node.device
+                key += node.shape, node.dtype, id(node.dtype), node.device  # Weak ones are equal.
             elif type(each) in _PLAIN or (type(each) is tuple and {*map(type, each)} == {int}):
                 key += type(each), each or repr(each)  # Which tells -0.0 from 0.0.
             else:
