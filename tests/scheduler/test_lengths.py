@@ -8,9 +8,11 @@ import pytest
 
 import lazy
 from lazy import nn
+from lazy.graph.traversal import needed
 from lazy.nn import functional as F
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.capture import outlines
+from lazy.scheduler.capture.program import merged
 from lazy.scheduler.plan import planner
 from lazy.scheduler.sizes import templates
 from lazy.scheduler.sizes.resizing import ResizedExecutable
@@ -251,3 +253,13 @@ def test_lengths_that_stop_varying_get_a_plan_of_their_own(cpu, plans, monkeypat
     for _ in range(60):
         run(77)
     assert [each.instructions[0].shape for each in plans] == [(77,)]
+
+
+def test_a_graph_that_is_known_at_a_glance_gets_the_program_of_its_own_lengths():
+    for length in (5, 5, 5, 6, 9, 1, 6, 5):
+        x = lazy.asarray(np.ones((length, 3), np.float32))
+        node = (x[lazy.asarray([0])] + x.mean(0) + lazy.concat([x, x])[length:].sum())._node
+        graph = needed([node])
+        found, expected = outlines.capture([node], None), merged(graph, [node], None, set(), [])
+        assert list(found.program.instructions) == list(expected.program.instructions)
+        assert (found.data, found.scalars) == (expected.data, expected.scalars)
