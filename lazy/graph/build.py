@@ -5,6 +5,7 @@ These take nodes whose dtypes and ranks already agree; the array functions arran
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NamedTuple
 
 from lazy.graph import dtypes
@@ -132,8 +133,15 @@ def detach(x: Node) -> Node:
     return mark(Op.DETACH, x) if x.tracking else x
 
 
+class _Owner(weakref.ref[Any]):
+    """It is compared by identity, so that `params` can be a key without asking a tensor."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
 def variable(x: Node, owner: object) -> Node:
-    node = mark(Op.VARIABLE, x, owner)
+    node = mark(Op.VARIABLE, x, _Owner(owner))
     node.tracking = Tracking.LIVE
     return node
 

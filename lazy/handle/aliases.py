@@ -217,7 +217,7 @@ class Aliased(Leaf):
             whole = base._node
             node = view.path.read(whole)
             if view.gradient is Gradient.OWN:
-                node = build.variable(build.detach(node), weakref.ref(self))
+                node = build.variable(build.detach(node), self)
             elif view.gradient is not Gradient.TO_BASE:
                 node = build.detach(node)
             elif node is whole:

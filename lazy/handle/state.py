@@ -155,7 +155,7 @@ class TensorState(Immediate):
     def _as_variable(self, value: Node) -> Node:
         if value.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors can need gradients, not {value.dtype}")
-        return build.variable(value, ref(self))
+        return build.variable(value, self)
 
     @property
     def shape(self) -> Shape:

@@ -8,7 +8,7 @@ import pytest
 import lazy
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.ops import Op
-from lazy.scheduler.memory import packing
+from lazy.scheduler.plan import layout
 from tests.fusion.works import works_of
 from tests.oracles import assert_close, assert_same, normal
 
@@ -62,10 +62,10 @@ def test_fixed_slices_with_any_steps_combine(step):
 
 
 def test_a_plan_with_too_many_buffers_for_first_fit_is_still_packed(cpu, monkeypatch):
-    monkeypatch.setattr(packing, "_MOST_FIRST_FITTED", 0)
-    layouts, place = [], packing._from_free_lists
+    monkeypatch.setattr(layout, "_MOST_FIRST_FITTED", 0)
+    layouts, place = [], layout._from_free_lists
     monkeypatch.setattr(
-        packing, "_from_free_lists", lambda s: layouts.append(place(s)) or layouts[0]
+        layout, "_from_free_lists", lambda s: layouts.append(place(s)) or layouts[0]
     )
     x, weight = normal(37, 24), normal(24, 24) / 8
     y, stored = lazy.asarray(x), lazy.asarray(weight)

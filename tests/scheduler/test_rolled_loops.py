@@ -310,3 +310,10 @@ def test_a_loop_survives_an_interrupt_or_a_handlers_read_at_any_moment(cpu, read
     for _ in at_each_moment(handler, lambda: state[0].realize(), stride=397):
         assert bits(state) == expected
         state[0] = program(lazy)
+
+
+def test_pending_weights_are_computed_after_their_model_is_gone():
+    lazy.random.seed(0)
+    state = lazy.nn.Sequential(*(lazy.nn.Linear(40, 40) for _ in range(40))).state_dict()
+    lazy.realize(state)
+    assert all(0 < abs(each).max() <= 40**-0.5 for each in state.values())
