@@ -8,12 +8,13 @@ gets an allowance of elements, which each stop tops up and each large op spends.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lazy.graph.node import Clock, Node, Origin
 from lazy.graph.ops import WRITES
 from lazy.graph.traversal import needed
 from lazy.handle.heat import ELEMENTS_PER_DEGREE, SMALL_ELEMENTS, floor
+from lazy.source import user_line
 
 _ELEMENTS_PER_STOP, _MOST_ELEMENTS = 1 << 20, 1 << 23
 _LONGEST_TURN_SECONDS = 0.6e-3  # The same, in NumPy's time.
@@ -53,20 +54,22 @@ class _Streak(NamedTuple):
     latest: int
 
 
-_streaks: dict[Origin | None, _Streak] = {}
+_Streaks: TypeAlias = dict[Origin | None, _Streak]
+_reads: _Streaks = {}
+_slices: _Streaks = {}
 recent_sizes: set[int] = set()  # Of recent large slices.
 
 
-def _streak_begun(line: Origin | None) -> int | None:
+def _streak_begun(streaks: _Streaks, line: Origin | None) -> int | None:
     """Counts a stop. If that completes a streak, it gives the clock at which that began."""
-    now, streak = Clock.ticks, _streaks.pop(line, None)
+    now, streak = Clock.ticks, streaks.pop(line, None)
     if streak is None or now - streak.latest > _MOST_NODES_BETWEEN:
         streak = _Streak(0, now, now)
     if streak.stops + 1 == _LEAST_STOPS:
         return streak.first
-    if len(_streaks) >= _MOST_LINES:
-        _streaks.clear()
-    _streaks[line] = _Streak(streak.stops + 1, streak.first, now)
+    if len(streaks) >= _MOST_LINES:
+        streaks.clear()
+    streaks[line] = _Streak(streak.stops + 1, streak.first, now)
     return None
 
 
@@ -77,7 +80,7 @@ def _is_carried(array: Node, begun: int) -> bool:
 
 def stop_to_read(node: Node) -> list[Node]:
     """Counts the read of a pending scalar. If it earns an allowance, gives the turn's graph."""
-    if node.tracking or (begun := _streak_begun(node.origin)) is None:
+    if node.tracking or (begun := _streak_begun(_reads, node.origin)) is None:
         return []
     from lazy.scheduler.interpreter.survey import surveyed
 
@@ -99,9 +102,11 @@ def is_new_size(size: int) -> bool:
     return True
 
 
-def stop_to_slice(array: Node, size: int, line: Origin) -> bool:
+def stop_to_slice(array: Node, size: int) -> bool:
     """Counts a large slice, and says whether that earns an allowance."""
     if not is_new_size(size) or array.tracking or 2 * size > _ELEMENTS_PER_STOP:
         return False
-    begun = _streak_begun(line)
-    return begun is not None and (array.op in WRITES or _is_carried(array, begun))
+    begun = _streak_begun(_slices, user_line(2))
+    if begun is None or not (array.op in WRITES or _is_carried(array, begun)):
+        return False
+    return not any(each.tracking for each in needed([array]))  # A model's cache is left to plans.

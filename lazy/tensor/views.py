@@ -67,8 +67,8 @@ class Viewable(Differentiable[V]):
         else:  # One element is a copy, as NumPy's scalar is.
             part = self._plain._of(sliced(node, known) if known else step.read(node))
         self._count_access(step.shape if step else part.shape)
-        is_large = known and (size := prod(known.shape)) > heat.SMALL_ELEMENTS
-        if known and is_large and stop_to_slice(node, size, known.line):
+        size = 0 if step is None or is_deferring() else prod(step.shape)
+        if size > heat.SMALL_ELEMENTS and stop_to_slice(node, size):
             allowance.grant()
             self._heat_up(is_hot=True)
         return part

@@ -117,3 +117,23 @@ def test_programs_of_views_and_writes_give_numpys_values():
                     snapshots.append((ours[-1] * 1, theirs[-1].copy()))
         for mine, wanted in [*zip(ours, theirs, strict=True), *snapshots]:
             assert_array_equal(mine.numpy(), wanted, f"seed {seed}", strict=True)
+
+
+def test_slices_at_a_tensors_values_count_as_stops():
+    def knapsack(best, weights):
+        for weight in weights:
+            best[weight:] = np.maximum(best[weight:], best[:-weight] + 1 + weight % 3)
+        return best
+
+    weights = np.arange(1, 200, 5)
+    found = knapsack(lazy.zeros(20_000), lazy.asarray(weights))
+    assert is_immediate(found)
+    assert_array_equal(found.numpy(), knapsack(np.zeros(20_000), weights))
+
+
+def test_a_models_growing_cache_stays_lazy():
+    layer, cache = lazy.nn.Linear(128, 128), lazy.zeros((120, 128), lazy.float32)
+    with lazy.no_grad():
+        for length in range(80, 120):
+            cache[length] = layer(cache[:length].sum(0))
+            assert not cache.is_realized
