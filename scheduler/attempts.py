@@ -21,7 +21,7 @@ from lazy.graph.node import Budget, Clock, Node
 from lazy.graph.traversal import needed
 from lazy.scheduler import ownership, runs
 from lazy.scheduler.diagnostics.nans import NanFault
-from lazy.scheduler.memory.budget import BudgetError, budget_for
+from lazy.scheduler.memory.budget import BudgetError, budget_for, memory_budget
 from lazy.scheduler.pipeline import Consumer, compute
 from lazy.scheduler.reading import files_of
 from lazy.scheduler.requests import activations, frontier, limits, overgrowth
@@ -33,7 +33,7 @@ from lazy.scheduler.requests.results import IndexFault, is_nested, shed_deferred
 from lazy.scheduler.requests.rollback import roll_back
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.rolling.pieces import Turn
-from lazy.scheduler.rolling.running import plans_of_turns, run_turns
+from lazy.scheduler.rolling.running import bytes_kept_by, plans_of_turns, run_turns
 from lazy.scheduler.rolling.turns import running_loops, turns_behind
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
@@ -60,7 +60,13 @@ def answer(targets: Sequence[Node]) -> None:
     if turns := turns_behind(targets):
         _compute_turns(turns)
     if not _succeeds(targets):
-        _insist(lambda: batches_for(targets, extras=False), targets)
+        try:
+            _insist(lambda: batches_for(targets, extras=False), targets)
+        except BudgetError as refusal:
+            # Under that budget a loop's turns would run first, and store what one plan does not.
+            with memory_budget(refusal.minimum_bytes):
+                refusal._raise_minimum(bytes_kept_by(turns_behind(targets), targets))
+            raise
     limits.put_off_check()
 
 

@@ -11,7 +11,12 @@ from lazy.devices.host import flattening_bytes
 from lazy.devices.registry import HOST, device_named
 from lazy.graph.node import Node
 from lazy.scheduler.capture.program import Captured
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, BudgetError, format_size
+from lazy.scheduler.memory.budget import (
+    SURELY_AVAILABLE_BYTES,
+    BudgetError,
+    describe_minimum,
+    format_size,
+)
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan, Slot
@@ -145,7 +150,7 @@ def _growth(plan: Plan) -> Counter[str]:
 
 def _complaint(limit: str, minimum: int, held: int, extra: int, scheduled: Scheduled) -> str:
     lines = [
-        f"no plan fits {limit}; {format_size(minimum)} ({minimum} bytes) would do for this "
+        f"no plan fits {limit}; {describe_minimum(minimum)} would do for this "
         f"request. Tensors hold {format_size(held)} already, and the leanest plan needs "
         f"{format_size(extra)} more. Its largest buffers:"
     ]

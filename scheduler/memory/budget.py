@@ -24,7 +24,7 @@ _from_environment = environment.variable("LAZY_MEMORY_BUDGET")
 
 
 class BudgetError(MemoryError):
-    """No plan fits the budget, and nothing has run. `minimum_bytes` would fit this request."""
+    """No plan for the pending work fits the budget. `minimum_bytes` would fit this request."""
 
     def __init__(
         self, message: str, minimum_bytes: int, batches: Sequence[int] = (), lacking: int = 0
@@ -33,6 +33,11 @@ class BudgetError(MemoryError):
         self.minimum_bytes = minimum_bytes
         self._batches = batches  # Which of the request's plans do not fit.
         self._lacking = lacking  # The bytes by which the leanest of those is over its limit.
+
+    def _raise_minimum(self, nbytes: int) -> None:
+        told = describe_minimum(self.minimum_bytes)
+        self.minimum_bytes += nbytes
+        self.args = (str(self).replace(told, describe_minimum(self.minimum_bytes), 1),)
 
     def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int]]:
         return BudgetError, (str(self), self.minimum_bytes)
@@ -61,6 +66,10 @@ def format_size(nbytes: int) -> str:
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"
     return f"{nbytes} bytes"
+
+
+def describe_minimum(nbytes: int) -> str:
+    return f"{format_size(nbytes)} ({nbytes} bytes)"
 
 
 def memory_budget(

@@ -9,6 +9,7 @@ from lazy.graph.node import Node
 from lazy.graph.traversal import needed
 from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.pipeline import Outcome, compute
+from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.rolling.pieces import Turn
 from lazy.scheduler.runs import run_plans
@@ -36,6 +37,15 @@ def run_turns(turns: list[Turn]) -> None:
         outcome = compute([batch], budget_for(outputs), run_plans)
         served[kind] = outcome is not Outcome.INTERPRETED
         plans[kind] += outcome is Outcome.PLANNED
+
+
+def bytes_kept_by(turns: Sequence[Turn], targets: Sequence[Node]) -> int:
+    """About the most that the turns leave stored, whether they all run or one is refused."""
+    if not turns:
+        return 0
+    stored = {node for turn in turns for node in turn.outputs}
+    lasting = stored.intersection(needed([*targets, *frontier.held_and_pending()], stored))
+    return max(sum(node.nbytes for node in each) for each in [lasting, *(t.outputs for t in turns)])
 
 
 def plans_of_turns(turns: Sequence[Turn], targets: Sequence[Node]) -> list[Scheduled]:

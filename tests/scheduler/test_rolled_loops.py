@@ -297,6 +297,22 @@ def test_a_rolled_loop_keeps_a_budget(cpu, collected, outcomes):
     assert bits([result]) == bits([wave(np, start, 60)])
 
 
+def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected):
+    def program(xp, u):
+        for i in range(100):
+            u = u * 0.9 + u * u * 0.01 * i / 100
+        return xp.concatenate([u, u * 2, u * 3])
+
+    start = lazy.asarray(field(shape=(300, 300)))
+    result = program(lazy, start)
+    with lazy.memory_budget(1000), pytest.raises(lazy.BudgetError) as refused:
+        result.realize()
+    assert f"({refused.value.minimum_bytes} bytes) would do" in str(refused.value)
+    with lazy.memory_budget(refused.value.minimum_bytes):
+        result.realize()
+    assert bits([result.numpy()]) == bits([program(np, start.numpy())])
+
+
 @pytest.mark.parametrize("reads", [False, True])
 def test_a_loop_survives_an_interrupt_or_a_handlers_read_at_any_moment(cpu, reads):
     def program(xp):
