@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from lazy.devices.threefry import threefry
 from lazy.graph import dtypes
-from lazy.graph.node import decode
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives import STRUCTURAL
 
@@ -27,7 +26,8 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     if rules := STRUCTURAL.get(op):
         return rules.evaluate(primitive.params, primitive.shape, arrays)
     if op in CONSTANTS:
-        return np.broadcast_to(decode(primitive.params, primitive.dtype), primitive.shape)
+        shape = primitive.shape  # `broadcast_to` would take ten times as long.
+        return np.ndarray(shape, primitive.dtype, primitive.params, 0, (0,) * len(shape))
     if op is Op.IOTA:
         return np.arange(*primitive.shape)
     widened = (array.astype(dtypes.accumulator(array.dtype), copy=False) for array in arrays)
