@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
-from lazy.graph.collector import restore_collector, with_collector_paused
+from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node
 from lazy.scheduler.atomic import needing_graphs
 from lazy.scheduler.interpreter import small
@@ -89,10 +89,7 @@ def compute_unasked(node: Node) -> None:
 def in_turn(function: Callable[..., T], *arguments: Any) -> T:
     """Calls into the scheduler, in a context of its own, so an interruption leaves nothing set."""
     with lock:
-        try:
-            return copy_context().run(_entered, function, *arguments)
-        finally:
-            restore_collector()
+        return copy_context().run(_entered, function, *arguments)
 
 
 def _entered(function: Callable[..., T], *arguments: Any) -> T:

@@ -11,11 +11,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _OBJECTS_PER_PASS = 50_000  # A token of a model with 30 layers makes about 15,000.
-_LARGE_GRAPH_OBJECTS = 1000  # A pass over so many takes about 0.1 ms.
-
-
-class _Slowing:
-    usual = 0  # The threshold to go back to, if any.
 
 
 def with_collector_paused(function: Callable[P, T]) -> Callable[P, T]:
@@ -41,8 +36,7 @@ def with_collector_paused(function: Callable[P, T]) -> Callable[P, T]:
 def with_collector_slowed(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls the user's code, which may run for long, with fewer passes over young objects.
 
-    A graph that outlives a few of those brings on a pass over the whole heap. If the call leaves a
-    large one, passes stay rare until the next request, which frees it unseen.
+    A graph that outlives a few of those brings on a pass over the whole heap.
     """
     usual = gc.get_threshold()[0]
     if not 0 < usual < _OBJECTS_PER_PASS:
@@ -51,14 +45,4 @@ def with_collector_slowed(function: Callable[P, T], /, *args: P.args, **kwargs: 
         gc.set_threshold(_OBJECTS_PER_PASS)
         return function(*args, **kwargs)
     finally:
-        _Slowing.usual = usual
-        if gc.get_count()[0] < usual + _LARGE_GRAPH_OBJECTS:
-            restore_collector()
-
-
-def restore_collector() -> None:
-    """Ends a slowing that has outlasted its call, unless the user has set a threshold since."""
-    if usual := _Slowing.usual:
-        if gc.get_threshold()[0] == _OBJECTS_PER_PASS:
-            gc.set_threshold(usual)
-        _Slowing.usual = 0
+        gc.set_threshold(usual)

@@ -28,7 +28,7 @@ _EARLY_PLANS = 6  # A prompt, a first token and a few lengths may each come befo
 _ADVANCE, _LONGEST_ADVANCED_SECONDS = 8, 10
 # A larger advance is on credit, of which the whole process has so many seconds. Savings repay it.
 _ADVANCE_ON_CREDIT, _CREDIT_SECONDS = 40, 0.4
-_TRAINING_STEPS = 100  # That are taken to follow one.
+_TRAINING_STEPS = 4000  # That are taken to follow one.
 _LOOKS_SHARE = 1 / 20  # Of the losses, what may go on looking for a plan in vain.
 _LOOKS_BEFORE_PLAN = 2  # The planner must have seen so many other lengths to make one plan for all.
 _KNOWN_ACCOUNTS, _KNOWN_PROGRAMS = 1024, 1024
@@ -87,13 +87,17 @@ class Case:
         self._program = hash(tuple(map(_structure_of, work)))
         self._is_early = losses.plans < _EARLY_PLANS
         self._saving, self._price = saving, 0.0
-        self._ahead = saving * (max(runs, _TRAINING_STEPS * (is_training and self._is_early)))
+        self._ahead = saving * runs
+        # Training goes by the step alone, or a resumed run would not repeat the other's bits.
+        self._is_step = is_training and self._is_early
         self._own = losses.by_program.get(self._program, 0) + self._ahead
         self._look = _LOOK_SECONDS + len(work) * _LOOK_SECONDS_PER_NODE
 
     def is_worth_a_look(self, work: Sequence[Node]) -> bool:
         """Whether to look in the caches, where a plan for other lengths may serve too."""
         losses = self._losses
+        if self._is_step:
+            return self._is_affordable(work)
         if self._program in losses.planned:
             return True
         if losses.is_served and self._own >= self._look:
@@ -105,12 +109,16 @@ class Case:
         losses = self._losses
         if not self._is_affordable(work):
             return False
+        if self._is_step:
+            return True
         is_changing = bool(losses.by_program) and self._program not in losses.by_program
         return self._price <= self._own or not is_changing or losses.looks >= _LOOKS_BEFORE_PLAN
 
     def _is_affordable(self, work: Sequence[Node]) -> bool:
         self._price = price = self._price or price_of(work)
         losses = self._losses
+        if self._is_step:
+            return price <= _TRAINING_STEPS * self._saving
         if price <= self._own:
             return True
         # This is for changing shapes, and doubles since no plan so far has served them all.
@@ -148,7 +156,7 @@ class Case:
 
     def note_planned(self) -> None:
         losses, price = self._losses, self._price
-        if self._is_early and price > _ADVANCE * self._stake():
+        if self._is_early and not self._is_step and price > _ADVANCE * self._stake():
             credit.seconds = max(0, credit.seconds - price)
         else:
             losses.total = max(0, losses.total - (price / _ADVANCE if self._is_early else price))

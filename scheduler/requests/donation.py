@@ -25,7 +25,7 @@ from lazy.scheduler.requests.references import other_references
 
 Donations: TypeAlias = Mapping[int, Sequence[Node]]  # The aliases of each donated input, by slot.
 
-# Counting a node's references takes as long as copying so many bytes, on Zen 3. So a large graph
+# Counting a node's references is taken to cost as much as copying so many bytes. So a large graph
 # is not searched for less, such as a language model's short cache.
 _LARGE_GRAPH_NODES, _BYTES_PER_NODE = 1000, 16 << 10
 

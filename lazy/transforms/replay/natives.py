@@ -46,7 +46,7 @@ _PURE_NAMES = {
         *("getrecursionlimit", "getrefcount", "intern"),
     },
     "thread": {"get_ident", "allocate_lock", "RLock", "lock", "acquire", "release", "__exit__"},
-    "gc": {"isenabled", "enable", "disable", "get_count", "get_threshold", "set_threshold"},
+    "gc": {"isenabled", "enable", "disable", "get_threshold", "set_threshold"},
     "posix": {"fspath"},
     "nt": {"fspath"},
 }

@@ -89,3 +89,20 @@ def test_a_long_irregular_graph_of_small_ops_is_not_planned(plans):
         x, expected = step(x) + x / 2, step(expected) + expected / 2
     np.testing.assert_array_equal(x, expected)
     assert not plans
+
+
+@pytest.mark.parametrize("width", [8, 64, 256])
+def test_training_runs_in_one_way_from_its_first_steps_on(width):
+    model, places = lazy.nn.Linear(width, width), set()
+    optimizer, x = (
+        lazy.optim.SGD(model.parameters(), 0.01),
+        lazy.ones((width, width), "f4").realize(),
+    )
+    lazy.realize(model.parameters())
+    for _ in range(150):
+        (loss := lazy.tanh(model(x)).sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+        places.add(model.weight.location)
+    assert len(places) == 1 and {8: {"numpy"}, 256: {"cpu"}}.get(width, places) == places
