@@ -31,14 +31,15 @@ if TYPE_CHECKING:
     from lazy import nn as nn
     from lazy import optim as optim
     from lazy import random as random
+    from lazy import torch as torch
     from lazy.files import *  # noqa: F403
     from lazy.requests import *  # noqa: F403
     from lazy.transforms import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
-        # Under mpiexec `distributed` joins the other ranks, so `import *` leaves it out.
-        if name in _PACKAGES or name == "distributed":
+        # `import *` leaves out `distributed`, which joins the other ranks, and `torch`, an extra.
+        if name in _PACKAGES or name in ("distributed", "torch"):
             return importlib.import_module(f"lazy.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'lazy' has no attribute {name!r}")

@@ -61,6 +61,8 @@ def _nodes(tree: Any) -> list[Node]:
     for leaf in trees.leaves(tree):
         if isinstance(leaf, Tensor):
             nodes.append(leaf._node)
+        elif hasattr(leaf, "__lazy_node__"):  # A tensor of `lazy.torch`.
+            nodes.append(leaf.__lazy_node__())
         elif isinstance(leaf, Iterator):
             nodes += _nodes(list(leaf))
         elif not isinstance(leaf, int | float | complex | str | np.ndarray | np.generic):
