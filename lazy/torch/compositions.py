@@ -1,0 +1,199 @@
+"""Ops that are written in terms of PyTorch's tensors, as they need values, strides or randomness.
+
+Each takes the op's own arguments, and may return NotImplemented to leave the op to its rule.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from lazy.graph import build, dtypes
+from lazy.graph.node import apply
+from lazy.graph.ops import Op
+from lazy.semantics.conversion import from_host
+from lazy.torch import host, layouts, schemas, tensor
+from lazy.torch.rules.table import registrar
+from lazy.torch.tensor import LazyTensor
+
+aten = torch.ops.aten
+
+COMPOSITIONS: dict[str, Callable[..., Any]] = {}
+composition = registrar(COMPOSITIONS)
+
+
+@composition("_local_scalar_dense")
+def _item(x: LazyTensor) -> Any:
+    return tensor.borrowed(x).item()
+
+
+@composition("nonzero.default")
+def _nonzero(x: LazyTensor) -> torch.Tensor:
+    """Its shape depends on the values, so they are computed now."""
+    return tensor.adopted(tensor.borrowed(x).nonzero())
+
+
+def _is_mask(index: torch.Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(x: torch.Tensor, indices: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    for index in indices:
+        if not _is_mask(index):
+            found.append(index)
+        elif index.shape == x.shape[len(found) : len(found) + index.dim()]:
+            found += index.nonzero().unbind(1)
+        else:
+            raise IndexError(f"a mask of shape {index.shape} does not fit a tensor of {x.shape}")
+    return found
+
+
+@composition("index.Tensor")
+def _index(x: torch.Tensor, indices: Sequence[Any]) -> Any:
+    if not any(_is_mask(each) and each.dim() for each in indices):
+        return NotImplemented
+    return aten.index(x, _without_masks(x, indices))
+
+
+@composition("index_put.default")
+def _index_put(
+    x: torch.Tensor, indices: Sequence[Any], values: Any, accumulate: bool = False
+) -> Any:
+    if not any(_is_mask(each) and each.dim() for each in indices):
+        return NotImplemented
+    mask, is_single = indices[0], len(indices) == 1 and values.dim() == 0 and not accumulate
+    if is_single and mask.shape == x.shape[: mask.dim()] and values.dtype == x.dtype:
+        flags = mask.bool().reshape(*mask.shape, *[1] * (x.dim() - mask.dim()))
+        return torch.empty_like(x).copy_(torch.where(flags, values, x))
+    return aten.index_put(x, _without_masks(x, indices), values, accumulate)
+
+
+@composition("_index_put_impl_")
+def _index_put_impl(x: Any, indices: Any, values: Any, accumulate: bool = False, *_: Any) -> Any:
+    return aten.index_put_(x, indices, values, accumulate)
+
+
+@composition("masked_select.default")
+def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
+    if mask.dtype is not torch.bool:
+        return NotImplemented
+    x, mask = torch.broadcast_tensors(x, mask)
+    return aten.index(x.reshape(-1), [mask.reshape(-1)])
+
+
+@composition("bernoulli_.float")
+def _bernoulli(x: LazyTensor, p: float = 0.5, *, generator: Any = None) -> Any:
+    """Dropout's mask is PyTorch's own draw. Kept as one bit an element, it outlasts recomputing."""
+    layout = host.layout_of(x)
+    if not (x.numel() and layouts.is_dense(layout) and tensor.can_read(x)):
+        return NotImplemented
+    flags = schemas.TensorType(layout, torch.bool).empty("cpu").bernoulli_(p, generator=generator)
+    rows = np.atleast_1d(host.as_array(flags))
+    packed = from_host(np.packbits(rows, axis=-1, bitorder="little"))
+    shape = (*packed.shape, 8)
+    repeated = build.broadcast(build.reshape(packed, (*packed.shape, 1)), shape)
+    shifts = build.positions(shape, len(shape) - 1, dtypes.int32)
+    bits = apply(Op.AND, apply(Op.RIGHT_SHIFT, build.cast(repeated, dtypes.int32), shifts), 1)
+    bits = build.reshape(bits, (*rows.shape[:-1], 8 * packed.shape[-1]))
+    bits = build.piece(bits, rows.ndim - 1, range(rows.shape[-1]))
+    tensor.write(x, build.cast(build.reshape(bits, layout.shape), host.DTYPES[x.dtype]))
+    return x
+
+
+@composition("native_dropout.default")
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
+    if train is False or not x.numel():
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    mask = torch.empty_like(x).bernoulli_(1 - p)
+    return x * mask * (1 / (1 - p) if p < 1 else 0.0), mask.bool()
+
+
+def _drawn_like(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch draws the numbers, for which it needs no values."""
+    if not host.can_hold(x):
+        return NotImplemented
+    drawn = getattr(aten, name)(schemas.type_of(x).empty("cpu"), *args, **kwargs)
+    if name.endswith("_"):
+        return x.copy_(drawn)
+    return tensor.adopted(drawn) if host.can_hold(drawn) else drawn
+
+
+for _name in (
+    *("normal_", "uniform_", "random_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+    *("rand_like.default", "randn_like.default", "randint_like.default", "randint_like.low_dtype"),
+):
+    COMPOSITIONS[_name] = functools.partial(_drawn_like, _name.partition(".")[0])
+
+
+@composition("native_batch_norm.default", "_native_batch_norm_legit.default")
+def _batch_norm(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Any:
+    if not x.numel() or x.dim() < 2 or (mean is None) != (variance is None):
+        return NotImplemented
+    if not training:
+        return aten._native_batch_norm_legit_no_training(
+            x, weight, bias, mean, variance, momentum, eps
+        )
+    results = aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)
+    if mean is not None:
+        # The statistics are no part of the gradient, and must not keep the batch's history.
+        now = tensor.context.get() or tensor.OpContext()
+        token = tensor.context.set(now._replace(is_recorded=False))
+        axes, wide = [0, *range(2, x.dim())], x.to(torch.promote_types(x.dtype, torch.float32))
+        mean.lerp_(wide.mean(axes).to(mean.dtype), momentum)
+        variance.lerp_(wide.var(axes).to(variance.dtype), momentum)
+        tensor.context.reset(token)
+    return results
+
+
+def _fused_adam(
+    is_decoupled: bool,
+    *lists: Sequence[Any],
+    lr: Any,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    amsgrad: bool,
+    maximize: bool,
+    grad_scale: Any = None,
+    found_inf: Any = None,
+) -> Any:
+    if grad_scale is not None or found_inf is not None:
+        return NotImplemented
+    parameters, gradients, means, squares, largest, counts = lists
+    for n, parameter in enumerate(parameters):
+        wide, count = torch.promote_types(parameter.dtype, torch.float32), float(counts[n])
+        value, gradient = parameter.to(wide), gradients[n].to(wide)
+        gradient = -gradient if maximize else gradient
+        if weight_decay and is_decoupled:
+            value = value * (1 - lr * weight_decay)
+        elif weight_decay:
+            gradient = gradient.add(value, alpha=weight_decay)
+        mean = means[n].to(wide).lerp(gradient, 1 - beta1)
+        square = (squares[n].to(wide) * beta2).addcmul(gradient, gradient, value=1 - beta2)
+        means[n].copy_(mean)
+        squares[n].copy_(square)
+        if amsgrad:
+            largest[n].copy_(square := torch.maximum(largest[n].to(wide), square))
+        size = square.sqrt() / math.sqrt(1 - beta2**count) + eps
+        parameter.copy_(value.addcdiv(mean, size, value=-float(lr) / (1 - beta1**count)))
+    return None
+
+
+COMPOSITIONS["_fused_adam_"] = functools.partial(_fused_adam, False)
+COMPOSITIONS["_fused_adamw_"] = functools.partial(_fused_adam, True)

@@ -1,0 +1,239 @@
+"""Softmax, losses, normalisation and attention, in the forms that fuse and tile best."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lazy import functions as xp
+from lazy.graph import build, dtypes
+from lazy.nn import functional as F
+from lazy.tensor import Tensor
+from lazy.torch.rules.indexing import checked
+from lazy.torch.rules.table import (
+    Wanted,
+    cast,
+    filled,
+    require_floats,
+    require_one_dtype,
+    rule,
+    wide,
+)
+
+_NONE, _MEAN = 0, 1  # PyTorch's numbers for a loss's reductions.
+
+
+def _rows(x: Tensor) -> Tensor:
+    require_floats(x)
+    return wide(x if x.ndim else x.reshape(1))
+
+
+@rule("_softmax")
+def _softmax(out: Wanted, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return F.softmax(_rows(x), dim) if x.size else x
+
+
+@rule("_safe_softmax")
+def _safe_softmax(out: Wanted, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    if not x.size:
+        return x
+    x = _rows(cast(x, out.dtype))
+    return xp.where(x.max(dim, keepdims=True) == -math.inf, 0, F.softmax(x, dim))
+
+
+@rule("_log_softmax")
+def _log_softmax(out: Wanted, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return F.log_softmax(_rows(x), dim) if x.size else x
+
+
+@rule("_softmax_backward_data")
+def _softmax_gradient(out: Wanted, g: Tensor, y: Tensor, dim: int, dtype: Any) -> Tensor:
+    g, y = _rows(g), _rows(y)
+    return y * (g - (g * y).sum(dim, keepdims=True))
+
+
+@rule("_log_softmax_backward_data")
+def _log_softmax_gradient(out: Wanted, g: Tensor, y: Tensor, dim: int, dtype: Any) -> Tensor:
+    g, y = _rows(g), _rows(y)
+    return g - xp.exp(y) * g.sum(dim, keepdims=True)
+
+
+def _picks(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tuple[Tensor, Tensor]:
+    """Where each target's class is, and its weight. A comparison fuses, unlike a scatter."""
+    require_one_dtype(x, weight)
+    axis, dtype = min(1, x.ndim - 1), dtypes.accumulator(x.dtype)
+    target = target.reshape(build.with_length(x.shape, axis, 1))
+    counts = target != ignored
+    classes = checked(xp.where(counts, cast(target, dtypes.int64), 0), x.shape[axis])
+    is_class = Tensor._of(classes) == Tensor._of(build.positions(x.shape, axis, classes.dtype))
+    if weight is None:
+        return is_class & counts, cast(counts, dtype)
+    weights = Tensor._of(build.gather(wide(weight)._node, [classes]))
+    return is_class & counts, xp.where(counts, weights, 0)
+
+
+@rule("nll_loss_forward", "nll_loss2d_forward")
+def _nll(out: Wanted, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        return NotImplemented
+    is_class, weights = _picks(x, target, weight, ignored)
+    losses = -xp.where(is_class, wide(x), 0).sum(min(1, x.ndim - 1), keepdims=True) * weights
+    if reduction == _NONE and x.ndim > 1:
+        return losses, filled(0, (), out.dtype)
+    return losses.sum() / weights.sum() if reduction == _MEAN else losses.sum(), weights.sum()
+
+
+@rule("nll_loss_backward", "nll_loss2d_backward")
+def _nll_gradient(
+    out: Wanted,
+    g: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Any,
+    reduction: int,
+    ignored: int,
+    total: Tensor,
+) -> Tensor:
+    is_class, weights = _picks(x, target, weight, ignored)
+    g = wide(g) / wide(total) if reduction == _MEAN else wide(g)
+    return xp.where(is_class, -weights * (g.reshape(weights.shape) if g.size > 1 else g), 0)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """With the mean and the reciprocal of the standard deviation."""
+    require_floats(x)
+    mean = wide(x).mean(tuple(axes), keepdims=True)
+    centered = wide(x) - mean
+    scale = 1 / xp.sqrt((centered * centered).mean(tuple(axes), keepdims=True) + eps)
+    return centered * scale, mean, scale
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
+    """The weight and bias stand before so many axes."""
+    if weight is not None:
+        x = x * wide(weight).reshape(*weight.shape, *[1] * trailing)
+    return x if bias is None else x + wide(bias).reshape(*bias.shape, *[1] * trailing)
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    out: Wanted, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
+) -> Any:
+    if not x.size:
+        return NotImplemented
+    y, mean, scale = _standardized(x, range(x.ndim - len(shape), x.ndim), eps)
+    return _affine(y, weight, bias), mean, scale
+
+
+@rule("native_layer_norm_backward")
+def _layer_norm_gradients(
+    out: Wanted,
+    g: Tensor,
+    x: Tensor,
+    shape: Sequence[int],
+    mean: Tensor,
+    scale: Tensor,
+    weight: Any,
+    *_: Any,
+) -> Any:
+    outer, inner = tuple(range(x.ndim - len(shape))), tuple(range(x.ndim - len(shape), x.ndim))
+    g, y = wide(g), (wide(x) - wide(mean)) * wide(scale)
+    scaled = _affine(g, weight, None)
+    along = scaled.mean(inner, keepdims=True) + y * (scaled * y).mean(inner, keepdims=True)
+    return (scaled - along) * wide(scale), (g * y).sum(outer), g.sum(outer)
+
+
+@rule("native_group_norm")
+def _group_norm(
+    out: Wanted,
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    batch: int,
+    channels: int,
+    area: int,
+    groups: int,
+    eps: float,
+) -> Any:
+    y, mean, scale = _standardized(x.reshape(batch, groups, channels // groups * area), [2], eps)
+    return _affine(y.reshape(x.shape), weight, bias, x.ndim - 2), mean, scale
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def _batch_norm(
+    out: Wanted, x: Tensor, weight: Any, bias: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    y, mean, scale = _standardized(x, [0, *range(2, x.ndim)], eps)
+    return _affine(y, weight, bias, x.ndim - 2), mean, scale
+
+
+def _scores(query: Tensor, key: Tensor, is_causal: bool, mask: Any, scale: float | None) -> Tensor:
+    scores = wide(query) @ wide(_for_each_head(key, query)).mT
+    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = xp.where(xp.tril(xp.ones(scores.shape[-2:], dtype=bool)), scores, -math.inf)
+    return scores if mask is None else scores + wide(mask)
+
+
+def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
+    """Heads of the queries may share those of the keys and values."""
+    (batch, heads, *rest), wanted = x.shape, query.shape[1]
+    if heads == wanted:
+        return x
+    repeated = xp.broadcast_to(x[:, :, None], (batch, heads, wanted // heads, *rest))
+    return repeated.reshape(batch, wanted, *rest)
+
+
+def _weights(scores: Tensor, has_mask: bool) -> tuple[Tensor, Tensor]:
+    """With the log of each row's total. A row that sees nothing gets zeros."""
+    top = scores.detach().max(-1, keepdims=True)
+    top = xp.where(top == -math.inf, 0, top) if has_mask else top
+    powers = xp.exp(scores - top)
+    total = powers.sum(-1, keepdims=True)
+    total = xp.where(total == 0, 1, total) if has_mask else total
+    return powers * (1 / total), top + xp.log(total)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    out: Wanted,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Any = None,
+    scale: float | None = None,
+) -> Any:
+    if dropout_p:
+        return NotImplemented
+    scores = _scores(query, key, is_causal, attn_mask, scale)
+    weights, log_total = _weights(scores, attn_mask is not None)
+    return weights @ wide(_for_each_head(value, query)), log_total
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_gradients(
+    out: Wanted,
+    g: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    y: Tensor,
+    log_total: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Any = None,
+    scale: float | None = None,
+) -> Any:
+    g, factor = wide(g), query.shape[-1] ** -0.5 if scale is None else scale
+    weights, _ = _weights(_scores(query, key, is_causal, attn_mask, scale), attn_mask is not None)
+    of_weights = g @ wide(_for_each_head(value, query)).mT
+    of_scores = weights * (of_weights - (g * wide(y)).sum(-1, keepdims=True)) * factor
+
+    def by_shared_head(x: Tensor) -> Tensor:
+        return x.reshape(len(x), key.shape[1], -1, *x.shape[2:]).sum(2)
+
+    of_query = of_scores @ wide(_for_each_head(key, query))
+    return of_query, by_shared_head(of_scores.mT @ wide(query)), by_shared_head(weights.mT @ g)

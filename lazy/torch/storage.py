@@ -1,0 +1,102 @@
+"""What stands behind a PyTorch storage: one node, which all the views of that storage share.
+
+A view holds no node of its own, so it always sees the latest write, and keeps no array alive.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lazy.graph import build, dtypes
+from lazy.graph.dtypes import DType
+from lazy.graph.node import Node
+from lazy.handle.state import stamped
+from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.requests.transactions import Writable
+from lazy.semantics.conversion import from_host, realized, to_host
+from lazy.torch import host, layouts
+from lazy.torch.layouts import StridedLayout
+
+
+class Contents(Writable):
+    """The elements of one storage. Its node has the shape of `layout`, which is dense."""
+
+    is_parameter = False  # Whether autograd has recorded a use of it as a leaf.
+    as_gradient: object = None  # Its place in a backward pass, if it is a result of one.
+    _exported: torch.Tensor | None = None
+
+    def __init__(self, value: Node, layout: StridedLayout) -> None:
+        if layouts.is_dense(layout):
+            self.layout = layout
+        else:
+            self.layout = layouts.flat(layout.extent)
+            blank = build.number(0, self.layout.shape, value.dtype)
+            value = layouts.written(blank, layout, value) if value.size else blank
+        self._hold(value if value.origin else stamped(value))
+
+    def _actions_to_hold(self, node: Node) -> list[Action]:
+        return [*super()._actions_to_hold(node), (setattr, self, "_exported", None)]
+
+    def point_at(self, node: Node) -> None:
+        at_once(self._actions_to_hold(node if node.origin else stamped(node)))
+
+    def can_view_as(self, dtype: DType) -> bool:
+        """Kernels cannot reinterpret bits, but complex numbers are pairs of floats."""
+        own = self._node.dtype
+        is_paired = dtype in dtypes.COMPLEX and self._node.size % 2 == 0
+        return (
+            dtypes.real_of(own) == dtype
+            or own == dtype
+            or (is_paired and dtypes.real_of(dtype) == own)
+        )
+
+    def read(self, layout: StridedLayout, dtype: DType) -> Node:
+        if layout == self.layout and dtype == self._node.dtype:
+            return self._node
+        return layouts.read(_viewed_as(self._in_stored_order(), dtype), layout)
+
+    def after_write(self, layout: StridedLayout, value: Node) -> Node:
+        """The node that it would have with a value in the place of a layout's elements."""
+        if layout == self.layout and value.dtype == self._node.dtype:
+            return value
+        stored = layouts.written(_viewed_as(self._in_stored_order(), value.dtype), layout, value)
+        return layouts.read(_viewed_as(stored, self._node.dtype), self.layout)
+
+    def _in_stored_order(self) -> Node:
+        return build.permute(self._node, layouts.stored_order(self.layout))
+
+    def elements(self) -> NDArray[Any]:
+        """Computes it. The array is flat, and must not be written."""
+        array = realized(self._node).transpose(layouts.stored_order(self.layout))
+        return np.ascontiguousarray(array).reshape(-1)
+
+    def node_for(self, memory: torch.UntypedStorage) -> Node:
+        """A copy of a plain storage of the same size, as a node that it could point at."""
+        plain = torch.empty(0, dtype=host.TORCH_DTYPES[self._node.dtype], device="cpu")
+        plain.set_(memory, 0, self.layout.shape, self.layout.strides)
+        return from_host(host.as_array(plain), copy=True)
+
+    def exported(self) -> torch.UntypedStorage:
+        """Real memory with its elements, at an address that it keeps until its next write.
+
+        Savers tell tied weights by their addresses, so it first stops sharing with any clone.
+        """
+        if self._exported is None:
+            self.point_at(from_host(realized(self._node), copy=True))
+            stored = to_host(self._node).transpose(layouts.stored_order(self.layout))
+            self._exported = host.as_plain(stored)
+        return self._exported.untyped_storage()
+
+
+def _viewed_as(stored: Node, dtype: DType) -> Node:
+    if stored.dtype == dtype:
+        return stored
+    if dtype in dtypes.COMPLEX:
+        pairs = build.reshape(stored, (stored.size // 2, 2))
+        return build.complex_(*(build.piece(pairs, 1, range(n, n + 1)) for n in (0, 1)))
+    column = build.reshape(stored, (stored.size, 1))
+    return build.concat([build.real(column), build.imag(column)], 1)

@@ -1,0 +1,214 @@
+"""The tensor subclass. PyTorch keeps its sizes, strides and autograd, and the engine its values."""
+
+from __future__ import annotations
+
+import copy
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+
+from lazy.graph import build
+from lazy.graph.node import Node
+from lazy.semantics.conversion import from_host, realized
+from lazy.torch import host, layouts, passes, steps
+from lazy.torch.layouts import StridedLayout
+from lazy.torch.storage import Contents
+
+_Base = torch._C.TensorBase
+_storage_of = _Base.untyped_storage
+
+
+class OpContext(NamedTuple):
+    """What the op that PyTorch has called is part of. The ops that it decomposes into share it."""
+
+    is_recorded: bool = False  # By autograd, in a forward pass.
+    is_backward: bool = False
+    step: steps.OptimizerStep | None = None
+
+
+context: ContextVar[OpContext | None] = ContextVar("op_context", default=None)
+
+
+class LazyTensor(torch.Tensor):  # type: ignore[misc]
+    """A CPU tensor whose storage has no memory. `lazy.torch.dispatch` gives it its ops.
+
+    The methods here are those that would read the memory without dispatching.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __lazy_node__(self) -> Node:
+        """What `lazy.realize` and `lazy.explain` take it for."""
+        steps.running()
+        return contents_of(self)._node
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _Base.data.__get__(self)
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        _Base.data.__set__(self, value if isinstance(value, LazyTensor) else adopted(value))
+
+    def numpy(self, *, force: bool = False) -> NDArray[Any]:
+        """Read-only, since a write to it could not reach the tensor."""
+        array: NDArray[Any] = borrowed(self).requires_grad_(self.requires_grad).numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def tolist(self) -> Any:
+        return borrowed(self).tolist()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        steps.running()
+        return contents_of(self).exported()
+
+    def data_ptr(self) -> int:
+        return int(on_memory(self, self.untyped_storage()).data_ptr())
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return borrowed(self).clone().requires_grad_(self.requires_grad).__dlpack__(**options)
+
+    def share_memory_(self) -> None:
+        raise RuntimeError("a lazy tensor cannot be shared; share lazy.torch.to_torch(tensor)")
+
+    def __repr__(self) -> str:
+        return repr(borrowed(self).requires_grad_(self.requires_grad))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.dim() == 0 else object.__format__(self, spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """It is saved as a plain tensor, which loads without this package."""
+        plain = on_memory(self, self.untyped_storage())
+        return in_role_of(self, plain).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> torch.Tensor:
+        """Copies share their elements until one is written, and views stay views."""
+        if not self.is_leaf:
+            raise RuntimeError("only tensors that are leaves of the graph support deepcopy")
+        steps.running()
+        steps.finish_step_of(contents := contents_of(self))
+        if (key := ("storage", id(contents))) not in memo:
+            memo[key] = wrapped(build.detach(contents._node), contents.layout), contents
+        twin = from_alias(on_memory(self, _storage_of(memo[key][0])))
+        twin.requires_grad_(self.requires_grad)
+        twin.grad = copy.deepcopy(self.grad, memo)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def contents_of(tensor: LazyTensor) -> Contents:
+    """It is kept on the storage, so whatever shares or swaps storages in PyTorch does so here."""
+    contents: Contents = _storage_of(tensor).contents
+    return contents
+
+
+def wrapped(value: Node, layout: StridedLayout) -> LazyTensor:
+    """A tensor with a storage of its own."""
+    dtype = host.TORCH_DTYPES[value.dtype]
+    tensor: LazyTensor = torch.Tensor._make_wrapper_subclass(
+        LazyTensor, *layout, dtype=dtype, device="cpu"
+    )
+    _storage_of(tensor).contents = contents = Contents(value, layout)
+    if now := context.get():
+        if now.step:
+            now.step.note(contents, None)
+        elif now.is_backward:
+            passes.note_gradient(contents, None)
+    return tensor
+
+
+def from_alias(alias: torch.Tensor) -> LazyTensor:
+    """The lazy tensor for a plain one that PyTorch has made on a lazy tensor's storage."""
+    tensor: LazyTensor = torch.Tensor._make_subclass(LazyTensor, alias)
+    return tensor
+
+
+def adopted(plain: torch.Tensor) -> LazyTensor:
+    """A copy of a plain tensor, with its strides if they are dense."""
+    layout = host.layout_of(plain)._replace(offset=0)
+    if not layouts.is_dense(layout):
+        layout = host.layout_of(torch.empty_like(plain, device="meta"))
+    return wrapped(from_host(host.as_array(plain), copy=True), layout)
+
+
+def can_read(tensor: torch.Tensor) -> bool:
+    """Whether `read` has a node for it."""
+    if type(tensor) is not LazyTensor:
+        return host.can_hold(tensor)
+    dtype = host.DTYPES.get(tensor.dtype)
+    return dtype is not None and contents_of(tensor).can_view_as(dtype)
+
+
+def read(tensor: torch.Tensor) -> Node:
+    """The node for the present value of an op's argument."""
+    if type(tensor) is not LazyTensor:
+        return host.snapshot(tensor)
+    contents, now = contents_of(tensor), context.get()
+    steps.finish_step_of(contents)
+    is_recorded = now and now.is_recorded
+    if is_recorded and tensor.requires_grad and _is_of_leaf(tensor):
+        passes.use_parameter(contents)
+    node = contents.read(host.layout_of(tensor), host.DTYPES[tensor.dtype])
+    return _signed(tensor, node if is_recorded else build.detach(node))
+
+
+def write(tensor: LazyTensor, value: Node) -> None:
+    """Gives a tensor, and so its base and all its views, a value of its own shape and dtype."""
+    if value.size:
+        steps.finish_step_of(contents := contents_of(tensor))
+        node = contents.after_write(host.layout_of(tensor), _signed(tensor, value))
+        now = context.get()
+        replace(contents, node if now and now.is_recorded else build.detach(node))
+
+
+def replace(contents: Contents, node: Node) -> None:
+    old, now = contents._node, context.get() or OpContext()
+    if now.step:
+        now.step.note(contents, old)
+    elif now.is_backward:
+        passes.note_gradient(contents, old)
+    elif old.buffer and not (node.tracking or contents.as_gradient):
+        passes.note_state(contents)
+    contents.point_at(node)
+
+
+def borrowed(tensor: LazyTensor) -> torch.Tensor:
+    """Computes a tensor. The result may be on the engine's memory, and must not be written."""
+    steps.running()
+    contents = contents_of(tensor)
+    if can_read(tensor) and not (tensor.is_conj() or tensor.is_neg()) and not contents._transaction:
+        node = contents.read(host.layout_of(tensor), host.DTYPES[tensor.dtype])
+        if node.size < contents._node.size:  # The last position's logits need no others.
+            return host.as_plain(realized(node))
+    return on_memory(tensor, host.as_plain(contents.elements()).untyped_storage())
+
+
+def on_memory(tensor: torch.Tensor, memory: torch.UntypedStorage) -> torch.Tensor:
+    """A plain tensor with the same dtype and layout, on another storage."""
+    shape, strides, offset = host.layout_of(tensor)
+    plain = torch.empty(0, dtype=tensor.dtype, device="cpu").set_(memory, offset, shape, strides)
+    torch._C._set_conj(plain, tensor.is_conj())
+    torch._C._set_neg(plain, tensor.is_neg())
+    return plain
+
+
+def in_role_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as a leaf that is a parameter, and needs a gradient, if the model is and does."""
+    if isinstance(model, torch.nn.Parameter):
+        tensor = torch.nn.Parameter(tensor, model.requires_grad)
+    vars(tensor).update({key: each for key, each in vars(model).items() if key != "_is_param"})
+    return tensor.requires_grad_(model.requires_grad)
+
+
+def _is_of_leaf(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_leaf or (tensor._base is not None and tensor._base.is_leaf))
+
+
+def _signed(tensor: torch.Tensor, node: Node) -> Node:
+    """A view may stand for the conjugate or the negative of what is stored."""
+    node = build.conj(node) if tensor.is_conj() else node
+    return -node if tensor.is_neg() else node
