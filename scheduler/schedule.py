@@ -157,7 +157,8 @@ def _complaint(limit: str, minimum: int, held: int, extra: int, scheduled: Sched
     slots = sorted(_at_peak(scheduled.executable.plan), key=lambda slot: -slot.nbytes)
     for slot in slots[:_BUFFERS_NAMED]:
         origin = scheduled.captured.nodes[slot.position].origin
-        lines.append(f"  {format_size(slot.nbytes):>10}  {slot.dtype}{list(slot.shape)}  {origin}")
+        place = f"{origin} in {'.'.join(origin.scope)}" if origin and origin.scope else origin
+        lines.append(f"  {format_size(slot.nbytes):>10}  {slot.dtype}{list(slot.shape)}  {place}")
     return "\n".join(lines)
 
 

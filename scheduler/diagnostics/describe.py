@@ -53,6 +53,11 @@ def lines_of(step: Step, captured: Captured) -> tuple[Origin, ...]:
     return tuple(Origin(*place) for place in places)
 
 
+def modules_of(step: Step, captured: Captured) -> tuple[str, ...]:
+    origins = (captured.nodes[position].origin for position in step.positions)
+    return tuple(dict.fromkeys(".".join(each.scope) for each in origins if each and each.scope))
+
+
 def source_of(step: Step) -> str:
     work = step.work
     if isinstance(work, Kernel):

@@ -16,7 +16,7 @@ from lazy.devices.usage import Usage
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import timings
-from lazy.scheduler.diagnostics.describe import counted, lines_of
+from lazy.scheduler.diagnostics.describe import counted, lines_of, modules_of
 from lazy.scheduler.diagnostics.timings import TimedLaunch, Timing
 from lazy.scheduler.memory.budget import format_size
 from lazy.scheduler.observers import is_observed
@@ -27,7 +27,7 @@ _TRACE_VERSION = 1
 
 @dataclass
 class Profile:
-    """Printing it gives tables of time by kernel and by line."""
+    """Printing it gives tables of time by kernel, by line and by module."""
 
     compiles: int = 0  # Kernels that were not in this process yet.
     peak_bytes: int = 0  # The most that one realization held at once, its inputs included.
@@ -47,8 +47,9 @@ class Profile:
     ) -> None:
         """The executor calls this as each launch ends."""
         seconds, lines = time.perf_counter() - started, lines_of(step, captured)
+        modules = modules_of(step, captured)
         self.events.append(
-            TimedLaunch(lines, started, seconds, Usage.live, captured.program, plan, step)
+            TimedLaunch(lines, started, seconds, Usage.live, captured.program, plan, step, modules)
         )
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
@@ -60,8 +61,12 @@ class Profile:
         """Slowest first. A kernel that fuses several lines is shared equally among them."""
         return timings.by_line(self.events)
 
+    def by_module(self) -> list[Timing]:
+        """Slowest first, each without the modules inside it. The optimizer's row is `update`."""
+        return timings.by_module(self.events)
+
     def table(self, rows: int | None = 15) -> str:
-        """The slowest kernels and lines, or all of them for `rows=None`."""
+        """The slowest kernels, lines and modules, or all of them for `rows=None`."""
         if rows is not None and rows < 1:
             raise ValueError(f"rows must be positive or None, not {rows}")
         if not self.events:
@@ -71,7 +76,10 @@ class Profile:
             f"{counted(self.compiles, 'compile')}, peak {format_size(self.peak_bytes)}"
         )
         kernels = timings.table("kernel", self.by_kernel(), rows)
-        return "\n\n".join([summary, kernels, timings.table("line", self.by_line(), rows)])
+        parts = [summary, kernels, timings.table("line", self.by_line(), rows)]
+        if any(event.modules for event in self.events):
+            parts.append(timings.table("module", self.by_module(), rows))
+        return "\n\n".join(parts)
 
     def __str__(self) -> str:
         return self.table()

@@ -1,4 +1,4 @@
-"""Sums measured launches by kernel and by line, and lays the sums out as tables."""
+"""Sums measured launches by kernel, line and module, and lays the sums out as tables."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class TimedLaunch:
     program: Program = field(repr=False)
     plan: Plan = field(repr=False)
     step: Step = field(repr=False)
+    modules: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -91,15 +92,23 @@ def by_line(events: Iterable[TimedLaunch]) -> list[Timing]:
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
+def by_module(events: Iterable[TimedLaunch]) -> list[Timing]:
+    rows: dict[str, Timing] = {}
+    for alike in _alike(events):
+        for module in (modules := alike[0].modules or ("no module",)):
+            _add(rows.setdefault(module, Timing(module)), alike, 1 / len(modules))
+    return sorted(rows.values(), key=lambda row: -row.seconds)
+
+
 def _alike(events: Iterable[TimedLaunch]) -> Iterator[list[TimedLaunch]]:
-    """Groups the launches that have the same step and source lines.
+    """Groups the launches that have the same step, source lines and modules.
 
     Different lines may build the same program, and so share its steps.
     """
     for launches in by_step(events).values():
         by_lines = defaultdict(list)
         for launch in launches:
-            by_lines[launch.lines].append(launch)
+            by_lines[launch.lines, launch.modules].append(launch)
         yield from by_lines.values()
 
 
