@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import snapshot_download
-from tokenizers import CompiledTokenizer, Tokenizer
+from tokenizers import Tokenizer
 
 import lazy
 from lazy import nn
@@ -117,10 +117,11 @@ def pretrained(folder: Path) -> GPT2:
     return model
 
 
-def tokenizer_in(folder: Path) -> CompiledTokenizer:
+def tokenizer_in(folder: Path) -> Tokenizer:
     path = folder / "tokenizer.json"
+    text = path.read_bytes()
     try:
-        return Tokenizer.from_str(path.read_text("utf-8")).compile()
+        return Tokenizer.from_buffer(text)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
 
