@@ -94,8 +94,8 @@ def namespaces(module: ModuleType) -> Iterator[ModuleType]:
 
 
 def page() -> str:
-    # The distributed package is not in `lazy.__all__`, because importing it joins MPI.
-    modules = [*namespaces(lazy), importlib.import_module("lazy.distributed")]
+    # These are not in `lazy.__all__`, because importing them joins MPI, and loads PyTorch.
+    modules = [*namespaces(lazy), *map(importlib.import_module, ["lazy.distributed", "lazy.torch"])]
     values = (getattr(module, name) for module in modules for name in module.__all__)
     public = {value for value in values if isinstance(value, type)}
     parts = [INTRODUCTION]

@@ -87,6 +87,54 @@ def _masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
     return aten.index(x.reshape(-1), [mask.reshape(-1)])
 
 
+@composition("_embedding_bag.default", "_embedding_bag_forward_only.default")
+def _embedding_bag(
+    weight: Any,
+    indices: Any,
+    offsets: Any,
+    by_frequency: bool = False,
+    mode: int = 0,
+    is_sparse: bool = False,
+    factors: Any = None,
+    has_last_offset: bool = False,
+    padding: int = -1,
+) -> Any:
+    """Modes 0 to 2 are the sum, the mean and the maximum. The other results serve the gradient."""
+    count, width = len(offsets) - has_last_offset, weight.shape[1]
+    if not (len(indices) and count > 0 and width):
+        return NotImplemented
+    places, rows = torch.arange(len(indices)), aten.embedding(weight, indices)
+    starts = weight.new_zeros(len(indices) + 1, dtype=torch.int64)
+    bags = (
+        starts.index_add(0, offsets, torch.ones_like(offsets, dtype=torch.int64)).cumsum(0)[:-1] - 1
+    )
+    # What is padding, or lies past the last offset, goes to a spare bag.
+    targets = torch.where(indices == padding, count, bags.clamp(max=count))
+    sizes = starts.new_zeros(count + 1).index_add(0, targets, torch.ones_like(targets))
+    spread, blank = targets[:, None].expand(rows.shape), weight.new_zeros(count + 1, width)
+    if mode == 2:
+        totals = blank.scatter_reduce(0, spread, rows, "amax", include_self=False)
+        winners = torch.where(rows == totals[targets], places[:, None], len(indices) - 1)
+        first = blank.long().scatter_reduce(0, spread, winners, "amin", include_self=False)
+        chosen = torch.where(sizes[:, None] > 0, indices[first], 0)
+    else:
+        totals = blank.index_add(0, targets, rows if factors is None else rows * factors[:, None])
+        totals, chosen = totals / sizes.clamp(min=1)[:, None] if mode else totals, sizes
+    extras = (bags.clamp(max=count - 1), sizes[:count], chosen[:count])
+    return totals[:count].clone(), *(each.to(indices.dtype, copy=True) for each in extras)
+
+
+@composition("as_strided_scatter.default")
+def _as_strided_scatter(x: Any, part: Any, *layout: Any) -> Any:
+    if type(x) is not LazyTensor or tensor.contents_of(x).layout != host.layout_of(x):
+        return NotImplemented
+    result = x.clone()
+    if (view := result.as_strided(*layout)).shape != part.shape:
+        return NotImplemented
+    view.copy_(part)
+    return result
+
+
 @composition("bernoulli_.float")
 def _bernoulli(x: LazyTensor, p: float = 0.5, *, generator: Any = None) -> Any:
     """Dropout's mask is PyTorch's own draw. Kept as one bit an element, it outlasts recomputing."""

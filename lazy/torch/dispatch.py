@@ -24,7 +24,7 @@ from lazy.tensor import Tensor
 from lazy.torch import fallback, host, layouts, origins, passes, schemas, steps, tensor
 from lazy.torch.compositions import COMPOSITIONS
 from lazy.torch.rules import RULES
-from lazy.torch.rules.table import Wanted
+from lazy.torch.rules.table import EMPTY, Wanted
 from lazy.torch.schemas import OpCall, Operator, TensorType, mapped
 from lazy.torch.tensor import LazyTensor, OpContext
 
@@ -161,6 +161,7 @@ def _by_decomposition(op_call: OpCall) -> Any:
             results = decomposition_table[op](*args, **kwargs)
         if results is NotImplemented or op._schema.is_mutable:
             return results
+        results = tuple(results) if isinstance(results, tuple) else results  # It may be named.
         return _wrapped(mapped(tensor.read, results), types)
     except (*_REFUSALS, RuntimeError, AssertionError):
         if is_writing:  # It may have written something already.
@@ -172,6 +173,8 @@ def _wrapped(values: Any, types: Any) -> Any:
     """New tensors with PyTorch's dtypes and strides. A rule may leave out axes of length one."""
     if types is None or values is None:
         return None
+    if values is EMPTY:
+        return tensor.wrapped(build.number(0, (0,), host.DTYPES[types.dtype]), layouts.flat(0))
     if isinstance(types, TensorType):
         node = values if isinstance(values, Node) else values._node
         node = build.reshape(build.cast(node, host.DTYPES[types.dtype]), types.layout.shape)

@@ -65,6 +65,7 @@ def to_torch(obj: T) -> T:
 
 def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
     """Moves state that was loaded or made earlier to where its parameter is, and begins a step."""
+    is_nested = steps.running() is not None
     parameters = [each for group in optimizer.param_groups for each in group["params"]]
     has_lazy = False
     for parameter in parameters:
@@ -78,7 +79,7 @@ def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any
                 is_lazy and _is_movable(value) and value.shape == parameter.shape and name != "step"
             ):
                 state[name] = tensor.adopted(value)
-    if not has_lazy or steps.running():
+    if is_nested or not has_lazy:
         return None
     for parameter in parameters:
         if type(parameter) is LazyTensor:
@@ -115,9 +116,16 @@ def _moved(obj: Any, move: Move, done: dict[int, Any]) -> Any:
             done[id(obj)] = obj if (new := move(obj)) is obj else tensor.in_role_of(obj, new)
         return done[id(obj)]
     if isinstance(obj, torch.nn.Module):
-        for name, each in (*obj.named_parameters(), *obj.named_buffers()):
-            _move_in_place(name, each, move)
-            done[id(each)] = each
+        recurrent = [each for each in obj.modules() if isinstance(each, torch.nn.RNNBase)]
+        for layer in recurrent:  # PyTorch swaps no tensor that has a weak reference.
+            layer._flat_weight_refs = []
+        try:
+            for name, each in (*obj.named_parameters(), *obj.named_buffers()):
+                _move_in_place(name, each, move)
+                done[id(each)] = each
+        finally:
+            for layer in recurrent:
+                layer._init_flat_weights()
         return obj
     if isinstance(obj, MutableMapping):
         result = copy.copy(obj)

@@ -5,6 +5,7 @@ It then plans a loss with its gradients, and keeps at most one backward pass pen
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from lazy.graph import build
 from lazy.graph.node import Clock, Node, Tracking
 from lazy.graph.traversal import needed, topological
 from lazy.scheduler.atomic import Action
+from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.realize import realize
 from lazy.scheduler.requests import activations, frontier, limits
 from lazy.scheduler.requests.backward_passes import BackwardPass, Leaf
@@ -88,9 +90,10 @@ def use_parameter(contents: Contents) -> None:
     """A forward pass begins by computing what the last step has left pending."""
     if _progress.is_due:
         _progress.is_due = False
-        realize(take_state())
         gradients, _progress.gradients = _progress.gradients, weakref.WeakKeyDictionary()
-        realize(_pending(gradients))
+        with contextlib.suppress(BudgetError):  # That is for the request that needs them.
+            realize(take_state())
+            realize(_pending(gradients))
     contents.is_parameter = True
     if contents._node.tracking is not Tracking.LIVE:
         contents.point_at(build.variable(contents._node, weakref.ref(contents)))

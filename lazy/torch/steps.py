@@ -100,7 +100,14 @@ def finish_step_of(contents: Contents) -> None:
 
 
 def begin(optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+    if _undo_if_abandoned not in optimizer._optimizer_state_dict_pre_hooks.values():
+        optimizer.register_state_dict_pre_hook(_undo_if_abandoned)
+        optimizer.register_load_state_dict_pre_hook(_undo_if_abandoned)
     _running.step = OptimizerStep(optimizer, frame)
+
+
+def _undo_if_abandoned(*_: Any) -> None:
+    running()
 
 
 def end(frame: FrameType) -> None:

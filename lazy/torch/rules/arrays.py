@@ -54,6 +54,11 @@ def _flip(out: Wanted, x: Tensor, dims: Sequence[int]) -> Tensor:
     return xp.flip(x, axis=tuple(dims)) if x.ndim else x
 
 
+@rule("roll")
+def _roll(out: Wanted, x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    return xp.roll(x, tuple(shifts), axis=tuple(dims)) if dims else xp.roll(x, *shifts)
+
+
 @rule("repeat")
 def _repeat(out: Wanted, x: Tensor, repeats: Sequence[int]) -> Tensor:
     return xp.tile(x, tuple(repeats))

@@ -12,6 +12,7 @@ from lazy.nn import functional as F
 from lazy.tensor import Tensor
 from lazy.torch.rules.indexing import checked
 from lazy.torch.rules.table import (
+    EMPTY,
     Wanted,
     cast,
     filled,
@@ -120,10 +121,8 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int
 def _layer_norm(
     out: Wanted, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
 ) -> Any:
-    if not x.size:
-        return NotImplemented
     y, mean, scale = _standardized(x, range(x.ndim - len(shape), x.ndim), eps)
-    return _affine(y, weight, bias), mean, scale
+    return _affine(y, weight, bias), mean if x.size else xp.zeros_like(mean), scale
 
 
 @rule("native_layer_norm_backward")
@@ -166,6 +165,23 @@ def _batch_norm(
 ) -> Any:
     y, mean, scale = _standardized(x, [0, *range(2, x.ndim)], eps)
     return _affine(y, weight, bias, x.ndim - 2), mean, scale
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _frozen_batch_norm(
+    out: Wanted,
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    eps: float,
+) -> Any:
+    require_floats(x)
+    scale = _affine(1 / xp.sqrt(wide(variance) + eps), weight, None)
+    y = _affine(_affine(wide(x), None, -wide(mean), x.ndim - 2), scale, bias, x.ndim - 2)
+    return y, EMPTY, EMPTY
 
 
 def _scores(query: Tensor, key: Tensor, is_causal: bool, mask: Any, scale: float | None) -> Tensor:

@@ -21,6 +21,7 @@ from lazy.tensor import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}  # By an overload's name, or an op's for all of them.
+EMPTY = object()  # A result that the CPU leaves with no elements, whatever the meta device says.
 
 
 class Wanted(NamedTuple):

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lazy import functions as xp
+from lazy.graph import dtypes
 from lazy.nn.functional import convolution, pooling
 from lazy.tensor import Tensor
 from lazy.torch.rules.table import (
     RULES,
     Wanted,
+    cast,
     gradients,
     require_floats,
     require_one_dtype,
@@ -33,6 +37,10 @@ def _convolved(
     groups: int,
 ) -> Tensor:
     require_one_dtype(x, weight, bias)
+    if x.dtype == dtypes.int64:
+        return _integer_convolution(
+            x, weight, bias, stride, padding, dilation, is_transposed, extra, groups
+        )
     require_floats(x)
     rank = weight.ndim - 2
     if is_transposed:
@@ -40,6 +48,23 @@ def _convolved(
             rank, x, weight, bias, stride, padding, extra, groups, dilation
         )
     return convolution.convolution(rank, x, weight, bias, stride, padding, dilation, groups)
+
+
+def _integer_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Exact, as a sum over pairs of 16-bit digits, whose convolutions float64 holds exactly."""
+    if weight.size >= 1 << 21:
+        raise ValueError("the sums could be too long to be exact")
+
+    def digit(whole: Tensor, place: int) -> Tensor:
+        return cast((whole >> 16 * place) & 0xFFFF, dtypes.float64)
+
+    parts = (
+        cast(_convolved(digit(x, n), digit(weight, m), None, *settings), x.dtype) << 16 * (n + m)
+        for n in range(4)
+        for m in range(4 - n)
+    )
+    total = functools.reduce(operator.add, parts)
+    return total if bias is None else total + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
 @rule("convolution")
@@ -96,8 +121,20 @@ def _max_pool_gradient(
 def _avg_pool(
     rank: int, out: Wanted, x: Tensor, size: Sizes, stride: Sizes = (), *rest: Any
 ) -> Tensor:
-    require_floats(x)
-    return pooling.avg_pool(rank, x, size, stride or None, *rest)
+    def pooled(each: Tensor, *settings: Any) -> Tensor:
+        return pooling.avg_pool(rank, each, size, stride or None, *settings)
+
+    if x.dtype != dtypes.int64:
+        require_floats(x)
+        return pooled(x, *rest)
+
+    def total(part: Tensor) -> Tensor:  # float64 sums 32-bit integers exactly.
+        return pooled(cast(part, dtypes.float64), *(*rest, *(0, False, True)[len(rest) :])[:3], 1)
+
+    ones = xp.ones(x.shape, dtype=dtypes.float64)
+    divisors = cast(xp.rint(total(ones) / pooled(ones, *rest)), x.dtype)
+    sums = (cast(total(x >> 32), x.dtype) << 32) + cast(total(x & 0xFFFFFFFF), x.dtype)
+    return xp.sign(sums * xp.sign(divisors)) * (abs(sums) // abs(divisors))
 
 
 def _adaptive_avg_pool(rank: int, out: Wanted, x: Tensor, size: Sizes) -> Tensor:
