@@ -61,6 +61,14 @@ class Routine(ABC):
         """
         return None
 
+    def block_needs(self, axis: int) -> tuple[int | None, ...] | None:
+        """For a block of its result along the axis, the axis to cut of each input, if it can be."""
+        return None
+
+    def partial_needs(self, axis: int) -> tuple[int | None, ...] | None:
+        """The same, if its result is a sum along that axis of its inputs."""
+        return None
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         """The gradient of one input, from `g`, that of the result `y`."""
         raise NotImplementedError(f"{self.name} has no gradient")

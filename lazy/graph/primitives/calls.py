@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from lazy.graph.calls import ArrayType, Signature, call, call_with_results, results_of, routine_of
+from lazy.graph.calls import ArrayType, Routine, Signature, call, call_with_results, results_of, routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.basics import zeros_like
-from lazy.graph.primitives.record import Arrays, Inputs, Rules, with_batch_axis
+from lazy.graph.primitives.record import Arrays, Inputs, Needs, Rules, with_batch_axis
 from lazy.graph.primitives.reductions import broadcast, reduce
 from lazy.graph.primitives.reshaping import reshape
 from lazy.graph.primitives.slicing import concat, piece
@@ -40,6 +40,13 @@ class CallRules(Rules):
         if size and isinstance(params, ArrayRoutine):
             return with_batch_axis(y, stacks, params)
         return _example_by_example(y, stacks, lambda each: call(params, each, y.shape, y.dtype))
+
+    def block_needs(self, y: Node, axis: int) -> Needs | None:
+        return y.params.block_needs(axis) if isinstance(y.params, Routine) else None
+
+    def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:
+        needs = y.params.partial_needs(axis) if isinstance(y.params, Routine) else None
+        return needs if needs and needs[which] == axis else None
 
 
 def gradients_of_call(y: Node, inputs: Inputs, known: dict[int, Node]) -> dict[int, Node]:
