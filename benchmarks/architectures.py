@@ -62,7 +62,7 @@ _BOTH |= {
 }
 _T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
 _PATCHES = _BLOCKS | {"image_size": 64, "patch_size": 8}
-_STAGES = {"hidden_sizes": [16, 32], "depths": [1, 1]}
+_STAGES = {"hidden_sizes": [32, 64], "depths": [3, 4]}
 _WAVES = _BLOCKS | {"conv_dim": [16, 16], "conv_stride": [5, 4], "conv_kernel": [10, 4]}
 _WAVES |= {"num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
 

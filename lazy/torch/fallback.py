@@ -28,8 +28,6 @@ _NOT_PURE = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.data_dependent_output,
 }
-# An op may fail on the values of integers, and must do so on its own line. These do not.
-_SAFE_WITH_INTEGERS = {"_grouped_mm", "histc"}
 _MOST_TRIALS = 4096
 
 _trials: dict[Any, Any] = {}
@@ -98,8 +96,8 @@ def _deferrable_types(op_call: OpCall) -> Any:
         return None
     if op.namespace != "aten" or not all(map(tensor.can_read, op_call.tensors())):
         return None
-    is_safe = op.overloadpacket.__name__ in _SAFE_WITH_INTEGERS
-    if not (is_safe or all(x.is_floating_point() or x.is_complex() for x in op_call.tensors())):
+    # An op may fail on the values of integers, and must then do so on its own line.
+    if not all(each.is_floating_point() or each.is_complex() for each in op_call.tensors()):
         return None
     if (key := schemas.signature(op_call)) not in _trials:
         if len(_trials) >= _MOST_TRIALS:
@@ -115,7 +113,7 @@ def _tried(op_call: OpCall) -> Any:
     """
     expected = schemas.result_types(op_call)
     expected = [expected] if isinstance(expected, TensorType) else expected
-    if expected is None and op_call.op.overloadpacket.__name__ not in _SAFE_WITH_INTEGERS:
+    if not isinstance(expected, list | tuple):
         return None
 
     def zeros(like: torch.Tensor) -> torch.Tensor:
@@ -131,7 +129,7 @@ def _tried(op_call: OpCall) -> Any:
         return None
     if not all(isinstance(each, torch.Tensor) and host.can_hold(each) for each in found):
         return None
-    if expected and [x.shape for x in found] != [x and x.layout.shape for x in expected]:
+    if [x.shape for x in found] != [x and x.layout.shape for x in expected]:
         return None
     types = mapped(schemas.type_of, results)
     return types if all(layouts.is_dense(host.layout_of(each)) for each in found) else None

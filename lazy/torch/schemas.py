@@ -110,11 +110,22 @@ def _on_meta(call: OpCall) -> Any:
     if "device" in call.kwargs:
         on_meta.kwargs["device"] = torch.device("meta")
     try:
-        results = on_meta.run()
+        results = _STAND_INS.get(call.op, call.op)(*on_meta.args, **on_meta.kwargs)
     except Exception:  # The op then runs in PyTorch, which gives its result or its own error.
         return None
     is_held = all(each.dtype in host.DTYPES for each in tensors_in(results))
     return mapped(_new_type, results) if is_held else None
+
+
+def _grouped_product(left: Any, right: Any, offs: Any = None, *_: Any, **__: Any) -> Any:
+    """The meta device takes only the dtypes that CUDA does."""
+    if left.dim() != 2:
+        raise NotImplementedError
+    product = left @ right[0] if right.dim() == 3 else (left @ right).expand(len(offs), -1, -1)
+    return product.new_empty(product.shape)
+
+
+_STAND_INS = {torch.ops.aten._grouped_mm.default: _grouped_product}
 
 
 def _new_type(result: torch.Tensor) -> TensorType:
