@@ -61,7 +61,7 @@ _BOTH |= {
     for name, value in {"layers": 2, "attention_heads": 4, "ffn_dim": 64}.items()
 }
 _T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
-_PATCHES = _BLOCKS | {"image_size": 64, "patch_size": 8}
+_PATCHES = _BLOCKS | {"image_size": 64, "patch_size": 8, "num_hidden_layers": 4}
 _STAGES = {"hidden_sizes": [32, 64], "depths": [3, 4]}
 _WAVES = _BLOCKS | {"conv_dim": [16, 16], "conv_stride": [5, 4], "conv_kernel": [10, 4]}
 _WAVES |= {"num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
@@ -83,7 +83,7 @@ ARCHITECTURES = {
     "gpt_neox": _decoder(_TEXT),
     "opt": _decoder(_LAYERS | _TOKENS | {"ffn_dim": 64, "word_embed_proj_dim": 32}),
     "bloom": _decoder(_LAYERS | _TOKENS),
-    "mixtral": _decoder(_GROUPED | {"num_local_experts": 4}),
+    "mixtral": _decoder(_GROUPED | {"num_local_experts": 4, "num_hidden_layers": 6}),
     "bert": Architecture("MaskedLM", text, _TEXT),
     "roberta": Architecture("MaskedLM", text, _TEXT),
     "deberta-v2": Architecture(
@@ -95,7 +95,7 @@ ARCHITECTURES = {
     "swin": _vision(
         {"image_size": 64, "embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4}
     ),
-    "resnet": _vision(_STAGES | {"embedding_size": 16}),
+    "resnet": _vision({"hidden_sizes": [256, 256], "depths": [2, 2]}),
     "convnext": _vision(_STAGES | {"num_stages": 2}),
     "regnet": _vision(_STAGES | {"embedding_size": 16, "groups_width": 8}),
     "wav2vec2": Architecture("AudioClassification", sound, _WAVES | {"num_labels": CLASSES}),

@@ -95,10 +95,15 @@ def _ways(op: Operator) -> tuple[Way, ...]:
         return (*ways, _as_write)
     if rule := None if op._schema.is_mutable else _entry(RULES, op):
         ways.append(functools.partial(_by_rule, rule))
-    # Decompositions of random ops draw other numbers than PyTorch's kernels.
-    elif op in decomposition_table and torch.Tag.nondeterministic_seeded not in op.tags:
+    elif op in decomposition_table and not _decomposes_differently(op):
         ways.append(_by_decomposition)
     return (*ways,) or (fallback.fall_back,)
+
+
+def _decomposes_differently(op: Operator) -> bool:
+    """Their decompositions draw other random numbers, or round to other integers."""
+    is_spaced = op.overloadpacket.__name__ in ("linspace", "logspace")
+    return is_spaced or torch.Tag.nondeterministic_seeded in op.tags
 
 
 def _entry(table: dict[str, Any], op: Operator) -> Any:
@@ -189,12 +194,12 @@ def _as_write(op_call: OpCall) -> Any:
     op, args, kwargs = op_call
     named = op_call.named()
     outs = [each.name for each in op._schema.arguments if each.is_out]
-    targets = [named.get(name) for name in outs or schemas.written_arguments(op)]
+    targets: list[Any] = [named.get(name) for name in outs or schemas.written_arguments(op)]
     if torch.Tag.nondeterministic_seeded in op.tags or not all(map(_is_writable, targets)):
         return NotImplemented
     inputs = {name: each for name, each in kwargs.items() if name not in outs}
-    functional = schemas.functional_form(op)
-    values = list(schemas.tensors_in(functional(*args, **inputs)))  # type: ignore[misc]
+    functional: Operator = schemas.functional_form(op)
+    values = list(schemas.tensors_in(functional(*args, **inputs)))
     if len(values) != len(targets):
         return NotImplemented
     # With `out=`, some ops compute in the target's dtype.

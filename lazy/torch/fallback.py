@@ -28,6 +28,8 @@ _NOT_PURE = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.data_dependent_output,
 }
+# An op that can fail on its values must do so on its own line. These can, as can any on integers.
+_FAILING_ON_FLOATS = ("linalg", "cholesky", "histogram")
 _MOST_TRIALS = 4096
 
 _trials: dict[Any, Any] = {}
@@ -96,7 +98,8 @@ def _deferrable_types(op_call: OpCall) -> Any:
         return None
     if op.namespace != "aten" or not all(map(tensor.can_read, op_call.tensors())):
         return None
-    # An op may fail on the values of integers, and must then do so on its own line.
+    if any(part in op.__name__ for part in _FAILING_ON_FLOATS):
+        return None
     if not all(each.is_floating_point() or each.is_complex() for each in op_call.tensors()):
         return None
     if (key := schemas.signature(op_call)) not in _trials:
@@ -182,7 +185,8 @@ def run_now(op_call: OpCall) -> Any:
     def taken(result: torch.Tensor) -> torch.Tensor:
         if id(result) in originals:
             return originals[id(result)]
-        if not host.can_hold(result):
+        # Kernels read some integers without dispatching, such as a packed sequence's lengths.
+        if not (host.can_hold(result) and (result.is_floating_point() or result.is_complex())):
             return result.clone()  # It may lie on the engine's memory.
         adopted = tensor.adopted(result)
         if result.numel():

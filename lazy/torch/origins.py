@@ -11,6 +11,7 @@ import torch
 from lazy.graph.node import Origin
 
 _MOST_REMEMBERED = 200_000
+_MOST_VIEWS = 16
 _CALL = torch.nn.Module._call_impl.__code__
 
 _paths: weakref.WeakKeyDictionary[torch.nn.Module, tuple[str, ...]] = weakref.WeakKeyDictionary()
@@ -28,7 +29,10 @@ def of_forward_op() -> Origin:
 def of_backward_op() -> Origin:
     """That of the forward op whose gradient autograd is working out."""
     node = torch._C._current_autograd_node()
-    origin = (node and _forward.get(node._sequence_nr())) or here()
+    last = node._sequence_nr() if node else -1
+    # A view notes no origin, and gets that of the op before it.
+    known = map(_forward.get, range(last, last - _MOST_VIEWS, -1))
+    origin = next(filter(None, known), None) or here()
     return Origin(origin.file, origin.line, origin.scope, True)
 
 

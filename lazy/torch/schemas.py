@@ -110,7 +110,7 @@ def _on_meta(call: OpCall) -> Any:
     if "device" in call.kwargs:
         on_meta.kwargs["device"] = torch.device("meta")
     try:
-        results = _STAND_INS.get(call.op, call.op)(*on_meta.args, **on_meta.kwargs)
+        results = on_meta._replace(op=_STAND_INS.get(call.op, call.op)).run()
     except Exception:  # The op then runs in PyTorch, which gives its result or its own error.
         return None
     is_held = all(each.dtype in host.DTYPES for each in tensors_in(results))

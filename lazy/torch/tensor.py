@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -53,13 +54,35 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         _Base.data.__set__(self, value if isinstance(value, LazyTensor) else adopted(value))
 
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
-        """Read-only, since a write to it could not reach the tensor."""
+        """A snapshot. It is read-only, since a write to it could not reach the tensor."""
         array: NDArray[Any] = borrowed(self).requires_grad_(self.requires_grad).numpy(force=force)
         array.flags.writeable = False
         return array
 
     def tolist(self) -> Any:
         return borrowed(self).tolist()
+
+    # `torch.tensor` of a list of tensors calls these with dispatching turned off.
+    def __float__(self) -> float:
+        return float(borrowed(self))
+
+    def __int__(self) -> int:
+        return int(borrowed(self))
+
+    def __index__(self) -> int:
+        return operator.index(borrowed(self))
+
+    def __complex__(self) -> complex:
+        return complex(borrowed(self))
+
+    def __bool__(self) -> bool:
+        return bool(borrowed(self))
+
+    def apply_(self, function: Any) -> torch.Tensor:
+        return self.copy_(borrowed(self).clone().apply_(function))
+
+    def map_(self, other: torch.Tensor, function: Any) -> torch.Tensor:
+        return self.copy_(borrowed(self).clone().map_(other.new_tensor(other.tolist()), function))
 
     def untyped_storage(self) -> torch.UntypedStorage:
         steps.running()
@@ -93,10 +116,10 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         steps.finish_step_of(contents := contents_of(self))
         if (key := ("storage", id(contents))) not in memo:
             memo[key] = wrapped(build.detach(contents._node), contents.layout), contents
-        twin = from_alias(on_memory(self, _storage_of(memo[key][0])))
+        twin: Any = from_alias(on_memory(self, _storage_of(memo[key][0])))
         twin.requires_grad_(self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
 
@@ -112,6 +135,7 @@ def wrapped(value: Node, layout: StridedLayout) -> LazyTensor:
     tensor: LazyTensor = torch.Tensor._make_wrapper_subclass(
         LazyTensor, *layout, dtype=dtype, device="cpu"
     )
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
     _storage_of(tensor).contents = contents = Contents(value, layout)
     if now := context.get():
         if now.step:
@@ -202,6 +226,18 @@ def in_role_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
         tensor = torch.nn.Parameter(tensor, model.requires_grad)
     vars(tensor).update({key: each for key, each in vars(model).items() if key != "_is_param"})
     return tensor.requires_grad_(model.requires_grad)
+
+
+def _can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
+    """Makes `plain.data = lazy` an error. The plain tensor would read memory that is not there."""
+    if type(source) is LazyTensor and type(target) is not LazyTensor:
+        return False
+    op = torch.ops.aten._has_compatible_shallow_copy_type.default
+    return bool(op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, target, source))
+
+
+_overrides = torch.library.Library("aten", "IMPL")
+_overrides.impl("_has_compatible_shallow_copy_type", _can_take_storage, "AutogradCPU")
 
 
 def _is_of_leaf(tensor: torch.Tensor) -> bool:

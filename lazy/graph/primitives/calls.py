@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from lazy.graph.calls import ArrayType, Routine, Signature, call, call_with_results, results_of, routine_of
+from lazy.graph.calls import (
+    ArrayType,
+    Routine,
+    Signature,
+    call,
+    call_with_results,
+    results_of,
+    routine_of,
+)
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import VIEWS, Op

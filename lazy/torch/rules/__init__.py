@@ -1,6 +1,14 @@
 """The rules that build ATen's ops from the engine's. Importing each module fills the table."""
 
-from lazy.torch.rules import arrays, elementwise, experts, indexing, networks, reductions, windows
+from lazy.torch.rules import (  # noqa: F401
+    arrays,
+    elementwise,
+    experts,
+    indexing,
+    networks,
+    reductions,
+    windows,
+)
 from lazy.torch.rules.table import RULES
 
-__all__ = ["RULES", "arrays", "elementwise", "experts", "indexing", "networks", "reductions", "windows"]
+__all__ = ["RULES"]

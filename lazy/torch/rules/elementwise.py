@@ -154,24 +154,23 @@ def _power(out: Wanted, base: Any, exponent: Any) -> Any:
     return xp.where((exponent < 0) & (abs(base) != 1), 0, power)
 
 
+def _kind(x: Any) -> Any:
+    """A Python type, or a dtype and whether its tensor has axes."""
+    return (TORCH_DTYPES[x.dtype], x.ndim > 0) if isinstance(x, Tensor) else type(x)
+
+
 @functools.cache
-def _promoted(*operands: Any) -> DType:
-    """Each operand is a Python type, or a dtype and whether its tensor has axes."""
+def _promoted(*kinds: Any) -> DType:
     examples = [
         each(1) if isinstance(each, type) else torch.empty([1] * each[1], dtype=each[0])
-        for each in operands
+        for each in kinds
     ]
     return DTYPES[torch.result_type(*examples)]
 
 
 def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def build_op(out: Wanted, *operands: Any) -> Any:
-        dtype = _promoted(
-            *(
-                (TORCH_DTYPES[x.dtype], x.ndim > 0) if isinstance(x, Tensor) else type(x)
-                for x in operands
-            )
-        )
+        dtype = _promoted(*map(_kind, operands))
         return compare(*(_operand(each, dtype) for each in operands))
 
     return build_op

@@ -184,6 +184,15 @@ def _frozen_batch_norm(
     return y, EMPTY, EMPTY
 
 
+@rule("_weight_norm_interface_backward")
+def _weight_norm_gradients(
+    out: Wanted, g: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> Any:
+    g, unit = wide(g), wide(direction) / wide(norms)
+    along = (g * unit).sum(tuple(n for n in range(g.ndim) if n != dim), keepdims=True)
+    return (g - unit * along) * (wide(length) / wide(norms)), along
+
+
 def _scores(query: Tensor, key: Tensor, is_causal: bool, mask: Any, scale: float | None) -> Tensor:
     scores = wide(query) @ wide(_for_each_head(key, query)).mT
     scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)

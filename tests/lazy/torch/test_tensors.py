@@ -269,3 +269,14 @@ def test_moving_keeps_parameters_ties_hooks_and_gradients():
     assert type(weight) is torch.nn.Parameter and type(weight.grad) is torch.Tensor
     with pytest.raises(ValueError, match="have values"):
         to_lazy(torch.nn.Linear(2, 2, device="meta"))
+
+
+def test_nothing_reads_the_memory_that_a_lazy_tensor_lacks():
+    def program(x):
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x, [3, 2])
+        listed = torch.tensor([x[0, 0, 0], x.sum()]), torch.tensor([x.argmax(), x.argmin()])
+        return torch.nn.utils.rnn.pad_packed_sequence(packed), listed, x.apply_(abs)
+
+    assert_agree(program, random(3, 2, 2))
+    with pytest.raises(RuntimeError, match="incompatible tensor type"):
+        torch.zeros(3).data = to_lazy(torch.ones(3))

@@ -268,3 +268,17 @@ def test_a_step_is_one_plan_that_is_shown_in_the_users_terms(cpu):
         loss.item()
     assert {"Sequential.0", "Sequential.4", "update"} <= {row.label for row in profile.by_module()}
     assert "test_training.py" in profile.by_line()[0].label
+
+
+def test_the_products_of_a_mixture_of_experts_are_tiled(cpu, collected):
+    def program(x, up, down):
+        offsets = torch.tensor([1000, 1000, 2500, 4096], dtype=torch.int32)
+        with lazy.memory_budget("2MB"):  # The hidden layer takes 4 MB.
+            hidden = F.grouped_mm(x, up.mT, offs=offsets).tanh()
+            loss = F.grouped_mm(hidden, down, offs=offsets).square().mean()
+            del hidden
+            loss.backward()
+            return loss.item(), up.grad, down.grad
+
+    up, down = ((random(4, 256, 8) / scale).requires_grad_() for scale in (4, 16))
+    assert_agree(program, random(4096, 8), up, down)
