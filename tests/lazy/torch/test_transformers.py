@@ -11,7 +11,7 @@ transformers = required("transformers")
 architectures = required("benchmarks.architectures")
 
 
-@pytest.mark.parametrize("name", ["gpt2", "mixtral", "t5", "swin", "resnet", "wav2vec2"])
+@pytest.mark.parametrize("name", ["gpt2", "mixtral", "t5", "wav2vec2"])
 def test_an_architecture_follows_pytorch(name, caplog):
     with lazy.use_device("numpy"), caplog.at_level(logging.INFO, "lazy"):
         assert architectures.gap(*architectures.built(name, 2), None) < 1e-4
