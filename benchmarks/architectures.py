@@ -95,7 +95,7 @@ ARCHITECTURES = {
     "swin": _vision(
         {"image_size": 64, "embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4}
     ),
-    "resnet": _vision({"hidden_sizes": [256, 256], "depths": [2, 2]}),
+    "resnet": _vision(_STAGES | {"embedding_size": 16}),
     "convnext": _vision(_STAGES | {"num_stages": 2}),
     "regnet": _vision(_STAGES | {"embedding_size": 16, "groups_width": 8}),
     "wav2vec2": Architecture("AudioClassification", sound, _WAVES | {"num_labels": CLASSES}),

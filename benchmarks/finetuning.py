@@ -32,7 +32,7 @@ def measure(way: str, options: argparse.Namespace) -> str:
     ).train()
     budget: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if way == "checkpointing":
-        model.gradient_checkpointing_enable()
+        model.activation_checkpointing_enable()
     elif way != "eager":
         import lazy
 
@@ -56,7 +56,7 @@ def measure(way: str, options: argparse.Namespace) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "2.4GB"])
+    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "3GB"])
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--length", type=int, default=512)

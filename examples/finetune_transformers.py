@@ -1,6 +1,6 @@
 """Fine-tunes an unmodified Hugging Face model on a text, with PyTorch's own loop, within a budget.
 
-    python examples/finetune_transformers.py [text file] --budget 2.5GB --save tuned
+    python examples/finetune_transformers.py [text file] --budget 3GB --save tuned
 
 With no file it learns the documentation that comes with Python.
 """
@@ -22,7 +22,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("text", nargs="?", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="a name or a folder")
-    parser.add_argument("--budget", default="2.5GB")
+    parser.add_argument("--budget", default="3GB")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--length", type=int, default=256)
