@@ -96,7 +96,7 @@ def use_parameter(contents: Contents) -> None:
             realize(_pending(gradients))
     contents.is_parameter = True
     if contents._node.tracking is not Tracking.LIVE:
-        contents.point_at(build.variable(contents._node, weakref.ref(contents)))
+        contents.point_at(build.variable(contents._node, contents))
 
 
 def take_state() -> list[Node]:
