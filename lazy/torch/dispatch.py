@@ -78,6 +78,10 @@ def _built(op_call: OpCall, ways: tuple[Way, ...]) -> Any:
 @functools.cache
 def _ways(op: Operator) -> tuple[Way, ...]:
     name = op.overloadpacket.__name__
+    if name == "_has_compatible_shallow_copy_type":  # Inference mode skips its override.
+        return (lambda op_call: tensor.can_take_storage(*op_call.args),)
+    if op is torch.ops.aten.set_.default:
+        return (lambda op_call: op_call.args[0].set_(op_call.args[0].new_empty(0)),)
     if _has_kernel(op, _Key.CompositeImplicitAutograd):  # Only inference mode passes these on.
         return (_by_kernel(_Key.CompositeImplicitAutograd),)
     if name in ("resize_", "resize_as_"):
@@ -133,9 +137,7 @@ def _as_view(op_call: OpCall) -> Any:
 
 
 def _can_share(*sources: Any) -> bool:
-    return len(sources) == 2 and all(
-        type(each) is LazyTensor or hasattr(each, "contents") for each in sources
-    )
+    return all(type(each) is LazyTensor or hasattr(each, "contents") for each in sources)
 
 
 def _types_if_readable(op_call: OpCall) -> Any:

@@ -71,8 +71,8 @@ def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any
     for parameter in parameters:
         if is_lazy := type(parameter) is LazyTensor:
             has_lazy = True
-        state = optimizer.state.get(parameter, {})
-        for name, value in state.items():
+        state = optimizer.state.get(parameter)
+        for name, value in state.items() if isinstance(state, dict) else ():
             if type(value) is LazyTensor and not is_lazy:
                 state[name] = to_torch(value)
             elif (

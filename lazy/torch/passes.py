@@ -51,6 +51,22 @@ class _AutogradPass(BackwardPass):
         return _pending(each() for each in self._recorded)
 
 
+class _WeakGradient(Holder):
+    """Has a storage's present node, without keeping that storage alive."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._source: Holder = weakref.proxy(contents)
+
+    @property
+    def _node(self) -> Node:  # type: ignore[override]
+        return self._source._node
+
+    def _hold(self, node: Node) -> None:
+        """A rollback makes a new one for the gradient that it restores."""
+        self._source = Holder()
+        self._source._hold(node)
+
+
 class _GradientSlot(Leaf):
     """Stands for the parameter whose `.grad` a storage is. It lives as long as that storage."""
 
@@ -141,7 +157,7 @@ def _end_backward() -> None:
     for contents, earlier in touched.items():
         if contents._node.buffer is None:
             contents.as_gradient = slot = _GradientSlot(contents, earlier)
-            gradients[slot] = weakref.proxy(contents)
+            gradients[slot] = _WeakGradient(contents)
             _progress.gradients[contents] = None
     if gradients:
         _AutogradPass(needed(each._node for each in gradients.values())).commit(gradients)

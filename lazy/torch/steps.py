@@ -131,6 +131,8 @@ def outside_step(closure: Callable[[], Any]) -> Callable[[], Any]:
     return evaluate
 
 
-def _copied(state: dict[str, Any]) -> dict[str, Any]:
+def _copied(state: Any) -> Any:
     """Counts of steps are plain tensors, which the optimizer changes in place."""
-    return {key: each.clone() if type(each) in _PLAIN else each for key, each in state.items()}
+    if isinstance(state, dict):
+        return {key: _copied(each) for key, each in state.items()}
+    return state.clone() if type(state) in _PLAIN else state

@@ -54,8 +54,12 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         _Base.data.__set__(self, value if isinstance(value, LazyTensor) else adopted(value))
 
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
-        """A snapshot. It is read-only, since a write to it could not reach the tensor."""
-        array: NDArray[Any] = borrowed(self).requires_grad_(self.requires_grad).numpy(force=force)
+        """A snapshot. It is read-only, since a write to it could not reach the tensor.
+
+        `torch.from_numpy` ignores that flag, so it must not be on memory that clones share.
+        """
+        plain = borrowed(self).clone().requires_grad_(self.requires_grad)
+        array: NDArray[Any] = plain.numpy(force=force)
         array.flags.writeable = False
         return array
 
@@ -92,6 +96,8 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         return int(on_memory(self, self.untyped_storage()).data_ptr())
 
     def __dlpack__(self, **options: Any) -> Any:
+        if options.get("copy") is False:
+            raise BufferError("a lazy tensor has no memory to share, and can only export a copy")
         return borrowed(self).clone().requires_grad_(self.requires_grad).__dlpack__(**options)
 
     def share_memory_(self) -> None:
@@ -108,8 +114,13 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         plain = on_memory(self, self.untyped_storage())
         return in_role_of(self, plain).__reduce_ex__(protocol)
 
+    def __copy__(self) -> torch.Tensor:
+        return in_role_of(self, self.data)
+
     def __deepcopy__(self, memo: dict[Any, Any]) -> torch.Tensor:
         """Copies share their elements until one is written, and views stay views."""
+        if isinstance(self, torch.nn.Parameter):  # PyTorch copies its elements, and no gradient.
+            return torch.nn.Parameter(self.data.clone(), self.requires_grad)
         if not self.is_leaf:
             raise RuntimeError("only tensors that are leaves of the graph support deepcopy")
         steps.running()
@@ -228,7 +239,7 @@ def in_role_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     return tensor.requires_grad_(model.requires_grad)
 
 
-def _can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
+def can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
     """Makes `plain.data = lazy` an error. The plain tensor would read memory that is not there."""
     if type(source) is LazyTensor and type(target) is not LazyTensor:
         return False
@@ -237,7 +248,7 @@ def _can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
 
 
 _overrides = torch.library.Library("aten", "IMPL")
-_overrides.impl("_has_compatible_shallow_copy_type", _can_take_storage, "AutogradCPU")
+_overrides.impl("_has_compatible_shallow_copy_type", can_take_storage, "AutogradCPU")
 
 
 def _is_of_leaf(tensor: torch.Tensor) -> bool:

@@ -256,6 +256,37 @@ def test_a_deep_copy_is_apart_from_its_original_and_keeps_its_views():
     assert_agree(program, random(2, 3))
 
 
+def test_a_deep_copy_of_a_parameter_has_no_gradient():
+    def program(model):
+        model(random(3, 2)).sum().backward()
+        twin = copy.deepcopy(model)
+        twin(random(3, 2)).sum().backward()
+        assert isinstance(twin.weight, torch.nn.Parameter)
+        return twin.weight.grad, model.weight.grad
+
+    assert_agree(program, torch.nn.Linear(2, 2))
+
+
+def test_a_shallow_copy_shares_its_elements():
+    def program(x):
+        twin, clone = copy.copy(x), x.clone()
+        twin.add_(1)
+        x.mul_(2)
+        return twin, clone, x.clone().set_()
+
+    assert_agree(program, random(3))
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_exported_elements_are_never_those_of_a_clone():
+    x = to_lazy(random(3))
+    clone = x.clone()
+    torch.from_numpy(x.numpy()).add_(1)
+    assert_same(clone, random(3))
+    with pytest.raises(BufferError):
+        np.from_dlpack(x, copy=False)
+
+
 def test_moving_keeps_parameters_ties_hooks_and_gradients():
     model = torch.nn.Sequential(torch.nn.Embedding(4, 3), torch.nn.Linear(3, 4))
     weight = model[1].weight = model[0].weight
@@ -278,5 +309,7 @@ def test_nothing_reads_the_memory_that_a_lazy_tensor_lacks():
         return torch.nn.utils.rnn.pad_packed_sequence(packed), listed, x.apply_(abs)
 
     assert_agree(program, random(3, 2, 2))
-    with pytest.raises(RuntimeError, match="incompatible tensor type"):
-        torch.zeros(3).data = to_lazy(torch.ones(3))
+    for mode in (torch.enable_grad, torch.inference_mode):
+        plain, moved = torch.zeros(3), to_lazy(torch.ones(3))
+        with mode(), pytest.raises(RuntimeError, match="incompatible tensor type"):
+            plain.data = moved

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import io
 
@@ -185,6 +186,27 @@ def test_a_bad_label_undoes_its_step_and_training_goes_on():
         train(model, optimizer, 1, y=to_lazy(Y) + 1)
     found += train(model, optimizer, 2)
     assert found == pytest.approx(train(plain, optim.AdamW(plain.parameters(), 0.1)), rel=1e-5)
+
+
+def test_a_bad_label_keeps_the_gradients_of_earlier_batches():
+    def program(model, y):
+        for labels in (y, y + 1, y):
+            with contextlib.suppress(IndexError):
+                (loss := F.cross_entropy(model(X), labels)).backward()
+                loss.item()
+        return model.weight.grad
+
+    assert_agree(program, nn.Linear(6, 3), Y)
+
+
+def test_an_optimizers_state_need_not_be_dicts():
+    class Momentum(optim.Optimizer):
+        def step(self):
+            for each in self.param_groups[0]["params"]:
+                self.state[each] = 0.5 * self.state.get(each, 0) + each.grad
+                each.data.sub_(0.1 * self.state[each])
+
+    assert_agree(lambda model: train(model, Momentum(model.parameters(), {})), nn.Linear(6, 3))
 
 
 def deep():
