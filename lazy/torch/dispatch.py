@@ -131,6 +131,8 @@ def _as_view(op_call: OpCall) -> Any:
     op, args, kwargs = op_call
     if op.overloadpacket is torch.ops.aten.set_ and not _can_share(*args[:2]):
         raise RuntimeError("set_ cannot share memory between a lazy tensor and a plain one")
+    if op is torch.ops.aten.detach.default:  # So a leaf takes a gradient that nothing else has.
+        passes.note_accumulation(tensor.contents_of(args[0]))
     with torch._C._DisableTorchDispatch():
         result = op(*args, **kwargs)
         return args[0] if op._schema.is_mutable else mapped(tensor.from_alias, result)

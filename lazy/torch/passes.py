@@ -30,7 +30,7 @@ class _Progress(threading.local):
         self.task = -1  # Autograd's number for the latest backward pass.
         self.is_due = False  # Whether one has ended since the parameters were last used.
         self.losses: list[weakref.ref[Contents]] = []
-        # What the running pass has made or written, each with its computed value before that.
+        # What the running pass has made or written, each with its value before that.
         self.touched: weakref.WeakKeyDictionary[Contents, Node | None] = weakref.WeakKeyDictionary()
         self.gradients: weakref.WeakKeyDictionary[Contents, None] = weakref.WeakKeyDictionary()
         # Arrays that have been written in place, such as running statistics.
@@ -77,10 +77,17 @@ class _GradientSlot(Leaf):
             self._grad._hold(earlier)
 
     def _actions_to_set_gradient(self, gradient: Holder | None) -> list[Action]:
-        """Undoes a pass that cannot be computed. PyTorch still has the tensor, so it is zeroed."""
+        """Undoes a pass that cannot be computed. PyTorch still has a `.grad`, so it is zeroed.
+
+        Other results, which then raise when read, and a `.grad` that was cleared since, are left.
+        """
         contents: Any = self._contents()
-        node = gradient._node if gradient else build.zeros_like(contents._node)
-        return [*contents._actions_to_hold(node), (setattr, self, "_accumulation", None)]
+        actions: list[Action] = [(setattr, self, "_accumulation", None)]
+        is_of_pass = self._accumulation and self._accumulation.by.shares(needed([contents._node]))
+        if is_of_pass and (gradient or contents.is_accumulated):
+            node = gradient._node if gradient else build.zeros_like(contents._node)
+            actions += contents._actions_to_hold(node)
+        return actions
 
 
 def is_in_backward() -> bool:
@@ -95,7 +102,14 @@ def is_in_backward() -> bool:
 
 
 def note_gradient(contents: Contents, earlier: Node | None) -> None:
-    _progress.touched.setdefault(contents, earlier if earlier and earlier.buffer else None)
+    _progress.touched.setdefault(contents, earlier)
+    note_accumulation(contents)
+
+
+def note_accumulation(contents: Contents) -> None:
+    """Marks a storage as a `.grad` if autograd is now making or adding to one."""
+    if isinstance(torch._C._current_autograd_node(), torch._C._functions.AccumulateGrad):
+        contents.is_accumulated = True
 
 
 def note_state(contents: Contents) -> None:

@@ -27,6 +27,7 @@ class Contents(Writable):
 
     is_parameter = False  # Whether autograd has recorded a use of it as a leaf.
     as_gradient: object = None  # Its place in a backward pass, if it is a result of one.
+    is_accumulated = False  # Whether autograd has made it a leaf's `.grad`.
     _exported: torch.Tensor | None = None
 
     def __init__(self, value: Node, layout: StridedLayout) -> None:

@@ -208,6 +208,8 @@ def replace(contents: Contents, node: Node) -> None:
         passes.note_gradient(contents, old)
     elif old.buffer and not (node.tracking or contents.as_gradient):
         passes.note_state(contents)
+        if contents.is_parameter:  # By this a rollback undoes an update that was made by hand.
+            node = build.variable(node, contents)
     contents.point_at(node)
 
 

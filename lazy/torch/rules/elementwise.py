@@ -160,7 +160,8 @@ def _kind(x: Any) -> Any:
 
 
 @functools.cache
-def _promoted(*kinds: Any) -> DType:
+def _promoted(default: Any, *kinds: Any) -> DType:
+    """PyTorch's default dtype is part of the key, as it decides how a Python float promotes."""
     examples = [
         each(1) if isinstance(each, type) else torch.empty([1] * each[1], dtype=each[0])
         for each in kinds
@@ -170,7 +171,7 @@ def _promoted(*kinds: Any) -> DType:
 
 def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def build_op(out: Wanted, *operands: Any) -> Any:
-        dtype = _promoted(*map(_kind, operands))
+        dtype = _promoted(torch.get_default_dtype(), *map(_kind, operands))
         return compare(*(_operand(each, dtype) for each in operands))
 
     return build_op

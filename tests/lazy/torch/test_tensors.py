@@ -130,6 +130,18 @@ def test_dtypes_are_promoted_as_in_pytorch(dtype):
     assert_agree(program, values.to(dtype), *map(values.to, [*DTYPES, torch.float64]))
 
 
+def test_comparisons_follow_a_change_of_the_default_dtype():
+    def program(x):
+        narrow = x == 2.0**24
+        torch.set_default_dtype(torch.float64)
+        try:
+            return narrow, x == 2.0**24
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    assert_agree(program, torch.arange(3) + 2**24)
+
+
 @pytest.mark.parametrize(
     ("mistake", "error"),
     [

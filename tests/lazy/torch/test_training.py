@@ -199,6 +199,55 @@ def test_a_bad_label_keeps_the_gradients_of_earlier_batches():
     assert_agree(program, nn.Linear(6, 3), Y)
 
 
+def test_a_bad_label_keeps_an_earlier_gradient_that_is_still_pending():
+    def program(model, y):
+        logits = model(X)
+        F.cross_entropy(logits, y).backward(retain_graph=True)
+        with pytest.raises(IndexError):
+            F.cross_entropy(logits, y + 1).backward()
+            model.weight.grad.tolist()
+        return model.weight.grad
+
+    assert_agree(program, nn.Linear(6, 3), Y)
+
+
+@pytest.mark.parametrize("is_cleared", [False, True])
+@pytest.mark.parametrize("good_batches", [0, 1])
+def test_training_goes_on_from_the_gradients_that_a_bad_label_leaves(good_batches, is_cleared):
+    def program(model, y):
+        for _ in range(good_batches):
+            F.cross_entropy(model(X), y).backward()
+        with pytest.raises(IndexError):
+            try:
+                (loss := F.cross_entropy(model(X), y + 1)).backward()
+            finally:
+                if is_cleared:
+                    model.zero_grad(set_to_none=False)
+            loss.item()
+        F.cross_entropy(model(X), y).backward()
+        return model.weight.grad, model.bias.grad
+
+    assert_agree(program, nn.Linear(6, 3), Y)
+
+
+def test_a_gradient_that_cannot_be_computed_is_never_read_as_zeros():
+    x, y = to_lazy([X.clone().requires_grad_(), Y])
+    (gradient,) = torch.autograd.grad(F.cross_entropy(x, y + 4), x)
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            gradient.tolist()
+
+
+def test_a_bad_label_undoes_an_update_by_hand():
+    def program(model, y):
+        for labels in (y, y + 1, y):
+            with contextlib.suppress(IndexError):
+                by_hand(model, None, X, labels)
+                model.weight.tolist()
+
+    assert_agree(program, nn.Linear(6, 3), Y)
+
+
 def test_an_optimizers_state_need_not_be_dicts():
     class Momentum(optim.Optimizer):
         def step(self):
