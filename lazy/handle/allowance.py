@@ -92,7 +92,7 @@ def stop_to_read(node: Node) -> list[Node]:
     return graph if is_large and any(_is_carried(each, begun) for each in survey.inputs) else []
 
 
-def is_new_size(size: int) -> bool:
+def _is_new_size(size: int) -> bool:
     """For a large slice."""
     if size in recent_sizes:
         return False
@@ -104,9 +104,19 @@ def is_new_size(size: int) -> bool:
 
 def stop_to_slice(array: Node, size: int) -> bool:
     """Counts a large slice, and says whether that earns an allowance."""
-    if not is_new_size(size) or array.tracking or 2 * size > _ELEMENTS_PER_STOP:
+    if not _is_new_size(size) or array.tracking or 2 * size > _ELEMENTS_PER_STOP:
         return False
     begun = _streak_begun(_slices, user_line(2))
     if begun is None or not (array.op in WRITES or _is_carried(array, begun)):
         return False
     return not any(each.tracking for each in needed([array]))  # A model's cache is left to plans.
+
+
+def stop_to_view(size: int) -> None:
+    """The same for a slice of an array that is immediate already, as its elements can make it."""
+    if not _is_new_size(size):
+        return
+    allowance.stops += 1
+    is_fit = not allowance.elements and 2 * size <= _ELEMENTS_PER_STOP
+    if is_fit and _streak_begun(_slices, user_line(2)) is not None:
+        allowance.grant()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lazy.graph import dtypes
 from lazy.handle import Handle
 from lazy.handle.aliases import Gradient, SharedStorage, View
-from lazy.handle.allowance import allowance, is_new_size
+from lazy.handle.allowance import allowance, stop_to_view
 from lazy.handle.heat import SMALL_ELEMENTS
 from lazy.handle.kinds import quiet
 from lazy.scheduler.atomic import is_deferring
@@ -103,8 +103,8 @@ def view_of(tensor: Any, array: NDArray[Any], key: Any, part: NDArray[Any]) -> A
     view = _new(plain.tensor)
     view._view, view._value = keyed, part
     view._kind = kind.vector if rank == 1 and size <= SMALL_ELEMENTS else kind.like(part)
-    if size > SMALL_ELEMENTS and is_new_size(size):
-        allowance.stops += 1
+    if size > SMALL_ELEMENTS:
+        stop_to_view(size)
     storage.immediate[id(view)] = storage.latest = ref(view)
     if tensor._value is not array:  # Another thread has frozen it before it could know of the view.
         view._value = None

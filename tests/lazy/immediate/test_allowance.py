@@ -137,3 +137,10 @@ def test_a_models_growing_cache_stays_lazy():
         for length in range(80, 120):
             cache[length] = layer(cache[:length].sum(0))
             assert not cache.is_realized
+
+
+def test_an_array_that_its_elements_have_heated_earns_an_allowance_too():
+    start, nodes = np.random.default_rng(0).random((150, 150)) + 150 * np.eye(150), []
+    found = eliminate(hot(start), 40, nodes)
+    assert nodes[-1] == nodes[-10]
+    assert_array_equal(found.numpy(), eliminate(start, 40, []))
