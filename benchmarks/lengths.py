@@ -1,7 +1,6 @@
 """Times programs whose lengths change, beside PyTorch, transformers and NumPy.
 
-The peer of the language models is `transformers`, which needs an older `tokenizers` than the
-examples do, and so an environment of its own. Generation downloads SmolLM2-135M.
+Generation downloads SmolLM2-135M.
 """
 
 from __future__ import annotations
