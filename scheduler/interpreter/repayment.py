@@ -24,7 +24,7 @@ _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
 _LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 400e-6, 2e-6
 
 _EARLY_PLANS = 6  # A prompt, a first token and a few lengths may each come before the plan for all.
-# An early plan may cost so many times the losses, if it takes no longer than so many seconds.
+# An early plan gets an advance: a multiple of the losses, up to a limit in seconds.
 _ADVANCE, _LONGEST_ADVANCED_SECONDS = 8, 10
 # A larger advance is on credit, of which the whole process has so many seconds. Savings repay it.
 _ADVANCE_ON_CREDIT, _CREDIT_SECONDS = 40, 0.4
