@@ -145,11 +145,12 @@ class _Task:
         with function.when(is_copied & is_transposed):
             copy_short_rows(strip.transposed(), by_steps, MOST_ROWS)
 
-        strips = Panels(tile.vector, room, block.columns, tile.band_rows)
+        # Each strip of a band is dense. As part of a wider one, it would overflow its sets of L1.
+        strips = Panels(tile.vector, room, block.columns, tile.rows)
         place, is_packed = row % tile.band_rows, given.left_is.equals(LeftIs.PACKED)
         with function.when(is_packed & place.equals(0)):
             pack(block.row_block(row, tile.band_rows).transposed(), strips, transposes=False)
-        packed = strips.panel(row.like(0)).column_block(place, tile.rows).transposed()
+        packed = strips.panel(place).transposed()
         unpacked = copy if strip.widen else either(is_copied, copy, strip)
         upcoming = either(block.row_stride.equals(1), self._next_band(block, row), upcoming)
         return either(is_packed, packed, unpacked), upcoming
