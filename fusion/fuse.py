@@ -59,7 +59,10 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     anchors = {node: formulas[node] for node in nodes if node in formulas}
 
     def limits_for(node: Node) -> Limits | None:
-        return None if node in alone or node.op in (Op.CUMSUM, Op.SCATTER) else limits[node.device]
+        fitting = limits[node.device]
+        if node.op is Op.SEGMENTS and fitting and fitting.splits_segments:
+            return None  # A thread that took several segments might loop for too long.
+        return None if node in alone or node.op in (Op.CUMSUM, Op.SCATTER) else fitting
 
     grouping = group(anchors, stored, limits_for)
 

@@ -34,6 +34,7 @@ class CudaDevice:
         parallel_rows=128,
         launch_cost=1_000_000,
         byte_cost=10,
+        splits_segments=True,
         bindings=128,
         multiplies_halves=True,
     )

@@ -11,9 +11,11 @@ from lazy.devices.gpu.teams import shared_loops
 from lazy.devices.gpu.values import ThreadScope, Values, whole
 from lazy.fusion.ir.hoisting import waves
 from lazy.fusion.ir.kernels import Reduce, Role, Store, trips
+from lazy.fusion.ir.segments import SegmentReduce, shared_loops_of
 from lazy.fusion.ir.terms import Loop, Term
 from lazy.graph import dtypes
 from lazy.graph.ops import Op, identity_of
+from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 
 # A float sum adds at most about this many terms before passing its total to the level above.
 _SUM_BLOCK = 32
@@ -37,7 +39,7 @@ class Loops:
         for wave in waves(roots, scope.names, scope.bound):
             together = defaultdict(list)
             for reduction in wave.reductions:
-                together[reduction.over].append(reduction)
+                together[shared_loops_of(reduction)].append(reduction)
             for reductions in together.values():
                 self._reduce(reductions, scope)
             self._values.define(wave.values, scope)
@@ -78,11 +80,35 @@ class Loops:
 
     def _reduce(self, reductions: Sequence[Reduce], scope: ThreadScope) -> None:
         code = self._code
-        totals, partial = self._totals(reductions, reductions[0].over, scope)
+        if isinstance(first := reductions[0], SegmentReduce):
+            totals, partial = self._segment_totals(reductions, first, scope), scope.team > 1
+        else:
+            totals, partial = self._totals(reductions, first.over, scope)
         for each, total in zip(reductions, totals, strict=True):
             if partial:
                 total = code.dialect.team_total(code, each.combine, total, each.dtype, scope.team)
             scope.names[each] = total
+
+    def _segment_totals(
+        self, reductions: Sequence[Reduce], segment: SegmentReduce, scope: ThreadScope
+    ) -> list[str]:
+        """Each member's part of the reductions of one short segment."""
+        code, bodies = self._code, [each.body for each in reductions]
+        self.define(bodies, scope)
+        start, stop = (
+            code.cast(scope.names[end], end.dtype, code.index)
+            for end in (segment.start, segment.stop)
+        )
+        start = f"{start} + {self._member}" if scope.team > 1 else start
+        totals = [code.variable(each.dtype, self._identity(each)) for each in reductions]
+        with code.loop(start, stop, scope.team, -(-LONGEST_SERIAL_SUM // scope.team)) as row:
+            inner = self._inside(segment.over, row, scope.team, scope)
+            inner.names.update(dict.fromkeys(segment.cursor.atoms, row))
+            self.define(bodies, inner)
+            for each, total in zip(reductions, totals, strict=True):
+                term = inner.names[each.body]
+                code.assign(total, code.apply(each.combine, each.dtype, total, term))
+        return totals
 
     def _totals(
         self, reductions: Sequence[Reduce], loops: tuple[Loop, ...], scope: ThreadScope

@@ -127,7 +127,7 @@ def changed(roots: Sequence[Term], change: Callable[[Term], Term]) -> tuple[Any,
 
 def _rebuilt(term: Term, new: dict[Term, Any]) -> Term:
     """Like `Term.rebuilt`, where only some parts have replacements."""
-    if isinstance(term, Reduce):
+    if type(term) is Reduce:
         return Reduce(term.combine, term.over, new.get(term.body, term.body))
     parts = {part: new.get(part, part) for part in term.parts}
     return term.rebuilt(

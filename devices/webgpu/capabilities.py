@@ -90,7 +90,7 @@ class Capabilities:
 
         source = node.inputs[0]
         match node.op:
-            case Op.GATHER:
+            case Op.GATHER | Op.SEGMENTS:
                 return parts(source, source.size) + len(node.inputs)
             case Op.SCATTER:
                 # Sorting keeps two elements for each update, in two arrays.

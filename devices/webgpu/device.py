@@ -56,6 +56,7 @@ class WebGpuDevice:
             parallel_rows=256,
             launch_cost=30_000,
             byte_cost=3,
+            splits_segments=True,
             row_steps=16_384,
             bindings=self.capabilities.bindings - 1,  # A scatter binds its sorted updates too.
             binding_bytes=self.capabilities.part_bytes,

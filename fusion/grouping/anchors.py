@@ -75,7 +75,7 @@ def find_anchors(
             formulas[node] = formula
             if (
                 node in stored
-                or node.op in (Op.REDUCE, Op.CUMSUM, Op.SCATTER)
+                or node.op in (Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS)
                 or formula.length > fitting.kernel_length // 2
                 or _holds_too_many(node, formula, anchors, stored)
                 or not _worth_inlining(node, formula, uses[node], node in repeated)

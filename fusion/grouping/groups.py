@@ -20,6 +20,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.sizes import gcd, typical
 
+_COMBINING = (Op.REDUCE, Op.SEGMENTS)
 _PLENTY = 4  # Times the rows that keep a device busy.
 _LONG_ROW = 128  # In elements: several cache lines.
 _MOST_MOVED = 32  # Groups that one merge may reorder, which keeps planning linear.
@@ -103,7 +104,7 @@ class _Merger:
         for position, (node, formula) in enumerate(anchors.items()):
             self.home[node] = alone = Group([node], position)
             if limits := limits_for(node):
-                steps = typical(node.inputs[0].size if node.op is Op.REDUCE else node.size)
+                steps = typical((node.inputs[0] if node.op in _COMBINING else node).size)
                 traffic = formula.bytes_read(steps) + typical(node.nbytes)
                 alone.rows, alone.length = node.size, formula.length
                 alone.cost = steps * formula.cost + traffic * limits.byte_cost

@@ -21,6 +21,7 @@ from lazy.graph.traversal import topological
 # A formula tests every element against each of its writes. A box has six faces.
 _MOST_FUSED_WRITES = 8
 _ALWAYS_STORED = {Op.DATA, Op.COPY, Op.CALL, Op.RESULT, Op.MATMUL, Op.SCATTER}
+_READ_FROM_MEMORY = _ALWAYS_STORED | {Op.REDUCE, Op.CUMSUM, Op.SEGMENTS}
 
 
 class Writes(NamedTuple):
@@ -87,8 +88,7 @@ def _small_reads(nodes: Sequence[Node], in_place: dict[Node, Node]) -> set[Node]
             reads.add(node)
         if node in in_place and is_strided_write(node) and largest[node.inputs[1]]:
             reads.add(node.inputs[1])  # Its reads are too large to store one by one.
-        is_read_from_memory = node.op in _ALWAYS_STORED or node.op in (Op.REDUCE, Op.CUMSUM)
-        if is_read_from_memory or node in reads or node in in_place:
+        if node.op in _READ_FROM_MEMORY or node in reads or node in in_place:
             size = 0
         largest[node] = typical(node.size) if node in overwritten else size
     return reads

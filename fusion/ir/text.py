@@ -18,6 +18,7 @@ from lazy.fusion.ir.kernels import (
     Reduce,
     Store,
 )
+from lazy.fusion.ir.segments import Cursor, SegmentReduce
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
@@ -70,7 +71,10 @@ class _Writer:
                 continue
             if isinstance(term, Reduce):
                 names[term] = self._new_name()
-                self.line(indent, f"{names[term]} = {term.combine} over {_ranges(term.over)}:")
+                over = _ranges(term.over)
+                if isinstance(term, SegmentReduce):
+                    over = f"{names[term.start]} <= {_loop(term.over[0])} < {names[term.stop]}"
+                self.line(indent, f"{names[term]} = {term.combine} over {over}:")
                 local = dict(names)
                 self.define([term.body], bound.union(term.over), local, indent + 1)
                 self.line(indent + 1, f"yield {local[term.body]}")
@@ -97,6 +101,8 @@ def _spell(term: Term, names: dict[Term, str]) -> str:
             return f"({names[dividend]}) % {divisor}"
         case Within(index, _):
             return f"({names[index]})"
+        case Cursor(counter, _):
+            return names[counter]
         case Position(index, dtype):
             return f"{dtype}({names[index]})"
         case Clamped(value, low, high):

@@ -28,6 +28,7 @@ from lazy.fusion.ir.kernels import (
 )
 from lazy.fusion.ir.terms import Loop, walk
 from lazy.fusion.lowering import views
+from lazy.fusion.lowering.segments import segment_at
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import ELEMENTWISE, VIEWS, Op
@@ -183,6 +184,8 @@ class Lowering:
                 return Position(offset, node.dtype)
             case Op.REDUCE:
                 return (yield from _reduce(node, offset, guard))
+            case Op.SEGMENTS:
+                return (yield from segment_at(node, offset, guard))
             case Op.GATHER:
                 return (yield from _gather(node, offset, guard))
             case Op.CONCAT:

@@ -80,6 +80,7 @@ class Op(StrEnum):
 
     REDUCE = auto()  # x; (ADD, MULTIPLY, MAXIMUM or MINIMUM, the axes, which stay with length one)
     CUMSUM = auto()  # x; the axis of a running sum
+    SEGMENTS = auto()  # x, starts, stops; (ADD, MAXIMUM or MINIMUM, whether all are short)
     MATMUL = auto()  # two stacks of matrices with the same batch shape
     CALL = auto()  # any arrays; the Routine that a library runs on them, or a Signature
     RESULT = auto()  # a CALL with several results; the position of one of them

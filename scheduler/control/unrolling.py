@@ -121,7 +121,7 @@ class Unroller:
             for row, values in zip(rows, others[0].reshape(len(rows), -1), strict=False):
                 array = self._write(array, *row, values, params is Op.ADD)
             return array
-        if math.prod(shape) > _MOST_ELEMENTS:
+        if op is Op.SEGMENTS or math.prod(shape) > _MOST_ELEMENTS:
             raise NotTiny
         if not inputs:
             return _constant(each, context)

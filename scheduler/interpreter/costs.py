@@ -40,7 +40,7 @@ RATES = {
 # OpenBLAS shares a product of this size among its threads. They then spin for tens of milliseconds,
 # against those of `cpu` if that is in use. Several products share one such spell.
 _LEAST_THREADED_PRODUCTS, _SPINNING_SECONDS = 450_000, 1e-3
-_SCATTER_RATE = 1.5e-9
+_SCATTER_RATE, _SEGMENTS_RATE = 1.5e-9, 0.3e-9
 
 _SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
 _RUN_SECONDS = 75e-6  # What a cached plan costs beyond interpreting.
@@ -91,6 +91,10 @@ def _reduce_seconds(node: Node) -> float:
     return size * node.dtype.itemsize * SECONDS_PER_BYTE + rows * _SECONDS_PER_REDUCED_ROW
 
 
+def _segments_seconds(node: Node) -> float:
+    return node.inputs[0].nbytes * _SEGMENTS_RATE + node.size * _SECONDS_PER_REDUCED_ROW
+
+
 def _matmul_seconds(node: Node) -> float:
     left, right, size = node.inputs[0].shape, node.inputs[1].shape, prod(node.shape)
     moving = size * SECONDS_PER_BYTE + (prod(left) + prod(right)) * _SECONDS_PER_FACTOR_BYTE
@@ -116,6 +120,7 @@ UNEVEN: dict[Op, Callable[[Node], float]] = {
     Op.RESHAPE: _reshape_seconds,
     Op.BROADCAST: _broadcast_seconds,
     Op.REDUCE: _reduce_seconds,
+    Op.SEGMENTS: _segments_seconds,
     Op.MATMUL: _matmul_seconds,
     Op.CALL: _call_seconds,
 }

@@ -33,7 +33,7 @@ _LOOKS_SHARE = 1 / 20  # Of the losses, what may go on looking for a plan in vai
 _LOOKS_BEFORE_PLAN = 2  # The planner must have seen so many other lengths to make one plan for all.
 _KNOWN_ACCOUNTS, _KNOWN_PROGRAMS = 1024, 1024
 
-_ENDS_A_KERNEL = WRITES | {Op.MATMUL, Op.REDUCE, Op.CUMSUM}
+_ENDS_A_KERNEL = WRITES | {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SEGMENTS}
 _structure_of = operator.attrgetter("op", "shape")
 _origin_of = operator.attrgetter("origin")
 

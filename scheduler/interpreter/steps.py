@@ -235,7 +235,7 @@ STEPS: dict[Op, Evaluate] = {
     **dict.fromkeys(ELEMENTWISE_MEANINGS, _elementwise),
     **{op: _unary(each) if each.nin == 1 else _binary(each) for op, each in UFUNCS.items()},
     **dict.fromkeys([*MARKERS, Op.COPY, Op.BROADCAST], _same),
-    **dict.fromkeys([Op.REDUCE, Op.CUMSUM, Op.SCATTER], _summing),
+    **dict.fromkeys([Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS], _summing),
     Op.LITERAL: _constant,
     Op.SCALAR: _constant,
     Op.IOTA: _iota,

@@ -15,7 +15,7 @@ from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.placement.calibration import Rates
 
-_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.CALL}
+_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
 _REARRANGING = {Op.RESHAPE, Op.PERMUTE}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.

@@ -80,7 +80,7 @@ def _of_recurrence(work: Recurrence) -> Workload:
 def _primitive_flops(work: Primitive) -> int:
     if work.op is Op.MATMUL:
         return 2 * math.prod(work.shape) * work.input_shapes[0][-1]
-    counts = work.op in (Op.REDUCE, Op.CUMSUM) or (
+    counts = work.op in (Op.REDUCE, Op.CUMSUM, Op.SEGMENTS) or (
         work.op in ELEMENTWISE and work.op is not Op.CAST
     )
     return math.prod(work.input_shapes[0]) if counts else 0

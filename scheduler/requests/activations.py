@@ -24,7 +24,7 @@ _BY_RESULT = {Op.EXP, Op.TANH, Op.SIGMOID, Op.SQRT, Op.RECIPROCAL}  # It reads o
 # The gradient of these reads only their conditions or indices.
 _SELECTING = {Op.WHERE: slice(1), Op.GATHER: slice(1, None), Op.SCATTER: slice(2, None)}
 # Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
-_COSTLY = {Op.MATMUL, Op.CALL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.COPY}
+_COSTLY = {Op.MATMUL, Op.CALL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.COPY}
 # Activations and weights may take this share of the free memory. The rest is for their gradients.
 _SHARE_OF_ROOM = 1 / 3
 

@@ -11,6 +11,7 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
 from lazy.graph.primitives.writes import is_low_rank_update
 from lazy.graph.sizes import gcd, note_axis, typical
+from lazy.scheduler.simplify.segments import split_segments
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
 _BLOCK_ELEMENTS = 8192
@@ -27,6 +28,8 @@ _LEAST_MATMUL = 512
 def decomposed(node: Node, limits: Limits) -> Node | None:
     if node.op is Op.REDUCE:
         return _split_reduction(node, limits)
+    if node.op is Op.SEGMENTS:
+        return split_segments(node, limits)
     if node.op is Op.CUMSUM:
         return _split_cumsum(node)
     if node.op is Op.MATMUL:

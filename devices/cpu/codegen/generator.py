@@ -11,6 +11,7 @@ from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.compute import computed
 from lazy.devices.cpu.codegen.loops import last_steps, row_steps, runs, whole_steps
 from lazy.devices.cpu.codegen.scope import Scope
+from lazy.devices.cpu.codegen.segments import segment_totals
 from lazy.devices.cpu.codegen.totals import Totals, folded
 from lazy.devices.cpu.codegen.transposes import transposing_steps
 from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
@@ -27,6 +28,7 @@ from lazy.fusion.ir.kernels import (
     Role,
     Store,
 )
+from lazy.fusion.ir.segments import SegmentReduce, shared_loops_of
 from lazy.fusion.ir.terms import Loop, Term, walk
 
 _MOST_LIGHT_OPS = 3
@@ -124,7 +126,9 @@ class _Generator:
         for wave in waves(roots, scope.values, scope.bound):
             together = defaultdict(list)
             for reduction in wave.reductions:
-                together[reduction.over, self._vector(reduction, scope)].append(reduction)
+                together[shared_loops_of(reduction), self._vector(reduction, scope)].append(
+                    reduction
+                )
             for reductions in together.values():
                 self._reduce(reductions, scope)
             for term in wave.values:
@@ -132,6 +136,10 @@ class _Generator:
 
     def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
         first = reductions[0]
+        if isinstance(first, SegmentReduce):
+            found = segment_totals(reductions, scope, self._define)
+            scope.values.update(zip(reductions, found, strict=True))
+            return
         vector = self._vector(first, scope)
         totals = self._totals(reductions, self._ordered(first.over, first, scope), vector, scope)
         for reduction, total in zip(reductions, totals, strict=True):

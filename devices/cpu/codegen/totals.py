@@ -31,6 +31,12 @@ class Totals:
     def get(self) -> list[Value]:
         return [variable.get() for variable in self._variables]
 
+    def taken(self, number: int) -> Value:
+        """One of the totals, which starts again."""
+        total = self._variables[number].get()
+        self._variables[number].set(self._identities[number])
+        return total
+
     def add(self, values: Sequence[Value]) -> None:
         for reduction, total, value in zip(self._reductions, self._variables, values, strict=True):
             total.set(_combined(reduction.combine, total.get(), value))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 from lazy.fusion.grouping.anchors import cost_of
 from lazy.fusion.ir.index import Quotient, Remainder, loop_weights
 from lazy.fusion.ir.kernels import Apply, Kernel, Load, Reduce, Role, Stage, Store, trips
+from lazy.fusion.ir.segments import SegmentReduce
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph.sizes import typical
 
@@ -52,6 +54,8 @@ class Costs:
     def total(self, placed: Placed, vector: Loop | None) -> float:
         total = 0.0
         for term, loops in placed:
+            if isinstance(term, SegmentReduce) and vector in term.place_loops.union(term.over):
+                return math.inf  # All lanes must take the same number of steps.
             if isinstance(term, Reduce):
                 total += typical(trips(loops)) * _FOLD_LANES_COST * (vector in term.over)
                 loops += term.over

@@ -29,6 +29,7 @@ from lazy.fusion.ir.kernels import (
     Stage,
     Store,
 )
+from lazy.fusion.ir.segments import SegmentReduce
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
@@ -193,6 +194,8 @@ class Form:
                 return self._guard(term)
             case Clamped(_, low, high):
                 return [self._size("bound", end, _is_large(end)) for end in (low, high)]
+            case SegmentReduce():
+                return term.is_short
             case Reduce():
                 return {loop.depth: self._levels(term, loop) for loop in term.over}
             case Quotient(dividend, divisor) | Remainder(dividend, divisor):

@@ -4,7 +4,15 @@ A primitive shares a file with its adjoint, because each is the other's gradient
 """
 
 from lazy.graph.ops import Op
-from lazy.graph.primitives import calls, indexing, products, reductions, reshaping, slicing
+from lazy.graph.primitives import (
+    calls,
+    indexing,
+    products,
+    reductions,
+    reshaping,
+    segments,
+    slicing,
+)
 from lazy.graph.primitives.record import Rules
 
 STRUCTURAL: dict[Op, Rules] = {
@@ -20,6 +28,7 @@ STRUCTURAL: dict[Op, Rules] = {
     Op.SCATTER: indexing.ScatterRules(),
     Op.REDUCE: reductions.ReduceRules(),
     Op.CUMSUM: reductions.CumsumRules(),
+    Op.SEGMENTS: segments.SegmentRules(),
     Op.MATMUL: products.MatmulRules(),
     Op.CALL: calls.CallRules(),
 }

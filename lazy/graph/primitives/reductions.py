@@ -23,7 +23,7 @@ from lazy.graph.primitives.record import (
 from lazy.graph.primitives.reshaping import reshape
 from lazy.graph.primitives.slicing import concat, extend, flip, piece
 
-_UFUNCS: dict[Op, np.ufunc] = {
+UFUNCS: dict[Op, np.ufunc] = {
     Op.ADD: np.add,
     Op.MULTIPLY: np.multiply,
     Op.MAXIMUM: np.maximum,
@@ -70,7 +70,7 @@ class ReduceRules(Rules):
         (x,), (combine, axes) = arrays, params
         # NumPy sums pairwise only along the last axis; along others, float32 would drift.
         dtype = dtypes.float64 if combine is Op.ADD and x.dtype == dtypes.float32 else x.dtype
-        return _UFUNCS[combine].reduce(x, axis=axes, dtype=dtype, keepdims=True)
+        return UFUNCS[combine].reduce(x, axis=axes, dtype=dtype, keepdims=True)
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
         (x,), (combine, axes) = inputs, y.params

@@ -21,7 +21,7 @@ from lazy.scheduler.capture.program import Checkpoint
 from lazy.transforms.control.bodies import TracedBody
 
 # Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
-_COSTLY = frozenset({Op.MATMUL, Op.CALL, Op.RESULT, Op.REDUCE, Op.CUMSUM})
+_COSTLY = frozenset({Op.MATMUL, Op.CALL, Op.RESULT, Op.REDUCE, Op.CUMSUM, Op.SEGMENTS})
 _SOURCE, _SINK = "source", "sink"
 
 _Capacities: TypeAlias = defaultdict[Hashable, dict[Hashable, float]]
