@@ -23,6 +23,7 @@ from lazy.source import known_line
 from lazy.tensor import Tensor
 from lazy.torch import fallback, host, layouts, origins, passes, schemas, steps, tensor
 from lazy.torch.compositions import COMPOSITIONS
+from lazy.torch.overrides import OVERRIDES
 from lazy.torch.rules import RULES
 from lazy.torch.rules.table import EMPTY, Wanted
 from lazy.torch.schemas import OpCall, Operator, TensorType, mapped
@@ -78,8 +79,8 @@ def _built(op_call: OpCall, ways: tuple[Way, ...]) -> Any:
 @functools.cache
 def _ways(op: Operator) -> tuple[Way, ...]:
     name = op.overloadpacket.__name__
-    if name == "_has_compatible_shallow_copy_type":  # Inference mode skips its override.
-        return (lambda op_call: tensor.can_take_storage(*op_call.args),)
+    if op in OVERRIDES:
+        return (lambda op_call: OVERRIDES[op](*op_call.args, **op_call.kwargs),)
     if op is torch.ops.aten.set_.default:
         return (lambda op_call: op_call.args[0].set_(op_call.args[0].new_empty(0)),)
     if _has_kernel(op, _Key.CompositeImplicitAutograd):  # Only inference mode passes these on.
@@ -129,8 +130,8 @@ def _by_kernel(key: Any) -> Way:
 def _as_view(op_call: OpCall) -> Any:
     """PyTorch's own kernel makes the view, which touches no element."""
     op, args, kwargs = op_call
-    if op.overloadpacket is torch.ops.aten.set_ and not _can_share(*args[:2]):
-        raise RuntimeError("set_ cannot share memory between a lazy tensor and a plain one")
+    if op.overloadpacket is torch.ops.aten.set_:
+        args = (args[0], _lazy_source(*args[:2]), *args[2:])
     if op is torch.ops.aten.detach.default:  # So a leaf takes a gradient that nothing else has.
         passes.note_accumulation(tensor.contents_of(args[0]))
     with torch._C._DisableTorchDispatch():
@@ -138,8 +139,16 @@ def _as_view(op_call: OpCall) -> Any:
         return args[0] if op._schema.is_mutable else mapped(tensor.from_alias, result)
 
 
-def _can_share(*sources: Any) -> bool:
-    return all(type(each) is LazyTensor or hasattr(each, "contents") for each in sources)
+def _lazy_source(target: torch.Tensor, source: Any) -> Any:
+    """The tensor or storage that `set_` is given, as a lazy one with the same elements."""
+    if type(target) is not LazyTensor:
+        raise RuntimeError("a plain tensor cannot be set to a lazy one; use lazy.torch.to_torch")
+    if type(source) is LazyTensor or hasattr(source, "contents"):
+        return source
+    if isinstance(source, torch.Tensor):
+        return tensor.sharing(source)
+    whole = torch.empty(0, dtype=target.dtype, device="cpu").set_(source)
+    return torch._C.TensorBase.untyped_storage(tensor.sharing(whole))
 
 
 def _types_if_readable(op_call: OpCall) -> Any:

@@ -208,6 +208,9 @@ def _resize(target: LazyTensor, plain: torch.Tensor) -> None:
     if memory.nbytes() > own.nbytes():
         whole = plain.new_empty(0).set_(memory)
         contents = tensor.contents_of(target)
+        if contents.plain:
+            contents.plain.storage.resize_(memory.nbytes()).copy_(memory)
+            contents.plain.equal = None
         contents.layout = layouts.flat(len(whole))
         contents.point_at(from_host(host.as_array(whole), copy=True))
         larger = tensor.wrapped(contents._node, contents.layout)

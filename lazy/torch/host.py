@@ -37,7 +37,8 @@ def as_array(plain: torch.Tensor) -> NDArray[Any]:
     """NumPy's view of a plain tensor."""
     plain = plain.detach().resolve_conj().resolve_neg()
     bits = plain.view(torch.int16) if plain.dtype is torch.bfloat16 else plain
-    array: NDArray[Any] = bits.numpy(force=True).view(DTYPES[plain.dtype])
+    # Unlike `numpy()`, this leaves the storage resizable.
+    array: NDArray[Any] = np.from_dlpack(bits).view(DTYPES[plain.dtype])
     return array
 
 
@@ -58,12 +59,12 @@ def snapshot(plain: torch.Tensor) -> Node:
         return build.number(plain.item(), (), dtype)
     array = as_array(plain)[*map(slice, unrepeated(layout).shape)]
     key = plain.data_ptr(), layout, dtype
-    if (node := _snapshots.get(key)) is None or not _has_value(node, array):
+    if (node := _snapshots.get(key)) is None or not has_value(node, array):
         node = _snapshots[key] = from_host(array, copy=True)
     return build.broadcast(node, layout.shape)
 
 
-def _has_value(node: Node, array: NDArray[Any]) -> bool:
+def has_value(node: Node, array: NDArray[Any]) -> bool:
     """A version counter would miss writes through NumPy and `.data`, so the bits are compared."""
     if isinstance(node.buffer, Donated):
         return False

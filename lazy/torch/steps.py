@@ -45,6 +45,8 @@ class OptimizerStep:
     def commit(self) -> None:
         values: dict[Contents, Node] = {}
         outputs = [*passes.pending_losses(), *passes.take_state()]
+        for contents in self.touched:
+            contents.catch_up()
         for contents, old in self.touched.items():
             # A gradient that the step has changed is about to be cleared.
             if old and (old.buffer or not old.inputs or contents.is_parameter):
@@ -62,6 +64,12 @@ class OptimizerStep:
         Transaction().commit(values, writes, outputs)
         _running.step = None
         passes.postpone_limits()
+        shared = [each for each in self.touched if each.plain]
+        self.touched.clear()  # It holds the old weights, and so does each plain memory.
+        for each in shared:
+            each.plain.equal = None  # type: ignore[union-attr]
+        for each in shared:
+            each.publish()
 
     def abandon(self) -> None:
         state = self.optimizer.state

@@ -16,19 +16,27 @@ from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
 from lazy.handle.state import stamped
 from lazy.scheduler.atomic import Action, at_once
+from lazy.scheduler.requests.references import other_references
 from lazy.scheduler.requests.transactions import Writable
 from lazy.semantics.conversion import from_host, realized, to_host
 from lazy.torch import host, layouts
 from lazy.torch.layouts import StridedLayout
+from lazy.torch.sharing import PlainMemory
 
 
 class Contents(Writable):
-    """The elements of one storage. Its node has the shape of `layout`, which is dense."""
+    """The elements of one storage. Its node has the shape of `layout`, which is dense.
+
+    It may share them with plain memory, of whose uses no hook tells. So for as long as anything
+    else has that memory, `catch_up` precedes each use, and `publish` follows each write.
+    """
 
     is_parameter = False  # Whether autograd has recorded a use of it as a leaf.
     as_gradient: object = None  # Its place in a backward pass, if it is a result of one.
     is_accumulated = False  # Whether autograd has made it a leaf's `.grad`.
-    _exported: torch.Tensor | None = None
+    plain: PlainMemory | None = None
+    _is_exported = False  # Whether the plain memory is the node's own.
+    _references: list[int]  # To the node and its buffer, when they were exported.
 
     def __init__(self, value: Node, layout: StridedLayout) -> None:
         if layouts.is_dense(layout):
@@ -40,7 +48,10 @@ class Contents(Writable):
         self._hold(value if value.origin else stamped(value))
 
     def _actions_to_hold(self, node: Node) -> list[Action]:
-        return [*super()._actions_to_hold(node), (setattr, self, "_exported", None)]
+        actions = super()._actions_to_hold(node)
+        if self._is_exported:
+            actions.append((vars(self).update, {"plain": None, "_is_exported": False}))
+        return actions
 
     def point_at(self, node: Node) -> None:
         at_once(self._actions_to_hold(node if node.origin else stamped(node)))
@@ -77,20 +88,59 @@ class Contents(Writable):
 
     def node_for(self, memory: torch.UntypedStorage) -> Node:
         """A copy of a plain storage of the same size, as a node that it could point at."""
+        return from_host(host.as_array(self._laid_on(memory)), copy=True)
+
+    def _laid_on(self, memory: torch.UntypedStorage) -> torch.Tensor:
+        if memory.nbytes() < self._node.nbytes:
+            raise RuntimeError("a storage cannot be resized while lazy and plain tensors share it")
         plain = torch.empty(0, dtype=host.TORCH_DTYPES[self._node.dtype], device="cpu")
-        plain.set_(memory, 0, self.layout.shape, self.layout.strides)
-        return from_host(host.as_array(plain), copy=True)
+        return plain.set_(memory, 0, self.layout.shape, self.layout.strides)
+
+    def shared(self) -> torch.UntypedStorage:
+        """Plain memory with its elements, which no budget counts."""
+        self.catch_up()
+        if self.plain is None or self._is_exported:
+            memory = host.as_plain(self.elements()).clone().untyped_storage()
+            vars(self).update(plain=PlainMemory(memory, equal=self._node), _is_exported=False)
+        assert self.plain
+        return self.plain.storage
 
     def exported(self) -> torch.UntypedStorage:
-        """Real memory with its elements, at an address that it keeps until its next write.
+        """The same without a second copy, as savers ask for every weight's address.
 
-        Savers tell tied weights by their addresses, so it first stops sharing with any clone.
+        A write through an address must reach no clone or pending reader, so if there is one the
+        elements move first.
         """
-        if self._exported is None:
+        if self.plain is None or (self._is_exported and self._references != self._counted()):
             self.point_at(from_host(realized(self._node), copy=True))
             stored = to_host(self._node).transpose(layouts.stored_order(self.layout))
-            self._exported = host.as_plain(stored)
-        return self._exported.untyped_storage()
+            plain = PlainMemory(host.as_plain(stored).untyped_storage())
+            vars(self).update(plain=plain, _is_exported=True, _references=self._counted())
+        assert self.plain
+        return self.plain.storage
+
+    def _counted(self) -> list[int]:
+        return other_references([self._node, self._node.buffer])
+
+    def catch_up(self) -> None:
+        """Takes what has been written to the plain memory, and lets go of that if it can."""
+        if (plain := self.plain) is None:
+            return
+        is_used = plain.is_used_elsewhere
+        if self._is_exported and not is_used:
+            return
+        found = host.as_array(self._laid_on(plain.storage))
+        if not (plain.equal and host.has_value(plain.equal, found)):
+            self.point_at(from_host(found, copy=True))
+            plain.equal = self._node
+        self.plain = plain if is_used else None
+
+    def publish(self) -> None:
+        """Computes it into the plain memory. If that fails, it goes back to what is there."""
+        if (plain := self.plain) and plain.equal is not self._node:
+            plain.equal = None
+            self._laid_on(plain.storage).copy_(host.as_plain(realized(self._node)))
+            plain.equal = self._node
 
 
 def _viewed_as(stored: Node, dtype: DType) -> Node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import weakref
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.semantics.conversion import from_host, realized
-from lazy.torch import host, layouts, passes, steps
+from lazy.torch import host, layouts, overwrites, passes, steps
 from lazy.torch.layouts import StridedLayout
+from lazy.torch.sharing import PlainMemory
 from lazy.torch.storage import Contents
 
 _Base = torch._C.TensorBase
@@ -30,6 +32,8 @@ class OpContext(NamedTuple):
 
 
 context: ContextVar[OpContext | None] = ContextVar("op_context", default=None)
+# The lazy storage that shares each plain one, by the plain one's identity.
+_sharers: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
 
 
 class LazyTensor(torch.Tensor):  # type: ignore[misc]
@@ -51,16 +55,14 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
 
     @data.setter
     def data(self, value: torch.Tensor) -> None:
-        _Base.data.__set__(self, value if isinstance(value, LazyTensor) else adopted(value))
+        if type(value) is LazyTensor:
+            _note_succession(contents_of(self), contents_of(value))
+        elif isinstance(value, torch.Tensor):
+            value = sharing(value)
+        _Base.data.__set__(self, value)
 
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
-        """A snapshot. It is read-only, since a write to it could not reach the tensor.
-
-        `torch.from_numpy` ignores that flag, so it must not be on memory that clones share.
-        """
-        plain = borrowed(self).clone().requires_grad_(self.requires_grad)
-        array: NDArray[Any] = plain.numpy(force=force)
-        array.flags.writeable = False
+        array: NDArray[Any] = _plain_alias(self).numpy(force=force)
         return array
 
     def tolist(self) -> Any:
@@ -90,15 +92,18 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
 
     def untyped_storage(self) -> torch.UntypedStorage:
         steps.running()
-        return contents_of(self).exported()
+        contents: Contents = _storage_of(self).contents
+        if not (contents.plain and contents._is_exported):
+            steps.finish_step_of(contents_of(self))
+        return contents.exported()
 
     def data_ptr(self) -> int:
         return int(on_memory(self, self.untyped_storage()).data_ptr())
 
+    const_data_ptr = data_ptr
+
     def __dlpack__(self, **options: Any) -> Any:
-        if options.get("copy") is False:
-            raise BufferError("a lazy tensor has no memory to share, and can only export a copy")
-        return borrowed(self).clone().requires_grad_(self.requires_grad).__dlpack__(**options)
+        return _plain_alias(self).__dlpack__(**options)
 
     def share_memory_(self) -> None:
         raise RuntimeError("a lazy tensor cannot be shared; share lazy.torch.to_torch(tensor)")
@@ -137,6 +142,8 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
 def contents_of(tensor: LazyTensor) -> Contents:
     """It is kept on the storage, so whatever shares or swaps storages in PyTorch does so here."""
     contents: Contents = _storage_of(tensor).contents
+    if contents.plain:
+        contents.catch_up()
     return contents
 
 
@@ -168,6 +175,40 @@ def adopted(plain: torch.Tensor) -> LazyTensor:
     if not layouts.is_dense(layout):
         layout = host.layout_of(torch.empty_like(plain, device="meta"))
     return wrapped(from_host(host.as_array(plain), copy=True), layout)
+
+
+def sharing(plain: torch.Tensor) -> LazyTensor:
+    """A lazy tensor that shares a plain one's elements, until nothing else has those."""
+    if not host.can_hold(plain):
+        raise RuntimeError(f"a lazy tensor cannot take the data of a {plain.type()}")
+    memory, layout = _storage_of(plain), host.layout_of(plain)
+    own = _sharers.get(memory._cdata)
+    if not (own is not None and own.contents.plain and own.contents.plain.storage is memory):
+        size = memory.nbytes() // plain.itemsize
+        whole = layout if layouts.is_dense(layout) and layout.extent == size else layouts.flat(size)
+        own = _storage_of(wrapped(build.number(0, whole.shape, host.DTYPES[plain.dtype]), whole))
+        # PyTorch cannot resize memory that it has from elsewhere, or that NumPy has seen.
+        own.contents.plain = PlainMemory(memory, is_foreign=not memory.resizable())
+        _sharers[memory._cdata] = own
+    return from_alias(on_memory(plain, own))
+
+
+def _plain_alias(tensor: LazyTensor) -> torch.Tensor:
+    steps.running()
+    steps.finish_step_of(contents := contents_of(tensor))
+    memory = contents.shared()
+    _sharers[memory._cdata] = _storage_of(tensor)
+    return on_memory(tensor, memory).requires_grad_(tensor.requires_grad)
+
+
+def _note_succession(old: Contents, new: Contents) -> None:
+    """`p.data = p.data - step` is undone like an update in place."""
+    is_alike = old.layout == new.layout and old._node.dtype == new._node.dtype
+    if is_alike and new is not old and new._node.buffer is None:
+        if (step := steps.running()) is None:
+            overwrites.note(new, old)
+        elif new in step.touched:
+            step.touched[new] = step.touched.get(old) or old._node
 
 
 def can_read(tensor: torch.Tensor) -> bool:
@@ -206,11 +247,13 @@ def replace(contents: Contents, node: Node) -> None:
         now.step.note(contents, old)
     elif now.is_backward:
         passes.note_gradient(contents, old)
-    elif old.buffer and not (node.tracking or contents.as_gradient):
-        passes.note_state(contents)
-        if contents.is_parameter:  # By this a rollback undoes an update that was made by hand.
-            node = build.variable(node, contents)
+    elif not (node.tracking or contents.as_gradient):
+        overwrites.note(contents, contents)
+        if old.buffer:
+            passes.note_state(contents)
     contents.point_at(node)
+    if not now.step:
+        contents.publish()
 
 
 def borrowed(tensor: LazyTensor) -> torch.Tensor:
@@ -239,18 +282,6 @@ def in_role_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
         tensor = torch.nn.Parameter(tensor, model.requires_grad)
     vars(tensor).update({key: each for key, each in vars(model).items() if key != "_is_param"})
     return tensor.requires_grad_(model.requires_grad)
-
-
-def can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
-    """Makes `plain.data = lazy` an error. The plain tensor would read memory that is not there."""
-    if type(source) is LazyTensor and type(target) is not LazyTensor:
-        return False
-    op = torch.ops.aten._has_compatible_shallow_copy_type.default
-    return bool(op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, target, source))
-
-
-_overrides = torch.library.Library("aten", "IMPL")
-_overrides.impl("_has_compatible_shallow_copy_type", can_take_storage, "AutogradCPU")
 
 
 def _is_of_leaf(tensor: torch.Tensor) -> bool:

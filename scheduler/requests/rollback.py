@@ -6,19 +6,22 @@ the old values stand for the new.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.graph.traversal import downstream, topological
+from lazy.graph.traversal import downstream, needed, topological
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.backward_passes import GRADIENT, Leaf, pending_passes
 from lazy.scheduler.requests.donation import Donated
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
+
+# `lazy.torch` has writes of its own to undo, given the held graph and the nodes that are spoiled.
+other_undoings: list[Callable[[Sequence[Node], Set[Node]], list[Action]]] = []
 
 
 def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
@@ -34,7 +37,8 @@ def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
         [each._node for each in tensors],
         lambda node: () if node.buffer or node in old_values else _sources(node),
     )
-    spoiled = downstream(graph, {fault, *old_values} if fault else set(old_values))
+    faults = _equal_checks(graph, fault) if fault else set()
+    spoiled = downstream(graph, {*faults, *old_values})
 
     actions = _gradients_undone(spoiled.__contains__)
     replayed = {new for each in undone if each.captured for new in each.changes}
@@ -42,16 +46,34 @@ def roll_back(failed: Sequence[Transaction], fault: Node | None = None) -> None:
         # A step's gradients go with it, or every later step would add to them.
         if isinstance(tensor, Leaf) and new.op is Op.VARIABLE and new not in replayed:
             actions += tensor._actions_to_set_gradient(None)
-    repaired = _repaired(graph, old_values, fault)
+    repaired = _repaired(graph, old_values, fault, faults)
     for tensor in tensors:
         if tensor._node in repaired:
             actions += tensor._actions_to_hold(repaired[tensor._node])
+    for undoing in other_undoings if faults else ():
+        actions += undoing(graph, spoiled)
     at_once([*actions, *(action for each in reversed(undone) for action in each.actions_to_undo())])
 
 
 def _sources(node: Node) -> Sequence[Node]:
     """What its value is computed from, and what a custom rule for its gradient reads."""
     return (*node.inputs, node.params) if custom.has_rule(node) else node.inputs
+
+
+def _equal_checks(graph: Sequence[Node], fault: Node) -> set[Node]:
+    """The node that raised, and those that check the same values, as PyTorch's backward ops do."""
+    if fault.op is not Op.CHECKED:
+        return {fault}
+    checks = [node for node in graph if node.op is Op.CHECKED and node.params == fault.params]
+    numbers: dict[object, int] = {}
+    value: dict[Node, int] = {}
+    for node in needed([fault, *checks]):
+        if node.buffer or node.op is Op.CALL:
+            key: object = node.serial, id(node.buffer)
+        else:
+            key = node.op, node.shape, node.dtype, node.params, *map(value.get, node.inputs)
+        value[node] = numbers.setdefault(key, len(numbers))
+    return {node for node in (fault, *checks) if value[node] == value[fault]}
 
 
 def _with_dependents(failed: Sequence[Transaction], fault: Node | None) -> list[Transaction]:
@@ -81,18 +103,18 @@ def _gradients_undone(is_spoiled: Callable[[Node], bool]) -> list[Action]:
 
 
 def _repaired(
-    graph: Sequence[Node], old_values: dict[Node, Node], fault: Node | None
+    graph: Sequence[Node], old_values: dict[Node, Node], fault: Node | None, faults: Set[Node]
 ) -> dict[Node, Node]:
     """What stands for each node that was built on an undone value.
 
     A parameter that was updated by hand from the fault gets its last good value, and an array that
     was assigned to at a bad index is as if that line had raised.
     """
-    repaired, broken = old_values.copy(), {fault}
+    repaired, broken = old_values.copy(), set(faults)
     good: dict[int, Node] = {}  # By the id of the parameter.
     for node in graph:
         owner = id(node.params()) if node.op is Op.VARIABLE else None
-        if node in repaired or node is fault:
+        if node in repaired or node in faults:
             continue
         if node.buffer is None and not broken.isdisjoint(node.inputs):
             if owner in good:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from lazy import functions as xp
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
@@ -15,15 +17,18 @@ from lazy.tensor import Tensor
 from lazy.torch.rules.table import Wanted, cast, filled, require_one_dtype, rule
 
 
+def require_in_range(known: NDArray[Any], size: int, *, wraps: bool = False) -> None:
+    if known.size and (known.max() >= size or known.min() < (-size if wraps else 0)):
+        raise IndexError("an index is out of range")
+
+
 def checked(index: Tensor, size: int, *, wraps: bool = False) -> Node:
     """Indices that are at hand are refused now, and others when they are computed."""
     node = index._node
     if node.dtype not in (dtypes.int32, dtypes.int64):
         raise TypeError(f"{node.dtype} is no dtype for indices")
-    if node.buffer and node.size:
-        known = to_host(node)
-        if known.max() >= size or known.min() < (-size if wraps else 0):
-            raise IndexError("an index is out of range")
+    if node.buffer:
+        require_in_range(to_host(node), size, wraps=wraps)
     return indexing.checked(node, size, wraps=wraps)
 
 

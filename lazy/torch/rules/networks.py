@@ -9,8 +9,9 @@ from typing import Any
 from lazy import functions as xp
 from lazy.graph import build, dtypes
 from lazy.nn import functional as F
+from lazy.semantics.conversion import to_host
 from lazy.tensor import Tensor
-from lazy.torch.rules.indexing import checked
+from lazy.torch.rules.indexing import checked, require_in_range
 from lazy.torch.rules.table import (
     EMPTY,
     Wanted,
@@ -64,6 +65,9 @@ def _picks(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> tu
     """Where each target's class is, and its weight. A comparison fuses, unlike a scatter."""
     require_one_dtype(x, weight)
     axis, dtype = min(1, x.ndim - 1), dtypes.accumulator(x.dtype)
+    if target._node.buffer:
+        known = to_host(target._node)
+        require_in_range(known[known != ignored], x.shape[axis])
     target = target.reshape(build.with_length(x.shape, axis, 1))
     counts = target != ignored
     classes = checked(xp.where(counts, cast(target, dtypes.int64), 0), x.shape[axis])

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import io
 import logging
 import pickle
@@ -244,8 +245,76 @@ def test_values_can_be_read_in_all_the_usual_ways():
     assert (np.asarray(x[1]) == plain[1].numpy()).all() and (
         np.from_dlpack(x) == plain.numpy()
     ).all()
-    with pytest.raises(ValueError, match="read-only"):
-        x.numpy()[0] = 1
+
+
+def given_as_data(x):
+    x.data = (plain := random(3, 4))[1:, 1:]
+    return plain[1:, 1:]
+
+
+def given_an_array(x):
+    x.data = torch.from_numpy(array := np.ones((2, 3), np.float32))
+    return torch.from_numpy(array)
+
+
+def set_to_a_storage(x):
+    x.set_((plain := random(8)).untyped_storage(), 1, (2, 3), (3, 1))
+    return plain[1:7].view(2, 3)
+
+
+SHARINGS = {
+    "data": given_as_data,
+    "data in an array": given_an_array,
+    "set_": lambda x: (x.set_(plain := random(3, 2).T), plain)[1],
+    "set_ to a storage": set_to_a_storage,
+    "numpy": lambda x: torch.from_numpy(x.numpy()),
+    "asarray of a view": lambda x: torch.from_numpy(np.asarray(x.T)).T,
+    "dlpack": torch.from_dlpack,
+    "storage": lambda x: torch.empty(0).set_(x.untyped_storage()).view(2, 3),
+}
+
+
+@pytest.mark.parametrize("name", SHARINGS)
+def test_writes_cross_to_and_from_plain_memory_as_in_pytorch(name):
+    def program(x):
+        x.add_(1)
+        seen = [x.clone()]
+        plain = SHARINGS[name](x)
+        seen += [x * 2, x.clone()]
+        plain[0] = 7
+        seen.append(x + 0)
+        x[1].mul_(3)
+        seen.append(plain.clone())
+        plain.add_(1)
+        del plain  # Its last write still counts.
+        return seen, x.neg_()
+
+    assert_agree(program, random(2, 3))
+
+
+def test_writes_are_lazy_again_once_the_plain_memory_is_dropped():
+    x = to_lazy(random(3))
+    for share in (lambda: x.numpy(), lambda: setattr(x, "data", random(3)), x.data_ptr):
+        share()
+        assert x.exp_().__lazy_node__().buffer is None
+
+
+def test_a_write_through_an_address_reaches_the_tensor_and_no_earlier_reader():
+    def program(x):
+        readers = []
+        for _ in range(2):
+            readers += [x + 1, x.clone()]
+            ctypes.c_float.from_address(x[1].data_ptr()).value += 5
+        assert x.data_ptr() == x.untyped_storage().data_ptr() == x[1].data_ptr() - 12
+        return readers
+
+    assert_agree(program, random(2, 3))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_tensor_is_split_at_lazy_indices(mode):
+    with mode():
+        assert_agree(lambda x, at: x.tensor_split(at + 1, 1), random(2, 6), torch.tensor([0, 3]))
 
 
 def test_saved_tensors_load_as_plain_ones_and_keep_their_sharing():
@@ -287,16 +356,6 @@ def test_a_shallow_copy_shares_its_elements():
         return twin, clone, x.clone().set_()
 
     assert_agree(program, random(3))
-
-
-@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
-def test_exported_elements_are_never_those_of_a_clone():
-    x = to_lazy(random(3))
-    clone = x.clone()
-    torch.from_numpy(x.numpy()).add_(1)
-    assert_same(clone, random(3))
-    with pytest.raises(BufferError):
-        np.from_dlpack(x, copy=False)
 
 
 def test_moving_keeps_parameters_ties_hooks_and_gradients():

@@ -248,6 +248,63 @@ def test_a_bad_label_undoes_an_update_by_hand():
     assert_agree(program, nn.Linear(6, 3), Y)
 
 
+def by_assignment(model, optimizer, x, y):
+    (loss := F.cross_entropy(model(x), y)).backward()
+    for each in model.parameters():
+        each.data = each.data * 0.99 - 0.1 * each.grad
+        each.grad = None
+    return loss.detach()
+
+
+@pytest.mark.parametrize("mistake", ["token", "label"])
+@pytest.mark.parametrize("habit", ["usual", "reads_first", "by_hand", "by_assignment"])
+def test_a_bad_index_raises_once_and_leaves_the_state_that_pytorch_would(habit, mistake):
+    def program(model, y):
+        optimizer, step = optim.SGD(model.parameters(), 0.1, momentum=0.9), globals()[habit]
+        float(step(model, optimizer, y, y))
+        with pytest.raises(IndexError):
+            float(step(model, optimizer, *((y + 1, y) if mistake == "token" else (y, y + 1))))
+        state = copy.deepcopy(model.state_dict())
+        return state, float(step(model, optimizer, y, y))
+
+    layers = nn.Embedding(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 3)
+    assert_agree(program, nn.Sequential(*layers), Y)
+
+
+def test_a_bad_label_that_is_at_hand_raises_on_its_line():
+    with pytest.raises(IndexError):
+        F.cross_entropy(to_lazy(X), Y + 4)
+
+
+def test_a_step_that_assigns_to_data_is_undone_too():
+    class Assigning(optim.Optimizer):
+        def step(self):
+            for each in self.param_groups[0]["params"]:
+                each.data = each.data - 0.1 * each.grad
+
+    def program(model, y):
+        optimizer = Assigning(model.parameters(), {})
+        with pytest.raises(IndexError):
+            train(model, optimizer, 1, y=y + 1)
+        return train(model, optimizer, 2)
+
+    assert_agree(program, nn.Linear(6, 3), Y)
+
+
+def test_training_writes_through_to_the_plain_memory_of_its_weights():
+    def program(model):
+        nn.utils.vector_to_parameters(vector := random(21), model.parameters())
+        optimizer = optim.AdamW(model.parameters(), 0.1)
+        losses = train(model, optimizer, 2)
+        trained = vector.clone()
+        vector.mul_(0.5)
+        losses += train(model, optimizer, 1)
+        del vector
+        return trained, losses + train(model, optimizer, 2)
+
+    assert_agree(program, nn.Linear(6, 3))
+
+
 def test_an_optimizers_state_need_not_be_dicts():
     class Momentum(optim.Optimizer):
         def step(self):
