@@ -98,8 +98,8 @@ def _kernel(lowering: Lowering) -> Unit:
 
 
 def _matmul(node: Node, limits: Limits | None, stored: Set[Node]) -> Unit:
-    widens = limits is not None and limits.multiplies_halves
-    left, right = (strided_operand(each, widens, stored) for each in node.inputs)
+    assert limits
+    left, right = (strided_operand(node, which, limits, stored) for which in range(2))
     *batch, rows, columns = node.shape
     depth = node.inputs[0].shape[-1]
     work = Matmul(node.dtype, tuple(batch), rows, columns, depth, left.layout, right.layout)

@@ -18,7 +18,7 @@ from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Buffer, Node, Shape
-from lazy.graph.ops import Op
+from lazy.graph.ops import PRODUCTS
 
 # DLPack's device types for ordinary and for managed CUDA memory.
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
@@ -48,7 +48,7 @@ class CudaDevice:
     def refusal(self, node: Node) -> str | None:
         if self.gpu.is_inherited:
             return driver.FORKED
-        if node.op is not Op.MATMUL or node.dtype not in dtypes.FLOATS:
+        if node.op not in PRODUCTS or node.dtype not in dtypes.FLOATS:
             return None
         return self._cublas_complaint
 

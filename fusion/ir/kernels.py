@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazy.fusion.ir.index import Index, as_index
 from lazy.fusion.ir.recurrence import Recurrence
@@ -225,14 +225,39 @@ class Kernel:
         return flattened(self.domain)
 
 
+class Jump(NamedTuple):
+    """After every `period` steps along an axis, the offset moves `distance` further."""
+
+    period: int
+    distance: int
+
+
 @dataclass(frozen=True)
 class Strided:
-    """An operand read in place, from `start` plus each launch argument times its weight."""
+    """An operand read in place, from `start` plus each launch argument times its weight.
+
+    It is nested if its rows or its columns are several axes of the array, as those of windows are.
+    """
 
     strides: tuple[int, ...]
     start: int
     argument_weights: tuple[int, ...]
     half: DType | None = None  # What it is stored as, if that is narrower than the product.
+    jumps: tuple[tuple[Jump, ...], ...] = ((), ())  # Of its rows, and of its columns.
+
+    @property
+    def is_nested(self) -> bool:
+        return any(self.jumps)
+
+    @property
+    def varies(self) -> bool:
+        jumps = (number for axis in self.jumps for each in axis for number in each)
+        return varies(*self.strides, self.start, *self.argument_weights, *jumps)
+
+    def at(self, number: Callable[[int], int]) -> Strided:
+        strides, weights = (tuple(map(number, n)) for n in (self.strides, self.argument_weights))
+        jumps = tuple(tuple(Jump(*map(number, each)) for each in axis) for axis in self.jumps)
+        return Strided(strides, number(self.start), weights, self.half, jumps)
 
 
 @dataclass(frozen=True)
@@ -254,24 +279,13 @@ class Matmul:
 
     @property
     def varies(self) -> bool:
-        sides = (self.left, self.right)
-        return (
-            bool(self.epilogue and self.epilogue.varies)
-            or any(varies(*each.strides, each.start, *each.argument_weights) for each in sides)
-            or varies(*self.batch, self.rows, self.columns, self.depth)
-        )
+        parts = (self.left, self.right, self.epilogue)
+        sizes = (*self.batch, self.rows, self.columns, self.depth)
+        return varies(*sizes) or any(each.varies for each in parts if each)
 
     def at(self, number: Callable[[int], int], epilogue: Kernel | None) -> Matmul:
         """The product with a plain number for each size."""
-        left, right = (
-            Strided(
-                tuple(map(number, each.strides)),
-                number(each.start),
-                tuple(map(number, each.argument_weights)),
-                each.half,
-            )
-            for each in (self.left, self.right)
-        )
+        left, right = self.left.at(number), self.right.at(number)
         *batch, rows, columns, depth = map(
             number, (*self.batch, self.rows, self.columns, self.depth)
         )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+import itertools
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from lazy.fusion.ir.index import Index, as_index
-from lazy.fusion.ir.kernels import Argument, Clamped, Strided
+from lazy.fusion.ir.kernels import Argument, Clamped, Jump, Strided, flattened, trips
 from lazy.fusion.ir.terms import Atom, Loop
+from lazy.fusion.limits import Limits
 from lazy.fusion.lowering import views
+from lazy.fusion.passes.split import best_split
 from lazy.graph import dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import VIEWS, Op
@@ -20,13 +23,41 @@ class Operand(NamedTuple):
     arguments: tuple[Node, ...]
 
 
-def strided_operand(node: Node, widens: bool, stored: Container[Node]) -> Operand:
-    """Reads from the array furthest behind the operand in which it is still evenly strided.
+def strided_operand(product: Node, which: int, limits: Limits, stored: Container[Node]) -> Operand:
+    """Reads from the array furthest behind an operand that the matmul can read in place.
 
-    It looks no further than a node that is `stored`.
-    If the matmul `widens`, that may be an array of halves, so no float32 copy of it is kept.
+    It looks no further than a node that is `stored`. That may be an array of halves, so that no
+    float32 copy of it is kept, or the array under some windows, so that they are not copied.
     """
-    loops = [Loop((axis,), length) for axis, length in enumerate(node.shape)]
+    chain = [node := product.inputs[which]]
+    while chain[-1].device == node.device and chain[-1] not in stored:
+        if chain[-1].op not in VIEWS and not (limits.multiplies_halves and _widens(chain[-1])):
+            break
+        chain.append(chain[-1].inputs[0])
+    is_behind_windows = limits.multiplies_windows and Op.WINDOW in (n.op for n in chain[:-1])
+    return (is_behind_windows and _in_windows(chain, which)) or _through(chain, nests=False)
+
+
+def _in_windows(chain: Sequence[Node], which: int) -> Operand | None:
+    """Reads from the furthest array in which the operand's rows are made of contiguous runs.
+
+    A right is packed by such runs. A left is only quicker for them.
+    """
+    first = 1 + [each.op for each in chain].index(Op.WINDOW)
+    chain = [each for each in chain if each.dtype == chain[0].dtype]
+    found = [_through(chain[:stop], nests=True) for stop in range(len(chain), first, -1)]
+    found = [each for each in found if each.layout.is_nested and each.array in chain[first:]]
+    usable = [each for each in found if each.layout.strides[-1] == 1] + found * (which == 0)
+    return usable[0] if usable else None
+
+
+def _through(chain: Sequence[Node], nests: bool, loops: tuple[Loop, ...] = ()) -> Operand:
+    """Goes down a chain of views while the offset is linear.
+
+    If it `nests`, it splits the rows or the columns into several loops to keep it so.
+    """
+    shape = chain[0].shape
+    loops = loops or tuple(Loop((axis,), length) for axis, length in enumerate(shape))
     starts: dict[Atom, Node] = {}
 
     def start_index(start: Node, low: int, high: int) -> Index:
@@ -36,27 +67,38 @@ def strided_operand(node: Node, widens: bool, stored: Container[Node]) -> Operan
         starts[atom] = start
         return as_index(atom)
 
-    offset = as_index(0)
-    for loop in loops:
-        offset = offset * loop.extent + as_index(loop)
-    array = node
-    while array.device == node.device and array not in stored:
-        if widens and _widens_half(array):
-            array = array.inputs[0]
-            continue
-        if array.op not in VIEWS:
-            break
-        behind = views.source_offset(array, offset, start_index)
+    array, offset = chain[0], flattened(loops)
+    for source in chain[1:]:
+        behind = offset if array.op is Op.CAST else views.source_offset(array, offset, start_index)
         if not all(isinstance(atom, Loop | Clamped) for atom in behind.atoms):
-            break
-        array, offset = array.inputs[0], behind
+            split = best_split([behind]) if nests else None
+            if split is None or split[0].depth[0] < len(shape) - 2:
+                break
+            (loop, inner), place = split, loops.index(split[0])
+            halves = Loop((*loop.depth, 0), loop.extent // inner), Loop((*loop.depth, 1), inner)
+            return _through(chain, nests, loops[:place] + halves + loops[place + 1 :])
+        array, offset = source, behind
 
-    strides = tuple(map(offset.weight_of, loops))
-    half = None if array.dtype == node.dtype else array.dtype
-    layout = Strided(strides, offset.constant, tuple(map(offset.weight_of, starts)), half)
+    axes = [tuple(each) for _, each in itertools.groupby(loops, lambda loop: loop.depth[0])]
+    layout = Strided(
+        tuple(offset.weight_of(axis[-1]) for axis in axes),
+        offset.constant,
+        tuple(map(offset.weight_of, starts)),
+        None if array.dtype == chain[0].dtype else array.dtype,
+        tuple(_jumps(axis, offset) for axis in axes[-2:]),
+    )
     return Operand(array, layout, tuple(starts.values()))
 
 
-def _widens_half(node: Node) -> bool:
+def _jumps(loops: tuple[Loop, ...], offset: Index) -> tuple[Jump, ...]:
+    jumps = []
+    for place, (outer, inner) in enumerate(itertools.pairwise(loops), 1):
+        distance = offset.weight_of(outer) - offset.weight_of(inner) * inner.extent
+        if distance != 0:
+            jumps.append(Jump(trips(loops[place:]), distance))
+    return tuple(jumps)
+
+
+def _widens(node: Node) -> bool:
     is_cast = node.op is Op.CAST and node.dtype == dtypes.float32
     return is_cast and node.inputs[0].dtype in dtypes.HALVES

@@ -100,7 +100,8 @@ def _finished(
     offsets = {load.offset for load in loads if load.array == source}
     sides = (source.size // matmul.rows // matmul.columns, matmul.columns, matmul.rows)
     flipped = views.restride(own, sides, (matmul.rows * matmul.columns, 1, matmul.columns))
-    is_flipped = offsets == {flipped} != {own} and not is_kept
+    is_nested = matmul.left.is_nested or matmul.right.is_nested  # Each suits its own side.
+    is_flipped = offsets == {flipped} != {own} and not (is_kept or is_nested)
     if kernel.rows != source.size or not (is_flipped or offsets == {own}):
         return "it does not read the product in order"
     last = kernel.domain[-1]

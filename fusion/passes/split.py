@@ -18,7 +18,7 @@ from lazy.graph.sizes import gcd
 def split_loops(kernel: Kernel) -> Kernel:
     domain, stages = kernel.domain, list(kernel.stages)
     for position in range(len(stages)):
-        while choice := _best_split(stages[position].stores):
+        while choice := best_split(stages[position].stores):
             loop, inner = choice
             halves = Loop((*loop.depth, 0), loop.extent // inner), Loop((*loop.depth, 1), inner)
             split: dict[Term, Any] = {loop: as_index(halves[0]) * inner + as_index(halves[1])}
@@ -30,7 +30,7 @@ def split_loops(kernel: Kernel) -> Kernel:
     return replace(kernel, domain=domain, stages=tuple(stages))
 
 
-def _best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
+def best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
     """A loop and the extent of its new inner half. Divisions that feed others come first."""
     for term in walk(roots):
         if isinstance(term, Quotient | Remainder):

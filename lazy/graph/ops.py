@@ -82,6 +82,7 @@ class Op(StrEnum):
     CUMSUM = auto()  # x; the axis of a running sum
     SEGMENTS = auto()  # x, starts, stops; (ADD, MAXIMUM or MINIMUM, whether all are short)
     MATMUL = auto()  # two stacks of matrices with the same batch shape
+    CONVOLVE = auto()  # two of a convolution's input, weight and output; the Convolution
     CALL = auto()  # any arrays; the Routine that a library runs on them, or a Signature
     RESULT = auto()  # a CALL with several results; the position of one of them
 
@@ -98,6 +99,7 @@ ELEMENTWISE = _span(Op.CAST, Op.THREEFRY)
 TRANSCENDENTAL = _span(Op.EXP, Op.ERF) | {Op.POWER, Op.ATAN2}
 COMPARISONS = _span(Op.LESS, Op.EQUAL)
 VIEWS = _span(Op.RESHAPE, Op.SLICE)
+PRODUCTS = _span(Op.MATMUL, Op.CONVOLVE)  # Each input's gradient is a product with the other.
 WRITES = frozenset({Op.UPDATE_SLICE, Op.ADD_SLICE, Op.SCATTER})
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Clock, Node, Origin, Tracking, literal
-from lazy.graph.ops import Op
+from lazy.graph.ops import PRODUCTS, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.calls import gradients_of_call, mask_behind_call
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write, is_sparse, with_added
@@ -188,7 +188,7 @@ def _total(parts: list[_Cotangent], node: Node, steps: dict[Node, tuple[Node, ..
 
 def _keeps_zeros(node: Node, steps: dict[Node, tuple[Node, ...]], depth: int = 8) -> bool:
     """Whether a gradient is only moved and summed from here to the products and leaves behind."""
-    if node not in steps or node.op is Op.MATMUL:
+    if node not in steps or node.op in PRODUCTS:
         return True
     moves = node.op in (Op.ADD, Op.SUBTRACT, Op.CAST, Op.RESHAPE, Op.PERMUTE, Op.BROADCAST)
     return moves and depth > 0 and all(_keeps_zeros(each, steps, depth - 1) for each in steps[node])
@@ -222,7 +222,7 @@ def _is_formula(node: Node) -> bool:
     """Whether a gradient's mask can matter further back than this node. For a bias it cannot."""
     while node.op is Op.RESHAPE and node.inputs:
         node = node.inputs[0]
-    return node.op not in (Op.VARIABLE, Op.MATMUL)
+    return node.op is not Op.VARIABLE and node.op not in PRODUCTS
 
 
 def _history(outputs: Iterable[Node]) -> list[Node]:

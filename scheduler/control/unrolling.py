@@ -138,7 +138,8 @@ class Unroller:
         if op is Op.WINDOW:
             offsets = np.arange(x.size).reshape(x.shape)
             return np.asarray(x.reshape(-1)[STRUCTURAL[op].evaluate(params, shape, [offsets])])
-        if dtype == dtypes.bool_ and (op is not Op.REDUCE or params[0] is Op.ADD):
+        is_logic = dtype == dtypes.bool_ and (op is not Op.REDUCE or params[0] is Op.ADD)
+        if is_logic or op is Op.CONVOLVE:
             raise NotTiny
         if op is Op.CUMSUM:
             self._spend(x.size)

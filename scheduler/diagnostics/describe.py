@@ -6,7 +6,7 @@ import linecache
 import os
 
 from lazy.devices.contract import GeneratedLauncher
-from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive
+from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Strided
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.text import kernel_text
 from lazy.graph.calls import routine_of
@@ -58,6 +58,15 @@ def modules_of(step: Step, captured: Captured) -> tuple[str, ...]:
     return tuple(dict.fromkeys(".".join(each.scope) for each in origins if each and each.scope))
 
 
+def _layout(operand: Strided) -> str:
+    jumps = (
+        f", {distance:+} every {period} {name}"
+        for name, axis in zip(("rows", "columns"), operand.jumps, strict=True)
+        for period, distance in axis
+    )
+    return f"strides {operand.strides}{''.join(jumps)}"
+
+
 def source_of(step: Step) -> str:
     work = step.work
     if isinstance(work, Kernel):
@@ -65,8 +74,8 @@ def source_of(step: Step) -> str:
     if isinstance(work, Matmul):
         left, right = (*work.batch, work.rows, work.depth), (*work.batch, work.depth, work.columns)
         product = (
-            f"matmul of {work.dtype}{list(left)} with strides {work.left.strides}\n"
-            f"      and {work.dtype}{list(right)} with strides {work.right.strides}"
+            f"matmul of {work.dtype}{list(left)} with {_layout(work.left)}\n"
+            f"      and {work.dtype}{list(right)} with {_layout(work.right)}"
         )
         if work.epilogue is None:
             return product

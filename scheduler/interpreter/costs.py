@@ -13,6 +13,7 @@ from lazy.graph.calls import routine_of
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, MARKERS, TRANSCENDENTAL, VIEWS, WRITES, Op
+from lazy.graph.primitives.convolutions import multiply_adds
 
 # Seconds, measured on Zen 3 with 10⁴ to 10⁶ floats.
 SECONDS_PER_BYTE = 0.08e-9
@@ -21,6 +22,7 @@ _SECONDS_PER_FACTOR_BYTE = 0.02e-9  # BLAS only reads them, and no plan is much 
 _SECONDS_PER_INTEGER_PRODUCT = 0.5e-9  # BLAS has none.
 # To start an inner loop, which is nearly all of the time where the last axis is short.
 _SECONDS_PER_ROW, _SECONDS_PER_REDUCED_ROW, _SECONDS_PER_MATRIX = 4e-9, 12e-9, 50e-9
+_SECONDS_PER_TAP = 10e-6  # The calls of a convolution's loop.
 _FEW_ELEMENTS = 1024  # Their rows are not worth counting.
 # The bytes that an element counts as, by its dtype's code. NumPy converts halves in software.
 WIDTHS = {each.char: each.itemsize for each in (*dtypes.ALL, *dtypes.COMPLEX, *map(np.dtype, "qQ"))}
@@ -106,6 +108,15 @@ def _matmul_seconds(node: Node) -> float:
     return seconds + _SPINNING_SECONDS if wakes_threads and "cpu" in opened else seconds
 
 
+def _convolution_seconds(node: Node) -> float:
+    """Each tap copies what it reads, and adds to what it writes."""
+    given = [each.shape for each in node.inputs]
+    _, weight, output = node.params.all_three(given, node.shape)
+    each_tap = _SECONDS_PER_TAP + 4 * prod(output) * node.dtype.itemsize * SECONDS_PER_BYTE
+    multiplying = multiply_adds(node.params, given, node.shape) * _SECONDS_PER_PRODUCT
+    return prod(weight[2:]) * each_tap + multiplying
+
+
 def _call_seconds(node: Node) -> float:
     """Infinite for loops and for calls with effects, which only a plan can run."""
     if not isinstance(routine_of(node.params), ArrayRoutine):
@@ -122,5 +133,6 @@ UNEVEN: dict[Op, Callable[[Node], float]] = {
     Op.REDUCE: _reduce_seconds,
     Op.SEGMENTS: _segments_seconds,
     Op.MATMUL: _matmul_seconds,
+    Op.CONVOLVE: _convolution_seconds,
     Op.CALL: _call_seconds,
 }

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lazy.graph.node import Node
-from lazy.graph.ops import CONSTANTS, WRITES, Op
+from lazy.graph.ops import CONSTANTS, PRODUCTS, WRITES, Op
 from lazy.scheduler.requests.results import FREE
 
 # Seconds, measured on two Zen 3 cores.
@@ -33,7 +33,7 @@ _LOOKS_SHARE = 1 / 20  # Of the losses, what may go on looking for a plan in vai
 _LOOKS_BEFORE_PLAN = 2  # The planner must have seen so many other lengths to make one plan for all.
 _KNOWN_ACCOUNTS, _KNOWN_PROGRAMS = 1024, 1024
 
-_ENDS_A_KERNEL = WRITES | {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SEGMENTS}
+_ENDS_A_KERNEL = WRITES | PRODUCTS | {Op.REDUCE, Op.CUMSUM, Op.SEGMENTS}
 _structure_of = operator.attrgetter("op", "shape")
 _origin_of = operator.attrgetter("origin")
 

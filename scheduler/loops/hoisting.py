@@ -12,12 +12,12 @@ from collections.abc import Iterable, Sequence
 from lazy.graph import build
 from lazy.graph.batching import batched_node
 from lazy.graph.node import Node
-from lazy.graph.ops import ELEMENTWISE, MOVES, Op
+from lazy.graph.ops import ELEMENTWISE, MOVES, PRODUCTS, Op
 from lazy.graph.primitives.writes import behind_rearranging
 from lazy.graph.traversal import ancestry, downstream, topological
 from lazy.scheduler.loops.graphs import OpenScan, argument, substituted
 
-_MOVABLE = ELEMENTWISE | MOVES | {Op.REDUCE, Op.CUMSUM, Op.MATMUL}
+_MOVABLE = ELEMENTWISE | MOVES | PRODUCTS | {Op.REDUCE, Op.CUMSUM}
 _SUMS = (Op.MATMUL, Op.REDUCE)
 # A product with more rows, or terms, than this is as fast in the loop (an LSTM on Zen 3).
 _THIN = 64

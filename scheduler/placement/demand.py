@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lazy.fusion.grouping.anchors import cost_of
-from lazy.graph.ops import CONSTANTS, VIEWS, WRITES, Op
+from lazy.graph.ops import CONSTANTS, PRODUCTS, VIEWS, WRITES, Op
 from lazy.graph.primitives.basics import is_small_part
+from lazy.graph.primitives.convolutions import multiply_adds
 from lazy.scheduler.capture.program import Instruction, Program
 from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.placement.calibration import Rates
 
-_ENDS_A_KERNEL = {Op.MATMUL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.CALL}
+_ENDS_A_KERNEL = {*PRODUCTS, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.CALL}
 _FREE = CONSTANTS | VIEWS | {Op.DATA, Op.CHECKED, Op.COPY, Op.RESULT}
 _REARRANGING = {Op.RESHAPE, Op.PERMUTE}
 # Machine code is kept on disk and shared among programs, so many runs pay for one compile.
@@ -87,8 +88,9 @@ def demand_of(program: Program) -> Demand:
             continue
         if op is Op.GATHER and each.inputs[0] in written:
             touched[1] = position  # It reads only so much.
-        if op is Op.MATMUL:
-            work.matmul_flops += 2 * sizes[position] * instructions[each.inputs[0]].shape[-1]
+        if op in PRODUCTS:
+            given = [instructions[source].shape for source in each.inputs]
+            work.matmul_flops += 2 * multiply_adds(each.params, given, each.shape)
             work.fused_bytes += 2 * sum(nbytes[source] for source in each.inputs)
         elif op not in _FREE:
             work.additions += cost_of(op) * max(map(sizes.__getitem__, touched))

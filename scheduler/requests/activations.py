@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from lazy.devices.registry import device_named, memory_of
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
-from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.ops import MARKERS, PRODUCTS, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
 from lazy.graph.traversal import topological
 from lazy.scheduler.autodiff import custom
@@ -24,7 +24,7 @@ _BY_RESULT = {Op.EXP, Op.TANH, Op.SIGMOID, Op.SQRT, Op.RECIPROCAL}  # It reads o
 # The gradient of these reads only their conditions or indices.
 _SELECTING = {Op.WHERE: slice(1), Op.GATHER: slice(1, None), Op.SCATTER: slice(2, None)}
 # Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
-_COSTLY = {Op.MATMUL, Op.CALL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.COPY}
+_COSTLY = {*PRODUCTS, Op.CALL, Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS, Op.COPY}
 # Activations and weights may take this share of the free memory. The rest is for their gradients.
 _SHARE_OF_ROOM = 1 / 3
 
@@ -82,9 +82,9 @@ def _read_by_gradients(graph: Iterable[Node]) -> tuple[set[Node], set[Node]]:
             read.update(node.inputs[_SELECTING[op]])
         elif op in _BY_RESULT:
             read.add(node)
-        elif op in (Op.MATMUL, Op.MULTIPLY):  # Each factor's gradient reads the other factor.
+        elif op in PRODUCTS or op is Op.MULTIPLY:  # Each factor's gradient reads the other.
             pairs = zip(node.inputs, reversed(node.inputs), strict=True)
-            (operands if op is Op.MATMUL else read).update(a for a, b in pairs if b.tracking)
+            (operands if op in PRODUCTS else read).update(a for a, b in pairs if b.tracking)
         elif op is not Op.REDUCE or node.params[0] is not Op.ADD:
             read.update(node.inputs, [node])
     return set(map(_base, read)), set(map(_base, operands))

@@ -11,7 +11,7 @@ from collections.abc import Sequence, Set
 
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
-from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.ops import MARKERS, PRODUCTS, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
 from lazy.graph.traversal import downstream, needed
 from lazy.scheduler.autodiff.history import shed_released_history
@@ -190,7 +190,7 @@ def _concerns(group: HeldGroup, planned: Set[Node]) -> bool:
 def _is_long_total(group: HeldGroup) -> bool:
     """Products and library calls are work of their own, which no step should take on."""
     is_long = len(group.work) > _LONGEST_TOTAL
-    return is_long and not any(node.op in (Op.MATMUL, Op.CALL) for node in group.work)
+    return is_long and not any(node.op in (*PRODUCTS, Op.CALL) for node in group.work)
 
 
 def _letting_go(group: HeldGroup, given: Set[Node]) -> list[Node]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
-from lazy.graph.ops import Op
+from lazy.graph.ops import PRODUCTS, Op
 from lazy.scheduler.rolling.timeline import Integers, Timeline
 
 # Rolling must spare the planning of this many operations, which takes about 30 ms on Zen 5.
@@ -129,7 +129,7 @@ def _is_best_alone(node: Node) -> bool:
     Joined turns fuse with each other, and so not into a matmul. Joined sweeps become one tiled
     kernel, which takes ten times as long to compile, and gains little on a grid that is in cache.
     """
-    if node.op is Op.MATMUL:
+    if node.op in PRODUCTS:
         return node.nbytes >= _LARGE_PRODUCT_BYTES
     return node.op is Op.SLICE and node.nbytes in _CACHED_GRID_BYTES
 

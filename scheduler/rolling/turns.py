@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from lazy.graph.calls import routine_of
 from lazy.graph.node import Node
-from lazy.graph.ops import WRITES, Op
+from lazy.graph.ops import PRODUCTS, WRITES, Op
 from lazy.scheduler.placement.choice import TINY_ELEMENTS
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests import frontier, limits
@@ -88,7 +88,7 @@ def _turns(
 def _is_a_served_model(targets: Sequence[Node], work: Sequence[Node]) -> bool:
     """Whether the same layers are asked for again and again. One plan for them all is then best."""
     if (key := (targets[-1].origin, len(work))) not in _model_requests:
-        if not any(node.op is Op.MATMUL for node in work):
+        if not any(node.op in PRODUCTS for node in work):
             return False
         arrays = {source.buffer for node in work for source in node.inputs}
         if len(arrays) * _OPS_PER_WEIGHT < len(work):

@@ -13,6 +13,7 @@ from lazy.graph.ops import Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.simplify.complex_parts import in_parts
 from lazy.scheduler.simplify.concats import absorbed_concats, pieces_of
+from lazy.scheduler.simplify.convolutions import as_products
 from lazy.scheduler.simplify.decompose import decomposed
 from lazy.scheduler.simplify.layouts import in_stored_order
 from lazy.scheduler.simplify.rewrites import rewritten
@@ -63,7 +64,8 @@ def simplify(program: Program, limits: DeviceLimits) -> Simplified:
         if key not in existing:
             node = Node(node.op, inputs, node.shape, node.dtype, node.params)
             node.device, fusion = device, limits[device]
-            better = in_parts(node, fuses=bool(fusion)) or rewritten(node) or in_stored_order(node)
+            better = as_products(node) or in_parts(node, fuses=bool(fusion))
+            better = better or rewritten(node) or in_stored_order(node)
             better = better or (decomposed(node, fusion) if fusion else None)
             if better is None:
                 positions[node] = position

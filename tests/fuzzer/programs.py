@@ -220,6 +220,43 @@ def windows(program, array, tensor):
         program.both(f"windows {axis}", slid, (array, tensor))
 
 
+def convolve(program, array, tensor):
+    """NumPy adds up one product for each tap. The gradients then bring in the other two kinds."""
+    if not (3 <= array.ndim <= 5 and 0 < array.size < 100_000):
+        return
+    pick, rank, channels = program.random.choice, array.ndim - 2, array.shape[1]
+    groups = pick([n for n in (1, 1, 2, 3, channels) if channels % n == 0])
+    made = groups * pick([1, 2] if groups > 3 else [1, 3, 17])
+    taps, stride, dilation, padding = (
+        [pick(choices) for _ in range(rank)]
+        for choices in ([1, 2, 3, 4], [1, 1, 2, 3], [1, 1, 2], [0, 1, 2])
+    )
+    spans = [(n - 1) * step + 1 for n, step in zip(taps, dilation, strict=True)]
+    room = [n + 2 * p - span for n, p, span in zip(array.shape[2:], padding, spans, strict=True)]
+    if min(room) < 0 or len(array) * made * math.prod(n + 1 for n in room) > 1_000_000:
+        return
+
+    def convolved(xp, x, w):
+        if xp is lazy:
+            return getattr(lazy.nn.functional, f"conv{rank}d")(
+                x, w, None, stride, padding, dilation, groups
+            )
+        x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding, strict=True)])
+        x, total = x.reshape(len(x), groups, -1, *x.shape[2:]), 0
+        for tap in np.ndindex(*taps):
+            starts = np.multiply(tap, dilation)
+            read = x[(..., *map(slice, starts, starts + room + 1, stride))]
+            weights = w[(..., *tap)].reshape(groups, made // groups, -1)
+            total = total + weights @ read.reshape(*read.shape[:3], -1)
+        return total.reshape(len(x), made, *read.shape[3:])
+
+    shape = (made, channels // groups, *taps)
+    weight = program.fresh(shape, scale=math.prod(shape[1:]) ** -0.5)
+    program.both(
+        f"convolve {shape} {stride} {dilation} {padding}", convolved, (array, tensor), weight
+    )
+
+
 def assign(program, array, tensor):
     key = program.key(array.shape, arrays=program.random.random() < 0.4)
     if array[key].size <= exact.MOST_ELEMENTS:
@@ -243,7 +280,14 @@ def checkpointed(program, array, tensor):
     program.add("checkpoint", program.values[-1][0], result)
 
 
-Smooth.steps = [curve, combine, normalise, layer] * 3 + [attend, sweeps, windows, assign]
+Smooth.steps = [curve, combine, normalise, layer] * 3 + [
+    attend,
+    convolve,
+    convolve,
+    sweeps,
+    windows,
+    assign,
+]
 Smooth.steps += [checkpointed, exact.index, exact.reshape, exact.transpose, exact.pad, exact.concat]
 Complex.steps = [mix_parts] * 5 + [layer, sweeps, windows, assign, *Smooth.steps[-5:]]
 Exact.steps = [*exact.STEPS, windows]

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.graph.ops import Op
@@ -69,6 +71,13 @@ def _verify_step(plan, step):
         sides = ((work.rows, work.depth), (work.depth, work.columns))
         for operand, side, nbytes in zip((work.left, work.right), sides, reads, strict=False):
             moves = [(n - 1) * s for n, s in zip(work.batch + side, operand.strides, strict=True)]
+            for axis, jumps in zip((-2, -1), operand.jumps, strict=True):
+                if jumps:
+                    places = np.arange(side[axis])
+                    offsets = places * operand.strides[axis]
+                    offsets += sum(places // period * distance for period, distance in jumps)
+                    moves[axis] = 0
+                    moves[:0] = offsets.min(), offsets.max()
             low, high = (operand.start + sum(pick(0, n) for n in moves) for pick in (min, max))
             stored = work.dtype if operand.half is None else operand.half
             is_inside = low >= 0 and high * stored.itemsize < nbytes

@@ -6,8 +6,16 @@ from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from lazy.devices.cpu.llvm.values import Value
+from lazy.graph.dtypes import DType
 
 Word = TypeVar("Word", int, Value)
+
+
+class Reading(NamedTuple):
+    """What a routine's code knows of an operand."""
+
+    half: DType | None  # What it is stored as, if that is narrower than the product.
+    is_nested: bool
 
 
 class LeftIs(IntEnum):
@@ -30,6 +38,7 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     """The fixed words at the start of a matmul routine's argument block.
 
     After these come (size, left stride, right stride) for each batch axis, last first; then
+    (period, distance) for each jump of the operands' nested axes; then
     (address, itemsize) for each array that the epilogue streams; then the epilogue's own block.
     """
 
@@ -58,7 +67,13 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     packed_left_offset: Word  # Bytes into a thread's scratch, which starts with the packed right.
     spare_tile_offset: Word
     held_offset: Word  # Of the sums that wait for the epilogue, or zero if jobs write them out.
+    table_offset: Word  # Of the offsets along the depth of a nested operand.
     batch_axes: Word
+    row_jumps: Word
+    left_depth_jumps: Word
+    right_depth_jumps: Word
+    column_jumps: Word
+    streams_word: Word
     streams: Word
 
 

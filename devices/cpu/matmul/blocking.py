@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.devices.cpu.llvm.values import Type
-from lazy.devices.cpu.matmul.arguments import LeftIs
+from lazy.devices.cpu.matmul.arguments import LeftIs, Reading
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.target import Target
 
@@ -45,7 +45,7 @@ class Problem(NamedTuple):
     right_depth_stride: int
     right_column_stride: int
     finish_cost: float  # Of the epilogue, for each element. Zero if there is none.
-    left_is_half: bool  # Then a tile cannot read it in place.
+    left: Reading
 
     @property
     def itemsize(self) -> int:
@@ -153,7 +153,9 @@ def _choose_tile(problem: Problem, target: Target) -> Tile:
 
 def _choose_left(problem: Problem, tile: Tile, target: Target) -> LeftIs:
     down, along = problem.left_row_stride, problem.left_depth_stride
-    if problem.left_is_half:
+    if problem.left.is_nested:
+        return LeftIs.IN_PLACE
+    if problem.left.half is not None:  # A tile cannot read it in place.
         return LeftIs.COPIED if along == 1 else LeftIs.PACKED
     collide = max(abs(down), abs(along)) * problem.itemsize % _L1_WAY_BYTES == 0
     if problem.left_steps_are_far:

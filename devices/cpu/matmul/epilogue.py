@@ -14,7 +14,7 @@ class Epilogue:
 
     def __init__(self, given: MatmulArguments[Value], block: Value) -> None:
         self._given, self._function = given, function_of(block)
-        self._streams = function_of(block).address(block, I64, given.batch_axes * 3 + len(given))
+        self._streams = function_of(block).address(block, I64, given.streams_word)
         self._block = function_of(block).address(self._streams, I64, given.streams * 2)
         self.exists = given.epilogue.differs(Value(function_of(block), POINTER, "null"))
 

@@ -32,6 +32,12 @@ class Matrix:
         offset = self.row_stride * row + self.column_stride * column
         return function_of(self.start).address(self.start, self.element, offset)
 
+    def row_start(self, row: Value) -> Value:
+        return self.at(row, 0)
+
+    def column_offset(self, column: Value) -> Value:
+        return column * self.column_stride
+
     def row_block(self, first: Value, most: Value | int) -> Matrix:
         return replace(self, start=self.at(first, 0), rows=lesser(self.rows - first, most))
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
-from lazy.devices.cpu.matmul.arguments import MatmulArguments, RightIs
+from lazy.devices.cpu.matmul.arguments import MatmulArguments, Reading, RightIs
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.tile import Tile
@@ -52,13 +52,18 @@ class Multiplier:
         *left_batch, row_stride, depth_stride = work.left.strides
         axes = list(zip(work.batch, left_batch, work.right.strides[:-2], strict=True))
         # Evenly spaced matrices that share their right operand are one tall matrix.
-        while axes and axes[-1][1:] == (rows * row_stride, 0):
+        while axes and axes[-1][1:] == (rows * row_stride, 0) and not work.left.is_nested:
             rows *= axes.pop()[0]
-        self._axes, matrices = axes[::-1], math.prod(size for size, _, _ in axes)
+        matrices, jumps = math.prod(size for size, _, _ in axes), work.left.jumps + work.right.jumps
+        self._axes = list(itertools.chain(*axes[::-1], *itertools.chain(*jumps)))
+        self._readings = left, right = [
+            Reading(n.half, n.is_nested) for n in (work.left, work.right)
+        ]
         strides = (row_stride, depth_stride, work.right.strides[-2], work.right.strides[-1])
         finish_cost = self.epilogue.cost / typical(kernel.rows) if kernel and self.epilogue else 0
-        sizes, left_is_half = (matrices, rows, work.columns, work.depth), work.left.half is not None
-        problem = Problem(element, *sizes, *strides, finish_cost, left_is_half)
+        problem = Problem(
+            element, matrices, rows, work.columns, work.depth, *strides, finish_cost, left
+        )
         self._blocking = blocking = choose_blocking(problem, target, threads, tile)
 
         def room(elements: int) -> int:
@@ -69,8 +74,14 @@ class Multiplier:
             room(blocking.packed_left_elements),
             room(blocking.tile.rows * blocking.tile.columns),
             room(blocking.held_elements),
+            room(
+                blocking.packed_depth
+                * 8
+                // work.dtype.itemsize
+                * (left.is_nested or right.is_nested)
+            ),
         ]
-        packed_left, spare_tile, held, self._scratch_bytes = itertools.accumulate(parts)
+        packed_left, spare_tile, held, table, self._scratch_bytes = itertools.accumulate(parts)
         self.layout = blocking.slices > 1, len(axes)
         self._partials_bytes = room(blocking.slices * self._size if blocking.slices > 1 else 0)
         scratches = threads if blocking.tasks > 1 else 1
@@ -104,7 +115,13 @@ class Multiplier:
             packed_left_offset=packed_left,
             spare_tile_offset=spare_tile,
             held_offset=held if blocking.held_elements else 0,
+            table_offset=table,
             batch_axes=len(axes),
+            row_jumps=len(jumps[0]),
+            left_depth_jumps=len(jumps[1]),
+            right_depth_jumps=len(jumps[2]),
+            column_jumps=len(jumps[3]),
+            streams_word=len(MatmulArguments._fields) + len(self._axes),
             streams=0,
         )
 
@@ -119,7 +136,7 @@ class Multiplier:
         blocking = self._blocking
         arguments = self._arguments._replace(rows=1, right_is=RightIs.ONLY_PACKED)
         jobs = blocking.slices * -(-self._work.columns // blocking.block_columns)
-        words = [*arguments, *itertools.chain(*self._axes)]
+        words = [*arguments, *self._axes]
         patches = [Patch(_SLOT("right"), 0), Patch(_SLOT("out"), 1)]
         return Pass(routine, min(jobs, blocking.tasks), jobs, 1, words, patches)
 
@@ -127,14 +144,14 @@ class Multiplier:
         return (self._work.dtype if operand.half is None else operand.half).itemsize
 
     def sources(self, history: SizeHistory) -> list[Source]:
-        tile, halves = self._blocking.tile, (self._work.left.half, self._work.right.half)
+        tile, readings = self._blocking.tile, self._readings
 
         def generate() -> str:
             from lazy.devices.cpu.matmul.task import task_text  # As for a kernel's generator.
 
-            return task_text(tile, halves, self._target)
+            return task_text(tile, readings, self._target)
 
-        own = Source(f"matmul {tile} {halves}", generate)
+        own = Source(f"matmul {tile} {readings}", generate)
         return [own, self.epilogue.source(history)] if self.epilogue else [own]
 
     def passes(self, routine: int, epilogue: int = 0) -> list[Pass]:
@@ -149,7 +166,7 @@ class Multiplier:
                 patches.append(Patch(_SLOT(side), next(scalars), weight * self._itemsize(operand)))
         streams = [n for n, array in enumerate(arrays) if kernel and array.size == kernel.rows]
         arguments = self._arguments._replace(epilogue=epilogue, streams=len(streams))
-        words = [*arguments, *itertools.chain(*self._axes)]
+        words = [*arguments, *self._axes]
 
         def append(operand: int) -> None:
             patches.append(Patch(len(words), operand))

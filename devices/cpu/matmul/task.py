@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from lazy.devices.cpu.codegen.formats import memory_type, unpack
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
-from lazy.devices.cpu.matmul.arguments import ADDRESS_SLOTS, LeftIs, MatmulArguments, RightIs
+from lazy.devices.cpu.matmul.arguments import (
+    ADDRESS_SLOTS,
+    LeftIs,
+    MatmulArguments,
+    Reading,
+    RightIs,
+)
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
+from lazy.devices.cpu.matmul.nested import NestedAxis, NestedMatrix, TabledStrip
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
-from lazy.graph.dtypes import DType
+
+_Operand: TypeAlias = Matrix | NestedMatrix
 
 
-def task_text(tile: Tile, halves: tuple[DType | None, ...], target: Target) -> str:
-    """The LLVM IR of the matmul routine for a register tile.
-
-    `halves` has the dtype of each operand that is stored narrower than the product.
-    """
-    return str(_Task(tile, halves, target).function)
+def task_text(tile: Tile, readings: Sequence[Reading], target: Target) -> str:
+    """The LLVM IR of the matmul routine for a register tile, and a way to read each operand."""
+    return str(_Task(tile, readings, target).function)
 
 
 class _Task:
-    def __init__(self, tile: Tile, halves: tuple[DType | None, ...], target: Target) -> None:
+    def __init__(self, tile: Tile, readings: Sequence[Reading], target: Target) -> None:
+        self.readings, halves = readings, [each.half for each in readings]
         self.tile, self.element = tile, tile.vector.element
         self.stored = [self.element if each is None else memory_type(each) for each in halves]
         self.widen = [
@@ -45,7 +53,7 @@ class _Task:
         with function.when(self.given.adds_slices.differs(0)):
             self._add_slices(first, stop)
 
-    def _locate(self, job: Value) -> tuple[Matrix, Matrix, Matrix, Value]:
+    def _locate(self, job: Value) -> tuple[_Operand, _Operand, Matrix, Value]:
         """A job's parts of the left, the right and the output, and where in that its part lies."""
         function, element, given = self.function, self.element, self.given
         job, column = _split(job, given.columns, given.block_columns)
@@ -61,10 +69,7 @@ class _Task:
                 start.set(function.address(start.get(), stored, rest.get() % size * stride))
             rest.set(rest.get() // size)
 
-        left_axes = given.rows, given.depth, given.left_row_stride, given.left_depth_stride
-        right_axes = given.depth, given.columns, given.right_depth_stride, given.right_column_stride
-        left = Matrix(self.stored[0], left_start.get(), *left_axes, self.widen[0])
-        right = Matrix(self.stored[1], right_start.get(), *right_axes, self.widen[1])
+        left, right = self._operands(left_start.get(), right_start.get())
         out_start = function.address(given.products, element, job * given.rows * given.columns)
         out = dense(element, out_start, given.rows, given.columns)
         step = slice_ * given.slice_depth
@@ -75,7 +80,33 @@ class _Task:
             (job * given.rows + row) * given.columns + column,
         )
 
-    def _panels(self, packed: Matrix, top: Value, position: Value) -> Panels:
+    def _operands(self, *starts: Value) -> list[_Operand]:
+        given, function = self.given, self.function
+        shapes = (given.rows, given.depth), (given.depth, given.columns)
+        strides = [given.left_row_stride, given.left_depth_stride]
+        strides += given.right_depth_stride, given.right_column_stride
+        counts = (
+            given.row_jumps,
+            given.left_depth_jumps,
+            given.right_depth_jumps,
+            given.column_jumps,
+        )
+        word, axes = given.batch_axes * 3 + len(given), []
+        for stride, count in zip(strides, counts, strict=True):
+            axes.append(
+                NestedAxis(word.like(0), stride, function.address(self.block, I64, word), count)
+            )
+            word += count * 2
+        return [
+            NestedMatrix(self.element, start, *shapes[n], *axes[2 * n : 2 * n + 2])
+            if self.readings[n].is_nested
+            else Matrix(
+                self.stored[n], start, *shapes[n], strides[2 * n], strides[2 * n + 1], self.widen[n]
+            )
+            for n, start in enumerate(starts)
+        ]
+
+    def _panels(self, packed: _Operand, top: Value, position: Value) -> Panels:
         """Those of a job's right, from a depth on. Packed beforehand, such slabs lie in order."""
         function, given, tile = self.function, self.given, self.tile
         slice_, column = position // (given.rows * given.columns), position % given.columns
@@ -86,7 +117,9 @@ class _Task:
         start = select(given.right_is.equals(RightIs.PACKED_BY_JOB), self.scratch, start)
         return Panels(tile.vector, start, packed.rows, tile.columns)
 
-    def _multiply_block(self, left: Matrix, right: Matrix, out: Matrix, position: Value) -> None:
+    def _multiply_block(
+        self, left: _Operand, right: _Operand, out: Matrix, position: Value
+    ) -> None:
         """Multiplies one block.
 
         The packed right stays in L2 while each strip of the left passes over all its panels.
@@ -103,17 +136,24 @@ class _Task:
                 left.column_block(top, given.packed_depth),
             )
             panels = self._panels(packed, top, position)
+            table = self._in_scratch(given.table_offset)
             with function.when(given.right_is.differs(RightIs.PACKED_ALREADY)):
-                pack(packed, panels)
+                if isinstance(packed, NestedMatrix):
+                    packed.pack(panels, table)
+                else:
+                    pack(packed, panels)
+            if isinstance(slab, NestedMatrix):
+                slab.across.tabulate(slab.columns, table)
             finishes = holds & (top + packed.rows).equals(right.rows)
             rows = select(given.right_is.equals(RightIs.ONLY_PACKED), 0, out.rows)
             with function.loop(0, rows, tile.rows) as row:
                 sums = out.row_block(row, tile.rows)
                 sums = replace(sums, start=select(shares_place, out.start, sums.start))
                 corner = position + row * given.columns
+                strip_at = self._strips(slab, row, table)
                 with function.loop(0, packed.rows, given.block_depth) as step:
-                    strip, upcoming = self._strip(slab, row, step)
-                    is_last = finishes & (step + strip.columns).equals(packed.rows)
+                    strip, upcoming = strip_at(step)
+                    is_last = finishes & (step + given.block_depth >= packed.rows)
                     with function.loop(0, out.columns, tile.columns) as column:
                         with function.when(is_last):
                             self.epilogue.prefetch(corner + column, tile.rows, tile.columns)
@@ -124,6 +164,17 @@ class _Task:
                         tile.store(totals, piece, top + step > 0, spare)
                 with function.when(finishes):
                     self.epilogue.run(sums, corner)
+
+    def _strips(
+        self, slab: _Operand, row: Value, table: Value
+    ) -> Callable[[Value], tuple[Matrix | TabledStrip, Matrix | None]]:
+        """Gives the strip for one row of tiles, at each step in depth."""
+        if isinstance(slab, Matrix):
+            return functools.partial(self._strip, slab, row)
+        function, strip = self.function, slab.row_block(row, self.tile.rows)
+        rows = strip.down.tabulate(strip.rows, function.stack_array(I64, self.tile.rows))
+        whole = functools.partial(TabledStrip, self.element, slab.start, strip.rows, rows)
+        return lambda step: (whole(function.address(table, I64, step)), None)
 
     def _strip(self, slab: Matrix, row: Value, step: Value) -> tuple[Matrix, Matrix]:
         """The left for one row of tiles, and the lines to fetch meanwhile, by row and turn."""

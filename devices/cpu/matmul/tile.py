@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import Type, Value, intrinsic, lesser
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
+from lazy.devices.cpu.matmul.nested import TabledStrip
 
 MOST_ROWS = 8
 _PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.
@@ -35,7 +36,7 @@ class Tile:
         return self.rows * self.steps_per_turn
 
     def multiply(
-        self, strip: Matrix, panel: Matrix, out: Matrix, upcoming: Matrix
+        self, strip: Matrix | TabledStrip, panel: Matrix, out: Matrix, upcoming: Matrix | None
     ) -> list[list[Value]]:
         """The tile's sums, by row. Those beyond the edges of `out` mean nothing.
 
@@ -45,13 +46,14 @@ class Tile:
         zero = function.constant(self.vector, 0)
         sums = [[function.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
         # A short strip repeats its last row, so that the loop needs no masks.
-        starts = [strip.at(lesser(row, strip.rows - 1), 0) for row in range(self.rows)]
+        starts = [strip.row_start(lesser(row, strip.rows - 1)) for row in range(self.rows)]
         with function.loop(0, depth, self.steps_per_turn) as first:
             # Spread out, since a burst would stall the loads that the sums wait for.
             turn = first // self.steps_per_turn
             out.prefetch(lesser(turn, self.rows - 1), 0, self.columns, level=2)
-            for row in range(self.rows):
-                upcoming.prefetch(row, turn, 1, level=2)
+            if upcoming:
+                for row in range(self.rows):
+                    upcoming.prefetch(row, turn, 1, level=2)
             with function.loop(first, lesser(first + self.steps_per_turn, depth)) as step:
                 if self.columns > self.steps_per_turn:  # The hardware keeps up with a line a step.
                     panel.prefetch(step + _PANEL_ROWS_AHEAD, 0, self.columns, level=1)
@@ -59,8 +61,9 @@ class Tile:
                     function.load(self.vector, panel.at(step, column))
                     for column in range(0, self.columns, lanes)
                 ]
+                offset = strip.column_offset(step)
                 for start, totals in zip(starts, sums, strict=True):
-                    address = function.address(start, strip.element, step * strip.column_stride)
+                    address = function.address(start, strip.element, offset)
                     left = function.load(strip.element, address).splat(lanes)
                     for right, total in zip(rights, totals, strict=True):
                         # Unlike fma, this is no library call on a CPU without the instruction.

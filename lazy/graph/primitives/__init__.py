@@ -6,6 +6,7 @@ A primitive shares a file with its adjoint, because each is the other's gradient
 from lazy.graph.ops import Op
 from lazy.graph.primitives import (
     calls,
+    convolutions,
     indexing,
     products,
     reductions,
@@ -30,5 +31,6 @@ STRUCTURAL: dict[Op, Rules] = {
     Op.CUMSUM: reductions.CumsumRules(),
     Op.SEGMENTS: segments.SegmentRules(),
     Op.MATMUL: products.MatmulRules(),
+    Op.CONVOLVE: convolutions.ConvolveRules(),
     Op.CALL: calls.CallRules(),
 }

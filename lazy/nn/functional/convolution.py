@@ -1,23 +1,20 @@
-"""Convolutions, as matrix products of windows."""
+"""Convolutions and transposed convolutions, which check their arguments and build a CONVOLVE."""
 
 from __future__ import annotations
 
-import math
-
 from lazy.functions.creation import asarray
-from lazy.functions.views import moveaxis
-from lazy.graph import dtypes
-from lazy.nn.functional.precision import widened
+from lazy.graph import build, dtypes
+from lazy.graph.node import Shape
+from lazy.graph.primitives.convolutions import INPUT, OUTPUT, Convolution, convolve
+from lazy.nn.functional.recipes import from_recipe
 from lazy.nn.functional.windows import (
     Sizes,
     Slide,
-    channels_first,
-    channels_last,
     for_each_rank,
-    overlap_added,
     per_axis,
+    require_room,
     slides_for,
-    windows,
+    with_batch,
 )
 from lazy.semantics.promotion import floating
 from lazy.tensor import Tensor, TensorLike
@@ -36,36 +33,39 @@ def padded_slides(
     return [each._replace(before=(each.span - 1) // 2, after=each.span // 2) for each in slides]
 
 
-def _check(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool) -> None:
-    if weight.ndim == x.ndim and groups > 0 and len(weight) % groups == 0:
-        taken, made = (weight.shape[1] * groups, len(weight))[:: -1 if transposed else 1]
+def _made(x: Shape, weight: Shape, bias: Tensor | None, groups: int, transposed: bool) -> int:
+    """The output's channels."""
+    if len(weight) == len(x) and groups > 0 and weight[0] % groups == 0:
+        taken, made = (weight[1] * groups, weight[0])[:: -1 if transposed else 1]
         if bias is not None and bias.shape != (made,):
             raise ValueError(f"a bias of shape {bias.shape} does not fit {made} channels")
-        if taken == x.shape[-1]:
-            return
+        if taken == x[1]:
+            return made
     raise ValueError(
-        f"a weight of shape {weight.shape} in {groups} group(s) does not fit an input with "
-        f"{x.shape[-1]} channels and {x.ndim - 2} spatial axes"
+        f"a weight of shape {weight} in {groups} group(s) does not fit an input with "
+        f"{x[1]} channels and {len(x) - 2} spatial axes"
     )
 
 
-def _convolved(x: Tensor, weight: Tensor, slides: list[Slide], groups: int) -> Tensor:
-    """With channels last."""
-    # Widened only now, so that patches of halves are stored as halves.
-    (patches, _), rank = widened(windows(x, slides), weight), len(slides)
-    pixels, places = patches.shape[: rank + 1], math.prod(weight.shape[2:])
-    count, (made, taken) = math.prod(pixels), weight.shape[:2]
-    if groups > 1 and taken == 1:  # Too thin for a matmul, and this way no patch is ever stored.
-        taps = moveaxis(weight, 0, -1).reshape(*weight.shape[2:], groups, made // groups)
-        return (patches[..., None] * taps).sum(range(rank + 1, 2 * rank + 1)).reshape(*pixels, made)
-    filters = moveaxis(weight, 1, -1).reshape(groups, made // groups, places * taken)
-    if groups == 1:
-        return (patches.reshape(count, places * taken) @ filters.squeeze(0).T).reshape(
-            *pixels, made
-        )
-    rows = moveaxis(patches.reshape(count, places, groups, taken), 2, 0)
-    products = rows.reshape(groups, count, places * taken) @ filters.mT
-    return moveaxis(products, 0, 1).reshape(*pixels, made)
+def _applied(
+    gives: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    shape: Shape,
+    slides: list[Slide],
+) -> Tensor:
+    """The bias is added before a half is rounded."""
+    dtype = floating(input._node, weight._node)
+    x, taps = (build.cast(each._node, dtypes.accumulator(dtype)) for each in (input, weight))
+    x = build.reshape(x, with_batch(x.shape, len(slides)))
+    _, strides, dilations, before, _ = zip(*slides, strict=True)
+    arrays = (x, taps) if gives == OUTPUT else (taps, x)
+    y = convolve(*arrays, shape, Convolution(gives, strides, dilations, before))
+    output = Tensor._of(build.reshape(y, shape[-input.ndim :]))
+    if bias is not None:
+        output = output + bias.reshape(len(bias), *[1] * len(slides))
+    return output if output.dtype is dtype else output.astype(dtype)
 
 
 def convolution(
@@ -79,14 +79,28 @@ def convolution(
     groups: int = 1,
 ) -> Tensor:
     """`weight` has the shape (out_channels, in_channels / groups, *kernel_size)."""
-    input, weight = asarray(input), asarray(weight)
-    dtype = floating(input._node, weight._node)
-    # Cast first, so that the patches of a weak input are not stored as float64.
-    x = channels_last(input.astype(dtype) if dtypes.is_weak(input.dtype) else input, rank)
-    _check(x, weight, bias, groups, transposed=False)
+    return _convolved(
+        rank, asarray(input), asarray(weight), bias, stride, padding, dilation, groups
+    )
+
+
+@from_recipe
+def _convolved(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    batch, _, *space = given = with_batch(input.shape, rank)
+    made = _made(given, weight.shape, bias, groups, transposed=False)
     slides = padded_slides(rank, weight.shape[2:], stride, dilation, padding)
-    output = _convolved(x, weight, slides, groups)
-    return _finished(output, bias, input, dtype)
+    require_room(given[2:], slides)
+    positions = map(Slide.positions, slides, space)
+    return _applied(OUTPUT, input, weight, bias, (batch, made, *positions), slides)
 
 
 def transposed_convolution(
@@ -102,11 +116,11 @@ def transposed_convolution(
 ) -> Tensor:
     """`weight` has the shape (in_channels, out_channels / groups, *kernel_size)."""
     input, weight = asarray(input), asarray(weight)
-    x, dtype = widened(channels_last(input, rank), weight)
-    _check(x, weight, bias, groups, transposed=True)
+    given = with_batch(input.shape, rank)
+    made = _made(given, weight.shape, bias, groups, transposed=True)
     slides = slides_for(rank, weight.shape[2:], stride, dilation, padding)
     extras, space = per_axis("output_padding", output_padding, rank, least=0), []
-    for slide, extra, length in zip(slides, extras, x.shape[1:-1], strict=True):
+    for slide, extra, length in zip(slides, extras, given[2:], strict=True):
         if extra >= max(slide.stride, slide.dilation):
             raise ValueError(
                 f"output_padding {output_padding} must be below the stride or dilation"
@@ -114,19 +128,7 @@ def transposed_convolution(
         space.append(slide.covered(length) + extra)
     if min(space) < 1:
         raise ValueError(f"a padding of {padding} leaves nothing of shape {input.shape}")
-
-    count, places = math.prod(x.shape[:-1]), math.prod(weight.shape[2:])
-    taken, made = len(weight) // groups, weight.shape[1]
-    rows = moveaxis(x.reshape(count, groups, taken), 1, 0)
-    products = rows @ moveaxis(weight, 1, -1).reshape(groups, taken, places * made)
-    patches = moveaxis(products.reshape(groups, count, places, made), 0, 2)
-    patches = patches.reshape(*x.shape[:-1], *weight.shape[2:], groups * made)
-    output = overlap_added(patches, slides, tuple(space))
-    return _finished(output, bias, input, dtypes.promote(dtype, weight.dtype))
-
-
-def _finished(output: Tensor, bias: Tensor | None, input: Tensor, dtype: dtypes.DType) -> Tensor:
-    return channels_first((output if bias is None else output + bias).astype(dtype), input)
+    return _applied(INPUT, input, weight, bias, (given[0], made, *space), slides)
 
 
 conv1d, conv2d, conv3d = for_each_rank(convolution, "conv{}d")

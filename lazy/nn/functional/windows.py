@@ -1,6 +1,6 @@
-"""The sliding windows under convolution and pooling.
+"""The sliding windows under pooling, and the settings that it shares with convolution.
 
-They work with channels last, where a window is made of long runs and a product's rows are pixels.
+They work with channels last, where a window is made of long runs.
 The permutations to and from PyTorch's layout cancel between layers.
 """
 
@@ -13,9 +13,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 from lazy.functions.creation import asarray
 from lazy.functions.views import moveaxis
 from lazy.graph import build
-from lazy.graph.node import Node, Shape, literal
-from lazy.graph.ops import Op
-from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.node import Shape, literal
 from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike
 
@@ -45,6 +43,9 @@ class Slide(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    def positions(self, length: int) -> int:
+        return (self.before + length + self.after - self.span) // self.stride + 1
+
     def covered(self, count: int) -> int:
         """The least length, without the padding, that has this many windows."""
         return (count - 1) * self.stride + self.span - self.before - self.after
@@ -58,12 +59,22 @@ def slides_for(
     return list(map(Slide, *settings, *[per_axis("padding", padding, rank, least=0)] * 2))
 
 
+def with_batch(shape: Shape, rank: int) -> Shape:
+    if len(shape) not in (rank + 1, rank + 2):
+        raise ValueError(f"shape {shape} is not ([batch,] channels, and {rank} spatial axes)")
+    return shape if len(shape) == rank + 2 else (1, *shape)
+
+
+def require_room(space: Shape, slides: Sequence[Slide]) -> None:
+    if min(map(Slide.positions, slides, space)) < 1:
+        spans = tuple(each.span for each in slides)
+        raise ValueError(f"a window of {spans} does not fit in {space} and its padding")
+
+
 def channels_last(input: TensorLike, rank: int) -> Tensor:
     """([batch,] channels, *space) as (batch, *space, channels)."""
     x = asarray(input)
-    if x.ndim not in (rank + 1, rank + 2):
-        raise ValueError(f"shape {x.shape} is not ([batch,] channels, and {rank} spatial axes)")
-    return moveaxis(x if x.ndim == rank + 2 else x[None], 1, -1)
+    return moveaxis(x if with_batch(x.shape, rank) == x.shape else x[None], 1, -1)
 
 
 def channels_first(x: Tensor, like: Tensor) -> Tensor:
@@ -75,10 +86,7 @@ def channels_first(x: Tensor, like: Tensor) -> Tensor:
 def windows(x: Tensor, slides: Sequence[Slide], filler: float = 0) -> Tensor:
     """A view of (batch, *space, channels) as (batch, *positions, *window, channels)."""
     node, rank = x._node, len(slides)
-    for axis, slide in enumerate(slides, 1):
-        if slide.span > slide.before + x.shape[axis] + slide.after:
-            spans = tuple(each.span for each in slides)
-            raise ValueError(f"a window of {spans} does not fit in {x.shape[1:-1]} and its padding")
+    require_room(x.shape[1:-1], slides)
     margins = [(0, 0), *((slide.before, slide.after) for slide in slides), (0, 0)]
     padded = tuple(sum(pair) + length for pair, length in zip(margins, x.shape, strict=True))
     inside = [range(pair[0], pair[0] + n) for pair, n in zip(margins, x.shape, strict=True)]
@@ -87,21 +95,6 @@ def windows(x: Tensor, slides: Sequence[Slide], filler: float = 0) -> Tensor:
         node = build.window(node, 1 + 2 * number, slide.size, slide.stride, slide.dilation)
     positions, places = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
     return Tensor._of(build.permute(node, [0, *positions, *places, 2 * rank + 1]))
-
-
-def overlap_added(x: Tensor, slides: Sequence[Slide], space: Shape) -> Tensor:
-    """The transpose of `windows`: adds each one where it would have come from in `space`."""
-    rank = len(slides)
-    paired = (axis + offset for axis in range(1, rank + 1) for offset in (0, rank))
-    node = build.permute(x._node, [0, *paired, 2 * rank + 1])
-    for axis, (slide, length) in enumerate(zip(slides, space, strict=True), 1):
-        reach = slide.before + slide.covered(node.shape[axis]) + slide.after
-        source = Node(Op.DATA, (), (*node.shape[:axis], reach, *node.shape[axis + 2 :]), x.dtype)
-        view = build.window(source, axis, slide.size, slide.stride, slide.dilation)
-        node = STRUCTURAL[Op.WINDOW].gradient(node, view, [source], 0)
-        node = build.extend(node, axis, max(reach, slide.before + length), 0)
-        node = build.piece(node, axis, range(slide.before, slide.before + length))
-    return Tensor._of(node)
 
 
 def for_each_rank(function: Callable[Concatenate[int, P], T], name: str) -> list[Callable[P, T]]:

@@ -14,14 +14,14 @@ from typing import TypeAlias
 
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node
-from lazy.graph.ops import VIEWS, Op
+from lazy.graph.ops import PRODUCTS, VIEWS, Op
 from lazy.graph.traversal import needed, topological
 from lazy.scheduler.autodiff import custom
 from lazy.scheduler.capture.program import Checkpoint
 from lazy.transforms.control.bodies import TracedBody
 
 # Cheaper to store than to compute again. Elementwise work fuses into the gradient's kernels.
-_COSTLY = frozenset({Op.MATMUL, Op.CALL, Op.RESULT, Op.REDUCE, Op.CUMSUM, Op.SEGMENTS})
+_COSTLY = PRODUCTS | {Op.CALL, Op.RESULT, Op.REDUCE, Op.CUMSUM, Op.SEGMENTS}
 _SOURCE, _SINK = "source", "sink"
 
 _Capacities: TypeAlias = defaultdict[Hashable, dict[Hashable, float]]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from lazy.fusion.ir.kernels import Copy, Primitive
-from lazy.graph.ops import Op
+from lazy.graph.ops import PRODUCTS
 from lazy.scheduler.control.bodies import captured_at
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.inputs import input_bytes
@@ -44,7 +44,7 @@ def _character(
 
     Cheap forward work that a backward kernel repeats does not make it a forward one.
     """
-    products = [report.ops[number] for number in ops if report.ops[number].name == Op.MATMUL]
+    products = [report.ops[number] for number in ops if report.ops[number].name in PRODUCTS]
     results = [report.ops[each.op] for each in sorted(written, key=lambda b: (-b.nbytes, -b.op))]
     phases = tuple(phase for phase in Phase if any(op.phase is phase for op in products + results))
     return [*products, *(op for op in results if op.phase is phases[-1])][0], phases
