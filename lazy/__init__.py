@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 from lazy import functions
-from lazy.devices.contract import DeviceError
-from lazy.functions import *  # noqa: F403
-from lazy.modes import no_grad
-from lazy.scheduler.memory.budget import BudgetError, memory_budget
-from lazy.scheduler.placement.pins import available_devices, use_device
-from lazy.tensor import Tensor
+from lazy.devices.contract import DeviceError as DeviceError
+from lazy.modes import no_grad as no_grad
+from lazy.scheduler.memory.budget import BudgetError as BudgetError
+from lazy.scheduler.memory.budget import memory_budget as memory_budget
+from lazy.scheduler.placement.pins import available_devices as available_devices
+from lazy.scheduler.placement.pins import use_device as use_device
+from lazy.tensor import Tensor as Tensor
 
-# These load on first use, which halves the time of `import lazy`.
+_LOADED = [
+    *("BudgetError", "DeviceError", "Tensor", "available_devices", "memory_budget", "no_grad"),
+    "use_device",
+]
+
+# These load on first use, as the array functions do, which halves the time of `import lazy`.
 _PACKAGES = ["fft", "linalg", "nn", "optim", "random"]
 _NAMES = {
     "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
     from lazy import random as random
     from lazy import torch as torch
     from lazy.files import *  # noqa: F403
+    from lazy.functions import *  # noqa: F403
     from lazy.requests import *  # noqa: F403
     from lazy.transforms import *  # noqa: F403
 else:
@@ -41,22 +48,15 @@ else:
         # `import *` leaves out `distributed`, which joins the other ranks, and `torch`, an extra.
         if name in _PACKAGES or name in ("distributed", "torch"):
             return importlib.import_module(f"lazy.{name}")
-        if name not in _HOMES:
+        if name == "__all__":
+            return [*_LOADED, *functions.__all__, *_PACKAGES, *_HOMES]
+        if name == "jit":  # A trace that loads a function changes this module, and is not replayed.
+            globals().update({each: getattr(functions, each) for each in functions.__all__})
+        if name in _HOMES:
+            home = importlib.import_module(f"lazy.{_HOMES[name]}")
+        elif (home := functions.home_of(name)) is None:
             raise AttributeError(f"module 'lazy' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"lazy.{_HOMES[name]}"), name)
-        return globals()[name]
+        return globals().setdefault(name, getattr(home, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
-
-__all__ = [
-    "BudgetError",
-    "DeviceError",
-    "Tensor",
-    "available_devices",
-    "memory_budget",
-    "no_grad",
-    "use_device",
-]
-__all__ += [*functions.NAMES, *_PACKAGES, *_HOMES]
+        return sorted({*globals(), *__getattr__("__all__")})

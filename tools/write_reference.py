@@ -101,7 +101,7 @@ def page() -> str:
     parts = [INTRODUCTION]
     for module in modules:
         names = list(module.__all__)
-        topics = lazy.functions.MODULES if module is lazy else ()
+        topics = list(lazy.functions.modules()) if module is lazy else ()
         for topic in topics:
             names = [name for name in names if name not in topic.__all__]
         sections = [(f"## {module.__name__}", module, names)]

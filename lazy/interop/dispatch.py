@@ -55,9 +55,9 @@ _signature = functools.cache(inspect.signature)
 @functools.cache
 def _ours(name: str | None, module: str = "numpy") -> Any:
     namespace = importlib.import_module(_NAMESPACES[module]) if module in _NAMESPACES else None
-    if namespace is None or name not in namespace.__all__:
+    if not callable(function := getattr(namespace, str(name), None)):
         raise NotImplementedError
-    return getattr(namespace, str(name))
+    return function
 
 
 def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

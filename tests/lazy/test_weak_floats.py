@@ -62,7 +62,7 @@ def results_of(function, x):
 
 
 def test_every_function_of_one_array_passes_weakness_on():
-    names = [(lazy, name) for name in lazy.functions.NAMES]
+    names = [(lazy, name) for name in lazy.functions.__all__]
     names += [(module, name) for module in (lazy.linalg, lazy.fft) for name in module.__all__]
     matrix, checked = np.eye(3, dtype=int) * 2, 0
     for module, name in names:
