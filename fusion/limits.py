@@ -28,6 +28,7 @@ class Limits:
     has_epilogues: bool = False  # Whether a matmul can run an elementwise kernel on its product.
     multiplies_halves: bool = False  # Whether a matmul can widen its operands as it reads them.
     multiplies_windows: bool = False  # Whether a matmul can read nested operands.
+    has_special_functions: bool = False  # Whether a kernel can apply SPECIAL.
     is_untyped: bool = False  # Whether a kernel can take a buffer of any dtype, as mere bytes.
     splits_segments: bool = False  # Whether each segment of a reduction must be short.
     tile_bytes: int = 0  # The scratch in which a stencil may keep a tile, if it may at all.

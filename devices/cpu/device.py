@@ -45,6 +45,7 @@ class CpuDevice(host.HostDevice):
     # The same on every machine, so that a plan and its rounding do not depend on the thread count.
     limits = Limits(
         kernel_length=400,
+        has_special_functions=True,
         scratch_bytes=32 << 20,
         cache_bytes=512 << 10,
         parallel_rows=8,

@@ -28,6 +28,8 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     if op in CONSTANTS:
         shape = primitive.shape  # `broadcast_to` would take ten times as long.
         return np.ndarray(shape, primitive.dtype, primitive.params, 0, (0,) * len(shape))
+    if op is Op.SPECIAL:
+        return primitive.params.run(np, *arrays)
     if op is Op.IOTA:
         return np.arange(*primitive.shape)
     widened = (array.astype(dtypes.accumulator(array.dtype), copy=False) for array in arrays)

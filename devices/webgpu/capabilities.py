@@ -57,7 +57,7 @@ class Capabilities:
             if feature not in self.features:
                 narrower = dtype.name.replace("64", "32")
                 return f"{dtype} needs the {feature} feature, which this GPU lacks; use {narrower}"
-        if dtype == dtypes.float64 and op in TRANSCENDENTAL:
+        if dtype == dtypes.float64 and (op in TRANSCENDENTAL or op is Op.SPECIAL):
             return f"WebGPU has no float64 {op}; use float32"
         return None
 

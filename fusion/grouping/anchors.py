@@ -24,6 +24,7 @@ _COSTS = {
     **dict.fromkeys([Op.DIVIDE, Op.RECIPROCAL, Op.SQRT], 8),
     **dict.fromkeys([*TRANSCENDENTAL, Op.FLOOR_DIVIDE, Op.REMAINDER], 20),
     Op.THREEFRY: 70,
+    Op.SPECIAL: 300,  # Most take far less, but more than two copies of any are slow to compile.
 }
 # Repeating this much is cheaper than a round trip through memory, and excludes any math function.
 _REPEATABLE_COST = 16

@@ -20,6 +20,7 @@ from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType, Routine
 from lazy.graph.dtypes import DType
+from lazy.graph.library import SpecialFunction
 from lazy.graph.node import Shape
 from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.basics import is_small_part
@@ -116,6 +117,7 @@ class Apply(Expr):
     op: Op
     operands: tuple[Expr, ...]
     dtype: DType
+    function: SpecialFunction | None = None  # That of a SPECIAL.
 
 
 @dataclass(eq=False)

@@ -116,7 +116,9 @@ def _spell(term: Term, names: dict[Term, str]) -> str:
         case Load(array, offset, guard):
             return f"{_array(array)}[{names[offset]}]" + (f" if {names[guard]}" if guard else "")
     assert isinstance(term, Apply)
-    function = term.dtype if term.op is Op.CAST else term.op
+    function = (
+        term.dtype if term.op is Op.CAST else term.function.name if term.function else term.op
+    )
     return f"{function}({', '.join(names[operand] for operand in term.operands)})"
 
 

@@ -172,6 +172,8 @@ class Lowering:
             operands = yield from _each(node.inputs, offset, guard)
             if op is Op.CAST and isinstance(operands[0], Position) and node.dtype == dtypes.int64:
                 return Position(operands[0].index, node.dtype)
+            if op is Op.SPECIAL:
+                return Apply(op, operands, node.dtype, node.params)
             return Apply(op, operands, node.dtype)
         if op in VIEWS:
             return (yield node.inputs[0], views.source_offset(node, offset, self._start), guard)

@@ -14,7 +14,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.semantics import arithmetic, complex_math, formulas, gamma
+from lazy.semantics import arithmetic, complex_math, formulas
 from lazy.semantics.promotion import floating, joined_dtype
 from lazy.semantics.routines.floats import NextAfter
 from lazy.tensor import (
@@ -83,7 +83,9 @@ def exp2(x: TensorLike, /) -> Tensor:
 
 def gammaln(x: TensorLike, /) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
-    return _of_reals(gamma.gammaln, asarray(x))
+    from lazy.semantics.special import gammaln  # It would slow `import lazy`.
+
+    return _of_reals(gammaln, asarray(x))
 
 
 @shortcut(np.hypot, broadcast_size)

@@ -65,6 +65,7 @@ class Op(StrEnum):
     LESS_EQUAL = auto()
     EQUAL = auto()
     WHERE = auto()
+    SPECIAL = auto()  # its arguments, of float32 or float64; the SpecialFunction
     THREEFRY = auto()  # two key words, two counter words. The first word of Threefry-2x32-20.
 
     RESHAPE = auto()  # x

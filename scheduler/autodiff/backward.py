@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
+from lazy.graph.library import SpecialFunction
 from lazy.graph.node import Clock, Node, Origin, Tracking, literal
 from lazy.graph.ops import PRODUCTS, Op
 from lazy.graph.primitives import STRUCTURAL
@@ -208,6 +209,8 @@ def _propagate(
         return move(value, node, inputs, which), None
     if node.op in (Op.RESHAPE, Op.PERMUTE):
         return move(value, node, inputs, 0), move(mask, node, inputs, 0)
+    if isinstance(node.params, SpecialFunction):
+        return move(value, node, inputs, which), mask
     if node.op is Op.REDUCE:  # A row that does not count may hold anything.
         return move(value, node, inputs, 0), build.broadcast(mask, inputs[0].shape)
     behind = None

@@ -38,6 +38,10 @@ def _atan2_scale(g: Node, numerator: Node, rise: Node, run: Node) -> Node:
     return g * where(scale.equals(0) | scale.equals(math.inf), 0, slope)
 
 
+def _by_own_rule(which: int) -> Callable[..., Node]:
+    return lambda g, y, *inputs: y.params.gradient(g, y, inputs, which)
+
+
 # One rule for each input, called with (g, y, *inputs). None means that the gradient is zero.
 # WHERE has none: backward.py carries its condition along as a mask.
 ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
@@ -84,4 +88,5 @@ ELEMENTWISE: dict[Op, tuple[Callable[..., Node] | None, ...]] = {
         lambda g, y, a, b: _share_of_winner(g, b < a, a.equals(b)),
     ),
     Op.COPYSIGN: (lambda g, y, a, b: g * (_sign(a) * apply(Op.COPYSIGN, 1, b)), None),
+    Op.SPECIAL: tuple(map(_by_own_rule, range(3))),
 }

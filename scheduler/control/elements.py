@@ -119,10 +119,11 @@ def elements(nodes: Sequence[Node], shape: Shape) -> Elements:
     return array.reshape(shape)
 
 
-def each_of(op: Op, *arrays: Any, dtype: DType | None = None) -> Elements:
+def each_of(op: Op, *arrays: Any, dtype: DType | None = None, params: object = None) -> Elements:
     """An elementwise op on arrays, or single nodes, which broadcast."""
     together = np.broadcast(*arrays)
-    return elements([computed(op, *each, dtype=dtype) for each in together], together.shape)
+    nodes = [computed(op, *each, dtype=dtype, params=params) for each in together]
+    return elements(nodes, together.shape)
 
 
 def folded(combine: Op, array: Elements) -> Elements:
@@ -134,7 +135,7 @@ def folded(combine: Op, array: Elements) -> Elements:
     return array
 
 
-def computed(op: Op, *operands: Node, dtype: DType | None = None) -> Node:
+def computed(op: Op, *operands: Node, dtype: DType | None = None, params: object = None) -> Node:
     """An elementwise node. Indices that are known are worked out, so that they choose at once."""
     dtype = dtype or (dtypes.bool_ if op in COMPARISONS else operands[-1].dtype)
     first = operands[0]
@@ -154,7 +155,7 @@ def computed(op: Op, *operands: Node, dtype: DType | None = None) -> Node:
             with np.errstate(all="ignore"):
                 value = evaluate(Primitive(op, None, (), (1,), dtype), values)
             return Node(Op.LITERAL, (), (), dtype, np.asarray(value).astype(dtype).tobytes())
-    return Node(op, operands, (), dtype)
+    return Node(op, operands, (), dtype, params)
 
 
 def _index(value: int) -> Node:

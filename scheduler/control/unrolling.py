@@ -131,7 +131,7 @@ class Unroller:
         op, _, shape, dtype, params, _ = each
         if op in ELEMENTWISE:
             self._spend(math.prod(shape))
-            return each_of(op, *arrays, dtype=dtype)
+            return each_of(op, *arrays, dtype=dtype, params=params)
         if op in (Op.PERMUTE, Op.BROADCAST, Op.CONCAT):
             return np.asarray(STRUCTURAL[op].evaluate(params, shape, arrays))
         x = arrays[0]

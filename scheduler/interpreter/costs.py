@@ -32,7 +32,7 @@ WEIGHTLESS = (CONSTANTS | MARKERS | VIEWS | {Op.COPY, Op.CHECKED}) - {Op.RESHAPE
 # For each byte of the result, of the ops whose time depends on that alone.
 RATES = {
     **dict.fromkeys([*WEIGHTLESS - {Op.BROADCAST}, Op.RESULT], 0.0),
-    **dict.fromkeys([*ELEMENTWISE, Op.IOTA, Op.CONCAT], SECONDS_PER_BYTE),
+    **dict.fromkeys([*ELEMENTWISE - {Op.SPECIAL}, Op.IOTA, Op.CONCAT], SECONDS_PER_BYTE),
     **dict.fromkeys([Op.WHERE, Op.CUMSUM, Op.GATHER], 0.3e-9),
     **dict.fromkeys(TRANSCENDENTAL, 0.5e-9),
     **dict.fromkeys([Op.FLOOR_DIVIDE, Op.REMAINDER, Op.SIGMOID], 1.5e-9),
@@ -43,6 +43,7 @@ RATES = {
 # against those of `cpu` if that is in use. Several products share one such spell.
 _LEAST_THREADED_PRODUCTS, _SPINNING_SECONDS = 450_000, 1e-3
 _SCATTER_RATE, _SEGMENTS_RATE = 1.5e-9, 0.3e-9
+_SPECIAL_SECONDS = 15e-9, 150e-9  # SciPy's, on Zen 5, for a light and a heavy function's element.
 
 _SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
 _RUN_SECONDS = 75e-6  # What a cached plan costs beyond interpreting.
@@ -135,4 +136,5 @@ UNEVEN: dict[Op, Callable[[Node], float]] = {
     Op.MATMUL: _matmul_seconds,
     Op.CONVOLVE: _convolution_seconds,
     Op.CALL: _call_seconds,
+    Op.SPECIAL: lambda node: node.size * _SPECIAL_SECONDS[node.params.is_heavy],
 }

@@ -20,6 +20,7 @@ from lazy.scheduler.requests.results import FREE
 # Seconds, measured on two Zen 3 cores.
 _PLAN_SECONDS_PER_NODE = 0.3e-3
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
+_COMPILE_SECONDS_PER_SPECIAL = 40e-3, 300e-3  # For a light and a heavy function.
 # To capture a program at new lengths, and to find out whether a cached plan serves it.
 _LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 400e-6, 2e-6
 
@@ -73,6 +74,8 @@ def price_of(work: Sequence[Node]) -> float:
     own = [n for n in ops if places[n.origin and n.origin[:2], n.op, n.shape] == n.origin]
     kernels = [op for _, op, _ in places if op in _ENDS_A_KERNEL]
     compiling = (1 + len(kernels)) * _COMPILE_SECONDS + len(own) * _COMPILE_SECONDS_PER_OP
+    specials = (node.params for node in own if node.op is Op.SPECIAL)
+    compiling += sum(_COMPILE_SECONDS_PER_SPECIAL[each.is_heavy] for each in specials)
     return compiling + len(work) * _PLAN_SECONDS_PER_NODE
 
 

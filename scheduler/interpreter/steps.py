@@ -149,6 +149,11 @@ def _where(node: Node, values: Values) -> Any:
     return np.where(values[condition], values[chosen], values[otherwise])
 
 
+def _special(node: Node, values: Values) -> Any:
+    found = node.params.run(np, *[values[each] for each in node.inputs])
+    return found.astype(node.dtype, copy=False)
+
+
 def _cast(node: Node, values: Values) -> Any:
     value = values[node.inputs[0]]
     if value.dtype in COMPLEX and node.dtype not in COMPLEX and node.dtype != bool_:
@@ -241,6 +246,7 @@ STEPS: dict[Op, Evaluate] = {
     Op.IOTA: _iota,
     Op.CHECKED: _checked,
     Op.WHERE: _where,
+    Op.SPECIAL: _special,
     Op.CAST: _cast,
     Op.IMAG: _imag,
     Op.COMPLEX: _complex,

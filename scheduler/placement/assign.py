@@ -77,7 +77,11 @@ def _needs_host(node: Node, gpu: str) -> bool:
 
     Library calls, which also split and join complex arrays, need a GPU with an array library.
     """
-    if node.op is Op.CALL and not isinstance(routine_of(node.params), ArrayRoutine):
-        return True
+    if node.op is Op.SPECIAL:
+        return bool(node.params.is_heavy)
+    if node.op is Op.CALL:
+        routine = routine_of(node.params)
+        if not isinstance(routine, ArrayRoutine) or routine.on_host:
+            return True
     calls = node.op is Op.CALL or any(each.dtype in COMPLEX for each in (node, *node.inputs))
     return calls and node.op is not Op.DATA and not device_named(gpu).library

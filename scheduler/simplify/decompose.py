@@ -34,6 +34,10 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
         return _split_cumsum(node)
     if node.op is Op.MATMUL:
         return _matmul_as_sum(node)
+    if node.op is Op.SPECIAL and not limits.has_special_functions:
+        from lazy.scheduler.simplify.special import written_out  # Few programs need the formulas.
+
+        return written_out(node)
     if node.op is Op.UPDATE_SLICE:
         return _as_addition(node)
     most = min(_MOST_PIECES, limits.bindings // 2)

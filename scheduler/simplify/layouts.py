@@ -27,7 +27,7 @@ def in_stored_order(node: Node) -> Node | None:
         return build.permute(build.reduce(combine, stored, [order[axis] for axis in axes]), order)
     inverse = sorted(range(len(order)), key=order.__getitem__)
     inputs = tuple(_permuted(x, inverse) for x in node.inputs)
-    return build.permute(Node(node.op, inputs, stored.shape, node.dtype), order)
+    return build.permute(Node(node.op, inputs, stored.shape, node.dtype, node.params), order)
 
 
 def _is_transposed(x: Node) -> bool:

@@ -51,7 +51,7 @@ def _broadcast_last(node: Node) -> Node | None:
     if shape == node.shape:
         return None
     inputs = tuple(build.broadcast(operand, shape) for operand in operands)
-    return build.broadcast(Node(node.op, inputs, shape, node.dtype), node.shape)
+    return build.broadcast(Node(node.op, inputs, shape, node.dtype, node.params), node.shape)
 
 
 def _reshape(node: Node) -> Node | None:

@@ -48,6 +48,7 @@ FUNCTIONS = {
     **{name: lambda a, b, name=name: getattr(lazy, name)(a * a + 0.5) for name in ON_POSITIVES},
     **{name: getattr(lazy, name) for name in BINARY},
     **{name: lambda a, b, name=name: getattr(lazy, name)(a, b * b + 0.5) for name in BY_POSITIVES},
+    "special": lambda a, b: lazy.special.ndtr(a * b),
     "tan": lambda a, b: lazy.tan(a / 4),
     "pow": lambda a, b: (a * a + 0.5) ** b,
     "where": lambda a, b: lazy.where(a > b, a * b, lazy.where(a > 0, a, b)),

@@ -18,6 +18,7 @@ from lazy.fusion.ir.kernels import (
     Position,
 )
 from lazy.fusion.ir.terms import Term
+from lazy.graph.library import SpecialFunction
 from lazy.graph.node import decode
 from lazy.graph.ops import Op
 
@@ -29,7 +30,7 @@ def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
             values = [scope.values[operand] for operand in operands]
             if op is Op.CAST:
                 return formats.rounded(formats.convert(values[0], dtype), dtype, target)
-            return formats.rounded(elementwise.CODE[op](*values), dtype, target)
+            return formats.rounded(applied(op, values, term.function), dtype, target)
         case Load():
             return memory.load(term, scope)
         case Constant(bits, dtype):
@@ -52,6 +53,14 @@ def computed(term: Term, scope: Scope, memory: ArrayAccess) -> Value:
             position = scope.index_value(guard.position, element)
             return position.unsigned() < scope.size(guard.limit, element).unsigned()
     return _divided(scope.form.facts[term], isinstance(term, Remainder), scope)
+
+
+def applied(op: Op, operands: list[Value], function: SpecialFunction | None) -> Value:
+    if function is None:
+        return elementwise.CODE[op](*operands)
+    from lazy.devices.cpu.codegen.special import special_value  # Few programs need the formulas.
+
+    return special_value(function, operands)
 
 
 def _divided(division: Division, wants_remainder: bool, scope: Scope) -> Value:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lazy.devices.cpu.codegen import elementwise, formats
+from lazy.devices.cpu.codegen import formats
+from lazy.devices.cpu.codegen.compute import applied
 from lazy.devices.cpu.llvm.values import I64, POINTER, Value, select
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
@@ -76,7 +77,7 @@ class _RecurrenceTask:
                 return self._load(params, dtype, *operands)
             case Op.CAST:
                 return formats.rounded(formats.convert(operands[0], dtype), dtype, target)
-        return formats.rounded(elementwise.CODE[op](*operands), dtype, target)
+        return formats.rounded(applied(op, operands, params), dtype, target)
 
     def _load(self, place: Spot, dtype: DType, move: Value | None = None) -> Value:
         stored = self.function.load(formats.memory_type(dtype), self._address(place, dtype, move))

@@ -140,6 +140,8 @@ class Form:
     def _structure_of(self, term: Term) -> tuple[Any, ...]:
         own: tuple[Any, ...] = ()
         match term:
+            case Apply(_, _, dtype, function) if function:
+                own = function.name, _dtype_name(dtype)
             case Apply(op, _, dtype) | Reduce(op, dtype=dtype):
                 own = op.value, _dtype_name(dtype)
             case Load(array) | Store(array):

@@ -63,7 +63,8 @@ def test_every_primitive_agrees_with_numpy_at_the_edges(cuda, dtype):
 @each_dtype
 def test_every_primitive_that_a_user_can_build_has_code(dtype):
     x = literal(1, (), dtype)
-    for op in ELEMENTWISE - {Op.CAST, Op.IMAG, Op.COMPLEX, Op.WHERE, Op.THREEFRY}:
+    # A special function is written out in the other primitives before it gets here.
+    for op in ELEMENTWISE - {Op.CAST, Op.IMAG, Op.COMPLEX, Op.WHERE, Op.THREEFRY, Op.SPECIAL}:
         some_dtype = dtypes.float32 if op in templates(dtypes.float32) else dtypes.int32
         with contextlib.suppress(TypeError):
             result = arithmetic.elementwise(op, *[x] * len(samples.operand_slots(op, some_dtype)))
