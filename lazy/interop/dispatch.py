@@ -27,6 +27,7 @@ _NAMESPACES = {
     "numpy.lib.stride_tricks": "lazy.functions",
     "numpy.linalg": "lazy.linalg",
     "numpy.fft": "lazy.fft",
+    "scipy.special": "lazy.special",
 }
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
 _HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
@@ -34,7 +35,7 @@ _NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
 _COERCIONS = {np.atleast_1d, np.atleast_2d}
 _OVERLAPS = {np.shares_memory, np.may_share_memory}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
-_OF_SCIPY = {"erf": "erf", "gammaln": "gammaln", "expit": "sigmoid"}
+_OF_SCIPY = {"_riemann_zeta": "zeta", "_zeta": "zeta"}  # Its other ufuncs have their public names.
 _FOLDS = {
     ("add", "reduce"): "sum",
     ("multiply", "reduce"): "prod",
@@ -54,6 +55,8 @@ _signature = functools.cache(inspect.signature)
 
 @functools.cache
 def _ours(name: str | None, module: str = "numpy") -> Any:
+    if name and "." in name:
+        module, _, name = name.rpartition(".")
     namespace = importlib.import_module(_NAMESPACES[module]) if module in _NAMESPACES else None
     if not callable(function := getattr(namespace, str(name), None)):
         raise NotImplementedError
@@ -128,7 +131,9 @@ def _names_of(ufunc: np.ufunc, method: str) -> tuple[str | None, str]:
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
     label = "numpy." * is_numpys + name + ("" if method == "__call__" else f".{method}")
-    return name if is_numpys else _OF_SCIPY.get(name), label
+    if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
+        return f"scipy.special.{_OF_SCIPY.get(name, name)}", label
+    return name if is_numpys else None, label
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:

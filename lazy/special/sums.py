@@ -14,8 +14,8 @@ from lazy.tensor import Tensor, TensorLike
 
 
 def _floats(x: TensorLike) -> Tensor:
-    x = asarray(x)
-    return x.astype(dtypes.floating(x.dtype), copy=False)
+    tensor = asarray(x)
+    return tensor.astype(dtypes.floating(tensor.dtype), copy=False)
 
 
 def _finite_peak(x: Tensor, axis: Axes) -> Tensor:

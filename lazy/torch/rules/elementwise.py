@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from lazy import functions as xp
+from lazy import special
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
@@ -23,6 +24,12 @@ from lazy.torch.rules.table import RULES, Wanted, cast, filled, gradients, rule,
 _SAME_IN_NUMPY = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor ceil
     copysign cos cosh erf exp exp2 expm1 floor fmax fmin hypot log log10 log1p log2 maximum minimum
     nextafter reciprocal sigmoid sin sinh sqrt tan tanh trunc"""
+_SAME_IN_SCIPY = "digamma erfc erfinv i0 xlogy"
+_PREFIXED_IN_PYTORCH = {
+    "special_": "entr erfcx i0e i1 i1e log_ndtr ndtri xlog1py",
+    "special_bessel_": "j0 j1 y0 y1",
+    "special_modified_bessel_": "i0 i1 k0 k1",
+}
 # Complex numbers are left to PyTorch, apart from their arithmetic.
 _ON_COMPLEX = {"add", "sub", "rsub", "mul", "neg"}
 
@@ -110,6 +117,16 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "bitwise_right_shift": operator.rshift,
     "__lshift__": operator.lshift,
     "__rshift__": operator.rshift,
+    **{name: getattr(special, name) for name in _SAME_IN_SCIPY.split()},
+    **{
+        prefix + name: getattr(special, name)
+        for prefix, names in _PREFIXED_IN_PYTORCH.items()
+        for name in names.split()
+    },
+    "special_scaled_modified_bessel_k0": special.k0e,
+    "special_scaled_modified_bessel_k1": special.k1e,
+    "igamma": special.gammainc,
+    "igammac": special.gammaincc,
     "lgamma": xp.gammaln,
     "rsqrt": lambda x: 1 / xp.sqrt(x),
     "round.default": xp.rint,
@@ -222,3 +239,11 @@ def _overflows(value: Any, dtype: DType) -> bool:
 def _complex(out: Wanted, real: Tensor, imag: Tensor) -> Tensor:
     parts = (build.broadcast(wide(each)._node, out.shape) for each in (real, imag))
     return Tensor._of(build.complex_(*parts))
+
+
+@rule("polygamma")
+def _polygamma(out: Wanted, order: int, x: Tensor) -> Any:
+    """The first is the derivative of `digamma`."""
+    if order not in (0, 1) or out.dtype not in dtypes.FLOATS:
+        return NotImplemented
+    return special.polygamma(order, cast(x, dtypes.accumulator(out.dtype)))

@@ -214,11 +214,12 @@ def test_an_op_and_its_gradients(name, host_device):
 
 
 def test_an_op_with_no_rule_is_right_and_is_named(caplog):
+    airy = torch.special.airy_ai
     with caplog.at_level(logging.INFO, "lazy"):
-        assert_agree(lambda x: (x.erfinv(), x.unique(), x.clone().digamma_()), random(5).tanh())
-    assert "aten.erfinv.default has no rule" in caplog.text
+        assert_agree(lambda x: (airy(x), x.unique(), x.clone().polygamma_(2)), random(5).tanh())
+    assert "aten.special_airy_ai.default has no rule" in caplog.text
     x = to_lazy(random(5)).tanh()
-    assert "aten.erfinv.default in PyTorch" in str(lazy.explain(x.erfinv() + 1))
+    assert "aten.special_airy_ai.default in PyTorch" in str(lazy.explain(airy(x) + 1))
     assert "already run in PyTorch" in str(lazy.explain(x.unique() + 1))
 
 
