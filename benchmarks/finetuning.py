@@ -1,19 +1,23 @@
 """Times a full fine-tune of SmolLM2-135M with `lazy.torch` beside PyTorch, each in its own process.
 
 Run it as `python -m benchmarks.finetuning [ways]`. A way is `eager`, `checkpointing`, `lazy`, or a
-budget such as `2GB`. For times, and not for memory, add `--keep-freed`, which speeds PyTorch up.
+budget such as `2.3GB`. A tiny step makes the optimizer's state, and a whole one warms up.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import time
+from typing import Any
 
+# PyTorch is quickest when glibc keeps what it frees, and smallest when it does not.
 KEEP_FREED = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 35),
@@ -21,7 +25,7 @@ KEEP_FREED = {
 }
 
 
-def measure(way: str, options: argparse.Namespace) -> str:
+def measure(way: str, options: argparse.Namespace) -> dict[str, Any]:
     import torch
     import transformers
 
@@ -39,37 +43,47 @@ def measure(way: str, options: argparse.Namespace) -> str:
         lazy.torch.to_lazy(model)
         budget = budget if way == "lazy" else lazy.memory_budget(way)
     torch.manual_seed(0)
-    optimizer, seconds = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    seconds, losses = [], []
     with budget:
-        for _ in range(options.steps):
-            start, batch = time.perf_counter(), torch.randint(40_000, (4, options.length))
+        for shape in [(1, 8), *[(4, options.length)] * (1 + options.steps)]:
+            start, batch = time.perf_counter(), torch.randint(40_000, shape)
             loss = model(batch, labels=batch, use_cache=False).loss
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-            value = loss.item()
+            losses.append(loss.item())
             seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    times = ", ".join(f"{each:.1f}" for each in seconds)
-    return f"{way:14} steps of {times} s; {peak:.2f} GB resident at most; last loss {value:.5f}"
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return {"seconds": seconds[1:], "loss": losses[-1], "resident": resident}
+
+
+def in_own_process(way: str, steps: int, settings: dict[str, str]) -> Any:
+    command = [sys.executable, "-m", "benchmarks.finetuning", *sys.argv[1:]]
+    command += ["--only", way, "--steps", str(steps)]
+    usual = {name: value for name, value in os.environ.items() if name not in KEEP_FREED}
+    return json.loads(subprocess.check_output(command, env=usual | settings))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "3GB"])
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "2.3GB"])
+    parser.add_argument("--steps", type=int, default=1, help="how many warm steps to time")
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--length", type=int, default=512)
-    parser.add_argument("--keep-freed", action="store_true")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
-        return print(measure(options.only, options))
+        return print(json.dumps(measure(options.only, options)))
+    print(f"{'':14} {'first s':>8} {'warm s':>8} {'resident GB':>12} {'last loss':>10}")
     for way in options.ways:
-        command = [sys.executable, "-m", "benchmarks.finetuning", *sys.argv[1:], "--only", way]
-        subprocess.run(
-            command, check=True, env=os.environ | KEEP_FREED if options.keep_freed else None
-        )
+        is_pytorch = way in ("eager", "checkpointing")
+        found = in_own_process(way, options.steps, KEEP_FREED if is_pytorch else {})
+        if way == "checkpointing":
+            found["resident"] = in_own_process(way, 0, {})["resident"]
+        first, *warm = found["seconds"]
+        times = f"{first:8.2f} {statistics.median(warm):8.2f}"
+        print(f"{way:14} {times} {found['resident']:12.2f} {found['loss']:10.5f}", flush=True)
 
 
 if __name__ == "__main__":

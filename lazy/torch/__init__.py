@@ -9,6 +9,7 @@ try:
     from torch.optim import optimizer as _optimizer
 
     from lazy.torch import dispatch as _dispatch  # noqa: F401
+    from lazy.torch import optimizers as _optimizers  # noqa: F401
     from lazy.torch.moving import after_step, before_step, to_lazy, to_torch
 
     _optimizer.register_optimizer_step_pre_hook(before_step)

@@ -6,7 +6,6 @@ Each takes the op's own arguments, and may return NotImplemented to leave the op
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -206,42 +205,3 @@ def _batch_norm(
         variance.lerp_(wide.var(axes).to(variance.dtype), momentum)
         tensor.context.reset(token)
     return results
-
-
-def _fused_adam(
-    is_decoupled: bool,
-    *lists: Sequence[Any],
-    lr: Any,
-    beta1: float,
-    beta2: float,
-    weight_decay: float,
-    eps: float,
-    amsgrad: bool,
-    maximize: bool,
-    grad_scale: Any = None,
-    found_inf: Any = None,
-) -> Any:
-    if grad_scale is not None or found_inf is not None:
-        return NotImplemented
-    parameters, gradients, means, squares, largest, counts = lists
-    for n, parameter in enumerate(parameters):
-        wide, count = torch.promote_types(parameter.dtype, torch.float32), float(counts[n])
-        value, gradient = parameter.to(wide), gradients[n].to(wide)
-        gradient = -gradient if maximize else gradient
-        if weight_decay and is_decoupled:
-            value = value * (1 - lr * weight_decay)
-        elif weight_decay:
-            gradient = gradient.add(value, alpha=weight_decay)
-        mean = means[n].to(wide).lerp(gradient, 1 - beta1)
-        square = (squares[n].to(wide) * beta2).addcmul(gradient, gradient, value=1 - beta2)
-        means[n].copy_(mean)
-        squares[n].copy_(square)
-        if amsgrad:
-            largest[n].copy_(square := torch.maximum(largest[n].to(wide), square))
-        size = square.sqrt() / math.sqrt(1 - beta2**count) + eps
-        parameter.copy_(value.addcdiv(mean, size, value=-float(lr) / (1 - beta1**count)))
-    return None
-
-
-COMPOSITIONS["_fused_adam_"] = functools.partial(_fused_adam, False)
-COMPOSITIONS["_fused_adamw_"] = functools.partial(_fused_adam, True)

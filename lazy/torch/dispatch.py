@@ -24,6 +24,7 @@ from lazy.tensor import Tensor
 from lazy.torch import fallback, host, layouts, origins, passes, schemas, steps, tensor
 from lazy.torch.compositions import COMPOSITIONS
 from lazy.torch.overrides import OVERRIDES
+from lazy.torch.recipes import by_recipe
 from lazy.torch.rules import RULES
 from lazy.torch.rules.table import EMPTY, Wanted
 from lazy.torch.schemas import OpCall, Operator, TensorType, mapped
@@ -97,12 +98,19 @@ def _ways(op: Operator) -> tuple[Way, ...]:
     if composition := _entry(COMPOSITIONS, op):
         ways.append(lambda op_call: composition(*op_call.args, **op_call.kwargs))
     if op._schema.is_mutable and schemas.functional_form(op):
-        return (*ways, _as_write)
-    if rule := None if op._schema.is_mutable else _entry(RULES, op):
+        ways.append(_as_write)
+    elif rule := None if op._schema.is_mutable else _entry(RULES, op):
         ways.append(functools.partial(_by_rule, rule))
     elif op in decomposition_table and not _decomposes_differently(op):
         ways.append(_by_decomposition)
+    if ways and torch.Tag.nondeterministic_seeded not in op.tags and _gives_tensors(op):
+        return (functools.partial(by_recipe, functools.partial(_built, ways=(*ways,))), *ways)
     return (*ways,) or (fallback.fall_back,)
+
+
+def _gives_tensors(op: Operator) -> bool:
+    returns = op._schema.returns
+    return bool(returns) and all("Tensor" in str(each.type) for each in returns)
 
 
 def _decomposes_differently(op: Operator) -> bool:

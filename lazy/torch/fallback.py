@@ -17,6 +17,7 @@ from lazy.graph.calls import ArrayType, Routine, call, call_with_results
 from lazy.scheduler.realize import realize
 from lazy.semantics.conversion import from_host
 from lazy.torch import host, layouts, schemas, steps, tensor
+from lazy.torch.recipes import NeedsValues
 from lazy.torch.schemas import OpCall, Operator, TensorType, mapped, tensors_in
 from lazy.torch.storage import Contents
 from lazy.torch.tensor import LazyTensor
@@ -87,6 +88,8 @@ class RanInPyTorch(Routine):
 
 
 def fall_back(op_call: OpCall) -> Any:
+    if (now := tensor.context.get()) and now.is_on_stand_ins:
+        raise NeedsValues
     types = _deferrable_types(op_call)
     log.info("%s has no rule, and runs in PyTorch%s", op_call.op, "" if types else " at once")
     return _deferred(op_call, types) if types else run_now(op_call)

@@ -64,7 +64,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
                 yield from tensors_in(each)
 
 
-def mapped(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any, kind: Any = torch.Tensor) -> Any:
     if isinstance(value, kind):
         return function(value)
     if type(value) is list or type(value) is tuple:

@@ -29,6 +29,7 @@ class OpContext(NamedTuple):
     is_recorded: bool = False  # By autograd, in a forward pass.
     is_backward: bool = False
     step: steps.OptimizerStep | None = None
+    is_on_stand_ins: bool = False  # Whether it runs to make a recipe.
 
 
 context: ContextVar[OpContext | None] = ContextVar("op_context", default=None)
@@ -223,13 +224,17 @@ def read(tensor: torch.Tensor) -> Node:
     """The node for the present value of an op's argument."""
     if type(tensor) is not LazyTensor:
         return host.snapshot(tensor)
-    contents, now = contents_of(tensor), context.get()
-    steps.finish_step_of(contents)
-    is_recorded = now and now.is_recorded
-    if is_recorded and tensor.requires_grad and _is_of_leaf(tensor):
+    now = context.get() or OpContext()
+    node = ready_to_read(tensor, now).read(host.layout_of(tensor), host.DTYPES[tensor.dtype])
+    return _signed(tensor, node if now.is_recorded else build.detach(node))
+
+
+def ready_to_read(tensor: LazyTensor, now: OpContext) -> Contents:
+    """Computes a step that has written it, and tells the scheduler of a parameter's use."""
+    steps.finish_step_of(contents := contents_of(tensor))
+    if now.is_recorded and tensor.requires_grad and _is_of_leaf(tensor):
         passes.use_parameter(contents)
-    node = contents.read(host.layout_of(tensor), host.DTYPES[tensor.dtype])
-    return _signed(tensor, node if is_recorded else build.detach(node))
+    return contents
 
 
 def write(tensor: LazyTensor, value: Node) -> None:
