@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 
+from lazy.fusion.grouping.writes import behind_reshapes
 from lazy.fusion.limits import DeviceLimits
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
@@ -30,6 +31,7 @@ _COSTS = {
 _REPEATABLE_COST = 16
 # Under a broadcast the repeats are many, so only about a cast is worth inlining.
 _BROADCASTABLE_COST = 2
+_LEAST_REREADS = 32  # Of a transposed array, for a copy of it to repay its launch.
 _MOST_HELD = 4  # Temporaries of its own size that one formula reads.
 # A concat visits every piece for every element. On AVX-512 this many take 0.1 s to compile.
 _MOST_VISITED_PIECES = 32
@@ -58,6 +60,7 @@ def find_anchors(
 ) -> dict[Node, Formula]:
     """The formula of each anchor. Opaque nodes are made elsewhere and only read."""
     uses, repeated = _uses(nodes)
+    stored = stored | _transposed_and_reread(nodes, limits)
     anchors: dict[Node, Formula] = {}
     formulas: dict[Node, Formula] = {}
     cut_off = set()
@@ -86,6 +89,25 @@ def find_anchors(
             formulas[node] = _read_of(node)
     # Earlier readers of what was cut off have it inlined, so their formulas are out of date.
     return find_anchors(nodes, stored | cut_off, opaque, limits) if cut_off else anchors
+
+
+def _transposed_and_reread(nodes: Sequence[Node], limits: DeviceLimits) -> set[Node]:
+    """Small transposed arrays under a large broadcast, which would be gathered at every repeat."""
+    found = set()
+    for node in nodes:
+        if node.op is not Op.BROADCAST or not (fitting := limits[node.device]):
+            continue
+        source = behind_reshapes(node.inputs[0])
+        if source.op is Op.PERMUTE and node.shape[-1] == node.inputs[0].shape[-1]:
+            order = [axis for axis in source.params if source.inputs[0].shape[axis] != 1]
+            is_reread = typical(node.size) >= _LEAST_REREADS * typical(source.size)
+            if (
+                is_reread
+                and order[-1] != max(order)
+                and fitting.bytes_of(source) <= fitting.cache_bytes
+            ):
+                found.add(source)
+    return found
 
 
 def concat_parts(nodes: Sequence[Node]) -> set[Node]:

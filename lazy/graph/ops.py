@@ -17,7 +17,7 @@ class Op(StrEnum):
 
     # These pass their input through, and leave no work in a plan.
     VARIABLE = auto()  # x; a weak reference to the tensor whose `.grad` backward() fills
-    IDENTITY = auto()  # x. Marks an argument of grad().
+    IDENTITY = auto()  # x; what it marks, such as an argument of grad()
     DETACH = auto()  # x. Stops gradients.
     CHECKED = auto()  # indices; the Bounds outside which realizing them raises an error
 

@@ -27,6 +27,8 @@ mapping = ContextVar("mapping", default=False)
 in_body = ContextVar("in_body", default=False)
 
 WATCHED = "watched"  # The `params` of the stand-in for an argument that is being differentiated.
+# The `params` of a marker on a value whose elements all depend on each other. A mask ends there.
+MIXES = "mixes"
 
 # A chain of halves rounds after each part that it takes in. More parts are summed apart, widened.
 _MOST_ROUNDED_PARTS = 8
@@ -198,6 +200,8 @@ def _keeps_zeros(node: Node, steps: dict[Node, tuple[Node, ...]], depth: int = 8
 def _propagate(
     value: Node, mask: Node | None, node: Node, inputs: tuple[Node, ...], which: int
 ) -> _Cotangent | None:
+    if mask is not None and node.op is Op.IDENTITY and node.params == MIXES:
+        return _masked(value, mask), None
     if by_input := rules.ELEMENTWISE.get(node.op):
         rule = by_input[which]
         return (rule(value, node, *inputs), mask) if rule else None

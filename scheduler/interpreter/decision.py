@@ -135,7 +135,9 @@ class Decision:
 
 
 def _sketch_of(batches: Sequence[Batch]) -> Hashable:
-    graph, outputs = batches[0].graph or (), batches[0].outputs
+    graph, outputs = batches[0].graph or (), batches[-1].outputs
+    if batches[-1].transactions:  # A training step, whose graph has not been listed.
+        return len(batches), len(outputs), outputs[-1].origin
     is_large = len(batches) == 1 and len(graph) >= _LEAST_SKETCHED_NODES
     return (len(graph), len(outputs), outputs[0].origin) if is_large else None
 

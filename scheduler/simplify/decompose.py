@@ -78,6 +78,9 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     has_rows = math.prod(shape[:axis]) >= limits.parallel_rows or size < 8 * _BLOCK_ELEMENTS
     if has_rows and size // typical(node.size) <= limits.row_steps:
         return None
+    if later and _is_worth_lines(shape, axis, later):
+        lines = build.reduce(combine, x, later[1:])
+        return build.reduce(combine, lines, [axis, later[0]])
     reduced_per_slab = math.prod(shape[each] for each in later)
     slab = math.prod(shape[axis + 1 :])
     wanted = max(1, _BLOCK_ELEMENTS // slab, _BLOCK_ROWS // reduced_per_slab)
@@ -86,6 +89,12 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     blocks = _in_blocks(x, axis, wanted, identity_of(combine, x.dtype))
     partial = build.reduce(combine, blocks, [each + 1 for each in (axis, *later)])
     return build.reshape(build.reduce(combine, partial, [axis]), node.shape)
+
+
+def _is_worth_lines(shape: list[int], axis: int, later: list[int]) -> bool:
+    """Whether a slab of the leading axis is too large a block, so that the next is kept too."""
+    is_long = math.prod(shape[each] for each in later[1:]) >= _BLOCK_ROWS
+    return later[0] == axis + 1 and is_long and math.prod(shape[axis + 1 :]) > 8 * _BLOCK_ELEMENTS
 
 
 def _split_cumsum(node: Node) -> Node | None:

@@ -30,8 +30,12 @@ def assigned(input: TensorLike, result: Tensor, inplace: bool) -> Tensor:
 
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
-    x = asarray(input)
-    return assigned(input, where(x <= 0, 0, x), inplace)
+    return assigned(input, _relu(asarray(input))._ordered_like(input), inplace)
+
+
+@from_recipe
+def _relu(x: Tensor) -> Tensor:
+    return where(x <= 0, 0, x)
 
 
 def _clamped(x: Tensor, low: float, high: float) -> Tensor:
@@ -43,7 +47,13 @@ def hardtanh(
 ) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"min_val {min_val} is above max_val {max_val}")
-    return _activated(input, lambda x: _clamped(x, min_val, max_val), inplace)
+    return assigned(input, _hardtanh(input, min_val, max_val)._ordered_like(input), inplace)
+
+
+@from_recipe
+def _hardtanh(input: TensorLike, low: float, high: float) -> Tensor:
+    x, dtype = widened(input)
+    return _clamped(x, low, high).astype(dtype)
 
 
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:

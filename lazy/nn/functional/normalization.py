@@ -8,10 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazy.functions.elementwise import sqrt
+from lazy.graph import build
+from lazy.graph.ops import Op
 from lazy.modes import no_grad
 from lazy.nn.assignments import assign_in_forward
 from lazy.nn.functional.precision import widened
 from lazy.nn.functional.recipes import from_recipe
+from lazy.scheduler.autodiff.backward import MIXES
 from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike
 
@@ -103,28 +106,61 @@ def _channel_norm(
     momentum: float | Tensor,
     eps: float,
 ) -> Tensor:
-    x, dtype = widened(input, *(running if affine[0] is None else affine))
-    weight, bias, mean, variance = _by_channel(x, *affine, *running)
     if not measures:
-        if mean is None or variance is None:
-            raise ValueError("outside training, running_mean and running_var are needed")
-        x = (x - mean) * _scale(variance, weight, eps)
-        return (x if bias is None else x + bias).astype(dtype)
+        return _by_running_statistics(input, *running, *affine, eps)._ordered_like(input)
+    output, *updated = _by_own_statistics(input, *running, *affine, over_batch, momentum, eps)
+    if updated:
+        kept = [each for each in running if each is not None]
+        assign_in_forward(dict(zip(kept, updated, strict=True)))
+    return output._ordered_like(input)
 
+
+@from_recipe
+def _by_running_statistics(
+    input: TensorLike,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    x, dtype = widened(input, *((mean, variance) if weight is None else (weight, bias)))
+    weight, bias, mean, variance = _by_channel(x, weight, bias, mean, variance)
+    if mean is None or variance is None:
+        raise ValueError("outside training, running_mean and running_var are needed")
+    x = (x - mean) * _scale(variance, weight, eps)
+    return (x if bias is None else x + bias).astype(dtype)
+
+
+@from_recipe
+def _by_own_statistics(
+    input: TensorLike,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    over_batch: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    """The output, and the next value of each running statistic."""
+    running = running_mean, running_var
+    x, dtype = widened(input, *(running if weight is None else (weight, bias)))
+    weight, bias, *_ = _by_channel(x, weight, bias, *running)
     axes = [0] * over_batch + list(range(2, x.ndim))
     if (count := math.prod(x.shape[axis] for axis in axes)) == 1:
         raise ValueError(f"shape {x.shape} has only one value a channel, so it has no variance")
     output, mean, variance = _standardized(x, axes, weight, bias, eps)
+    if over_batch and output.requires_grad:  # Every example depends on every other.
+        output = Tensor._of(build.mark(Op.IDENTITY, output._node, MIXES))
     with no_grad():
         measured = (mean, variance * (count / (count - 1)))
-        values = {
-            kept: kept.astype(x.dtype) * (1 - momentum) + latest.mean(0).flatten() * momentum
+        updated = [
+            kept.astype(x.dtype) * (1 - momentum) + latest.mean(0).flatten() * momentum
             for kept, latest in zip(running, measured, strict=True)
             if kept is not None and x.size
-        }
-    if values:
-        assign_in_forward(values)
-    return output.astype(dtype)
+        ]
+    return output.astype(dtype), *updated
 
 
 def batch_norm(

@@ -8,6 +8,8 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.nn import functional as F
+from lazy.scheduler.atomic import setting
+from lazy.scheduler.realize import building_together
 from tests.oracles import normal
 
 CALLS = {
@@ -15,6 +17,10 @@ CALLS = {
     "rms_norm": lambda x, w: F.rms_norm(x, 6, w[1], 1e-3),
     "layer_norm": lambda x, w: F.layer_norm(x, (6,), w[1], w[2]),
     "attention": lambda x, w: F.scaled_dot_product_attention(x, w, w, is_causal=True),
+    "relu6": lambda x, w: F.relu6(4 * x) + F.relu(w),
+    "batch_norm": lambda x, w: F.batch_norm(x, None, None, w[0], w[1], training=True),
+    "frozen batch_norm": lambda x, w: F.batch_norm(x, w[0], abs(w[1]), w[2]),
+    "conv1d": lambda x, w: F.conv1d(x, w.reshape(2, 6, 3), w[0, :2], 2, 1),
     "silu": lambda x, w: F.silu(x),
     "gelu": lambda x, w: F.gelu(x) + F.gelu(x, "tanh"),
     "masked": lambda x, w: F.scaled_dot_product_attention(x, x, x, w > 0, scale=0.5),
@@ -23,13 +29,24 @@ CALLS = {
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_later_calls_match_a_call_that_needs_a_gradient(call, dtype):
-    for seed in range(4):
-        x, w = (lazy.asarray(normal(6, 6, seed=seed + n).astype(dtype)) for n in (0, 9))
-        expected = call(lazy.asarray(x.numpy(), requires_grad=True), w)
-        found = call(x, w)
-        assert expected.requires_grad and not found.requires_grad and found.dtype == expected.dtype
-        np.testing.assert_array_equal(found.numpy(), expected.numpy())
+@pytest.mark.parametrize("needs_gradients", [False, True])
+def test_later_calls_match_an_ordinary_call(call, dtype, needs_gradients):
+    def results(seed):
+        arrays = (normal(6, 6, seed=seed + n).astype(dtype) for n in (0, 9))
+        x, w = (lazy.asarray(each, requires_grad=needs_gradients) for each in arrays)
+        y = call(x, w)
+        assert y.requires_grad == needs_gradients
+        if needs_gradients:
+            (y * y).sum().backward()
+        return [y.detach(), x.grad, w.grad]
+
+    for seed in range(3):
+        with setting(building_together, True):  # Under which no recipe is followed.
+            expected = results(seed)
+        for found, wanted in zip(results(seed), expected, strict=True):
+            assert (found is None) == (wanted is None)
+            if found is not None:
+                np.testing.assert_array_equal(found.numpy(), wanted.numpy(), strict=True)
 
 
 def test_other_numbers_and_weak_floats_get_recipes_of_their_own():
