@@ -13,7 +13,8 @@ from lazy.graph.node import Buffer, Node, Shape
 
 if TYPE_CHECKING:
     from lazy.devices.scripts import LaunchScript, Order
-    from lazy.fusion.ir.kernels import Call, Work
+    from lazy.fusion.ir.kernels import Call
+    from lazy.fusion.ir.work import Work
     from lazy.fusion.limits import Limits
 
 

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
+from lazy.fusion.chains.joining import Cluster, in_chains
+from lazy.fusion.chains.linking import chain_unit
+from lazy.fusion.chains.masks import with_mask
+from lazy.fusion.chains.recomputing import with_products_recomputed
 from lazy.fusion.grouping.anchors import Formula, concat_parts, find_anchors
 from lazy.fusion.grouping.groups import Group, group
 from lazy.fusion.grouping.writes import behind_reshapes, find_writes
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.calls import call_unit, with_calls_joined
@@ -22,10 +28,24 @@ from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
 from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.record import Access
+from lazy.graph.sizes import gcd
 from lazy.graph.traversal import topological
 
 
 def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
+    """Starts again if a product was recomputed in vain, as it has not ended up in a chain."""
+    stored: set[Node] = set()
+    while True:
+        graph = with_products_recomputed(outputs, limits, stored)
+        fused = _fused(graph.outputs, limits)
+        apart = (unit for unit in fused.units if not isinstance(unit.work, Chain))
+        wasted = graph.repeated.intersection(node for unit in apart for node in unit.computed)
+        if not wasted:
+            return replace(fused, originals=graph.originals)
+        stored.update(graph.originals[node] for node in wasted)
+
+
+def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     results = [behind_reshapes(node) for node in outputs]
     in_place, reads = find_writes(results, limits)
     calls: dict[Node, Unit] = {}
@@ -80,8 +100,17 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
             base,
         )
 
-    units = [calls.get(each.members[0]) or kernel(each) for each in grouping.groups]
-    units = with_calls_joined(units)
+    masked = cache(with_mask)  # The layers of a stack have equal chains.
+
+    def launch(cluster: Cluster) -> Unit:
+        groups = [each.group for each in cluster.members]
+        if cluster.rows:
+            groups = [replace(each, rows=gcd(each.rows, cluster.rows.total)) for each in groups]
+        parts = [calls.get(each.members[0]) or kernel(each) for each in groups]
+        return chain_unit(cluster, parts, masked) if cluster.rows else parts[0]
+
+    clusters = in_chains(grouping, anchors, calls, set(results), limits)
+    units = with_calls_joined(list(map(launch, clusters)))
     fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
     return without_reinterpreting(fused, limits)
 

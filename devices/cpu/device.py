@@ -20,8 +20,10 @@ from lazy.devices.cpu.runtime.table import Described, FixedPasses, Launch, Pass,
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order, Perform
-from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Work
+from lazy.fusion.ir.chains import Chain
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul
 from lazy.fusion.ir.recurrence import Recurrence
+from lazy.fusion.ir.work import Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
@@ -56,6 +58,7 @@ class CpuDevice(host.HostDevice):
         multiplies_windows=True,
         is_untyped=True,
         tile_bytes=768 << 10,
+        least_chained_elements=1 << 18,
     )
 
     def __init__(self, name: str, instruction_set: target.Target, threads: int) -> None:
@@ -67,11 +70,13 @@ class CpuDevice(host.HostDevice):
         self.routines = weakref.WeakValueDictionary[str, compiler.LoadedRoutine]()
         self.history = SizeHistory()
 
-    def prepare(self, work: Work) -> CpuKernelLauncher | CpuMatmulLauncher | RecurrenceLauncher:
+    def prepare(self, work: Work) -> _Launcher:
         if isinstance(work, Kernel):
             return CpuKernelLauncher(work, self)
         if isinstance(work, Recurrence):
             return RecurrenceLauncher(work, self)
+        if isinstance(work, Chain):
+            return ChainLauncher(work, self)
         assert isinstance(work, Matmul)
         return CpuMatmulLauncher(work, self)
 
@@ -80,7 +85,7 @@ class CpuDevice(host.HostDevice):
         waiting = [each for each in dict.fromkeys(launchers) if not each.routines]
         if not waiting:
             return 0
-        codes = dict.fromkeys(each.kernel_code for each in waiting if each.kernel_code)
+        codes = dict.fromkeys(code for each in waiting for code in each.kernel_codes())
         self.history.note(sizes for code in codes for sizes in code.sizes_to_note())
         needed = {launcher: launcher.sources() for launcher in waiting}
         sources = {each.key: each for own in needed.values() for each in own}
@@ -136,6 +141,9 @@ class _Launcher:
     def __getstate__(self) -> dict[str, Any]:
         """Addresses mean nothing to another process."""
         return vars(self) | {"routines": [], "_alone": None, "_layout": None}
+
+    def kernel_codes(self) -> Iterable[KernelCode]:
+        return [self.kernel_code] if self.kernel_code else []
 
     def compile(self) -> bool:
         return not self.routines and self.device.compile_all([self]) > 0
@@ -286,6 +294,41 @@ class CpuMatmulLauncher(_Launcher):
     def passes(self) -> Sequence[Pass]:
         assert self.routines
         return self._multiplier.passes(*(routine.address for routine in self.routines))
+
+
+class ChainLauncher(_Launcher):
+    def __init__(self, chain: Chain, device: CpuDevice) -> None:
+        from lazy.devices.cpu.chains.code import ChainCode  # As for a matmul.
+
+        super().__init__(device)
+        self._code = ChainCode(chain, device.target)
+        self._set_sizes(typical)
+
+    def _set_sizes(self, number: Callable[[int], int]) -> None:
+        from lazy.devices.cpu.chains.calls import ChainCalls
+
+        self._calls = calls = ChainCalls(self._code, number, self.device.pool.size)
+        self.outputs, self.workspace_bytes = calls.outputs, calls.workspace_bytes
+        self.layout = calls.layout
+
+    def at(self, lengths: Lengths) -> ChainLauncher:
+        other = self._sharing_code()
+        other._set_sizes(lengths.__getitem__)
+        return other
+
+    def variants(self) -> list[Self]:
+        return [self]
+
+    def kernel_codes(self) -> Iterable[KernelCode]:
+        return self._code.kernels.values()
+
+    def sources(self) -> list[compiler.Source]:
+        own = (code.source(self.device.history) for code in self.kernel_codes())
+        return [*own, *self._code.shared_sources().values()]
+
+    def passes(self) -> Sequence[Pass]:
+        names, addresses = self._code.routine_names, (each.address for each in self.routines)
+        return self._calls.passes(dict(zip(names, addresses, strict=True)))
 
 
 class RecurrenceLauncher(_Launcher):

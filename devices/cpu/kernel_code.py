@@ -9,6 +9,7 @@ from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.kernels import Kernel
+from lazy.fusion.ir.terms import Loop
 from lazy.graph.dtypes import DType
 from lazy.graph.sizes import Lengths
 
@@ -44,8 +45,11 @@ class KernelCode:
         *,
         is_epilogue: bool = False,
         totals: DType | None = None,
+        is_link: bool = False,
+        narrowed: Loop | None = None,
     ) -> None:
-        self._totals = totals
+        """A link of a chain may have a loop whose range is `narrowed` by its last two words."""
+        self._totals, self._is_link, self._narrowed = totals, is_link, narrowed
         self._kernel, self._target, self._is_epilogue = kernel, target, is_epilogue
         plan = self._schedule
         self.cost, self.positions, self.grain = plan.cost, plan.positions, plan.grain
@@ -88,8 +92,10 @@ class KernelCode:
     @functools.cached_property
     def _schedule(self) -> KernelSchedule:
         from lazy.devices.cpu.schedule.sums import with_wide_totals
-        from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue
+        from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue, schedule_link
 
+        if self._is_link:
+            return schedule_link(self._kernel, self._target, self._narrowed)
         if self._is_epilogue:
             return schedule_epilogue(self._kernel, self._target)
         return schedule(with_wide_totals(self._kernel, self._totals), self._target)

@@ -13,7 +13,8 @@ from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
 from lazy.devices.cuda.launcher import CudaKernelLauncher
 from lazy.devices.cuda.packing import Packer
-from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Work
+from lazy.fusion.ir.kernels import Call, Kernel, Matmul
+from lazy.fusion.ir.work import Work
 from lazy.fusion.limits import Limits
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType

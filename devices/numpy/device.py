@@ -14,7 +14,8 @@ from lazy.devices.contract import Commit
 from lazy.devices.host import ArrayBuffer, HostDevice
 from lazy.devices.numpy.meanings import evaluate
 from lazy.devices.shortage import retried
-from lazy.fusion.ir.kernels import Primitive, Work
+from lazy.fusion.ir.kernels import Primitive
+from lazy.fusion.ir.work import Work
 from lazy.graph.node import Buffer
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives import STRUCTURAL

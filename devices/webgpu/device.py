@@ -15,7 +15,8 @@ from lazy.devices.webgpu.dialect import Wgsl
 from lazy.devices.webgpu.formats import LEAST_ITEMSIZE
 from lazy.devices.webgpu.launchers import WebGpuKernelLauncher, WebGpuMatmulLauncher
 from lazy.devices.webgpu.memory import DeviceBuffer, WebGpuMemory
-from lazy.fusion.ir.kernels import Kernel, Matmul, Work
+from lazy.fusion.ir.kernels import Kernel, Matmul
+from lazy.fusion.ir.work import Work
 from lazy.fusion.limits import Limits
 from lazy.graph.node import Buffer, Node
 

@@ -15,7 +15,6 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from lazy.fusion.ir.index import Index, as_index
-from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType, Routine
@@ -339,9 +338,6 @@ class Call:
         results = [found] if self.positions is None else [found[n] for n in self.positions]
         pairs = zip(results, self.outputs, strict=True)
         return [xp.asarray(result).reshape(output.shape) for result, output in pairs]
-
-
-Work = Kernel | Matmul | Recurrence | Primitive | Call
 
 
 def trips(loops: tuple[Loop, ...] | frozenset[Loop]) -> int:

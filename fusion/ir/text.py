@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.index import Index, Quotient, Remainder, Within
 from lazy.fusion.ir.kernels import (
     Apply,
@@ -14,9 +16,12 @@ from lazy.fusion.ir.kernels import (
     InRange,
     Kernel,
     Load,
+    Matmul,
     Position,
     Reduce,
+    Role,
     Store,
+    Strided,
 )
 from lazy.fusion.ir.segments import Cursor, SegmentReduce
 from lazy.fusion.ir.terms import Loop, Term, walk
@@ -47,6 +52,43 @@ def kernel_text(kernel: Kernel) -> str:
             place = f"{_array(store.array)}[{local[store.offset]}]"
             writer.line(inner, f"{place} {'+=' if store.adds else '='} {local[store.value]}")
     return "\n".join(writer.lines)
+
+
+def matmul_text(work: Matmul) -> str:
+    left, right = (*work.batch, work.rows, work.depth), (*work.batch, work.depth, work.columns)
+    product = (
+        f"matmul of {work.dtype}{list(left)} with {_layout(work.left)}\n"
+        f"      and {work.dtype}{list(right)} with {_layout(work.right)}"
+    )
+    if work.epilogue is None:
+        return product
+    finish = f"then, with each tile of the product as in{len(work.epilogue.inputs) - 1}:"
+    return "\n".join([product, finish, kernel_text(work.epilogue)])
+
+
+def _layout(operand: Strided) -> str:
+    jumps = (
+        f", {distance:+} every {period} {name}"
+        for name, axis in zip(("rows", "columns"), operand.jumps, strict=True)
+        for period, distance in axis
+    )
+    return f"strides {operand.strides}{''.join(jumps)}"
+
+
+def chain_text(chain: Chain) -> str:
+    lines = [f"for each block of rows, in {chain.matrices} matrices of {chain.rows} rows:"]
+    if chain.mask:
+        lines.append("  skip the columns that a mask hides, if that is shown to change nothing")
+    for link in chain.links:
+        writes, reads = (", ".join(map(_in_chain, each)) for each in (link.outputs, link.inputs))
+        text = matmul_text(link.work) if isinstance(link.work, Matmul) else kernel_text(link.work)
+        lines.append(f"  {writes} {'+=' if link.sums_rows else '='} this stage of {reads}:")
+        lines.append(textwrap.indent(text, "    "))
+    return "\n".join(lines)
+
+
+def _in_chain(array: Array) -> str:
+    return f"block{array.slot}" if array.role is Role.SCRATCH else _array(array)
 
 
 class _Writer:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from lazy.fusion.ir.kernels import Copy, Work
+from lazy.fusion.ir.kernels import Copy
+from lazy.fusion.ir.work import Work
 from lazy.fusion.lowering.units import Unit
 from lazy.graph.node import Node
 from lazy.graph.ops import Op

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from lazy.fusion.ir.kernels import Copy, Work
+from lazy.fusion.ir.kernels import Copy
+from lazy.fusion.ir.work import Work
 from lazy.graph.node import Node
 
 
@@ -26,3 +27,5 @@ class Fused:
     refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
     # Pairs of floats whose buffers have the shape and dtype of these complex nodes.
     stored_like: dict[Node, Node] = field(default_factory=dict)
+    # For each node that fusion has built, the node of the graph that has its value.
+    originals: dict[Node, Node] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul
 from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused, Unit
@@ -17,7 +18,7 @@ from lazy.graph.ops import Op
 
 def without_reinterpreting(fused: Fused, limits: DeviceLimits) -> Fused:
     """Drops the Reinterpret calls whose floats only kernels touch, as those accept any buffer."""
-    library = [unit for unit in fused.units if not isinstance(unit.work, Kernel | Matmul)]
+    library = [unit for unit in fused.units if not isinstance(unit.work, Kernel | Matmul | Chain)]
     typed_uses = Counter(node for unit in library for node in unit.inputs + unit.outputs)
     typed_uses.update(fused.results)
     whole_of: dict[Node, Node] = {}

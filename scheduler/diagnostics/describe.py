@@ -6,9 +6,11 @@ import linecache
 import os
 
 from lazy.devices.contract import GeneratedLauncher
-from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Strided
+from lazy.fusion.ir.chains import Chain
+from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive
 from lazy.fusion.ir.recurrence import Recurrence
-from lazy.fusion.ir.text import kernel_text
+from lazy.fusion.ir.text import chain_text, kernel_text, matmul_text
+from lazy.fusion.ir.work import Generated
 from lazy.graph.calls import routine_of
 from lazy.graph.node import Origin
 from lazy.graph.ops import CONSTANTS, VIEWS, Op
@@ -58,29 +60,14 @@ def modules_of(step: Step, captured: Captured) -> tuple[str, ...]:
     return tuple(dict.fromkeys(".".join(each.scope) for each in origins if each and each.scope))
 
 
-def _layout(operand: Strided) -> str:
-    jumps = (
-        f", {distance:+} every {period} {name}"
-        for name, axis in zip(("rows", "columns"), operand.jumps, strict=True)
-        for period, distance in axis
-    )
-    return f"strides {operand.strides}{''.join(jumps)}"
-
-
 def source_of(step: Step) -> str:
     work = step.work
     if isinstance(work, Kernel):
         return kernel_text(work)
     if isinstance(work, Matmul):
-        left, right = (*work.batch, work.rows, work.depth), (*work.batch, work.depth, work.columns)
-        product = (
-            f"matmul of {work.dtype}{list(left)} with {_layout(work.left)}\n"
-            f"      and {work.dtype}{list(right)} with {_layout(work.right)}"
-        )
-        if work.epilogue is None:
-            return product
-        finish = f"then, with each tile of the product as in{len(work.epilogue.inputs) - 1}:"
-        return "\n".join([product, finish, kernel_text(work.epilogue)])
+        return matmul_text(work)
+    if isinstance(work, Chain):
+        return chain_text(work)
     if isinstance(work, Recurrence):
         return str(work)
     if isinstance(work, Primitive):
@@ -92,7 +79,7 @@ def source_of(step: Step) -> str:
 
 def code_of(step: Step) -> str | None:
     """What the device would compile for the step, if it generates any code."""
-    if not isinstance(step.work, Kernel | Matmul | Recurrence):
+    if not isinstance(step.work, Generated):
         return None
     launcher = launcher_for(step.device, step.work)
     return launcher.code() if isinstance(launcher, GeneratedLauncher) else None

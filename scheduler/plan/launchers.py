@@ -22,10 +22,10 @@ from lazy.fusion.ir.kernels import (
     Role,
     Stage,
     Store,
-    Work,
 )
 from lazy.fusion.ir.resized import Resized
 from lazy.fusion.ir.terms import Loop
+from lazy.fusion.ir.work import Work
 from lazy.graph.dtypes import COMPLEX
 from lazy.graph.node import Buffer
 from lazy.scheduler.plan.records import Slot, Step

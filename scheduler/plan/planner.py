@@ -57,6 +57,7 @@ def _with_buffers(
     program: Program, graph: Simplified, fused: Fused, plan_body: BodyPlanner
 ) -> Plan:
     instructions = enumerate(program.instructions)
+    positions = graph.positions | {x: graph.positions[old] for x, old in fused.originals.items()}
     slots = [Slot(each.shape, each.dtype, n) for n, each in instructions if each.op is Op.DATA]
     lent = len(slots)
     slot_of = {node: node.params for node in graph.positions if node.op is Op.DATA}
@@ -64,7 +65,7 @@ def _with_buffers(
         if node not in slot_of:
             slot_of[node] = len(slots)
             model = fused.stored_like.get(node, node)
-            slots.append(Slot(model.shape, model.dtype, graph.positions[node]))
+            slots.append(Slot(model.shape, model.dtype, positions[node]))
     refusals: defaultdict[Node, dict[Node, str]] = defaultdict(dict)
     for (source, reader), reason in fused.refusals.items():
         refusals[reader][source] = reason
@@ -72,7 +73,7 @@ def _with_buffers(
     def step(unit: Unit) -> Step:
         device, computed = (
             str(unit.outputs[0].device),
-            sorted(unit.computed, key=graph.positions.__getitem__),
+            sorted(unit.computed, key=positions.__getitem__),
         )
         reasons = {
             source: why for node in computed for source, why in refusals.get(node, {}).items()
@@ -86,14 +87,10 @@ def _with_buffers(
             0 if is_loop else launcher_for(device, unit.work).workspace_bytes,
             tuple(node.params for node in unit.arguments),
             tuple(node.op for node in computed),
-            tuple(dict.fromkeys(graph.positions[node] for node in computed)),
+            tuple(dict.fromkeys(positions[node] for node in computed)),
             {order: reasons[node] for order, node in enumerate(unit.inputs) if node in reasons},
         )
-        return (
-            loop_step(made, graph.positions[unit.computed[0]], slots, plan_body)
-            if is_loop
-            else made
-        )
+        return loop_step(made, positions[unit.computed[0]], slots, plan_body) if is_loop else made
 
     results = (slot_of[node] for node in fused.results)
     checks = [Check(next(results), next(results), *each[2:]) for each in graph.index_ranges]

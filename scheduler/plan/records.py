@@ -11,9 +11,10 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES
-from lazy.fusion.ir.kernels import Call, Copy, Kernel, Matmul, Primitive, Work
+from lazy.fusion.ir.kernels import Call, Copy, Kernel, Primitive
 from lazy.fusion.ir.overwrite import may_overwrite
 from lazy.fusion.ir.recurrence import Recurrence
+from lazy.fusion.ir.work import Generated, Work
 from lazy.graph.build import Bounds
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
@@ -134,7 +135,7 @@ class Step:
     @property
     def is_placed(self) -> bool:
         """Whether the step can write its outputs at given addresses in main memory."""
-        return self.device in HOST_DEVICES and isinstance(self.work, Kernel | Matmul | Recurrence)
+        return self.device in HOST_DEVICES and isinstance(self.work, Generated)
 
     @property
     def is_write(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lazy.devices.registry import HOST, device_named, memory_of
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
 from lazy.graph.ops import CONSTANTS
 from lazy.graph.sizes import typical
@@ -147,6 +148,8 @@ def step_cost(plan: Plan, step: Step) -> int:
     work, flops = step.work, 0
     if isinstance(work, Matmul):
         flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
+    if isinstance(work, Chain):
+        flops = 2 * work.multiply_adds
     if step.is_write:
         return _LAUNCH_BYTES + workload_of(plan, step).bytes_moved
     # In a loop, a lent input is often a whole array of which the step reads one block.

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import (
     Apply,
     Array,
@@ -54,6 +55,9 @@ def workload_of(plan: Plan, step: Step) -> Workload:
         products = math.prod(work.batch) * work.rows * work.columns
         for which, slot in enumerate(step.inputs[2:], 2):
             sizes[which] = smaller(sizes[which], products * plan.slots[slot].dtype.itemsize)
+    elif isinstance(work, Chain):
+        kernels = (link.work for link in work.links if isinstance(link.work, Kernel))
+        flops = 2 * work.multiply_adds + sum(workload_of_kernel(each).flops for each in kernels)
     elif isinstance(work, Primitive):
         if work.is_view or work.op in CONSTANTS:
             return Workload(0, 0)

@@ -14,6 +14,7 @@ import numpy as np
 from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Matmul
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.graph import dtypes
@@ -34,7 +35,7 @@ def calls_for(plan: Plan, step: Step) -> float:
     if isinstance(step.work, Recurrence):
         return step.work.turns * (1 + len(step.work.varying)) / _STATEMENTS_PER_CALL
     moved, flops = workload_of(plan, step)
-    is_matmul = isinstance(step.work, Matmul)
+    is_matmul = isinstance(step.work, Matmul | Chain)
     return max(
         moved / _BYTES_PER_CALL,
         flops / (_MATMUL_FLOPS_PER_CALL if is_matmul else _KERNEL_OPS_PER_CALL),

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from lazy.devices.contract import NativeDevice
 from lazy.devices.registry import HOST, device_named
-from lazy.fusion.ir.kernels import Call, Kernel, Matmul
-from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
+from lazy.fusion.ir.kernels import Call
+from lazy.fusion.ir.resized import Resizable, resized
 from lazy.graph.node import Buffer
 from lazy.graph.sizes import Lengths, Varies, varies
 from lazy.scheduler.capture.program import Program
@@ -159,7 +159,7 @@ class _ResizedRunner(Runner):
 
 
 def _varies(work: object) -> bool:
-    if isinstance(work, Kernel | Matmul):
+    if isinstance(work, Resizable):
         return work.varies
     if isinstance(work, Call):
         return any(varies(*each.shape) for each in work.inputs + work.outputs)
@@ -168,9 +168,7 @@ def _varies(work: object) -> bool:
 
 def _resized(work: Any, lengths: Lengths, launcher: Any) -> Any:
     if not isinstance(work, Call):
-        return (ResizedKernel if isinstance(work, Kernel) else ResizedMatmul)(
-            work, lengths, launcher
-        )
+        return resized(work, lengths, launcher)
     inputs, outputs = (
         tuple(each._replace(shape=lengths.of(each.shape)) for each in arrays)
         for arrays in (work.inputs, work.outputs)

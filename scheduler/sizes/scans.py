@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from lazy.fusion.ir.kernels import Kernel, Matmul
 from lazy.fusion.ir.recurrence import Recurrence
-from lazy.fusion.ir.resized import ResizedKernel, ResizedMatmul
+from lazy.fusion.ir.resized import Resizable, resized
 from lazy.graph.calls import ArrayType
 from lazy.graph.sizes import Lengths, Varies, varies
 from lazy.scheduler.plan.frames import frame_for, registers_of_outputs
@@ -28,7 +27,7 @@ class ScanResizer:
         self.launchers: dict[int, Any] = {
             number: launcher_for("cpu", each.work)
             for number, each in enumerate(self._body.steps)
-            if isinstance(each.work, Kernel | Matmul) and each.work.varies
+            if isinstance(each.work, Resizable) and each.work.varies
         }
         for each in self._body.steps:
             shapes = (self._body.slots[slot].shape for slot in each.inputs + each.outputs)
@@ -41,10 +40,9 @@ class ScanResizer:
         steps: list[Any] = list(body.steps)
         for number, launcher in self.launchers.items():
             work, launcher = steps[number].work, launcher.at(lengths)
-            kind = ResizedKernel if isinstance(work, Kernel) else ResizedMatmul
             steps[number] = changed(
                 steps[number],
-                work=kind(work, lengths, launcher),
+                work=resized(work, lengths, launcher),
                 workspace_bytes=launcher.workspace_bytes,
             )
         if self._loop.starts:

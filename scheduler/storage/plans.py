@@ -15,7 +15,7 @@ import numpy as np
 from lazy.devices import disk_cache, source_version
 from lazy.devices.contract import Launcher
 from lazy.devices.registry import device_named
-from lazy.fusion.ir.kernels import Work
+from lazy.fusion.ir.work import Work
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import control_of
 from lazy.scheduler.plan.launchers import adopt, launcher_for

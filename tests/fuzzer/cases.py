@@ -13,13 +13,14 @@ import numpy as np
 import lazy
 from lazy.devices import registry
 from lazy.devices.cpu import target
+from lazy.devices.cpu.chains import cuts
 from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.usage import Usage
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
 from lazy.scheduler.runtime import native
 from lazy.tracing import keyed
-from tests.fuzzer.programs import WRITING, Complex, Exact, Smooth
+from tests.fuzzer.programs import WRITING, Chained, Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.interpreting import always_interpreted
 from tests.random_programs import MOST_ELEMENTS
@@ -42,6 +43,7 @@ class Case:
     in_pieces: bool = False  # As a launch of several seconds would run.
     is_complex: bool = False
     writes: bool = False  # Whether it is mostly small writes into large arrays.
+    chains: bool = False  # Whether it is mostly attention and wide layers, chained however small.
 
 
 def drawn(seed):
@@ -61,6 +63,7 @@ def drawn(seed):
         in_pieces=chance(0.15),
         is_complex=not has_gradient and chance(0.04),
         writes=chance(0.25),
+        chains=chance(0.08),
     )
 
 
@@ -76,7 +79,11 @@ def check(case, device):
         stack.enter_context(mock.patch.dict(registry.opened, cpu=_cpu_with(case.threads)))
         if not case.is_packed:
             stack.enter_context(mock.patch.object(plans, "packed_within", lambda plan, _: plan))
+        if case.chains:
+            limits = replace(CpuDevice.limits, least_chained_elements=1)
+            stack.enter_context(mock.patch.object(CpuDevice, "limits", limits))
         if case.in_pieces:
+            stack.enter_context(mock.patch.object(cuts, "_MULTIPLY_ADDS_PER_ROUND", 200_000))
             stack.enter_context(mock.patch.object(native, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
         if device == INTERPRETER:
@@ -101,8 +108,8 @@ def check(case, device):
 
 def _built(case, tensor_of=lazy.asarray):
     kind = Smooth if case.has_gradient else Complex if case.is_complex else Exact
-    kind = WRITING[kind] if case.writes else kind
-    program = kind(case.seeds, case.most, tensor_of)
+    kind = Chained if case.chains else WRITING[kind] if case.writes else kind
+    program = kind(case.seeds[:4] if case.chains else case.seeds, case.most, tensor_of)
     expected, tensors = zip(*program.results(), strict=True)
     if not case.keeps_values:
         program.values = []

@@ -293,6 +293,79 @@ Complex.steps = [mix_parts] * 5 + [layer, sweeps, windows, assign, *Smooth.steps
 Exact.steps = [*exact.STEPS, windows]
 
 
+class Chained(Smooth):
+    """Attention under masks, and wide layers, on stacks of matrices with many rows."""
+
+    def shape(self, most=math.inf):
+        batch = self.random.choice([(), (), (3,), (2, 4), (17,)])
+        rows = self.random.choice([48, 61, 128] if batch else [130, 257, 512])
+        return (
+            super().shape(most) if most < math.inf else (*batch, rows, self.random.randint(2, 24))
+        )
+
+
+def _hidden(random, xp, rows, columns):
+    row, column, reach = xp.arange(rows)[:, None], xp.arange(columns), random.randint(1, columns)
+    return random.choice(
+        [
+            column > row + random.choice([0, 0, 5, -3]),
+            abs(column - row) > reach,
+            column >= reach,
+            column < reach - 1,
+            column // 40 != row // 40,
+            (column + row) % 3 == 0,
+        ]
+    )
+
+
+def masked_attention(program, array, tensor):
+    if array.ndim < 2 or not 0 < array.size * array.shape[-2] < 30_000_000:
+        return
+    seed, (*batch, rows, width) = program.random.getrandbits(32), array.shape
+    columns = program.random.choice([rows, rows, 70, 256])
+    shared = program.random.choice([batch, batch, batch[-1:], []])
+    key = program.fresh((*shared, columns, width))
+    value = program.fresh((*shared, columns, program.random.choice([width, 5, 32])))
+
+    def attended(xp, q, k, v):
+        random, scores = Random(seed), q @ xp.swapaxes(k, -1, -2) / width
+        is_given, has_softmax = random.random() < 0.5, random.random() < 0.8
+        for _ in range(random.choice([0, 1, 1, 1, 2])):
+            hidden = xp.asarray(_hidden(random, np if is_given else xp, rows, columns))
+            if not has_softmax:
+                scores = random.choice([xp.where(hidden, 0, scores), scores * ~hidden])
+                continue
+            # The last of these hides nothing, and -inf would make NaN of a row that sees nothing.
+            fill = random.choice([-1e30, -1e9, -1e4, -2.0])
+            is_blind = hidden.all(-1, keepdims=True)
+            added = xp.where(hidden & ~is_blind, max(fill, -1e4), 0).astype(program.real)
+            is_added = random.random() < 0.5 and program.real == np.float64
+            scores = scores + added if is_added else xp.where(hidden, fill, scores)
+        if not has_softmax:
+            return xp.tanh(scores) @ v / columns
+        weights = xp.exp(scores - _real(xp, scores).max(-1, keepdims=True))
+        total = weights.sum(-1, keepdims=True)
+        return weights @ v / total if random.random() < 0.3 else weights / total @ v
+
+    program.both(f"attention {seed}", attended, (array, tensor), key, value)
+
+
+def wide_layer(program, array, tensor):
+    if array.ndim and array.size and (width := array.shape[-1]) < 50:
+        wide = program.random.choice([2 * width, 130, 256])
+        shapes = (width, wide), (wide,), (wide, program.random.choice([width, 7]))
+        weights = [program.fresh(shape, scale=shape[0] ** -0.5) for shape in shapes]
+
+        def layers(xp, x, first, bias, second):
+            return xp.tanh(x @ first + bias) @ second
+
+        program.both(f"wide layer {wide}", layers, (array, tensor), *weights)
+
+
+Chained.steps = [masked_attention] * 4 + [wide_layer] * 2
+Chained.steps += [curve, combine, normalise, layer, checkpointed, exact.index]
+
+
 def _small_key(program, shape):
     """A way to draw keys of one small part's shape, which lie at different places."""
     random, rows = program.random, program.random.choice([(), (1,), (5,), (70,), (2, 3)])

@@ -49,6 +49,11 @@ def test_random_gradients_under_the_least_budget(seed):
     check(replace(drawn(seed), has_gradient=True, budget=0, is_jitted=False), "cpu")
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_random_chains(seed):
+    check(replace(drawn(seed), chains=True), "cpu")
+
+
 @pytest.mark.parametrize("fault", FOUND)
 def test_faults_that_it_has_found(fault, device):
     check(FOUND[fault], device)

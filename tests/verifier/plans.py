@@ -1,9 +1,11 @@
 """What must hold of a plan. It works lifetimes out afresh, and trusts none of the plan's own."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
+from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.graph.ops import Op
@@ -67,6 +69,21 @@ def _verify_writes(plan, last):
 def _verify_step(plan, step):
     work = step.work
     reads, writes = ([plan.slots[n].nbytes for n in each] for each in (step.inputs, step.outputs))
+    _verify_code(work, reads, writes)
+    if isinstance(work, Chain):
+        _verify_chain(work, reads, writes)
+    if isinstance(work, Recurrence):
+        _verify_recurrence(plan, step, reads + writes)
+    if isinstance(work, Call):
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in work.outputs]
+        assert sizes == writes and all(sizes), "a call's results do not fit their buffers"
+        positions = work.positions or (0,)
+        assert len(set(positions)) == len(writes), "a call's outputs are not distinct results"
+    if step.loop:
+        _verify_loop(step.loop, reads, writes)
+
+
+def _verify_code(work, reads, writes):
     if isinstance(work, Matmul):
         sides = ((work.rows, work.depth), (work.depth, work.columns))
         for operand, side, nbytes in zip((work.left, work.right), sides, reads, strict=False):
@@ -89,15 +106,24 @@ def _verify_step(plan, step):
         verify_kernel(work)
         assert [array.nbytes for array in work.inputs] == reads, "an input has the wrong size"
         assert [array.nbytes for array in work.outputs] == writes, "an output has the wrong size"
-    if isinstance(work, Recurrence):
-        _verify_recurrence(plan, step, reads + writes)
-    if isinstance(work, Call):
-        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in work.outputs]
-        assert sizes == writes and all(sizes), "a call's results do not fit their buffers"
-        positions = work.positions or (0,)
-        assert len(set(positions)) == len(writes), "a call's outputs are not distinct results"
-    if step.loop:
-        _verify_loop(step.loop, reads, writes)
+
+
+def _verify_chain(chain, reads, writes):
+    assert [array.nbytes for array in chain.inputs] == reads, "an input has the wrong size"
+    assert [array.nbytes for array in chain.outputs] == writes, "an output has the wrong size"
+    assert chain.rows % chain.grain == 0, "a block would end inside a kernel's row"
+    ready, written, rows = {*chain.inputs}, [], chain.matrices * chain.rows
+    for link in chain.all_links:
+        _verify_code(link.work, *([x.nbytes for x in each] for each in (link.inputs, link.outputs)))
+        assert ready.issuperset(link.inputs), "a link reads too early"
+        written += link.outputs
+        ready.update(() if link.sums_rows else link.outputs)
+        if isinstance(work := link.work, Matmul):
+            own = math.prod(work.batch), work.depth if link.sums_rows else work.rows
+            assert own == (chain.matrices, chain.rows), "a matmul has other rows than its chain"
+        elif not (chain.mask and link is chain.mask.survey):
+            assert chain.grain * work.rows % rows == 0, "a kernel has other rows than its chain"
+    assert Counter(written) == Counter(chain.outputs + chain.scratch), "not all is written once"
 
 
 def _verify_recurrence(plan, step, sizes):

@@ -48,6 +48,9 @@ class _Generator:
         words = [function.argument(function.parameters[0], slot, I64) for slot in slots]
         pairs = zip(form.sizes, variant.slots, strict=True)
         start = Scope(function, form, [size if at is None else words[at] for size, at in pairs])
+        if loop := self.schedule.narrowed:
+            ends = (function.argument(function.parameters[0], slots.stop + n, I64) for n in (0, 1))
+            start.narrowed[loop] = next(ends), next(ends)
         self.memory = ArrayAccess(start, target)
         for row in self._rows(start):
             for stage in kernel.stages:
@@ -94,10 +97,9 @@ class _Generator:
             return
         loop = loops[0]
         along = vector if vector and vector.loop is loop else None
-        extent = scope.extent(loop)
-        for inner in self._steps(stores, loop, along, scope, 0, extent):
+        for inner in self._steps(stores, loop, along, scope, *scope.range_of(loop)):
             self._stage(loops[1:], stores, vector, inner)
-        for inner in last_steps(along, scope, 0, extent) if along else ():
+        for inner in last_steps(along, scope, *scope.range_of(loop)) if along else ():
             self._stage(loops[1:], stores, vector, inner)
 
     def _vector(self, nest: Nest, scope: Scope) -> Vector | None:
@@ -159,7 +161,7 @@ class _Generator:
         loop, function = loops[0], self.function
         along = vector if vector and vector.loop is loop else None
         width, bodies = along.lanes if along else 1, [each.body for each in reductions]
-        extent = scope.extent(loop)
+        first, extent = scope.range_of(loop)
 
         lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
 
@@ -192,8 +194,8 @@ class _Generator:
             return totals
 
         levels = max(scope.form.facts[each][loop.depth] for each in reductions)
-        totals = over(0, extent, width * SUM_BLOCK**levels)
-        for inner in last_steps(along, scope, 0, extent) if along else ():
+        totals = over(first, extent, width * SUM_BLOCK**levels)
+        for inner in last_steps(along, scope, first, extent) if along else ():
             assert along and inner.mask is not None
             last = self._totals(reductions, (), vector, inner)
             totals.add_masked(last, inner.mask, along.register_lanes)

@@ -24,7 +24,7 @@ def runs(schedule: KernelSchedule, scope: Scope) -> Iterator[tuple[Scope, Value,
         return
     position = function.variable(first)
     pitch = scope.extent(schedule.across_rows.loop) if schedule.across_rows else 1
-    if not schedule.is_epilogue:
+    if not schedule.starts_anywhere:
         pitch += -pitch & (schedule.grain - 1)
     with function.repeat_while(lambda: position.get() < stop):
         row, start = _split(position.get(), pitch)
@@ -40,7 +40,7 @@ def row_steps(schedule: KernelSchedule, scope: Scope, start: Value, stop: Value)
     """The steps of the vector loop over rows, in one run."""
     vector, stores = schedule.across_rows, schedule.kernel.stores
     assert vector
-    if schedule.is_epilogue or not schedule.outer:
+    if schedule.starts_anywhere or not schedule.outer:
         yield from whole_steps(stores, vector, scope, start, stop)
         yield from last_steps(vector, scope, start, stop)
         return

@@ -41,6 +41,8 @@ class Scope:
     # The loads of what the loop stored one step ago, which is still in a register.
     carried: dict[Load, Variable] = field(default_factory=dict)
 
+    narrowed: dict[Loop, tuple[Value, Value]] = field(default_factory=dict)
+
     def entering(self, loop: Loop, counter: Value) -> Scope:
         values = {**self.values, loop: counter}
         return replace(self, values=values, bound=self.bound | {loop}, innermost=loop)
@@ -49,8 +51,10 @@ class Scope:
         return self.vector.lanes if self.vector and self.vector.loop in term.loops else 1
 
     def extent(self, loop: Loop) -> int | Value:
-        place: Place = self.form.facts[loop]
-        return self.sizes[place]
+        return self.range_of(loop)[1]
+
+    def range_of(self, loop: Loop) -> tuple[int | Value, int | Value]:
+        return self.narrowed.get(loop) or (0, self.sizes[self.form.facts[loop]])
 
     def size(self, place: Place, element: Type = I64) -> Value:
         if isinstance(size := self.sizes[place], Value):

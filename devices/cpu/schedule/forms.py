@@ -169,9 +169,9 @@ class Form:
             list(self.facts.values()),
             [len(each) for each in (kernel.inputs, kernel.outputs, kernel.arguments)],
             [(array.slot, place) for array, place in self.scratch.items()],
-            listed(kernel.domain, [schedule.partner]),
+            listed(kernel.domain, [schedule.partner, schedule.narrowed]),
             [store in self.bypassing for store in kernel.stores],
-            [spelled(schedule.across_rows), schedule.is_epilogue],
+            [spelled(schedule.across_rows), schedule.is_epilogue, schedule.is_link],
             [spelled(schedule.inner.get(each)) for each in self.terms if isinstance(each, Reduce)],
             [spelled(schedule.inner.get(stage)) for stage in kernel.stages],
             [

@@ -38,7 +38,14 @@ class KernelSchedule:
     inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
     across_rows: Vector | None = None
     partner: Loop | None = None  # A loop of the domain that runs inside the one in lanes.
-    is_epilogue: bool = False  # Then positions are rows, and a range may start at any of them.
+    is_epilogue: bool = False
+    is_link: bool = False  # Of a chain.
+    narrowed: Loop | None = None  # A loop whose start and stop are the last words at launch.
+
+    @property
+    def starts_anywhere(self) -> bool:
+        """Whether positions are rows, and a range may start at any of them."""
+        return self.is_epilogue or self.is_link
 
     @property
     def cost(self) -> float:
@@ -67,7 +74,7 @@ class KernelSchedule:
     def pitch(self) -> int:
         """The positions for each turn of the outer loops."""
         extent = self.across_rows.loop.extent if self.across_rows else 1
-        return extent + -extent % self.grain if self.outer and not self.is_epilogue else extent
+        return extent + -extent % self.grain if self.outer and not self.starts_anywhere else extent
 
     @property
     def positions(self) -> int:
@@ -82,4 +89,5 @@ class KernelSchedule:
     def streams(self) -> Streams:
         if self.is_epilogue:  # The matmul fetches for it, and its ranges are not aligned.
             return Streams({stage: {} for stage in self.kernel.stages}, frozenset())
-        return plan_streams(self.kernel, self.stage_costs)
+        streams = plan_streams(self.kernel, self.stage_costs)
+        return streams._replace(bypassing=frozenset()) if self.is_link else streams

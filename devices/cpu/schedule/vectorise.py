@@ -53,6 +53,16 @@ def schedule_epilogue(kernel: Kernel, target: Target) -> KernelSchedule:
     return replace(plan, is_epilogue=True)
 
 
+def schedule_link(kernel: Kernel, target: Target, narrowed: Loop | None) -> KernelSchedule:
+    """Schedules a kernel that a chain runs on each block. Only bare rows go in lanes."""
+    chooser, inner = _Chooser(kernel, target), dict[Nest, Vector]()
+    terms = walk(kernel.stores)
+    if kernel.domain and not kernel.scratch and all(x.loops <= {*kernel.domain} for x in terms):
+        return replace(chooser.across(kernel, kernel.domain[-1], None), is_link=True)
+    costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
+    return KernelSchedule(kernel, chooser.leading, costs, inner, is_link=True, narrowed=narrowed)
+
+
 def _duration(plan: KernelSchedule) -> float:
     steps = -(-typical(plan.positions) // plan.grain)
     return max(plan.cost / min(steps, _BUSY_STEPS), min(plan.cost, _TASK_COST))

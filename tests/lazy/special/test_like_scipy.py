@@ -21,7 +21,10 @@ COMPOSED = """boxcox boxcox1p cosm1 entr expit exprel gammasgn huber inv_boxcox 
 # The arguments that have no gradient. Others have their domains around 0.2 to 0.8.
 FIXED = {
     **{name: [0] for name in ("jv", "jn", "yv", "iv", "kv", "ive", "kve", "hyp0f1", "zeta")},
-    "hyp1f1": [0, 1], "hyperu": [0, 1], "hyp2f1": [0, 1, 2], "ellipj": [1],
+    "hyp1f1": [0, 1],
+    "hyperu": [0, 1],
+    "hyp2f1": [0, 1, 2],
+    "ellipj": [1],
 }
 OFFSETS = {"zeta": [2, 0], "ndtri_exp": [-1], "comb": [3, 0]}
 
@@ -118,7 +121,9 @@ def test_a_branch_that_is_not_taken_adds_nothing():
 
 
 def test_xlogy_at_zero_has_the_slope_of_its_formula():
-    by_x, by_y = lazy.grad(lambda x, y: special.xlogy(x, y).sum(), (0, 1))(*np.array([[0.0, 0], [2, 0]]))
+    by_x, by_y = lazy.grad(lambda x, y: special.xlogy(x, y).sum(), (0, 1))(
+        *np.array([[0.0, 0], [2, 0]])
+    )
     assert by_x.tolist() == [np.log(2), 0] and by_y.tolist() == [0, 0]
 
 

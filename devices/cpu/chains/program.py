@@ -1,0 +1,106 @@
+"""The words that tell the driver what to call, for the code that writes them and the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
+
+from lazy.devices.cpu.llvm.values import Value
+from lazy.devices.cpu.runtime.table import Patch
+
+Number = TypeVar("Number", int, Value)
+
+
+class Register(IntEnum):
+    """The driver's state, at the start of a thread's scratch. Measured magnitudes follow it."""
+
+    SCRATCH = 0  # Its own address.
+    MATRIX = 1
+    SLICE = 2
+    ROW = 3  # The block's first, in its matrix.
+    POSITION = 4  # The same, counted through all the matrices.
+    HEIGHT = 5
+    START = 6  # The block's first column in view.
+    STOP = 7
+
+
+class DriverWords(NamedTuple, Generic[Number]):
+    """The first words of the driver's argument block. A job is one slice of a matrix's blocks."""
+
+    rows: Number
+    block_rows: Number
+    slices: Number  # The blocks of a matrix go to its slices in turn, which evens out a mask.
+    first_block: Number
+    stop_block: Number
+    columns: Number
+    column_grain: Number  # The columns in view start and stop at multiples of this power of two.
+    # Bytes into a thread's scratch: a call's arguments, and what a mask's kernels say of each row.
+    call_offset: Number
+    starts_offset: Number
+    stops_offset: Number
+    passes_offset: Number
+    # Where each section's calls begin, and so where those of the one before it end.
+    job_calls: Number
+    bounds_calls: Number  # None if the chain has no mask.
+    row_calls: Number
+    check_calls: Number
+    sum_calls: Number
+    end: Number
+
+
+@dataclass(frozen=True)
+class Word:
+    """A constant, plus multiples of a launch's operands and of the quotients of registers."""
+
+    constant: int = 0
+    operands: tuple[tuple[int, int], ...] = ()  # Each by its number, with its weight.
+    registers: tuple[tuple[int, int, int], ...] = ()  # Each with its divisor and its weight.
+
+    def __add__(self, other: Word | int) -> Word:
+        other = as_word(other)
+        operands, registers = self.operands + other.operands, self.registers + other.registers
+        return Word(self.constant + other.constant, operands, registers)
+
+    def __mul__(self, factor: int) -> Word:
+        operands = tuple((number, weight * factor) for number, weight in self.operands)
+        registers = tuple((*source, weight * factor) for *source, weight in self.registers)
+        return Word(self.constant * factor, operands, registers)  # type: ignore[arg-type]
+
+
+def as_word(value: Word | int) -> Word:
+    return value if isinstance(value, Word) else Word(value)
+
+
+def operand(number: int) -> Word:
+    return Word(operands=((number, 1),))
+
+
+def register(number: int, divisor: int = 1) -> Word:
+    return Word(registers=((number, divisor, 1),))
+
+
+class TaskCall(NamedTuple):
+    """A call of a routine that has a task's signature."""
+
+    routine: int
+    words: Sequence[Word | int]
+    first: Word | int = 0
+    stop: Word | int = 0
+    scratch: Word | int = 0
+
+
+CALL_PREFIX = 4  # The words of a call that come before its arguments.
+
+
+def encoded(calls: Iterable[TaskCall], words: list[int], patches: list[Patch]) -> None:
+    """Appends each call: the counts of its words and of their registers, and then both."""
+    for call in calls:
+        own = [*map(as_word, (call.routine, call.first, call.stop, call.scratch, *call.words))]
+        moves = [(place, *each) for place, word in enumerate(own) for each in word.registers]
+        words += len(own), len(moves)
+        for word in own:
+            patches += (Patch(len(words), *each) for each in word.operands)
+            words.append(word.constant)
+        words += (number for move in moves for number in move)
