@@ -22,7 +22,18 @@ from lazy.tensor import Tensor, TensorLike, broadcast_size, nodes_of, shortcut
 from lazy.tensor.operators import product_size
 from lazy.tensor.shortcuts import refuse_long_sum
 
-__all__ = ["cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vecdot"]
+__all__ = [
+    "cross",
+    "dot",
+    "einsum",
+    "inner",
+    "kron",
+    "matmul",
+    "outer",
+    "tensordot",
+    "trace",
+    "vecdot",
+]
 
 
 @shortcut(np.matmul, product_size)
@@ -45,6 +56,16 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) 
     depth = math.prod(shared)
     product = left.reshape(math.prod(rows), depth) @ right.reshape(depth, math.prod(columns))
     return product.reshape(rows + columns)
+
+
+def kron(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """Kronecker's product: a block `a[i, j] * b` for each element of `a`, on any number of axes."""
+    left, right = asarrays(a, b)
+    rank = max(left.ndim, right.ndim)
+    outer, inner = ((1,) * (rank - x.ndim) + x.shape for x in (left, right))
+    left = left.reshape([n for length in outer for n in (length, 1)])
+    right = right.reshape([n for length in inner for n in (1, length)])
+    return (left * right).reshape(tuple(map(operator.mul, outer, inner)))
 
 
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:

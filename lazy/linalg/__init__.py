@@ -2,7 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
-from lazy.functions.products import cross, matmul, tensordot, vecdot
+from lazy.functions.products import cross, kron, matmul, tensordot, vecdot
 from lazy.functions.views import matrix_transpose
 from lazy.linalg.decompositions import (
     cholesky,
@@ -10,6 +10,7 @@ from lazy.linalg.decompositions import (
     eigh,
     eigvalsh,
     inv,
+    lstsq,
     matrix_power,
     matrix_rank,
     pinv,
@@ -19,10 +20,14 @@ from lazy.linalg.decompositions import (
     svd,
     svdvals,
 )
+from lazy.linalg.general import eig, eigvals, expm, logm, schur, sqrtm
 from lazy.linalg.measures import diagonal, matrix_norm, norm, outer, trace, vector_norm
+from lazy.linalg.triangular import lu, lu_factor, lu_solve, solve_triangular
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr",
-    "slogdet", "solve", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",
+    "expm", "inv", "kron", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "matmul", "matrix_norm",
+    "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "schur",
+    "slogdet", "solve", "solve_triangular", "sqrtm", "svd", "svdvals", "tensordot", "trace",
+    "vecdot", "vector_norm",
 ]  # fmt: skip

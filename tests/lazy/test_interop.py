@@ -28,10 +28,8 @@ def test_questions_about_shape_and_dtype_compute_nothing():
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("numpy.kron", lambda x: np.kron(x, x)),
         ("numpy.cbrt", np.cbrt),
         ("numpy.block", lambda x: np.block([[x, x]])),
-        ("numpy.linalg.eigvals", np.linalg.eigvals),
         ("numpy.maximum.accumulate", np.maximum.accumulate),
         ("numpy.reshape", lambda x: np.reshape(x, -1, order="F")),
         ("numpy.sum", lambda x: np.sum(x, where=x > 0)),

@@ -16,7 +16,7 @@ from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape
 from lazy.semantics.routines import elimination
 from lazy.semantics.routines.matrices import adjoint, product
-from lazy.semantics.routines.stacks import isolating_failures, of_finite
+from lazy.semantics.routines.stacks import isolating_failures, of_finite, one_by_one
 
 
 class MatrixRoutine(ArrayRoutine):
@@ -63,6 +63,35 @@ class Inv(MatrixRoutine):
 
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         return -product(adjoint(y), g, adjoint(y))
+
+
+@dataclass(frozen=True)
+class Lstsq(MatrixRoutine):
+    """Takes the matrices, their relative tolerances, and the right sides."""
+
+    on_host = True
+
+    def shape_for(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-2], shapes[0][-1], shapes[2][-1])
+
+    def compute(self, xp: Any, *arrays: Any) -> Any:
+        def solved(a: Any, tolerance: Any, b: Any) -> Sequence[Any]:
+            is_finite = xp.isfinite(a).all()
+            return [xp.linalg.lstsq(a, b, float(tolerance))[0] if is_finite else xp.nan]
+
+        result = ArrayType(self.shape_for(*(each.shape for each in arrays)), arrays[0].dtype)
+        return one_by_one(solved, arrays, [result])[0]
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        """That of the pseudo-inverse times the right side, for a rank that stays the same."""
+        a, tolerances, b = inputs
+        by_right_side = self.of(adjoint(a), tolerances, g)
+        if which:
+            return by_right_side if which == 2 else build.zeros_like(tolerances)
+        missed, unused = b - product(a, y), g - product(adjoint(a), by_right_side)
+        outside = product(missed, adjoint(self.of(a, tolerances, by_right_side)))
+        outside = outside + product(self.of(adjoint(a), tolerances, y), adjoint(unused))
+        return outside - product(by_right_side, adjoint(y))
 
 
 @dataclass(frozen=True)

@@ -70,9 +70,21 @@ def _turns(within: Node, values: Node, op: Op, is_used: Node) -> Node:
     noise = _TIE_ROUNDINGS * float(np.finfo(values.dtype).eps)
     # Small values are only as exact as the largest. Their quotient is lost if the torque is too.
     cancels = _size(torque) < _size(within) * noise
-    reach = where(cancels, _largest(as_row(sizes)), _for_pairs(Op.MAXIMUM, sizes))
+    reach = where(cancels, largest(as_row(sizes)), _for_pairs(Op.MAXIMUM, sizes))
     is_tied = ~(reach * noise < _size(gaps))
     return times(torque, _inverse(gaps, is_tied, _for_pairs(Op.OR, is_used)))
+
+
+def over_gaps(within: Node, values: Node, by_vectors: Node) -> Node:
+    """Each element over its column's value less its row's, for a matrix that is not Hermitian."""
+    gaps, noise = (
+        _for_pairs(Op.SUBTRACT, values),
+        _TIE_ROUNDINGS * float(np.finfo(values.dtype).eps),
+    )
+    is_tied = ~(_for_pairs(Op.MAXIMUM, _size(values)) * noise < _size(gaps))
+    is_used = as_row(_used_columns(by_vectors, values.shape[-1]))
+    limit = where(is_used, math.nan, build.zeros_like(within))
+    return where(is_tied, limit, elementwise(Op.DIVIDE, within, gaps))
 
 
 def _through_values(left: Node, by_values: Node, right: Node) -> Node:
@@ -81,7 +93,8 @@ def _through_values(left: Node, by_values: Node, right: Node) -> Node:
     return product(times(left, as_row(by_values)), adjoint(right))
 
 
-def _largest(a: Node) -> Node:
+def largest(a: Node) -> Node:
+    """The greatest magnitude in each matrix, with no gradient."""
     rank = len(a.shape)
     return build.reduce(Op.MAXIMUM if a.size else Op.ADD, _size(a), [rank - 2, rank - 1])
 

@@ -33,7 +33,20 @@ def isolating_failures(
     return [xp.concatenate(parts).reshape(each.shape) for parts, each in results]
 
 
-def of_finite(xp: Any, compute: Callable[[Any], Sequence[Any]], a: Any) -> Sequence[Any]:
+def one_by_one(
+    compute: Callable[..., Sequence[Any]], arrays: Sequence[Any], types: Sequence[ArrayType]
+) -> Sequence[Any]:
+    """The results of a routine that takes no stacks."""
+    results = [np.empty(*each) for each in types]
+    for place in np.ndindex(arrays[0].shape[:-2]):
+        for result, found in zip(results, compute(*(x[place] for x in arrays)), strict=True):
+            result[place] = found
+    return results
+
+
+def of_finite(
+    xp: Any, compute: Callable[[Any], Sequence[Any]], a: Any, stand_in: Any = 0
+) -> Sequence[Any]:
     """The results, with NaN for each matrix that is not finite.
 
     Given such a matrix, LAPACK's iterative routines may return plausible numbers, or never return.
@@ -42,8 +55,8 @@ def of_finite(xp: Any, compute: Callable[[Any], Sequence[Any]], a: Any) -> Seque
     if is_finite.all():
         return compute(a)
 
-    def kept(x: Any, filler: float) -> Any:
+    def kept(x: Any, filler: Any) -> Any:
         spread = is_finite.reshape(is_finite.shape + (1,) * (x.ndim - is_finite.ndim))
         return xp.where(spread, x, filler)
 
-    return [kept(each, np.nan) for each in compute(kept(a, 0))]
+    return [kept(each, np.nan) for each in compute(kept(a, stand_in))]
