@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -17,14 +17,19 @@ class Target:
     triple: str
     cpu: str
     features: frozenset[str]
+    disabled: frozenset[str] = frozenset()  # What the CPU's model may imply, but cannot be used.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A stored launcher generates code for the machine that loads it."""
-        return (host, ()) if self == host() else (Target, (self.triple, self.cpu, self.features))
+        return (host, ()) if self == host() else (Target, astuple(self))
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
 
     @property
     def is_zen(self) -> bool:
@@ -50,4 +55,5 @@ def _detected() -> Target:
     except RuntimeError:  # Where LLVM cannot list them, the CPU's name implies them.
         features = {}
     present = frozenset(name for name, is_present in features.items() if is_present)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+    disabled = frozenset(features) - present
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, disabled)

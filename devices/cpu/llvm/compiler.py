@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -116,7 +115,7 @@ def _machine_code(wanted: Sequence[tuple[Source, Target]], threads: int) -> list
 
 @functools.cache
 def _key_prefix(target: Target) -> str:
-    machine = f"{target.triple} {target.cpu} {sorted(target.features)}"
+    machine = f"{target.triple} {target.cpu} {_features(target)}"
     return f"{source_version.of(GENERATOR)} {llvmlite.__version__} {machine}\n"
 
 
@@ -142,7 +141,7 @@ def _instructions_in_written_order() -> Iterator[None]:
 
 
 def assembly(text: str, target: Target) -> str:
-    with _target_machine(target) as machine, _optimized(text, target, machine) as module:
+    with _target_machine(target) as machine, _optimized(text, machine) as module:
         return str(machine.emit_assembly(module))
 
 
@@ -156,7 +155,7 @@ def object_code(text: str, target: Target) -> bytes:
     emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
     with (
         _target_machine(target) as machine,
-        _optimized(text, target, machine) as module,
+        _optimized(text, machine) as module,
         llvm.ffi.OutputString() as complaint,
     ):
         if emit is None:
@@ -171,10 +170,10 @@ def object_code(text: str, target: Target) -> bytes:
 
 
 @contextlib.contextmanager
-def _optimized(text: str, target: Target, machine: Any) -> Iterator[Any]:
+def _optimized(text: str, machine: Any) -> Iterator[Any]:
     """The module after the few passes it needs: it is vectorised already."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         with (
             llvm.create_new_module_pass_manager() as passes,
@@ -206,15 +205,23 @@ def _target_machine(target: Target) -> Iterator[Any]:
 
 def _new_machine(target: Target) -> Any:
     _initialize()
-    features = ",".join(f"+{name}" for name in sorted(target.features))
     # On x86 the features alone decide: a virtual machine may hide some that its name implies.
     cpu = "x86-64" if target.is_x86 else target.cpu
+    # Windows has only the older linker, for which addresses must be whole, and not offsets.
+    reloc, model = ("default", "jitdefault") if target.is_windows else ("pic", "small")
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=cpu, features=_features(target), opt=2, reloc=reloc, codemodel=model, jit=True
+    )
+
+
+def _features(target: Target) -> str:
+    features = [f"+{name}" for name in sorted(target.features)]
     if target.is_x86 and "avx512f" in target.features:
         # Measured on Ice Lake: a transpose is five times as fast with one load for each lane.
-        features += ",+prefer-no-gather,+prefer-no-scatter"
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
+        features += ["+prefer-no-gather", "+prefer-no-scatter"]
+    if not target.is_x86:  # The name implies SVE, say, though the system has switched it off.
+        features += [f"-{name}" for name in sorted(target.disabled)]
+    return ",".join(features)
 
 
 @functools.cache
@@ -228,4 +235,4 @@ def _linker(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # JITLink loads an object in one piece. The older linker may put its constants out of reach.
-    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+    return llvm.create_lljit_compiler(use_jit_link=not host().is_windows)

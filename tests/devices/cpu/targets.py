@@ -14,6 +14,9 @@ SSE2 = Target(host().triple, "x86-64", frozenset({"sse2"}))
 RUNNABLE = {"avx2": AVX2, "sse2": SSE2, "512 bits": Widened(host().triple, "wide", AVX2.features)}
 
 NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}))
+APPLE = Target("arm64-apple-darwin23.0.0", "apple-m1", frozenset())  # LLVM may list no features.
+# On Windows, llvmlite adds the last part itself.
+WINDOWS = Target("x86_64-pc-windows-msvc-elf", "haswell", AVX2.features)
 AVX512 = Target(
     "x86_64-unknown-linux-gnu",
     "icelake-server",

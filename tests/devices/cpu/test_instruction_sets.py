@@ -1,5 +1,6 @@
 """The same programs are right with each width of vector, and compile for other machines."""
 
+import dataclasses
 import random
 import re
 
@@ -10,7 +11,11 @@ import lazy
 from benchmarks import workloads
 from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.llvm import compiler
-from tests.devices.cpu.targets import AVX512, NEON
+from lazy.devices.cpu.llvm.compiler import Source
+from lazy.devices.cpu.runtime import tasks
+from lazy.devices.cpu.runtime.script import script_sources
+from lazy.devices.cpu.target import Target
+from tests.devices.cpu.targets import APPLE, AVX512, NEON, WINDOWS
 from tests.fusion import test_epilogues, test_stencils
 from tests.fusion.works import works_of
 from tests.guarded_memory import guarded_memory
@@ -58,20 +63,52 @@ def test_math_functions_inside_reductions(each_instruction_set):
     assert_close(result, workloads.softmax(np, workloads.gelu(np, x.astype(np.float64))))
 
 
-@pytest.mark.parametrize(
-    ("target", "vector_arithmetic"),
-    [(NEON, r"\sf\w+\s+v\d+\.4s"), (AVX512, r"\sv\w+ps\s.*%zmm")],
-    ids=["aarch64", "avx512"],
-)
-def test_a_layer_compiles_to_vector_code_that_calls_no_library(target, vector_arithmetic):
+def layer_texts(target):
     x, weight, bias = (lazy.asarray(normal(*shape)) for shape in [(99, 70), (70, 70), (70,)])
     hidden = workloads.gelu(lazy, workloads.layer_norm(lazy, x, bias, bias) @ weight + bias)
-    works = works_of(workloads.softmax(lazy, hidden @ weight), hidden.cumsum(1))
-    texts = {
-        text for work in works for text in CpuDevice("cpu", target, 2).prepare(work).generate()
-    }
+    return texts_of(target, workloads.softmax(lazy, hidden @ weight), hidden.cumsum(1))
+
+
+def texts_of(target, *results):
+    device = CpuDevice("cpu", target, 1)
+    return {text for work in works_of(*results) for text in device.prepare(work).generate()}
+
+
+ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+
+
+@pytest.mark.parametrize(
+    ("target", "vector_arithmetic", "magic"),
+    [
+        (NEON, r"\sf\w+\s+v\d+\.4s", ELF),
+        (APPLE, r"\sf\w+\.4s\s+v\d+", MACH_O),
+        (WINDOWS, r"\sv\w+ps\s.*%ymm", ELF),
+        (AVX512, r"\sv\w+ps\s.*%zmm", ELF),
+    ],
+    ids=["aarch64", "macos", "windows", "avx512"],
+)
+def test_a_layer_compiles_to_vector_code_that_calls_no_library(
+    target, vector_arithmetic, magic, monkeypatch
+):
+    texts = layer_texts(target)
     assert len(texts) >= 5
     for text in texts:
         assembly = compiler.assembly(text, target)
         assert re.search(vector_arithmetic, assembly)
         assert not re.search(r"\s(bl|callq)\s+\w", assembly)
+        if target is WINDOWS:  # Its linker may put the constants more than 2 GB from the code.
+            assert "%rip" not in assembly
+    monkeypatch.setattr(tasks, "host", lambda: target)
+    for routine in [*script_sources(2), *(Source.of(n, 2) for n in (tasks.walker, tasks.worker))]:
+        assert compiler.object_code(str(routine.generate()), target).startswith(magic)
+
+
+def test_sve_is_not_used_where_the_system_has_switched_it_off():
+    def uses_sve(target):
+        numbers = lazy.asarray(np.arange(5000))
+        (text,) = texts_of(target, numbers * numbers)
+        return bool(re.search(r"\sz\d+\.d", compiler.assembly(text, target)))
+
+    graviton = Target(NEON.triple, "neoverse-v1", NEON.features)
+    assert uses_sve(graviton)
+    assert not uses_sve(dataclasses.replace(graviton, disabled=frozenset({"sve"})))
