@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lazy.devices.host import ArrayBuffer
+from lazy.devices.pages import page_out
 from lazy.devices.shortage import retried
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node
@@ -39,8 +39,7 @@ class DiskBuffer(ArrayBuffer):
 
     def page_out(self) -> None:
         """Takes its pages out of the process's resident memory. The file keeps the data."""
-        with contextlib.suppress(AttributeError):
-            self._pages.madvise(mmap.MADV_DONTNEED)
+        page_out(self._pages)
 
 
 def move_to_disk(aliases: Sequence[Node], folder: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices import pool
+from lazy.devices.pages import private_pages
 from lazy.devices.registry import HOST
 from lazy.devices.usage import LEAST_MAPPED_BYTES
 
@@ -38,7 +39,7 @@ class HostPool(pool.Pool[Block]):
     def _new_block(self, size: int, *, populates: bool = True) -> Block:
         if size >= LEAST_MAPPED_BYTES:
             try:
-                pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+                pages = private_pages(size)
             except OSError as error:
                 raise MemoryError(f"cannot allocate {size:,} bytes: {error.strerror}") from None
             with contextlib.suppress(AttributeError, OSError):

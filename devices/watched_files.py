@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import time
@@ -13,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_CLOCK_TICK_SECONDS = 0.01  # Of the coarsest clock by which Linux dates a write.
+from lazy.devices.pages import page_out
+
+_CLOCK_TICK_SECONDS = 0.016  # Of the coarsest clock by which Linux or Windows dates a write.
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 # The oldest first. No Python runs when one dies: its reference takes itself out.
@@ -62,8 +63,7 @@ class WatchedFile:
 
     def page_out(self) -> None:
         """Takes its pages out of the process's resident memory."""
-        with contextlib.suppress(AttributeError):
-            self.pages.madvise(mmap.MADV_DONTNEED)
+        page_out(self.pages)
 
     def _sampled(self) -> int:
         if not hasattr(os, "pread"):  # Windows lets nobody copy over a mapped file.

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -277,13 +278,14 @@ def test_with_no_budget_the_limit_is_the_memory_that_there_is(monkeypatch):
         ),
     ],
 )
-def test_a_containers_limit_counts(membership, folder, files, tmp_path):
+def test_a_containers_limit_counts(membership, folder, files, tmp_path, monkeypatch):
     def write(path, text):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
 
+    monkeypatch.setattr("psutil.virtual_memory", (tmp_path / "proc/meminfo").read_text)
     assert available_bytes(tmp_path) is None
-    write("proc/meminfo", "MemTotal: 9 kB\nMemAvailable: 8 kB\n")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8192))
     write("proc/self/cgroup", f"3:cpu:/\n{membership}\n")
     write("sys/fs/cgroup/a/b/memory.max", "max\n")
     assert available_bytes(tmp_path) == 8192

@@ -10,6 +10,9 @@ import os
 import threading
 from typing import Any
 
+import psutil
+
+from lazy.devices.containers import cpu_quotas
 from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.system_memory import affordable_threads
@@ -20,11 +23,12 @@ _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 def thread_count() -> int:
     setting = os.environ.get("LAZY_NUM_THREADS", "").strip()
     if not setting:
-        usable = getattr(os, "sched_getaffinity", None)
-        cores = os.cpu_count() or 1
+        # Threads that outrun a quota are all stopped together, so part of a core counts for none.
+        cores = int(min([os.cpu_count() or 1, *cpu_quotas()]))
         # Ranks that mpiexec started on this host share it, unless it bound each to fewer cores.
         ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ), 1)
-        return max(1, min(len(usable(0)) if usable else cores, cores // ranks))
+        bound = getattr(psutil.Process(), "cpu_affinity", None)  # macOS binds nothing.
+        return max(1, min(len(bound()) if bound else cores, cores // ranks))
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"LAZY_NUM_THREADS must be a positive whole number, not {setting!r}")
     return int(setting)
