@@ -10,12 +10,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lazy.devices.cpu.llvm.function import Function, function_of
+from lazy.devices.cpu.llvm.function import Function, Variable, function_of
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
 from lazy.devices.cpu.target import host
 
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
+# The thread that is waited for may have lost its core to another process. So one that waits offers
+# its own core now and then, and in the end naps, since Linux passes an offer to no other container
+# or terminal. On Zen 5 these are 5 and 170 microseconds, and without them two processes on the same
+# cores took up to 1.5 times the CPU time.
+_POLLS_PER_OFFER, _POLLS_BEFORE_NAPS = 256, 8192
+_NAP_MICROSECONDS = 20
 
 # The shared state, in eight-byte slots. Each counter has 128 bytes to itself.
 _ROUTINE, _TASKS, _POSITIONS, _GRAIN, _SCRATCH_BYTES, _SCRATCH, _ARGUMENTS = range(7)
@@ -112,8 +118,9 @@ def _launch(state: Value, slots: list[Value], size: int) -> None:
             share = (owner + 1) * tasks // size - owner * tasks // size
             _atomic_store(share, _unclaimed(state, owner))
         _run_available(state, zero, size)
+        polls = function.variable(zero)
         with function.repeat_while(lambda: _atomic_load(finished) < tasks):
-            _pause(function)
+            _wait(polls, may_nap=function.constant(BOOL, 1))
 
 
 def _run_task(state: Value, thread: Value, owner: Value, left: Value, size: int) -> None:
@@ -137,13 +144,14 @@ def worker(size: int) -> Function:
     """What the other threads run, until they have been idle for a while."""
     function = Function(POINTER, I64)
     state, thread = function.parameters
-    idle = function.variable(function.constant(I64, 0))
+    zero = function.constant(I64, 0)
+    idle, polls = function.variable(zero), function.variable(zero)
     with function.repeat_while(lambda: idle.get() < _IDLE_POLLS):
         is_walking = _atomic_load(function.address(state, I64, _WALKING)) > 0
-        with function.when((_run_available(state, thread, size) > 0) | is_walking):
-            idle.set(function.constant(I64, 0))
-        _pause(function)
-        idle.set(idle.get() + 1)
+        has_run = _run_available(state, thread, size) > 0
+        idle.set(select(has_run | is_walking, zero, idle.get() + 1))
+        polls.set(select(has_run, zero, polls.get()))
+        _wait(polls, may_nap=is_walking)
     return function
 
 
@@ -182,6 +190,20 @@ def _atomic_replace(pointer: Value, old: Value, new: Value) -> Value:
     function = pointer.function
     outcome = function.emit(I64, f"cmpxchg {pointer}, {old}, {new} acq_rel acquire")
     return function.emit(BOOL, f"extractvalue {{ i64, i1 }} {outcome.name}, 1")
+
+
+def _wait(polls: Variable, may_nap: Value) -> None:
+    """Passes the time until the next poll, and counts it."""
+    function = function_of(count := polls.get() + 1)
+    polls.set(count)
+    _pause(function)
+    with function.when((count % _POLLS_PER_OFFER).equals(0)):
+        if host().is_windows:  # Its shortest nap is a millisecond, and its offer goes to anyone.
+            function.call("SwitchToThread", I32)
+        else:
+            function.call("sched_yield", I32)
+            with function.when(may_nap & (count > _POLLS_BEFORE_NAPS)):
+                function.call("usleep", I32, function.constant(I32, _NAP_MICROSECONDS))
 
 
 def _pause(function: Function) -> None:
