@@ -1,7 +1,12 @@
 """A lazy array engine: ops build a graph, and fused kernels compute it when data is asked for."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING
+
+# Where git makes no symlinks, as on Windows, those to the other source folders are text files.
+if os.path.isfile(os.path.join(__path__[0], "devices")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 from lazy import functions
 from lazy.devices.contract import DeviceError as DeviceError

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,6 +90,17 @@ sys.addaudithook(refuse)
 def test_tiny_work_loads_no_compiler_and_no_gpu():
     script = "import lazy, sys; (lazy.ones(3) + 1).numpy(); print(*sys.modules)"
     assert {"llvmlite", "wgpu", "cupy"}.isdisjoint(python("-c", script).split())
+
+
+def test_a_clone_without_symlinks_is_imported_from_its_root(tmp_path):
+    for name in ("lazy", "fusion", "devices", "scheduler"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
+    for link in filter(Path.is_symlink, list((tmp_path / "lazy").iterdir())):
+        link.unlink()
+        link.write_text(f"../{link.name}")  # As git does.
+    script = "import lazy; print(lazy.arange(5).sum().item(), lazy.scheduler.__file__)"
+    output = python("-Pc", script, PYTHONPATH=str(tmp_path))
+    assert output.strip() == f"10 {tmp_path / 'scheduler/__init__.py'}"
 
 
 def test_a_bad_thread_count_is_named():

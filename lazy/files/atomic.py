@@ -8,6 +8,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from lazy.files.renaming import rename_over
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -23,7 +25,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft, os.O_RDWR)
         draft.chmod(permissions)
-        draft.replace(target)
+        rename_over(draft, target)
     except OSError as error:
         # The user has never heard of the draft.
         raise type(error)(error.errno, error.strerror or str(error), str(path)) from None

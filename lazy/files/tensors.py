@@ -18,6 +18,7 @@ from lazy.files import npy_format, npz_format, safetensors_format, shards
 from lazy.files.atomic import replacing
 from lazy.files.damage import naming_damage, require_contents
 from lazy.files.mapping import Contents, MappedFile
+from lazy.files.renaming import open_replaceable
 from lazy.files.unpacking import copied
 from lazy.functions.creation import asarray
 from lazy.functions.picking import take
@@ -72,7 +73,7 @@ def load(path: PathLike, *, verify: bool = True) -> Any:
 def opened(path: Path, verify: bool) -> Iterator[Contents]:
     """What a file holds. Tensors that are made of its arrays inside the block watch the file."""
     read = _format_of(path).read
-    with path.open("rb") as file, naming_damage(path):
+    with open(path, "rb", opener=open_replaceable) as file, naming_damage(path):
         require_contents(file)
         mapped = MappedFile(file)
         contents = read(mapped, verify)
