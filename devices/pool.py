@@ -1,6 +1,6 @@
 """Keeps the blocks of dead buffers for reuse, in main memory or on a GPU.
 
-It takes no lock. `usage.py` has the rule that keeps its counts right under interrupts and threads.
+`usage.py` has the rule that keeps its counts right under interrupts and threads.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import numpy as np
 from lazy.devices import shortage
 from lazy.devices.ceilings import ceiling_of
 from lazy.devices.usage import LEAST_MAPPED_BYTES, Account, Usage
+from lazy.graph.threads import exclusive
 
 # Of main memory. A fresh page costs a fault and its zeroing, several times what a fused kernel
 # spends on it.
@@ -63,6 +64,7 @@ class Pool(Account, Generic[AnyBlock]):
     def ceiling(self) -> int | None:
         return ceiling_of(self._name)
 
+    @exclusive
     def take(self, nbytes: int, lease: object, varies: bool = False) -> AnyBlock:
         """A block, which is the caller's until the lease dies.
 
@@ -130,6 +132,7 @@ class Pool(Account, Generic[AnyBlock]):
                 entry.block = None
                 break
 
+    @exclusive
     def _shrink_to(self, nbytes: int) -> None:
         for size in list(self.free) if self.free_bytes > nbytes else ():
             blocks = self.free[size]

@@ -2,7 +2,8 @@
 
 Python runs signal handlers, and switches threads, only at calls and at the ends of loop bodies.
 Counts that belong together therefore change here, and in the pools, in statements with neither
-between them. No Python runs when a buffer dies: the death is queued, and settled at the next look.
+between them, in functions that are `exclusive`. No Python runs when a buffer dies: the death is
+queued, and settled at the next look.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict, deque
 from typing import Any
+
+from lazy.graph.threads import exclusive
 
 # From here on a block is mapped by itself. The C allocator would keep it after it was freed.
 LEAST_MAPPED_BYTES = 128 << 10
@@ -63,6 +66,7 @@ class _Ledger:
             self.settle()
         return self._live
 
+    @exclusive
     def count(
         self, owner: object, account: Account, nbytes: int, room: int, block: object = None
     ) -> None:
@@ -81,6 +85,7 @@ class _Ledger:
             self.peak = live
         self._entries.add(entry)
 
+    @exclusive
     def settle(self) -> None:
         """Closes the entries of dead buffers."""
         entries = self._entries

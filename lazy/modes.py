@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from enum import Enum, auto
 
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
 
 recording = ContextVar("recording", default=True)

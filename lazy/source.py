@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from sys import _getframe
 from types import CodeType, FrameType
 
 from lazy.graph.node import Origin
+from lazy.graph.threads import ContextVar
 
 scope: ContextVar[tuple[str, ...]] = ContextVar("scope", default=())
 # Set while this package builds many nodes for one call of the user's, to spare finding it again.

@@ -10,8 +10,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
+
+from lazy.graph.threads import ContextVar
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)

@@ -11,9 +11,10 @@ import io
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from itertools import starmap
 from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from lazy.graph.threads import ContextVar
 
 P = ParamSpec("P")
 T = TypeVar("T")

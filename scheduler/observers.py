@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from lazy.graph.node import Origin
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import needing_graphs
 
 if TYPE_CHECKING:

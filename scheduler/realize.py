@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from lazy.devices.registry import HOST_DEVICES, device_named
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.node import Node
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import needing_graphs
 from lazy.scheduler.interpreter import small
 from lazy.scheduler.lock import lock

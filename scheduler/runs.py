@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
+from lazy.graph.threads import ContextVar
 from lazy.graph.traversal import needed
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.control.bodies import BodyPath, captured_at

@@ -12,7 +12,8 @@ def at_moment(moment, handler, work):
     """Calls `work` with `handler` at one moment. Gives whether that came, and any interrupt."""
     events = itertools.count()
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
+        del function  # Through the traceback it would keep its object alive, as no handler does.
         if event in ("call", "c_return") and next(events) == moment:
             handler()
 

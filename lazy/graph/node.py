@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from lazy.graph import dtypes
 from lazy.graph.dtypes import FLOATS, INEXACT, DType
 from lazy.graph.ops import COMPARISONS, Op
+from lazy.graph.threads import exclusive
 
 Shape: TypeAlias = tuple[int, ...]
 _pack_float32, _pack_float64 = struct.Struct("f").pack, struct.Struct("d").pack
@@ -120,6 +121,7 @@ class Node:
         "was_computed",
     )
 
+    @exclusive
     def __init__(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, params: Any = None
     ) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextvars import ContextVar
 from typing import Any, Protocol
 
 from lazy.graph.collector import with_collector_slowed
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
 from lazy.source import scope
 

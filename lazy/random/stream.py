@@ -8,13 +8,13 @@ import math
 import operator
 import os
 from collections.abc import Mapping
-from contextvars import ContextVar
 
 from lazy.functions.creation import finished, zeros
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, apply, scalar
 from lazy.graph.ops import Op
+from lazy.graph.threads import ContextVar
 from lazy.semantics.shapes import ShapeLike, as_shape
 from lazy.tensor import Tensor
 from lazy.tracing import forbid_replay, live, replayed

@@ -14,6 +14,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Claim, Clock, Node, Origin, Shape, Tracking, encode
 from lazy.graph.ops import Op
+from lazy.graph.threads import exclusive
 from lazy.graph.traversal import stamp
 from lazy.handle.heat import ELEMENTS_PER_DEGREE, MOST_GAIN, SCALAR, SMALL_ELEMENTS, WARM, floor
 from lazy.scheduler.atomic import is_deferring
@@ -84,6 +85,7 @@ def alike(
     return result
 
 
+@exclusive
 def bare_node(
     op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, params: Any, origin: Origin
 ) -> Node:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch._decomp import decomposition_table
 
 from lazy.graph import build
 from lazy.graph.node import Clock, Node
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.realize import building_together, keep_within_limits
 from lazy.scheduler.requests.limits import next_check

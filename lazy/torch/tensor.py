@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import operator
 import weakref
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from lazy.graph import build
 from lazy.graph.node import Node
+from lazy.graph.threads import ContextVar
 from lazy.semantics.conversion import from_host, realized
 from lazy.torch import host, layouts, overwrites, passes, steps
 from lazy.torch.layouts import StridedLayout

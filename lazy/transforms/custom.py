@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from types import MethodType, NoneType
 from typing import Any
 
@@ -13,6 +12,7 @@ from lazy import trees
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
+from lazy.graph.threads import ContextVar
 from lazy.graph.traversal import topological
 from lazy.modes import Rule, recording, running_rule
 from lazy.scheduler.atomic import setting

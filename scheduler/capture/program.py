@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
 from lazy.graph.dtypes import strong
 from lazy.graph.node import Node
 from lazy.graph.ops import MARKERS, VIEWS, Op
+from lazy.graph.threads import ContextVar
 from lazy.graph.traversal import topological
 from lazy.scheduler.capture.instructions import Instruction as Instruction
 from lazy.scheduler.capture.instructions import Instructions as Instructions

@@ -7,12 +7,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lazy.devices.usage import Usage
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.diagnostics import timings

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TypeAlias
 
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
 from lazy.scheduler.diagnostics import log
 from lazy.scheduler.observers import is_logged, is_observed

@@ -7,10 +7,10 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
 from decimal import Decimal
 
 from lazy.graph.node import Budget, Node
+from lazy.graph.threads import ContextVar
 from lazy.scheduler import environment
 from lazy.scheduler.atomic import needing_graphs, setting
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-
 from lazy.devices import registry
+from lazy.graph.threads import ContextVar
 from lazy.scheduler import environment
 from lazy.scheduler.atomic import needing_graphs, setting
 

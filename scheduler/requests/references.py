@@ -8,7 +8,10 @@ from sys import getrefcount
 
 
 def references_to(item: object) -> int:
-    """The references to one object, apart from the caller's own variable."""
+    """The references to one object, apart from the caller's own variable.
+
+    The caller must have assigned that variable. Since Python 3.14 a parameter may not count.
+    """
     return getrefcount(item) - _OWN_REFERENCES
 
 

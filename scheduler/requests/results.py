@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from lazy.graph.node import Buffer, Node
 from lazy.graph.ops import MARKERS, VIEWS
+from lazy.graph.threads import ContextVar
 from lazy.scheduler.requests import activations, limits
 from lazy.scheduler.requests.backward_passes import forget_computed_gradients
 

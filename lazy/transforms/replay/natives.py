@@ -45,7 +45,10 @@ _PURE_NAMES = {
         *("_getframe", "_getframemodulename", "exc_info", "exception"),
         *("getrecursionlimit", "getrefcount", "intern"),
     },
-    "thread": {"get_ident", "allocate_lock", "RLock", "lock", "acquire", "release", "__exit__"},
+    "thread": {
+        *("get_ident", "allocate_lock", "RLock", "lock"),
+        *("acquire", "release", "__enter__", "__exit__"),
+    },
     "gc": {"isenabled", "enable", "disable", "get_threshold", "set_threshold"},
     "posix": {"fspath"},
     "nt": {"fspath"},
