@@ -23,7 +23,7 @@ _LOADED = [
 ]
 
 # These load on first use, as the array functions do, which halves the time of `import lazy`.
-_PACKAGES = ["fft", "linalg", "nn", "optim", "random", "special"]
+_PACKAGES = ["fft", "linalg", "nn", "optim", "random", "spatial", "special", "stats"]
 _NAMES = {
     "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
     "requests": ["debug_nans", "explain", "profile", "realize"],
@@ -42,7 +42,9 @@ if TYPE_CHECKING:
     from lazy import nn as nn
     from lazy import optim as optim
     from lazy import random as random
+    from lazy import spatial as spatial
     from lazy import special as special
+    from lazy import stats as stats
     from lazy import torch as torch
     from lazy.files import *  # noqa: F403
     from lazy.functions import *  # noqa: F403

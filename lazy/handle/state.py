@@ -208,6 +208,11 @@ class TensorState(Immediate):
         elif self.requires_grad and not wanted:
             self._set_gradient_to(Gradient.NONE, build.detach(self._node))
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets `requires_grad`, and gives the tensor itself."""
+        self.requires_grad = requires_grad
+        return self
+
     def _realized_node(self) -> Node:
         if (node := self._node).buffer is None and not is_deferring():
             count_request(node)

@@ -117,7 +117,7 @@ def _translated(
         elif len(positional) < leading:
             positional.append(value)
         elif name not in _HINTS and not _is_default(value, parameter.default):
-            named[_RENAMED.get(name, name)] = value
+            named[name if name in _signature(ours).parameters else _RENAMED.get(name, name)] = value
     return positional, named
 
 

@@ -42,6 +42,7 @@ from lazy.nn.losses import (
     CosineEmbeddingLoss,
     CosineSimilarity,
     CrossEntropyLoss,
+    CTCLoss,
     FocalLoss,
     HingeEmbeddingLoss,
     HuberLoss,
@@ -67,6 +68,7 @@ from lazy.nn.normalization import (
     LayerNorm,
     RMSNorm,
 )
+from lazy.nn.patches import Fold, PixelShuffle, PixelUnshuffle, Unfold
 from lazy.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -108,6 +110,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
     "Conv3d",
@@ -122,6 +125,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "FocalLoss",
+    "Fold",
     "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
@@ -159,6 +163,8 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "RNNCell",
     "ReLU",
@@ -178,6 +184,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "TripletMarginLoss",
     "Unflatten",
+    "Unfold",
     "Upsample",
     "add_lora",
     "functional",

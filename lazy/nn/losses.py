@@ -51,6 +51,9 @@ class CosineEmbeddingLoss(Stateless, of=functional.cosine_embedding_loss, inputs
 class TripletMarginLoss(Stateless, of=functional.triplet_margin_loss, inputs=3): ...
 
 
+class CTCLoss(Stateless, of=functional.ctc_loss, inputs=4): ...
+
+
 class CosineSimilarity(Stateless, of=functional.cosine_similarity, inputs=2): ...
 
 

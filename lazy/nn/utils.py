@@ -1,4 +1,4 @@
-"""Gradient clipping, where PyTorch keeps it."""
+"""Gradient clipping and weight normalisation, where PyTorch keeps them."""
 
 from __future__ import annotations
 
@@ -12,9 +12,15 @@ from lazy.functions.manipulation import stack
 from lazy.graph import dtypes
 from lazy.linalg.lengths import ScaledNorm, euclidean_norm
 from lazy.nn.gradients import building_step, gradients_of, replace_gradients
+from lazy.nn.weight_norms import remove_weight_norm, weight_norm
 from lazy.tensor import Tensor
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "remove_weight_norm",
+    "weight_norm",
+]
 
 
 @building_step

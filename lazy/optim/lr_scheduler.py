@@ -1,6 +1,6 @@
 """Learning-rate schedules, where PyTorch keeps them. A new rate compiles nothing."""
 
-from lazy.optim.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, OneCycleLR
+from lazy.optim.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from lazy.optim.plateau import ReduceLROnPlateau
 from lazy.optim.schedules import (
     ConstantLR,
@@ -9,6 +9,7 @@ from lazy.optim.schedules import (
     LinearLR,
     LRScheduler,
     MultiStepLR,
+    PolynomialLR,
     StepLR,
 )
 from lazy.optim.sequential import SequentialLR
@@ -17,12 +18,14 @@ __all__ = [
     "ConstantLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
     "LinearLR",
     "MultiStepLR",
     "OneCycleLR",
+    "PolynomialLR",
     "ReduceLROnPlateau",
     "SequentialLR",
     "StepLR",

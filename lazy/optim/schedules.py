@@ -190,6 +190,18 @@ class LinearLR(_Scaling):
         return max(0, self.start_factor + slope * epoch) / (self.start_factor + slope * (epoch - 1))
 
 
+class PolynomialLR(_Scaling):
+    """The rate falls to zero over `total_iters` epochs, as a power of the share that is left."""
+
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0) -> None:
+        self.total_iters, self.power = loading.count_from("total_iters", total_iters), power
+        super().__init__(optimizer)
+
+    def _factor(self, epoch: int) -> float:
+        left = self.total_iters - epoch
+        return float((left / (left + 1)) ** self.power) if epoch and left >= 0 else 1
+
+
 class ConstantLR(_Scaling):
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5) -> None:
         if not 0 < factor <= 1:

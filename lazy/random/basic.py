@@ -216,3 +216,11 @@ def lognormal(
     """The exponential of a normal draw with this mean and standard deviation."""
     wide = dtypes.accumulator(result := float_dtype(dtype))
     return exp(normal(shape, loc=mean, scale=sigma, dtype=wide, device=device)).astype(result)
+
+
+def random(shape: ShapeLike = (), *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """`uniform` from zero up to one."""
+    return uniform(shape, dtype=dtype, device=device)
+
+
+standard_cauchy, standard_exponential, standard_normal = cauchy, exponential, normal

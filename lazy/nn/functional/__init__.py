@@ -21,6 +21,7 @@ from lazy.nn.functional.activations import (
     softplus,
     softsign,
 )
+from lazy.nn.functional.alignment import ctc_loss
 from lazy.nn.functional.attention import scaled_dot_product_attention
 from lazy.nn.functional.basics import dropout, dropout2d, embedding, linear, one_hot, pad
 from lazy.nn.functional.classification import cross_entropy, focal_loss, multi_margin_loss, nll_loss
@@ -54,6 +55,7 @@ from lazy.nn.functional.normalization import (
     layer_norm,
     rms_norm,
 )
+from lazy.nn.functional.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from lazy.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -69,6 +71,7 @@ from lazy.nn.functional.pooling import (
     max_pool3d,
 )
 from lazy.nn.functional.resampling import interpolate
+from lazy.nn.functional.warping import affine_grid, grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -77,6 +80,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -92,13 +96,16 @@ __all__ = [
     "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout2d",
     "elu",
     "embedding",
     "focal_loss",
+    "fold",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
@@ -126,6 +133,8 @@ __all__ = [
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",
@@ -141,4 +150,5 @@ __all__ = [
     "softsign",
     "tanh",
     "triplet_margin_loss",
+    "unfold",
 ]

@@ -86,14 +86,17 @@ def _nearest(x: Tensor, axis: int, count: int, step: float, offset: float) -> Te
     return _at(x, axis, (np.arange(count, dtype=np.float32) + offset) * np.float32(step))
 
 
+def cubic_weights(distance: Any) -> Any:
+    """Keys's kernel, for an array or a tensor."""
+    near = (distance - 1) * ((_CUBIC_SLOPE + 2) * distance**2 - distance - 1)
+    far = _CUBIC_SLOPE * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, far)
+
+
 def _blended(x: Tensor, axis: int, places: NDArray[Any], is_cubic: bool) -> Tensor:
     taps = np.floor(places)[:, None] + (np.arange(-1, 3) if is_cubic else np.arange(2))
     distance = abs(taps - places[:, None])
-    weights = 1 - distance
-    if is_cubic:
-        near = (distance - 1) * ((_CUBIC_SLOPE + 2) * distance**2 - distance - 1)
-        far = _CUBIC_SLOPE * (distance - 1) * (distance - 2) ** 2
-        weights = np.where(distance <= 1, near, far)
+    weights = cubic_weights(distance) if is_cubic else 1 - distance
     weights = weights.reshape(taps.shape + (1,) * (x.ndim - axis - 1))
     return (_at(x, axis, taps) * asarray(weights, x.dtype)).sum(axis + 1)
 

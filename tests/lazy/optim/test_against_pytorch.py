@@ -95,6 +95,12 @@ SCHEDULES = {
     "lambda": lambda s, o: [s.LambdaLR(o, [lambda n: 1 / (n + 1), lambda n: 0.9**n])],
     "cosine": lambda s, o: [s.CosineAnnealingLR(o, 8, 1e-3)],
     "restarts": lambda s, o: [s.CosineAnnealingWarmRestarts(o, 3, 2, 1e-3)],
+    "polynomial": lambda s, o: [s.PolynomialLR(o, 9, 2.5)],
+    "cyclic": lambda s, o: [s.CyclicLR(o, [0.01, 0.02], 0.1, 3, 2, "triangular2")],
+    "cyclic, shrinking": lambda s, o: [s.CyclicLR(o, 0.01, 0.1, 3, mode="exp_range", gamma=0.9)],
+    "cyclic, scaled": lambda s, o: [
+        s.CyclicLR(o, 0.01, 0.1, 2, scale_fn=lambda n: 1 / n, cycle_momentum=False)
+    ],
     "one cycle": lambda s, o: [s.OneCycleLR(o, [0.1, 0.2], 14)],
     "three phases": lambda s, o: [
         s.OneCycleLR(
