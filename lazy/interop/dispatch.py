@@ -80,6 +80,8 @@ def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
             named.pop("full_matrices", None)
         out = named.pop("out", None)
         result = ours(*positional, **named)
+        if function in (np.linalg.eig, np.linalg.eigvals) and np.isrealobj(positional[0]):
+            return importlib.import_module("lazy.linalg.general").real_where_numpys_is(result)
         return result if out is None else written(_full_name(function), result, out)
     except _BEYOND_US:
         pass  # NumPy's own errors need not mention this one.

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from lazy.graph import build, dtypes
 from lazy.linalg.decompositions import as_matrices, unless_failed
+from lazy.scheduler.realize import realize
 from lazy.semantics.routines.matrix_functions import MatrixFunction
 from lazy.semantics.routines.similarities import Eig, Schur
 from lazy.tensor import Tensor, TensorLike
@@ -24,6 +27,18 @@ def eig(x: TensorLike, /) -> EigResult:
 def eigvals(x: TensorLike, /) -> Tensor:
     """The eigenvalues, in no set order. They are always complex."""
     return Tensor._of(*Eig(False).factors(as_matrices(x, square=True)))
+
+
+def real_where_numpys_is(found: EigResult | Tensor) -> EigResult | Tensor:
+    """Before release 2.5, NumPy gives real results for a real matrix with real eigenvalues."""
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        return found
+    parts = [*found] if isinstance(found, EigResult) else [found]
+    realize([each._node for each in parts])
+    if parts[0].imag.detach().any():
+        return found
+    reals = [each.real.copy() for each in parts]
+    return EigResult(*reals) if isinstance(found, EigResult) else reals[0]
 
 
 def schur(a: TensorLike, output: str = "real") -> tuple[Tensor, Tensor]:

@@ -70,6 +70,16 @@ def test_square_matrices(length, is_complex):
     assert_alike(linalg.sqrtm(a)[1], scipy.linalg.sqrtm(a[1]))
 
 
+def test_numpys_eig_has_numpys_dtype_and_keeps_the_gradient():
+    for a in (np.array([[2.0, 1], [0, 3]]), np.array([[1.0, 1], [-1, 1]])):
+        ours = lazy.asarray(a, requires_grad=True)
+        assert np.linalg.eigvals(ours).dtype == np.linalg.eigvals(a).dtype
+        values, vectors = np.linalg.eig(ours)
+        assert vectors.dtype == np.linalg.eig(a).eigenvectors.dtype
+        values.sum().real.backward()
+        assert_alike(ours.grad, np.eye(2))
+
+
 def test_dtypes_among_compiled_kernels(cpu):
     a = drawn((2, 4, 4), False, 1) + 4 * np.eye(4)
     narrow = lazy.asarray(a, lazy.float32) * 1
