@@ -28,7 +28,7 @@ def _weight(name: str, dim: int | None, module: Module) -> Tensor:
 
 
 @functools.cache
-def _class_with(plain: type[Module], normed: Normed) -> type[Module]:
+def _class_with(plain: type, normed: Normed) -> type[Any]:
     """A subclass in which the weights are properties, so that they are never out of date."""
     members: dict[str, Any] = {n: property(functools.partial(_weight, n, d)) for n, d in normed}
     members |= {"_plain": plain, "_normed": normed, "__module__": plain.__module__}
@@ -36,12 +36,12 @@ def _class_with(plain: type[Module], normed: Normed) -> type[Module]:
     return type(plain.__name__, (plain,), members) if normed else plain
 
 
-def _blank(plain: type[Module], normed: Normed) -> Module:
+def _blank(plain: type, normed: Normed) -> Any:
     """For pickle, which cannot find the subclass by its name."""
     return object.__new__(_class_with(plain, normed))
 
 
-def _state_of(module: Module) -> tuple[type[Module], dict[str, int | None]]:
+def _state_of(module: Module) -> tuple[type, dict[str, int | None]]:
     members = vars(type(module))
     return members.get("_plain", type(module)), dict(members.get("_normed", ()))
 
@@ -58,7 +58,7 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     module.register_parameter(f"{name}_g", Parameter(_lengths(weight.detach(), dim), is_trained))
     module.register_parameter(f"{name}_v", Parameter(weight, is_trained))
     delattr(module, name)
-    module.__class__ = _class_with(plain, tuple(normed.items()))  # type: ignore[assignment]
+    module.__class__ = _class_with(plain, tuple(normed.items()))
     return module
 
 
@@ -69,6 +69,6 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
         raise ValueError(f"{name!r} of {type(module).__name__} has no weight_norm")
     weight = Parameter(getattr(module, name), vars(module)[f"{name}_v"].requires_grad)
     del normed[name], vars(module)[f"{name}_g"], vars(module)[f"{name}_v"]
-    module.__class__ = _class_with(plain, tuple(normed.items()))  # type: ignore[assignment]
+    module.__class__ = _class_with(plain, tuple(normed.items()))
     module.register_parameter(name, weight)
     return module

@@ -33,7 +33,7 @@ def power(a: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
 
 def weibull(a: TensorLike, shape: ShapeLike = (), *, dtype: Any = None) -> Tensor:
     """Weibull's, with the shape parameter `a` and the scale one."""
-    drawn = _waiting_times(shape, a, dtype) ** (1 / _above_zero(a, "a"))
+    drawn: Tensor = _waiting_times(shape, a, dtype) ** (1 / _above_zero(a, "a"))
     return drawn.astype(float_dtype(dtype))
 
 
@@ -74,4 +74,4 @@ def wald(
     half = normal(lengths, dtype=wide) ** 2 * mean / scale / 2
     ratio = 1 + half + sqrt(half) * sqrt(half + 2)
     is_lesser = uniform(lengths, dtype=wide) * (ratio + 1) < ratio
-    return (mean * where(is_lesser, 1 / ratio, ratio)).astype(result)
+    return (where(is_lesser, 1 / ratio, ratio) * mean).astype(result)
