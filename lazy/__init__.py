@@ -23,7 +23,7 @@ _LOADED = [
 ]
 
 # These load on first use, as the array functions do, which halves the time of `import lazy`.
-_PACKAGES = ["fft", "linalg", "nn", "optim", "random", "spatial", "special", "stats"]
+_PACKAGES = ["fft", "linalg", "nn", "optim", "random", "sparse", "spatial", "special", "stats"]
 _NAMES = {
     "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
     "requests": ["debug_nans", "explain", "profile", "realize"],
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from lazy import nn as nn
     from lazy import optim as optim
     from lazy import random as random
+    from lazy import sparse as sparse
     from lazy import spatial as spatial
     from lazy import special as special
     from lazy import stats as stats

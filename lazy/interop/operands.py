@@ -55,6 +55,8 @@ def is_array_like(obj: object) -> bool:
         return True
     if isinstance(obj, Sequence):
         return not isinstance(obj, str)
+    if getattr(obj, "__array_ufunc__", True) is None:  # NumPy's sign that it has its own operators.
+        return False
     return any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "shape"))
 
 

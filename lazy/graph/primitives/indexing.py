@@ -60,7 +60,8 @@ class GatherRules(Rules):
         return gather(y.inputs[0], indices) if shared[0] else gather(x, _by_example(indices))
 
     def block_needs(self, y: Node, axis: int) -> Needs | None:
-        return (None, *(axis,) * (len(y.inputs) - 1)) if axis < len(y.inputs[1].shape) else None
+        count, rank = len(y.inputs) - 1, len(y.inputs[1].shape)
+        return (None, *(axis,) * count) if axis < rank else (axis - rank + count, *(None,) * count)
 
     def access(self, y: Node, which: int) -> Access:
         if which == 0:
