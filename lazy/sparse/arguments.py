@@ -15,7 +15,7 @@ from lazy.graph.node import Shape
 from lazy.semantics.conversion import realized
 from lazy.semantics.shapes import as_shape
 from lazy.sparse.entries import Entries
-from lazy.sparse.patterns import FORMATS, Integers, Pattern
+from lazy.sparse.patterns import FORMATS, Integers, Sparsity
 from lazy.tensor import Tensor, holds_tensor, node_of
 
 _MOST_ELEMENTS = 1 << 62  # Each place has a number in an int64.
@@ -41,7 +41,7 @@ def host_array(given: Any) -> Integers:
     return array.astype(np.int64) if not array.size and array.dtype.kind == "f" else array
 
 
-def parsed(given: Any, shape: Any, dtype: Any, format: str) -> tuple[Pattern, Tensor, Shape]:
+def parsed(given: Any, shape: Any, dtype: Any, format: str) -> tuple[Sparsity, Tensor, Shape]:
     """The pattern, data and shape of anything but one of our sparse arrays."""
     shape = None if shape is None else as_shape(shape)
     if is_scipys(given):
@@ -56,7 +56,7 @@ def parsed(given: Any, shape: Any, dtype: Any, format: str) -> tuple[Pattern, Te
         return pattern, Tensor._of(data), x.shape
     if all(isinstance(each, int | np.integer) for each in given):
         nowhere = np.zeros(0, np.int32)
-        pattern = Pattern.listing(as_matrix_shape(given), nowhere, nowhere)
+        pattern = Sparsity.listing(as_matrix_shape(given), nowhere, nowhere)
         return pattern, zeros(0, dtype or dtypes.float64), as_shape(given)
     if len(given) != 2 and (len(given) != 3 or format == "coo"):
         raise TypeError(
@@ -96,7 +96,7 @@ def _length_for(indices: Integers, length: int | None, name: str) -> int:
     return length
 
 
-def _listing(shape: Shape | None, given: Sequence[Any], count: int) -> tuple[Pattern, Shape]:
+def _listing(shape: Shape | None, given: Sequence[Any], count: int) -> tuple[Sparsity, Shape]:
     coords = [_vector(each, "the coordinates", count) for each in given]
     if shape is not None and len(shape) != len(coords):
         raise ValueError(f"shape {shape} does not have {len(coords)} axes, as the coordinates do")
@@ -105,12 +105,12 @@ def _listing(shape: Shape | None, given: Sequence[Any], count: int) -> tuple[Pat
         for axis, each in enumerate(coords)
     )
     lengths = as_matrix_shape(shape)
-    return Pattern.listing(lengths, *[np.zeros(count, np.int32), *coords][-2:]), shape
+    return Sparsity.listing(lengths, *[np.zeros(count, np.int32), *coords][-2:]), shape
 
 
 def _compressed(
     axis: int, shape: Shape | None, indices: Any, indptr: Any, count: int
-) -> tuple[Pattern, int]:
+) -> tuple[Sparsity, int]:
     """Also how many of the entries are used. As in SciPy, there may be more."""
     indices, pointers = _vector(indices, "indices", count), _vector(indptr, "indptr")
     lengths = None if shape is None else as_matrix_shape(shape)
@@ -123,4 +123,4 @@ def _compressed(
     indices = indices[: pointers[-1]]
     length = _length_for(indices, lengths[1 - axis] if lengths else None, "indices")
     as_matrix_shape((len(pointers) - 1, length))
-    return Pattern.compressed(axis, length, indices, pointers), len(indices)
+    return Sparsity.compressed(axis, length, indices, pointers), len(indices)

@@ -12,7 +12,7 @@ from lazy.graph.ops import Op
 from lazy.graph.primitives.segments import between_pointers
 from lazy.semantics.arithmetic import as_bool
 from lazy.semantics.conversion import realized
-from lazy.sparse.patterns import FORMATS, Integers, Pattern, Runs, as_positions, on_host
+from lazy.sparse.patterns import FORMATS, EntryRuns, Integers, Sparsity, as_positions, on_host
 from lazy.tensor import Tensor
 
 
@@ -23,11 +23,11 @@ def picked(x: Node, *indices: Tensor) -> Node:
     return build.gather(x, [each._node for each in indices])
 
 
-def in_order(x: Node, runs: Runs) -> Node:
+def in_order(x: Node, runs: EntryRuns) -> Node:
     return x if runs.order is None else picked(x, runs.order)
 
 
-def combined(combine: Op, ordered: Node, runs: Runs) -> Node:
+def combined(combine: Op, ordered: Node, runs: EntryRuns) -> Node:
     """One result for each run, of values that are in the runs' order."""
     return between_pointers(combine, ordered, runs.pointers._node, is_short=runs.is_short)
 
@@ -42,20 +42,20 @@ def added_into(shape: tuple[int, ...], values: Node, *indices: Tensor) -> Node:
 
 
 class Entries(NamedTuple):
-    pattern: Pattern
+    pattern: Sparsity
     data: Node
 
     @classmethod
     def listed(
         cls, shape: tuple[int, int], rows: Integers, columns: Integers, data: Node
     ) -> Entries:
-        return cls(Pattern.listing(shape, rows, columns), data)
+        return cls(Sparsity.listing(shape, rows, columns), data)
 
     @classmethod
     def of_dense(cls, x: Node) -> Entries:
         """The elements that are not zero. It realizes which those are."""
         rows, columns = x.shape
-        pattern = Pattern.listing((rows, columns), *np.nonzero(realized(as_bool(x))))
+        pattern = Sparsity.listing((rows, columns), *np.nonzero(realized(as_bool(x))))
         return cls(pattern, picked(x, *(side.coords for side in pattern.sides)))
 
     @property
@@ -102,14 +102,14 @@ class Entries(NamedTuple):
         if (runs := pattern.sides[axis].runs).order is None:
             return Entries(pattern.lying(axis), self.data)
         indices, pointers = on_host(pattern.partners(axis)), on_host(runs.pointers)
-        moved = Pattern.compressed(axis, self.shape[1 - axis], indices, pointers)
+        moved = Sparsity.compressed(axis, self.shape[1 - axis], indices, pointers)
         return Entries(moved, in_order(self.data, runs))
 
     def only(self, is_kept: Any) -> Entries:
         """Those that a mask on the host picks, in the same format."""
         kept, pattern = np.flatnonzero(is_kept), self.pattern
         coords = (on_host(side.coords)[kept] for side in pattern.sides)
-        listing = Pattern.listing(self.shape, *coords)
+        listing = Sparsity.listing(self.shape, *coords)
         return Entries(listing._replace(format=pattern.format), self.at(kept))
 
     def without_zeros(self) -> Entries:

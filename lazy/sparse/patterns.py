@@ -38,7 +38,7 @@ def on_host(indices: Tensor) -> Integers:
     return array.view(np.int32) if array.dtype == np.uint32 else array
 
 
-class Runs(NamedTuple):
+class EntryRuns(NamedTuple):
     """Entries in groups: group i is `order[pointers[i]:pointers[i + 1]]`."""
 
     order: Tensor | None  # None if they lie so already.
@@ -46,7 +46,7 @@ class Runs(NamedTuple):
     is_short: bool
 
     @classmethod
-    def of(cls, order: Integers | None, pointers: Integers) -> Runs:
+    def of(cls, order: Integers | None, pointers: Integers) -> EntryRuns:
         count = int(pointers[-1])
         return cls(
             None if order is None else as_positions(order, count),
@@ -64,11 +64,11 @@ class Side:
         self.length = length
         self.partners: Tensor | None = None  # The other side's coordinates, in the runs' order.
         # The entries sorted by this side and then by the other. False if they are, and distinct.
-        self.merged: tuple[Pattern, Runs] | bool | None = None
+        self.merged: tuple[Sparsity, EntryRuns] | bool | None = None
         if coords is not None:
             self.coords = as_positions(coords, length)
         if pointers is not None:
-            self.runs = Runs.of(None, pointers)
+            self.runs = EntryRuns.of(None, pointers)
 
     @cached_property
     def coords(self) -> Tensor:
@@ -76,22 +76,22 @@ class Side:
         return as_positions(lines.repeat(np.diff(on_host(self.runs.pointers))), self.length)
 
     @cached_property
-    def runs(self) -> Runs:
-        return Runs.of(*grouped(np, on_host(self.coords), self.length))
+    def runs(self) -> EntryRuns:
+        return EntryRuns.of(*grouped(np, on_host(self.coords), self.length))
 
 
-class Pattern(NamedTuple):
+class Sparsity(NamedTuple):
     """A pattern, its transpose and its other formats share their sides, and what those derive."""
 
     sides: tuple[Side, Side]
     format: str
 
     @classmethod
-    def listing(cls, shape: tuple[int, int], rows: Integers, columns: Integers) -> Pattern:
+    def listing(cls, shape: tuple[int, int], rows: Integers, columns: Integers) -> Sparsity:
         return cls((Side(shape[0], rows), Side(shape[1], columns)), "coo")
 
     @classmethod
-    def compressed(cls, axis: int, length: int, indices: Integers, pointers: Integers) -> Pattern:
+    def compressed(cls, axis: int, length: int, indices: Integers, pointers: Integers) -> Sparsity:
         """`length` is that of the other axis."""
         major, minor = Side(len(pointers) - 1, pointers=pointers), Side(length, indices)
         return cls((minor, major) if axis else (major, minor), FORMATS[axis])
@@ -106,9 +106,9 @@ class Pattern(NamedTuple):
         return int(self.format == "csc")
 
     @property
-    def T(self) -> Pattern:
+    def T(self) -> Sparsity:
         format = self.format if self.format == "coo" else FORMATS[1 - self.major]
-        return Pattern((self.sides[1], self.sides[0]), format)
+        return Sparsity((self.sides[1], self.sides[0]), format)
 
     def coordinates(self) -> tuple[Integers, Integers]:
         """On the host, and wide enough for any arithmetic."""
@@ -130,7 +130,7 @@ class Pattern(NamedTuple):
             side.partners = as_positions(on_host(other.coords)[on_host(order)], other.length)
         return side.partners
 
-    def merged(self, axis: int) -> tuple[Pattern, Runs | None]:
+    def merged(self, axis: int) -> tuple[Sparsity, EntryRuns | None]:
         """The distinct places in order, compressed along an axis, and the entries at each.
 
         There are no runs if the entries are those places already.
@@ -140,24 +140,24 @@ class Pattern(NamedTuple):
             side.merged = self._merged(axis)
         return side.merged if isinstance(side.merged, tuple) else (self.lying(axis), None)
 
-    def lying(self, axis: int) -> Pattern:
+    def lying(self, axis: int) -> Sparsity:
         """Compressed along an axis, by which the entries are in order."""
-        return Pattern(self.sides, FORMATS[axis])
+        return Sparsity(self.sides, FORMATS[axis])
 
-    def _merged(self, axis: int) -> tuple[Pattern, Runs] | bool:
+    def _merged(self, axis: int) -> tuple[Sparsity, EntryRuns] | bool:
         keys = self.keys(axis)
         if (keys[1:] > keys[:-1]).all():
             return False
         keys = keys[order := np.argsort(keys, kind="stable")]
         firsts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        runs = Runs.of(order, np.append(firsts, len(keys)))
+        runs = EntryRuns.of(order, np.append(firsts, len(keys)))
         return of_keys(self.shape, axis, keys[firsts]), runs
 
 
-def of_keys(shape: tuple[int, int], axis: int, keys: Integers) -> Pattern:
+def of_keys(shape: tuple[int, int], axis: int, keys: Integers) -> Sparsity:
     """The pattern with these ascending, distinct `keys(axis)`."""
     length = shape[1 - axis]
     pointers = np.searchsorted(keys, np.arange(shape[axis] + 1) * length)
-    pattern = Pattern.compressed(axis, length, keys % max(length, 1), pointers)
+    pattern = Sparsity.compressed(axis, length, keys % max(length, 1), pointers)
     pattern.sides[axis].merged = False
     return pattern

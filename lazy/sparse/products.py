@@ -16,7 +16,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.semantics.arithmetic import converted, elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.sparse.entries import Entries, combined, in_order, picked
-from lazy.sparse.patterns import Pattern, on_host
+from lazy.sparse.patterns import Sparsity, on_host
 
 
 def _bilinear(
@@ -73,11 +73,11 @@ def times_sparse(left: Entries, right: Entries) -> Entries:
     )
     reached = first @ second
     reached.sort_indices()
-    pattern = Pattern.compressed(0, right.shape[1], reached.indices, reached.indptr)
+    pattern = Sparsity.compressed(0, right.shape[1], reached.indices, reached.indptr)
     return Entries(pattern, _sampled(left, right, pattern))
 
 
-def _sampled(left: Entries, right: Entries, places: Pattern) -> Node:
+def _sampled(left: Entries, right: Entries, places: Sparsity) -> Node:
     """The elements of a product at some places."""
 
     def product(first: Node, second: Node) -> Node:
@@ -100,7 +100,7 @@ def _sampled(left: Entries, right: Entries, places: Pattern) -> Node:
     return _bilinear(product, left.data, right.data, by_left, by_right)
 
 
-def _structure(rows: Pattern) -> tuple[Any, Any]:
+def _structure(rows: Sparsity) -> tuple[Any, Any]:
     return rows.sides[1].coords, rows.sides[0].runs.pointers
 
 

@@ -11,7 +11,7 @@ from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.sparse.arguments import host_array
 from lazy.sparse.entries import Entries, added_into
-from lazy.sparse.patterns import Integers, Pattern, as_positions, constant, on_host
+from lazy.sparse.patterns import Integers, Sparsity, as_positions, constant, on_host
 
 
 def as_lines(entry: Any, length: int) -> Integers:
@@ -40,7 +40,7 @@ def taken(matrix: Entries, axis: int, lines: Integers) -> Entries:
     places = np.arange(pointers[-1]) + np.repeat(starts - pointers[:-1], stops - starts)
     indices = on_host(pattern.partners(axis))[places]
     data = matrix.at(places if runs.order is None else on_host(runs.order)[places])
-    return Entries(Pattern.compressed(axis, matrix.shape[1 - axis], indices, pointers), data)
+    return Entries(Sparsity.compressed(axis, matrix.shape[1 - axis], indices, pointers), data)
 
 
 def block(matrix: Entries, lines: list[Integers | None]) -> Entries:

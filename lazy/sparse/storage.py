@@ -13,7 +13,7 @@ from lazy.graph.node import Shape
 from lazy.semantics.shapes import as_shape
 from lazy.sparse.arguments import parsed
 from lazy.sparse.entries import Entries
-from lazy.sparse.patterns import FORMATS, Pattern, on_host
+from lazy.sparse.patterns import FORMATS, Sparsity, on_host
 from lazy.tensor import Tensor, TensorLike
 
 _CLASSES: dict[str, Any] = {}  # By format.
@@ -23,7 +23,7 @@ class SparseStorage:
     """What a sparse array is, apart from its arithmetic."""
 
     format: ClassVar[str]
-    _pattern: Pattern
+    _pattern: Sparsity
     _data: Tensor
     _shape: Shape
 
@@ -201,5 +201,5 @@ def as_index_tensor(indices: Tensor) -> Tensor:
 
 
 def _unpickled(format: str, shape: Any, coords: Any, data: Tensor, is_vector: bool) -> Any:
-    pattern = Pattern.listing(shape, *coords)._replace(format=format)
+    pattern = Sparsity.listing(shape, *coords)._replace(format=format)
     return SparseStorage._of(Entries(pattern, data._node), is_vector=is_vector, data=data)

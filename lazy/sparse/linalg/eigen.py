@@ -29,7 +29,7 @@ from lazy.transforms import custom_vjp, scan
 
 
 @dataclass(frozen=True)
-class _Search:
+class _EigenSearch:
     lanczos: Lanczos
     sigma: Any
 
@@ -42,7 +42,7 @@ def _inverted(A: LinearOperator, b: Tensor, rtol: float, complaint: str) -> Tens
 @partial(custom_vjp, nondiff_argnums=(0,))
 @no_grad()
 def _eigenpairs(
-    search: _Search, A: TracedMap, M: TracedMap, iterated: TracedMap, start: Tensor
+    search: _EigenSearch, A: TracedMap, M: TracedMap, iterated: TracedMap, start: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The ascending values, and their vectors as rows."""
     values, vectors, has_converged = search.lanczos.run(iterated.__call__, M.__call__, start)
@@ -53,11 +53,11 @@ def _eigenpairs(
     return values, vectors
 
 
-def _forward(search: _Search, A: TracedMap, M: TracedMap, *others: Any) -> Any:
+def _forward(search: _EigenSearch, A: TracedMap, M: TracedMap, *others: Any) -> Any:
     return (found := _eigenpairs(search, A, M, *others)), (A, M, found)
 
 
-def _backward(search: _Search, residuals: Any, gradients: tuple[Tensor, Tensor]) -> Any:
+def _backward(search: _EigenSearch, residuals: Any, gradients: tuple[Tensor, Tensor]) -> Any:
     A, M, (values, vectors) = residuals
     dtype, shape = vectors.dtype, (vectors.shape[1],) * 2
     rtol, lift = max(search.lanczos.tolerance, epsilon(dtype) ** (2 / 3)), abs(values).max()
@@ -163,5 +163,5 @@ def eigsh(
         iterated = TracedMap.of(lambda v: inverse(last(v)), (size,), dtype)
     lanczos = Lanczos(k, which, width, min(restarts, (1 << 31) - 1), max(tol, epsilon(dtype)))
     maps = (TracedMap.of(each, (size,), dtype) for each in (matrix.matvec, weigh))
-    values, vectors = _eigenpairs(_Search(lanczos, sigma), *maps, iterated, start)
+    values, vectors = _eigenpairs(_EigenSearch(lanczos, sigma), *maps, iterated, start)
     return (values, vectors.T) if return_eigenvectors else values

@@ -13,7 +13,7 @@ from lazy.functions.elementwise import isfinite, maximum, where
 from lazy.graph import dtypes
 from lazy.sparse.linalg import krylov
 from lazy.sparse.linalg.implicit import solved, traced_system
-from lazy.sparse.linalg.krylov import Map, Progress, Stopping
+from lazy.sparse.linalg.krylov import Iterate, Map, Stopping
 from lazy.sparse.linalg.maps import identity
 from lazy.sparse.linalg.operators import LinearOperator, aslinearoperator
 from lazy.sparse.linalg.vectors import as_vector, epsilon, length, scale_of, working_dtype
@@ -27,7 +27,7 @@ Solution = tuple[Tensor, Tensor]
 @dataclass(frozen=True)
 class Iteration:
     name: str
-    iterate: Callable[..., Progress]
+    iterate: Callable[..., Iterate]
     rtol: float
     atol: float
     maxiter: int | None
@@ -44,7 +44,7 @@ class Iteration:
         turns = 10 * b.size if self.maxiter is None else self.maxiter
         turns = min(max(turns, self.least_turns * b.size), _MOST_TURNS)
 
-        def show(progress: Progress) -> None:
+        def show(progress: Iterate) -> None:
             if callback:
                 callback(progress.x * scale)
 

@@ -22,20 +22,20 @@ from lazy.transforms import while_loop
 Map: TypeAlias = Callable[[Tensor], Tensor]
 
 
-class Progress(NamedTuple):
+class Iterate(NamedTuple):
     x: Tensor
     residual: Tensor
     turns: Tensor
 
 
-_State: TypeAlias = tuple[Progress, Any]  # With whatever else a method carries.
+_State: TypeAlias = tuple[Iterate, Any]  # With whatever else a method carries.
 
 
 @dataclass(frozen=True)
 class Stopping:
     tolerance: Tensor
     most_turns: int
-    watch: Callable[[Progress], object] | None = None
+    watch: Callable[[Iterate], object] | None = None
 
     def run(
         self, step: Callable[[Tensor, Any], Any], x: Tensor, residual: Tensor, rest: Any
@@ -47,9 +47,9 @@ class Stopping:
 
         def turn(state: _State) -> _State:
             x, residual, rest = step(state[0].x, state[1])
-            return Progress(x, residual, state[0].turns + 1), rest
+            return Iterate(x, residual, state[0].turns + 1), rest
 
-        state = Progress(x, residual, zeros((), dtypes.int32)), rest
+        state = Iterate(x, residual, zeros((), dtypes.int32)), rest
         if self.watch is None:
             return while_loop(goes_on, turn, state)
         while goes_on(state):
@@ -57,7 +57,7 @@ class Stopping:
         return state
 
 
-def conjugate_gradients(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Progress:
+def conjugate_gradients(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Iterate:
     def step(x: Tensor, rest: Any) -> Any:
         r, p, rho = rest
         q = A(p)
@@ -69,11 +69,11 @@ def conjugate_gradients(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping
 
     r = b - A(x)
     z = M(r)
-    found: Progress = stopping.run(step, x, length(r), (r, z, inner(r, z).real))[0]
+    found: Iterate = stopping.run(step, x, length(r), (r, z, inner(r, z).real))[0]
     return found
 
 
-def minimal_residuals(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Progress:
+def minimal_residuals(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Iterate:
     """Paige and Saunders' method. Choi's recurrence gives the residual, whatever M is."""
 
     def step(x: Tensor, rest: Any) -> Any:
@@ -103,11 +103,11 @@ def minimal_residuals(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) 
     zero = zeros_like(beta)
     scalars = zero + 1, beta, zero - 1, zero, zero, zero, beta
     rest = r, (nothing, r, z), (nothing, nothing), scalars
-    found: Progress = stopping.run(step, x, length(r), rest)[0]
+    found: Iterate = stopping.run(step, x, length(r), rest)[0]
     return found
 
 
-def stabilised_biconjugate(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Progress:
+def stabilised_biconjugate(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopping) -> Iterate:
     def step(x: Tensor, rest: Any) -> Any:
         r, p, rho = rest
         v = A(first := M(p))
@@ -122,7 +122,7 @@ def stabilised_biconjugate(A: Map, M: Map, b: Tensor, x: Tensor, stopping: Stopp
 
     shadow = b - A(x)
     rest = shadow, shadow, inner(shadow, shadow)
-    found: Progress = stopping.run(step, x, length(shadow), rest)[0]
+    found: Iterate = stopping.run(step, x, length(shadow), rest)[0]
     return found
 
 
@@ -140,8 +140,8 @@ def restarted_gmres(
     stopping: Stopping,
     *,
     restart: int,
-    watch_steps: Callable[[Progress], object] | None = None,
-) -> Progress:
+    watch_steps: Callable[[Iterate], object] | None = None,
+) -> Iterate:
     """M is applied on the right, so the residual is that of the system itself."""
     places = arange(restart + 1, dtype=dtypes.int32)
 
@@ -174,5 +174,5 @@ def restarted_gmres(
         return x, length(r), r
 
     r = b - A(x)
-    found: Progress = stopping.run(cycle, x, length(r), r)[0]
+    found: Iterate = stopping.run(cycle, x, length(r), r)[0]
     return found
