@@ -11,7 +11,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,8 +24,8 @@ _PATIENCE = 0.02  # Waiting for a late rank, the thread sleeps this share of the
 _LONGEST_SLEEP = 0.01
 _MOST_RANKS_NAMED = 8
 
-# Takes the communicator, and gives the request of a non-blocking collective.
-Begin: TypeAlias = Callable[[Any], Any]
+# Takes the communicator, and gives the requests of a non-blocking collective, one by one.
+Begin: TypeAlias = Callable[[Any], Iterable[Any]]
 
 
 class Intent(NamedTuple):
@@ -95,7 +95,8 @@ class Exchange:
         self._complete(self._communicator.Iallgather(own, everyones), _PATIENCE)
         if (everyones != own).any():
             raise ValueError(_disagreement(self._communicator.allgather(intent)))
-        self._complete(begin(self._communicator), 0)
+        for request in begin(self._communicator):
+            self._complete(request, 0)
 
     def _complete(self, request: Any, patience: float) -> None:
         """Polls, since MPI's own wait would spin on a core that kernels need."""

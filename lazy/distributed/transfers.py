@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,6 +23,9 @@ from lazy.scheduler.realize import building_together
 from lazy.scheduler.requests import effects
 from lazy.tensor import Tensor
 from lazy.tracing import note_use, replayed
+
+# Before version 4, MPI counts in C ints, and so fails from 2 GiB on.
+MOST_MESSAGE_BYTES = 1 << 30
 
 # Being a tensor, it is state that `jit` reads and assigns like any other.
 last_token = Tensor(0)
@@ -64,20 +67,38 @@ class Collective(Routine):
         for piece in pieces:
             data[start : (start := start + piece.size)].reshape(piece.shape)[...] = piece
         layout = f"{self} {data.dtype} {data.size}"
-        _exchange().start(int(number), layout, functools.partial(self._begin, data))
+        _exchange().start(int(number), layout, functools.partial(self._requests, data))
 
-    def _begin(self, data: NDArray[Any], communicator: Any) -> Any:
-        in_place = world.mpi.IN_PLACE
+    def _requests(self, data: NDArray[Any], communicator: Any) -> Iterator[Any]:
+        """Each is made once the one before it is complete."""
+        in_place, is_short = world.mpi.IN_PLACE, data.nbytes <= MOST_MESSAGE_BYTES
         match self.kind:
             case "all_reduce":
-                return communicator.Iallreduce(in_place, data)
-            case "reduce_scatter":
-                return communicator.Ireduce_scatter_block(in_place, data)
-            case "all_gather":
-                return communicator.Iallgather(in_place, data.view(np.uint8))
+                for message in _messages(data):
+                    yield communicator.Iallreduce(in_place, message)
             case "broadcast":
-                return communicator.Ibcast(data.view(np.uint8), self.root)
-        return communicator.Ibarrier()
+                for message in _messages(data.view(np.uint8)):
+                    yield communicator.Ibcast(message, self.root)
+            case "all_gather" if is_short:
+                yield communicator.Iallgather(in_place, data.view(np.uint8))
+            case "all_gather":
+                for owner, part in enumerate(np.split(data, world.size)):
+                    yield from Collective("broadcast", owner)._requests(part, communicator)
+            case "reduce_scatter" if is_short:
+                yield communicator.Ireduce_scatter_block(in_place, data)
+            case "reduce_scatter":
+                for owner, part in enumerate(parts := np.split(data, world.size)):
+                    for message in _messages(part):
+                        buffers = (in_place, message) if owner == world.rank else (message, None)
+                        yield communicator.Ireduce(*buffers, root=owner)
+                parts[0][...] = parts[world.rank]
+            case _:
+                yield communicator.Ibarrier()
+
+
+def _messages(data: NDArray[Any]) -> list[NDArray[Any]]:
+    length = MOST_MESSAGE_BYTES // data.itemsize
+    return [data[start : start + length] for start in range(0, data.size, length)]
 
 
 @dataclass(frozen=True)

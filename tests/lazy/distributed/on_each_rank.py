@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,6 +35,11 @@ def check_values_of_every_dtype_and_size():
     assert distributed.all_reduce(True).item() == SIZE
     assert distributed.all_reduce(RANK, "mean").item() == (SIZE - 1) / 2
     assert distributed.all_reduce(np.float16(60000), "mean").item() == 60000
+
+
+def check_long_arrays_travel_as_several_messages():
+    with mock.patch("lazy.distributed.transfers.MOST_MESSAGE_BYTES", 100_000):
+        check_values_of_every_dtype_and_size()
 
 
 def check_other_reductions_keep_nans():
