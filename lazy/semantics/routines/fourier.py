@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.graph.library import ArrayRoutine
@@ -28,7 +30,15 @@ class Fourier(ArrayRoutine):
         return "i" * self.is_inverse + "r" * self.is_real + "fftn"
 
     def run(self, xp: Any, *arrays: Any) -> Any:
-        return getattr(xp.fft, self.name)(arrays[0], self.lengths, self.axes, self.norm)
+        (x,), lengths, axes = arrays, self.lengths, self.axes
+        if xp is not np and self.is_real and self.is_inverse:
+            # NumPy ignores the parts that no real signal has. With cuFFT they spoil the result.
+            x = xp.fft.ifftn(x, lengths[:-1], axes[:-1], self.norm) if axes[:-1] else x.copy()
+            own_mirrors = [0] if lengths[-1] % 2 else [0, lengths[-1] // 2]
+            for frequency in own_mirrors:
+                x.swapaxes(axes[-1], -1).imag[..., frequency : frequency + 1] = 0
+            lengths, axes = lengths[-1:], axes[-1:]
+        return getattr(xp.fft, self.name)(x, lengths, axes, self.norm)
 
     def of(self, x: Node) -> Node:
         shape, dtype = list(x.shape), dtypes.complex_of(x.dtype)

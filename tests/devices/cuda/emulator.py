@@ -283,11 +283,19 @@ def partition(x, *arguments, **options):
     return np.partition(x, *arguments, **options)
 
 
+def irfftn(x, lengths, axes, norm):
+    signal = np.fft.irfftn(x, lengths, axes, norm)
+    error = abs(np.fft.rfftn(signal, lengths, axes, norm) - x)
+    assert not (error > 1e-3 * abs(x).max()).any(), "cuFFT needs the spectrum of a real signal"
+    return signal
+
+
 pool = MemoryPool()
 cupy = Library(
     ndarray=Array,
     asarray=lambda array: np.asarray(getattr(array, "host", array)).view(Flushing),
     partition=partition,
+    fft=SimpleNamespace(**vars(np.fft) | {"irfftn": irfftn}),
     searchsorted=lambda *arrays, side: np.searchsorted(*map(_flushed, arrays), side),
     from_dlpack=from_dlpack,
     get_default_memory_pool=lambda: pool,
