@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.devices.cuda.driver import Gpu
-from lazy.devices.usage import Usage
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
 
@@ -21,10 +20,11 @@ class CudaBuffer:
 
     __slots__ = ("__weakref__", "dtype", "gpu", "is_shared", "memory", "nbytes")
 
-    def __init__(self, gpu: Gpu, memory: Any, size: int, dtype: DType) -> None:
-        self.gpu, self.memory, self.dtype, self.nbytes = gpu, memory, dtype, size * dtype.itemsize
-        self.is_shared = False
-        Usage.count(self, gpu, self.nbytes, gpu.in_blocks(self.nbytes))
+    def __init__(self, gpu: Gpu, size: int, dtype: DType) -> None:
+        """It is uninitialised. The GPU must be current."""
+        self.gpu, self.dtype, self.is_shared = gpu, dtype, False
+        self.nbytes = nbytes = size * dtype.itemsize
+        self.memory = gpu.allocate(nbytes, self)
 
     @property
     def location(self) -> str:
@@ -77,15 +77,10 @@ class Exported:
         return int(kind), int(index)
 
 
-def empty(gpu: Gpu, size: int, dtype: DType) -> CudaBuffer:
-    """An uninitialised buffer. The GPU must be current."""
-    return CudaBuffer(gpu, gpu.allocate(size * dtype.itemsize), size, dtype)
-
-
 def upload(gpu: Gpu, array: NDArray[Any]) -> CudaBuffer:
     array = np.ascontiguousarray(array)
     with gpu:
-        buffer = empty(gpu, array.size, array.dtype)
+        buffer = CudaBuffer(gpu, array.size, array.dtype)
         buffer.memory.copy_from_host_async(array.ctypes.data, array.nbytes, gpu.stream)
         # The driver has read ordinary memory by now. It reads pinned memory when its turn comes.
         if gpu.cupy.cuda.pinned_memory.is_memory_pinned(array.ctypes.data):

@@ -59,6 +59,6 @@ class CudaCallLauncher:
             ]
             results: list[Buffer] = []
             for computed, (shape, dtype) in zip(work.run(cupy, *arrays), work.outputs, strict=True):
-                results.append(buffers.empty(self.gpu, math.prod(shape), dtype))
+                results.append(buffers.CudaBuffer(self.gpu, math.prod(shape), dtype))
                 cupy.copyto(self._array(results[-1], shape, dtype), computed, "unsafe")
         return results

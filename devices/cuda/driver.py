@@ -12,7 +12,7 @@ from typing import Any
 from lazy.devices import shortage
 from lazy.devices.ceilings import ceiling_of
 from lazy.devices.contract import DeviceError, Sized
-from lazy.devices.usage import Account
+from lazy.devices.usage import Account, Usage
 
 INSTALL = "run pip install '.[cuda]' in the project's folder"
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -99,11 +99,14 @@ class Gpu(Account):
         major, minor = divmod(runtime.driverGetVersion() // 10, 100)
         return f"{model}, sm_{self.device.compute_capability}, CUDA {major}.{minor} driver"
 
-    def allocate(self, nbytes: int) -> Any:
-        """A `MemoryPointer` to pooled memory. The GPU must be current."""
+    def allocate(self, nbytes: int, owner: object) -> Any:
+        """A `MemoryPointer` to pooled memory, counted while its owner lives. Needs `with gpu`."""
+        room = self.in_blocks(nbytes)
         if (ceiling := ceiling_of(self.name)) is not None:
-            self.limit_pool(ceiling - self.in_blocks(nbytes))
-        return self._pool.malloc(nbytes)  # It frees its own blocks before it gives up.
+            self.limit_pool(ceiling - room)
+        memory = self._pool.malloc(nbytes)  # It frees its own blocks before it gives up.
+        Usage.count(owner, self, nbytes, room)
+        return memory
 
     def in_blocks(self, nbytes: int) -> int:
         return -(-nbytes // self._BLOCK_BYTES) * self._BLOCK_BYTES

@@ -2,89 +2,94 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazy.devices.contract import Commit, DeviceError
-from lazy.devices.cuda import buffers
 from lazy.devices.cuda.buffers import CudaBuffer
 from lazy.devices.cuda.compiler import Functions
 from lazy.devices.cuda.dialect import CudaDialect
 from lazy.devices.gpu.mapping import map_kernel
 from lazy.devices.gpu.shaders import Dispatch
-from lazy.fusion.ir.kernels import Array, Kernel
+from lazy.fusion.ir.kernels import Kernel
 from lazy.graph.node import Buffer
 
 _MOST_BLOCKS = 2**31 - 1
 _UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
-def memory_of(buffer: Buffer) -> Any:
-    assert isinstance(buffer, CudaBuffer)
-    return buffer.memory
+memory_of: Callable[[Buffer], Any] = operator.attrgetter("memory")  # Of a `CudaBuffer`.
 
 
+@functools.lru_cache(maxsize=1024)  # An optimizer passes the same few to each of its kernels.
 def _by_value(bits: bytes) -> Any:
     """A scalar argument as an integer, whose bytes CuPy passes as they are."""
     return _UNSIGNED[len(bits)](int.from_bytes(bits, "little"))
 
 
-class _Launch:
+class _Launch(NamedTuple):
     """A dispatch, with everything that is the same from call to call worked out."""
 
-    def __init__(self, dispatch: Dispatch, arrays: Sequence[Array], functions: Functions) -> None:
-        if dispatch.groups > _MOST_BLOCKS:
-            raise DeviceError("a kernel has more rows than CUDA can launch; compute it in pieces")
-        self._function = functions.load(dispatch.source)
-        self._grid, self._block = (dispatch.groups,), (dispatch.shader.threads,)
-        places = {(array.role, array.slot): place for place, array in enumerate(arrays)}
-        self._places = [places[array.role, array.slot] for array in dispatch.arrays]
-        self._slots = [argument.slot for argument in dispatch.shader.arguments]
-        self._phase = dispatch.shader.index.type(dispatch.phase)
-
-    def action(self, memory: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
-        pointers = [memory[place] for place in self._places]
-        scalars = [values[slot] for slot in self._slots]
-        return self._function, self._grid, self._block, (*pointers, *scalars, self._phase)
+    function: Any
+    grid: tuple[int]
+    block: tuple[int]
+    picked: Callable[[Sequence[Any]], tuple[Any, ...]]  # Its arguments, from the kernel's operands.
 
 
 class CudaKernelLauncher:
+    """Its operands are each dispatch's phase, the arrays' memory, and the scalars, in one list."""
+
     def __init__(self, kernel: Kernel, functions: Functions) -> None:
         self._kernel, self._functions = kernel, functions
-        self._mapped = map_kernel(kernel, CudaDialect())
-        self._allocated = (*kernel.outputs, *self._mapped.workspace)
-        self.workspace_bytes = sum(array.nbytes for array in self._mapped.workspace)
+        self._mapped = mapped = map_kernel(kernel, CudaDialect())
+        self._phases = [each.shader.index.type(each.phase) for each in mapped.dispatches]
+        self._allocated = [(each.size, each.dtype) for each in (*kernel.outputs, *mapped.workspace)]
+        self.workspace_bytes = sum(array.nbytes for array in mapped.workspace)
 
     def code(self) -> str:
         return "\n".join(dispatch.source for dispatch in self._mapped.dispatches)
 
     def compile(self) -> bool:
-        dispatches, arrays = self._mapped.dispatches, (*self._kernel.inputs, *self._allocated)
+        dispatches = self._mapped.dispatches
         is_new = any(dispatch.source not in self._functions.loaded for dispatch in dispatches)
-        self._launches = [_Launch(dispatch, arrays, self._functions) for dispatch in dispatches]
+        self._launches = [self._launch_of(*each) for each in enumerate(dispatches)]
         return is_new
 
-    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
-        return self.launch([memory_of(buffer) for buffer in inputs], arguments)
+    def _launch_of(self, number: int, dispatch: Dispatch) -> _Launch:
+        if dispatch.groups > _MOST_BLOCKS:
+            raise DeviceError("a kernel has more rows than CUDA can launch; compute it in pieces")
+        arrays = (*self._kernel.inputs, *self._kernel.outputs, *self._mapped.workspace)
+        first_array, first_scalar = len(self._phases), len(self._phases) + len(arrays)
+        places = {(each.role, each.slot): place for place, each in enumerate(arrays, first_array)}
+        picked = operator.itemgetter(
+            *(places[array.role, array.slot] for array in dispatch.arrays),
+            *(first_scalar + argument.slot for argument in dispatch.shader.arguments),
+            number,
+        )
+        function = self._functions.load(dispatch.source)
+        return _Launch(function, (dispatch.groups,), (dispatch.shader.threads,), picked)
 
-    def launch(self, inputs: Sequence[Any], arguments: Sequence[bytes]) -> list[CudaBuffer]:
+    def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
+        return self.launch(map(memory_of, inputs), arguments)
+
+    def launch(self, inputs: Iterable[Any], arguments: Sequence[bytes]) -> list[CudaBuffer]:
         """Launches the kernel on inputs that are given as CuPy `MemoryPointer`s."""
-        gpu, values = self._functions.gpu, [_by_value(bits) for bits in arguments]
-        with gpu:
-            outputs = [buffers.empty(gpu, array.size, array.dtype) for array in self._allocated]
-            memory = [*inputs, *(output.memory for output in outputs)]
-            for launch in self._launches:
-                operator.call(*launch.action(memory, values))
-        return outputs[: len(self._kernel.outputs)]
+        with (gpu := self._functions.gpu):
+            made = [CudaBuffer(gpu, size, dtype) for size, dtype in self._allocated]
+            operands = [*self._phases, *inputs, *map(memory_of, made), *map(_by_value, arguments)]
+            for function, grid, block, picked in self._launches:
+                function(grid, block, picked(operands))
+        return made[: len(self._kernel.outputs)]
 
     def write(
         self, inputs: Sequence[Buffer], arguments: Sequence[bytes], target: Buffer, commit: Commit
     ) -> None:
-        gpu, values = self._functions.gpu, [_by_value(bits) for bits in arguments]
-        with gpu:
-            workspace = [buffers.empty(gpu, n.size, n.dtype) for n in self._mapped.workspace]
-            memory = [memory_of(buffer) for buffer in (*inputs, target, *workspace)]
-            commit([launch.action(memory, values) for launch in self._launches])
+        with (gpu := self._functions.gpu):
+            workspace = [CudaBuffer(gpu, each.size, each.dtype) for each in self._mapped.workspace]
+            memory = map(memory_of, (*inputs, target, *workspace))
+            operands = [*self._phases, *memory, *map(_by_value, arguments)]
+            commit([(*launch, picked(operands)) for *launch, picked in self._launches])

@@ -90,14 +90,15 @@ class _Operand:
             layout = _Layout(False, sides[1], 0 if is_shared else math.prod(sides))
         self.layout = layout
 
-    def locate(self, buffer: Buffer, starts: Iterator[int]) -> tuple[Any, Buffer]:
-        """The first element, and the buffer to hold until the product is queued."""
-        moved = sum(weight * next(starts) for weight in self._source.argument_weights)
-        first = memory_of(buffer) + (self._source.start + moved) * self._itemsize
+    def locate(self, buffer: Buffer, starts: Iterator[bytes]) -> tuple[int, Buffer]:
+        """The first element's address, and the buffer to hold until the product is queued."""
+        start = self._source.start
+        for weight in self._source.argument_weights:
+            start += weight * int.from_bytes(next(starts), sys.byteorder)
         if self.packer is None:
-            return first, buffer
-        packed = self.packer(first)
-        return packed.memory, packed
+            return memory_of(buffer).ptr + start * self._itemsize, buffer
+        packed = self.packer(memory_of(buffer) + start * self._itemsize)
+        return packed.memory.ptr, packed
 
 
 class CudaMatmulLauncher:
@@ -119,22 +120,22 @@ class CudaMatmulLauncher:
 
     def __call__(self, inputs: Sequence[Buffer], arguments: Sequence[bytes]) -> Sequence[Buffer]:
         work, gpu = self._work, self._gpu
-        starts = (int.from_bytes(bits, sys.byteorder) for bits in arguments)
+        starts = iter(arguments)
         count, matrix_size = math.prod(work.batch), work.rows * work.columns
         element, compute, result = self._types
         left, right = self._left.layout, self._right.layout
         with gpu:
             left_first, _held_left = self._left.locate(inputs[0], starts)
             right_first, _held_right = self._right.locate(inputs[1], starts)
-            output = buffers.empty(gpu, count * matrix_size, work.dtype)
+            output = buffers.CudaBuffer(gpu, count * matrix_size, work.dtype)
             # cuBLAS is column-major and so sees every matrix transposed: it computes right' left'.
             self._cublas.gemmStridedBatchedEx(
                 gpu.device.cublas_handle,
                 *(int(right.is_transposed), int(left.is_transposed)),
                 *(work.columns, work.rows, work.depth),
                 self._one,
-                *(right_first.ptr, element, right.line_stride, right.matrix_stride),
-                *(left_first.ptr, element, left.line_stride, left.matrix_stride),
+                *(right_first, element, right.line_stride, right.matrix_stride),
+                *(left_first, element, left.line_stride, left.matrix_stride),
                 self._zero,
                 *(output.memory.ptr, result, work.columns, matrix_size),
                 *(count, compute, _DEFAULT_ALGORITHM),

@@ -20,6 +20,8 @@ def copies_of(original: Buffer) -> dict[str, Buffer]:
 
 def copy_in(memory: str, original: Buffer) -> Buffer:
     """The copy in a memory. One is made if an earlier plan has left its result elsewhere."""
+    if original.location == memory:
+        return original
     if (found := copies_of(original).get(memory)) is None:
         found = device_named(memory).receive(original.view((-1,)))
     return found
