@@ -6,6 +6,7 @@ So a stray read or write crashes, and an element that no kernel wrote cannot loo
 import contextlib
 import ctypes
 import mmap
+import sys
 import weakref
 from unittest import mock
 
@@ -13,11 +14,19 @@ import numpy as np
 
 from lazy.devices import host
 from lazy.devices.host_pool import Block
+from lazy.devices.pages import private_pages
 from lazy.devices.usage import Usage
 
 POISON, ALIGNMENT, PAGE = 0xA5, 64, mmap.PAGESIZE
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc = ctypes.windll.kernel32 if sys.platform == "win32" else ctypes.CDLL(None)
+
+
+def forbade(address):
+    """Whether the page there can no longer be touched."""
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        return _libc.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_ulong()))
+    return not _libc.mprotect(*page, 0)
 
 
 @contextlib.contextmanager
@@ -26,10 +35,10 @@ def guarded_memory():
 
     def guarded_take(nbytes, lease, varies=False):
         size, inner = (-(-nbytes // unit) * unit for unit in (ALIGNMENT, PAGE))
-        pages = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
+        pages = np.frombuffer(private_pages(inner + 2 * PAGE), np.uint8)
         first, end = PAGE + inner - size, PAGE + inner
         pages[PAGE:end] = POISON
-        assert not any(_protect(pages.ctypes.data + at, PAGE, 0) for at in (0, end))
+        assert all(forbade(pages.ctypes.data + at) for at in (0, end))
         block = Block(pages[first:end], pages.ctypes.data + first)
         # Alignment leaves a few bytes on each side that the pages cannot watch.
         margins[block.address] = pages[PAGE:first], pages[first + nbytes : end]

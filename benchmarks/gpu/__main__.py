@@ -16,6 +16,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
+from benchmarks.gpu.rows import EMULATED
 from benchmarks.gpu.timings import TABLES
 
 ROOT = Path(__file__).parents[2]
@@ -24,6 +27,13 @@ MOST_SECONDS = 200  # For the tests and the fuzz, side by side, and then again f
 CHECK_SECONDS = 40
 GRACE_SECONDS = 10
 MOST_LINES = 400
+# What `python -m lazy check` does, on a device that may be one of the tests' stand-ins.
+CHECK = """
+import sys
+from lazy.cli.check import report
+from tests.gpus import opened
+sys.exit(not report(opened(sys.argv[1])))
+"""
 
 
 class Outcome(NamedTuple):
@@ -43,7 +53,7 @@ class Outcome(NamedTuple):
 def checks(device: str) -> dict[str, list[str]]:
     """The parts that are not timed, as arguments for Python."""
     workers = str(max(1, (os.cpu_count() or 1) - 2))
-    chosen = f"{device} and not emulated"
+    chosen = "emulated" if device == EMULATED else f"{device} and not emulated"
     return {
         "tests": ["-m", "pytest", "-q", "--tb=short", "--dist=load", "-n", workers, "-k", chosen],
         "fuzz": ["-m", "tests.fuzzer", "--device", device, "--count", "150"],
@@ -54,23 +64,28 @@ def run(name: str, arguments: list[str], most_seconds: float) -> Outcome:
     """Runs Python in a process of its own, so that a crash or a hang costs only this part."""
     started = time.monotonic()
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-u", *arguments],
-            cwd=ROOT,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        command = [sys.executable, "-u", *arguments]
+        process = psutil.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
+        family = {process}  # Noted as they appear, since a crash would leave them with no parent.
+
+        def status_by(seconds: float) -> int | None:
+            while time.monotonic() < started + seconds:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    family.update(process.children(recursive=True))
+                with contextlib.suppress(psutil.TimeoutExpired):
+                    return int(process.wait(1))
+            return None
+
         try:
-            verdict = "FAILED" if process.wait(most_seconds) else "passed"
-        except subprocess.TimeoutExpired:
-            verdict = "OUT OF TIME"
-            process.send_signal(signal.SIGINT)  # pytest then lists the failures so far.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE_SECONDS)
+            status = status_by(most_seconds)
+            verdict = "OUT OF TIME" if status is None else "FAILED" if status else "passed"
+            if status is None and not psutil.WINDOWS:
+                process.send_signal(signal.SIGINT)  # pytest then lists the failures so far.
+                status_by(most_seconds + GRACE_SECONDS)
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            for each in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.kill()
             process.wait()
         log.seek(0)
         return Outcome(name, verdict, time.monotonic() - started, log.read())
@@ -86,7 +101,7 @@ def heading(device: str) -> str:
 def main() -> int:
     parts = ["tests", "fuzz", *TABLES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("device", choices=["cuda", "webgpu"])
+    parser.add_argument("device", choices=["cuda", "webgpu", EMULATED])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("-o", "--output", type=Path, default="gpu-report.md")
     parser.add_argument(
@@ -107,7 +122,7 @@ def main() -> int:
     with report, ThreadPoolExecutor() as threads:
         report.write(heading(device))
         # Always, since the tests would skip a missing GPU, and pass.
-        record(run("check", ["-m", "lazy", "check", device], CHECK_SECONDS))
+        record(run("check", ["-c", CHECK, device], CHECK_SECONDS))
         chosen = [each for each in checks(device).items() if each[0] in options.only]
         for outcome in threads.map(lambda each: run(*each, options.seconds), chosen):
             record(outcome)

@@ -23,6 +23,7 @@ from lazy.devices.registry import HOST_DEVICES, device_named
 Measure = Callable[[], str]  # Times something that is warm, and gives lines of a table.
 Preparer = Callable[[], Measure]
 
+EMULATED = "emulated-cuda"  # For trying this command where there is no GPU.
 WARM_UPS = 4
 BUDGETS_MB = (800, 400)
 # With the arrays of their input's size that each must read or write.
@@ -67,7 +68,8 @@ def kernels(device: str) -> Table:
 
 def _kernels(device: str) -> Measure:
     """The copy is the driver's own on CUDA, and elsewhere the first kernel."""
-    side = 4096 if device in HOST_DEVICES or device_named(device).is_software else 16384
+    is_software = device in HOST_DEVICES or device_named(device).is_software
+    side = 1024 if device == EMULATED else 4096 if is_software else 16384
     x = lazy.random.uniform((side, side)).realize()
     for program, _ in KERNELS.values():
         program(x).realize()
@@ -100,12 +102,20 @@ def _workload(device: str, name: str) -> Measure:
     workload, runs, samples = WORKLOADS[name], {}, {}
     inputs = workload.inputs(np.random.default_rng(0))
     for each in _installed(device):
-        if not (each == "cupy" and workload.needs_gradients):
+        if each == "cupy" and workload.needs_gradients:
+            continue
+        try:
             engine = engines_on(device)[each]()
-            runs[each] = partial(engine.prepare(workload.function), *map(engine.upload, inputs))
+            run = partial(engine.prepare(workload.function), *map(engine.upload, inputs))
             for _ in range(WARM_UPS):
-                outputs = runs[each]()
-            samples[each] = [sample_of(engine.download(output)) for output in outputs]
+                outputs = run()
+        except Exception as error:
+            if each in OURS:
+                raise
+            # Such as PyTorch for the CPU alone, or without Triton. Our own times are still wanted.
+            print(f"{each} cannot run {name}: {error!r:.200}")
+            continue
+        runs[each], samples[each] = run, [sample_of(engine.download(n)) for n in outputs]
     if differing := [each for each in samples if not agree(samples["lazy"], samples[each])]:
         raise AssertionError(f"{' and '.join(differing)} disagree with lazy on {name}")
 

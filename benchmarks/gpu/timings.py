@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.gpu import rows
 from lazy.devices.registry import device_named
 from lazy.devices.system_memory import available_bytes
+from tests.gpus import opened
 
 TABLES = {"kernels": rows.kernels, "workloads": rows.workloads, "gpt": rows.gpt_steps}
 BYTES_FOR_A_PROCESS = 3 << 30
@@ -22,7 +23,7 @@ _measures: list[rows.Measure] = []
 
 
 def _prepare(prepare: rows.Preparer, device: str) -> None:
-    os.environ["LAZY_DEVICE"] = device
+    os.environ["LAZY_DEVICE"] = opened(device)
     _measures.append(prepare())
 
 
@@ -37,7 +38,7 @@ def main() -> int:
     options = parser.parse_args()
 
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The rows already share the cores.
-    rooms = device_named(options.device).memory.obtainable_bytes(), available_bytes()
+    rooms = device_named(opened(options.device)).memory.obtainable_bytes(), available_bytes()
     at_once = max(1, min(filter(None, rooms), default=0) // BYTES_FOR_A_PROCESS)
     tables = [TABLES[name](options.device) for name in options.only]
     waiting = [(table, prepare) for table in tables for prepare in table.rows]
