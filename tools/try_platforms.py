@@ -1,7 +1,7 @@
 """Installs the wheel for Windows and for ARM, and tests and trains with it on this x86-64 Linux.
 
-It needs `micromamba`, and Debian's `wine`, `wine64`, `qemu-user` and `libc6-arm64-cross`. Python
-comes from conda-forge and the packages from pip's index. Emulation is slow: allow an hour.
+It needs `micromamba`, and Debian's `wine`, `wine64`, `binutils`, `qemu-user` and
+`libc6-arm64-cross`. Python comes from conda-forge, and the packages from pip's index.
 """
 
 from __future__ import annotations
@@ -77,14 +77,23 @@ def install(guest: Guest, wheel: Path, prefix: Path) -> None:
     options += [f"--platform={each}" for each in guest.wheel_platforms]
     options += ["--no-warn-conflicts"]  # They would be with this Python's packages.
     pip = [sys.executable, "-m", "pip", "install", "-q", "--target", prefix / guest.site, *options]
-    if not prefix.exists():
-        conda = ["-c", "conda-forge", "--platform", guest.conda_platform]
-        run("micromamba", "create", "-qy", "-p", prefix, *conda, f"python={PYTHON}")
+    if any((prefix / guest.site).glob("lazy_dataflow-*")):  # An earlier run has left the rest.
+        run(*pip, "--no-deps", wheel)
+        return
+    conda = ["-c", "conda-forge", "--platform", guest.conda_platform]
+    run("micromamba", "create", "-qy", "-p", prefix, *conda, f"python={PYTHON}")
     run(*pip, wheel, *TEST_PACKAGES)
 
 
 def under_wine(prefix: Path) -> list[object]:
-    """With Microsoft's C library, which Python brings. Wine's lacks functions that NumPy calls."""
+    """Makes up for three gaps in Wine 8, which Windows does not have."""
+    (prefix / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # Python's `platform` does without it.
+    # Packages in Rust need this function, which an older one can stand in for.
+    (exports := prefix / "bcryptprimitives.def").write_text(
+        "EXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
+    )
+    run("ld", "-m", "i386pep", "--shared", "-e", "0", "-o", exports.with_suffix(".dll"), exports)
+    # NumPy needs Microsoft's own C library, which Python brings.
     overrides = "WINEDLLOVERRIDES=ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
     wine = ["env", f"WINEPREFIX={prefix}/wine", "WINEDEBUG=-all", overrides, "wine"]
     run(*wine, "winecfg", "-v", "win10")
