@@ -8,12 +8,11 @@ from functools import cache, partial
 
 from lazy.fusion.chains.joining import Cluster, in_chains
 from lazy.fusion.chains.linking import chain_unit
-from lazy.fusion.chains.masks import with_mask
-from lazy.fusion.chains.recomputing import with_products_recomputed
+from lazy.fusion.chains.recomputing import Recomputer
+from lazy.fusion.chains.skipping import with_skipping
 from lazy.fusion.grouping.anchors import Formula, concat_parts, find_anchors
 from lazy.fusion.grouping.groups import Group, group
 from lazy.fusion.grouping.writes import behind_reshapes, find_writes
-from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive, Role
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.calls import call_unit, with_calls_joined
@@ -33,16 +32,13 @@ from lazy.graph.traversal import topological
 
 
 def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
-    """Starts again if a product was recomputed in vain, as it has not ended up in a chain."""
-    stored: set[Node] = set()
+    """Starts again, with less hope, if an array that was to stay in a chain has not."""
+    recomputer = Recomputer(outputs, limits)
     while True:
-        graph = with_products_recomputed(outputs, limits, stored)
+        graph = recomputer.graph()
         fused = _fused(graph.outputs, limits)
-        apart = (unit for unit in fused.units if not isinstance(unit.work, Chain))
-        wasted = graph.repeated.intersection(node for unit in apart for node in unit.computed)
-        if not wasted:
+        if not recomputer.learns_from(node for unit in fused.units for node in unit.outputs):
             return replace(fused, originals=graph.originals)
-        stored.update(graph.originals[node] for node in wasted)
 
 
 def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
@@ -100,7 +96,7 @@ def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
             base,
         )
 
-    masked = cache(with_mask)  # The layers of a stack have equal chains.
+    masked = cache(with_skipping)  # The layers of a stack have equal chains.
 
     def launch(cluster: Cluster) -> Unit:
         groups = [each.group for each in cluster.members]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Container, Iterable, Sequence, Set
 from typing import NamedTuple
 
 from lazy.fusion.chains.joining import is_widening
@@ -18,7 +18,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.sizes import gcd, typical
-from lazy.graph.traversal import topological
+from lazy.graph.traversal import ancestry
 
 # On Zen 3, a product this deep takes about as long as eight trips through memory.
 _MOST_DEPTH = 256
@@ -29,20 +29,78 @@ _LEAST_SHARED_WIDENING = 8
 class Recomputed(NamedTuple):
     outputs: list[Node]
     originals: dict[Node, Node]  # Of each new node.
-    repeated: set[Node]  # The new products that are computed more than once.
 
 
-def with_products_recomputed(
-    outputs: Sequence[Node], limits: DeviceLimits, excluded: Set[Node]
+class Recomputer:
+    """Gives the same values, from a graph in which chains can keep the regions to themselves."""
+
+    def __init__(self, outputs: Sequence[Node], limits: DeviceLimits) -> None:
+        self._outputs, self._nodes = outputs, ancestry(outputs)
+        self._seeds = {x for x in self._nodes if x.op is Op.MATMUL and _is_cheap(x, limits)}
+        # A chain can wait for work that keeps to its rows, such as the gradient of a row's loss.
+        self._hopes_to_wait = True
+        self._hopes: dict[Node, Node] = {}  # The nodes that are not to be stored, with regions.
+
+    def graph(self) -> Recomputed:
+        self._regions = regions = _regions(self._nodes, self._seeds) if self._seeds else {}
+        rounds = self._rounds(waits=False) if regions else {}
+        self._hopes, late = {}, {regions.get(x) for n in rounds if rounds[n] for x in n.inputs}
+        if not late:
+            return Recomputed(list(self._outputs), {})
+        fewer = self._rounds(waits=True) if self._hopes_to_wait else rounds
+        self._hopes_to_wait = fewer != rounds
+        found = _in_rounds(self._nodes, self._outputs, regions, fewer)
+        for copy, node in found.originals.items():
+            if self._is_wide(node) and regions[node] in late:
+                self._hopes[copy] = regions[node]
+        return found
+
+    def learns_from(self, stored: Iterable[Node]) -> bool:
+        """Whether the last graph has failed, given the nodes that it stores."""
+        failed = {self._hopes[node] for node in stored if node in self._hopes}
+        if failed and not self._hopes_to_wait:
+            self._seeds = {each for each in self._seeds if self._regions[each] not in failed}
+        self._hopes_to_wait = False
+        return bool(failed)
+
+    def _is_wide(self, node: Node) -> bool:
+        return node in self._regions and node.size == self._regions[node].size
+
+    def _rounds(self, *, waits: bool) -> dict[Node, int]:
+        """The round of each matmul that reads a region. One that is stored anyway has none."""
+        nodes, regions = self._nodes, self._regions
+        outside = (node for node in nodes if node not in regions and node.op is not Op.MATMUL)
+        read = (source for node in outside for source in node.inputs)
+        stored = {regions[node] for node in (*self._outputs, *read) if self._is_wide(node)}
+        rounds: dict[Node, int] = {}
+        readers: defaultdict[Node, dict[Node, int]] = defaultdict(dict)  # Each has a bit.
+        # The bits of the readers behind each node, and of those that must have finished.
+        behind, finished = dict.fromkeys(nodes, 0), dict.fromkeys(nodes, 0)
+        for node in nodes:
+            own = {regions[each] for each in node.inputs if self._is_wide(each)} - stored
+            keeps_rows = waits and (own or node in regions or _is_by_rows(node))
+            for source in node.inputs:
+                behind[node] |= behind[source]
+                finished[node] |= finished[source] if keeps_rows else behind[source]
+            if own and node not in regions:
+                earlier = (pair for region in own for pair in readers[region].items())
+                bit = 1 << len(rounds)
+                rounds[node] = max(
+                    (rounds[x] + bool(finished[node] & b) for x, b in earlier if behind[node] & b),
+                    default=0,
+                )
+                behind[node] |= bit
+                for region in own:
+                    readers[region][node] = bit
+        return rounds
+
+
+def _in_rounds(
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    regions: Container[Node],
+    rounds: dict[Node, int],
 ) -> Recomputed:
-    """The same values. The `excluded` products are computed only once."""
-    nodes = topological(outputs, lambda node: node.inputs)
-    seeds = {node for node in nodes if node.op is Op.MATMUL and _is_cheap(node, limits)} - excluded
-    regions = _regions(nodes, seeds) if seeds else {}
-    rounds = _rounds(nodes, regions, set(outputs)) if seeds else {}
-    if not any(rounds.values()):
-        return Recomputed(list(outputs), {}, set())
-
     needed: defaultdict[Node, set[int]] = defaultdict(set)  # The rounds that compute each node.
     for node in reversed(nodes):
         for source in filter(regions.__contains__, node.inputs):
@@ -67,8 +125,7 @@ def with_products_recomputed(
             is_same = inputs == node.inputs and not copies[node]
             copies[node][round_] = copy = node if is_same else node.with_inputs(inputs)
             originals[copy] = node
-    repeated = {copy for seed in seeds if len(copies[seed]) > 1 for copy in copies[seed].values()}
-    return Recomputed([copy_of(node) for node in outputs], originals, repeated)
+    return Recomputed([copy_of(node) for node in outputs], originals)
 
 
 def _is_cheap(product: Node, limits: DeviceLimits) -> bool:
@@ -115,31 +172,8 @@ def _stays_in_rows(node: Node, product: Node) -> bool:
     return node.op in ELEMENTWISE or node.op is Op.RESHAPE
 
 
-def _rounds(
-    nodes: Sequence[Node], regions: dict[Node, Node], outputs: Set[Node]
-) -> dict[Node, int]:
-    """The round of each matmul that reads a region. One that is stored anyway has none."""
-
-    def is_wide(node: Node) -> bool:
-        return node in regions and node.size == regions[node].size
-
-    outside = (node for node in nodes if node not in regions and node.op is not Op.MATMUL)
-    read = (source for node in outside for source in node.inputs)
-    stored = {regions[node] for node in (*outputs, *read) if is_wide(node)}
-    rounds: dict[Node, int] = {}
-    bits: dict[Node, int] = {}
-    behind: dict[Node, int] = {}  # A bit for each such matmul that a node waits for.
-    readers: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        behind[node] = 0
-        for source in node.inputs:
-            behind[node] |= behind[source]
-        own = {regions[each] for each in node.inputs if is_wide(each)} - stored
-        if own and node not in regions:
-            earlier = (x for region in own for x in readers[region] if behind[node] & bits[x])
-            rounds[node] = max((rounds[each] + 1 for each in earlier), default=0)
-            bits[node] = 1 << len(bits)
-            behind[node] |= bits[node]
-            for region in own:
-                readers[region].append(node)
-    return rounds
+def _is_by_rows(node: Node) -> bool:
+    """Whether each of its rows needs only that row of its inputs."""
+    if node.op in (Op.BROADCAST, Op.REDUCE):
+        return node.shape[:-1] == node.inputs[0].shape[:-1]
+    return node.op in ELEMENTWISE or node.op is Op.RESHAPE

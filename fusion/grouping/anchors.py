@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from lazy.fusion.grouping.writes import behind_reshapes
-from lazy.fusion.limits import DeviceLimits
+from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
 from lazy.graph.primitives import STRUCTURAL
@@ -32,6 +32,8 @@ _REPEATABLE_COST = 16
 # Under a broadcast the repeats are many, so only about a cast is worth inlining.
 _BROADCASTABLE_COST = 2
 _LEAST_REREADS = 32  # Of a transposed array, for a copy of it to repay its launch.
+# A large table of small arrays, such as a causal mask, takes as long as this to read back.
+_OUTER_COST = 8
 _MOST_HELD = 4  # Temporaries of its own size that one formula reads.
 # A concat visits every piece for every element. On AVX-512 this many take 0.1 s to compile.
 _MOST_VISITED_PIECES = 32
@@ -82,7 +84,7 @@ def find_anchors(
                 or node.op in (Op.REDUCE, Op.CUMSUM, Op.SCATTER, Op.SEGMENTS)
                 or formula.length > fitting.kernel_length // 2
                 or _holds_too_many(node, formula, anchors, stored)
-                or not _worth_inlining(node, formula, uses[node], node in repeated)
+                or not _worth_inlining(node, formula, uses[node], node in repeated, fitting)
             ):
                 anchors[node] = formula
         if node in opaque or node in anchors:
@@ -163,11 +165,14 @@ def _operands(node: Node) -> Collection[Node]:
     return set(node.inputs) if node.op in ELEMENTWISE else node.inputs
 
 
-def _worth_inlining(node: Node, formula: Formula, uses: int, repeated: bool) -> bool:
+def _worth_inlining(
+    node: Node, formula: Formula, uses: int, repeated: bool, limits: Limits
+) -> bool:
     if node.op in VIEWS or not node.inputs:
         return True
     if repeated and node.size != 1:  # A single value is hoisted out of every loop.
-        return formula.cost <= _BROADCASTABLE_COST
+        is_large = typical(node.nbytes) > limits.cache_bytes > formula.bytes_read(node.size)
+        return formula.cost <= (_OUTER_COST if is_large else _BROADCASTABLE_COST)
     if uses <= 1:
         return True
     traffic = formula.bytes_read(node.size)

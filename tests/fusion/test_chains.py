@@ -46,18 +46,26 @@ def chains_of(*tensors):
     return [work for work in works if isinstance(work, Chain)]
 
 
-def with_gradients(function, arrays):
-    """The result and its gradients. The loss is not linear, so those wait for the result."""
+def across_rows(result):
+    """A loss whose gradient waits for the whole result."""
+    return (result * result.mean(-2)[..., None, :]).sum()
+
+
+def by_rows(result):
+    return (result * result).sum()
+
+
+def with_gradients(function, arrays, loss=across_rows):
     tensors = [lazy.Tensor(lazy.asarray(each), requires_grad=True) for each in arrays]
     result = function(lazy, *tensors)
-    lazy.sin(result).sum().backward()
+    loss(result).backward()
     return [result.detach(), *(each.grad for each in tensors)]
 
 
-def assert_like_pytorch(found, function, arrays):
+def assert_like_pytorch(found, function, arrays, loss=across_rows):
     tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in arrays]
     result = function(torch, *tensors)
-    result.sin().sum().backward()
+    loss(result).backward()
     with guarded_memory():
         lazy.realize(found)
     for ours, theirs in zip(found, [result.detach(), *(x.grad for x in tensors)], strict=True):
@@ -99,6 +107,8 @@ def test_attention_and_its_gradients_never_store_the_scores(count, length):
     found = with_gradients(attention, arrays := heads(count, length))
     chains = chains_of(*found)
     assert len(chains) == 2
+    phases = [each.phase for each in lazy.explain(found).kernels if "matmul" in each.name]
+    assert phases == ["forward", "backward"]
     assert all(x.size < count * length**2 for each in chains for x in each.inputs + each.outputs)
     assert_like_pytorch(found, attention, arrays)
 
@@ -108,10 +118,10 @@ def test_a_wide_layer_and_its_gradients_never_store_the_hidden_values():
         return xp.tanh(x @ first + bias) @ second
 
     arrays = normal(2400, 24), normal(24, 150) / 5, normal(150), normal(150, 10) / 12
-    found = with_gradients(layers, arrays)
+    found = with_gradients(layers, arrays, by_rows)
     (chain,) = chains_of(*found)
     assert all(each.size < 2400 * 150 for each in chain.inputs + chain.outputs)
-    assert_like_pytorch(found, layers, arrays)
+    assert_like_pytorch(found, layers, arrays, by_rows)
 
 
 def test_weights_that_are_asked_for_are_computed_once():
@@ -147,6 +157,16 @@ def test_hidden_columns_are_skipped_forward_and_backward(name, multiply_adds):
 
     assert_like_pytorch(with_gradients(masked, heads()), masked, heads())
     assert 0.25 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
+
+
+def test_a_loss_of_each_row_needs_no_product_twice(multiply_adds):
+    def masked(xp, *arrays):
+        return attention(xp, *arrays, MASKS["added"])
+
+    found = with_gradients(masked, heads(), by_rows)
+    assert len(chains_of(*found)) == 1
+    assert_like_pytorch(found, masked, heads(), by_rows)
+    assert 0.5 < sum(multiply_adds) / (6 * 2 * LENGTH**2 * WIDTH) < 0.6
 
 
 def test_the_library_s_causal_attention_skips_too(multiply_adds):

@@ -336,10 +336,10 @@ def test_accumulated_gradients_are_all_tiled():
 
 def test_a_loop_that_fills_a_large_result_takes_blocks_as_large_as_fit():
     x, wide, narrow = normal(100_000, 8), normal(8, 128), normal(128, 8)
-    y = lazy.tanh(lazy.asarray(x) @ wide) @ narrow
+    y = (lazy.asarray(x) @ wide).cumsum(1) @ narrow  # No chain takes a running sum.
     plan = realize_within(held_bytes() + y.nbytes + 3_000_000, y)
     assert 1 < max(kernel.launches for kernel in plan.kernels) < 100
-    assert_close(y, np.tanh(x @ wide) @ narrow)
+    assert_close(y, (x @ wide).cumsum(1) @ narrow)
 
 
 def test_with_no_budget_what_the_pool_would_not_keep_runs_in_blocks(monkeypatch):

@@ -42,9 +42,11 @@ def _character(
 ) -> tuple[Operation, tuple[Phase, ...]]:
     """A kernel's main op, which is its matmul or its latest and largest result, and its phases.
 
-    Cheap forward work that a backward kernel repeats does not make it a forward one.
+    Forward work that a backward kernel or chain repeats does not make it a forward one.
     """
     products = [report.ops[number] for number in ops if report.ops[number].name in PRODUCTS]
+    latest = max((op.phase for op in products), key=list(Phase).index, default=None)
+    products = [op for op in products if op.phase is latest]
     results = [report.ops[each.op] for each in sorted(written, key=lambda b: (-b.nbytes, -b.op))]
     phases = tuple(phase for phase in Phase if any(op.phase is phase for op in products + results))
     return [*products, *(op for op in results if op.phase is phases[-1])][0], phases
