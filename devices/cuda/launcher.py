@@ -65,11 +65,9 @@ class CudaKernelLauncher:
         arrays = (*self._kernel.inputs, *self._kernel.outputs, *self._mapped.workspace)
         first_array, first_scalar = len(self._phases), len(self._phases) + len(arrays)
         places = {(each.role, each.slot): place for place, each in enumerate(arrays, first_array)}
-        picked = operator.itemgetter(
-            *(places[array.role, array.slot] for array in dispatch.arrays),
-            *(first_scalar + argument.slot for argument in dispatch.shader.arguments),
-            number,
-        )
+        pointers = [places[array.role, array.slot] for array in dispatch.arrays]
+        scalars = [first_scalar + argument.slot for argument in dispatch.shader.arguments]
+        picked = operator.itemgetter(*[*pointers, *scalars, number])
         function = self._functions.load(dispatch.source)
         return _Launch(function, (dispatch.groups,), (dispatch.shader.threads,), picked)
 
