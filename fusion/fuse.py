@@ -22,6 +22,7 @@ from lazy.fusion.lowering.repeats import Repeats
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.fusion.passes.complex_views import without_reinterpreting
 from lazy.fusion.passes.epilogues import with_epilogues
+from lazy.fusion.passes.prologues import with_prologues
 from lazy.fusion.passes.split import split_loops
 from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
@@ -108,7 +109,7 @@ def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     clusters = in_chains(grouping, anchors, calls, set(results), limits)
     units = with_calls_joined(list(map(launch, clusters)))
     fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
-    return without_reinterpreting(fused, limits)
+    return without_reinterpreting(with_prologues(fused, limits), limits)
 
 
 def _is_given(node: Node) -> bool:

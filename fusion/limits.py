@@ -25,8 +25,9 @@ class Limits:
     bindings: int = sys.maxsize  # The most inputs and outputs of one kernel: at least four.
     binding_bytes: int = sys.maxsize  # A larger array takes a binding for each part of this size.
     least_itemsize: int = 1  # Narrower elements take this much room.
-    has_epilogues: bool = False  # Whether a matmul can run an elementwise kernel on its product.
+    has_epilogues: bool = False  # Whether a matmul can run elementwise kernels, before and after.
     multiplies_halves: bool = False  # Whether a matmul can widen its operands as it reads them.
+    multiplies_integers: bool = False  # Whether a matmul can be of int32, or of narrower ones.
     multiplies_windows: bool = False  # Whether a matmul can read nested operands.
     has_special_functions: bool = False  # Whether a kernel can apply SPECIAL.
     is_untyped: bool = False  # Whether a kernel can take a buffer of any dtype, as mere bytes.

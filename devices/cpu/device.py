@@ -55,6 +55,7 @@ class CpuDevice(host.HostDevice):
         byte_cost=3,
         has_epilogues=True,
         multiplies_halves=True,
+        multiplies_integers=True,
         multiplies_windows=True,
         is_untyped=True,
         tile_bytes=768 << 10,

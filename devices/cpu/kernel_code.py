@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir.kernels import Kernel
+from lazy.fusion.ir.kernels import Array, Kernel
 from lazy.fusion.ir.terms import Loop
 from lazy.graph.dtypes import DType
 from lazy.graph.sizes import Lengths
@@ -43,14 +43,14 @@ class KernelCode:
         kernel: Kernel,
         target: Target,
         *,
-        is_epilogue: bool = False,
+        held: Array | None = None,
         totals: DType | None = None,
         is_link: bool = False,
         narrowed: Loop | None = None,
     ) -> None:
         """A link of a chain may have a loop whose range is `narrowed` by its last two words."""
         self._totals, self._is_link, self._narrowed = totals, is_link, narrowed
-        self._kernel, self._target, self._is_epilogue = kernel, target, is_epilogue
+        self._kernel, self._target, self._held = kernel, target, held
         plan = self._schedule
         self.cost, self.positions, self.grain = plan.cost, plan.positions, plan.grain
         self.scratch_bytes = plan.scratch[1]
@@ -92,12 +92,12 @@ class KernelCode:
     @functools.cached_property
     def _schedule(self) -> KernelSchedule:
         from lazy.devices.cpu.schedule.sums import with_wide_totals
-        from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue, schedule_link
+        from lazy.devices.cpu.schedule.vectorise import schedule, schedule_in_matmul, schedule_link
 
         if self._is_link:
             return schedule_link(self._kernel, self._target, self._narrowed)
-        if self._is_epilogue:
-            return schedule_epilogue(self._kernel, self._target)
+        if self._held:
+            return schedule_in_matmul(self._kernel, self._target, self._held)
         return schedule(with_wide_totals(self._kernel, self._totals), self._target)
 
     @functools.cached_property

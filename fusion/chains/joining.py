@@ -111,7 +111,8 @@ def _member(
 
 
 def _is_plain(work: Matmul) -> bool:
-    return work.left.half is None and not (work.left.is_nested or work.right.is_nested)
+    is_float = work.dtype.kind == "f"
+    return is_float and work.left.half is None and not (work.left.is_nested or work.right.is_nested)
 
 
 def _wide_arrays(member: Candidate, limits: DeviceLimits) -> Iterator[tuple[Node, Rows]]:

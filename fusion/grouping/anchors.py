@@ -154,8 +154,10 @@ def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:
         is_view = node.op in VIEWS
         for source in _operands(node):
             uses[source] += max(uses[node], 1) if is_view else 1
+        # Storing what a pad holds, and not the pad, lets a matmul's epilogue write it.
+        passes_on = is_view or (node.op is Op.UPDATE_SLICE and node.inputs[0].op in CONSTANTS)
         for which, source in enumerate(node.inputs):
-            if not _access(node, which).once or (is_view and node in repeated):
+            if not _access(node, which).once or (passes_on and node in repeated):
                 repeated.add(source)
     return uses, repeated
 

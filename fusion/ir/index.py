@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lazy.fusion.ir.terms import Atom, Loop, Term
+from lazy.fusion.ir.terms import Atom, Loop, Term, walk
 from lazy.graph.sizes import at_most, gcd, separated, typical
 
 _RANK = operator.attrgetter("rank")
@@ -181,3 +181,15 @@ def loop_weights(index: Index) -> Mapping[Loop, int]:
     return {
         atom: weight for atom, weight in terms if isinstance(atom, Loop) and atom not in nonlinear
     }
+
+
+def best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
+    """A loop and the extent of its new inner half. Divisions that feed others come first."""
+    for term in walk(roots):
+        if isinstance(term, Quotient | Remainder):
+            weights = loop_weights(term.dividend)
+            for loop in sorted(weights, key=lambda each: each.depth):
+                inner = term.divisor // gcd(term.divisor, weights[loop])
+                if inner not in (1, loop.extent) and loop.extent % inner == 0:
+                    return loop, inner
+    return None

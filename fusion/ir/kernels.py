@@ -245,6 +245,7 @@ class Strided:
     argument_weights: tuple[int, ...]
     half: DType | None = None  # What it is stored as, if that is narrower than the product.
     jumps: tuple[tuple[Jump, ...], ...] = ((), ())  # Of its rows, and of its columns.
+    prologue: Kernel | None = None  # Computes the array, which then is never stored.
 
     @property
     def is_nested(self) -> bool:
@@ -258,7 +259,7 @@ class Strided:
     def at(self, number: Callable[[int], int]) -> Strided:
         strides, weights = (tuple(map(number, n)) for n in (self.strides, self.argument_weights))
         jumps = tuple(tuple(Jump(*map(number, each)) for each in axis) for axis in self.jumps)
-        return Strided(strides, number(self.start), weights, self.half, jumps)
+        return Strided(strides, number(self.start), weights, self.half, jumps, self.prologue)
 
 
 @dataclass(frozen=True)
@@ -267,6 +268,7 @@ class Matmul:
 
     With an epilogue the product is not stored, but is that elementwise kernel's last input. The
     launch then has the kernel's other inputs and its arguments after its own, and its outputs.
+    A prologue's first input takes its operand's place. Its others, and its arguments, go last.
     """
 
     dtype: DType
@@ -277,6 +279,11 @@ class Matmul:
     left: Strided
     right: Strided
     epilogue: Kernel | None = None
+
+    @property
+    def input_count(self) -> int:
+        kernels = filter(None, (self.epilogue, self.left.prologue, self.right.prologue))
+        return 2 + sum(len(each.inputs) - 1 for each in kernels)
 
     @property
     def varies(self) -> bool:

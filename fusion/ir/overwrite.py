@@ -14,7 +14,8 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
     when a matmul's epilogue reads an operand, must pass for each.
     """
     if isinstance(work, Matmul) and work.epilogue and input_number >= 2:
-        return may_overwrite(work.epilogue, input_number - 2, output_number)
+        is_own = input_number <= len(work.epilogue.inputs)  # And not a prologue's.
+        return is_own and may_overwrite(work.epilogue, input_number - 2, output_number)
     if not isinstance(work, Kernel):
         return False
     if work.in_place:

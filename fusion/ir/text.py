@@ -60,6 +60,11 @@ def matmul_text(work: Matmul) -> str:
         f"matmul of {work.dtype}{list(left)} with {_layout(work.left)}\n"
         f"      and {work.dtype}{list(right)} with {_layout(work.right)}"
     )
+    for side, operand in ("left", work.left), ("right", work.right):
+        if operand.prologue:
+            product += (
+                f"\nthe {side} is out0, a piece at a time, of:\n{kernel_text(operand.prologue)}"
+            )
     if work.epilogue is None:
         return product
     finish = f"then, with each tile of the product as in{len(work.epilogue.inputs) - 1}:"

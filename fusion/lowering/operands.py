@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from lazy.fusion.ir.index import Index, as_index
+from lazy.fusion.ir.index import Index, as_index, best_split
 from lazy.fusion.ir.kernels import Argument, Clamped, Jump, Strided, flattened, trips
 from lazy.fusion.ir.terms import Atom, Loop
 from lazy.fusion.limits import Limits
 from lazy.fusion.lowering import views
-from lazy.fusion.passes.split import best_split
 from lazy.graph import dtypes
 from lazy.graph.node import Node, decode
 from lazy.graph.ops import VIEWS, Op
@@ -31,7 +30,7 @@ def strided_operand(product: Node, which: int, limits: Limits, stored: Container
     """
     chain = [node := product.inputs[which]]
     while chain[-1].device == node.device and chain[-1] not in stored:
-        if chain[-1].op not in VIEWS and not (limits.multiplies_halves and _widens(chain[-1])):
+        if chain[-1].op not in VIEWS and not _widens(chain[-1], limits):
             break
         chain.append(chain[-1].inputs[0])
     is_behind_windows = limits.multiplies_windows and Op.WINDOW in (n.op for n in chain[:-1])
@@ -99,6 +98,10 @@ def _jumps(loops: tuple[Loop, ...], offset: Index) -> tuple[Jump, ...]:
     return tuple(jumps)
 
 
-def _widens(node: Node) -> bool:
-    is_cast = node.op is Op.CAST and node.dtype == dtypes.float32
-    return is_cast and node.inputs[0].dtype in dtypes.HALVES
+def _widens(node: Node, limits: Limits) -> bool:
+    """Whether a node is a cast that the matmul can make as it reads."""
+    if node.op is not Op.CAST or not limits.multiplies_halves:
+        return False
+    if node.dtype == dtypes.int32:
+        return node.inputs[0].dtype in dtypes.SHORT_INTEGERS
+    return node.dtype == dtypes.float32 and node.inputs[0].dtype in dtypes.HALVES

@@ -104,16 +104,17 @@ def _finished(
     is_flipped = offsets == {flipped} != {own} and not (is_kept or is_nested)
     if kernel.rows != source.size or not (is_flipped or offsets == {own}):
         return "it does not read the product in order"
-    last = kernel.domain[-1]
-    steps = {
-        loop_weights(load.offset).get(last)
-        for load in loads
-        if last in load.offset.loops and load.array != source
-    }
-    if typical(last.extent) < _SHORTEST_ROW or steps - {1}:
+    if not runs_along_rows(kernel, [load for load in loads if load.array != source]):
         return "it is quicker with its loops in another order"
     matmul = _transposed(matmul) if is_flipped else matmul
     return replace(matmul, epilogue=_epilogue(kernel, source, is_kept)), is_flipped
+
+
+def runs_along_rows(kernel: Kernel, loads: Sequence[Load]) -> bool:
+    """Whether its last loop suits vector lanes, as it must for a matmul to call it."""
+    last = kernel.domain[-1]
+    steps = {loop_weights(load.offset).get(last) for load in loads if last in load.offset.loops}
+    return typical(last.extent) >= _SHORTEST_ROW and steps <= {1}
 
 
 def _epilogue(kernel: Kernel, product: Array, is_kept: bool) -> Kernel:

@@ -5,14 +5,13 @@ Lowering gives each loop nest a single counter, so axes that nothing tells apart
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from lazy.fusion.ir.index import Quotient, Remainder, as_index, loop_weights
+from lazy.fusion.ir.index import as_index, best_split
 from lazy.fusion.ir.kernels import Kernel, Stage, refined
 from lazy.fusion.ir.terms import Atom, Loop, Term, walk
-from lazy.graph.sizes import gcd
 
 
 def split_loops(kernel: Kernel) -> Kernel:
@@ -28,18 +27,6 @@ def split_loops(kernel: Kernel) -> Kernel:
             else:
                 stages[position] = substituted(stages[position], split)
     return replace(kernel, domain=domain, stages=tuple(stages))
-
-
-def best_split(roots: Iterable[Term]) -> tuple[Loop, int] | None:
-    """A loop and the extent of its new inner half. Divisions that feed others come first."""
-    for term in walk(roots):
-        if isinstance(term, Quotient | Remainder):
-            weights = loop_weights(term.dividend)
-            for loop in sorted(weights, key=lambda each: each.depth):
-                inner = term.divisor // gcd(term.divisor, weights[loop])
-                if inner not in (1, loop.extent) and loop.extent % inner == 0:
-                    return loop, inner
-    return None
 
 
 def substituted(

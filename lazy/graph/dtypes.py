@@ -33,6 +33,7 @@ complex128: DType = np.dtype(np.complex128)
 SIGNED = frozenset({int8, int16, int32, int64})
 UNSIGNED = frozenset({uint8, uint16, uint32, uint64})
 INTEGERS = SIGNED | UNSIGNED
+SHORT_INTEGERS = frozenset({int8, uint8, int16})  # All of whose values an int16 holds.
 HALVES = frozenset({float16, bfloat16})
 FLOATS = HALVES | {float32, float64}
 COMPLEX = frozenset({complex64, complex128})

@@ -17,7 +17,11 @@ from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import Op
 from lazy.graph.primitives.basics import view
 from lazy.graph.primitives.convolutions import INPUT, OUTPUT, Convolution
-from lazy.graph.sizes import larger
+from lazy.graph.sizes import larger, typical
+
+# With no more, copying the weight into the patches' order costs more than it gains. On Zen 3.
+_FEW_PIXELS = 1024
+_LINE_BYTES, _COLLIDING_BYTES = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,15 @@ def as_products(node: Node) -> Node | None:
         return _channels_first(_input(_channels_last(y), weight, groups, x.shape[2:], params))
     starts = [-each for each in params.before]
     sweeps = list(map(_Sweep, y.shape[2:], weight.shape[2:], starts, *params[1:3]))
-    patches = _windows(*_padded(_channels_last(x), [[each] for each in sweeps]), sweeps)
+    padded, before = _padded(_channels_last(x), [[each] for each in sweeps])
     if params.gives != OUTPUT:
+        patches = _windows(padded, before, sweeps)
         return reshape(_weight(patches, _channels_last(y), groups), weight.shape)
     made, channels, *taps = weight.shape
+    keeps_weight = typical(y.size // made) <= _FEW_PIXELS and math.prod(taps) > 1 < channels
+    patches = _windows(_spaced(padded) if keeps_weight else padded, before, sweeps)
     filters = reshape(weight, (groups, made // groups, channels, math.prod(taps)))
-    sums = _sums(patches, permute(filters, (0, 3, 2, 1)))
+    sums = _sums(patches, permute(filters, (0, 3, 2, 1)), keeps_weight)
     return _channels_first(reshape(sums, (y.shape[0], *y.shape[2:], y.shape[1])))
 
 
@@ -92,6 +99,15 @@ def _padded(x: Node, sweeps: Sequence[Sequence[_Sweep]]) -> tuple[Node, list[int
     return x, before
 
 
+def _spaced(x: Node) -> Node:
+    """The same values, with a gap after each pixel if its neighbours would evict it from L1."""
+    axis, channels = len(x.shape) - 1, x.shape[-1]
+    if typical(channels) * x.dtype.itemsize % _COLLIDING_BYTES:
+        return x
+    wider = build.extend(x, axis, channels + _LINE_BYTES // x.dtype.itemsize, 0)
+    return build.part(wider, axis, 0, channels)
+
+
 def _swept(x: Node, axis: int, sweep: _Sweep, before: int = 0) -> Node:
     """The axis becomes two: windows, and taps."""
     x = build.part(x, axis, before + sweep.start, x.shape[axis] - before - sweep.start)
@@ -116,8 +132,11 @@ def _by_group(patches: Node, groups: int) -> Node:
     return permute(reshape(patches, (pixels, taps, groups, channels)), (2, 0, 1, 3))
 
 
-def _sums(patches: Node, filters: Node) -> Node:
-    """Gives (*pixels, groups, made), for filters of shape (groups, taps, channels, made)."""
+def _sums(patches: Node, filters: Node, by_channel: bool = False) -> Node:
+    """Gives (*pixels, groups, made), for filters of shape (groups, taps, channels, made).
+
+    The sum runs tap by tap, as the patches lie, or `by_channel`, as a weight does.
+    """
     (groups, taps, channels, made), half = filters.shape, len(patches.shape) // 2
     shape = (*patches.shape[:half], groups, made)
     if groups > 1 and channels == 1:  # Too thin for register tiles, so it is a stencil.
@@ -126,6 +145,8 @@ def _sums(patches: Node, filters: Node) -> Node:
         products = _repeated(patches, whole) * build.broadcast(filters, whole)
         return reshape(build.reduce(Op.ADD, products, range(half, len(whole) - 2)), shape)
     rows = _by_group(patches, groups)
+    if by_channel:
+        rows, filters = swap_last_axes(rows), permute(filters, (0, 2, 1, 3))
     rows = reshape(rows, (*rows.shape[:2], taps * channels))
     product = build.matmul(rows, reshape(filters, (groups, taps * channels, made)))
     return reshape(permute(product, (1, 0, 2)), shape)

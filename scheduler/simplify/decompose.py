@@ -23,6 +23,7 @@ _CUMSUM_BLOCK = 256
 _MOST_PIECES = 8
 # Multiplications in one matrix product, below which packing its operands costs more than it saves.
 _LEAST_MATMUL = 512
+_LEAST_INTEGER_MATMUL = 1 << 15  # Its routine is one more to compile.
 
 
 def decomposed(node: Node, limits: Limits) -> Node | None:
@@ -33,7 +34,7 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
     if node.op is Op.CUMSUM:
         return _split_cumsum(node)
     if node.op is Op.MATMUL:
-        return _matmul_as_sum(node)
+        return _in_int32(node) if _fills_tiles(node, limits) else _matmul_as_sum(node)
     if node.op is Op.SPECIAL and not limits.has_special_functions:
         from lazy.scheduler.simplify.special import written_out  # Few programs need the formulas.
 
@@ -113,17 +114,28 @@ def _split_cumsum(node: Node) -> Node | None:
     return build.part(merged, axis, 0, x.shape[axis])
 
 
-def _matmul_as_sum(node: Node) -> Node | None:
-    """Rewrites a matmul as a multiply and a sum, where that is faster.
+def _fills_tiles(node: Node, limits: Limits) -> bool:
+    """Vectors and tiny matrices gain nothing from register tiles, and can fuse."""
+    sizes = [*map(typical, (*node.shape[-2:], node.inputs[0].shape[-1]))]
+    if min(sizes) == 1:
+        return False
+    if node.dtype in dtypes.FLOATS:
+        return math.prod(sizes) >= _LEAST_MATMUL
+    is_known = node.dtype in (*dtypes.SHORT_INTEGERS, dtypes.int32) and limits.multiplies_integers
+    return is_known and math.prod(sizes) >= _LEAST_INTEGER_MATMUL
 
-    Vectors, tiny matrices and integers gain nothing from register tiles, and can fuse.
-    """
-    left, right = node.inputs
-    *batch, rows, columns = node.shape
-    depth = left.shape[-1]
-    sizes = [*map(typical, (rows, depth, columns))]
-    if node.dtype in dtypes.FLOATS and min(sizes) > 1 and math.prod(sizes) >= _LEAST_MATMUL:
+
+def _in_int32(node: Node) -> Node | None:
+    """Narrow integers wrap to the same values if they are summed wide."""
+    if node.dtype not in dtypes.SHORT_INTEGERS:
         return None
+    wide = (build.cast(each, dtypes.int32) for each in node.inputs)
+    return build.cast(build.matmul(*wide), node.dtype)
+
+
+def _matmul_as_sum(node: Node) -> Node:
+    left, right = node.inputs
+    *batch, rows, _ = node.shape
     matrix = right if rows == 1 else left
     flipped = matrix.op is Op.PERMUTE and matrix.params[-1] == len(batch)
     if flipped:  # Then the transposed product reads the matrix in the order in which it is stored.

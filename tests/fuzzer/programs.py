@@ -189,6 +189,24 @@ def layer(program, array, tensor):
         program.both("layer", lambda xp, x, w: x @ w, (array, tensor), weight)
 
 
+def quantised_layer(program, array, tensor):
+    """Its frozen weight is large enough to be decoded inside the matmul."""
+    if not (array.ndim and 0 < array.size < 100_000 and 7 < array.shape[-1] < 2000):
+        return
+    depth, is_transposed = array.shape[-1], program.random.random() < 0.5
+    columns = min(20_000 // depth + program.random.randint(8, 40), 2_000_000 * depth // array.size)
+    shape = (columns, depth) if is_transposed else (depth, columns)
+    codes = program.generator().integers(-8, 8, shape, np.int8)
+    scales = (program.generator().normal(size=(shape[0], 1)) / 4 / depth**0.5).astype(program.real)
+
+    def applied(xp, x, codes, scales):
+        weight = codes.astype(scales.dtype) * scales
+        return x @ (weight.T if is_transposed else weight)
+
+    frozen = [(each, program.tensor_of(each)) for each in (codes, scales)]
+    program.both(f"quantised layer {shape}", applied, (array, tensor), *frozen)
+
+
 def attend(program, array, tensor):
     def mixed(xp, x):
         return xp.tanh(x @ xp.swapaxes(x, -1, -2) / x.shape[-1]) @ x / x.shape[-2]

@@ -85,6 +85,13 @@ def _verify_step(plan, step):
 
 def _verify_code(work, reads, writes):
     if isinstance(work, Matmul):
+        assert len(reads) == work.input_count, "a matmul has the wrong number of inputs"
+        reads = list(reads)
+        for which, kernel in (1, work.right.prologue), (0, work.left.prologue):
+            if kernel:
+                others = [reads.pop() for _ in kernel.inputs[1:]][::-1]
+                _verify_code(kernel, [reads[which], *others], [kernel.outputs[0].nbytes])
+                reads[which] = kernel.outputs[0].nbytes
         sides = ((work.rows, work.depth), (work.depth, work.columns))
         for operand, side, nbytes in zip((work.left, work.right), sides, reads, strict=False):
             moves = [(n - 1) * s for n, s in zip(work.batch + side, operand.strides, strict=True)]

@@ -23,8 +23,8 @@ class ArrayAccess:
             array: function.argument(arguments, slot, POINTER)
             for slot, array in enumerate(kernel.inputs + kernel.outputs)
         }
-        if schedule.is_epilogue:
-            self.pointers[kernel.inputs[-1]] = scratch
+        if schedule.held:
+            self.pointers[schedule.held] = scratch
         for array, start in scope.form.scratch.items():
             self.pointers[array] = function.address(scratch, I8, scope.size(start))
 

@@ -14,7 +14,7 @@ from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.codegen.segments import segment_totals
 from lazy.devices.cpu.codegen.totals import Totals, folded
 from lazy.devices.cpu.codegen.transposes import transposing_steps
-from lazy.devices.cpu.llvm.values import I64, Operand, Value, lesser
+from lazy.devices.cpu.llvm.values import BOOL, I64, Operand, Value, lesser
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.schedule.costs import carried_loads
 from lazy.devices.cpu.schedule.forms import SUM_BLOCK, Form, Variant
@@ -47,7 +47,8 @@ class _Generator:
         slots = range(first, first + len(variant.words))
         words = [function.argument(function.parameters[0], slot, I64) for slot in slots]
         pairs = zip(form.sizes, variant.slots, strict=True)
-        start = Scope(function, form, [size if at is None else words[at] for size, at in pairs])
+        sizes = [size if at is None else words[at] for size, at in pairs]
+        start = Scope(function, form, sizes, variant.multiples)
         if loop := self.schedule.narrowed:
             ends = (function.argument(function.parameters[0], slots.stop + n, I64) for n in (0, 1))
             start.narrowed[loop] = next(ends), next(ends)
@@ -196,9 +197,10 @@ class _Generator:
         levels = max(scope.form.facts[each][loop.depth] for each in reductions)
         totals = over(first, extent, width * SUM_BLOCK**levels)
         for inner in last_steps(along, scope, first, extent) if along else ():
-            assert along and inner.mask is not None
-            last = self._totals(reductions, (), vector, inner)
-            totals.add_masked(last, inner.mask, along.register_lanes)
+            assert along and inner.vector
+            last, mask = self._totals(reductions, (), vector, inner), inner.mask
+            mask = function.constant(BOOL.times(inner.vector.lanes), 1) if mask is None else mask
+            totals.add_masked(last, mask, along.register_lanes)
         return totals.get()
 
 

@@ -64,10 +64,15 @@ def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> I
     """The vector loop's tail: one masked step or, if its length is not known, narrow ones."""
     function = scope.function
     if isinstance(stop, Value):
-        narrow = vector.narrowed()
+        narrow, place = vector.narrowed(), scope.form.facts[vector.loop]
+        is_whole = stop is scope.sizes[place] and isinstance(start, int)
+        multiple = scope.multiples.get(place, 1) if is_whole else 1
+        if multiple % vector.lanes == 0:
+            return
         with function.loop(stop - ((stop - start) & (vector.lanes - 1)), stop, narrow.lanes) as at:
             mask = function.constants(I32, range(narrow.lanes)) < (stop - at).to(I32)
-            yield replace(scope.entering(vector.loop, at), vector=narrow, mask=mask)
+            inner = replace(scope.entering(vector.loop, at), vector=narrow)
+            yield replace(inner, mask=mask) if multiple % narrow.lanes else inner
     elif left := int(stop) % vector.lanes:
         inner = scope.entering(vector.loop, function.constant(I64, stop - left))
         narrow = vector._replace(lanes=max(2, 1 << (left - 1).bit_length()))

@@ -28,6 +28,7 @@ class Scope:
     function: Function
     form: Form
     sizes: Sequence[int | Value]  # By their places in the form.
+    multiples: dict[Place, int] = field(default_factory=dict)  # What is known to divide them.
     values: dict[Term, Value] = field(default_factory=dict)  # The vector loop's is its first lane.
     bound: frozenset[Loop] = frozenset()
     vector: Vector | None = None

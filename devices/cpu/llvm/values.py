@@ -58,11 +58,12 @@ def _name_of(type_: Type) -> str:
         return f"<{type_.lanes} x {type_.element}>"
     if type_.kind == "f":
         return {16: "half", 32: "float", 64: "double"}[type_.bits]
-    return "ptr" if type_.kind == "p" else f"i{type_.bits}"
+    return {"p": "ptr", "h": "bfloat"}.get(type_.kind, f"i{type_.bits}")
 
 
 BOOL, POINTER = Type("b", 1), Type("p", 64)
-I8, I32, I64 = Type("i", 8), Type("i", 32), Type("i", 64)
+BF16 = Type("h", 16)  # Only for passing to an intrinsic.
+I8, I16, I32, I64 = Type("i", 8), Type("i", 16), Type("i", 32), Type("i", 64)
 U8, U16, U32, U64 = Type("u", 8), Type("u", 16), Type("u", 32), Type("u", 64)
 F16, F32, F64 = Type("f", 16), Type("f", 32), Type("f", 64)
 

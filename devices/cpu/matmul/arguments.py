@@ -6,16 +6,8 @@ from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from lazy.devices.cpu.llvm.values import Value
-from lazy.graph.dtypes import DType
 
 Word = TypeVar("Word", int, Value)
-
-
-class Reading(NamedTuple):
-    """What a routine's code knows of an operand."""
-
-    half: DType | None  # What it is stored as, if that is narrower than the product.
-    is_nested: bool
 
 
 class LeftIs(IntEnum):
@@ -37,9 +29,9 @@ class RightIs(IntEnum):
 class MatmulArguments(NamedTuple, Generic[Word]):
     """The fixed words at the start of a matmul routine's argument block.
 
-    After these come (size, left stride, right stride) for each batch axis, last first; then
-    (period, distance) for each jump of the operands' nested axes; then
-    (address, itemsize) for each array that the epilogue streams; then the epilogue's own block.
+    After these come (size, left stride, right stride) for each batch axis, last first; (period,
+    distance) for each jump of the operands' nested axes; (address, itemsize) for each array that
+    the epilogue streams; and the blocks of the epilogue and the prologues.
     """
 
     left: Word
@@ -47,6 +39,8 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     out: Word  # With an epilogue, where the partial outputs are added up.
     products: Word  # Where jobs write: the output itself, or one partial output per slice.
     epilogue: Word  # A routine, or zero.
+    left_prologue: Word
+    right_prologue: Word
     adds_slices: Word  # Set for the launch that adds the partial outputs up.
     matrices: Word
     rows: Word
@@ -68,6 +62,7 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     spare_tile_offset: Word
     held_offset: Word  # Of the sums that wait for the epilogue, or zero if jobs write them out.
     table_offset: Word  # Of the offsets along the depth of a nested operand.
+    chunk_offset: Word  # Of what the right's prologue has computed.
     batch_axes: Word
     row_jumps: Word
     left_depth_jumps: Word
@@ -75,6 +70,8 @@ class MatmulArguments(NamedTuple, Generic[Word]):
     column_jumps: Word
     streams_word: Word
     streams: Word
+    left_word: Word  # Where its prologue's block begins.
+    right_word: Word
 
 
-ADDRESS_SLOTS = 5
+ADDRESS_SLOTS = 7

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lazy.devices.cpu.llvm.values import Type
-from lazy.devices.cpu.matmul.arguments import LeftIs, Reading
+from lazy.devices.cpu.matmul.arguments import LeftIs
+from lazy.devices.cpu.matmul.reading import Reading
+from lazy.devices.cpu.matmul.registers import TILE_SHAPES, Dot
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.target import Target
 
@@ -18,6 +20,7 @@ from lazy.devices.cpu.target import Target
 _BLOCK_DEPTH = 256
 _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512, 256 KB with AVX2.
 _FEW_ROWS = 48  # With no more, reading the right takes as long as multiplying by it.
+_ROWS_IN_L2 = 256  # With no more, a transposed right is best read in long runs, a few at a time.
 _FEW_ROWS_BLOCK_DEPTH = 64
 _SLICE_DEPTH = 1024  # Shallower slices spend too long adding up their partial products.
 _MOST_SLICES = 64
@@ -46,6 +49,7 @@ class Problem(NamedTuple):
     right_column_stride: int
     finish_cost: float  # Of the epilogue, for each element. Zero if there is none.
     left: Reading
+    dot: Dot | None  # With one, the depth and its strides count pairs.
 
     @property
     def itemsize(self) -> int:
@@ -121,7 +125,7 @@ def choose_blocking(
         return job_cost(*block) * (turns + (_STRAGGLE if threads > 1 else 0))
 
     widest = packed_elements // deepest
-    if rows <= _FEW_ROWS and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
+    if rows <= _ROWS_IN_L2 and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
         widest = max(tile.columns, packed_elements // slice_depth)
     blocks = []
     for width in _candidates(columns, _parts(columns, widest), tile.columns, threads):
@@ -138,10 +142,7 @@ def choose_blocking(
 def _choose_tile(problem: Problem, target: Target) -> Tile:
     """The tile that wastes least on the edges. Large ones load less for each multiply-add."""
     vector = problem.element.times(target.vector_bytes // problem.itemsize)
-    # Three quarters of the registers hold sums; the rest hold a row of the right and a left value.
-    usual = Tile(vector, 6, target.vector_registers // 8)
-    others = [Tile(vector, MOST_ROWS, vectors) for vectors in (2, 1) if vectors < usual.vectors]
-    others.append(Tile(vector, 4, max(3, usual.vectors)))
+    usual, *others = (Tile(vector, *n, problem.dot) for n in TILE_SHAPES[target.vector_registers])
 
     def cost(tile: Tile) -> float:
         tiles = _parts(problem.rows, tile.rows) * _parts(problem.columns, tile.columns)
@@ -155,7 +156,7 @@ def _choose_left(problem: Problem, tile: Tile, target: Target) -> LeftIs:
     down, along = problem.left_row_stride, problem.left_depth_stride
     if problem.left.is_nested:
         return LeftIs.IN_PLACE
-    if problem.left.half is not None:  # A tile cannot read it in place.
+    if problem.left.is_converted:
         return LeftIs.COPIED if along == 1 else LeftIs.PACKED
     collide = max(abs(down), abs(along)) * problem.itemsize % _L1_WAY_BYTES == 0
     if problem.left_steps_are_far:

@@ -21,11 +21,15 @@ class Matrix:
     columns: Value
     row_stride: Value
     column_stride: Value
-    widen: Callable[[Value], Value] | None = None  # From halves as they are stored, to float32.
+    widen: Callable[..., Value] | None = None  # From what is stored to what a tile multiplies.
+    partner: Value | None = None  # The offset of the other half of a pair, if it lies apart.
 
     def load(self, address: Value, lanes: int, mask: Value | None = None) -> Value:
-        stored = function_of(self.start).load(self.element.times(lanes), address, mask)
-        return self.widen(stored) if self.widen else stored
+        function, addresses = function_of(self.start), [address]
+        if self.partner is not None:
+            addresses.append(function.address(address, self.element, self.partner))
+        stored = [function.load(self.element.times(lanes), each, mask) for each in addresses]
+        return self.widen(*stored) if self.widen else stored[0]
 
     def at(self, row: Value | int, column: Value | int) -> Value:
         """An element's address; a vector of positions gives a vector of addresses."""
@@ -46,7 +50,7 @@ class Matrix:
 
     def transposed(self) -> Matrix:
         lengths, strides = (self.columns, self.rows), (self.column_stride, self.row_stride)
-        return Matrix(self.element, self.start, *lengths, *strides, self.widen)
+        return Matrix(self.element, self.start, *lengths, *strides, self.widen, self.partner)
 
     def prefetch(self, row: Value | int, column: Value | int, count: int, level: int) -> None:
         """Asks for `count` adjacent elements, which may lie outside the matrix."""

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from lazy.devices.cpu.codegen.formats import memory_type, unpack
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
 from lazy.devices.cpu.matmul.arguments import (
     ADDRESS_SLOTS,
     LeftIs,
     MatmulArguments,
-    Reading,
     RightIs,
 )
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.nested import NestedAxis, NestedMatrix, TabledStrip
 from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
+from lazy.devices.cpu.matmul.prologue import Prologue
+from lazy.devices.cpu.matmul.reading import Pairs, Reading
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.target import Target
@@ -34,13 +34,9 @@ def task_text(tile: Tile, readings: Sequence[Reading], target: Target) -> str:
 
 class _Task:
     def __init__(self, tile: Tile, readings: Sequence[Reading], target: Target) -> None:
-        self.readings, halves = readings, [each.half for each in readings]
-        self.tile, self.element = tile, tile.vector.element
-        self.stored = [self.element if each is None else memory_type(each) for each in halves]
-        self.widen = [
-            None if each is None else functools.partial(unpack, dtype=each, target=target)
-            for each in halves
-        ]
+        self.tile, self.element, self.readings = tile, tile.vector.element, readings
+        conversions = (each.conversion(self.element, target) for each in readings)
+        self.stored, self.widen = zip(*conversions, strict=True)
         self.function = function = task_function()
         self.block, first, stop, self.scratch = function.parameters
         types = [POINTER] * ADDRESS_SLOTS + [I64] * (len(MatmulArguments._fields) - ADDRESS_SLOTS)
@@ -80,31 +76,43 @@ class _Task:
             (job * given.rows + row) * given.columns + column,
         )
 
-    def _operands(self, *starts: Value) -> list[_Operand]:
+    def _operands(self, *starts: Value) -> Iterator[_Operand]:
         given, function = self.given, self.function
         shapes = (given.rows, given.depth), (given.depth, given.columns)
-        strides = [given.left_row_stride, given.left_depth_stride]
-        strides += given.right_depth_stride, given.right_column_stride
-        counts = (
-            given.row_jumps,
-            given.left_depth_jumps,
-            given.right_depth_jumps,
-            given.column_jumps,
-        )
-        word, axes = given.batch_axes * 3 + len(given), []
-        for stride, count in zip(strides, counts, strict=True):
-            axes.append(
-                NestedAxis(word.like(0), stride, function.address(self.block, I64, word), count)
-            )
-            word += count * 2
-        return [
-            NestedMatrix(self.element, start, *shapes[n], *axes[2 * n : 2 * n + 2])
-            if self.readings[n].is_nested
-            else Matrix(
-                self.stored[n], start, *shapes[n], strides[2 * n], strides[2 * n + 1], self.widen[n]
-            )
-            for n, start in enumerate(starts)
+        strides = [
+            (given.left_row_stride, given.left_depth_stride),
+            (given.right_depth_stride, given.right_column_stride),
         ]
+        counts = [
+            (given.row_jumps, given.left_depth_jumps),
+            (given.right_depth_jumps, given.column_jumps),
+        ]
+        word = given.batch_axes * 3 + len(given)
+        for n, (start, reading) in enumerate(zip(starts, self.readings, strict=True)):
+            axes = []
+            for stride, count in zip(strides[n], counts[n], strict=True):
+                jumps = function.address(self.block, I64, word)
+                axes.append(NestedAxis(word.like(0), stride, jumps, count))
+                word += count * 2
+            if reading.is_nested:
+                yield NestedMatrix(self.element, start, *shapes[n], *axes)
+            else:
+                partner = strides[n][1 - n] // 2 if reading.pairs is Pairs.APART else None
+                yield Matrix(self.stored[n], start, *shapes[n], *strides[n], self.widen[n], partner)
+
+    def _prologue(self, routine: Value, word: Value, offset: Value) -> Prologue:
+        block = self.function.address(self.block, I64, word)
+        return Prologue(routine, block, self._in_scratch(offset))
+
+    def _pack(self, block: _Operand, panels: Panels, table: Value) -> None:
+        given = self.given
+        if isinstance(block, NestedMatrix):
+            block.pack(panels, table)
+        elif self.readings[1].is_computed:
+            prologue = self._prologue(given.right_prologue, given.right_word, given.chunk_offset)
+            prologue.pack(block, panels)
+        else:
+            pack(block, panels)
 
     def _panels(self, packed: _Operand, top: Value, position: Value) -> Panels:
         """Those of a job's right, from a depth on. Packed beforehand, such slabs lie in order."""
@@ -138,10 +146,7 @@ class _Task:
             panels = self._panels(packed, top, position)
             table = self._in_scratch(given.table_offset)
             with function.when(given.right_is.differs(RightIs.PACKED_ALREADY)):
-                if isinstance(packed, NestedMatrix):
-                    packed.pack(panels, table)
-                else:
-                    pack(packed, panels)
+                self._pack(packed, panels, table)
             if isinstance(slab, NestedMatrix):
                 slab.across.tabulate(slab.columns, table)
             finishes = holds & (top + packed.rows).equals(right.rows)
@@ -176,12 +181,15 @@ class _Task:
         whole = functools.partial(TabledStrip, self.element, slab.start, strip.rows, rows)
         return lambda step: (whole(function.address(table, I64, step)), None)
 
-    def _strip(self, slab: Matrix, row: Value, step: Value) -> tuple[Matrix, Matrix]:
+    def _strip(self, slab: Matrix, row: Value, step: Value) -> tuple[Matrix, Matrix | None]:
         """The left for one row of tiles, and the lines to fetch meanwhile, by row and turn."""
         function, given, tile = self.function, self.given, self.tile
         room, line = self._in_scratch(given.packed_left_offset), tile.steps_per_turn
         block = slab.column_block(step, given.block_depth)
         strip = block.row_block(row, tile.rows)
+        if self.readings[0].is_computed:
+            where = given.left_prologue, given.left_word, given.packed_left_offset
+            return self._prologue(*where).computed(strip), None
         goes_on = step + block.columns < slab.columns
         following = select(goes_on, strip.at(0, block.columns), slab.at(row + tile.rows, 0))
         upcoming = replace(strip, start=following, column_stride=strip.column_stride * line)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lazy.devices.cpu.llvm.function import function_of
-from lazy.devices.cpu.llvm.values import Type, Value, intrinsic, lesser
+from lazy.devices.cpu.llvm.values import Type, Value, lesser
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
 from lazy.devices.cpu.matmul.nested import TabledStrip
+from lazy.devices.cpu.matmul.registers import Dot, multiply_add
 
 MOST_ROWS = 8
 _PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.
@@ -20,6 +21,7 @@ class Tile:
     vector: Type
     rows: int
     vectors: int
+    dot: Dot | None = None
 
     @property
     def columns(self) -> int:
@@ -66,8 +68,7 @@ class Tile:
                     address = function.address(start, strip.element, offset)
                     left = function.load(strip.element, address).splat(lanes)
                     for right, total in zip(rights, totals, strict=True):
-                        # Unlike fma, this is no library call on a CPU without the instruction.
-                        total.set(intrinsic("fmuladd", left, right, total.get()))
+                        total.set(multiply_add(left, right, total.get(), self.dot))
         return [[total.get() for total in totals] for totals in sums]
 
     def store(self, sums: list[list[Value]], out: Matrix, adds: Value, spare: Value) -> None:

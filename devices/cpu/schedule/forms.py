@@ -86,6 +86,8 @@ class Variant(NamedTuple):
     key: str  # Equal keys mean equal code.
     slots: list[int | None]  # For each size, its place among the words, or None if it is fixed.
     words: list[int]  # They follow the inputs, outputs and arguments in the argument block.
+    # For vector loops whose lengths have varied, the lanes that the length is a multiple of.
+    multiples: dict[Place, int]
 
 
 class Form:
@@ -100,7 +102,8 @@ class Form:
         self.terms = walk([*kernel.domain, *loops, *kernel.stores])
         self._numbers: dict[Any, int] = {term: number for number, term in enumerate(self.terms)}
         self._lanes: dict[Loop, int] = {}
-        for vector in filter(None, [schedule.across_rows, *schedule.inner.values()]):
+        self._vectors = list(filter(None, [schedule.across_rows, *schedule.inner.values()]))
+        for vector in self._vectors:
             self._lanes[vector.loop] = max(vector.lanes, self._lanes.get(vector.loop, 0))
         self._fixed_loops = self._loops_to_fix()
 
@@ -128,8 +131,15 @@ class Form:
             else:
                 slots.append(None)
         fixed = [size for size, slot in zip(self.sizes, slots, strict=True) if slot is None]
-        key = _digest([self.family, self._choices(), slots, fixed])
-        return Variant(key, slots, [size for _, size in words])
+        multiples = {
+            place: lanes
+            for vector in self._vectors
+            if slots[place := self.facts[vector.loop]] is not None and not self._is_given[place]
+            for lanes in (vector.narrowed().lanes, self._lanes[vector.loop])
+            if self.sizes[place] % lanes == 0
+        }
+        key = _digest([self.family, self._choices(), slots, fixed, sorted(multiples.items())])
+        return Variant(key, slots, [size for _, size in words], multiples)
 
     def _size(self, kind: Hashable, size: int, is_given: bool) -> Place:
         self.sizes.append(size)
@@ -171,7 +181,11 @@ class Form:
             [(array.slot, place) for array, place in self.scratch.items()],
             listed(kernel.domain, [schedule.partner, schedule.narrowed]),
             [store in self.bypassing for store in kernel.stores],
-            [spelled(schedule.across_rows), schedule.is_epilogue, schedule.is_link],
+            [
+                spelled(schedule.across_rows),
+                schedule.held and schedule.held.role.value,
+                schedule.is_link,
+            ],
             [spelled(schedule.inner.get(each)) for each in self.terms if isinstance(each, Reduce)],
             [spelled(schedule.inner.get(stage)) for stage in kernel.stages],
             [

@@ -38,14 +38,14 @@ class KernelSchedule:
     inner: dict[Nest, Vector]  # Empty if the rows are in lanes.
     across_rows: Vector | None = None
     partner: Loop | None = None  # A loop of the domain that runs inside the one in lanes.
-    is_epilogue: bool = False
+    held: Array | None = None  # By the matmul that calls it, which passes it in place of scratch.
     is_link: bool = False  # Of a chain.
     narrowed: Loop | None = None  # A loop whose start and stop are the last words at launch.
 
     @property
     def starts_anywhere(self) -> bool:
         """Whether positions are rows, and a range may start at any of them."""
-        return self.is_epilogue or self.is_link
+        return self.held is not None or self.is_link
 
     @property
     def cost(self) -> float:
@@ -87,7 +87,7 @@ class KernelSchedule:
 
     @functools.cached_property
     def streams(self) -> Streams:
-        if self.is_epilogue:  # The matmul fetches for it, and its ranges are not aligned.
+        if self.held:  # The matmul fetches for it, and its ranges are not aligned.
             return Streams({stage: {} for stage in self.kernel.stages}, frozenset())
         streams = plan_streams(self.kernel, self.stage_costs)
         return streams._replace(bypassing=frozenset()) if self.is_link else streams

@@ -12,8 +12,8 @@ from lazy.graph.sizes import typical
 
 # A size varies once it has had new values in this many compiles: two may be a model and its test.
 _COMPILES_TO_VARY = 3
-# Or once it has had this many values. The stages of a convolutional network have up to six.
-_VALUES_TO_VARY = 8
+# Or once it has had this many values, as the channels of a convolutional network's stages have.
+_VALUES_TO_VARY = 3
 _REMEMBERED_FAMILIES, _REMEMBERED_KERNELS = 2048, 16  # The latter in each family.
 
 

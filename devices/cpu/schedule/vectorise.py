@@ -15,7 +15,7 @@ from lazy.devices.cpu.schedule.records import KernelSchedule, Nest, Vector
 from lazy.devices.cpu.schedule.sizes import leading_loops
 from lazy.devices.cpu.schedule.staging import placements, with_staged_loads
 from lazy.devices.cpu.target import Target
-from lazy.fusion.ir.kernels import Expr, Kernel, Load, Reduce, Stage, Store
+from lazy.fusion.ir.kernels import Array, Expr, Kernel, Load, Reduce, Stage, Store
 from lazy.fusion.ir.terms import Loop, Term, walk
 from lazy.graph import dtypes
 from lazy.graph.sizes import typical
@@ -47,10 +47,10 @@ def schedule(kernel: Kernel, target: Target) -> KernelSchedule:
     return min(reversed(options), key=_duration)
 
 
-def schedule_epilogue(kernel: Kernel, target: Target) -> KernelSchedule:
-    """Schedules an elementwise kernel that a matmul runs on each finished piece of a row."""
+def schedule_in_matmul(kernel: Kernel, target: Target, held: Array) -> KernelSchedule:
+    """Schedules an elementwise kernel that a matmul runs on pieces of rows, before or after."""
     plan = _Chooser(kernel, target).across(kernel, kernel.domain[-1], None)
-    return replace(plan, is_epilogue=True)
+    return replace(plan, held=held)
 
 
 def schedule_link(kernel: Kernel, target: Target, narrowed: Loop | None) -> KernelSchedule:
