@@ -14,7 +14,7 @@ from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
 
 
 def in_stored_order(node: Node) -> Node | None:
-    if node.op not in ELEMENTWISE and node.op is not Op.REDUCE:
+    if node.op not in ELEMENTWISE and node.op not in (Op.REDUCE, Op.CONCAT, Op.SLICE):
         return None
     laid_out = [x for x in node.inputs if x.op is not Op.BROADCAST and x.op not in CONSTANTS]
     if not laid_out or not all(
@@ -26,8 +26,15 @@ def in_stored_order(node: Node) -> Node | None:
         combine, axes = node.params
         return build.permute(build.reduce(combine, stored, [order[axis] for axis in axes]), order)
     inverse = sorted(range(len(order)), key=order.__getitem__)
+    shape = tuple(node.shape[axis] for axis in inverse)
+    if node.op is Op.SLICE:
+        moved = ((order[axis], step) for axis, step in node.params)
+        pairs = sorted(zip(moved, node.inputs[1:], strict=True), key=lambda pair: pair[0])
+        sliced, starts = zip(*pairs, strict=True)
+        return build.permute(Node(Op.SLICE, (stored, *starts), shape, node.dtype, sliced), order)
     inputs = tuple(_permuted(x, inverse) for x in node.inputs)
-    return build.permute(Node(node.op, inputs, stored.shape, node.dtype, node.params), order)
+    params = order[node.params] if node.op is Op.CONCAT else node.params
+    return build.permute(Node(node.op, inputs, shape, node.dtype, params), order)
 
 
 def _is_transposed(x: Node) -> bool:

@@ -298,14 +298,8 @@ def checkpointed(program, array, tensor):
     program.add("checkpoint", program.values[-1][0], result)
 
 
-Smooth.steps = [curve, combine, normalise, layer] * 3 + [
-    attend,
-    convolve,
-    convolve,
-    sweeps,
-    windows,
-    assign,
-]
+Smooth.steps = [curve, combine, normalise, layer] * 3 + [quantised_layer, convolve, convolve]
+Smooth.steps += [attend, sweeps, windows, assign]
 Smooth.steps += [checkpointed, exact.index, exact.reshape, exact.transpose, exact.pad, exact.concat]
 Complex.steps = [mix_parts] * 5 + [layer, sweeps, windows, assign, *Smooth.steps[-5:]]
 Exact.steps = [*exact.STEPS, windows]

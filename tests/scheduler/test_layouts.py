@@ -16,6 +16,8 @@ def test_values_are_those_of_the_transposed_array(device):
     assert_same(lazy.where(view > 0, view * by_channel, 2), np.where(x > 0, x * by_channel, 2))
     assert_same(view * 2 + plain, x * 2 + plain)
     assert_close((view * view).sum((0, 2)), (x.astype(np.float64) ** 2).sum((0, 2)))
+    assert_same(lazy.concat([view, view[:, 3:8] * 2], 1), np.concat([x, x[:, 3:8] * 2], 1))
+    assert_same(view[1:, ::-2, 5:, :9] + 1, x[1:, ::-2, 5:, :9] + 1)
     assert_same(view.max(1, keepdims=True), x.max(1, keepdims=True))
 
 

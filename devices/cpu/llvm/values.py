@@ -19,7 +19,7 @@ Operand: TypeAlias = "Value | int | float"
 class Type(NamedTuple):
     """A float, signed, unsigned, boolean or pointer type, in one lane or several."""
 
-    kind: Literal["f", "i", "u", "b", "p"]
+    kind: Literal["f", "i", "u", "b", "p", "h"]
     bits: int
     lanes: int = 1
 

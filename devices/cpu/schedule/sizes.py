@@ -10,9 +10,7 @@ from lazy.fusion.ir.kernels import Kernel, Load, Role, Store
 from lazy.fusion.ir.terms import Loop, walk
 from lazy.graph.sizes import typical
 
-# A size varies once it has had new values in this many compiles: two may be a model and its test.
-_COMPILES_TO_VARY = 3
-# Or once it has had this many values, as the channels of a convolutional network's stages have.
+# A size varies once it has had this many values: two may be a model and its test.
 _VALUES_TO_VARY = 3
 _REMEMBERED_FAMILIES, _REMEMBERED_KERNELS = 2048, 16  # The latter in each family.
 
@@ -34,19 +32,16 @@ class _Family:
     """The sizes of the kernels that differ in nothing else, by their places."""
 
     def __init__(self, name: str) -> None:
-        self.compiles: dict[tuple[int, ...], object] = {}  # The first to have each set of sizes.
+        self.known: dict[tuple[int, ...], None] = {}
         self.varying: set[int] = set()
 
-    def note(self, sizes: tuple[int, ...], compile: object) -> None:
-        if self.compiles.setdefault(sizes, compile) is not compile:
-            return
-        if len(self.compiles) > _REMEMBERED_KERNELS:
-            self.compiles.pop(next(iter(self.compiles)), None)
-        if len(known := self.compiles.copy()) >= _COMPILES_TO_VARY:
-            for place, column in enumerate(zip(*known, strict=False)):
-                firsts = dict(zip(column[::-1], reversed(known.values()), strict=True))
-                if len(firsts) >= _VALUES_TO_VARY or len({*firsts.values()}) >= _COMPILES_TO_VARY:
-                    self.varying.add(place)
+    def note(self, sizes: tuple[int, ...]) -> None:
+        self.known[sizes] = None
+        if len(self.known) > _REMEMBERED_KERNELS:
+            self.known.pop(next(iter(self.known)), None)
+        for place, column in enumerate(zip(*self.known.copy(), strict=False)):
+            if len(set(column)) >= _VALUES_TO_VARY:
+                self.varying.add(place)
 
 
 class SizeHistory:
@@ -57,9 +52,8 @@ class SizeHistory:
 
     def note(self, compiled: Iterable[tuple[str, Sequence[int]]]) -> None:
         """Takes the family and the sizes of each kernel that is compiled in one go."""
-        this_compile = object()
         for name, sizes in compiled:
-            self._family(name).note(tuple(sizes), this_compile)
+            self._family(name).note(tuple(sizes))
 
     def varying(self, family: str) -> frozenset[int]:
         return frozenset(self._family(family).varying)

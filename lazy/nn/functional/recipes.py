@@ -50,7 +50,7 @@ class _Recipe(NamedTuple):
                 heat = each.heat
         for op, pick, shape, dtype, params, device in self.steps:
             if op in MARKERS:
-                node = build.mark(op, *pick(nodes), params)
+                node = build.mark(op, pick(nodes)[0], params)
             elif self.is_tracked:
                 node = Node(op, pick(nodes), shape, dtype, params)
             else:

@@ -13,7 +13,7 @@ from lazy.devices.cpu.device import CpuDevice
 from lazy.devices.cpu.schedule.forms import Form
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.schedule.sums import with_wide_totals
-from lazy.devices.cpu.schedule.vectorise import schedule, schedule_epilogue
+from lazy.devices.cpu.schedule.vectorise import schedule, schedule_in_matmul
 from lazy.devices.cpu.target import host
 from lazy.fusion.ir.kernels import Kernel, Matmul
 from lazy.scheduler.cache import record_of
@@ -35,7 +35,7 @@ def forms_of(seed, growth):
         if isinstance(work, Kernel):
             yield Form(schedule(with_wide_totals(work), host()))
         elif isinstance(work, Matmul) and work.epilogue:
-            yield Form(schedule_epilogue(work.epilogue, host()))
+            yield Form(schedule_in_matmul(work.epilogue, host(), work.epilogue.inputs[-1]))
 
 
 def check_keys(seeds):
@@ -114,11 +114,10 @@ def test_sizes_read_at_launch_give_the_bits_of_sizes_in_the_code(name):
     assert_same(results[1], results[0].numpy())
 
 
-def test_sizes_that_differ_only_within_one_model_stay_in_the_code():
+def test_a_size_is_read_at_launch_once_it_has_had_three_values():
     history = SizeHistory()
     for _ in range(5):
-        history.note([("layer", [width, 64]) for width in (56, 28, 14, 7)])
+        history.note([("layer", [width, 64]) for width in (56, 28)])
     assert not history.varying("layer")
-    history.note([("layer", [55, 64])])
-    history.note([("layer", [54, 64])])
+    history.note([("layer", [14, 64])])
     assert history.varying("layer") == {0}
