@@ -125,6 +125,8 @@ def choose_blocking(
         return job_cost(*block) * (turns + (_STRAGGLE if threads > 1 else 0))
 
     widest = packed_elements // deepest
+    if left_is is LeftIs.PACKED:  # It is packed again for each block, so a wider one pays.
+        widest += widest // 2
     if rows <= _ROWS_IN_L2 and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
         widest = max(tile.columns, packed_elements // slice_depth)
     blocks = []

@@ -42,6 +42,20 @@ def pack(block: Matrix, panels: Panels, *, transposes: bool = True) -> None:
         _gather(block, panels)
 
 
+def pack_band(band: Matrix, strips: Panels, most: int) -> None:
+    """Packs a band of a transposed left, which has up to `most` columns and has been prefetched."""
+    function, width = function_of(band.start), strips.width
+    is_whole = band.columns.equals(most) & band.column_stride.equals(1)
+    with function.when(is_whole), function.loop(0, band.rows) as row:
+        source, target = band.at(row, 0), strips.panel(row.like(0)).at(row, 0)
+        for column in range(0, most, width):
+            values = band.load(function.address(source, band.element, column), width)
+            function.store(values, target)
+            target = function.address(target, strips.vector, strips.depth * width)
+    with function.when(~is_whole):
+        pack(band, strips, transposes=False)
+
+
 def copy_rows(block: Matrix, copy: Matrix, vector: Type) -> None:
     """Copies a block with contiguous rows. The copy's rows have room for a whole last vector."""
     function, whole = function_of(block.start), block.columns & -vector.lanes

@@ -17,7 +17,7 @@ from lazy.devices.cpu.matmul.arguments import (
 from lazy.devices.cpu.matmul.epilogue import Epilogue
 from lazy.devices.cpu.matmul.matrix import Matrix, dense, either, positions
 from lazy.devices.cpu.matmul.nested import NestedAxis, NestedMatrix, TabledStrip
-from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack
+from lazy.devices.cpu.matmul.packing import Panels, copy_rows, copy_short_rows, pack, pack_band
 from lazy.devices.cpu.matmul.prologue import Prologue
 from lazy.devices.cpu.matmul.reading import Pairs, Reading
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
@@ -205,10 +205,11 @@ class _Task:
             copy_short_rows(strip.transposed(), by_steps, MOST_ROWS)
 
         # Each strip of a band is dense. As part of a wider one, it would overflow its sets of L1.
-        strips = Panels(tile.vector, room, block.columns, tile.rows)
+        # An odd depth keeps the strips, which are written side by side, in different sets.
+        strips = Panels(tile.vector, room, block.columns | 1, tile.rows)
         place, is_packed = row % tile.band_rows, given.left_is.equals(LeftIs.PACKED)
         with function.when(is_packed & place.equals(0)):
-            pack(block.row_block(row, tile.band_rows).transposed(), strips, transposes=False)
+            pack_band(block.row_block(row, tile.band_rows).transposed(), strips, tile.band_rows)
         packed = strips.panel(place).transposed()
         unpacked = copy if strip.widen else either(is_copied, copy, strip)
         upcoming = either(block.row_stride.equals(1), self._next_band(block, row), upcoming)
