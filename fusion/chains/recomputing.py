@@ -36,7 +36,8 @@ class Recomputer:
 
     def __init__(self, outputs: Sequence[Node], limits: DeviceLimits) -> None:
         self._outputs, self._nodes = outputs, ancestry(outputs)
-        self._seeds = {x for x in self._nodes if x.op is Op.MATMUL and _is_cheap(x, limits)}
+        products = (node for node in self._nodes if node.op is Op.MATMUL)
+        self._seeds = {node for node in products if is_always_recomputed(node, limits)}
         # A chain can wait for work that keeps to its rows, such as the gradient of a row's loss.
         self._hopes_to_wait = True
         self._hopes: dict[Node, Node] = {}  # The nodes that are not to be stored, with regions.
@@ -128,7 +129,7 @@ def _in_rounds(
     return Recomputed([copy_of(node) for node in outputs], originals)
 
 
-def _is_cheap(product: Node, limits: DeviceLimits) -> bool:
+def is_always_recomputed(product: Node, limits: DeviceLimits) -> bool:
     *batch, rows, columns = product.shape
     depth, matrices, fitting = product.inputs[0].shape[-1], math.prod(batch), limits[product.device]
     if not fitting or not is_widening(rows, depth, columns, matrices, fitting):

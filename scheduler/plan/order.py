@@ -87,7 +87,8 @@ def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
 
     A weight's gradient and update are such a branch: run at once, they free what they read.
 
-    A step that waits for none, such as a dropout mask, is left out until another needs it.
+    A step that waits for none, such as a dropout mask, is left out until another needs it. So is a
+    step that recomputes.
     """
     count, sending = len(sources), set(_sending(plan))
     readers: list[list[int]] = [[] for _ in sources]
@@ -103,7 +104,8 @@ def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
     heapq.heapify(ready)
     chosen = []
     while ready:
-        chosen.append(number := heapq.heappop(ready)[1])
+        if not plan.steps[number := heapq.heappop(ready)[1]].is_repeat:
+            chosen.append(number)
         for reader in readers[number]:
             waiting[reader] -= 1
             if not waiting[reader]:

@@ -18,6 +18,7 @@ from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.loops import BodyPlanner, loop_step
 from lazy.scheduler.plan.order import ordered, with_donated
+from lazy.scheduler.plan.passes import fused_in_passes
 from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
@@ -29,10 +30,13 @@ def body_plan(position: int, turn: Program, constants: int) -> Plan:
 
 
 def make_plan(
-    program: Program, most_bindings: int = sys.maxsize, plan_body: BodyPlanner = body_plan
+    program: Program,
+    most_bindings: int = sys.maxsize,
+    plan_body: BodyPlanner = body_plan,
+    shed: int | None = None,
 ) -> Plan:
     limits = limits_for(program, most_bindings)
-    return fused(program, simplify(program, limits), limits, plan_body)
+    return fused(program, simplify(program, limits), limits, plan_body, shed)
 
 
 def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimits:
@@ -45,12 +49,21 @@ def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimi
 
 
 def fused(
-    program: Program, graph: Simplified, limits: DeviceLimits, plan_body: BodyPlanner = body_plan
+    program: Program,
+    graph: Simplified,
+    limits: DeviceLimits,
+    plan_body: BodyPlanner = body_plan,
+    shed: int | None = None,
 ) -> Plan:
     """The plan of a simplified graph: its kernels, their buffers, and their order."""
     extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
-    units = fuse([*extremes, *graph.outputs], limits)
-    return ordered(_with_buffers(program, graph, units, plan_body))
+    outputs = [*extremes, *graph.outputs]
+    # With checkpoints, the user has chosen what is saved.
+    cut = None if program.checkpointed else fused_in_passes(outputs, limits, shed)
+    units, repeats = cut or (fuse(outputs, limits), ())
+    plan = _with_buffers(program, graph, units, plan_body)
+    steps = (replace(s, is_repeat=True) if n in repeats else s for n, s in enumerate(plan.steps))
+    return ordered(replace(plan, steps=tuple(steps)))
 
 
 def _with_buffers(

@@ -12,12 +12,9 @@ from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
 from lazy.graph.ops import CONSTANTS
 from lazy.graph.sizes import typical
+from lazy.scheduler.plan.costs import LAUNCH_BYTES, matmul_cost
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.plan.workload import workload_of
-
-# Time is counted in bytes moved. On two Ice Lake cores one takes as long as ten flops of a matmul.
-_FLOPS_PER_BYTE = 10
-_LAUNCH_BYTES = 250_000
 
 
 class Peak(NamedTuple):
@@ -145,16 +142,16 @@ def packed_bytes(plan: Plan) -> int:
 
 
 def step_cost(plan: Plan, step: Step) -> int:
-    work, flops = step.work, 0
+    work, arithmetic = step.work, 0
     if isinstance(work, Matmul):
-        flops = 2 * math.prod(work.batch) * work.rows * work.columns * work.depth
+        arithmetic = matmul_cost(math.prod(work.batch) * work.rows * work.columns * work.depth)
     if isinstance(work, Chain):
-        flops = 2 * work.multiply_adds
+        arithmetic = matmul_cost(work.multiply_adds)
     if step.is_write:
-        return _LAUNCH_BYTES + workload_of(plan, step).bytes_moved
+        return LAUNCH_BYTES + workload_of(plan, step).bytes_moved
     # In a loop, a lent input is often a whole array of which the step reads one block.
     sizes = [plan.slots[slot].nbytes for slot in step.outputs + step.inputs if slot >= plan.lent]
-    return _LAUNCH_BYTES + flops // _FLOPS_PER_BYTE + sum(sizes)
+    return LAUNCH_BYTES + arithmetic + sum(sizes)
 
 
 def cost(plan: Plan) -> int:

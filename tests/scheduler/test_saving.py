@@ -1,0 +1,71 @@
+"""A backward pass computes cheap values again, so that a step holds less and gives the same."""
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy.nn import functional as F
+from lazy.scheduler.cache import record_of
+from lazy.scheduler.plan import passes
+from tests.oracles import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("cpu", "collected")
+
+ROWS, WIDTH, LAYERS = 1030, 32, 8
+
+
+def normed_gelu(x, weight):
+    return x + F.gelu(F.layer_norm(x, (WIDTH,), weight[0], weight[1]) @ weight) @ weight.T
+
+
+def batch_normed_relu(x, weight):
+    x = x @ weight
+    return F.relu((x - x.mean(0)) / lazy.sqrt(x.var(0) + 1e-5) * (1 + weight[0]))
+
+
+def gated_with_dropout(x, weight):
+    return x + F.dropout(F.silu(x @ weight) * (x @ weight.T), 0.1) @ weight
+
+
+def sorted_and_written(x, weight):
+    x = F.gelu(x @ weight) @ weight + x
+    x[3] = lazy.sort(x[5]) * x[7]
+    return x
+
+
+@pytest.fixture
+def least_spared(monkeypatch):
+    def choose(nbytes):
+        monkeypatch.setattr(passes, "_LEAST_SPARED_BYTES", nbytes)
+        monkeypatch.setattr(passes, "_FREE_SHARE", 0.3)  # These layers are too narrow for less.
+        monkeypatch.setattr("lazy.scheduler.storage.plans._LEAST_INSTRUCTIONS", np.inf)
+        record_of.cache_clear()
+
+    yield choose
+    record_of.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "layer", [normed_gelu, batch_normed_relu, gated_with_dropout, sorted_and_written]
+)
+def test_a_step_that_is_cut_holds_less_and_gives_the_same_gradients(layer, least_spared):
+    first = lazy.asarray(normal(ROWS, WIDTH))
+    weights = [lazy.asarray(normal(WIDTH, WIDTH, seed=seed) / 9) for seed in range(LAYERS)]
+
+    def loss(weights):
+        x = first
+        for weight in weights:
+            x = layer(x, weight)
+        return (x * first).mean()
+
+    def step():
+        lazy.random.seed(0)
+        return lazy.stack(lazy.grad(loss)(weights))
+
+    with lazy.use_device("numpy"):
+        expected = step().numpy()
+    whole = lazy.explain(step()).peak_bytes
+    least_spared(0)
+    gradients = step()
+    assert lazy.explain(gradients).peak_bytes < whole
+    assert_close(gradients, expected, 1e-4)
