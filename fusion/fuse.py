@@ -37,12 +37,12 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     recomputer = Recomputer(outputs, limits)
     while True:
         graph = recomputer.graph()
-        fused = _fused(graph.outputs, limits)
+        fused = _fused(graph.outputs, graph.cached, limits)
         if not recomputer.learns_from(node for unit in fused.units for node in unit.outputs):
             return replace(fused, originals=graph.originals)
 
 
-def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
+def _fused(outputs: Sequence[Node], cached: Set[Node], limits: DeviceLimits) -> Fused:
     results = [behind_reshapes(node) for node in outputs]
     in_place, reads = find_writes(results, limits)
     calls: dict[Node, Unit] = {}
@@ -70,7 +70,7 @@ def _fused(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     alone = {*calls, *concat_parts(nodes), *in_place, *reads}
     stored = {*results, *alone, *in_place.values()}
     stored.update(source for call in calls.values() for source in call.inputs)
-    formulas = find_anchors(nodes, stored, opaque, limits)
+    formulas = find_anchors(nodes, stored, opaque, cached, limits)
     for node, call in calls.items():
         formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
     anchors = {node: formulas[node] for node in nodes if node in formulas}

@@ -29,6 +29,7 @@ _LEAST_SHARED_WIDENING = 8
 class Recomputed(NamedTuple):
     outputs: list[Node]
     originals: dict[Node, Node]  # Of each new node.
+    cached: set[Node]  # The wide nodes of the regions, which chains should keep to themselves.
 
 
 class Recomputer:
@@ -47,14 +48,13 @@ class Recomputer:
         rounds = self._rounds(waits=False) if regions else {}
         self._hopes, late = {}, {regions.get(x) for n in rounds if rounds[n] for x in n.inputs}
         if not late:
-            return Recomputed(list(self._outputs), {})
+            return Recomputed(list(self._outputs), {}, set(filter(self._is_wide, regions)))
         fewer = self._rounds(waits=True) if self._hopes_to_wait else rounds
         self._hopes_to_wait = fewer != rounds
-        found = _in_rounds(self._nodes, self._outputs, regions, fewer)
-        for copy, node in found.originals.items():
-            if self._is_wide(node) and regions[node] in late:
-                self._hopes[copy] = regions[node]
-        return found
+        outputs, originals = _in_rounds(self._nodes, self._outputs, regions, fewer)
+        wide = {copy: regions[node] for copy, node in originals.items() if self._is_wide(node)}
+        self._hopes = {copy: region for copy, region in wide.items() if region in late}
+        return Recomputed(outputs, originals, set(wide))
 
     def learns_from(self, stored: Iterable[Node]) -> bool:
         """Whether the last graph has failed, given the nodes that it stores."""
@@ -101,7 +101,8 @@ def _in_rounds(
     outputs: Sequence[Node],
     regions: Container[Node],
     rounds: dict[Node, int],
-) -> Recomputed:
+) -> tuple[list[Node], dict[Node, Node]]:
+    """The outputs of a graph in which each round has its own copies, and each node's original."""
     needed: defaultdict[Node, set[int]] = defaultdict(set)  # The rounds that compute each node.
     for node in reversed(nodes):
         for source in filter(regions.__contains__, node.inputs):
@@ -126,7 +127,7 @@ def _in_rounds(
             is_same = inputs == node.inputs and not copies[node]
             copies[node][round_] = copy = node if is_same else node.with_inputs(inputs)
             originals[copy] = node
-    return Recomputed([copy_of(node) for node in outputs], originals)
+    return [copy_of(node) for node in outputs], originals
 
 
 def is_always_recomputed(product: Node, limits: DeviceLimits) -> bool:

@@ -34,6 +34,7 @@ _BROADCASTABLE_COST = 2
 _LEAST_REREADS = 32  # Of a transposed array, for a copy of it to repay its launch.
 # A large table of small arrays, such as a causal mask, takes as long as this to read back.
 _OUTER_COST = 8
+_REPEATABLE_IN_CACHE_COST = 3  # Where the round trip is only to a row's scratch.
 _MOST_HELD = 4  # Temporaries of its own size that one formula reads.
 # A concat visits every piece for every element. On AVX-512 this many take 0.1 s to compile.
 _MOST_VISITED_PIECES = 32
@@ -58,9 +59,16 @@ class Formula:
 
 
 def find_anchors(
-    nodes: Sequence[Node], stored: Set[Node], opaque: Set[Node], limits: DeviceLimits
+    nodes: Sequence[Node],
+    stored: Set[Node],
+    opaque: Set[Node],
+    cached: Set[Node],
+    limits: DeviceLimits,
 ) -> dict[Node, Formula]:
-    """The formula of each anchor. Opaque nodes are made elsewhere and only read."""
+    """The formula of each anchor. Opaque nodes are made elsewhere and only read.
+
+    The `cached` ones are expected to stay in a chain.
+    """
     uses, repeated = _uses(nodes)
     stored = stored | _transposed_and_reread(nodes, limits)
     anchors: dict[Node, Formula] = {}
@@ -85,12 +93,13 @@ def find_anchors(
                 or formula.length > fitting.kernel_length // 2
                 or _holds_too_many(node, formula, anchors, stored)
                 or not _worth_inlining(node, formula, uses[node], node in repeated, fitting)
+                or (node in cached and _is_worth_scratch(node, formula, uses[node]))
             ):
                 anchors[node] = formula
         if node in opaque or node in anchors:
             formulas[node] = _read_of(node)
     # Earlier readers of what was cut off have it inlined, so their formulas are out of date.
-    return find_anchors(nodes, stored | cut_off, opaque, limits) if cut_off else anchors
+    return find_anchors(nodes, stored | cut_off, opaque, cached, limits) if cut_off else anchors
 
 
 def _transposed_and_reread(nodes: Sequence[Node], limits: DeviceLimits) -> set[Node]:
@@ -179,6 +188,10 @@ def _worth_inlining(
         return True
     traffic = formula.bytes_read(node.size)
     return formula.cost * (uses - 1) <= _REPEATABLE_COST and traffic < 2 * typical(node.nbytes)
+
+
+def _is_worth_scratch(node: Node, formula: Formula, uses: int) -> bool:
+    return node.op in ELEMENTWISE and uses > 1 and formula.cost > _REPEATABLE_IN_CACHE_COST
 
 
 def _formula(node: Node, formulas: dict[Node, Formula]) -> Formula:

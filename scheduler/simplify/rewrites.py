@@ -21,7 +21,7 @@ def rewritten(node: Node) -> Node | None:
     if node.op in VIEWS and (source := node.inputs[0]).op in CONSTANTS:
         return Node(source.op, (), node.shape, node.dtype, source.params)
     if node.op in ELEMENTWISE:
-        return _drop_unit_factor(node) or _broadcast_last(node)
+        return _drop_unit_factor(node) or _broadcast_last(node) or _select_last(node)
     return _RULES[node.op](node) if node.op in _RULES else None
 
 
@@ -52,6 +52,19 @@ def _broadcast_last(node: Node) -> Node | None:
         return None
     inputs = tuple(build.broadcast(operand, shape) for operand in operands)
     return build.broadcast(Node(node.op, inputs, shape, node.dtype, node.params), node.shape)
+
+
+def _select_last(node: Node) -> Node | None:
+    """Works on the two numbers of a mask such as `tril(ones)`, and then selects between them."""
+    varying = [source for source in node.inputs if _distinct(source).size != 1]
+    if len(varying) != 1 or varying[0].op is not Op.WHERE:
+        return None
+    condition, *numbers = varying[0].inputs
+    if any(_distinct(each).size != 1 for each in numbers):
+        return None
+    inputs = ([each if x is varying[0] else x for x in node.inputs] for each in numbers)
+    results = (Node(node.op, tuple(each), node.shape, node.dtype, node.params) for each in inputs)
+    return Node(Op.WHERE, (condition, *results), node.shape, node.dtype)
 
 
 def _reshape(node: Node) -> Node | None:

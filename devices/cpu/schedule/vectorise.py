@@ -76,7 +76,7 @@ def _placed(nest: Nest, around: tuple[Loop, ...]) -> Placed:
 
 class _Chooser:
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        used = {term.dtype for term in walk(kernel.stores) if isinstance(term, Expr)}
+        used = {term.dtype for term in walk(kernel.stores) if isinstance(term, Expr) and term.loops}
         widest = max([4, *(dtype.itemsize for dtype in used & dtypes.FLOATS)])
         self.lanes = target.vector_bytes // widest
         self.leading = leading_loops(kernel)

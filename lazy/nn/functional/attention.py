@@ -1,12 +1,11 @@
-"""Attention, which a budget cuts into blocks of queries like any other product of this form."""
+"""Attention, as plain array code: a chain takes it a block of queries at a time."""
 
 from __future__ import annotations
 
 import math
 
-from lazy.functions.creation import asarray, ones
+from lazy.functions.creation import arange, asarray
 from lazy.functions.elementwise import where
-from lazy.functions.manipulation import tril
 from lazy.graph import dtypes
 from lazy.nn.functional.activations import softmax
 from lazy.nn.functional.basics import dropout
@@ -33,7 +32,8 @@ def attention_weights(
     query, dtype = widened(query, key)  # Scores in float16 could overflow before they are scaled.
     scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = where(tril(ones(scores.shape[-2:], bool)), scores, -math.inf)
+        queries, keys = (arange(each, dtype=dtypes.int32) for each in scores.shape[-2:])
+        scores = where(keys <= queries[:, None], scores, -math.inf)
     if mask is None:
         return softmax(scores).astype(dtype)
     scores = where(mask, scores, -math.inf) if mask.dtype == dtypes.bool_ else scores + mask
