@@ -25,7 +25,9 @@ from lazy.graph.sizes import gcd, typical, varies
 
 _WIDENING = 2  # A wide array has at least this many times the columns of the matmul's other end.
 _MOST_LINKS = 24
-_MOST_GRAIN = 128  # The column sums of a wide array come in blocks of fewer rows than this.
+_MOST_GRAIN = 256  # Column sums come in blocks of rows, and blocks of those.
+# A larger product of halves is left to the matmul, which may have instructions for them.
+_THICKEST_OF_HALVES = 128
 _FEWEST_ROWS = 16  # Of a matrix. With fewer, packing the right operands takes most of the time.
 _LEAST_SAVING = 2  # The bytes that are not stored, over those that the chain needs in their place.
 
@@ -111,8 +113,10 @@ def _member(
 
 
 def _is_plain(work: Matmul) -> bool:
-    is_float = work.dtype.kind == "f"
-    return is_float and work.left.half is None and not (work.left.is_nested or work.right.is_nested)
+    if work.dtype.kind != "f" or work.left.is_nested or work.right.is_nested:
+        return False
+    is_thin = min(map(typical, (work.rows, work.depth, work.columns))) <= _THICKEST_OF_HALVES
+    return work.left.half is None or is_thin
 
 
 def _wide_arrays(member: Candidate, limits: DeviceLimits) -> Iterator[tuple[Node, Rows]]:

@@ -37,6 +37,11 @@ def attention(xp, q, k, v, masked=lambda xp, scores: scores):
     return softmax(xp, masked(xp, q @ k.mT / 4)) @ v
 
 
+def causal(xp, *arrays):
+    library = F if xp is lazy else torch.nn.functional
+    return library.scaled_dot_product_attention(*arrays, is_causal=True)
+
+
 def heads(count=2, length=LENGTH):
     return [normal(count, length, WIDTH, seed=seed) for seed in range(3)]
 
@@ -62,14 +67,14 @@ def with_gradients(function, arrays, loss=across_rows):
     return [result.detach(), *(each.grad for each in tensors)]
 
 
-def assert_like_pytorch(found, function, arrays, loss=across_rows):
+def assert_like_pytorch(found, function, arrays, loss=across_rows, tolerance=1e-5):
     tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in arrays]
     result = function(torch, *tensors)
     loss(result).backward()
     with guarded_memory():
         lazy.realize(found)
     for ours, theirs in zip(found, [result.detach(), *(x.grad for x in tensors)], strict=True):
-        assert_close(ours, theirs.numpy())
+        assert_close(ours, theirs.numpy(), tolerance)
 
 
 @pytest.fixture
@@ -169,11 +174,15 @@ def test_a_loss_of_each_row_needs_no_product_twice(multiply_adds):
     assert 0.5 < sum(multiply_adds) / (6 * 2 * LENGTH**2 * WIDTH) < 0.6
 
 
-def test_the_library_s_causal_attention_skips_too(multiply_adds):
-    def causal(xp, *arrays):
-        library = F if xp is lazy else torch.nn.functional
-        return library.scaled_dot_product_attention(*arrays, is_causal=True)
+@pytest.mark.parametrize("dtype, tolerance", [(lazy.float16, 4e-3), (lazy.bfloat16, 3e-2)])
+def test_halves_are_chained_and_skip(dtype, tolerance, multiply_adds):
+    arrays = [each.astype(dtype) for each in heads()]
+    found = with_gradients(causal, arrays)
+    assert_like_pytorch(found, causal, [x.astype(np.float32) for x in arrays], tolerance=tolerance)
+    assert 0.5 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
 
+
+def test_the_library_s_causal_attention_skips_too(multiply_adds):
     assert_like_pytorch(with_gradients(causal, heads()), causal, heads())
     assert 0.5 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
 
@@ -216,10 +225,6 @@ def test_the_bits_are_the_same_at_any_thread_count():
 
 
 def test_one_plan_serves_all_lengths(monkeypatch):
-    def causal(xp, *arrays):
-        library = F if xp is lazy else torch.nn.functional
-        return library.scaled_dot_product_attention(*arrays, is_causal=True)
-
     monkeypatch.setattr(planner, "fuse", fuse := mock.Mock(wraps=planner.fuse))
     for length in (400, 431, 470, 385, 512, 449):
         found = with_gradients(causal, arrays := heads(length=length))

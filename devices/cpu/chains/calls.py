@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
-from lazy.devices.cpu.chains.code import ChainCode
+from lazy.devices.cpu.chains.code import ChainCode, is_packed, pitch_of
 from lazy.devices.cpu.chains.cuts import Extent, choose_cuts
 from lazy.devices.cpu.chains.program import (
+    LINE_COLUMNS,
     DriverWords,
     Register,
     TaskCall,
@@ -25,7 +26,6 @@ from lazy.fusion.ir.kernels import Array, Role
 # Measured on Zen 3.
 _BLOCK_DEPTH = 256
 _RIGHT_BLOCK_BYTES = 64 << 10  # The strips of a block pass over this much of a right at a time.
-_COLUMN_GRAIN = 16
 _TASKS_PER_THREAD = 16
 _LEAST_TASK_ELEMENTS = 1 << 15
 _CALL_BYTES = 8 << 10  # A kernel of the greatest length has fewer words.
@@ -90,6 +90,14 @@ class ChainCalls:
         own.take(_OVERREAD_BYTES)
         kernels = (number(each.scratch_bytes) for each in code.kernels.values())
         self._row_scratch = _SCRATCH + own.take(max(kernels, default=0))
+        # A left of halves is widened for its tiles, with the chain's rows as its rows.
+        self._widened_pitches = {
+            n: pitch_of(work.rows if n in self._sums else work.depth, work.dtype.itemsize)
+            for n, work in self._products.items()
+            if work.left.half is not None
+        }
+        widened = (x * self._products[n].dtype.itemsize for n, x in self._widened_pitches.items())
+        self._widened = _SCRATCH + own.take(height * max(widened, default=0))
         self._tables = {x: self._workspace + shared.take(number(x.nbytes)) for x in code.tables}
         self._partials = {
             n: self._workspace + shared.take(slices * number(self._links[n].outputs[0].nbytes))
@@ -101,7 +109,7 @@ class ChainCalls:
                 work.columns + -work.columns % code.tiles[n].columns
             ) * work.dtype.itemsize
             if n in self._sums:
-                if self._links[n].inputs[1].role is not Role.SCRATCH:
+                if is_packed(self._links[n]):
                     self._packed[n] = _SCRATCH + own.take(height * step_bytes)
             elif slices > 1:
                 start = self._workspace + shared.take(matrices * work.depth * step_bytes)
@@ -150,7 +158,7 @@ class ChainCalls:
             if mask
             else [0] * 3
         )
-        grain = max(_COLUMN_GRAIN, *(tile.columns for tile in self._code.tiles.values()))
+        grain = max(LINE_COLUMNS, *(tile.columns for tile in self._code.tiles.values()))
         columns = self._number(mask.columns) if mask else 0
         cuts = self._extent.rows, height, slices, blocks.start, blocks.stop, columns, grain
         words[: len(DriverWords._fields)] = *cuts, self._call_offset, *said, *starts, len(words)
@@ -165,6 +173,8 @@ class ChainCalls:
         if n not in self._products:
             yield self._kernel(n, routines)
             return
+        if n in self._widened_pitches:
+            yield self._widening(n, routines)
         if n in self._sums and n in self._packed:
             yield self._packing(n, routines)
         yield self._multiplying(n, routines)
@@ -243,6 +253,14 @@ class ChainCalls:
         right = self._operand(n, 1)
         return TaskCall(routines["packing", n, 0], right, first, first + share, self._packed[n])
 
+    def _widening(self, n: int, routines: Routines) -> TaskCall:
+        link, left = self._links[n], self._operand(n, 0)
+        left = left.transposed() if link.sums_rows else left
+        is_narrowed = link.narrowed in (MatmulAxis.ROWS, MatmulAxis.DEPTH)
+        first, stop = _IN_VIEW if is_narrowed else (0, left.columns)
+        words = [*left, self._widened_pitches[n]]
+        return TaskCall(routines["widening", n, 0], words, first, stop, self._widened)
+
     def _measuring(self, n: int, side: int, slot: int, routines: Routines) -> TaskCall:
         block = self._operand(n, side)
         return TaskCall(routines["measuring", n, side], block, scratch=_SCRATCH + 8 * slot)
@@ -250,6 +268,9 @@ class ChainCalls:
     def _multiplying(self, n: int, routines: Routines, *, is_zeroing: bool = False) -> TaskCall:
         link, work, panel = self._links[n], self._products[n], self._code.tiles[n].columns
         left, right = self._operand(n, 0), self._operand(n, 1)
+        if pitch := self._widened_pitches.get(n):
+            down, across = (1, pitch) if link.sums_rows else (pitch, 1)
+            left = left._replace(start=self._widened, row_stride=down, column_stride=across)
         right_strides = (panel, right.rows) if n in self._packed else (right.row_stride, 1)
         ranges: dict[MatmulAxis, tuple[Word | int, ...]] = {
             MatmulAxis.ROWS: (0, left.rows),

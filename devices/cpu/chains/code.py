@@ -10,6 +10,7 @@ from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
+from lazy.devices.cpu.matmul.registers import TILE_SHAPES
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.chains import Chain, Link
@@ -19,6 +20,7 @@ from lazy.fusion.ir.terms import Loop, Term
 from lazy.fusion.passes.split import split_loops, substituted
 from lazy.graph.sizes import typical, varies
 
+_MOST_WASTE = 0.25  # Of a tile at the edge, as a share of the columns.
 _LEAST_PADDED_WIDTH = 128  # A block of shorter rows fills the sets of L1 evenly as it is.
 
 
@@ -29,7 +31,7 @@ class ChainCode:
         self.chain, self.target, links = chain, target, chain.all_links
         self.tables = chain.mask.survey.outputs if chain.mask else ()
         self.pitches = {
-            array: _pitch(chain.width_of(array), array.dtype.itemsize)
+            array: pitch_of(chain.width_of(array), array.dtype.itemsize)
             for array in chain.scratch
             if array not in self.tables
         }
@@ -54,7 +56,11 @@ class ChainCode:
             link = chain.all_links[number]
             work = link.matmul
             found["multiplying", number, 0] = _source("multiplying", tile)
-            if link.inputs[1].role is not Role.SCRATCH:
+            if work.left.half is not None:
+                found["widening", number, 0] = _source(
+                    "widening", tile.vector, work.left.half, target
+                )
+            if is_packed(link):
                 found["packing", number, 0] = _source("packing", tile, work.right.half, target)
             if link.sums_rows:
                 found["adding", number, 0] = _source("adding", tile.vector)
@@ -110,7 +116,12 @@ class ChainCode:
 _MASK_LINKS = 2  # Those that come before the chain's own.
 
 
-def _pitch(width: int, itemsize: int) -> int:
+def is_packed(link: Link) -> bool:
+    """Whether a matmul's right is. Tiles can read one that lies in the chain's scratch as it is."""
+    return link.inputs[1].role is not Role.SCRATCH or link.matmul.right.half is not None
+
+
+def pitch_of(width: int, itemsize: int) -> int:
     """An odd number of lines, so that a column of a block does not fall into one set of L1."""
     line = LINE_BYTES // itemsize
     if typical(width) < _LEAST_PADDED_WIDTH:
@@ -120,10 +131,12 @@ def _pitch(width: int, itemsize: int) -> int:
 
 def _tile_for(work: Matmul, target: Target) -> Tile:
     vector = formats.register_type(work.dtype).times(target.vector_bytes // work.dtype.itemsize)
-    vectors, columns = target.vector_registers // 8, typical(work.columns)
-    while vectors > 1 and -columns % (vectors * vector.lanes) * 3 >= columns:
-        vectors //= 2
-    return Tile(vector, 6 if vectors == target.vector_registers // 8 else 8, vectors)
+    tiles = [Tile(vector, *shape) for shape in TILE_SHAPES[target.vector_registers]]
+    # The columns in view start at a multiple of the widest tile, which the others must divide.
+    tiles = [each for each in tiles if each.vectors.bit_count() == 1]
+    columns = typical(work.columns)
+    fitting = (each for each in tiles if -columns % each.columns < _MOST_WASTE * columns)
+    return next(fitting, min(tiles, key=lambda each: each.columns))
 
 
 def _driver() -> object:

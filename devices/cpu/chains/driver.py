@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy.devices.cpu.chains.program import CALL_PREFIX, DriverWords, Register
+from lazy.devices.cpu.chains.program import CALL_PREFIX, LINE_COLUMNS, DriverWords, Register
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, greater, lesser
 from lazy.devices.cpu.runtime.tasks import call_task, task_function
@@ -67,8 +67,8 @@ class _Driver:
             )
             start.set(lesser(start.get(), first))
             stop.set(greater(stop.get(), last))
-        whole = -given.column_grain
-        return start.get() & whole, lesser((stop.get() + ~whole) & whole, given.columns)
+        end = (stop.get() + (LINE_COLUMNS - 1)) & -LINE_COLUMNS
+        return start.get() & -given.panel_columns, lesser(end, given.columns)
 
     def _call(self, first: Value, stop: Value) -> None:
         """Makes the calls that lie between two places in the words."""

@@ -11,6 +11,7 @@ from lazy.devices.cpu.llvm.values import Value
 from lazy.devices.cpu.runtime.table import Patch
 
 Number = TypeVar("Number", int, Value)
+LINE_COLUMNS = 16  # The columns in view stop at a multiple of this.
 
 
 class Register(IntEnum):
@@ -35,7 +36,7 @@ class DriverWords(NamedTuple, Generic[Number]):
     first_block: Number
     stop_block: Number
     columns: Number
-    column_grain: Number  # The columns in view start and stop at multiples of this power of two.
+    panel_columns: Number  # The columns in view start at a multiple of this power of two.
     # Bytes into a thread's scratch: a call's arguments, and what a mask's kernels say of each row.
     call_offset: Number
     starts_offset: Number

@@ -28,6 +28,9 @@ class MatrixWords(NamedTuple, Generic[Field]):
     row_stride: Field
     column_stride: Field
 
+    def transposed(self) -> MatrixWords[Field]:
+        return MatrixWords(self.start, self.columns, self.rows, self.column_stride, self.row_stride)
+
 
 class ProductWords(NamedTuple, Generic[Field]):
     """The arguments of `multiplying`. The addresses are those of row, step and column zero."""
@@ -86,6 +89,21 @@ def packing(tile: Tile, half: DType | None, target: Target) -> Function:
         start = function.address(packed, tile.vector, first * block.rows)
         panels = Panels(tile.vector, start, block.rows, tile.columns)
         pack(block.column_block(first, stop - first), panels)
+    return function
+
+
+def widening(vector: Type, half: DType, target: Target) -> Function:
+    """Copies a range of a block's columns to its scratch, whose pitch is its last argument."""
+    function, lanes = task_function(), vector.lanes
+    words, first, stop, copy = function.parameters
+    block = _block(function, vector.element, half, target)
+    pitch = function.argument(words, len(MatrixWords._fields), I64)
+    wide = dense(vector.element, copy, block.rows, pitch)
+    whole = first + ((stop - first) & -lanes) * block.column_stride.equals(1).to(I64)
+    with function.loop(0, block.rows) as row:
+        for start, end, count in ((first, whole, lanes), (whole, stop, 1)):
+            with function.loop(start, end, count) as column:
+                function.store(block.load(block.at(row, column), count), wide.at(row, column))
     return function
 
 
