@@ -34,7 +34,16 @@ from lazy.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from lazy.nn.layers import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear, Unflatten
+from lazy.nn.layers import (
+    Dropout,
+    Dropout2d,
+    Embedding,
+    EmbeddingBag,
+    Flatten,
+    Identity,
+    Linear,
+    Unflatten,
+)
 from lazy.nn.lora import LoRALinear, add_lora, merge_lora
 from lazy.nn.losses import (
     BCELoss,
@@ -123,6 +132,7 @@ __all__ = [
     "Dropout",
     "Dropout2d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "FocalLoss",
     "Fold",

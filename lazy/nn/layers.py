@@ -42,26 +42,57 @@ class Linear(Module):
         return functional.linear(input, self.weight, self.bias)
 
 
-class Embedding(Module):
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         dtype: Any = None,
     ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx, rows = (
-            padding_idx,
-            random.normal((num_embeddings, embedding_dim), dtype=dtype),
-        )
+        self.padding_idx, self.sparse = padding_idx, sparse
+        rows = random.normal((num_embeddings, embedding_dim), dtype=dtype)
         if padding_idx is not None:
             rows[padding_idx] = 0
         self.weight = Parameter(rows)
 
+
+class Embedding(_Table):
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.embedding(input, self.weight, self.padding_idx)
+        return functional.embedding(input, self.weight, self.padding_idx, sparse=self.sparse)
+
+
+class EmbeddingBag(_Table):
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(num_embeddings, embedding_dim, padding_idx, sparse=sparse, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(
+        self, input: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None
+    ) -> Tensor:
+        return functional.embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            mode=self.mode,
+            sparse=self.sparse,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+            padding_idx=self.padding_idx,
+        )
 
 
 class Dropout(Module):

@@ -5,6 +5,7 @@ from lazy.optim.adam import LAMB, Adam, AdamW, RAdam
 from lazy.optim.descent import SGD, Adagrad, RMSprop
 from lazy.optim.optimizer import Optimizer
 from lazy.optim.scaling import GradScaler
+from lazy.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "LAMB",
@@ -16,6 +17,7 @@ __all__ = [
     "Optimizer",
     "RAdam",
     "RMSprop",
+    "SparseAdam",
     "lr_scheduler",
     "swa_utils",
 ]

@@ -11,7 +11,7 @@ from lazy.optim.optimizer import Count, Group, Moments, Optimizer, Params
 from lazy.tensor import Tensor
 
 
-class _TwoMoments(Optimizer):
+class TwoMoments(Optimizer):
     """Keeps running means of the gradient and of its square, from which subclasses find a move."""
 
     def _check(self, group: Group) -> None:
@@ -37,7 +37,7 @@ def _decayed(value: Tensor, gradient: Tensor, group: Group) -> tuple[Tensor, Ten
     return value, with_decay(gradient, value, group)
 
 
-def _bias_correction(beta: float, step: Count) -> Count:
+def bias_correction(beta: float, step: Count) -> Count:
     """`1 - beta ** step`, which for a count in float32 would lose most of its digits."""
     if isinstance(step, Tensor):
         return -expm1(step * log1p(full_like(step, beta - 1)))
@@ -45,12 +45,12 @@ def _bias_correction(beta: float, step: Count) -> Count:
 
 
 def _spread(mean_square: Tensor, step: Count, group: Group) -> Tensor:
-    unbiased = sqrt(mean_square) * (1 / _bias_correction(group["betas"][1], step) ** 0.5)
+    unbiased = sqrt(mean_square) * (1 / bias_correction(group["betas"][1], step) ** 0.5)
     spread: Tensor = unbiased + group["eps"]
     return spread
 
 
-class Adam(_TwoMoments):
+class Adam(TwoMoments):
     def __init__(
         self,
         params: Params,
@@ -78,7 +78,7 @@ class Adam(_TwoMoments):
         mean_square = after["exp_avg_sq"]
         if group["amsgrad"]:
             after["max_exp_avg_sq"] = mean_square = maximum(moments["max_exp_avg_sq"], mean_square)
-        rate = group["lr"] / _bias_correction(group["betas"][0], step)
+        rate = group["lr"] / bias_correction(group["betas"][0], step)
         return value - after["exp_avg"] / _spread(mean_square, step, group) * rate, after
 
 
@@ -98,7 +98,7 @@ class AdamW(Adam):
         super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
 
 
-class RAdam(_TwoMoments):
+class RAdam(TwoMoments):
     """Rectified Adam (Liu et al., 2020): plain momentum until the variance can be trusted."""
 
     def __init__(
@@ -121,7 +121,7 @@ class RAdam(_TwoMoments):
     ) -> tuple[Tensor, Moments]:
         value, gradient = _decayed(value, gradient, group)
         after, (first, second) = self._averaged(moments, gradient, group), group["betas"]
-        correction = _bias_correction(second, step)
+        correction = bias_correction(second, step)
         longest = 2 / (1 - second) - 1
         length = longest - 2 * step * (1 - correction) / correction
         # Both phases are one formula, so that the switch compiles nothing: at first, rise is zero.
@@ -129,11 +129,11 @@ class RAdam(_TwoMoments):
         rise = (length - 4) * (length - 2) * longest * is_trusted
         run = (longest - 4) * (longest - 2) * length * is_trusted + (1 - is_trusted)
         scale = (rise / run * correction) ** 0.5 / (sqrt(after["exp_avg_sq"]) + group["eps"])
-        rate = group["lr"] / _bias_correction(first, step)
+        rate = group["lr"] / bias_correction(first, step)
         return value - after["exp_avg"] * (scale + (1 - is_trusted)) * rate, after
 
 
-class LAMB(_TwoMoments):
+class LAMB(TwoMoments):
     """Adam with each tensor's move scaled to that tensor's norm (You et al., 2020)."""
 
     def __init__(
@@ -153,7 +153,7 @@ class LAMB(_TwoMoments):
         self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
     ) -> tuple[Tensor, Moments]:
         after = self._averaged(moments, gradient, group)
-        mean = after["exp_avg"] * (1 / _bias_correction(group["betas"][0], step))
+        mean = after["exp_avg"] * (1 / bias_correction(group["betas"][0], step))
         move = with_decay(mean / _spread(after["exp_avg_sq"], step, group), value, group)
         size, distance = (sqrt(self._share.sum(each * each)) for each in (value, move))
         trust = where((size > 0) & (distance > 0), size / distance, 1)

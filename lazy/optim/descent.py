@@ -39,6 +39,9 @@ class SGD(Optimizer):
     def _moments(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0} if group["momentum"] != 0 else {}
 
+    def _spares_other_rows(self, group: Group) -> bool:
+        return bool(group["momentum"] == 0 and group["weight_decay"] == 0)
+
     def _rule(
         self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
     ) -> tuple[Tensor, Moments]:
@@ -71,6 +74,9 @@ class Adagrad(Optimizer):
 
     def _moments(self, group: Group) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
+
+    def _spares_other_rows(self, group: Group) -> bool:
+        return bool(group["weight_decay"] == 0)
 
     def _rule(
         self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group

@@ -12,9 +12,11 @@ from lazy.functions.creation import full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
 from lazy.graph.node import Node
+from lazy.graph.row_sums import few_added_rows
 from lazy.handle import Handle, stage, staged
 from lazy.nn import assignments, gradients
 from lazy.optim import saving
+from lazy.optim.rows import AddedSteps, TouchedRows
 from lazy.optim.shares import Share
 from lazy.scheduler.realize import finish
 from lazy.scheduler.requests.transactions import Write
@@ -97,7 +99,8 @@ class Optimizer:
         passes = dict.fromkeys(each._accumulation.by for each in values if each._accumulation)
         for backward_pass in passes:
             backward_pass.is_stepped = True
-        assignments.assign_step(values, counts, [loss for each in passes for loss in each.losses()])
+        also = [node for each in passes for node in (*each.losses(), *each.rows())]
+        assignments.assign_step(values, counts, also)
 
     def _next_values(self, is_taken: Tensor | None, counts: list[Write]) -> dict[Tensor, Tensor]:
         """Of the parameters and their state. The counts of steps are added to `counts`."""
@@ -140,24 +143,56 @@ class Optimizer:
         if not counts_itself:
             counts.append(Write(state, "step", state["step"], state["step"] + 1))
 
-        own = self._share.of(now)
-        value, gradient = own.astype(wide), self._share.of(parameter.grad).astype(wide)
+        tables = {parameter: self._share.of(now)}
+        tables |= {state[name]: state[name] for name in self._starting_values(parameter, settings)}
+        if rows := self._touched_rows(parameter, settings):
+            before, gradient = {key: rows.of(each) for key, each in tables.items()}, rows.gradient
+            moving = None
+        else:
+            before, gradient = tables, self._share.of(parameter.grad)
+            moving = self._moving(parameter.grad)
+        own = before[parameter]
+        value, gradient = own.astype(wide), gradient.astype(wide)
         if has_master := wide != parameter.dtype:
             # A master counts only while it rounds to the parameter, which the user may have set.
-            value = where(state["master"].astype(own.dtype) == own, state["master"], value)
-        moments = {name: state[name] for name in self._moments(settings)}
+            master = before[state["master"]]
+            value = where(master.astype(own.dtype) == own, master, value)
+        moments = {name: before[state[name]] for name in self._moments(settings)}
         gradient = -gradient if settings.get("maximize") else gradient
         value, moments = self._rule(value, gradient, moments, step, settings)
 
         after = {parameter: value} | {state[name]: each for name, each in moments.items()}
         after |= {state["master"]: value} if has_master else {}
-        after |= {state["step"]: step} if counts_itself else {}
-        if is_taken is None:
-            return after
-        return {
-            tensor: where(is_taken, new, own if tensor is parameter else tensor)
-            for tensor, new in after.items()
-        }
+        for flags in (is_taken, moving if moving is None else self._share.of(moving)):
+            if flags is not None:
+                after = {key: where(flags, new, before[key]) for key, new in after.items()}
+        if rows:
+            after = {key: rows.put_back(tables[key], new) for key, new in after.items()}
+        if counts_itself:
+            after[state["step"]] = (
+                step if is_taken is None else where(is_taken, step, state["step"])
+            )
+        return after
+
+    def _touched_rows(self, parameter: Tensor, group: Group) -> TouchedRows | None:
+        """Those of a table's look-ups, if they are few and the rule need see no others."""
+        assert parameter.grad is not None
+        parts = few_added_rows(parameter.grad._node)
+        if not (parts and self._share is Optimizer._share and self._spares_other_rows(group)):
+            return None
+        keeps_state = self._starting_values(parameter, group)
+        return TouchedRows(parts) if keeps_state else AddedSteps(parts)
+
+    def _spares_other_rows(self, group: Group) -> bool:
+        """Whether a row that has no gradient keeps its value and its state.
+
+        A rule that does so with no state must add a multiple of the gradient.
+        """
+        return False
+
+    def _moving(self, gradient: Tensor) -> Tensor | None:
+        """Which elements the rule may change, if not all."""
+        return None
 
     def _starting_values(self, parameter: Tensor, group: Group) -> dict[str, float]:
         return self._moments(group) | ({"master": 0} if parameter.dtype in dtypes.HALVES else {})

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
+from lazy.graph.row_sums import SPARSE, AddedRows, added_rows, few_added_rows, with_rows_added
 from lazy.interop import Readable
 from lazy.interop.operands import TensorLike, as_gradient_for
 from lazy.scheduler.atomic import at_once, setting
@@ -19,12 +20,14 @@ from lazy.scheduler.requests.backward_passes import GRADIENT, BackwardPass, Leaf
 from lazy.tracing import note_assignment
 
 T = TypeVar("T", bound="Differentiable[Any]")
+_GATHER = Op.GATHER  # Looking a member up is slow.
 
 
 class Differentiable(Readable, Generic[T]):
     _plain: type[T]  # `Tensor`: the class of every result, even of a subclass's operands.
     _hooks: Hooks | None = None
     _grad: T | None = None
+    _looked_up: tuple[Node, ...] = ()  # Of a gradient: the indices of its look-ups with `sparse`.
 
     @property
     def grad(self) -> T | None:
@@ -56,6 +59,7 @@ class Differentiable(Readable, Generic[T]):
             activations.hand_over(tape.steps)
 
         totals: dict[Leaf, Node] = {}
+        lookups = _sparse_lookups(tape.steps)
         with setting(building_together, True):
             for leaf, part in zip(leaves, tape.pull_back([(output, seed)]), strict=True):
                 if leaf is not None:
@@ -63,7 +67,12 @@ class Differentiable(Readable, Generic[T]):
                     earlier = totals.get(leaf, None if leaf._grad is None else leaf._grad._node)
                     totals[leaf] = _accumulated(earlier, part) if earlier else part
             marked = (build.mark(Op.DETACH, total, GRADIENT) for total in totals.values())
-            backward_pass.commit(dict(zip(totals, map(self._plain._of, marked), strict=True)))
+            gradients = dict(zip(totals, map(self._plain._of, marked), strict=True))
+            for owner, gradient in gradients.items():
+                before = () if owner._grad is None else owner._grad._looked_up
+                if indices := (*before, *lookups.get(id(owner), ())):
+                    gradient._looked_up = indices
+            backward_pass.commit(gradients)
 
     def register_hook(self, hook: Callable[[T], TensorLike]) -> RemovableHandle:
         """Calls the hook with the gradient of this tensor, which any result but None replaces."""
@@ -82,9 +91,21 @@ class Differentiable(Readable, Generic[T]):
         return hooks.add(on_node)
 
 
+def _sparse_lookups(steps: Mapping[Node, Sequence[Node]]) -> dict[int, list[Node]]:
+    """The indices of the look-ups with `sparse=True`, by the id of their table."""
+    found: dict[int, list[Node]] = {}
+    for node, inputs in steps.items():
+        if node.op is _GATHER and inputs[1].params is SPARSE and inputs[0].op is Op.VARIABLE:
+            found.setdefault(id(inputs[0].params()), []).append(inputs[1])
+    return found
+
+
 def _accumulated(earlier: Node, part: Node) -> Node:
     """A sum that stayed in bfloat16 would stop growing after 256 equal parts."""
     wide = dtypes.accumulator(part.dtype)
+    if (rows := few_added_rows(part)) and added_rows(earlier) is not None:
+        detached = [AddedRows(indices, build.detach(values)) for indices, values in rows]
+        return with_rows_added(build.cast(earlier, wide), detached)
     return build.cast(earlier, wide) + build.cast(build.detach(part), wide)
 
 

@@ -23,7 +23,7 @@ from lazy.nn.functional.activations import (
 )
 from lazy.nn.functional.alignment import ctc_loss
 from lazy.nn.functional.attention import scaled_dot_product_attention
-from lazy.nn.functional.basics import dropout, dropout2d, embedding, linear, one_hot, pad
+from lazy.nn.functional.basics import dropout, dropout2d, linear, one_hot, pad
 from lazy.nn.functional.classification import cross_entropy, focal_loss, multi_margin_loss, nll_loss
 from lazy.nn.functional.convolution import (
     conv1d,
@@ -34,6 +34,7 @@ from lazy.nn.functional.convolution import (
     conv_transpose3d,
 )
 from lazy.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
+from lazy.nn.functional.embeddings import embedding, embedding_bag
 from lazy.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -101,6 +102,7 @@ __all__ = [
     "dropout2d",
     "elu",
     "embedding",
+    "embedding_bag",
     "focal_loss",
     "fold",
     "gelu",

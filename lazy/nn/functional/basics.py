@@ -14,7 +14,7 @@ from lazy.graph import build, dtypes
 from lazy.nn.functional.activations import assigned
 from lazy.nn.functional.recipes import from_recipe
 from lazy.semantics import arithmetic, indexing
-from lazy.semantics.shapes import as_axis, integers
+from lazy.semantics.shapes import integers
 from lazy.tensor import Tensor, TensorLike, nodes_of
 
 # PyTorch's name for each of NumPy's modes.
@@ -39,15 +39,6 @@ def class_indices(input: TensorLike, count: int) -> Tensor:
     if indices.dtype not in dtypes.INTEGERS:
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     return Tensor._of(indexing.checked(indices._node, count, wraps=False))
-
-
-def embedding(input: TensorLike, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` that the input names. The row `padding_idx` gets no gradient."""
-    indices = class_indices(input, len(weight))
-    rows = Tensor._of(build.gather(weight._node, [indices._node]))
-    if padding_idx is None:
-        return rows
-    return where(indices[..., None] == as_axis(padding_idx, len(weight)), rows.detach(), rows)
 
 
 def is_class(indices: TensorLike, count: int) -> Tensor:
