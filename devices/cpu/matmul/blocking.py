@@ -20,7 +20,6 @@ from lazy.devices.cpu.target import Target
 _BLOCK_DEPTH = 256
 _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512, 256 KB with AVX2.
 _FEW_ROWS = 48  # With no more, reading the right takes as long as multiplying by it.
-_ROWS_IN_L2 = 256  # With no more, a transposed right is best read in long runs, a few at a time.
 _FEW_ROWS_BLOCK_DEPTH = 64
 _SLICE_DEPTH = 1024  # Shallower slices spend too long adding up their partial products.
 _MOST_SLICES = 64
@@ -127,7 +126,7 @@ def choose_blocking(
     widest = packed_elements // deepest
     if left_is is LeftIs.PACKED:  # It is packed again for each block, so a wider one pays.
         widest += widest // 2
-    if rows <= _ROWS_IN_L2 and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
+    if rows <= _FEW_ROWS and abs(problem.right_column_stride) > abs(problem.right_depth_stride):
         widest = max(tile.columns, packed_elements // slice_depth)
     blocks = []
     for width in _candidates(columns, _parts(columns, widest), tile.columns, threads):
