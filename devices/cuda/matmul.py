@@ -71,14 +71,14 @@ def _layout(shape: Shape, strides: Sequence[int]) -> _Layout | None:
 
 def _operand_dtype(work: Matmul, gpu: Gpu) -> DType:
     """cuBLAS takes one dtype for both operands, so a half beside another dtype is widened."""
-    left, right = (each.half or work.dtype for each in (work.left, work.right))
+    left, right = (each.narrow or work.dtype for each in (work.left, work.right))
     is_lacking = left == dtypes.bfloat16 and int(gpu.device.compute_capability) < _FIRST_BFLOAT16
     return work.dtype if left != right or is_lacking else left
 
 
 class _Operand:
     def __init__(self, work: Matmul, source: Strided, sides: Shape, functions: Functions) -> None:
-        stored, wanted = source.half or work.dtype, _operand_dtype(work, functions.gpu)
+        stored, wanted = source.narrow or work.dtype, _operand_dtype(work, functions.gpu)
         self._source, self._itemsize = source, stored.itemsize
         shape = (*work.batch, *sides)
         layout = _layout(shape, source.strides) if stored == wanted else None

@@ -116,7 +116,7 @@ def _is_plain(work: Matmul) -> bool:
     if work.dtype.kind != "f" or work.left.is_nested or work.right.is_nested:
         return False
     is_thin = min(map(typical, (work.rows, work.depth, work.columns))) <= _THICKEST_OF_HALVES
-    return work.left.half is None or is_thin
+    return work.left.narrow is None or is_thin
 
 
 def _wide_arrays(member: Candidate, limits: DeviceLimits) -> Iterator[tuple[Node, Rows]]:

@@ -243,7 +243,7 @@ class Strided:
     strides: tuple[int, ...]
     start: int
     argument_weights: tuple[int, ...]
-    half: DType | None = None  # What it is stored as, if that is narrower than the product.
+    narrow: DType | None = None  # What it is stored as, if that is narrower than the product.
     jumps: tuple[tuple[Jump, ...], ...] = ((), ())  # Of its rows, and of its columns.
     prologue: Kernel | None = None  # Computes the array, which then is never stored.
 
@@ -259,7 +259,7 @@ class Strided:
     def at(self, number: Callable[[int], int]) -> Strided:
         strides, weights = (tuple(map(number, n)) for n in (self.strides, self.argument_weights))
         jumps = tuple(tuple(Jump(*map(number, each)) for each in axis) for axis in self.jumps)
-        return Strided(strides, number(self.start), weights, self.half, jumps, self.prologue)
+        return Strided(strides, number(self.start), weights, self.narrow, jumps, self.prologue)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def _can_compute(reader: Unit, which: int) -> bool:
     if not isinstance(reader.work, Matmul) or which > 1:
         return False
     operand = (reader.work.left, reader.work.right)[which]
-    is_plain = operand.half is None and not operand.is_nested
+    is_plain = operand.narrow is None and not operand.is_nested
     return is_plain and 1 in operand.strides[-1 - which :]
 
 

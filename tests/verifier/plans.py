@@ -103,7 +103,7 @@ def _verify_code(work, reads, writes):
                     moves[axis] = 0
                     moves[:0] = offsets.min(), offsets.max()
             low, high = (operand.start + sum(pick(0, n) for n in moves) for pick in (min, max))
-            stored = work.dtype if operand.half is None else operand.half
+            stored = work.dtype if operand.narrow is None else operand.narrow
             is_inside = low >= 0 and high * stored.itemsize < nbytes
             assert is_inside or operand.argument_weights, "a matmul reads outside its operand"
         product = math.prod(work.batch) * work.rows * work.columns * work.dtype.itemsize

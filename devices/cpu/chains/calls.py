@@ -94,7 +94,7 @@ class ChainCalls:
         self._widened_pitches = {
             n: pitch_of(work.rows if n in self._sums else work.depth, work.dtype.itemsize)
             for n, work in self._products.items()
-            if work.left.half is not None
+            if work.left.narrow is not None
         }
         widened = (x * self._products[n].dtype.itemsize for n, x in self._widened_pitches.items())
         self._widened = _SCRATCH + own.take(height * max(widened, default=0))

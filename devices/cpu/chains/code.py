@@ -56,15 +56,15 @@ class ChainCode:
             link = chain.all_links[number]
             work = link.matmul
             found["multiplying", number, 0] = _source("multiplying", tile)
-            if work.left.half is not None:
+            if work.left.narrow is not None:
                 found["widening", number, 0] = _source(
-                    "widening", tile.vector, work.left.half, target
+                    "widening", tile.vector, work.left.narrow, target
                 )
             if is_packed(link):
-                found["packing", number, 0] = _source("packing", tile, work.right.half, target)
+                found["packing", number, 0] = _source("packing", tile, work.right.narrow, target)
             if link.sums_rows:
                 found["adding", number, 0] = _source("adding", tile.vector)
-            for side, half in enumerate((work.left.half, work.right.half)):
+            for side, half in enumerate((work.left.narrow, work.right.narrow)):
                 if (number - _MASK_LINKS, side) in measured:
                     found["measuring", number, side] = _source(
                         "measuring", tile.vector, half, target
@@ -118,7 +118,7 @@ _MASK_LINKS = 2  # Those that come before the chain's own.
 
 def is_packed(link: Link) -> bool:
     """Whether a matmul's right is. Tiles can read one that lies in the chain's scratch as it is."""
-    return link.inputs[1].role is not Role.SCRATCH or link.matmul.right.half is not None
+    return link.inputs[1].role is not Role.SCRATCH or link.matmul.right.narrow is not None
 
 
 def pitch_of(width: int, itemsize: int) -> int:

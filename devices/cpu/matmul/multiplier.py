@@ -44,7 +44,7 @@ class Multiplier:
             if each.prologue
         }
         is_even = work.depth % 2 == 0
-        self._dot = dot_for(work.left.half, work.right.half, target) if is_even else None
+        self._dot = dot_for(work.left.narrow, work.right.narrow, target) if is_even else None
         self._readings: list[Reading] = [
             reading_of(each, axis, bool(self._dot))
             for each, axis in zip(operands, (-1, -2), strict=True)
@@ -154,7 +154,7 @@ class Multiplier:
         return Pass(routine, min(jobs, blocking.tasks), jobs, 1, words, patches)
 
     def _itemsize(self, operand: Strided) -> int:
-        return (self._work.dtype if operand.half is None else operand.half).itemsize
+        return (self._work.dtype if operand.narrow is None else operand.narrow).itemsize
 
     def sources(self, history: SizeHistory) -> list[Source]:
         """The matmul's routine, and then its epilogue's and its prologues'."""

@@ -65,7 +65,7 @@ def reading_of(operand: Strided, depth_axis: int, is_paired: bool) -> Reading:
     others = list(operand.strides)
     is_adjacent = others.pop(depth_axis) == 1 and all(each % 2 == 0 for each in others)
     pairs = (Pairs.ADJACENT if is_adjacent else Pairs.APART) if is_paired else None
-    return Reading(operand.half, pairs, operand.is_nested, operand.prologue is not None)
+    return Reading(operand.narrow, pairs, operand.is_nested, operand.prologue is not None)
 
 
 def _low(values: Value) -> Value:

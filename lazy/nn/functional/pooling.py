@@ -71,6 +71,8 @@ def max_pool(
     )
     slides = _with_last_window(x, slides, ceil_mode)
     patches = windows(x, slides, dtypes.extremes(x.dtype)[0])
+    if not (return_indices or patches.requires_grad):
+        return channels_first(patches.max(axes), input)
     is_greatest = _first_greatest(patches, axes)
     greatest = _chosen(patches, is_greatest, axes)
     if not return_indices:

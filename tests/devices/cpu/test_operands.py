@@ -107,7 +107,7 @@ def only_step(result):
 def test_a_product_of_small_integers_is_one_launch(wide, cpu):
     left, right = whole_numbers((70, 130), "int8"), whole_numbers((130, 45), "int8")
     product = lazy.asarray(left).astype(wide) @ lazy.asarray(right).astype(wide)
-    assert only_step(product).work.left.half == "int8"
+    assert only_step(product).work.left.narrow == "int8"
     assert_same(product, left.astype(wide) @ right.astype(wide))
 
 
