@@ -8,14 +8,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-# Measured on Zen 3, with 512 KB of L2 a core.
-_BLOCK_BYTES = 384 << 10  # Of the arrays that a block's links pass to each other.
-_MOST_BLOCK_BYTES = 8 << 20
-_TILE_ROWS = 24  # A multiple of every register tile's height.
-_USUAL_ROWS, _MOST_ROWS = 48, 96  # With fewer, each right operand is fetched too often.
-_MASKED_BLOCKS = 8  # A matrix with fewer blocks than this skips too little of a triangle.
+# Measured on Zen 3. Each block fetches every right operand again, so a tall one is quicker even if
+# it outgrows L2: by 5% from 96 rows to 192. Its bytes are those that its links pass to each other.
+_MOST_ROWS, _BLOCK_BYTES = 192, 3 << 20
+_FEW_ROWS, _MOST_BLOCK_BYTES = 48, 8 << 20
+_MASKED_BLOCKS = 20  # Fewer would skip too little of a triangle.
+_MASKED_TILE_ROWS = 24  # A triangle's blocks then end on whole vectors.
 _FEWEST_JOBS, _ENOUGH_MATRICES, _MOST_JOBS = 8, 16, 64
-_BLOCKS_PER_JOB = 4
+_BLOCKS_PER_JOB = 2
+_TILE_ROWS = 6  # Of the usual register tile, on every target.
 _CHEAP_PARTIALS_BYTES = 4 << 20
 _MULTIPLY_ADDS_PER_ROUND = 2e9  # Of one job. Ctrl-C is handled only between rounds.
 
@@ -39,27 +40,28 @@ class Extent(NamedTuple):
 
 
 def choose_cuts(extent: Extent) -> Cuts:
-    height = _block_rows(extent)
-    blocks = -(-extent.rows // height)
+    blocks = _parts(extent.rows, max(extent.grain, _most_rows(extent)))
     slices = _slices(extent, blocks)
+    height = _parts(extent.rows, _parts(blocks, slices) * slices)  # So each has as many blocks.
+    whole_tiles = math.lcm(extent.grain, _MASKED_TILE_ROWS if extent.is_masked else _TILE_ROWS)
+    unit = whole_tiles if whole_tiles <= 2 * height else extent.grain
+    height = max(1, height // unit if extent.is_masked else _parts(height, unit)) * unit
+    blocks = _parts(extent.rows, height)
     count = math.ceil(extent.multiply_adds / (extent.matrices * slices) / _MULTIPLY_ADDS_PER_ROUND)
-    step = slices * -(-blocks // (slices * count))
+    step = slices * _parts(blocks, slices * count)
     rounds = [range(first, min(first + step, blocks)) for first in range(0, blocks, step)]
     return Cuts(height, slices, rounds)
 
 
-def _block_rows(extent: Extent) -> int:
-    row_bytes = max(1, extent.row_bytes)
-    wanted = min(
-        max(_USUAL_ROWS, _BLOCK_BYTES // row_bytes),
+def _most_rows(extent: Extent) -> int:
+    row_bytes, rows = max(1, extent.row_bytes), extent.rows
+    return min(
         _MOST_ROWS,
-        _MOST_BLOCK_BYTES // row_bytes,
-        extent.matrices * extent.rows // _FEWEST_JOBS,
-        max(_TILE_ROWS, extent.rows // _MASKED_BLOCKS) if extent.is_masked else extent.rows,
+        max(_FEW_ROWS, _BLOCK_BYTES // row_bytes),
+        _MOST_BLOCK_BYTES // row_bytes + 1,
+        extent.matrices * rows // _FEWEST_JOBS + 1,
+        max(_MASKED_TILE_ROWS, rows // _MASKED_BLOCKS) if extent.is_masked else rows,
     )
-    units = (math.lcm(extent.grain, each) for each in (_TILE_ROWS, 6, 1))
-    unit = next((each for each in units if each <= wanted), extent.grain)
-    return max(1, wanted // unit) * unit
 
 
 def _slices(extent: Extent, blocks: int) -> int:
@@ -72,3 +74,7 @@ def _slices(extent: Extent, blocks: int) -> int:
             break
         slices *= 2
     return slices
+
+
+def _parts(size: int, part: int) -> int:
+    return -(-size // part)
