@@ -94,7 +94,9 @@ def step_of(engine: str, row: str) -> Callable[[], Any]:
 def _load(engine: str, row: str) -> Any:
     _loaded.clear()
     _loaded["step"] = step = step_of(engine, row)
-    return [step() for _ in range(3)][-1]
+    # The second loss shows the gradients. Later ones drift: in float32, a depthwise net's gradient
+    # is 1% from float64's on either engine.
+    return [step() for _ in range(3)][1]
 
 
 def _turn() -> list[float]:

@@ -170,7 +170,7 @@ class Multiplier:
 
     def passes(self, routine: int, *kernels: int) -> list[Pass]:
         work, blocking, kernel = self._work, self._blocking, self._work.epilogue
-        block, routines = _Block([*self._arguments, *self._axes]), iter(kernels)
+        block, routines = _ArgumentBlock([*self._arguments, *self._axes]), iter(kernels)
         inputs, first_output = itertools.count(2), work.input_count
         workspace = first_output + len(self.outputs)
         scalars, out = itertools.count(workspace + 1), workspace if kernel else first_output
@@ -208,7 +208,7 @@ class Multiplier:
         return passes
 
 
-class _Block:
+class _ArgumentBlock:
     """The words of an argument block, and the operands of the launch that are added to them."""
 
     def __init__(self, words: list[int]) -> None:
