@@ -6,7 +6,9 @@ from lazy.torch.rules import (  # noqa: F401
     experts,
     indexing,
     networks,
+    recurrent,
     reductions,
+    resampling,
     windows,
 )
 from lazy.torch.rules.table import RULES

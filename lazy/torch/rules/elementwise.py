@@ -101,6 +101,10 @@ def _silu_gradient(g: Tensor, x: Tensor) -> Tensor:
     return g * gate * (1 + x * (1 - gate))
 
 
+def _shrink_gradient(g: Tensor, x: Tensor, limit: Tensor) -> Tensor:
+    return xp.where(abs(x) <= limit, 0, g)
+
+
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(xp, name) for name in _SAME_IN_NUMPY.split()},
     "add": lambda x, y, alpha=1: x + _scaled(y, alpha),
@@ -141,6 +145,8 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "silu": F.silu,
     "gelu": F.gelu,
     "threshold_backward": lambda g, x, threshold: xp.where(x <= threshold, 0, g),
+    "hardshrink_backward": _shrink_gradient,
+    "softshrink_backward": _shrink_gradient,
     "silu_backward": _silu_gradient,
     "gelu_backward": lambda g, x, approximate="none": gradients(
         functools.partial(F.gelu, approximate=approximate), [x], g

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -180,3 +181,17 @@ def _masked_scatter(out: Wanted, x: Tensor, mask: Tensor, source: Tensor) -> Any
     places = xp.maximum(xp.cumsum(cast(flags, dtypes.int64)) - 1, 0)
     taken = Tensor._of(build.gather(source.reshape(-1)._node, [checked(places, source.size)]))
     return xp.where(mask, taken.reshape(out.shape), x)
+
+
+@rule("masked_scatter_backward")
+def _masked_scatter_gradient(out: Wanted, g: Tensor, mask: Tensor, sizes: Sequence[int]) -> Any:
+    size, flags = math.prod(sizes), xp.broadcast_to(mask, g.shape).reshape(-1)
+    places = xp.where(flags, xp.cumsum(cast(flags, dtypes.int64)) - 1, size)  # Or a spare one.
+    return _scattered(filled(0, (size + 1,), g.dtype), 0, places, g.reshape(-1), None)[:size]
+
+
+@rule("adaptive_max_pool2d_backward")
+def _adaptive_max_pool_gradient(out: Wanted, g: Tensor, x: Tensor, places: Tensor) -> Tensor:
+    planes = math.prod(x.shape[:-2])
+    blank = filled(0, (planes, math.prod(x.shape[-2:])), g.dtype)
+    return _scattered(blank, 1, places.reshape(planes, -1), g.reshape(planes, -1), Op.ADD)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from lazy import functions as xp
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
+from lazy.graph.ops import Op
 from lazy.tensor import Tensor
 from lazy.torch.rules.table import RULES, Wanted, cast, filled, rule, wide
 
@@ -63,6 +64,7 @@ def _running(function: Callable[..., Tensor], out: Wanted, x: Tensor, dim: int, 
 
 
 RULES["any"], RULES["all"] = functools.partial(_truth, xp.any), functools.partial(_truth, xp.all)
+RULES["_is_any_true"], RULES["_is_all_true"] = RULES["any"], RULES["all"]
 RULES["argmax"] = functools.partial(_position, xp.argmax)
 RULES["argmin"] = functools.partial(_position, xp.argmin)
 RULES["max.dim"] = functools.partial(_extreme, xp.max, xp.argmax)
@@ -112,6 +114,18 @@ def _distances(out: Wanted, x: Tensor, y: Tensor, p: float, mode: int | None) ->
 def _pair_distances(out: Wanted, x: Tensor, p: float = 2) -> Tensor:
     first, second = np.triu_indices(len(x), 1)
     return _norm(out, x[first] - x[second], p, -1) if x.size and first.size else filled(0, *out)
+
+
+@rule("histc")
+def _histogram(out: Wanted, x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Any:
+    """A mixture of experts counts its tokens so. With no range, the values must be read."""
+    if x.dtype not in (dtypes.float32, dtypes.float64) or not -math.inf < low < high < math.inf:
+        return NotImplemented
+    places = xp.minimum(xp.floor((x - low) * bins / (high - low)), bins - 1)
+    places = xp.where((x >= low) & (x <= high), places, bins)
+    blank, ones = build.number(0, (bins + 1,), dtypes.int64), build.number(1, x.shape, dtypes.int64)
+    counts = build.scatter(blank, ones, [cast(places, dtypes.int32)._node], Op.ADD)
+    return Tensor._of(counts)[:bins]
 
 
 @rule("sort.default", "sort.stable")

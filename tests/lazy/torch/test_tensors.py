@@ -190,6 +190,11 @@ OPS = {
     "resampling": lambda x, w: F.interpolate(
         F.pad(x * w, [1] * 4, "reflect"), scale_factor=2, mode="bilinear"
     ),
+    "resizing": lambda x, w: (
+        F.interpolate(x, (4, 11), mode="bicubic", align_corners=True)
+        + F.interpolate(F.pad(w, [2, 1, 0, 3], "replicate"), (4, 11))
+    ),
+    "selections": lambda x, w: F.adaptive_max_pool2d(F.softshrink(x.masked_scatter(w > 0, w)), 4),
     "bags": lambda x, w: sum(
         F.embedding_bag(
             IDS.view(6), x[0, 0] * w[0, 0], torch.tensor([0, 2, 2]), mode=mode, padding_idx=1
@@ -211,6 +216,11 @@ def test_an_op_and_its_gradients(name, host_device):
     assert_agree(
         program, x.requires_grad_(), x.detach().flip(0, 3).cos().requires_grad_(), tolerance=1e-4
     )
+
+
+def test_a_histogram_counts_as_pytorch_does():
+    x = torch.cat([random(500) * 3, torch.arange(-5.0, 6), torch.tensor([torch.nan])])
+    assert_agree(lambda x: (x.histc(7, -4, 3), x[:9].histc(3)), x)
 
 
 def test_an_op_with_no_rule_is_right_and_is_named(caplog):

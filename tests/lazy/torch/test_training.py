@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import io
+import logging
 
 import pytest
 
@@ -111,13 +112,19 @@ def test_hooks_custom_functions_checkpoints_and_second_derivatives():
     assert_agree(program, small(), tolerance=1e-3)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"bias": False, "batch_first": True, "bidirectional": True}]
+)
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_recurrent_layers(kind):
+def test_recurrent_layers(kind, options, caplog):
     def program(model):
-        model(X.view(4, 3, 6))[0].square().sum().backward()
-        return [each.grad for each in model.parameters()]
+        y, last = model(X.view(4, 3, 6))
+        (y.square().sum() + last[-1].sin().sum()).backward()
+        return y, last, [each.grad for each in model.parameters()]
 
-    assert_agree(program, kind(6, 4))
+    with caplog.at_level(logging.INFO, "lazy"):
+        assert_agree(program, kind(6, 4, **options))
+    assert "no rule" not in caplog.text
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

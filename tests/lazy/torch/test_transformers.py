@@ -12,11 +12,10 @@ architectures = required("benchmarks.architectures")
 
 
 @pytest.mark.parametrize("name", ["gpt2", "mixtral", "t5", "wav2vec2"])
-def test_an_architecture_follows_pytorch(name, caplog):
-    with lazy.use_device("numpy"), caplog.at_level(logging.INFO, "lazy"):
+def test_an_architecture_follows_pytorch(name, cpu, caplog):
+    with caplog.at_level(logging.INFO, "lazy"):
         assert architectures.gap(*architectures.built(name, 2), None) < 1e-4
-    in_pytorch = {str(each.args[0]) for each in caplog.records if "no rule" in each.msg}
-    assert in_pytorch <= {"aten.histc.default"}
+    assert "no rule" not in caplog.text
 
 
 def test_llama_trains_within_its_state_and_a_quarter_of_its_activations(cpu, collected):
