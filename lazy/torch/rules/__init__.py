@@ -2,6 +2,7 @@
 
 from lazy.torch.rules import (  # noqa: F401
     arrays,
+    attention,
     elementwise,
     experts,
     indexing,

@@ -1,4 +1,4 @@
-"""Softmax, losses, normalisation and attention, in the forms that fuse and tile best."""
+"""Softmax, losses and normalisation, in the forms that fuse and tile best."""
 
 from __future__ import annotations
 
@@ -195,74 +195,3 @@ def _weight_norm_gradients(
     g, unit = wide(g), wide(direction) / wide(norms)
     along = (g * unit).sum(tuple(n for n in range(g.ndim) if n != dim), keepdims=True)
     return (g - unit * along) * (wide(length) / wide(norms)), along
-
-
-def _scores(query: Tensor, key: Tensor, is_causal: bool, mask: Any, scale: float | None) -> Tensor:
-    scores = wide(query) @ wide(_for_each_head(key, query)).mT
-    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = xp.where(xp.tril(xp.ones(scores.shape[-2:], dtype=bool)), scores, -math.inf)
-    return scores if mask is None else scores + wide(mask)
-
-
-def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
-    """Heads of the queries may share those of the keys and values."""
-    (batch, heads, *rest), wanted = x.shape, query.shape[1]
-    if heads == wanted:
-        return x
-    repeated = xp.broadcast_to(x[:, :, None], (batch, heads, wanted // heads, *rest))
-    return repeated.reshape(batch, wanted, *rest)
-
-
-def _weights(scores: Tensor, has_mask: bool) -> tuple[Tensor, Tensor]:
-    """With the log of each row's total. A row that sees nothing gets zeros."""
-    top = scores.detach().max(-1, keepdims=True)
-    top = xp.where(top == -math.inf, 0, top) if has_mask else top
-    powers = xp.exp(scores - top)
-    total = powers.sum(-1, keepdims=True)
-    total = xp.where(total == 0, 1, total) if has_mask else total
-    return powers * (1 / total), top + xp.log(total)
-
-
-@rule("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
-    out: Wanted,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    attn_mask: Any = None,
-    scale: float | None = None,
-) -> Any:
-    if dropout_p:
-        return NotImplemented
-    scores = _scores(query, key, is_causal, attn_mask, scale)
-    weights, log_total = _weights(scores, attn_mask is not None)
-    return weights @ wide(_for_each_head(value, query)), log_total
-
-
-@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
-def _attention_gradients(
-    out: Wanted,
-    g: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    y: Tensor,
-    log_total: Tensor,
-    dropout_p: float,
-    is_causal: bool,
-    attn_mask: Any = None,
-    scale: float | None = None,
-) -> Any:
-    g, factor = wide(g), query.shape[-1] ** -0.5 if scale is None else scale
-    weights, _ = _weights(_scores(query, key, is_causal, attn_mask, scale), attn_mask is not None)
-    of_weights = g @ wide(_for_each_head(value, query)).mT
-    of_scores = weights * (of_weights - (g * wide(y)).sum(-1, keepdims=True)) * factor
-
-    def by_shared_head(x: Tensor) -> Tensor:
-        return x.reshape(len(x), key.shape[1], -1, *x.shape[2:]).sum(2)
-
-    of_query = of_scores @ wide(_for_each_head(key, query))
-    return of_query, by_shared_head(of_scores.mT @ wide(query)), by_shared_head(weights.mT @ g)
