@@ -23,9 +23,24 @@ _LOADED = [
 ]
 
 # These load on first use, as the array functions do, which halves the time of `import lazy`.
-_PACKAGES = ["fft", "linalg", "nn", "optim", "random", "sparse", "spatial", "special", "stats"]
+_PACKAGES = [
+    "fft",
+    "lib",
+    "linalg",
+    "nn",
+    "optim",
+    "random",
+    "sparse",
+    "spatial",
+    "special",
+    "stats",
+]
 _NAMES = {
     "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
+    "polynomials": [
+        *("poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub"),
+        *("polyval", "roots", "vander"),
+    ],
     "requests": ["debug_nans", "explain", "profile", "realize"],
     "transforms": [
         *("checkpoint", "custom_vjp", "grad", "hessian", "jacfwd", "jacobian", "jit", "jvp"),
@@ -38,6 +53,7 @@ _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 if TYPE_CHECKING:
     from lazy import distributed as distributed
     from lazy import fft as fft
+    from lazy import lib as lib
     from lazy import linalg as linalg
     from lazy import nn as nn
     from lazy import optim as optim
@@ -49,6 +65,7 @@ if TYPE_CHECKING:
     from lazy import torch as torch
     from lazy.files import *  # noqa: F403
     from lazy.functions import *  # noqa: F403
+    from lazy.polynomials import *  # noqa: F403
     from lazy.requests import *  # noqa: F403
     from lazy.transforms import *  # noqa: F403
 else:

@@ -12,7 +12,18 @@ from typing import TYPE_CHECKING
 _TOPICS = (
     *("constants", "creation", "elementwise", "reductions", "views", "manipulation", "products"),
     *("data_types", "floats", "picking", "repetition", "sorting", "statistics", "missing"),
-    *("padding", "inspection"),
+    *(
+        "quantiles",
+        "padding",
+        "sets",
+        "calculus",
+        "histograms",
+        "signals",
+        "editing",
+        "choosing",
+        "positions",
+    ),
+    *("numbers", "inspection"),
 )
 
 
@@ -26,19 +37,28 @@ def home_of(name: str) -> ModuleType | None:
 
 
 if TYPE_CHECKING:
+    from lazy.functions.calculus import *  # noqa: F403
+    from lazy.functions.choosing import *  # noqa: F403
     from lazy.functions.constants import *  # noqa: F403
     from lazy.functions.creation import *  # noqa: F403
     from lazy.functions.data_types import *  # noqa: F403
+    from lazy.functions.editing import *  # noqa: F403
     from lazy.functions.elementwise import *  # noqa: F403
     from lazy.functions.floats import *  # noqa: F403
+    from lazy.functions.histograms import *  # noqa: F403
     from lazy.functions.inspection import *  # noqa: F403
     from lazy.functions.manipulation import *  # noqa: F403
     from lazy.functions.missing import *  # noqa: F403
+    from lazy.functions.numbers import *  # noqa: F403
     from lazy.functions.padding import *  # noqa: F403
     from lazy.functions.picking import *  # noqa: F403
+    from lazy.functions.positions import *  # noqa: F403
     from lazy.functions.products import *  # noqa: F403
+    from lazy.functions.quantiles import *  # noqa: F403
     from lazy.functions.reductions import *  # noqa: F403
     from lazy.functions.repetition import *  # noqa: F403
+    from lazy.functions.sets import *  # noqa: F403
+    from lazy.functions.signals import *  # noqa: F403
     from lazy.functions.sorting import *  # noqa: F403
     from lazy.functions.statistics import *  # noqa: F403
     from lazy.functions.views import *  # noqa: F403

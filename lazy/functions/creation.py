@@ -21,7 +21,7 @@ from lazy.scheduler.realize import realize
 from lazy.semantics import arithmetic, views
 from lazy.semantics.conversion import from_host, from_host_in_order, read, to_host
 from lazy.semantics.promotion import common_dtype, default_float, floating
-from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
+from lazy.semantics.shapes import ShapeLike, as_axis, as_shape, broadcast_shapes, moved
 from lazy.tensor import (
     Tensor,
     TensorLike,
@@ -35,8 +35,9 @@ from lazy.tensor import (
 from lazy.tracing import recorder
 
 __all__ = [
-    "arange", "array", "asarray", "copy", "empty", "empty_like", "eye", "from_dlpack", "full",
-    "full_like", "identity", "linspace", "meshgrid", "ones", "ones_like", "zeros", "zeros_like",
+    "arange", "array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "copy",
+    "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "identity", "linspace",
+    "meshgrid", "ones", "ones_like", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -116,16 +117,35 @@ def asarrays(*objects: TensorLike) -> list[Tensor]:
 
 @shortcut(lambda obj, dtype=None: np.array(obj, dtype))
 def array(
-    obj: TensorLike, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = True
+    obj: TensorLike,
+    /,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = True,
+    ndmin: int = 0,
 ) -> Tensor:
     """`asarray`, except that it never borrows memory unless it is told to."""
-    return asarray(obj, dtype, device=device, copy=copy)
+    x = asarray(obj, dtype, device=device, copy=copy)
+    return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
-@shortcut(lambda x: x.copy("K"))
-def copy(x: TensorLike, /) -> Tensor:
+@shortcut(lambda x, order="K": x.copy(order))
+def copy(x: TensorLike, /, order: str = "K") -> Tensor:
     """A tensor that later changes to x do not reach."""
-    return asarray(x, copy=True)
+    twin = asarray(x, copy=True)
+    return twin if order == "K" else _in_order(twin.copy(), order, x)
+
+
+def ascontiguousarray(a: TensorLike, dtype: Any = None) -> Tensor:
+    """A tensor with at least one axis, which `reshape` and `ravel` take to be in C order."""
+    x = asarray(a, dtype)
+    return (x if x.ndim else x.reshape(1)) if _is_contiguous(x) else x.copy()
+
+
+def asfortranarray(a: TensorLike, dtype: Any = None) -> Tensor:
+    """`ascontiguousarray`, in Fortran's order."""
+    return ascontiguousarray(asarray(a, dtype).T).T
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -143,6 +163,10 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 
 def _elements(shape: ShapeLike, *_: Any, **__: Any) -> int:
     return math.prod(shape) if isinstance(shape, tuple | list) else cast(int, shape)
+
+
+def _elements_like(x: Any, *_: Any, shape: ShapeLike | None = None, **__: Any) -> int:
+    return int(np.size(x)) if shape is None else _elements(shape)
 
 
 def _steps(start: int, stop: int | None = None, step: int = 1) -> int:
@@ -208,27 +232,75 @@ def ones(
 
 
 def full_like(
-    x: TensorLike, /, fill_value: TensorLike, dtype: Any = None, *, device: str | None = None
+    x: TensorLike,
+    /,
+    fill_value: TensorLike,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
 ) -> Tensor:
     """`full`, with the shape, dtype and device of x."""
     model = node_of(x)
-    filled = _filled(model.shape, fill_value, _dtype(dtype, model.dtype))
-    return finished(filled, device or model.device)._ordered_like(x)
+    lengths = model.shape if shape is None else as_shape(shape)
+    filled = finished(
+        _filled(lengths, fill_value, _dtype(dtype, model.dtype)), device or model.device
+    )
+    return _in_order(filled, order, x if len(lengths) == len(model.shape) else None)
 
 
-@shortcut(np.zeros_like)
-def zeros_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+def is_fortran(order: str | None, model: TensorLike) -> bool:
+    """Whether one of NumPy's orders puts the first axis innermost. "A" follows the model."""
+    if (order := (order or "C").upper()) not in ("C", "F", "A"):
+        raise ValueError(f"order must be 'C', 'F' or 'A' here, not {order!r}")
+    if order == "A" and model is not None:
+        return not _is_contiguous(x := asarray(model)) and _is_contiguous(x.T)
+    return order == "F"
+
+
+def _is_contiguous(x: Tensor) -> bool:
+    path, whole = x._placed()
+    return path.is_contiguous(whole)
+
+
+def _in_order(new: Tensor, order: str | None, model: TensorLike) -> Tensor:
+    """Gives a new tensor the order in which NumPy would store it, which decides what is a view."""
+    if order in ("K", "k", None):
+        return new._ordered_like(model)
+    is_reversed = is_fortran(order, model) and new.ndim > 1
+    return new._stored_in(tuple(reversed(range(new.ndim))) if is_reversed else None)
+
+
+@shortcut(np.zeros_like, _elements_like)
+def zeros_like(
+    x: TensorLike,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Tensor:
     """`zeros`, with the shape, dtype and device of x."""
-    return full_like(x, 0, dtype, device=device)
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
-@shortcut(np.ones_like)
-def ones_like(x: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+@shortcut(np.ones_like, _elements_like)
+def ones_like(
+    x: TensorLike,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
+    device: str | None = None,
+) -> Tensor:
     """`ones`, with the shape, dtype and device of x."""
-    return full_like(x, 1, dtype, device=device)
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
-empty, empty_like = zeros, zeros_like
+empty, empty_like, asanyarray = zeros, zeros_like, asarray
 
 
 @shortcut(np.arange, _steps)
@@ -275,22 +347,32 @@ def linspace(
     stop: TensorLike,
     /,
     num: int = 50,
-    *,
     endpoint: bool = True,
+    retstep: bool = False,
     dtype: Any = None,
+    axis: int = 0,
+    *,
     device: str | None = None,
-) -> Tensor:
-    """Evenly spaced values, along a new first axis if the ends are arrays."""
+) -> Any:
+    """Evenly spaced values, along a new axis if the ends are arrays. `retstep` adds the step."""
     ends = operands_of(start, stop)
     natural = _natural(floating(*ends), device)
     wide = dtypes.weak(dtypes.promote(natural, dtypes.float64))
     first, last = map(Tensor._of, arithmetic.matched(ends, wide))
     steps = arange(as_shape(num)[0], device=device).reshape(num, *[1] * first.ndim)
-    values = steps * ((last - first) / max(1, num - endpoint)) + first
+    step = (last - first) / max(1, num - endpoint)
+    values = steps * step + first
     if endpoint and num > 1:
         values[-1] = last
     result = _dtype(dtype, natural)
-    return (values // 1 if result in dtypes.INTEGERS else values).astype(result)
+    values = (values // 1 if result in dtypes.INTEGERS else values).astype(result)
+    if axis:
+        values = values._permuted(moved(values.ndim, [0], [as_axis(axis, values.ndim)]))
+    return (
+        (values, (step if num > endpoint else step * math.nan).astype(natural))
+        if retstep
+        else values
+    )
 
 
 @shortcut(np.eye, lambda n, m=None, *_, **__: n * (m or n))
@@ -316,7 +398,9 @@ def identity(n: int, dtype: Any = None, *, device: str | None = None) -> Tensor:
     return eye(n, dtype=dtype, device=device)
 
 
-def meshgrid(*arrays: TensorLike, indexing: str = "xy", sparse: bool = False) -> list[Tensor]:
+def meshgrid(
+    *arrays: TensorLike, indexing: str = "xy", sparse: bool = False, copy: bool = True
+) -> list[Tensor]:
     """Each vector repeated over the grid of all. With "xy", the first two axes are swapped."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")

@@ -94,6 +94,6 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return common_dtype(operands)
 
 
-def can_cast(from_: Any, to: Any, /) -> bool:
+def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
     """Whether the second dtype holds every value of the first."""
-    return bool(np.can_cast(_dtype_of(from_), dtypes.as_dtype(to)))
+    return bool(np.can_cast(_dtype_of(from_), dtypes.as_dtype(to), casting))

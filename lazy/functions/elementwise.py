@@ -27,14 +27,14 @@ from lazy.tensor.operators import floor_divide_in_numpy, power_in_numpy
 
 __all__ = [
     "abs", "absolute", "add", "arctan2", "around", "atan2", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip",
-    "conj", "conjugate", "copysign", "cos", "divide", "equal", "erf", "exp", "expm1", "floor",
-    "floor_divide", "fmax", "fmin", "greater", "greater_equal", "imag", "invert", "isfinite",
-    "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
-    "not_equal", "positive", "pow", "power", "real", "reciprocal", "remainder", "right_shift",
-    "rint", "round", "sigmoid", "sign", "signbit", "sin", "sqrt", "square", "subtract", "tan",
-    "tanh", "true_divide", "trunc", "where",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
+    "clip", "conj", "conjugate", "copysign", "cos", "divide", "equal", "erf", "exp", "expm1",
+    "floor", "floor_divide", "fmax", "fmin", "greater", "greater_equal", "imag", "invert",
+    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod",
+    "multiply", "negative", "not_equal", "positive", "pow", "power", "real", "reciprocal",
+    "remainder", "right_shift", "rint", "round", "sigmoid", "sign", "signbit", "sin", "sqrt",
+    "square", "subtract", "tan", "tanh", "true_divide", "trunc", "where",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -303,6 +303,7 @@ def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 absolute = abs
 arctan2 = atan2
 around = round
+bitwise_not = bitwise_invert
 conjugate = conj
 invert = bitwise_invert
 left_shift = bitwise_left_shift

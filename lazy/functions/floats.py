@@ -28,9 +28,9 @@ from lazy.tensor import (
 
 __all__ = [
     "acos", "acosh", "allclose", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
-    "arctanh", "array_equal", "asin", "asinh", "atan", "atanh", "cosh", "deg2rad", "exp2",
-    "gammaln", "hypot", "isclose", "log10", "logaddexp", "nan_to_num", "nextafter", "rad2deg",
-    "sinc", "sinh",
+    "arctanh", "array_equal", "array_equiv", "asin", "asinh", "atan", "atanh", "cosh", "deg2rad",
+    "exp2", "gammaln", "hypot", "isclose", "log10", "logaddexp", "nan_to_num", "nextafter",
+    "rad2deg", "sinc", "sinh",
 ]  # fmt: skip
 
 
@@ -110,10 +110,10 @@ def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return Tensor._of(neighbour)._ordered_like(x1, x2)
 
 
-def angle(z: TensorLike, /) -> Tensor:
-    """The angle of a complex number, in radians."""
+def angle(z: TensorLike, /, deg: bool = False) -> Tensor:
+    """The angle of a complex number, in radians or degrees."""
     z = asarray(z)
-    return atan2(z.imag, z.real)
+    return rad2deg(atan2(z.imag, z.real)) if deg else atan2(z.imag, z.real)
 
 
 @elementwise_shortcut(np.deg2rad)
@@ -141,9 +141,17 @@ def sinc(x: TensorLike, /) -> Tensor:
 
 
 def nan_to_num(
-    x: TensorLike, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    x: TensorLike,
+    /,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> Tensor:
     """Replaces NaN and the infinities, these by default with the largest finite values."""
+    if not copy and isinstance(x, Tensor):
+        x[...] = nan_to_num(x, True, nan, posinf, neginf)
+        return x
     x = asarray(x)
     if x.dtype in dtypes.COMPLEX:
         parts = (
@@ -175,6 +183,17 @@ def allclose(
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-def array_equal(a: TensorLike, b: TensorLike, /) -> bool:
+def array_equal(a: TensorLike, b: TensorLike, /, equal_nan: bool = False) -> bool:
     """Whether the shapes and all elements are equal. It realizes the answer."""
-    return asarray(a).shape == asarray(b).shape and bool(equal(a, b).all())
+    if asarray(a).shape != asarray(b).shape:
+        return False
+    return bool((equal(a, b) | (isnan(a) & isnan(b)) if equal_nan else equal(a, b)).all())
+
+
+def array_equiv(a1: TensorLike, a2: TensorLike) -> bool:
+    """Whether the arrays broadcast together, and are then equal. It realizes the answer."""
+    try:
+        matches = equal(a1, a2)
+    except ValueError:
+        return False
+    return bool(matches.all())

@@ -5,37 +5,57 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from lazy.functions import reductions
 from lazy.functions.creation import asarray
-from lazy.functions.elementwise import isnan, sqrt, where
+from lazy.functions.elementwise import isnan
+from lazy.functions.elementwise import where as choice
 from lazy.graph import build, dtypes
-from lazy.semantics.promotion import floating
-from lazy.semantics.reductions import squared_size
 from lazy.semantics.shapes import Axes
 from lazy.tensor import Tensor, TensorLike
 
 __all__ = [
-    "nanargmax", "nanargmin", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd",
-    "nansum", "nanvar",
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
+    "nanstd", "nansum", "nanvar",
 ]  # fmt: skip
 
 
 def _without_nan(x: TensorLike, filler: float) -> Tensor:
     x = asarray(x)
-    return where(isnan(x), filler, x) if x.dtype in dtypes.INEXACT else x
+    return choice(isnan(x), filler, x) if x.dtype in dtypes.INEXACT else x
 
 
 def nansum(
-    x: TensorLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """`sum` of the values that are not NaN."""
-    return _without_nan(x, 0).sum(axis, dtype, keepdims=keepdims)
+    return reductions.sum(
+        _without_nan(x, 0), axis, dtype, keepdims=keepdims, initial=initial, where=where
+    )
 
 
 def nanprod(
-    x: TensorLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """`prod` of the values that are not NaN."""
-    return _without_nan(x, 1).prod(axis, dtype, keepdims=keepdims)
+    return reductions.prod(
+        _without_nan(x, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where
+    )
 
 
 def nancumsum(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
@@ -43,55 +63,123 @@ def nancumsum(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> T
     return _without_nan(x, 0).cumsum(axis, dtype)
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.astype(dtypes.accumulator(floating(x._node)))
+def nancumprod(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """`cumprod`, with NaN counting as one."""
+    return _without_nan(x, 1).cumprod(axis, dtype)
 
 
-def nanmean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def _present(x: Tensor, mask: TensorLike, dtype: Any = None) -> TensorLike:
+    """The mask of `where=`, less the NaNs."""
+    if x.dtype not in dtypes.INEXACT:
+        return mask
+    if dtype is not None and dtypes.as_dtype(dtype) not in dtypes.INEXACT:
+        raise TypeError(f"a result that may be NaN needs a float dtype, not {np.dtype(dtype)}")
+    return ~isnan(x) if mask is True else ~isnan(x) & mask
+
+
+def nanmean(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: TensorLike = True,
+) -> Tensor:
     """`mean` of the values that are not NaN, or NaN if there are none."""
-    x = asarray(x)
-    count = (~isnan(x)).sum(axis, keepdims=keepdims)
-    return (nansum(_widened(x), axis, keepdims=keepdims) / count).astype(floating(x._node))
+    present = _present(x := asarray(x), where, dtype)
+    return reductions.mean(x, axis, dtype, keepdims=keepdims, where=present)
+
+
+def _spread(
+    x: Tensor,
+    axis: Axes,
+    dtype: Any,
+    ddof: float,
+    keepdims: bool,
+    mask: TensorLike,
+    centre: TensorLike,
+    *,
+    root: bool,
+) -> Tensor:
+    present = _present(x, mask, dtype)
+    found = reductions.spread(x, axis, dtype, ddof, keepdims, present, centre, root=root)
+    if x.dtype not in dtypes.INEXACT:
+        return found
+    return choice(present.sum(axis, keepdims=keepdims) > ddof, found, math.nan)
 
 
 def nanvar(
-    x: TensorLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    correction: float = 0,
+    ddof: float = 0,
+    where: TensorLike = True,
+    mean: TensorLike = None,
 ) -> Tensor:
     """`var` of the values that are not NaN, or NaN if there are too few."""
-    if (x := asarray(x)).dtype not in dtypes.INEXACT:
-        return asarray(x).var(axis, ddof=ddof, keepdims=keepdims)
-    deviation = where(isnan(x), 0, _widened(x) - nanmean(_widened(x), axis, keepdims=True))
-    squares = Tensor._of(squared_size(deviation._node)).sum(axis, keepdims=keepdims)
-    count = (~isnan(x)).sum(axis, keepdims=keepdims).astype(squares.dtype) - ddof
-    variance = where(count > 0, squares / count, math.nan)
-    return variance.astype(dtypes.real_of(floating(x._node)))
+    ddof = reductions.either(correction, ddof)
+    return _spread(asarray(x), axis, dtype, ddof, keepdims, where, mean, root=False)
 
 
 def nanstd(
-    x: TensorLike, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    correction: float = 0,
+    ddof: float = 0,
+    where: TensorLike = True,
+    mean: TensorLike = None,
 ) -> Tensor:
     """`std` of the values that are not NaN, or NaN if there are too few."""
-    x = asarray(x)
-    wide = _widened(x) if x.dtype in dtypes.HALVES else x  # A half's variance may overflow.
-    variance = nanvar(wide, axis, ddof=ddof, keepdims=keepdims)
-    return where(variance == 0, 0, sqrt(variance)).astype(dtypes.real_of(floating(x._node)))
+    ddof = reductions.either(correction, ddof)
+    return _spread(asarray(x), axis, dtype, ddof, keepdims, where, mean, root=True)
 
 
-def _unless_all_nan(x: Tensor, found: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    is_void = isnan(x).all(axis, keepdims=keepdims)
-    return where(is_void, math.nan, found) if x.dtype in dtypes.FLOATS else found
+def _extreme(
+    fold: Any, filler: float, x: Tensor, axis: Axes, keepdims: bool, initial: Any, mask: Any
+) -> Tensor:
+    start = initial if initial is None else _without_nan(initial, filler)
+    found: Tensor = fold(
+        _without_nan(x, filler), axis, keepdims=keepdims, initial=start, where=mask
+    )
+    if x.dtype not in dtypes.FLOATS:
+        return found
+    is_void = reductions.all(isnan(x), axis, keepdims=keepdims, where=mask)
+    return choice(is_void if initial is None else is_void & isnan(initial), math.nan, found)
 
 
-def nanmax(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def nanmax(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
     """`max` of the values that are not NaN, or NaN if there are none."""
-    found = _without_nan(x := asarray(x), -math.inf).max(axis, keepdims=keepdims)
-    return _unless_all_nan(x, found, axis, keepdims)
+    return _extreme(reductions.max, -math.inf, asarray(x), axis, keepdims, initial, where)
 
 
-def nanmin(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def nanmin(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike = None,
+    where: TensorLike = True,
+) -> Tensor:
     """`min` of the values that are not NaN, or NaN if there are none."""
-    found = _without_nan(x := asarray(x), math.inf).min(axis, keepdims=keepdims)
-    return _unless_all_nan(x, found, axis, keepdims)
+    return _extreme(reductions.min, math.inf, asarray(x), axis, keepdims, initial, where)
 
 
 def _position_of(best: Tensor, x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:

@@ -4,24 +4,46 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from lazy.functions.creation import asarray
 from lazy.functions.manipulation import stack
 from lazy.graph import build, dtypes
+from lazy.graph.calls import call
 from lazy.graph.ops import Op
 from lazy.semantics import indexing, shapes
-from lazy.semantics.conversion import realized
+from lazy.semantics.routines.ordering import TruePlaces
 from lazy.semantics.shapes import as_axis
 from lazy.tensor import Tensor, TensorLike, key_of, stored_as
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
 
 
-def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
-    """The elements at indices along an axis, or in the flattened array."""
+def picked(table: Tensor, places: Tensor) -> Tensor:
+    """`table[places]` for places that are known to be inside it, and so need no check."""
+    indices = build.cast(places._node, build.index_dtype(table.shape[0]))
+    return Tensor._of(build.gather(table._node, [indices]))
+
+
+def in_range(indices: TensorLike, length: int, mode: str) -> Tensor:
+    """Indices into an axis, under one of NumPy's modes. With "raise", using them checks them."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    chosen = _integers(indices)
+    if mode == "raise":
+        return chosen
+    wide = chosen.astype(dtypes.int64)
+    return wide % length if mode == "wrap" else wide.clip(0, length - 1)
+
+
+def take(
+    x: TensorLike, indices: TensorLike, /, axis: int | None = None, *, mode: str = "raise"
+) -> Tensor:
+    """The elements at indices along an axis, or in the flattened array.
+
+    An index that is out of range may also "wrap" around, or "clip" to the nearest end.
+    """
     source = asarray(x).flatten() if axis is None else asarray(x)
-    return source[(slice(None),) * as_axis(axis or 0, source.ndim) + (_integers(indices),)].copy()
+    axis = as_axis(axis or 0, source.ndim)
+    return source[(slice(None),) * axis + (in_range(indices, source.shape[axis], mode),)].copy()
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1) -> Tensor:
@@ -54,20 +76,25 @@ def scatter_add(x: TensorLike, key: Any, values: TensorLike, /) -> Tensor:
     return Tensor._of(indexing.put(x._node, key_of(key), stored_as(x.dtype, values), Op.ADD))
 
 
+def flatnonzero(x: TensorLike, /) -> Tensor:
+    """The flat positions of the elements that are not zero. It computes how many there are."""
+    flags = asarray(x, bool).flatten().realize()
+    return Tensor._of(call(TruePlaces(), [flags._node], (int(flags.sum()),), dtypes.int64))
+
+
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not zero. It realizes which those are."""
-    flags = asarray(x, bool)
-    if not flags.ndim:
+    """`flatnonzero`, as the indices along each axis."""
+    if not (x := asarray(x)).ndim:
         raise ValueError("a tensor with no axes has no indices")
-    pin = flags._node.device
-    return tuple(asarray(each, device=pin) for each in np.nonzero(realized(flags._node)))
+    rest, found = flatnonzero(x), []
+    for length in x.shape[:0:-1]:
+        found.append(rest % length)
+        rest = rest // length
+    return (rest, *found[::-1])
 
 
 def argwhere(x: TensorLike, /) -> Tensor:
     """`nonzero` as a matrix, with a row for each element."""
+    if not (x := asarray(x)).ndim:
+        return argwhere(x[None])[:, :0]
     return stack(nonzero(x), 1)
-
-
-def flatnonzero(x: TensorLike, /) -> Tensor:
-    """`nonzero` of the flattened array."""
-    return nonzero(asarray(x).flatten())[0]

@@ -23,17 +23,9 @@ from lazy.tensor.operators import product_size
 from lazy.tensor.shortcuts import refuse_long_sum
 
 __all__ = [
-    "cross",
-    "dot",
-    "einsum",
-    "inner",
-    "kron",
-    "matmul",
-    "outer",
-    "tensordot",
-    "trace",
-    "vecdot",
-]
+    "cross", "dot", "einsum", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "trace",
+    "vdot", "vecdot", "vecmat",
+]  # fmt: skip
 
 
 @shortcut(np.matmul, product_size)
@@ -107,18 +99,52 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     return (left.conj().astype(wide) * right).sum(-1, wide).astype(result)
 
 
-def _cross_in_numpy(x1: Any, x2: Any, axis: int = -1) -> Any:
+def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
+    """The dot product of the flattened arrays, the first conjugated."""
+    left, right = asarrays(a, b)
+    return vecdot(left.flatten(), right.flatten())
+
+
+def matvec(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The products of a stack of matrices and a stack of vectors."""
+    matrices, vectors = asarrays(x1, x2)
+    if matrices.ndim < 2 or not vectors.ndim:
+        raise ValueError(
+            f"shapes {matrices.shape} and {vectors.shape} are not of matrices and vectors"
+        )
+    return (matrices @ vectors[..., None])[..., 0].copy()
+
+
+def vecmat(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The products of a stack of vectors, conjugated, and a stack of matrices."""
+    vectors, matrices = asarrays(x1, x2)
+    return matvec(matrices.mT, vectors.conj())
+
+
+def _cross_in_numpy(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     """Some versions of NumPy take vectors in the plane too."""
     return np.cross(x1, x2, axis=axis) if np.shape(x1)[axis] == np.shape(x2)[axis] == 3 else None
 
 
 @shortcut(_cross_in_numpy, lambda x1, x2, **_: broadcast_size(x1, x2))
-def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
-    """The cross products of vectors of three elements along an axis."""
-    a, b = (unstack(vectors, axis=-1) for vectors in _vectors(x1, x2, axis))
+def cross(
+    x1: TensorLike,
+    x2: TensorLike,
+    /,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Tensor:
+    """The cross products of vectors of three elements, along one axis or one for each array."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    left, right = asarrays(x1, x2)
+    pair = _vectors(moveaxis(left, axisa, -1), moveaxis(right, axisb, -1), -1)
+    a, b = (unstack(vectors, axis=-1) for vectors in pair)
     if len(a) != 3:
         raise ValueError(f"a cross product needs vectors of 3 elements, not {len(a)}")
-    return stack([a[n - 2] * b[n - 1] - a[n - 1] * b[n - 2] for n in range(3)], axis)
+    return stack([a[n - 2] * b[n - 1] - a[n - 1] * b[n - 2] for n in range(3)], axisc)
 
 
 @shortcut(np.trace)

@@ -1,53 +1,38 @@
-"""Sorting, searching and sets. NaN sorts after every number."""
+"""Sorting, selecting and searching. NaN sorts after every number."""
 
 from __future__ import annotations
 
-import itertools
 import operator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazy.functions.creation import asarray, zeros
 from lazy.functions.manipulation import stack
-from lazy.functions.picking import scatter_add, take
+from lazy.functions.picking import scatter_add, take, take_along_axis
 from lazy.graph import build, dtypes
 from lazy.graph.calls import call
-from lazy.graph.node import Node
+from lazy.graph.node import Node, apply, literal
+from lazy.graph.ops import Op
 from lazy.semantics import arithmetic, reductions
-from lazy.semantics.conversion import realized
-from lazy.semantics.promotion import floating, joined_dtype
+from lazy.semantics.promotion import double, floating, joined_dtype
 from lazy.semantics.routines import ordering
-from lazy.semantics.shapes import swap_axes
+from lazy.semantics.shapes import integers, swap_axes
 from lazy.tensor import Tensor, TensorLike, node_of, operands_of, shortcut
 
 __all__ = [
-    "argsort", "bincount", "searchsorted", "sort", "topk", "unique", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values",
+    "argpartition", "argsort", "bincount", "lexsort", "partition", "searchsorted", "sort",
+    "sort_complex", "topk",
 ]  # fmt: skip
+
+# For fewer values a library call is quicker than building and running a search of our own.
+_FEWEST_BISECTED = 1 << 16
 
 
 class TopKResult(NamedTuple):
     values: Tensor
     indices: Tensor
-
-
-class UniqueAllResult(NamedTuple):
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
-
-
-class UniqueCountsResult(NamedTuple):
-    values: Tensor
-    counts: Tensor
-
-
-class UniqueInverseResult(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
 
 
 def _as_rows(x: Node, axis: int | None) -> Node:
@@ -108,56 +93,79 @@ def searchsorted(
         values = node_of(x2, dtypes.weak_float64)
         dtype = joined_dtype([ordered._node, values])
     inputs = [_as_rows(build.cast(each, dtype), None) for each in (ordered._node, values)]
+    if ordered.size and values.size >= _FEWEST_BISECTED and dtype not in dtypes.COMPLEX:
+        wide = build.cast(build.cast(values, dtype), inputs[0].dtype)
+        return Tensor._of(_bisected(inputs[0], wide, side))
     places = call(ordering.Search(side), inputs, (values.size,), dtypes.int64)
     return Tensor._of(build.reshape(places, values.shape))
 
 
-def _unique(x: TensorLike, *, equal_nan: bool = False) -> UniqueAllResult:
-    """The values are picked from x, so that a gradient reaches the first of each."""
-    x = asarray(x)
-    flat = realized(x._node).ravel().astype(dtypes.accumulator(x.dtype), copy=False)
-    found = np.unique(flat, True, True, True, equal_nan=equal_nan)
-    first, inverse, counts = (
-        asarray(each, dtypes.int64, device=x._node.device) for each in found[1:]
-    )
-    return UniqueAllResult(take(x, first), first, inverse.reshape(x.shape), counts)
+def _bisected(ordered: Node, values: Node, side: str) -> Node:
+    """A binary search with no branches, whose steps are gathers. So it fuses and vectorises."""
+    length, index = ordered.shape[0], build.index_dtype(ordered.shape[0] + 1)
+    ordered, values = build.detach(ordered), build.detach(values)
+
+    def is_passed(place: Node) -> Node:
+        met = build.gather(ordered, [place])
+        if side == "left":
+            return ~apply(Op.LESS_EQUAL, values, met) & met.equals(met)
+        return apply(Op.LESS_EQUAL, met, values) | ~values.equals(values)
+
+    place = literal(0, values.shape, index)
+    while length > 1:
+        middle = place + length // 2
+        place, length = build.where(is_passed(middle), middle, place), length - length // 2
+    return build.cast(place + build.cast(is_passed(place), index), dtypes.int64)
 
 
-def unique_all(x: TensorLike, /) -> UniqueAllResult:
-    """The distinct values in order, where each first occurs, which each element is, and how often
-    each occurs. Every NaN is distinct. It realizes x.
-    """
-    return _unique(x)
+def _places(kth: Any, length: int) -> tuple[int, ...]:
+    if np.ndim(kth) > 1 or np.asarray(kth).dtype == bool:
+        raise ValueError(f"kth must be an integer or a vector of them, not {kth!r}")
+    places = integers(kth)
+    if length and not all(-length <= place < length for place in places):
+        raise ValueError(f"kth {kth} is out of bounds for an axis of length {length}")
+    return places
 
 
-def unique_counts(x: TensorLike, /) -> UniqueCountsResult:
-    """The distinct values, and how often each occurs. It realizes x."""
-    found = _unique(x)
-    return UniqueCountsResult(found.values, found.counts)
+def partition(a: TensorLike, kth: Any, axis: int | None = -1) -> Tensor:
+    """With the `kth` values where a sort would put them, the smaller ones before them."""
+    rows = _as_rows(node := node_of(a), axis)
+    if (places := _places(kth, rows.shape[-1])) and rows.size:
+        rows = call(ordering.Partition(places), [rows], rows.shape, rows.dtype)
+    return _put_back(rows, axis, node.dtype)._ordered_like(a)
 
 
-def unique_inverse(x: TensorLike, /) -> UniqueInverseResult:
-    """The distinct values, and which of them each element is. It realizes x."""
-    found = _unique(x)
-    return UniqueInverseResult(found.values, found.inverse_indices)
+def argpartition(a: TensorLike, kth: Any, axis: int | None = -1) -> Tensor:
+    """The indices that would partition the array."""
+    rows = _as_rows(node_of(a), axis)
+    if (places := _places(kth, rows.shape[-1])) and rows.size:
+        order = call(ordering.Argpartition(places), [rows], rows.shape, dtypes.int64)
+    else:
+        order = build.positions(rows.shape, len(rows.shape) - 1)
+    return _put_back(order, axis, dtypes.int64)
 
 
-def unique_values(x: TensorLike, /) -> Tensor:
-    """The distinct values in order. It realizes x."""
-    return _unique(x).values
+def lexsort(keys: TensorLike, axis: int = -1) -> Tensor:
+    """The indices that sort by the last key, then by the one before it, and so on."""
+    columns = [asarray(key) for key in keys]
+    if not columns:
+        raise TypeError("lexsort needs at least one key")
+    if len({key.shape for key in columns}) > 1:
+        raise ValueError("all keys must have the same shape")
+    if not columns[0].ndim:
+        return zeros((), dtypes.int64)[()]
+    order = argsort(columns[0], axis)
+    for key in columns[1:]:
+        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+    return order
 
 
-def unique(
-    x: TensorLike,
-    /,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-) -> Tensor | tuple[Tensor, ...]:
-    """NumPy's form of `unique_all`, in which all NaNs are one value."""
-    values, *extras = _unique(x, equal_nan=True)
-    wanted = list(itertools.compress(extras, (return_index, return_inverse, return_counts)))
-    return (values, *wanted) if wanted else values
+def sort_complex(a: TensorLike) -> Tensor:
+    """Sorted by the real part and then the imaginary one, as complex numbers."""
+    x = asarray(a)
+    is_narrow = x.dtype in dtypes.INTEGERS and x.itemsize <= 2
+    dtype = dtypes.complex64 if is_narrow else double(x._node, 1j)
+    return sort(x).astype(x.dtype if x.dtype in dtypes.COMPLEX else dtype)
 
 
 def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -> Tensor:

@@ -1,166 +1,140 @@
-"""Quantiles, weighted averages and covariance."""
+"""Weighted averages, covariance and correlation."""
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
-import numpy as np
-
+from lazy.functions.checks import required, validated
 from lazy.functions.creation import asarray, asarrays, full
-from lazy.functions.elementwise import ceil, floor, isnan, maximum, minimum, rint, where
-from lazy.functions.picking import take_along_axis
-from lazy.functions.sorting import sort
-from lazy.functions.views import atleast_2d, moveaxis
+from lazy.functions.elementwise import maximum, sqrt
+from lazy.functions.manipulation import concat
+from lazy.functions.views import atleast_2d, diagonal, moveaxis
 from lazy.graph import build, dtypes
 from lazy.semantics.promotion import floating
-from lazy.semantics.reductions import deviations, require_real
-from lazy.semantics.shapes import Axes, as_axes, without_axes
-from lazy.tensor import Tensor, TensorLike, if_finite, shortcut
+from lazy.semantics.reductions import deviations
+from lazy.semantics.shapes import Axes, as_axes
+from lazy.tensor import Tensor, TensorLike
 
-__all__ = ["average", "cov", "median", "nanmedian", "nanquantile", "percentile", "quantile"]
-
-_METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
+__all__ = ["average", "corrcoef", "cov"]
 
 
-def _known(method: str) -> str:
-    if method not in _METHODS:
-        raise NotImplementedError(f"the methods are {', '.join(_METHODS)}, and not {method!r}")
-    return method
+def fitted_weights(x: Tensor, weights: Tensor, axis: Axes) -> Tensor:
+    """Weights that have the shape of x or that of the axes, in a form that broadcasts to x."""
+    if weights.shape == x.shape:
+        return weights
+    if axis is None:
+        raise TypeError(f"weights of shape {weights.shape} need an axis of shape {x.shape}")
+    axes = as_axes(axis, x.ndim)
+    if weights.shape != tuple(x.shape[each] for each in axes):
+        raise ValueError(f"weights of shape {weights.shape} do not fit axes {axes} of {x.shape}")
+    spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
+    return moveaxis(spaced, range(len(axes)), axes)
 
 
-def _quantiles(
-    x: Tensor, q: TensorLike, axis: Axes, method: str, keepdims: bool, *, skips_nan: bool
-) -> Tensor:
-    require_real(x._node, "a quantile")
-    shares, axes = _shares(q), as_axes(axis, x.ndim)
-    kept, length = without_axes(x.shape, axes), math.prod(x.shape[each] for each in axes)
-    rows = moveaxis(x, axes, range(len(kept), x.ndim)).reshape((*kept, length))
-    ordered = sort(rows) if length else full((*kept, 1), math.nan, floating(x._node))
-    count = (~isnan(ordered)).sum(-1, keepdims=True) if skips_nan else full(1, length)
-    last = maximum(count - 1, 0)
-    place = shares.reshape(*[1] * len(kept), shares.size) * last
-
-    def at(whole: Tensor) -> Tensor:
-        return take_along_axis(ordered, whole.astype(build.index_dtype(length)))
-
-    if method == "median":
-        found = _middle(at(floor(place)), at(ceil(place)))
-    elif method in ("linear", "midpoint"):
-        past = place - floor(place)
-        share = ceil(past) / 2 if method == "midpoint" else past
-        found = _between(at(floor(place)), at(minimum(floor(place) + 1, last)), share)
-    else:
-        found = at({"lower": floor, "higher": ceil, "nearest": rint}[method](place))
-    if not skips_nan and x.dtype in dtypes.FLOATS:
-        found = where(isnan(ordered[..., -1:]), math.nan, found)
-    shape = [1 if n in axes else size for n, size in enumerate(x.shape)] if keepdims else kept
-    return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))._scalar_if_single()
-
-
-def _shares(q: TensorLike) -> Tensor:
-    shares, complaint = asarray(q, dtypes.weak_float64), "quantiles must be between 0 and 1"
-    if isinstance(q, Tensor):
-        inside = ((shares >= 0) & (shares <= 1))._node
-        return Tensor._of(build.required(shares._node, inside, ValueError, complaint))
-    if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
-        raise ValueError(complaint)
-    return shares
-
-
-def _between(low: Tensor, high: Tensor, share: TensorLike) -> Tensor:
-    """Measured from the nearer end, so that each end is met exactly."""
-    result = floating(low._node)
-    low, high, share = (asarray(each, dtypes.accumulator(result)) for each in (low, high, share))
-    gap = high - low
-    return where(share < 0.5, low + gap * share, high - gap * (1 - share)).astype(result)
-
-
-def _middle(low: Tensor, high: Tensor) -> Tensor:
-    """Each is halved first, since their sum may overflow."""
-    return where(low == high, low.astype(floating(low._node)), low / 2 + high / 2)
-
-
-def quantile(
-    x: TensorLike,
-    q: TensorLike,
-    /,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Tensor:
-    """The values below which the shares `q` of the data lie. The axes of `q` come first.
-
-    The methods are NumPy's linear, lower, higher, nearest and midpoint.
-    """
-    return _quantiles(asarray(x), q, axis, _known(method), keepdims, skips_nan=False)
-
-
-def nanquantile(
-    x: TensorLike,
-    q: TensorLike,
-    /,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Tensor:
-    """`quantile` of the values that are not NaN."""
-    return _quantiles(asarray(x), q, axis, _known(method), keepdims, skips_nan=True)
-
-
-def percentile(
-    x: TensorLike,
-    q: TensorLike,
-    /,
-    axis: Axes = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Tensor:
-    """`quantile`, with `q` out of 100."""
-    shares = q.astype(dtypes.weak_float64) / 100 if isinstance(q, Tensor) else np.divide(q, 100)
-    return quantile(x, shares, axis, method=method, keepdims=keepdims)
-
-
-@shortcut(if_finite(np.median))
-def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The middle value, or the mean of the middle two."""
-    return _quantiles(asarray(x), 0.5, axis, "median", keepdims, skips_nan=False)
-
-
-def nanmedian(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """`median` of the values that are not NaN."""
-    return _quantiles(asarray(x), 0.5, axis, "median", keepdims, skips_nan=True)
+def _weighted_mean(x: Tensor, axis: Axes, weights: Tensor, keepdims: bool) -> tuple[Tensor, Tensor]:
+    """The mean, and the sum of the weights."""
+    result = floating(x._node, weights._node)
+    weights = weights.astype(dtypes.accumulator(result))  # So that no product wraps around.
+    weights = fitted_weights(x, weights, axis)
+    total, weight = (each.sum(axis, keepdims=keepdims) for each in (x * weights, weights))
+    weight = required(weight, weight != 0, "the weights sum to zero", ZeroDivisionError)
+    return asarray(total / weight, result)._scalar_if_single(), weight
 
 
 def average(
-    x: TensorLike, /, axis: Axes = None, weights: TensorLike = None, *, keepdims: bool = False
-) -> Tensor:
-    """The mean under weights, which have the shape of x or that of the axes."""
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    weights: TensorLike = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    """The mean under weights, which have the shape of x or that of the axes.
+
+    With `returned`, the sum of the weights comes with it.
+    """
     if weights is None:
-        return asarray(x).mean(axis, keepdims=keepdims)
-    x, weights = asarrays(x, weights)
-    axes, result = as_axes(axis, x.ndim), floating(x._node, weights._node)
-    weights = weights.astype(dtypes.accumulator(result))  # So that no product wraps around.
-    if weights.shape != x.shape:
-        if weights.shape != tuple(x.shape[each] for each in axes):
-            raise ValueError(
-                f"weights of shape {weights.shape} do not fit axes {axis} of {x.shape}"
-            )
-        spaced = weights.reshape(*weights.shape, *[1] * (x.ndim - len(axes)))
-        weights = moveaxis(spaced, range(len(axes)), axes)
-    total, weight = (each.sum(axis, keepdims=keepdims) for each in (x * weights, weights))
-    complaint, is_usable = "the weights sum to zero", (weight != 0)._node
-    weight = Tensor._of(build.required(weight._node, is_usable, ZeroDivisionError, complaint))
-    return asarray(total / weight, result)._scalar_if_single()
+        mean = (x := asarray(x)).mean(axis, keepdims=keepdims)
+        weight: TensorLike = x.size / max(1, mean.size)
+    else:
+        x, weights = asarrays(x, weights)
+        mean, weight = _weighted_mean(x, axis, weights, keepdims)
+    return (mean, full(mean.shape, weight, mean.dtype)._scalar_if_single()) if returned else mean
 
 
-def cov(x: TensorLike, /, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
-    """The covariance matrix of variables, each of which is a row, or else a column."""
-    if (given := asarray(x)).ndim > 2:
-        raise ValueError(f"shape {given.shape} is not that of variables and their observations")
-    rows = atleast_2d(given if rowvar else given.T)
-    centred = Tensor._of(deviations(rows._node, (1,)))
-    products = centred @ centred.T.conj() / max(0, rows.shape[1] - ddof)
-    return products.squeeze().astype(floating(rows._node))
+def _variables(x: Tensor, rowvar: bool) -> Tensor:
+    if x.ndim > 2:
+        raise ValueError(f"shape {x.shape} is not that of variables and their observations")
+    return asarray(atleast_2d(x if rowvar else x.T))
+
+
+def _observation_weights(weights: TensorLike, count: int, name: str) -> Tensor:
+    if (shape := asarray(weights).shape) != (count,):
+        raise RuntimeError(f"{name} of shape {shape} do not fit {count} observations")
+    return validated(weights, lambda w: ~(w < 0), f"{name} cannot be negative")
+
+
+def cov(
+    x: TensorLike,
+    /,
+    y: TensorLike = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: TensorLike = None,
+    aweights: TensorLike = None,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    """The covariance matrix of variables, each of which is a row of x or y, or else a column.
+
+    `fweights` says how often each observation was made, and `aweights` how much it counts.
+    """
+    if ddof is not None and ddof != int(ddof):
+        raise ValueError(f"ddof must be an integer, not {ddof}")
+    rows = concat([_variables(each, rowvar) for each in asarrays(x, *([] if y is None else [y]))])
+    rows = rows if dtype is None else rows.astype(dtype)
+    ddof, count, result = (
+        int(not bias) if ddof is None else ddof,
+        rows.shape[1],
+        floating(rows._node),
+    )
+    if fweights is None and aweights is None:
+        centred = Tensor._of(deviations(rows._node, (1,)))
+        return (centred @ centred.T.conj() / max(0, count - ddof)).squeeze().astype(result)
+
+    real = dtypes.real_of(wide := dtypes.accumulator(result))
+    times = importance = full(count, 1, real)
+    if fweights is not None:
+        whole = validated(fweights, lambda w: w % 1 == 0, "fweights must be integers", TypeError)
+        given = whole if isinstance(fweights, Tensor) else fweights
+        times = _observation_weights(given, count, "fweights").astype(real)
+    if aweights is not None:
+        importance = _observation_weights(aweights, count, "aweights").astype(real)
+    weights, rows = times * importance, rows.astype(wide)
+    mean, total = _weighted_mean(rows, 1, weights, keepdims=True)
+    freedom = maximum(total.real - ddof * (weights * importance).sum() / total.real, 0)
+    centred = rows - mean
+    return (centred @ (centred * weights).T.conj() / freedom).squeeze().astype(result)
+
+
+def corrcoef(
+    x: TensorLike, y: TensorLike = None, rowvar: bool = True, *, dtype: Any = None
+) -> Tensor:
+    """Pearson's correlation of each pair of variables, which are given as to `cov`."""
+    products = cov(x, y, rowvar, dtype=dtype)
+    if not products.ndim:
+        return products / products
+    deviation = sqrt(diagonal(products).real)
+    ratios = products / deviation[:, None] / deviation
+    if ratios.dtype not in dtypes.COMPLEX:
+        return _within_one(ratios)
+    return Tensor._of(
+        build.complex_(_within_one(ratios.real)._node, _within_one(ratios.imag)._node)
+    )
+
+
+def _within_one(ratios: Tensor) -> Tensor:
+    """Only rounding takes a ratio past one, so the gradient is left as it is."""
+    return ratios + (ratios.clip(-1, 1) - ratios).detach()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from lazy.functions.creation import asarray, asarrays
+from lazy.functions.creation import asarray, asarrays, is_fortran
 from lazy.semantics import shapes, views
 from lazy.semantics.shapes import Axes, ShapeLike, as_axes, as_axis
 from lazy.tensor import Tensor, TensorLike
@@ -24,14 +24,21 @@ __all__ = [
 Cuts: TypeAlias = int | Sequence[int]
 
 
-def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+def reshape(
+    x: TensorLike, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None
+) -> Tensor:
     """The elements in another shape, one of whose lengths may be -1."""
+    if order != "C" and is_fortran(order, x):
+        return asarray(x).T.reshape(shapes.integers(shape)[::-1], copy=copy).T
     return asarray(x).reshape(shape, copy=copy)
 
 
-def ravel(x: TensorLike, /) -> Tensor:
-    """The elements along one axis, in C order."""
-    return asarray(x).ravel()
+def ravel(x: TensorLike, /, order: str = "C") -> Tensor:
+    """The elements along one axis, in C order or another of NumPy's."""
+    a = asarray(x)
+    if order in ("K", "k"):
+        return a.transpose(a._memory_order or range(a.ndim)).ravel()
+    return (a.T if order != "C" and is_fortran(order, a) else a).ravel()
 
 
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
@@ -47,22 +54,24 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(a, [1 if each in added else next(lengths) for each in range(rank)])
 
 
-def atleast_1d(x: TensorLike, /) -> Tensor:
-    """With a single value as a vector."""
-    tensor = asarray(x)
-    return tensor.reshape(tensor.shape or 1)
+def _of_each(function: Callable[[Tensor], Tensor], arrays: Sequence[TensorLike]) -> Any:
+    results = tuple(function(asarray(each)) for each in arrays)
+    return results[0] if len(results) == 1 else results
 
 
-def atleast_2d(x: TensorLike, /) -> Tensor:
+def atleast_1d(*arrays: TensorLike) -> Any:
+    """With a single value as a vector. Several arrays give a tuple."""
+    return _of_each(lambda x: x.reshape(x.shape or 1), arrays)
+
+
+def atleast_2d(*arrays: TensorLike) -> Any:
     """With a vector or a single value as a row."""
-    tensor = asarray(x)
-    return tensor.reshape((1,) * (2 - tensor.ndim) + tensor.shape)
+    return _of_each(lambda x: x.reshape((1,) * (2 - x.ndim) + x.shape), arrays)
 
 
-def atleast_3d(x: TensorLike, /) -> Tensor:
+def atleast_3d(*arrays: TensorLike) -> Any:
     """`atleast_2d`, and then with a matrix as an image of one channel."""
-    tensor = atleast_2d(x)
-    return tensor[..., None] if tensor.ndim == 2 else tensor
+    return _of_each(lambda x: atleast_2d(x)[..., None] if x.ndim < 3 else x[...], arrays)
 
 
 def permute_dims(x: TensorLike, /, axes: Axes = None) -> Tensor:

@@ -20,3 +20,12 @@ def is_numpys_shuffle(frame: FrameType) -> bool:
     """
     code = frame.f_code
     return "shuffle" in code.co_names and code.co_code[frame.f_lasti] != _STORE
+
+
+def is_xarrays_indexing(frame: FrameType) -> bool:
+    """xarray refuses index arrays, and so `idxmax`, to whatever has `__array_namespace__`.
+
+    To an array that has only NumPy's protocols it allows all of NumPy's indexing, as we do.
+    """
+    is_xarray = frame.f_globals.get("__name__") == "xarray.core.indexing"
+    return is_xarray and frame.f_code.co_name == "as_indexable"

@@ -18,20 +18,22 @@ from lazy.graph.ops import Op
 from lazy.handle import Handle
 from lazy.interop import callers
 from lazy.interop.fallback import by_numpy, from_shapes, written
-from lazy.interop.operands import key_of, stored_as
+from lazy.interop.operands import key_of, node_of, stored_as
 from lazy.interop.overlap import share_elements
 from lazy.tracing import forbid_replay
 
 _NAMESPACES = {
-    "numpy": "lazy.functions",
-    "numpy.lib.stride_tricks": "lazy.functions",
-    "numpy.linalg": "lazy.linalg",
-    "numpy.fft": "lazy.fft",
-    "scipy.special": "lazy.special",
+    "numpy": ("lazy.functions", "lazy.polynomials"),
+    "numpy.lib.stride_tricks": ("lazy.functions",),
+    "numpy.linalg": ("lazy.linalg",),
+    "numpy.fft": ("lazy.fft",),
+    "scipy.special": ("lazy.special",),
 }
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "rcond": "rtol"}
-_HINTS = {"kind", "overwrite_input"}  # These change how NumPy works, and not its answer.
-_NEED_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
+_HINTS = {"kind", "overwrite_input", "subok"}  # These change how NumPy works, and not its answer.
+_NEED_NO_VALUES = {
+    *(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type, np.einsum_path)
+}
 _COERCIONS = {np.atleast_1d, np.atleast_2d}
 _OVERLAPS = {np.shares_memory, np.may_share_memory}
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
@@ -44,6 +46,10 @@ _FOLDS = {
     ("logical_and", "reduce"): "all",
     ("logical_or", "reduce"): "any",
     ("logaddexp", "reduce"): "logsumexp",
+    ("fmax", "reduce"): "nanmax",
+    ("fmin", "reduce"): "nanmin",
+    ("maximum", "accumulate"): "cummax",
+    ("minimum", "accumulate"): "cummin",
     ("add", "accumulate"): "cumsum",
     ("multiply", "accumulate"): "cumprod",
 }
@@ -57,10 +63,10 @@ _signature = functools.cache(inspect.signature)
 def _ours(name: str | None, module: str = "numpy") -> Any:
     if name and "." in name:
         module, _, name = name.rpartition(".")
-    namespace = importlib.import_module(_NAMESPACES[module]) if module in _NAMESPACES else None
-    if not callable(function := getattr(namespace, str(name), None)):
-        raise NotImplementedError
-    return function
+    for namespace in map(importlib.import_module, _NAMESPACES.get(module, ())):
+        if name in vars(namespace).get("__all__", [name]) and hasattr(namespace, str(name)):
+            return getattr(namespace, str(name))
+    raise NotImplementedError
 
 
 def array_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -143,6 +149,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dic
     try:
         if not (out := options.pop("out", None)):
             return _applied(name, method, inputs, options)
+        if len(out) > 1:
+            raise NotImplementedError
         mask = options.pop("where", True) if method == "__call__" else True
         result = _applied(name, method, [_operand_for(out[0], each) for each in inputs], options)
         # With one dtype among the operands, NumPy too computes in that and then converts.
@@ -164,6 +172,8 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
     if method == "__call__":
         if name in _COMPARISONS:  # NumPy hands its scalars to these as arrays, which would widen.
             inputs = [x[()] if type(x) is np.ndarray else x for x in inputs]
+        if (dtype := options.pop("dtype", None)) is not None:
+            return _computed_in(dtypes.as_dtype(dtype), _ours(name), inputs, options)
         return _ours(name)(*inputs, **options)
     if method == "outer":
         left, right = importlib.import_module("lazy.functions.creation").asarrays(*inputs)
@@ -178,3 +188,17 @@ def _applied(name: str | None, method: str, inputs: Sequence[Any], options: dict
         return None
     given = {key: value for key, value in options.items() if key != "dtype" or value is not None}
     return _ours(_FOLDS.get((str(name), method)))(*inputs, **{"axis": 0, **given})
+
+
+def _computed_in(
+    dtype: dtypes.DType, ours: Any, inputs: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """A ufunc's `dtype=`, if that is the dtype of its operands as well as of its result."""
+    for each in inputs:
+        own = np.result_type(dtype, each) if type(each) in (int, float) else node_of(each).dtype
+        if not np.can_cast(own, dtype, "same_kind"):
+            raise NotImplementedError
+    result = ours(*(_ours("asarray")(each, dtype) for each in inputs), **options)
+    if getattr(result, "dtype", None) is not dtype:
+        raise NotImplementedError
+    return result

@@ -16,7 +16,7 @@ from lazy.graph.node import Node
 from lazy.handle import Handle
 from lazy.handle.allowance import allowance, stop_to_read
 from lazy.handle.heat import count_read, parted_arrays
-from lazy.interop import dispatch, dlpack
+from lazy.interop import callers, dispatch, dlpack
 from lazy.interop.cuts import refuse_cut
 from lazy.scheduler.atomic import is_deferring
 from lazy.scheduler.realize import before_read
@@ -37,6 +37,12 @@ _bool, _float64, _TRUE, _is_traced = np.bool_, np.float64, np.True_, before_read
 def _holders_in(graph: Sequence[Node]) -> list[Any]:
     nodes = set(graph)
     return [each for each in frontier.holders() if each._node in nodes] if nodes else []
+
+
+def _namespace(*, api_version: str | None = None) -> Any:
+    if api_version not in (None, *API_VERSIONS):
+        raise ValueError(f"lazy has the Array API up to {API_VERSIONS[-1]}, not {api_version}")
+    return sys.modules["lazy"]
 
 
 class Readable(Handle):
@@ -82,10 +88,11 @@ class Readable(Handle):
     def __dlpack_device__(self, /) -> Any:
         return dlpack.device_of(self)
 
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        if api_version not in (None, *API_VERSIONS):
-            raise ValueError(f"lazy has the Array API up to {API_VERSIONS[-1]}, not {api_version}")
-        return sys.modules["lazy"]
+    @property
+    def __array_namespace__(self) -> Callable[..., Any]:
+        if callers.is_xarrays_indexing(sys._getframe(1)):
+            raise AttributeError("__array_namespace__")
+        return _namespace
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.array_function(function, args, kwargs)

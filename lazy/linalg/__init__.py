@@ -4,6 +4,7 @@ from numpy.linalg import LinAlgError
 
 from lazy.functions.products import cross, kron, matmul, tensordot, vecdot
 from lazy.functions.views import matrix_transpose
+from lazy.linalg.arrays import cond, multi_dot, tensorinv, tensorsolve
 from lazy.linalg.decompositions import (
     cholesky,
     det,
@@ -25,9 +26,9 @@ from lazy.linalg.measures import diagonal, matrix_norm, norm, outer, trace, vect
 from lazy.linalg.triangular import lu, lu_factor, lu_solve, solve_triangular
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh",
-    "expm", "inv", "kron", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "matmul", "matrix_norm",
-    "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "schur",
-    "slogdet", "solve", "solve_triangular", "sqrtm", "svd", "svdvals", "tensordot", "trace",
-    "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
+    "eigvalsh", "expm", "inv", "kron", "logm", "lstsq", "lu", "lu_factor", "lu_solve", "matmul",
+    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer",
+    "pinv", "qr", "schur", "slogdet", "solve", "solve_triangular", "sqrtm", "svd", "svdvals",
+    "tensordot", "tensorinv", "tensorsolve", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip

@@ -74,4 +74,4 @@ def wald(
     half = normal(lengths, dtype=wide) ** 2 * mean / scale / 2
     ratio = 1 + half + sqrt(half) * sqrt(half + 2)
     is_lesser = uniform(lengths, dtype=wide) * (ratio + 1) < ratio
-    return (where(is_lesser, 1 / ratio, ratio) * mean).astype(result)
+    return asarray(where(is_lesser, 1 / ratio, ratio) * mean, result)

@@ -34,6 +34,19 @@ def floating(*operands: Operand) -> DType:
     return dtype if dtype in INEXACT else _placed(dtypes.weak_float64, operands)
 
 
+def double(*operands: Operand) -> DType:
+    """The dtype of a function that NumPy computes in float64, or complex128, whatever it is given.
+
+    It is weak, unless an operand is a chosen double.
+    """
+    dtype = floating(*operands)
+    if dtypes.real_of(dtype) == dtypes.float64:
+        return dtype
+    return _placed(
+        dtypes.weak_complex128 if dtype in dtypes.COMPLEX else dtypes.weak_float64, operands
+    )
+
+
 def common_dtype(operands: Sequence[Operand]) -> DType:
     """The dtype of arithmetic on the operands. If there are float tensors, they alone decide."""
     dtype, has_floats = dtypes.bool_, False

@@ -18,7 +18,7 @@ CUTS = {
     "complex": lambda x: complex(x[0]).real,
     "list": lambda x: np.array([x[0], x[1]]),
     "element": lambda x: np.zeros(2).__setitem__(0, x[0]) or 1,
-    "ufunc": lambda x: scipy.special.j0(x),
+    "ufunc": lambda x: scipy.special.struve(0, x),
     "dlpack": lambda x: np.from_dlpack(x),
 }
 DERIVATIVES = {

@@ -28,12 +28,10 @@ def test_questions_about_shape_and_dtype_compute_nothing():
 @pytest.mark.parametrize(
     ("name", "function"),
     [
-        ("numpy.cbrt", np.cbrt),
-        ("numpy.block", lambda x: np.block([[x, x]])),
-        ("numpy.maximum.accumulate", np.maximum.accumulate),
-        ("numpy.reshape", lambda x: np.reshape(x, -1, order="F")),
-        ("numpy.sum", lambda x: np.sum(x, where=x > 0)),
-        ("numpy.pad", lambda x: np.pad(x, 2, "linear_ramp")),
+        ("numpy.logaddexp.accumulate", np.logaddexp.accumulate),
+        ("numpy.hypot.reduce", np.hypot.reduce),
+        ("numpy.pad", lambda x: np.pad(x, 2, lambda *_: None)),
+        ("numpy.exp", lambda x: np.exp(x, casting="no")),
         ("numpy.max", lambda x: np.max(x * 1j)),
         ("scimath.sqrt", np.emath.sqrt),
     ],
@@ -51,8 +49,8 @@ def test_what_we_lack_is_right_with_one_warning_but_never_cuts_a_gradient(name, 
 
 
 def test_an_answer_that_has_no_gradient_cuts_none():
-    with pytest.warns(UserWarning, match="argpartition"):
-        assert np.argpartition(lazy.asarray([3.0, 1.0], requires_grad=True), 0).tolist() == [1, 0]
+    with pytest.warns(UserWarning, match="argmax"):
+        assert np.argmax(lazy.asarray([1.0, 3.0], requires_grad=True) * 1j) == 1
 
 
 def test_numpys_save_is_not_ours(tmp_path):
@@ -67,10 +65,10 @@ def test_writes_reach_their_target():
     assert np.multiply(x, 2, out=x) is x
     np.add.at(x, ([0, 0], [1, 1]), 1)
     array += x
-    with pytest.warns(UserWarning, match="fill_diagonal"):
-        np.fill_diagonal(x, 8)
+    with pytest.warns(UserWarning, match="maximum.at"):
+        np.maximum.at(x, ([0, 1], [0, 1]), 8)
     with pytest.warns(UserWarning, match="fmod"):
-        assert np.fmod(x, 5, out=x) is x
+        assert np.fmod(x, 5, out=x, casting="unsafe") is x
     assert (x.tolist(), array.tolist()) == ([[3, 4], [2, 3]], [[3, 5], [3, 3]])
     assert (before == 1).all()
     with pytest.raises(TypeError, match="gradient"):
@@ -182,9 +180,9 @@ def test_printing_follows_numpy_and_its_options():
 @pytest.mark.parametrize(
     "write",
     [
-        lambda x: np.nan_to_num(x, copy=False),
-        lambda x: np.copyto(src=np.arange(3.0), dst=x),
-        lambda x: np.take(np.arange(3.0), [4, 5, 6], None, x, "wrap"),
+        lambda x: np.copyto(src=np.arange(3, dtype=np.longdouble), dst=x),
+        lambda x: np.modf(np.arange(3.0) / 2, out=(x, np.empty(3))),
+        lambda x: np.subtract.at(x, [0, 0], 2),
         lambda x: np.divide(np.array([1, 2, 2**24 + 1], like=x), np.ones(3, "f4"), out=x),
     ],
 )

@@ -1,4 +1,4 @@
-"""What primitives cannot compose: running products, and stepping to a neighbouring float."""
+"""What primitives cannot compose: running products and extremes, and stepping to the next float."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build
+from lazy.graph.calls import call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
@@ -34,6 +35,30 @@ class Cumprod(ArrayRoutine):
             link, reach = elementwise(Op.MULTIPLY, link, ahead(link, reach)), 2 * reach
         before = build.piece(build.flip(build.conj(y), axis), axis, range(1, length))
         return elementwise(Op.MULTIPLY, g, build.flip(build.extend(before, axis, length, 1), axis))
+
+
+@dataclass(frozen=True)
+class RunningExtreme(ArrayRoutine):
+    """The largest or smallest value so far. The latest of equal ones gets the gradient."""
+
+    largest: bool
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        if xp is np:
+            return (np.maximum if self.largest else np.minimum).accumulate(arrays[0], axis=-1)
+        best, reach = arrays[0].copy(), 1  # CuPy has no such scan, so the reach is doubled.
+        while reach < best.shape[-1]:
+            pair = best[..., reach:], best[..., :-reach]
+            best[..., reach:] = xp.maximum(*pair) if self.largest else xp.minimum(*pair)
+            reach *= 2
+        return best
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        lengths = enumerate(y.shape)
+        *rows, own = (build.positions(y.shape, n, build.index_dtype(size)) for n, size in lengths)
+        records = build.where(inputs[0].equals(y), own, 0)
+        sources = call(RunningExtreme(largest=True), [records], y.shape, own.dtype)
+        return build.scatter(build.zeros_like(g), g, [*rows, sources], Op.ADD)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build, dtypes
-from lazy.graph.calls import call
+from lazy.graph.calls import Routine, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.semantics.routines.bits import bits_of, sort_keys
@@ -94,3 +94,49 @@ class Search(ArrayRoutine):
         if ordered.ndim == 1:
             return xp.searchsorted(ordered, values, side=self.side)
         return xp.stack([self.run(xp, *pair) for pair in zip(ordered, values, strict=True)])
+
+
+@dataclass(frozen=True)
+class Partition(ArrayRoutine):
+    """The values, with those at some places where a sort would put them."""
+
+    places: tuple[int, ...]
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        if xp is np:
+            return np.partition(arrays[0], self.places, axis=-1)
+        return xp.sort(arrays[0], axis=-1)  # CuPy's `partition` has no order for NaN.
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        """The input and the result sort to the same row, which links their places."""
+        axis = len(g.shape) - 1
+        by_rank = build.gather_along(g, argsort(y), axis)
+        return build.gather_along(by_rank, argsort(argsort(inputs[0])), axis)
+
+
+@dataclass(frozen=True)
+class Argpartition(ArrayRoutine):
+    places: tuple[int, ...]
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        if xp is np:
+            return np.argpartition(arrays[0], self.places, axis=-1)
+        return _stable_order(xp, arrays[0], descending=False)
+
+
+@dataclass(frozen=True)
+class Isin(ArrayRoutine):
+    """Whether each of a row of integers is in another. NumPy may use a table of their range."""
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        if arrays[0].ndim == 1:
+            return xp.isin(*arrays)
+        return xp.stack([self.run(xp, *pair) for pair in zip(*arrays, strict=True)])
+
+
+@dataclass(frozen=True)
+class TruePlaces(Routine):
+    """Where a vector of bools is true. Whoever builds it has counted those places."""
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return xp.flatnonzero(arrays[0])

@@ -25,7 +25,8 @@ ARRAYS = [((3, 3), "f4"), ((3,), "i8"), ((1, 1), "c8"), ((1, 3, 3), "f8"), ((3, 
 # The order in which NumPy stores these follows only from how it happens to compute them.
 ORDER_LEFT_OPEN = {
     "argwhere", "nonzero", "dot", "inner", "linspace", "matrix_power", "median", "nanmedian",
-    "nanstd", "nanvar",
+    "nanstd", "nanvar", "histogramdd", "unravel_index", "ravel_multi_index", "logspace", "select",
+    "delete",
 }  # fmt: skip
 HOMES = [(lazy, np), (lazy.linalg, np.linalg), (lazy.fft, np.fft)]
 
@@ -171,7 +172,7 @@ def test_a_view_that_cannot_take_a_write_refuses_it(view):
 
 def test_a_view_that_numpy_made_of_a_copy_refuses_a_write():
     with pytest.warns(UserWarning, match="realized for NumPy"):
-        trimmed = np.trim_zeros(lazy.arange(4))
+        trimmed = np.rot90(lazy.ones((2, 2)), 1.0)
     with pytest.raises(ValueError, match="read-only"):
         trimmed[0] = 5
 
