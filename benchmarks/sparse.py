@@ -100,7 +100,7 @@ def scatters() -> Iterator[Row]:
 
 
 def training(library: Any, optimizer: str, weight: np.ndarray, batches: np.ndarray) -> Run:
-    """Twenty steps of skip-gram's loss. PyTorch's gradients are sparse, and ours if they must be."""
+    """Twenty steps of skip-gram's loss. PyTorch's table has `sparse=True`."""
     is_sparse = library is not lazy or optimizer == "SparseAdam"
     table = library.nn.Embedding(1, weight.shape[1], sparse=is_sparse)
     table.weight = library.nn.Parameter(library.asarray(weight, copy=True))
@@ -131,9 +131,8 @@ def embeddings() -> Iterator[Row]:
         with lazy.profile() as profile:
             ours()
         state = weight.nbytes * (1 if optimizer == "SGD" else 3)
-        print(
-            f"| Its peak beyond the table and its state, MB | {(profile.peak_bytes - state) / 1e6:.1f} | | |"
-        )
+        extra = (profile.peak_bytes - state) / 1e6
+        print(f"| Its peak beyond the table and its state, MB | {extra:.1f} | | |")
         del ours, theirs
 
 

@@ -19,6 +19,7 @@ class Cursor(Atom):
     """
 
     counter: Index
+    start: Expr
     size: int
 
     def __post_init__(self) -> None:

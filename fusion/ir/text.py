@@ -148,7 +148,7 @@ def _spell(term: Term, names: dict[Term, str]) -> str:
             return f"({names[dividend]}) % {divisor}"
         case Within(index, _):
             return f"({names[index]})"
-        case Cursor(counter, _):
+        case Cursor(counter):
             return names[counter]
         case Position(index, dtype):
             return f"{dtype}({names[index]})"

@@ -93,6 +93,8 @@ class sparray(SparseStorage):
             found = found.T if x.ndim == 1 else found
             format = "csc" if self.format == "csc" and x.ndim == 2 else "csr"
             return self._of(found.in_format(format), is_vector=1 in (self.ndim, x.ndim))
+        if self.ndim == 2 and x.ndim <= 2:
+            return Tensor._of(products.times_dense(self._entries, x._node))
         axis = max(0, x.ndim - 2)
         rows = products.times_dense(self._entries, shapes.move_axes(x._node, [axis], [0]))
         if self.ndim == 1:

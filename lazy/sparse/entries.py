@@ -9,7 +9,7 @@ import numpy as np
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
-from lazy.graph.primitives.segments import between_pointers
+from lazy.graph.primitives.segments import segments
 from lazy.semantics.arithmetic import as_bool
 from lazy.semantics.conversion import realized
 from lazy.sparse.patterns import FORMATS, EntryRuns, Integers, Sparsity, as_positions, on_host
@@ -29,7 +29,7 @@ def in_order(x: Node, runs: EntryRuns) -> Node:
 
 def combined(combine: Op, ordered: Node, runs: EntryRuns) -> Node:
     """One result for each run, of values that are in the runs' order."""
-    return between_pointers(combine, ordered, runs.pointers._node, is_short=runs.is_short)
+    return segments(combine, ordered, runs.starts._node, runs.stops._node, is_short=runs.is_short)
 
 
 def added_into(shape: tuple[int, ...], values: Node, *indices: Tensor) -> Node:

@@ -20,9 +20,9 @@ Integers: TypeAlias = NDArray[Any]
 FORMATS = ("csr", "csc", "coo")  # The first two by the axis that they compress.
 
 
-def constant(array: NDArray[Any], dtype: dtypes.DType) -> Tensor:
+def constant(array: NDArray[Any], dtype: dtypes.DType, copy: bool = True) -> Tensor:
     """A tensor that is pinned to no device, since a pattern outlives the block that fills it in."""
-    node = from_host(array, dtype)
+    node = from_host(array, dtype, copy)
     node.origin = user_line()
     return Tensor._of(node)
 
@@ -43,14 +43,19 @@ class EntryRuns(NamedTuple):
 
     order: Tensor | None  # None if they lie so already.
     pointers: Tensor
+    starts: Tensor  # These two are on the pointers' memory, which spares each use two slices.
+    stops: Tensor
     is_short: bool
 
     @classmethod
     def of(cls, order: Integers | None, pointers: Integers) -> EntryRuns:
         count = int(pointers[-1])
+        own = on_host(kept := constant(pointers, index_dtype(count + 1)))
         return cls(
             None if order is None else as_positions(order, count),
-            constant(pointers, index_dtype(count + 1)),
+            kept,
+            constant(own[:-1], own.dtype, copy=False),
+            constant(own[1:], own.dtype, copy=False),
             bool(np.diff(pointers).max(initial=0) <= LONGEST_SERIAL_SUM),
         )
 

@@ -140,7 +140,7 @@ class _Generator:
     def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
         first = reductions[0]
         if isinstance(first, SegmentReduce):
-            found = segment_totals(reductions, scope, self._define)
+            found = segment_totals(reductions, scope, self.memory, self._define)
             scope.values.update(zip(reductions, found, strict=True))
             return
         vector = self._vector(first, scope)

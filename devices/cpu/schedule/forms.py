@@ -44,6 +44,7 @@ _LONGEST_FIXED_VECTOR_LOOP = 4096
 # The generator has special code for strides and rows up to this, such as those of x, y and z.
 _MOST_ALWAYS_FIXED = 4
 _USUALLY = 0.75  # The share of an index's values that a guard lets through.
+_LONG_SEGMENT = 16  # On Zen 5, unrolling shorter ones costs more branches than it saves.
 _LEAST_WIDE = 1 << 30
 
 Place: TypeAlias = int  # Of a size in `Form.sizes`.
@@ -78,6 +79,11 @@ class Division(NamedTuple):
     divisor: Place
     periods: Place
     is_wide: bool
+
+
+class SegmentLengths(NamedTuple):
+    is_short: bool
+    is_usually_long: bool
 
 
 class Variant(NamedTuple):
@@ -211,7 +217,7 @@ class Form:
             case Clamped(_, low, high):
                 return [self._size("bound", end, _is_large(end)) for end in (low, high)]
             case SegmentReduce():
-                return term.is_short
+                return SegmentLengths(term.is_short, term.over[0].extent > _LONG_SEGMENT)
             case Reduce():
                 return {loop.depth: self._levels(term, loop) for loop in term.over}
             case Quotient(dividend, divisor) | Remainder(dividend, divisor):
