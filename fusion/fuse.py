@@ -27,6 +27,7 @@ from lazy.fusion.passes.split import split_loops
 from lazy.fusion.passes.stencils import in_tiles
 from lazy.graph.node import Node
 from lazy.graph.ops import VIEWS, Op
+from lazy.graph.primitives.indexing import is_by_rows
 from lazy.graph.primitives.record import Access
 from lazy.graph.sizes import gcd
 from lazy.graph.traversal import topological
@@ -87,7 +88,9 @@ def _fused(outputs: Sequence[Node], cached: Set[Node], limits: DeviceLimits) -> 
         return node.op is not Op.DATA and node not in anchors
 
     def kernel(each: Group) -> Unit:
-        base = in_place.get(each.members[0])
+        base = in_place.get(first := each.members[0])
+        if first.op is Op.SCATTER and not base and _has_parallel_rows(first, limits):
+            each = replace(each, rows=first.shape[0])
         roles = [(node in grouping.stored, node in grouping.nested) for node in each.members]
         return repeats.unit(
             each.members,
@@ -110,6 +113,11 @@ def _fused(outputs: Sequence[Node], cached: Set[Node], limits: DeviceLimits) -> 
     units = with_calls_joined(list(map(launch, clusters)))
     fused = with_epilogues(in_tiles(Fused(units, results, grouping.refusals), limits), limits)
     return without_reinterpreting(with_prologues(fused, limits), limits)
+
+
+def _has_parallel_rows(scatter: Node, limits: DeviceLimits) -> bool:
+    fitting = limits[scatter.device]
+    return fitting is not None and not fitting.splits_segments and is_by_rows(scatter)
 
 
 def _is_given(node: Node) -> bool:

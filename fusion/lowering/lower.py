@@ -59,8 +59,11 @@ class Lowering:
         if base:
             self._array(base)
         if node.op is Op.SCATTER:
-            rows, stages = 1, [] if base else [self._copy_of_base(node)]
-            stages.append(self._scatter(node))
+            rows = group.rows or 1
+            stages = [
+                *([] if base else [self._copy_of_base(node, rows)]),
+                self._scatter(node, rows),
+            ]
         elif base:
             rows, stages = node.inputs[1].size, [self._slice_alone(node)]
         elif node.op is Op.CUMSUM:
@@ -100,16 +103,16 @@ class Lowering:
         target, value = views.source_offset(part, inside, self._start), self._value(inset, inside)
         return Stage((), (), (Store(self._array(node), target, value, node.op is Op.ADD_SLICE),))
 
-    def _copy_of_base(self, node: Node) -> Stage:
-        everywhere = _counter(1, node.size)
+    def _copy_of_base(self, node: Node, rows: int) -> Stage:
+        length = node.size // rows
+        everywhere = _counter(0, rows) * length + _counter(1, length)
         copy = Store(self._array(node), everywhere, self._value(node.inputs[0], everywhere), False)
-        return Stage((), _loops(1, node.size), (copy,))
+        return Stage((), _loops(1, length), (copy,))
 
-    def _scatter(self, node: Node) -> Stage:
+    def _scatter(self, node: Node, rows: int) -> Stage:
         _, updates, *indices = node.inputs
-        count = indices[0].size
-        length = updates.size // count
-        turn, inside = _counter(1, count), _counter(2, length)
+        count, length = indices[0].size // rows, updates.size // indices[0].size
+        turn, inside = _counter(0, rows) * count + _counter(1, count), _counter(2, length)
         target = _selected(node, [self._value(index, turn) for index in indices]) + inside
         value = self._value(updates, turn * length + inside)
         write = Store(self._array(node), target, value, node.params is Op.ADD)

@@ -35,6 +35,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 _exported: weakref.WeakSet[Buffer] = weakref.WeakSet()
 
 
+def is_exported(node: Node) -> bool:
+    """Whether another library may write to its memory."""
+    return node.buffer in _exported
+
+
 def device_of(tensor: Handle) -> Any:
     buffer = tensor.realize()._node.buffer
     if isinstance(buffer, ExportableBuffer):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lazy.graph import dtypes
 from lazy.graph.build import index_dtype
 from lazy.graph.grouping import grouped
+from lazy.graph.node import Node
 from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 from lazy.semantics.conversion import from_host, to_host
 from lazy.source import user_line
@@ -63,11 +64,15 @@ class EntryRuns(NamedTuple):
 class Side:
     """The rows of some entries, or their columns. It is given one way, and derives the other."""
 
+    _unwatched_attributes = ("reordered",)
+
     def __init__(
         self, length: int, coords: Integers | None = None, pointers: Integers | None = None
     ) -> None:
         self.length = length
         self.partners: Tensor | None = None  # The other side's coordinates, in the runs' order.
+        # The latest data to be put in that order, the device that was pinned, and the result.
+        self.reordered: tuple[Node, str | None, Tensor] | None = None
         # The entries sorted by this side and then by the other. False if they are, and distinct.
         self.merged: tuple[Sparsity, EntryRuns] | bool | None = None
         if coords is not None:

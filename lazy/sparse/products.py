@@ -12,11 +12,15 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import Routine, call
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
+from lazy.interop.dlpack import is_exported
 from lazy.scheduler.autodiff import custom
+from lazy.scheduler.placement.pins import pinned_device
 from lazy.semantics.arithmetic import converted, elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.sparse.entries import Entries, combined, in_order, picked
-from lazy.sparse.patterns import Sparsity, on_host
+from lazy.sparse.patterns import Side, Sparsity, on_host
+from lazy.tensor import Tensor
+from lazy.tracing import recorder
 
 
 def _bilinear(
@@ -50,7 +54,9 @@ def times_dense(matrix: Entries, x: Node) -> Node:
 
     def product(data: Node, x: Node) -> Node:
         runs, rows = pattern.sides[0].runs, picked(x, pattern.partners(0))
-        weights = build.reshape(in_order(data, runs), data.shape + (1,) * (len(x.shape) - 1))
+        weights = build.reshape(
+            _by_rows(data, pattern.sides[0]), data.shape + (1,) * (len(x.shape) - 1)
+        )
         return combined(Op.ADD, elementwise(Op.MULTIPLY, weights, rows), runs)
 
     def by_data(g: Node, x: Node) -> Node:
@@ -62,6 +68,22 @@ def times_dense(matrix: Entries, x: Node) -> Node:
         return times_dense(Entries(pattern, data).H, g)
 
     return _bilinear(product, matrix.data, x, by_data, by_x)
+
+
+def _by_rows(data: Node, side: Side) -> Node:
+    """The data in the order of the rows. Reading it so takes longer than the rest of a product.
+
+    So a tensor holds the result, which the planner stores once the work has been repeated.
+    """
+    is_fixed = data.buffer is not None and not (
+        data.tracking or recorder.get() or is_exported(data)
+    )
+    if side.runs.order is None or not is_fixed:
+        return in_order(data, side.runs)
+    known, pin = side.reordered, pinned_device()
+    if known is None or known[0].buffer is not data.buffer or known[1] != pin:
+        side.reordered = known = data, pin, Tensor._of(in_order(data, side.runs))
+    return build.cast(known[2]._node, data.dtype)
 
 
 def times_sparse(left: Entries, right: Entries) -> Entries:

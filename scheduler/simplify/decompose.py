@@ -11,6 +11,7 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
 from lazy.graph.primitives.writes import is_low_rank_update
 from lazy.graph.sizes import gcd, note_axis, typical
+from lazy.scheduler.simplify.scatters import shared_scatter
 from lazy.scheduler.simplify.segments import split_segments
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
@@ -31,6 +32,8 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
         return _split_reduction(node, limits)
     if node.op is Op.SEGMENTS:
         return split_segments(node, limits)
+    if node.op is Op.SCATTER:
+        return shared_scatter(node, limits)
     if node.op is Op.CUMSUM:
         return _split_cumsum(node)
     if node.op is Op.MATMUL:

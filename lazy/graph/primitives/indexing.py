@@ -140,6 +140,19 @@ def positions(shape: Shape, axis: int, dtype: DType = dtypes.int64) -> Node:
     return broadcast(reshape(iota(shape[axis], dtype), along), shape)
 
 
+def is_by_rows(write: Node) -> bool:
+    """Whether a scatter adds each row of its updates to that row of its base, as under vmap.
+
+    The rows can then run side by side, if their totals need no wider scratch.
+    """
+    first = write.inputs[2]
+    if write.params is not Op.ADD or write.dtype in (dtypes.float32, *dtypes.HALVES):
+        return False
+    if first.op is not Op.BROADCAST or (column := first.inputs[0]).op is not Op.RESHAPE:
+        return False
+    return column.inputs[0].op is Op.IOTA and column.size == column.shape[0] == write.shape[0]
+
+
 def _turns(indices: Inputs) -> Node:
     count = indices[0].size
     return reshape(iota(count, index_dtype(count)), indices[0].shape)
