@@ -66,7 +66,7 @@ def solvers() -> Iterator[Row]:
     for label, name, theirs, options in [
         ("cg, Poisson, 100³", "cg", poisson(100, 3), {"rtol": 1e-3}),
         ("cg, Poisson, 1,000², 100 steps", "cg", poisson(1000), {"maxiter": 100}),
-        ("bicgstab, Poisson, 300², 40 steps", "bicgstab", poisson(300), {"maxiter": 40}),
+        ("bicgstab, Poisson, 500², 12 steps", "bicgstab", poisson(500), {"maxiter": 12}),
         ("gmres, Poisson, 300², 100 steps", "gmres", poisson(300), {"maxiter": 5}),
     ]:
         b = np.random.default_rng(3).normal(size=theirs.shape[0])

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazy.functions.creation import asarray, zeros
 from lazy.functions.manipulation import stack
-from lazy.functions.picking import scatter_add, take, take_along_axis
+from lazy.functions.picking import take, take_along_axis
 from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.graph.node import Node, apply, literal
@@ -182,4 +182,6 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     amounts = asarray(1 if weights is None else weights)
     if weights is not None and amounts.dtype != dtypes.float64:  # NumPy sums in float64.
         amounts = amounts.astype(floating(bins._node))
-    return scatter_add(zeros(max(minlength, high + 1), amounts.dtype), bins, amounts)
+    totals = zeros(max(minlength, high + 1), amounts.dtype)._node
+    updates = build.broadcast(amounts._node, x.shape)
+    return Tensor._of(build.scatter(totals, updates, [bins._node], Op.ADD) if x.size else totals)

@@ -29,6 +29,8 @@ class Routine(ABC):
     # Whether it gives the x for which `a @ x` is its second input, or the identity if it has none,
     # and all NaN for a singular `a`. A device may then do that in its own way.
     solves: ClassVar[bool] = False
+    # Whether a run may take any time, beside which keeping its results costs nothing.
+    is_long: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

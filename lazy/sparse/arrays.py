@@ -235,13 +235,16 @@ class sparray(SparseStorage):
         axes = shapes.as_axes(axis, self.ndim)
         return None if len(axes) == self.ndim else axes[0]
 
-    def sum(self, axis: Any = None, dtype: Any = None) -> Tensor:
+    def sum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
+        """`out` is there for `numpy.sum`, and must be None."""
+        if out is not None:
+            raise TypeError("a sparse sum gives a new tensor, and takes no `out`")
         return Tensor._of(elementwise.total(self._entries, self._axis(axis), dtype))
 
-    def mean(self, axis: Any = None, dtype: Any = None) -> Tensor:
+    def mean(self, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
         """Over all the elements, stored or not."""
         count = math.prod(self.shape[each] for each in shapes.as_axes(axis, self.ndim))
-        mean = self.sum(axis, floating(self.data._node)) / count
+        mean = self.sum(axis, floating(self.data._node), out) / count
         return mean if dtype is None else mean.astype(dtype)
 
     def _extreme(self, combine: Op, axis: Any, explicit: bool) -> Any:

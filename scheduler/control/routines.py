@@ -103,6 +103,8 @@ class While(_OneBody):
     the next carries, and the results are the last.
     """
 
+    is_long = True
+
     constants: int
 
     @property

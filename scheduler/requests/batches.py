@@ -13,6 +13,7 @@ from lazy.scheduler.requests import activations, effects, frontier
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.companions import companions
 from lazy.scheduler.requests.donation import Donations
+from lazy.scheduler.requests.solves import results_worth_keeping
 from lazy.scheduler.requests.transactions import Transaction, pending_transactions
 
 
@@ -103,6 +104,7 @@ def _with_extras(
         graph = needed([*outputs, *more], given) if more else graph
     saved = activations.worth_saving(targets or outputs, graph)
     stored = [*outputs, *more, *saved]
+    stored += results_worth_keeping(graph, [*stored, *given] if given else stored)
     busy = _busy(graph, transactions) if more else None
     stored += companions(graph, [*stored, *given] if given else stored, busy)
     if len(stored) == len(outputs):

@@ -80,21 +80,16 @@ def test_each_example_of_a_batch_has_its_own_segments(host_device, in_axes):
 
 
 @pytest.mark.parametrize(
-    ("table", "count", "way"),
-    [
-        ((50,), 1_100_003, "scatter"),
-        ((7, 30, 5), 220_001, "scatter"),
-        ((60, 90, 24), 50_000, "seg"),
-    ],
+    ("table", "count"), [((50,), 1_100_003), ((7, 30, 5), 220_001), ((60, 90, 24), 50_000)]
 )
-def test_a_large_sum_by_index_is_shared_among_threads(cpu, table, count, way):
+def test_a_large_sum_by_index_is_shared_among_threads(cpu, table, count):
     rng = np.random.default_rng(4)
     key = tuple(rng.integers(-length, length, count) for length in table[:2])
     base, updates = (
         rng.integers(-9, 9, n).astype(np.float32) for n in (table, (count, *table[2:]))
     )
     total = lazy.scatter_add(base, key, lazy.asarray(updates) * 2)
-    kernels = [each for each in lazy.explain(total).kernels if way in each.name]
-    assert kernels[0].step.work.rows >= 8
+    kernels = [each for each in lazy.explain(total).kernels if "multiply" in each.name]
+    assert max(kernels, key=lambda each: each.bytes_moved).step.work.rows >= 8
     np.add.at(base, key, updates * 2)
     np.testing.assert_array_equal(total.numpy(), base)

@@ -64,6 +64,7 @@ class SparseSolve(Routine):
 
     is_adjoint: bool
     ordering: str | None
+    is_long = True
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         from scipy.sparse.linalg import splu

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg as spl
 
 import lazy
 from lazy import sparse
@@ -94,6 +95,8 @@ def test_extremes_and_means_count_the_zeros_that_are_not_stored():
         for axis in (None, 0, 1):
             for name in ("max", "min", "mean"):
                 assert_same(getattr(ours, name)(axis), getattr(theirs, name)(axis))
+        for options in (None, None), (1, None), (np.inf, None), (3, 0), (np.inf, 1):
+            assert_same(sparse.linalg.norm(ours, *options), spl.norm(theirs, *options))
         assert_same(ours.min(1, explicit=True), theirs.min(1, explicit=True))
 
 

@@ -144,12 +144,21 @@ def test_a_solver_that_does_not_converge_says_so_inside_transforms(cpu):
         lazy.grad(lambda b: linalg.cg(singular, b)[0].sum())(np.array([1.0, 0.0])).numpy()
 
 
-def test_reading_info_and_then_x_solves_once(cpu):
-    x, info = linalg.cg(sparse.csr_array(poisson(30)), np.ones(900))
-    assert info == 0
-    with lazy.profile() as profile:
+def test_reading_one_result_and_then_another_solves_once():
+    products = []
+    a, b = poisson(3), lazy.asarray(np.arange(9.0), requires_grad=True)
+    counted = spl.LinearOperator(a.shape, lambda v: products.append(v) or a @ v, dtype=float)
+    with lazy.use_device("numpy"):
+        x, info = linalg.cg(counted, b.detach())
+        assert info == 0
+        once = len(products)
         x.realize()
-    assert profile.launches <= 1
+        assert len(products) == once > 5
+        loss = (linalg.cg(counted, b)[0] ** 2).sum()
+        loss.item()
+        loss.backward()
+        b.grad.realize()
+    assert len(products) <= 3 * once + 1
 
 
 def test_cg_on_every_device(device):
