@@ -124,6 +124,10 @@ class ScatterRules(WriteRules):
         base, updates, *indices = stacks
         return with_batch_axis(y, [base, updates, *_by_example(indices)], y.params)
 
+    def block_needs(self, y: Node, axis: int) -> Needs | None:
+        count, rank = len(y.inputs) - 2, len(y.inputs[2].shape)
+        return (axis, axis - count + rank, *(None,) * count) if axis >= count else None
+
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:
         is_sum = y.params is Op.ADD and y.dtype not in dtypes.HALVES
         if is_sum and which > 0 and axis < len(y.inputs[2].shape):

@@ -183,6 +183,10 @@ OPS = {
     "lookups": lambda x, w: (
         F.embedding(IDS, x[0, 0], 2) + w[0, 0][IDS] + w[0, 0, :2].gather(1, IDS)[..., None]
     ),
+    "shared indices": lambda x, w: (
+        x.gather(3, IDS[:, None, None].expand(2, 4, 5, 3)).sum()
+        + x.scatter_add(1, IDS.view(1, 6, 1, 1)[:, :4].expand(2, 4, 6, 6), w).sin()
+    ),
     "scatters": lambda x, w: (
         x[0, 0].scatter_reduce(1, IDS, w[0, 0, :2, :3], "amax").index_add(0, IDS[0], w[1, 1, :3])
     ),
