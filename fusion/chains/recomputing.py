@@ -18,7 +18,7 @@ from lazy.graph.node import Node
 from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.sizes import gcd, typical
-from lazy.graph.traversal import ancestry
+from lazy.graph.traversal import ancestry, topological
 
 # On Zen 3, a product this deep takes about as long as eight trips through memory.
 _MOST_DEPTH = 256
@@ -51,7 +51,8 @@ class Recomputer:
             return Recomputed(list(self._outputs), {}, set(filter(self._is_wide, regions)))
         fewer = self._rounds(waits=True) if self._hopes_to_wait else rounds
         self._hopes_to_wait = fewer != rounds
-        outputs, originals = _in_rounds(self._nodes, self._outputs, regions, fewer)
+        own = {*regions, *factors_of(filter(self._is_wide, regions))}
+        outputs, originals = _in_rounds(self._nodes, self._outputs, own, fewer)
         wide = {copy: regions[node] for copy, node in originals.items() if self._is_wide(node)}
         self._hopes = {copy: region for copy, region in wide.items() if region in late}
         return Recomputed(outputs, originals, set(wide))
@@ -139,6 +140,16 @@ def is_always_recomputed(product: Node, limits: DeviceLimits) -> bool:
     return is_wide and typical(depth) <= _MOST_DEPTH
 
 
+def factors_of(wide: Iterable[Node]) -> set[Node]:
+    """The elementwise work that these nodes take in, such as dropout's draws."""
+    behind = topological(wide, lambda node: node.inputs if _is_aligned(node) else ())
+    return set(filter(_is_aligned, behind))
+
+
+def _is_aligned(node: Node) -> bool:
+    return node.op in ELEMENTWISE or node.op is Op.RESHAPE
+
+
 def _regions(nodes: Sequence[Node], seeds: Set[Node]) -> dict[Node, Node]:
     """Each node of a region, with one product that stands for the region."""
     found: dict[Node, Node] = {}
@@ -171,11 +182,11 @@ def _stays_in_rows(node: Node, product: Node) -> bool:
         return False
     if node.op in (Op.BROADCAST, Op.REDUCE):
         return gcd(STRUCTURAL[node.op].access(node, 0).rows, rows) == rows
-    return node.op in ELEMENTWISE or node.op is Op.RESHAPE
+    return _is_aligned(node)
 
 
 def _is_by_rows(node: Node) -> bool:
     """Whether each of its rows needs only that row of its inputs."""
     if node.op in (Op.BROADCAST, Op.REDUCE):
         return node.shape[:-1] == node.inputs[0].shape[:-1]
-    return node.op in ELEMENTWISE or node.op is Op.RESHAPE
+    return _is_aligned(node)

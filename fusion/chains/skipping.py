@@ -125,7 +125,7 @@ class _Skipper:
     def _of_mask(self, term: Expr, hiding: Hiding | None) -> Interval | None:
         if hiding and hiding.hidden_value:
             return point(hiding.hidden_value)
-        if term.dtype == dtypes.bool_:
+        if term.dtype not in dtypes.FLOATS:
             return anything(term.dtype)
         low = high = self.columns.inlined(term)
         if hiding:

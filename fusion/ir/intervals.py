@@ -45,8 +45,10 @@ TRUE, FALSE = constant(True, dtypes.bool_), constant(False, dtypes.bool_)
 
 
 def anything(dtype: DType) -> Interval | None:
-    """None stands for a number of which nothing is known."""
-    return Interval(FALSE, TRUE) if dtype == dtypes.bool_ else None
+    """None stands for a float of which nothing is known, since that may be NaN."""
+    if dtype in dtypes.FLOATS:
+        return None
+    return Interval(*(constant(end, dtype) for end in dtypes.extremes(dtype)))
 
 
 class IntervalArithmetic:
@@ -80,7 +82,7 @@ class IntervalArithmetic:
             return point(TRUE)  # The conditions have ruled NaN out.
         if term.dtype == dtypes.bool_:
             return _truth(term.op, known)
-        return self._number(term, known) if term.dtype in dtypes.FLOATS else None
+        return self._number(term, known) if term.dtype in dtypes.FLOATS else anything(term.dtype)
 
     def _number(self, term: Apply, operands: list[Interval]) -> Interval | None:
         op, first, last = term.op, operands[0], operands[-1]

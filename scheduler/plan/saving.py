@@ -10,7 +10,7 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from lazy.fusion.chains.recomputing import is_always_recomputed
+from lazy.fusion.chains.recomputing import factors_of, is_always_recomputed
 from lazy.fusion.grouping.anchors import cost_of
 from lazy.fusion.limits import DeviceLimits
 from lazy.graph.node import Node
@@ -211,4 +211,4 @@ def _scores(nodes: Sequence[Node], limits: DeviceLimits) -> set[Node]:
                 found.add(node)
         elif node.op in _INLINED and not found.isdisjoint(node.inputs):
             found.add(node)
-    return found
+    return found | factors_of(found)

@@ -182,6 +182,23 @@ def test_halves_are_chained_and_skip(dtype, tolerance, multiply_adds):
     assert 0.5 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
 
 
+def test_dropout_is_drawn_again_for_the_gradient_and_not_stored(multiply_adds):
+    def dropped(xp, q, k, v):
+        lazy.random.seed(0)
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=0.3, is_causal=True)
+
+    found = with_gradients(dropped, heads())
+    assert all(
+        x.size <= LENGTH**2 for each in chains_of(*found) for x in each.inputs + each.outputs
+    )
+    with lazy.use_device("numpy"):
+        expected = [each.numpy() for each in with_gradients(dropped, heads())]
+    lazy.realize(found)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_close(ours, theirs)
+    assert 0.5 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
+
+
 def test_the_library_s_causal_attention_skips_too(multiply_adds):
     assert_like_pytorch(with_gradients(causal, heads()), causal, heads())
     assert 0.5 < sum(multiply_adds) / (7 * 2 * LENGTH**2 * WIDTH) < 0.6
