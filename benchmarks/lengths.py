@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import gc
 import importlib
-import json
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,8 @@ import numpy as np
 import lazy
 from benchmarks.command import run_chosen
 from benchmarks.compare import BEST_CONDITIONS
-from benchmarks.llama import Cache, Llama
+from examples import finetune_llama
+from examples.finetune_llama import Llama
 from lazy import nn
 from lazy.nn import functional as F
 
@@ -114,7 +113,11 @@ def small_gpt() -> None:
 
 def six_layers() -> None:
     print("\nSix layers of SmolLM2-135M's shape, on batches of 2\n")
-    train(lambda: Llama(SIX_LAYERS), 2, words := int(SIX_LAYERS["vocab_size"]))
+    train(
+        lambda: Llama(SIX_LAYERS | {"tie_word_embeddings": True}),
+        2,
+        words := int(SIX_LAYERS["vocab_size"]),
+    )
     torch, transformers = map(importlib.import_module, ("torch", "transformers"))
     twin = transformers.LlamaForCausalLM(
         transformers.LlamaConfig(**SIX_LAYERS, tie_word_embeddings=True)
@@ -133,16 +136,6 @@ def six_layers() -> None:
     new_and_known("transformers", step, 2, words)
 
 
-def pretrained() -> tuple[Path, Llama]:
-    hub = importlib.import_module("huggingface_hub")
-    folder = Path(hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
-    model = Llama(json.loads((folder / "config.json").read_text("utf-8")))
-    weights = lazy.load(folder / "model.safetensors")
-    model.load_state_dict({key.removeprefix("model."): each for key, each in weights.items()})
-    lazy.realize(model.parameters())
-    return folder, model
-
-
 def generated(next_token: Callable[[list[int]], int]) -> tuple[list[int], list[float]]:
     """The tokens that follow the prompt, and the time that each took."""
     tokens, times = [], []
@@ -156,11 +149,13 @@ def generated(next_token: Callable[[list[int]], int]) -> tuple[list[int], list[f
 def generation() -> None:
     """Greedy, in float32. Both keep their caches by concatenation."""
     torch, transformers = map(importlib.import_module, ("torch", "transformers"))
-    folder, model = pretrained()
+    folder = finetune_llama.folder_of(MODEL)
+    model = finetune_llama.pretrained(folder).float()
+    lazy.realize(model.parameters())
     twin = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
     def ours() -> Callable[[list[int]], int]:
-        cache: Cache = {}
+        cache = lazy.nn.KVCache()
         return lambda new: int(model(lazy.asarray([new]), cache)[0, -1].argmax().item())
 
     def theirs() -> Callable[[list[int]], int]:

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 
 from lazy.devices.host import ArrayBuffer
+from lazy.devices.streaming import streaming
 from lazy.devices.watched_files import WatchedFile, are_any
 from lazy.graph.node import Node
 from lazy.scheduler.lock import lock
+from lazy.scheduler.memory.budget import budget_for
 
 _UNGUARDED = contextlib.nullcontext()
 
@@ -25,9 +27,16 @@ def files_of(nodes: Iterable[Node]) -> set[WatchedFile]:
     }
 
 
-def reading(files: Collection[WatchedFile]) -> contextlib.AbstractContextManager[None]:
-    """A block that raises `FileChangedError` if a file has changed before it or during it."""
-    return _guarded(files) if files else _UNGUARDED
+def reading(
+    files: Collection[WatchedFile], *, is_short_of_room: bool = False
+) -> contextlib.AbstractContextManager[None]:
+    """A block that raises `FileChangedError` if a file has changed before it or during it.
+
+    Under a budget, what it reads does not stay in resident memory.
+    """
+    if not files:
+        return _UNGUARDED
+    return _guarded(files, is_short_of_room or budget_for(()) is not None)
 
 
 def _surviving_truncation(
@@ -41,11 +50,11 @@ def _surviving_truncation(
 
 
 @contextlib.contextmanager
-def _guarded(files: Collection[WatchedFile]) -> Iterator[None]:
+def _guarded(files: Collection[WatchedFile], is_budgeted: bool) -> Iterator[None]:
     for file in files:
         file.require_unchanged()
     try:
-        with lock, _surviving_truncation(files):
+        with lock, _surviving_truncation(files), streaming(files if is_budgeted else ()):
             yield
     finally:  # Also after an error, which other values may have caused.
         for file in files:

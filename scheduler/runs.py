@@ -162,7 +162,7 @@ class Run:
     def _results(self, progress: Progress) -> list[Buffer]:
         self._files |= files_of(self._captured.data)  # An input may have gone back to its file.
         try:
-            with reading(self._files):
+            with reading(self._files, is_short_of_room=bool(self._limits)):
                 if not self._limits:
                     return self._executable.run(progress, self._donate)
                 with pools_within(self._limits):

@@ -73,7 +73,12 @@ def members_of(cls: type, public: set[type]) -> dict[str, Any]:
     members = {}
     for owner in reversed(cls.__mro__):
         for name, member in vars(owner).items() if owner not in listed else ():
-            if not name.startswith("_") and name != "forward" and is_ours(member):
+            if (
+                not name.startswith("_")
+                and name != "forward"
+                and is_ours(member)
+                and hasattr(cls, name)
+            ):
                 members[name] = getattr(cls, name)
     return members
 

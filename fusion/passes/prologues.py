@@ -14,6 +14,7 @@ from lazy.fusion.passes.epilogues import runs_along_rows
 from lazy.graph.node import Node
 
 _MOST_COST = 24  # In additions. A matmul evaluates it again for each of its few blocks.
+_LEAST_GROWTH = 1.5  # As from a byte and its share of a scale to a half.
 _LEAST_BYTES = 64 << 10  # A smaller operand is not worth a routine of its own.
 
 
@@ -39,16 +40,16 @@ def with_prologues(fused: Fused, limits: DeviceLimits) -> Fused:
 
 
 def _can_compute(reader: Unit, which: int) -> bool:
-    """A left is computed by its rows, and a right by its rows or its columns."""
+    """A left is computed by its rows, as a tile reads it. A right is packed afterwards."""
     if not isinstance(reader.work, Matmul) or which > 1:
         return False
     operand = (reader.work.left, reader.work.right)[which]
-    is_plain = operand.narrow is None and not operand.is_nested
+    is_plain = not operand.is_nested and (which == 1 or operand.narrow is None)
     return is_plain and 1 in operand.strides[-1 - which :]
 
 
 def _decodes(unit: Unit) -> bool:
-    """Whether a kernel is cheap and elementwise, and writes at least twice what it reads."""
+    """Whether a kernel is cheap and elementwise, and writes much more than it reads."""
     kernel = unit.work
     if not isinstance(kernel, Kernel) or len(unit.outputs) > 1 or not unit.inputs:
         return False
@@ -56,7 +57,7 @@ def _decodes(unit: Unit) -> bool:
         return False
     written, terms = kernel.outputs[0].nbytes, walk(kernel.stores)
     return (
-        written >= max(_LEAST_BYTES, 2 * sum(each.nbytes for each in kernel.inputs))
+        written >= max(_LEAST_BYTES, _LEAST_GROWTH * sum(each.nbytes for each in kernel.inputs))
         and not any(isinstance(term, Reduce) for term in terms)
         and not any(isinstance(term, Apply) and term.function for term in terms)
         and sum(cost_of(term.op) for term in terms if isinstance(term, Apply)) <= _MOST_COST

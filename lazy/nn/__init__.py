@@ -34,6 +34,7 @@ from lazy.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
+from lazy.nn.decoding import GroupedQueryAttention, KVCache, RotaryEmbedding, Rotation
 from lazy.nn.layers import (
     Dropout,
     Dropout2d,
@@ -93,6 +94,7 @@ from lazy.nn.pooling import (
     MaxPool3d,
     Upsample,
 )
+from lazy.nn.quantization import quantize
 from lazy.nn.recurrent import GRU, LSTM, RNN
 from lazy.nn.transformer import Transformer, TransformerDecoder, TransformerEncoder
 from lazy.nn.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
@@ -138,6 +140,7 @@ __all__ = [
     "Fold",
     "GRUCell",
     "GroupNorm",
+    "GroupedQueryAttention",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
@@ -148,6 +151,7 @@ __all__ = [
     "InstanceNorm2d",
     "InstanceNorm3d",
     "KLDivLoss",
+    "KVCache",
     "L1Loss",
     "LSTMCell",
     "LayerNorm",
@@ -179,6 +183,8 @@ __all__ = [
     "RNNCell",
     "ReLU",
     "ReLU6",
+    "RotaryEmbedding",
+    "Rotation",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -200,5 +206,6 @@ __all__ = [
     "functional",
     "init",
     "merge_lora",
+    "quantize",
     "utils",
 ]

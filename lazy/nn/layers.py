@@ -12,6 +12,7 @@ from lazy.graph.build import with_length
 from lazy.nn import functional
 from lazy.nn.functional.basics import probability
 from lazy.nn.module import Module, Parameter
+from lazy.nn.quantization import Quantizable
 from lazy.semantics.shapes import as_axis, integers
 from lazy.tensor import Tensor, TensorLike
 
@@ -30,7 +31,7 @@ class Identity(Module):
         return input
 
 
-class Linear(Module):
+class Linear(Quantizable):
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
     ) -> None:
@@ -60,8 +61,10 @@ class _Table(Module):
         self.weight = Parameter(rows)
 
 
-class Embedding(_Table):
+class Embedding(_Table, Quantizable):
     def forward(self, input: TensorLike) -> Tensor:
+        if self.quantized is not None:
+            return self.quantized.rows(input)
         return functional.embedding(input, self.weight, self.padding_idx, sparse=self.sparse)
 
 

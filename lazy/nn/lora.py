@@ -8,10 +8,11 @@ from lazy.functions.creation import zeros
 from lazy.nn import functional
 from lazy.nn.layers import Dropout, Linear, drawn
 from lazy.nn.module import Module, Parameter
+from lazy.nn.quantization import Quantizable
 from lazy.tensor import Tensor, TensorLike
 
 
-class LoRALinear(Module):
+class LoRALinear(Quantizable):
     """A linear layer plus `alpha / rank * lora_B @ lora_A`, which is zero at first.
 
     It shares the layer's `weight` and `bias`, under those names, and freezes them.
@@ -25,7 +26,11 @@ class LoRALinear(Module):
         if rank < 1:
             raise ValueError(f"rank must be at least 1, not {rank}")
         self.dropout, self.scaling = Dropout(dropout), 1.0 if alpha is None else alpha / rank
-        self.weight, self.bias = base.requires_grad_(False).weight, base.bias
+        if base.requires_grad_(False).quantized is None:
+            self.weight = base.weight
+        else:
+            self.quantized = base.quantized
+        self.bias = base.bias
         self.out_features, self.in_features = base.weight.shape
         self.lora_A = drawn((rank, self.in_features), self.in_features, base.weight.dtype)
         self.lora_B = Parameter(zeros((self.out_features, rank), base.weight.dtype))

@@ -6,9 +6,14 @@ from numbers import Real
 
 from lazy.functions.creation import full_like
 from lazy.functions.elementwise import expm1, log1p, maximum, sqrt, where
+from lazy.graph import dtypes
+from lazy.graph.calls import ArrayType
+from lazy.optim import eight_bits
 from lazy.optim.descent import average, with_decay
 from lazy.optim.optimizer import Count, Group, Moments, Optimizer, Params
 from lazy.tensor import Tensor
+
+_SCALES = "_scales"  # After the name of a moment of 8 bits.
 
 
 class TwoMoments(Optimizer):
@@ -51,6 +56,10 @@ def _spread(mean_square: Tensor, step: Count, group: Group) -> Tensor:
 
 
 class Adam(TwoMoments):
+    """With `state_bits=8`, its moments take a quarter of the memory."""
+
+    state_bits = 32
+
     def __init__(
         self,
         params: Params,
@@ -62,15 +71,45 @@ class Adam(TwoMoments):
         *,
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
+        state_bits: int = 32,
     ) -> None:
+        if state_bits not in (8, 32):
+            raise ValueError(f"state_bits must be 32 or 8, not {state_bits!r}")
+        self.state_bits = state_bits
         settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         settings |= {"amsgrad": amsgrad, "maximize": maximize}
         super().__init__(params, settings | {"decoupled_weight_decay": decoupled_weight_decay})
 
     def _moments(self, group: Group) -> dict[str, float]:
-        return super()._moments(group) | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
+        moments = super()._moments(group) | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
+        return moments | {name + _SCALES: 0 for name in moments if self.state_bits == 8}
+
+    def _type_of(self, name: str, parameter: Tensor) -> ArrayType:
+        shape, wide = super()._type_of(name, parameter)
+        if self.state_bits == 32 or name == "master":
+            return ArrayType(shape, wide)
+        if self._share is not Optimizer._share:
+            raise ValueError("moments of 8 bits cannot be sharded")
+        if name.endswith(_SCALES):
+            return ArrayType((eight_bits.block_count(parameter.size),), wide)
+        return ArrayType(shape, dtypes.int8 if name == "exp_avg" else dtypes.uint8)
 
     def _rule(
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
+        if self.state_bits == 32:
+            return self._exact_rule(value, gradient, moments, step, group)
+        names = [name for name in moments if not name.endswith(_SCALES)]
+        wide = {name: eight_bits.decoded(moments[name], moments[name + _SCALES]) for name in names}
+        value, wide = self._exact_rule(value, gradient, wide, step, group)
+        after = {}
+        for name in names:
+            after[name], after[name + _SCALES] = eight_bits.encoded(
+                wide[name], moments[name].dtype, step
+            )
+        return value, after
+
+    def _exact_rule(
         self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
     ) -> tuple[Tensor, Moments]:
         value, gradient = _decayed(value, gradient, group)
@@ -93,9 +132,12 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        state_bits: int = 32,
     ) -> None:
         settings = (lr, betas, eps, weight_decay, amsgrad)
-        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
+        super().__init__(
+            params, *settings, maximize=maximize, decoupled_weight_decay=True, state_bits=state_bits
+        )
 
 
 class RAdam(TwoMoments):

@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from numbers import Real
 from typing import Any, TypeAlias
 
-from lazy.functions.creation import full_like
+from lazy.functions.creation import full, full_like
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
+from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
 from lazy.graph.row_sums import few_added_rows
 from lazy.handle import Handle, stage, staged
@@ -198,12 +199,18 @@ class Optimizer:
         return self._moments(group) | ({"master": 0} if parameter.dtype in dtypes.HALVES else {})
 
     def _state_of(self, parameter: Tensor, group: Group) -> State:
-        state, wide = self.state[parameter], dtypes.accumulator(parameter.dtype)
+        state = self.state[parameter]
         state.setdefault("step", 0)
         for name, start in self._starting_values(parameter, group).items():
             if name not in state:
-                state[name] = full_like(self._share.of(parameter), start, wide)
+                own = self._share.of(parameter)
+                shape, dtype = self._type_of(name, own)
+                state[name] = full(shape, start, dtype, device=own._node.device)
         return state
+
+    def _type_of(self, name: str, parameter: Tensor) -> ArrayType:
+        """That of one tensor of its state."""
+        return ArrayType(parameter.shape, dtypes.accumulator(parameter.dtype))
 
     def state_dict(self) -> dict[str, Any]:
         """PyTorch's structure, in which parameters are numbered through the groups."""

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from lazy.graph import dtypes
+from lazy.graph.calls import ArrayType
 from lazy.nn import loading
 from lazy.nn.module import snapshot_of
 from lazy.optim.shares import Share
@@ -30,6 +30,7 @@ class Saveable(Protocol):
     def _check(self, group: Entries) -> None: ...
     def _moments(self, group: Entries) -> dict[str, float]: ...
     def _starting_values(self, parameter: Tensor, group: Entries) -> dict[str, float]: ...
+    def _type_of(self, name: str, parameter: Tensor) -> ArrayType: ...
     def _state_of(self, parameter: Tensor, group: Entries) -> Entries: ...
 
 
@@ -128,8 +129,7 @@ def _state(
     owner = f"{type(optimizer).__name__}'s {key}"
     loading.compare_keys(owner, saved, [*optimizer._moments(group), *optional])
     state: Entries = {"step": loading.count_from(f"{key}.step", saved.get("step", 1))}
-    wide = dtypes.accumulator(parameter.dtype)
     for name in filter(saved.__contains__, optimizer._starting_values(parameter, group)):
-        whole = loading.fitted(f"{key}.{name}", saved[name], parameter.shape, wide)
+        whole = loading.fitted(f"{key}.{name}", saved[name], *optimizer._type_of(name, parameter))
         state[name] = optimizer._share.of(whole).realize()  # A share lets go of the whole.
     return state

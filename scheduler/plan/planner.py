@@ -12,7 +12,7 @@ from lazy.fusion.ir.kernels import Call
 from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.graph.node import Node
-from lazy.graph.ops import Op
+from lazy.graph.ops import MOVES, Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
@@ -91,6 +91,13 @@ def _with_buffers(
         reasons = {
             source: why for node in computed for source, why in refusals.get(node, {}).items()
         }
+        # A kernel that only pads or permutes for a convolution is not named after it.
+        named = [
+            node
+            for node in computed
+            if (node.inputs and node.op not in MOVES)
+            or program.instructions[positions[node]].op is not Op.CONVOLVE
+        ]
         is_loop = isinstance(unit.work, Call) and isinstance(unit.work.routine, Control)
         made = Step(
             unit.work,
@@ -100,7 +107,7 @@ def _with_buffers(
             0 if is_loop else launcher_for(device, unit.work).workspace_bytes,
             tuple(node.params for node in unit.arguments),
             tuple(node.op for node in computed),
-            tuple(dict.fromkeys(positions[node] for node in computed)),
+            tuple(dict.fromkeys(positions[node] for node in named or computed)),
             {order: reasons[node] for order, node in enumerate(unit.inputs) if node in reasons},
         )
         return loop_step(made, positions[unit.computed[0]], slots, plan_body) if is_loop else made

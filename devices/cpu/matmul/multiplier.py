@@ -43,8 +43,8 @@ class Multiplier:
             for side, each in zip(_SIDES, operands, strict=True)
             if each.prologue
         }
-        is_even = work.depth % 2 == 0
-        self._dot = dot_for(work.left.narrow, work.right.narrow, target) if is_even else None
+        has_pairs = work.depth % 2 == 0 and not self._prologues
+        self._dot = dot_for(work.left.narrow, work.right.narrow, target) if has_pairs else None
         self._readings: list[Reading] = [
             reading_of(each, axis, bool(self._dot))
             for each, axis in zip(operands, (-1, -2), strict=True)

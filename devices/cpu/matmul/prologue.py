@@ -37,7 +37,7 @@ class Prologue:
             output = function.address(copy.at(line, 0), block.element, -first)
             call_task(self.routine, self.block, first, first + copy.columns, output)
         copy = either(is_flipped, copy.transposed(), copy)
-        return replace(copy, rows=block.rows, columns=block.columns)
+        return replace(copy, rows=block.rows, columns=block.columns, widen=block.widen)
 
     def pack(self, block: Matrix, panels: Panels) -> None:
         function, is_flipped = function_of(self.room), block.column_stride.differs(1)

@@ -62,10 +62,34 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     *,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
-    """A boolean mask is True where a query may look; a float one is added to the scores."""
+    """A boolean mask is True where a query may look; a float one is added to the scores.
+
+    With `enable_gqa`, each head of the key and the value serves several of the query's.
+    """
     meaning = "True may be looked at, so for a tokenizer's mask pass `mask == 1`"
     mask = None if attn_mask is None else as_mask(attn_mask, "attn_mask", meaning)
+    if enable_gqa and query.ndim > 2 and key.ndim > 2 and query.shape[-3] != key.shape[-3]:
+        heads, groups = query.shape[-3], key.shape[-3]
+        if not groups or heads % groups or value.shape[-3:-2] != (groups,):
+            raise ValueError(
+                f"the heads of {query.shape} do not share {key.shape} and {value.shape}"
+            )
+        query, key, value = (_in_groups(each, groups) for each in (query, key, value))
+        mask = mask if mask is None else _in_groups(mask, groups)
+        mixed = scaled_dot_product_attention(
+            query, key, value, mask, dropout_p, is_causal, scale=scale
+        )
+        return mixed.reshape(*mixed.shape[:-4], heads, *mixed.shape[-2:])
     if dropout_p == 0:
         return _attended(query, key, value, mask, is_causal, scale)
     return dropout(attention_weights(query, key, mask, is_causal, scale), dropout_p) @ value
+
+
+def _in_groups(x: Tensor, groups: int) -> Tensor:
+    """Splits the axis of heads in two, so that a group's keys broadcast over its queries."""
+    if x.ndim < 3:
+        return x
+    groups = min(groups, x.shape[-3])
+    return x.reshape(*x.shape[:-3], groups, x.shape[-3] // groups, *x.shape[-2:])

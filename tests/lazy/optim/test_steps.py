@@ -8,6 +8,7 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.devices.usage import Usage
+from lazy.graph.ops import Op
 from lazy.nn import functional as F
 from lazy.optim import lr_scheduler, swa_utils
 from tests.oracles import assert_close, normal
@@ -60,7 +61,7 @@ class Training:
 
 
 def products(profile):
-    return sum("matmul" in event.name for event in profile.events)
+    return sum(Op.MATMUL in event.step.ops for event in profile.events)
 
 
 def test_everything_rides_along_with_the_loss_and_compiles_once(cpu):

@@ -1,0 +1,51 @@
+"""Takes the pages of mapped files out of resident memory while work streams through them.
+
+A thread watches, so that it holds for any reader: kernels, NumPy, a checksum or a save. That is
+always safe, since a page that is needed again comes back from the file.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import weakref
+from collections.abc import Collection, Iterator
+from queue import Empty, SimpleQueue
+
+from lazy.devices.watched_files import WatchedFile
+
+RESIDENT_BYTES = 16 << 20  # What may gather before it is given back.
+_LOOK_SECONDS = 0.002  # Two Zen 3 cores map about as much again in this time.
+
+
+@contextlib.contextmanager
+def streaming(files: Collection[WatchedFile]) -> Iterator[None]:
+    if sum(len(each.pages) for each in files) <= RESIDENT_BYTES:
+        yield
+        return
+    ending: SimpleQueue[None] = SimpleQueue()
+    with contextlib.suppress(RuntimeError):  # Python is exiting, or has no thread to spare.
+        _thread.start_new_thread(_watch, (tuple(files), weakref.ref(ending)))
+    try:
+        yield
+    finally:
+        ending.put(None)
+        for file in files:
+            file.page_out()
+
+
+def _watch(files: Collection[WatchedFile], ending: weakref.ref[SimpleQueue[None]]) -> None:
+    """It also ends if an interrupt has kept the block from saying so."""
+    import psutil
+
+    process = psutil.Process()
+    least = process.memory_info().rss
+    while (queue := ending()) is not None:
+        with contextlib.suppress(Empty):
+            return queue.get(timeout=_LOOK_SECONDS)
+        del queue
+        if (resident := process.memory_info().rss) > least + RESIDENT_BYTES:
+            for file in files:
+                file.page_out()
+            least = process.memory_info().rss
+        least = min(least, resident)

@@ -1,0 +1,142 @@
+"""The parts of a language model's attention: rotary positions, shared keys, and their cache."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lazy.functions.creation import arange, asarray
+from lazy.functions.elementwise import cos, sin
+from lazy.functions.manipulation import concat
+from lazy.graph import dtypes
+from lazy.nn import functional
+from lazy.nn.functional.recipes import from_recipe
+from lazy.nn.layers import Linear
+from lazy.nn.module import Module
+from lazy.tensor import Tensor, TensorLike
+
+
+class Rotation(NamedTuple):
+    """For each position, the angles by which `RotaryEmbedding` turns the pairs in a head."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def apply(self, x: Tensor) -> Tensor:
+        """Turns (batch, heads, length, head_dim). Element i pairs with i + head_dim / 2."""
+        if x.shape[-2:] != (self.cos.shape[-2], 2 * self.cos.shape[-1]):
+            length, pairs = self.cos.shape[-2:]
+            raise ValueError(f"shape {x.shape} does not end in {length} positions by {2 * pairs}")
+        return _turned(x, self.cos, self.sin)
+
+
+@from_recipe
+def _turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x[..., : cos.shape[-1]], x[..., cos.shape[-1] :]
+    return concat([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
+
+
+class RotaryEmbedding(Module):
+    """Rotary positions (Su et al., 2021), as Llama has them. Call it once for all the layers."""
+
+    def __init__(self, head_dim: int, base: float = 10_000.0) -> None:
+        if head_dim < 2 or head_dim % 2 or not base > 0:
+            raise ValueError(f"head_dim must be even and base positive, not {head_dim} and {base}")
+        self.head_dim, self.base = head_dim, base
+
+    def forward(self, positions: TensorLike) -> Rotation:
+        """The positions are (length,) or (batch, length). Angles are in float32 for any model."""
+        places = asarray(positions).astype(dtypes.float32)
+        if places.ndim not in (1, 2):
+            raise ValueError(f"positions must be (length,) or (batch, length), not {places.shape}")
+        speeds = self.base ** (
+            arange(self.head_dim // 2, dtype=dtypes.float32) * (-2 / self.head_dim)
+        )
+        angles = places[..., None, :, None] * speeds
+        return Rotation(cos(angles), sin(angles))
+
+
+class KVCache:
+    """The keys and values that each attention layer has seen of one batch of texts."""
+
+    def __init__(self) -> None:
+        self._layers: dict[object, tuple[Tensor, Tensor]] = {}
+
+    @property
+    def length(self) -> int:
+        """How many positions it holds. Read it before a pass, to number the new ones."""
+        return next((keys.shape[-2] for keys, _ in self._layers.values()), 0)
+
+    def extend(self, layer: object, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Appends along the last axis but one, and gives all that the layer has seen."""
+        if layer in self._layers:
+            keys, values = self._layers[layer]
+            key, value = concat([keys, key], axis=-2), concat([values, value], axis=-2)
+        self._layers[layer] = key, value
+        return key, value
+
+
+class GroupedQueryAttention(Module):
+    """Causal self-attention in which heads share keys and values (Ainslie et al., 2023).
+
+    Its weights have the names that they have in Llama's files.
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        num_kv_heads: int | None = None,
+        head_dim: int | None = None,
+        bias: bool = False,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
+        if min(num_heads, num_kv_heads) < 1 or num_heads % num_kv_heads:
+            raise ValueError(f"{num_heads} heads do not make {num_kv_heads} groups")
+        self.head_dim = embed_dim // num_heads if head_dim is None else head_dim
+        queries, keys = num_heads * self.head_dim, num_kv_heads * self.head_dim
+        self.q_proj, self.k_proj, self.v_proj = (
+            Linear(embed_dim, width, bias, dtype=dtype) for width in (queries, keys, keys)
+        )
+        self.o_proj = Linear(queries, embed_dim, bias, dtype=dtype)
+
+    def forward(
+        self,
+        input: Tensor,
+        rotation: Rotation | None = None,
+        cache: KVCache | None = None,
+        key_mask: TensorLike = None,
+    ) -> Tensor:
+        """`input` is (batch, length, embed_dim). `key_mask`, of (batch, cached + length), is False
+        at padding.
+        """
+        if input.ndim != 3:
+            raise ValueError(f"shape {input.shape} is not (batch, length, embed_dim)")
+        batch, length, _ = input.shape
+        query, key, value = (
+            layer(input)
+            .reshape(batch, length, layer.out_features // self.head_dim, self.head_dim)
+            .swapaxes(1, 2)
+            for layer in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        if rotation is not None:
+            query, key = rotation.apply(query), rotation.apply(key)
+        if cache is not None:
+            key, value = cache.extend(self, key, value)
+        mask, cached = (
+            None if key_mask is None else asarray(key_mask)[:, None, None],
+            key.shape[2] - length,
+        )
+        if mask is not None and mask.dtype != dtypes.bool_:
+            raise TypeError(f"key_mask must hold booleans, not {mask.dtype}; pass `mask == 1`")
+        if cached and length > 1:  # `is_causal` would line the queries up with the first keys.
+            earlier = arange(cached + length) <= arange(length)[:, None] + cached
+            mask = earlier if mask is None else mask & earlier
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=not cached, enable_gqa=True
+        )
+        output: Tensor = self.o_proj(
+            mixed.swapaxes(1, 2).reshape(batch, length, self.o_proj.in_features)
+        )
+        return output

@@ -1,0 +1,177 @@
+"""Quantized weights, grouped-query attention with a cache, and moments of eight bits."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import lazy
+from lazy import nn
+from lazy.scheduler.attempts import plans_for
+from tests.optional import required
+from tests.oracles import assert_close, assert_same, normal
+from tests.pytorch import torch
+
+CONFIG = {
+    "vocab_size": 97,
+    "hidden_size": 48,
+    "intermediate_size": 70,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "rms_norm_eps": 1e-5,
+    "tie_word_embeddings": True,
+}
+TOKENS = np.random.default_rng(0).integers(97, size=(2, 11))
+
+
+def llama():
+    lazy.random.seed(0)
+    return required("examples.finetune_llama").Llama(CONFIG)
+
+
+def linear(taken, made, dtype="float32"):
+    layer = nn.Linear(taken, made)
+    layer.load_state_dict({"weight": normal(made, taken), "bias": normal(made)})
+    return layer.to(dtype=dtype)
+
+
+@pytest.mark.parametrize(("bits", "group_size"), [(8, 32), (4, 32), (4, 7), (8, 1000)])
+def test_each_weight_is_within_one_step_of_its_group(bits, group_size, host_device):
+    layer, weight = linear(100, 13), normal(13, 100)
+    layer.weight.data[3] = weight[3] = 0
+    nn.quantize(layer, bits, group_size)
+    for start in range(0, 100, group_size):
+        group = np.s_[:, start : start + group_size]
+        step = abs(weight[group]).max(1, keepdims=True) / 2 ** (bits - 1)
+        error = abs(layer.weight.numpy()[group] - weight[group])
+        assert (error <= 1.001 * step).all() and error.mean() <= 0.3 * step.mean()
+    assert not layer.weight.requires_grad and [n for n, _ in layer.named_parameters()] == ["bias"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("bits", [8, 4])
+def test_adapters_train_through_weights_that_are_never_stored_as_floats(bits, dtype, cpu):
+    model = nn.Sequential(linear(320, 515, dtype), nn.Tanh(), linear(515, 300, dtype))
+    nn.add_lora(model, "0", rank=3)
+    nn.quantize(model, bits)
+    x = normal(21, 320) / 30
+    model(x).sum().backward()
+    (scheduled,) = plans_for([model[0].lora_B.grad._node])
+    assert max(slot.nbytes for slot in scheduled.executable.plan.slots) < 1.1 * 320 * 515
+
+    first, second, bias, narrow = (
+        each.detach().astype("float64").numpy()
+        for each in (model[0].weight, model[2].weight, model[0].bias, model[0].lora_A)
+    )
+    slope = (1 - np.tanh(x @ first.T + bias) ** 2) * second.sum(0)
+    assert_close(
+        model[0].lora_B.grad, slope.T @ (x @ narrow.T), 1e-4 if dtype == "float32" else 1e-2
+    )
+
+
+def test_only_frozen_weights_are_taken_once_any_is():
+    model = nn.Sequential(linear(8, 8).requires_grad_(False), linear(8, 8))
+    for _ in range(2):
+        nn.quantize(model)
+        assert model[0].quantized is not None and model[1].weight.requires_grad
+
+
+def test_a_quantized_model_stays_tied_and_saves_and_loads(tmp_path):
+    model, other = nn.quantize(llama(), 4), nn.quantize(llama(), 4)
+    assert model.lm_head.quantized is model.embed_tokens.quantized
+    assert_same(model.embed_tokens(TOKENS), model.lm_head.weight.numpy()[TOKENS])
+    nn.init.zeros_(other.lm_head.quantized.scales)
+    lazy.save(tmp_path / "model.safetensors", model.state_dict())
+    other.load_state_dict(lazy.load(tmp_path / "model.safetensors"))
+    with lazy.no_grad():
+        expected = model(TOKENS).numpy()
+        for each in other, copy.deepcopy(model), lazy.jit(model):
+            assert_close(each(TOKENS), expected)
+    with pytest.raises(ValueError, match="shape"):
+        nn.quantize(llama(), 8).load_state_dict(model.state_dict())
+
+
+def test_a_decoded_weight_refuses_writes_but_can_be_replaced_or_merged():
+    model = nn.quantize(nn.Sequential(linear(40, 9)))
+    decoded = model[0].weight.numpy()
+    with pytest.raises(ValueError, match="would be lost"):
+        model[0].weight[0] = 1
+    nn.add_lora(model, "0")
+    nn.merge_lora(model)
+    np.testing.assert_array_equal(model[0].weight, decoded)
+    nn.quantize(model)[0].weight = nn.Parameter(normal(9, 40))
+    assert list(model.state_dict()) == ["0.bias", "0.weight"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"bits": 3}, {"group_size": 0}, {"model": nn.ReLU()}], ids=str
+)
+def test_bad_arguments_are_refused(arguments):
+    with pytest.raises(ValueError):
+        nn.quantize(**{"model": linear(4, 4)} | arguments)
+
+
+def test_llama_gives_the_logits_of_transformers_with_a_cache_or_without(cpu):
+    transformers, model = required("transformers"), llama()
+    twin = transformers.LlamaForCausalLM(transformers.LlamaConfig(**CONFIG))
+    weights = {key: torch.tensor(each.numpy()) for key, each in model.state_dict().items()}
+    twin.model.load_state_dict({key: each for key, each in weights.items() if "lm_head" not in key})
+    expected, cache = twin(torch.tensor(TOKENS)).logits.detach().numpy(), nn.KVCache()
+    with lazy.no_grad():
+        assert_close(model(TOKENS), expected, 1e-4)
+        pieces = [model(each, cache) for each in np.split(TOKENS, [6, 7], axis=1)]
+    assert_close(lazy.concat(pieces, 1), expected, 1e-4)
+    assert cache.length == 11
+
+
+def test_padding_is_hidden():
+    attention, x = nn.GroupedQueryAttention(16, 4, 2), lazy.asarray(normal(1, 7, 16))
+    rotary, is_real = nn.RotaryEmbedding(4), np.arange(7)[None] >= 2
+    with lazy.no_grad():
+        padded = attention(x, rotary(np.arange(7)[None] - 2), key_mask=is_real)
+        assert_close(padded[:, 2:], attention(x[:, 2:], rotary(np.arange(5))).numpy())
+
+
+@pytest.mark.parametrize("mask_heads", [1, 6])
+def test_shared_keys_are_those_of_pytorch(mask_heads):
+    arrays = normal(2, 6, 5, 4), normal(2, 3, 7, 4), normal(2, 3, 7, 9), normal(2, mask_heads, 5, 7)
+    ours, theirs = (
+        each.nn.functional.scaled_dot_product_attention(*map(each.asarray, arrays), enable_gqa=True)
+        for each in (lazy, torch)
+    )
+    assert_close(ours, theirs.numpy())
+
+
+def trained(steps, bits, state=None, is_jitted=False):
+    """Gradients that shrink a thousandfold, and differ as much within a block."""
+    weight = nn.Parameter(np.zeros((30, 43), np.float32) if state is None else state[0])
+    optimizer = lazy.optim.AdamW([weight], 0.01, (0.9, 0.99), state_bits=bits)
+    if state is not None:
+        optimizer.load_state_dict(state[1])
+
+    def step(gradient):
+        (weight * gradient).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step = lazy.jit(step) if is_jitted else step
+    for number in steps:
+        noisy = (normal(30, 43) + normal(30, 43, seed=number + 1)) * np.logspace(0, -3, 43)
+        step(lazy.asarray(np.float32(noisy * 0.98**number)))
+    return weight.detach().numpy(), optimizer.state_dict()
+
+
+def test_eight_bit_moments_follow_exact_ones(cpu):
+    (ours, state), (exact, _) = trained(range(350), 8, is_jitted=True), trained(range(350), 32)
+    assert np.linalg.norm(ours - exact) < 0.07 * np.linalg.norm(exact)  # Noise, and no bias.
+    assert abs((ours * exact).sum() / (exact * exact).sum() - 1) < 0.01
+    kept = [each for each in state["state"][0].values() if isinstance(each, lazy.Tensor)]
+    assert sum(each.nbytes for each in kept) < 2.1 * exact.size
+
+
+def test_eight_bit_moments_resume_bit_for_bit(cpu):
+    resumed, whole = trained(range(3, 6), 8, trained(range(3), 8)), trained(range(6), 8)
+    np.testing.assert_array_equal(resumed[0], whole[0])
+    with pytest.raises(ValueError, match="exp_avg_scales"):
+        trained([], 32, whole)
