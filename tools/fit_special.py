@@ -116,8 +116,8 @@ def bessel_fits(n: int) -> list[Fit]:
 FITS = [
     Fit(
         "ERFCX",
-        "erfcx(x) = P(4 / (x + 4)) / (x + 1/2)",
-        lambda u: erfcx(4 / u - 4) * (4 / u - 3.5),
+        "erfcx(x) = P(x / (x + 4)) / (x + 1/2)",
+        lambda u: erfcx(4 / (1 - u) - 4) * (4 / (1 - u) - 3.5),
         *(0, 1, 0.5),
     ),
     Fit(

@@ -26,7 +26,8 @@ _FARTHEST = 64  # The exponential of its square has left every format's range.
 
 def scaled_tail(size: Real) -> Real:
     """erfcx, of an argument that is not negative."""
-    return polynomial(4 / (size + 4), coefficients.ERFCX) / (size + 0.5)
+    finite = minimum(size, 1e30)
+    return polynomial(finite / (finite + 4), coefficients.ERFCX) / (size + 0.5)
 
 
 def _exp_of_square(size: Real, factor: float) -> Real:

@@ -95,7 +95,7 @@ def gammaln(x: Real) -> Real:
     def reflected() -> Real:
         """gamma(x) gamma(-x) = -pi / (x sin(pi x)), whose denominator underflows near zero."""
         rest = log(abs(sin(_reduced_angle(x)) * x) * (1 / math.pi))
-        return where(x > -1e-17, direct, where(x > -math.inf, -rest - direct, math.inf))
+        return where(x > -1e-17, direct, where(_is_pole(x), math.inf, -rest - direct))
 
     return patched(direct, x < 0, reflected)
 

@@ -28,6 +28,11 @@ def decades(low, high):
     return lambda rng, count: 10 ** rng.uniform(low, high, count)
 
 
+def with_exact_sums(rng, count):
+    """Near a pole, the rounding of a sum would be most of the error."""
+    return rng.integers(-9 << 30, 9 << 30, count) / (1 << 30)
+
+
 def erfcinv(y):
     return mp.findroot(lambda x: mp.log(mp.erfc(x) / y), theirs.erfcinv(float(y)))
 
@@ -108,7 +113,7 @@ def test_functions_of_one_argument(name, dtype):
     errors = abs(computed(name, x) - expected)[in_range] / scale[in_range]
     assert errors.max() <= bound * info.eps
 
-    edges = np.array(EDGES, dtype)
+    edges = np.array(EDGES + [-2e38] * (name == "gammaln"), dtype)
     found = computed(name, edges)
     with lazy.use_device("numpy"):
         np.testing.assert_allclose(found, computed(name, edges), rtol=4e-6)
@@ -132,7 +137,7 @@ def beta_tail(a, b, x, is_upper):
 SHAPES, CHANCES = [0, 1, 2.5, -1, np.inf, np.nan], [0, 1, 0.3, -1, 2, np.nan]
 FINITE_SHAPES, WHOLE = [0, 1, 2.5, -1, np.nan], [1, 2, 2.5, -0.5, -1.5]
 # Ranges for each argument, and values whose every combination is as in SciPy.
-BETA = [[even(0, 20)] * 2, [decades(-8, 2)] * 2, [even(-9, 9)] * 2], [[*WHOLE, -3, 0], WHOLE]
+BETA = [[even(0, 20)] * 2, [decades(-8, 2)] * 2, [with_exact_sums] * 2], [[*WHOLE, -3, 0], WHOLE]
 GAMMA_TAIL = (
     [
         [even(0, 30), even(0, 40)],
