@@ -29,6 +29,7 @@ from lazy.devices.special.reals import (
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 STIRLING_FROM = 7.5
+_LAST_EXACT = 23  # Up to here, float64 holds the gamma function of a whole number.
 _ASYMPTOTIC_FROM = 6  # For the digamma and trigamma functions.
 # By float width, an argument past which gamma and its reciprocal have left the range.
 _FARTHEST = {32: 45.0, 64: 200.0}
@@ -122,6 +123,13 @@ def _reflection(x: Real, first: Real) -> Real:
     return abs(sin(_reduced_angle(x))) * (first * x) * (_sign(x) * (-1 / math.pi))
 
 
+def _factorial_below(whole: Real) -> Real:
+    found = whole
+    for n in range(math.ceil(STIRLING_FROM), _LAST_EXACT + 1):
+        found = where(whole.equals(n), float(math.factorial(n - 1)), found)
+    return found
+
+
 def gamma(x: Real) -> Real:
     first, second = _gamma_factors(abs(x))
     found = patched(
@@ -129,7 +137,8 @@ def gamma(x: Real) -> Real:
         x < 0,
         lambda: where(_is_pole(x), math.nan, 1 / _reflection(x, first) / second),
     )
-    return where(abs(x) < 1e-17, 1 / x, found)
+    is_exact = (x > STIRLING_FROM) & (x <= _LAST_EXACT) & floor(x).equals(x)
+    return where(abs(x) < 1e-17, 1 / x, patched(found, is_exact, lambda: _factorial_below(x)))
 
 
 def rgamma(x: Real) -> Real:

@@ -36,7 +36,9 @@ def op_name(instruction: Instruction) -> str:
     op = instruction.op
     if op is Op.REDUCE:
         return _REDUCTIONS[instruction.params[0]]
-    return routine_of(instruction.params).name if op is Op.CALL else str(_PLAINER.get(op, op))
+    if op in (Op.CALL, Op.SPECIAL):
+        return routine_of(instruction.params).name
+    return str(_PLAINER.get(op, op))
 
 
 def name_of(step: Step, program: Program) -> str:

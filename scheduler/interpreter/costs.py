@@ -43,7 +43,7 @@ RATES = {
 # against those of `cpu` if that is in use. Several products share one such spell.
 _LEAST_THREADED_PRODUCTS, _SPINNING_SECONDS = 450_000, 1e-3
 _SCATTER_RATE, _SEGMENTS_RATE = 1.5e-9, 0.3e-9
-_SPECIAL_SECONDS = 15e-9, 150e-9  # SciPy's, on Zen 5, for a light and a heavy function's element.
+_SPECIAL_SECONDS = 25e-9, 200e-9  # SciPy's, on Zen 5, for a light and a heavy function's element.
 
 _SAVED_SHARE = 3 / 4  # Of NumPy's time, by fusing and by threads.
 _RUN_SECONDS = 75e-6  # What a cached plan costs beyond interpreting.

@@ -20,7 +20,7 @@ from lazy.scheduler.requests.results import FREE
 # Seconds, measured on two Zen 3 cores.
 _PLAN_SECONDS_PER_NODE = 0.3e-3
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 20e-3, 1e-3
-_COMPILE_SECONDS_PER_SPECIAL = 40e-3, 300e-3  # For a light and a heavy function.
+_COMPILE_SECONDS_PER_SPECIAL = 25e-3, 250e-3  # For a light and a heavy function.
 # To capture a program at new lengths, and to find out whether a cached plan serves it.
 _LOOK_SECONDS, _LOOK_SECONDS_PER_NODE = 400e-6, 2e-6
 

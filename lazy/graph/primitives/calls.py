@@ -18,7 +18,7 @@ from lazy.graph.calls import (
     results_of,
     routine_of,
 )
-from lazy.graph.library import ArrayRoutine
+from lazy.graph.library import ArrayRoutine, SpecialFunction
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import VIEWS, Op
 from lazy.graph.primitives.basics import zeros_like
@@ -50,6 +50,8 @@ class CallRules(Rules):
         return _example_by_example(y, stacks, lambda each: call(params, each, y.shape, y.dtype))
 
     def block_needs(self, y: Node, axis: int) -> Needs | None:
+        if isinstance(y.params, SpecialFunction):
+            return (axis,) * len(y.inputs)
         return y.params.block_needs(axis) if isinstance(y.params, Routine) else None
 
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:

@@ -8,6 +8,7 @@ import operator
 from lazy.functions.creation import asarray, zeros
 from lazy.functions.padding import pad
 from lazy.functions.views import moveaxis, sliding_window_view
+from lazy.graph import dtypes
 from lazy.nn.functional.windows import Sizes, per_axis
 from lazy.tensor import Tensor, TensorLike
 from lazy.transforms import vjp
@@ -74,6 +75,8 @@ def fold(
     x, area = asarray(input), math.prod(per_axis("kernel_size", kernel_size, 2))
     if x.ndim not in (2, 3) or x.shape[-2] % area:
         raise ValueError(f"shape {x.shape} is not ([batch,] channels * {area}, windows)")
+    if x.dtype not in dtypes.INEXACT:
+        raise TypeError(f"fold needs floats, not {x.dtype}")
     shape = (*x.shape[:-2], x.shape[-2] // area, *per_axis("output_size", output_size, 2))
     # It is the transpose of `unfold`, and so that one's gradient.
     columns, transposed = vjp(

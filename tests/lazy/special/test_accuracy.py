@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 
 import mpmath as mp
 import numpy as np
@@ -123,6 +124,10 @@ def test_limits_that_scipy_lacks(host_device):
     ends = np.array([np.inf, -np.inf])
     assert computed("gammaln", ends).tolist() == computed("i0", ends).tolist() == [np.inf] * 2
     assert computed("i1", ends).tolist() == ends.tolist()
+
+
+def test_factorials_are_exact():
+    assert computed("gamma", np.arange(1.0, 24)).tolist() == [*map(math.factorial, range(23))]
 
 
 def gamma_tail(a, x, is_upper):

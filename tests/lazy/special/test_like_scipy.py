@@ -164,6 +164,14 @@ def test_they_run_in_loops_and_batches(cpu):
     assert_close(found, theirs.erfc(x) + theirs.airy(x)[2], 1e-14)
 
 
+def test_a_budget_tiles_them_and_explain_names_them(cpu, collected):
+    x = lazy.linspace(0, 1, 700).realize()
+    with lazy.memory_budget("3MB"):
+        total = special.ndtr(special.dawsn(x[:, None] - x)).sum()
+        assert "ndtr" in str(lazy.explain(total))
+        assert total.item() == pytest.approx(700**2 / 2)  # The array is antisymmetric.
+
+
 def test_scipys_ufuncs_reach_them():
     x = lazy.asarray([0.2, 0.7], requires_grad=True)
     for name, more in {"ndtri": [], "psi": [], "betainc": [2, 3], "xlogy": [2], "j0": []}.items():
