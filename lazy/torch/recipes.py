@@ -167,13 +167,14 @@ def _recipe_of(way: Callable[[OpCall], Any], op_call: OpCall) -> _OpRecipe | Non
 
 
 def _stand_in(model: torch.Tensor) -> LazyTensor:
-    """A lazy tensor with the same layout on a storage of its own, whose elements are unknown."""
+    """A lazy tensor with the same layout on a storage of its own."""
     if type(model) is LazyTensor:
         contents = tensor.contents_of(model)
         layout, dtype = contents.layout, contents._node.dtype
     else:
         layout, dtype = host.layout_of(model), host.DTYPES[model.dtype]
-    whole = tensor.wrapped(Node(Op.DATA, (), layout.shape, dtype), layout)
+    # It can be computed, as the scheduler may find it, but nothing folds it as a constant.
+    whole = tensor.wrapped(build.copy(build.number(0, layout.shape, dtype)), layout)
     if host.layout_of(model) == layout and model.dtype == whole.dtype:
         return whole
     return tensor.from_alias(tensor.on_memory(model, torch._C.TensorBase.untyped_storage(whole)))

@@ -131,6 +131,16 @@ def test_dtypes_are_promoted_as_in_pytorch(dtype):
     assert_agree(program, values.to(dtype), *map(values.to, [*DTYPES, torch.float64]))
 
 
+def test_calls_that_differ_only_slightly_are_each_built_as_their_own():
+    def program(x, y, flags):
+        found = [1 / (x * zero) for zero in (0.0, -0.0)] + [flags + one for one in (True, 1, 1.0)]
+        found += [x[0] + 1, x[1] + 1, x[:, 0] + 1, x - x, x - y, x - x.T, x - random(3, 3)]
+        found += [torch.cat([x, y]), torch.cat([x, y], 1), x.clamp(min=0), x.clamp(max=0)]
+        return found, x.add_(y).clone(), y.add_(x).clone(), x[0].add_(y[0])
+
+    assert_agree(program, random(3, 3), random(3, 3).cos(), random(3) > 0)
+
+
 def test_comparisons_follow_a_change_of_the_default_dtype():
     def program(x):
         narrow = x == 2.0**24
