@@ -87,10 +87,9 @@ class Collective(Routine):
             case "reduce_scatter" if is_short:
                 yield communicator.Ireduce_scatter_block(in_place, data)
             case "reduce_scatter":
-                for owner, part in enumerate(parts := np.split(data, world.size)):
-                    for message in _messages(part):
-                        buffers = (in_place, message) if owner == world.rank else (message, None)
-                        yield communicator.Ireduce(*buffers, root=owner)
+                # A reduction to each owner would send half as much, but stalled in Open MPI 4.
+                yield from Collective("all_reduce")._requests(data, communicator)
+                parts = np.split(data, world.size)
                 parts[0][...] = parts[world.rank]
             case _:
                 yield communicator.Ibarrier()

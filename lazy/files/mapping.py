@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import os
 import zlib
 from typing import Any, BinaryIO, Literal, TypeAlias
 
@@ -22,7 +23,12 @@ CHUNK_BYTES = 1 << 20
 
 
 def _mapped(file: BinaryIO) -> mmap.mmap:
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    """On Windows, mapping rewinds the descriptor, unknown to the file's buffer."""
+    position = os.lseek(descriptor := file.fileno(), 0, os.SEEK_CUR)
+    try:
+        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    finally:
+        os.lseek(descriptor, position, os.SEEK_SET)
 
 
 class MappedFile:
