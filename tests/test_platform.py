@@ -2,12 +2,14 @@
 
 import mmap
 import os
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import lazy
+from lazy.devices.cpu.target import host
 from lazy.devices.pages import page_out
 from lazy.devices.system_memory import available_bytes
 from tests.oracles import assert_close, assert_same, normal
@@ -56,3 +58,9 @@ def test_kernels_with_masks_gathers_and_wide_integers(cpu):
     assert_same(t * t // (t % 11 + 1), numbers * numbers // (numbers % 11 + 1))
     assert_same(t[rows] * 3, numbers[rows] * 3)
     assert_same(lazy.concat([t[:7001], t[::-1]]).max(), numbers.max())
+
+
+@pytest.mark.skipif(not host().triple.startswith("aarch64-unknown-linux"), reason="needs ARM")
+def test_sve_is_on_or_off_as_the_system_says():
+    has_sve = "sve" in Path("/proc/cpuinfo").read_text().split()
+    assert "sve" in (host().features if has_sve else host().disabled)

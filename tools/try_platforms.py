@@ -21,22 +21,41 @@ PYTHON = "3.12"
 TEST_PACKAGES = ("pytest", "hypothesis", "mpmath", "tqdm", "colorama")
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")
 
-# What depends most on the system and on the instruction set.
-TESTS = (
-    "tests/test_platform.py",
-    "tests/devices/cpu/test_half_matmul.py",
-    "tests/devices/cpu/test_integer_division.py",
-    "tests/devices/cpu/test_matmul.py",
-    "tests/devices/cpu/test_tails.py",
-    "tests/devices/test_values.py",
-    "tests/lazy/files/test_checkpoints.py",
-    "tests/lazy/files/test_tensors.py",
-    "tests/scheduler/control/test_native_loops.py",
-    "tests/scheduler/test_spilling.py",
-)
-CHOSEN = "not (webgpu or cuda or avx2 or sse2 or 512)"
-TRAINING = ("--width=32", "--layers=1", "--context=16", "--steps=60", "--lr=0.01", "--sample=10")
-MOST_LOSS = 3.0  # It starts at 5.5, and the bytes' frequencies alone would give 3.3.
+# What depends most on the system or the instruction set: files, or some tests of them.
+CROSS_SECTION = {
+    "test_platform.py": [],
+    "test_threads.py": ["a_thread_started_inside_modes_is_in_none_of_them"],
+    "devices/test_containers.py": [],
+    "devices/cpu/test_matmul.py": [
+        "sizes_need_not_fill_tiles_or_blocks[(13, 31, 17)-float64]",
+        "sizes_need_not_fill_tiles_or_blocks[(101, 127, 530)-float32]",
+        "sizes_need_not_fill_tiles_or_blocks[(211, 10, 300)-float32]",
+    ],
+    "devices/test_values.py": [
+        "nan_wins_on_either_side[cpu]",
+        "special_arguments_give_exact_results[cpu]",
+        "a_product_is_not_contracted_into_the_next_sum[cpu]",
+        "float64_rounds_to_float16_once[cpu]",
+        "integer_division_floors_and_never_traps[cpu]",
+        "halves_accumulate_in_float32[cpu]",
+    ],
+    "scheduler/control/test_native_loops.py": ["a_tiny_body_updates_a_large_carry_where_it_lies"],
+    "scheduler/test_spilling.py": ["the_disk_is_used_only_if_it_is_offered"],
+    "lazy/files/test_checkpoints.py": ["plain_data_comes_back_as_it_was"],
+    "lazy/files/test_tensors.py": [
+        "what_is_saved_comes_back_in_order_and_others_can_read_it",
+        "a_damaged_tensor_is_named_and_can_still_be_salvaged",
+        "a_missing_folder_is_named",
+    ],
+}
+TESTS = [
+    f"tests/{file}{test}"
+    for file, names in CROSS_SECTION.items()
+    for test in [f"::test_{name}" for name in names] or [""]
+]
+TEXT = "the cat sat on the mat, and the shop was shut.\n" * 40
+TRAINING = "text --width=32 --layers=1 --context=16 --batch=8 --steps=40 --lr=0.02 --sample=5"
+MOST_LOSS = 1.2  # It starts at 5.5, and the bytes' frequencies alone would give 2.4.
 
 
 class Guest(NamedTuple):
@@ -122,7 +141,7 @@ def under_qemu(prefix: Path, *, has_sve: bool) -> list[object]:
 
 
 def failures(python: list[object], source: Path, tests: list[str]) -> list[str]:
-    settings = {"LAZY_CACHE_DIR": "cache", "LAZY_NUM_THREADS": "2", "PYTHONUTF8": "1"}
+    settings = {"LAZY_CACHE_DIR": "cache", "LAZY_NUM_THREADS": "2"}
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")} | settings
 
     def output_of(*arguments: str, **more: str) -> str | None:
@@ -142,12 +161,13 @@ def failures(python: list[object], source: Path, tests: list[str]) -> list[str]:
                 lines.append(line)
         return None if process.returncode else "".join(lines)
 
-    training = output_of("examples/train_gpt.py", *TRAINING, LAZY_DEVICE="cpu") or ""
+    (source / "text").write_text(TEXT)
+    training = output_of("examples/train_gpt.py", *TRAINING.split(), LAZY_DEVICE="cpu") or ""
     loss = re.search(r"Held-out loss: (\d+\.\d+)", training)
     pytest = ["-m", "pytest", "-q", "--tb=short", "-o", "addopts=--import-mode=importlib"]
     passed = {
         "training": loss and float(loss[1]) < MOST_LOSS and "on cpu" in training,
-        "tests": output_of(*pytest, "--durations=10", "-k", CHOSEN, *tests),
+        "tests": output_of(*pytest, *tests),
     }
     return [part for part, has_passed in passed.items() if not has_passed]
 
@@ -155,7 +175,7 @@ def failures(python: list[object], source: Path, tests: list[str]) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PLATFORMS, default=list(PLATFORMS))
-    parser.add_argument("--tests", nargs="+", default=list(TESTS), help="instead of the usual")
+    parser.add_argument("--tests", nargs="+", default=TESTS, help="instead of the usual")
     parser.add_argument("--folder", type=Path, help="keeps the Pythons there, for the next run")
     options = parser.parse_args()
     guests = dict.fromkeys(PLATFORMS[name] for name in options.only)
