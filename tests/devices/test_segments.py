@@ -1,9 +1,13 @@
+import os
+import random
+
 import numpy as np
 import pytest
 
 import lazy
 from lazy.graph.ops import Op, identity_of
 from lazy.graph.primitives.segments import segments
+from tests import random_programs
 
 UFUNCS = {Op.ADD: np.add, Op.MAXIMUM: np.maximum, Op.MINIMUM: np.minimum}
 
@@ -93,3 +97,20 @@ def test_a_large_sum_by_index_is_shared_among_threads(cpu, table, count):
     assert max(kernels, key=lambda each: each.bytes_moved).step.work.rows >= 8
     np.add.at(base, key, updates * 2)
     np.testing.assert_array_equal(total.numpy(), base)
+
+
+def segment_step(program, array, tensor):
+    if not array.size or not array.ndim or array.dtype == bool or array.itemsize == 2:
+        return
+    array, tensor = random_programs.small_whole((array, tensor))
+    combine, count = program.random.choice([*UFUNCS]), program.random.choice([1, 2, 9, 70])
+    starts, stops = ends(program.generator(), len(array), count)
+    found = expected(combine, array, starts, stops).astype(array.dtype)
+    program.add(f"{count} segments, {combine}", found, combined(combine, tensor, starts, stops))
+
+
+def test_random_programs_with_segments_agree_with_numpy(cpu, monkeypatch):
+    """`SEGMENTS=500` runs more."""
+    monkeypatch.setattr(random_programs, "STEPS", [*random_programs.STEPS, *[segment_step] * 9])
+    for seed in range(int(os.environ.get("SEGMENTS", "15"))):
+        random_programs.Program(random.Random(seed)).check()
