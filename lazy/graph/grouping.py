@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.primitives.segments import segments
+from lazy.graph.row_sums import AddedRows
 
 
 def stable_order(xp: Any, keys: Any) -> Any:
@@ -56,3 +59,40 @@ def by_keys(combine: Op, x: Node, keys: Node, count: int) -> Node:
     keys = build.cast(keys, build.index_dtype(count))
     order, starts, stops = call_with_results(GroupKeys(), [keys, groups], types)
     return segments(combine, build.gather(x, [order]), starts, stops)
+
+
+def joined(parts: Sequence[AddedRows]) -> AddedRows:
+    """One vector of indices, and a row of values for each."""
+    dtype = parts[-1].values.dtype
+    kind = functools.reduce(dtypes.promote, (x.indices.dtype for x in parts))
+    indices = [build.reshape(build.cast(x.indices, kind), (x.indices.size,)) for x in parts]
+    values = [
+        build.reshape(build.cast(rows, dtype), (where.size, *rows.shape[len(where.shape) :]))
+        for where, rows in parts
+    ]
+    return AddedRows(build.concat(indices, 0), build.concat(values, 0))
+
+
+def coalesced(rows: AddedRows) -> AddedRows:
+    """As many rows, with the total for each index last. Any others of that index are zero."""
+    indices, values = rows
+    places = ArrayType(indices.shape, build.index_dtype(indices.size + 1))
+    types = [ArrayType(indices.shape, indices.dtype), places, places, places]
+    distinct, order, starts, stops = call_with_results(DistinctKeys(), [indices], types)
+    return AddedRows(distinct, segments(Op.ADD, build.gather(values, [order]), starts, stops))
+
+
+@dataclass(frozen=True)
+class DistinctKeys(ArrayRoutine):
+    """The sorted keys, their order, and a segment of that for each. Only a key's last has any."""
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        (keys,) = arrays
+        if keys.ndim > 1:
+            return [xp.stack(each) for each in zip(*(self.run(xp, x) for x in keys), strict=True)]
+        ordered = keys[order := stable_order(xp, keys)]
+        pointers = xp.zeros(len(keys) + 1, order.dtype)
+        ends = xp.append(xp.flatnonzero(ordered[1:] != ordered[:-1]) + 1, len(keys))
+        pointers[ends] = 1
+        pointers = xp.concatenate([pointers[:1], ends])[xp.cumsum(pointers)]
+        return ordered, order, pointers[:-1], pointers[1:]

@@ -6,19 +6,12 @@ While it is pending, work on it can take those rows and never make the array.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from lazy.graph import build
-from lazy.graph.calls import ArrayType, call_with_results
-from lazy.graph.grouping import stable_order
-from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives.basics import is_small_part
-from lazy.graph.primitives.segments import segments
 
 # The `params` of a marker on the indices of a look-up with `sparse=True`.
 SPARSE = "sparse"
@@ -54,44 +47,3 @@ def with_rows_added(total: Node, parts: Sequence[AddedRows]) -> Node:
     for indices, values in parts:
         total = build.scatter(total, build.cast(values, total.dtype), [indices], Op.ADD)
     return total
-
-
-def joined(parts: Sequence[AddedRows]) -> AddedRows:
-    """One vector of indices, and a row of values for each."""
-    dtype = parts[-1].values.dtype
-    indices = [build.reshape(x.indices, (x.indices.size,)) for x in parts]
-    indices = [build.cast(each, max((x.dtype for x in indices), key=_width)) for each in indices]
-    values = [
-        build.reshape(build.cast(rows, dtype), (where.size, *rows.shape[len(where.shape) :]))
-        for where, rows in parts
-    ]
-    return AddedRows(build.concat(indices, 0), build.concat(values, 0))
-
-
-def _width(dtype: np.dtype[Any]) -> tuple[int, bool]:
-    return dtype.itemsize, dtype.kind == "i"
-
-
-def coalesced(rows: AddedRows) -> AddedRows:
-    """As many rows, with the total for each index last. Any others of that index are zero."""
-    indices, values = rows
-    places = ArrayType(indices.shape, build.index_dtype(indices.size + 1))
-    types = [ArrayType(indices.shape, indices.dtype), places, places, places]
-    distinct, order, starts, stops = call_with_results(DistinctKeys(), [indices], types)
-    return AddedRows(distinct, segments(Op.ADD, build.gather(values, [order]), starts, stops))
-
-
-@dataclass(frozen=True)
-class DistinctKeys(ArrayRoutine):
-    """The sorted keys, their order, and a segment of that for each. Only a key's last has any."""
-
-    def run(self, xp: Any, *arrays: Any) -> Any:
-        (keys,) = arrays
-        if keys.ndim > 1:
-            return [xp.stack(each) for each in zip(*(self.run(xp, x) for x in keys), strict=True)]
-        ordered = keys[order := stable_order(xp, keys)]
-        pointers = xp.zeros(len(keys) + 1, order.dtype)
-        ends = xp.append(xp.flatnonzero(ordered[1:] != ordered[:-1]) + 1, len(keys))
-        pointers[ends] = 1
-        pointers = xp.concatenate([pointers[:1], ends])[xp.cumsum(pointers)]
-        return ordered, order, pointers[:-1], pointers[1:]

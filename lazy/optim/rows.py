@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lazy.graph import build, dtypes
+from lazy.graph.grouping import coalesced, joined
 from lazy.graph.node import literal
-from lazy.graph.row_sums import AddedRows, coalesced, joined, with_rows_added
+from lazy.graph.row_sums import AddedRows, with_rows_added
 from lazy.tensor import Tensor
 
 

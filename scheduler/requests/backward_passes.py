@@ -8,12 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lazy.graph.node import Clock, Node
-from lazy.graph.row_sums import few_added_rows
 from lazy.scheduler.atomic import Action, at_once
-from lazy.scheduler.requests.frontier import Holder
+from lazy.scheduler.requests.frontier import GRADIENT as GRADIENT
+from lazy.scheduler.requests.frontier import Holder, kept_as
 from lazy.scheduler.requests.transactions import Writable
-
-GRADIENT = "gradient"  # The `params` of a gradient's marker.
 
 _pending: dict[int, weakref.ref[BackwardPass]] = {}  # Weak, because its leaves own a pass.
 
@@ -69,7 +67,7 @@ class BackwardPass:
         return [loss] if self._loss and (loss := self._loss()) else []
 
     def outputs(self) -> list[Node]:
-        gradients = [node for leaf in self.leaves() for node in _stored_for(leaf._grad._node)]
+        gradients = [node for leaf in self.leaves() for node in kept_as(leaf._grad._node)]
         return [node for node in (*gradients, *self.losses()) if node.buffer is None]
 
     def rows(self) -> list[Node]:
@@ -77,7 +75,7 @@ class BackwardPass:
         keep the weights from before a step alive.
         """
         gradients = [leaf._grad._node for leaf in self.leaves()]
-        parts = [node for each in gradients for node in _stored_for(each) if node is not each]
+        parts = [node for each in gradients for node in kept_as(each) if node is not each]
         return [node for node in parts if node.buffer is None]
 
     def shares(self, work: Iterable[Node]) -> bool:
@@ -87,12 +85,6 @@ class BackwardPass:
     def containers(self) -> list[Iterable[Node]]:
         """The collections of nodes that this pass keeps, for the donation analysis."""
         return [leaf._accumulation.earlier for leaf in self.leaves() if leaf._accumulation]
-
-
-def _stored_for(gradient: Node) -> list[Node]:
-    """The gradient of a few rows of a table is computed as those, and as a table only if read."""
-    parts = few_added_rows(gradient)
-    return [node for part in parts for node in part] if parts else [gradient]
 
 
 may_be_pending = _pending.__len__  # Quick, and zero only if none is.
@@ -113,5 +105,5 @@ def forget_computed_gradients(graph: Sequence[Node]) -> None:
     """Follows a plan, whose graph is empty if it was replayed."""
     for each in pending_passes():
         for leaf in each.leaves() if not graph or each.shares(graph) else ():
-            if all(node.buffer is not None for node in _stored_for(leaf._grad._node)):
+            if all(node.buffer is not None for node in kept_as(leaf._grad._node)):
                 leaf._accumulation = None

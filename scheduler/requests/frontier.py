@@ -11,7 +11,10 @@ from typing import Any
 
 from lazy.graph.node import Claim, Node, Tracking
 from lazy.graph.ops import Op
+from lazy.graph.row_sums import few_added_rows
 from lazy.scheduler.atomic import Action
+
+GRADIENT = "gradient"  # The `params` of a gradient's marker.
 
 listed: dict[int, weakref.ref[Any]] = {}  # By id. Dead ones stay until the next listing.
 
@@ -73,7 +76,16 @@ def held_nodes(since: int = 0) -> list[Node]:
 
 
 def held_and_pending(since: int = 0) -> list[Node]:
-    return [node for node in held_nodes(since) if node.buffer is None] if listed else []
+    if not listed:
+        return []
+    parts = [part for node in held_nodes(since) for part in kept_as(node) if part.buffer is None]
+    return list(dict.fromkeys(parts))
+
+
+def kept_as(node: Node) -> list[Node]:
+    """The gradient of a few rows of a table is computed as those, and as a table only if read."""
+    parts = few_added_rows(node) if node.params is GRADIENT else None
+    return [each for part in parts for each in part] if parts else [node]
 
 
 def has_only(nodes: Iterable[Node]) -> bool:
@@ -81,7 +93,8 @@ def has_only(nodes: Iterable[Node]) -> bool:
     given = set(nodes)
     for reference in listed.copy().values():
         node = None if (holder := reference()) is None else holder._node
-        if node and node.inputs and node.buffer is None and node not in given:
+        is_pending = node and node.inputs and node.buffer is None and node not in given
+        if node and is_pending and not all(x.buffer or x in given for x in kept_as(node)):
             return False
     holders()  # Forgets the dead ones.
     return True

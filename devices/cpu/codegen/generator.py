@@ -9,6 +9,7 @@ from dataclasses import replace
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.compute import computed
+from lazy.devices.cpu.codegen.lookahead import fetch_rows_ahead
 from lazy.devices.cpu.codegen.loops import last_steps, row_steps, runs, whole_steps
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.codegen.segments import segment_totals
@@ -99,6 +100,8 @@ class _Generator:
         loop = loops[0]
         along = vector if vector and vector.loop is loop else None
         for inner in self._steps(stores, loop, along, scope, *scope.range_of(loop)):
+            if vector and (*loops[1:],) == (vector.loop,) and not self.kernel.domain:
+                fetch_rows_ahead(stores, loop, vector, inner, self.memory, self._define)
             self._stage(loops[1:], stores, vector, inner)
         for inner in last_steps(along, scope, *scope.range_of(loop)) if along else ():
             self._stage(loops[1:], stores, vector, inner)

@@ -10,6 +10,7 @@ from lazy.fusion.ir.kernels import (
     Apply,
     Array,
     Clamped,
+    Constant,
     Expr,
     Kernel,
     Load,
@@ -21,8 +22,10 @@ from lazy.fusion.ir.kernels import (
     trips,
 )
 from lazy.fusion.ir.terms import Loop
+from lazy.graph import dtypes
 from lazy.graph.build import index_dtype
 from lazy.graph.dtypes import DType
+from lazy.graph.node import encode
 from lazy.graph.ops import Op
 from lazy.graph.primitives.indexing import total_dtype
 from lazy.graph.sizes import gcd, typical
@@ -41,35 +44,62 @@ def dtype_of_totals(kernel: Kernel, number: Callable[[int], int] = typical) -> D
 def with_wide_totals(kernel: Kernel, dtype: DType | None = None) -> Kernel:
     """The scratch has a total for each element or for each update, whichever there are fewer of."""
     *earlier, write = kernel.stages
-    store, out = write.stores[0], write.stores[0].array
+    out = write.stores[0].array
     if (wide := dtype_of_totals(kernel) if dtype is None else dtype) == out.dtype:
         return kernel
+    is_by_element = typical(out.size) <= typical(trips(write.serial + write.parallel))
+    stages, scratch = (_by_element if is_by_element else _by_update)(write, wide)
+    return replace(kernel, stages=(*earlier, *stages), scratch=scratch)
 
-    updates = trips(write.serial + write.parallel)
-    is_by_element = typical(out.size) <= typical(updates)
-    totals = Array(Role.SCRATCH, 0, wide, out.size if is_by_element else updates)
-    scratch = [totals]
-    if is_by_element:
-        everywhere = Loop((1,), out.size)
-        visiting = Stage((), (everywhere,) if out.size != 1 else (), ())
-        place, outer, inner = store.offset, as_index(everywhere), as_index(everywhere)
-    else:
-        # The updates of one target share the total of the last of them.
-        target, count = _target_number(write), trips(write.serial)
-        scratch.append(last := Array(Role.SCRATCH, 1, index_dtype(count), target.high + 1))
-        turn = Position(flattened(write.serial), last.dtype)
-        earlier.append(Stage(write.serial, (), (Store(last, target, turn, False),)))
-        shared = as_index(Clamped(Load(last, target, None), 0, count - 1))
-        place = inner = shared * trips(write.parallel) + flattened(write.parallel)
-        visiting, outer = write, store.offset
-    start = Store(totals, inner, _cast(Load(out, outer, None), wide), False)
-    add = Store(totals, place, _cast(store.value, wide), True)
-    finish = Store(out, outer, _cast(Load(totals, inner, None), out.dtype), False)
+
+def _by_element(write: Stage, wide: DType) -> tuple[list[Stage], tuple[Array, ...]]:
+    store, out = write.stores[0], write.stores[0].array
+    totals, everywhere = Array(Role.SCRATCH, 0, wide, out.size), Loop((1,), out.size)
+    loops, place = (everywhere,) if out.size != 1 else (), as_index(everywhere)
+    start = Store(totals, place, _cast(Load(out, place, None), wide), False)
+    add = Store(totals, store.offset, _cast(store.value, wide), True)
+    finish = Store(out, place, _cast(Load(totals, place, None), out.dtype), False)
     stages = [
-        replace(stage, stores=(each,))
-        for stage, each in ((visiting, start), (write, add), (visiting, finish))
+        Stage((), loops, (start,)),
+        replace(write, stores=(add,)),
+        Stage((), loops, (finish,)),
     ]
-    return replace(kernel, stages=(*earlier, *stages), scratch=tuple(scratch))
+    return stages, (totals,)
+
+
+def _by_update(write: Stage, wide: DType) -> tuple[list[Stage], tuple[Array, ...]]:
+    """The updates of one target share the total of the last of them.
+
+    Those that have a target to themselves share a spare total, which stays in cache.
+    """
+    store, out = write.stores[0], write.stores[0].array
+    target, count, width = _target_number(write), trips(write.serial), trips(write.parallel)
+    counter, turn = index_dtype(count + 1), flattened(write.serial)
+    totals = Array(Role.SCRATCH, 0, wide, (count + 1) * width)
+    lasts = Array(Role.SCRATCH, 1, counter, target.high + 1)
+    is_open, is_first = (Array(Role.SCRATCH, slot, dtypes.bool_, count) for slot in (2, 3))
+    yes, no = (Constant(bytes([flag]), dtypes.bool_) for flag in (1, 0))
+    own, last = Position(turn, counter), Load(lasts, target, None)
+    shared = as_index(Clamped(last, 0, count - 1))
+    number = Store(lasts, target, own, False), Store(is_open, turn, yes, False)
+    claim = (
+        Store(is_first, turn, Load(is_open, shared, None), False),
+        Store(is_open, shared, no, False),
+    )
+
+    begins = Load(is_first, turn, None)
+    is_alone = Apply(Op.AND, (begins, Apply(Op.EQUAL, (last, own), dtypes.bool_)), dtypes.bool_)
+    beyond = Constant(encode(dtypes.extremes(counter)[1], counter), counter)
+    row = as_index(Clamped(Apply(Op.WHERE, (is_alone, beyond, last), counter), 0, count))
+    place = row * width + flattened(write.parallel)
+    olds = _cast(Load(out, store.offset, None), wide), Load(totals, place, None)
+    total = Apply(Op.ADD, (Apply(Op.WHERE, (begins, *olds), wide), _cast(store.value, wide)), wide)
+    add = (
+        Store(totals, place, total, False),
+        Store(out, store.offset, _cast(total, out.dtype), False),
+    )
+    stages = [Stage(write.serial, (), number), Stage(write.serial, (), claim)]
+    return [*stages, replace(write, stores=add)], (totals, lasts, is_open, is_first)
 
 
 def _target_number(write: Stage) -> Index:

@@ -41,14 +41,15 @@ def test_steps_agree_with_pytorch(host_device, name, habit):
 @pytest.mark.parametrize("name", ["SGD", "SparseAdam"])
 def test_a_step_neither_copies_the_table_nor_stores_its_gradient(cpu, collected, name, habit):
     table = nn.Embedding(100_000, 16, sparse=name != "SGD", dtype=lazy.float32)
-    optimizer = getattr(lazy.optim, name)(table.parameters())
+    head = nn.Linear(16, 3, dtype=lazy.float32)
+    optimizer = getattr(lazy.optim, name)([*table.parameters(), *head.parameters()])
     batches = np.random.default_rng(1).integers(0, 100_000, (6, 2, 64))
 
     def step(batch):
         if habit not in ("clears last", "jit"):
             optimizer.zero_grad()
         for part in batch if habit == "adds up" else [batch]:
-            loss = (table(part) ** 2).sum()
+            loss = (head(table(part)) ** 2).sum()
             if habit == "reads first":
                 loss.item()
             loss.backward()
