@@ -90,6 +90,21 @@ def gammaln_of_successor(x: Real) -> Real:
     return fma(t, polynomial(t, coefficients.GAMMALN), where(x < 0.5, -log1p(x), 0))
 
 
+def log_rise(x: Real, step: Real, factor: Real) -> Real:
+    """`log(factor^step gamma(x + step) / gamma(x))`, as precise as a step of up to 1/32 is."""
+    excess = x.like(0)  # Over one, of the product by which the recurrence gets to a large x.
+    for n in range(math.ceil(STIRLING_FROM)):
+        excess = fma(step / (x + n), excess + 1, excess)
+    x = x + math.ceil(STIRLING_FROM)
+    slope = log((x + step) * factor) - 1
+    for side in (-1, 1):  # Gauss's rule integrates the slope of what Stirling's formula lacks.
+        inverse = 1 / fma(step, 0.5 + side / math.sqrt(12), x)
+        slope = fma(
+            inverse * inverse * -0.5, polynomial(inverse * inverse, coefficients.DIGAMMA_FAR), slope
+        )
+    return fma(x - 0.5, log1p(step / x), step * slope) - log1p(excess)
+
+
 def gammaln(x: Real) -> Real:
     direct = positive_gammaln(abs(x))
 

@@ -20,6 +20,7 @@ from lazy.devices.special.reals import (
     expm1,
     fma,
     log,
+    log1p,
     minimum,
     patched,
     polynomial,
@@ -28,9 +29,10 @@ from lazy.devices.special.reals import (
 )
 
 _NEGLIGIBLE = 2.0**-54
-_MOST_GAMMA_TURNS, _MOST_BETA_TURNS = 200, 50_000  # About three times the most that were seen.
+_MOST_SERIES_TURNS, _MOST_BETA_TURNS = 200, 50_000  # Only a safeguard: they converge sooner.
 _TEMME_FROM = 20
 _SMALL_SHAPE_REACH = 1.5
+_SMALL_BETA_SHAPE = 1 / 32
 # With both shapes this large, a corrected normal distribution errs no more than x's rounding.
 _NORMAL_FROM = 1e10
 
@@ -92,13 +94,13 @@ def _lower_series(a: Real, x: Real) -> Real:
         term = term * (x / (a + n))
         return term > total * _NEGLIGIBLE, (total + term, term)
 
-    return a.machine.iterated(step, [a.like(1)] * 2, _MOST_GAMMA_TURNS)[0] / a
+    return a.machine.iterated(step, [a.like(1)] * 2, _MOST_SERIES_TURNS)[0] / a
 
 
 def _upper_fraction(a: Real, x: Real) -> Real:
     first = x - a + 1
     return _continued_fraction(
-        first, lambda n: (n * (a - n), [fma(n, 2, first)]), _MOST_GAMMA_TURNS
+        first, lambda n: (n * (a - n), [fma(n, 2, first)]), _MOST_SERIES_TURNS
     )
 
 
@@ -109,7 +111,7 @@ def _upper_for_small_shape(a: Real, x: Real, log_leading: Real) -> Real:
         term = term * (-x / n)
         return abs(term) > abs(total) * _NEGLIGIBLE, (total - term / (a + n), term)
 
-    total = a.machine.iterated(step, [a.like(0), a.like(1)], _MOST_GAMMA_TURNS)[0]
+    total = a.machine.iterated(step, [a.like(0), a.like(1)], _MOST_SERIES_TURNS)[0]
     return (total + expm1(-log_leading) / a) * exp(x)
 
 
@@ -169,6 +171,17 @@ def _lower_beta_fraction(a: Real, b: Real, x: Real, shortfall: Real) -> Real:
     return _continued_fraction(a / (a + 1) * (shortfall + 1), terms, _MOST_BETA_TURNS)
 
 
+def _upper_beta_for_small_shape(a: Real, b: Real, x: Real, log_leading: Real) -> Real:
+    """The lower tail is nearly one, so its leading term `x^a / (a B(a, b))` is taken apart."""
+
+    def step(n: Real, total: Real, term: Real) -> tuple[Real, Reals]:
+        term = term * ((n - b) * x / n)
+        return abs(term) > _NEGLIGIBLE, (total - term / (a + n), term)
+
+    total = a.machine.iterated(step, [a.like(0), a.like(1)], _MOST_SERIES_TURNS)[0]
+    return (total + expm1(-log_leading) / a) * exp(-b * log1p(-x))
+
+
 class BetaDistribution:
     def __init__(self, a: Real, b: Real) -> None:
         self.a, self.b = a, b
@@ -189,12 +202,22 @@ class BetaDistribution:
             growth = exp(-shift * fma(root, 2, shift) - self.log_peak)
             return errors.erfcx(root + shift) * 0.5 * growth
 
-        def fraction() -> Real:
-            pairs = (b, a), (a, b), (y, x), (-shortfall, shortfall)
-            return _lower_beta_fraction(*(where(is_upper, *pair) for pair in pairs))
-
+        # The upper tail is the lower one of the mirrored distribution.
+        pairs = (b, a), (a, b), (y, x), (-shortfall, shortfall)
+        p, q, z, distance = (where(is_upper, *pair) for pair in pairs)
+        log_leading = patched(
+            p.like(-1),
+            p < _SMALL_BETA_SHAPE,
+            lambda: gammas.log_rise(q, p, z) - gammas.gammaln_of_successor(p),
+        )
+        is_most = log_leading > -0.5
         is_normal = (minimum(a, b) > _NORMAL_FROM) & (deviance < 1000)
-        return Tail(self.log_peak - deviance, either(is_normal, normal, fraction), is_upper)
+        ratio = patched(p, is_most, lambda: _upper_beta_for_small_shape(p, q, z, log_leading))
+        ratio = patched(ratio, is_normal, normal)
+        ratio = patched(
+            ratio, ~is_most & ~is_normal, lambda: _lower_beta_fraction(p, q, z, distance)
+        )
+        return Tail(self.log_peak - deviance, ratio, is_upper ^ is_most)
 
 
 def beta_tail(a: Real, b: Real, x: Real, *, is_upper: bool) -> Real:

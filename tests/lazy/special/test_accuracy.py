@@ -84,7 +84,7 @@ def computed(name, *arguments):
 
 
 def exact(oracle, *arguments):
-    with mp.workdps(45):
+    with mp.workdps(60):
         points = zip(*(each.tolist() for each in arguments), strict=True)
         return np.array([np.longdouble(str(oracle(*map(mp.mpf, each)))) for each in points])
 
@@ -156,6 +156,7 @@ BETA_TAIL = (
     [
         [even(0.1, 30), even(0.1, 30), even(0, 1)],
         [decades(-3, 2), decades(-3, 2), decades(-8, 0)],
+        [decades(-20, 1), decades(-20, 1), even(0, 1)],
         [even(290, 310), even(190, 210), even(0.55, 0.65)],
     ],
     [SHAPES, SHAPES, CHANCES],
@@ -179,7 +180,7 @@ SEVERAL_ARGUMENTS = {
 
 def allowance(name, y, shapes):
     """The relative error, in eps, that the manual allows a tail's probability."""
-    extra = np.sqrt(np.minimum(*shapes)) + 1 / np.minimum(*shapes) if "beta" in name else 0
+    extra = np.sqrt(np.minimum(*shapes)) + abs(np.log(np.minimum(*shapes))) if "beta" in name else 0
     return 64 * (1 + abs(np.log(y)) + extra)
 
 
