@@ -28,6 +28,8 @@ _MOST_LINKS = 24
 _MOST_GRAIN = 256  # Column sums come in blocks of rows, and blocks of those.
 # A larger product of halves is left to the matmul, which may have instructions for them.
 _THICKEST_OF_HALVES = 128
+# An epilogue takes its arrays in short pieces. With three, a chain is a fifth quicker on Zen 3.
+_MOST_EPILOGUE_STREAMS = 2
 _FEWEST_ROWS = 16  # Of a matrix. With fewer, packing the right operands takes most of the time.
 _LEAST_SAVING = 2  # The bytes that are not stored, over those that the chain needs in their place.
 
@@ -61,6 +63,7 @@ class Cluster:
     grain: int = 1
     summing: set[Candidate] = field(default_factory=set)  # The matmuls that sum over the rows.
     inner: set[Node] = field(default_factory=set)  # The arrays that never leave it.
+    pays: bool = False  # One that does not may yet grow until it does.
 
 
 def is_widening(rows: int, depth: int, columns: int, matrices: int, limits: Limits) -> bool:
@@ -83,16 +86,12 @@ def in_chains(
     wide = [found for each in members for found in _wide_arrays(each, limits)]
     if not wide:
         return [Cluster([each]) for each in members]
-    joiner = _Joiner(members, results)
+    joiner = _Joiner(members, results, limits)
     for array, rows in wide:
         joiner.join_around(array, rows)
     clusters: list[Cluster] = []
     for cluster in dict.fromkeys(filter(None, joiner.order)):
-        fitting = limits[cluster.members[0].group.members[0].device]
-        if cluster.rows and fitting and _pays(cluster, joiner.readers, fitting):
-            clusters.append(cluster)
-        else:
-            clusters += [Cluster([each]) for each in cluster.members]
+        clusters += [cluster] if cluster.pays else [Cluster([each]) for each in cluster.members]
     return clusters
 
 
@@ -130,8 +129,10 @@ def _wide_arrays(member: Candidate, limits: DeviceLimits) -> Iterator[tuple[Node
 
 
 class _Joiner:
-    def __init__(self, members: Sequence[Candidate], results: Set[Node]) -> None:
-        self._results = results
+    def __init__(
+        self, members: Sequence[Candidate], results: Set[Node], limits: DeviceLimits
+    ) -> None:
+        self._results, self._limits = results, limits
         self._writer = {array: each for each in members for array in each.writes}
         self.readers: defaultdict[Node, list[Candidate]] = defaultdict(list)
         for each in members:
@@ -178,6 +179,8 @@ class _Joiner:
         joined = self._chain(
             [x for cluster in window if cluster in inside for x in cluster.members], rows
         )
+        if joined and not joined.pays and any(each.pays for each in inside):
+            return None
         if joined:
             before = [cluster for cluster in window if cluster not in later]
             clusters = [
@@ -221,6 +224,8 @@ class _Joiner:
             if gcd(array.size, rows.total) == rows.total
             if all(reader in members for reader in self.readers[array])
         }
+        limits = self._limits[members[0].group.members[0].device]
+        cluster.pays = bool(limits and _pays(cluster, self.readers, limits))
         return cluster if cluster.grain <= _MOST_GRAIN else None
 
 
@@ -273,8 +278,10 @@ def _pays(cluster: Cluster, readers: Mapping[Node, list[Candidate]], limits: Lim
 
 
 def _has_epilogue(array: Node, readers: Mapping[Node, list[Candidate]]) -> bool:
-    """Whether it is a product that only elementwise work reads, which needs no chain."""
+    """Whether it is a product that only light elementwise work reads, which needs no chain."""
     if array.op is not Op.MATMUL or len(readers[array]) != 1:
         return False
     (reader,) = readers[array]
-    return not reader.matmul and all(node.op is not Op.REDUCE for node in reader.group.members)
+    streams = sum(each.size == array.size for each in (*reader.reads, *reader.writes)) - 1
+    is_elementwise = all(node.op is not Op.REDUCE for node in reader.group.members)
+    return not reader.matmul and is_elementwise and streams <= _MOST_EPILOGUE_STREAMS

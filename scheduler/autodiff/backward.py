@@ -97,7 +97,7 @@ class Tape:
                 origin = _backward(node.origin)
                 for which, source in enumerate(inputs):
                     if source in arriving and (
-                        part := _propagate(value, mask, node, inputs, which)
+                        part := _propagate(value, mask, node, self.steps, which)
                     ):
                         gradient = stamp(part[0], origin, node.device)
                         assert gradient.shape == source.shape and gradient.dtype == source.dtype
@@ -198,8 +198,9 @@ def _keeps_zeros(node: Node, steps: dict[Node, tuple[Node, ...]], depth: int = 8
 
 
 def _propagate(
-    value: Node, mask: Node | None, node: Node, inputs: tuple[Node, ...], which: int
+    value: Node, mask: Node | None, node: Node, steps: dict[Node, tuple[Node, ...]], which: int
 ) -> _Cotangent | None:
+    inputs = steps[node]
     if mask is not None and node.op is Op.IDENTITY and node.params == MIXES:
         return _masked(value, mask), None
     if by_input := rules.ELEMENTWISE.get(node.op):
@@ -218,18 +219,18 @@ def _propagate(
     if node.op is Op.REDUCE:  # A row that does not count may hold anything.
         return move(value, node, inputs, 0), build.broadcast(mask, inputs[0].shape)
     behind = None
-    if node.op is Op.BROADCAST and node.size and _is_formula(inputs[0]):
+    if node.op is Op.BROADCAST and node.size and _is_formula(inputs[0], steps):
         behind = build.reduce(Op.MAXIMUM, mask, build.broadcast_axes(inputs[0].shape, node.shape))
     if node.op is Op.CALL:
         behind = mask_behind_call(node, inputs, which, [mask])
     return move(_masked(value, mask), node, inputs, which), behind
 
 
-def _is_formula(node: Node) -> bool:
+def _is_formula(node: Node, steps: dict[Node, tuple[Node, ...]]) -> bool:
     """Whether a gradient's mask can matter further back than this node. For a bias it cannot."""
-    while node.op is Op.RESHAPE and node.inputs:
-        node = node.inputs[0]
-    return node.op is not Op.VARIABLE and node.op not in PRODUCTS
+    while node.op is Op.RESHAPE and node in steps:
+        node = steps[node][0]
+    return node in steps and node.op not in PRODUCTS
 
 
 def _history(outputs: Iterable[Node]) -> list[Node]:

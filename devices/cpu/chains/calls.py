@@ -73,7 +73,7 @@ class ChainCalls:
             number(chain.multiply_adds),
             chain.mask is not None,
         )
-        self._cuts = choose_cuts(self._extent)
+        self._cuts = choose_cuts(self._extent, threads)
         self._lay_out(row_bytes)
         self.layout = self._cuts.slices > 1, len(self._cuts.rounds)
         self.outputs = [(number(array.size), array.dtype) for array in chain.outputs]

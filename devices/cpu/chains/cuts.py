@@ -1,6 +1,7 @@
 """Chooses how a chain's rows are cut into blocks, and its blocks into jobs.
 
-The cuts decide how sums over the rows are grouped, so they depend on the shapes alone.
+Where the cuts decide how sums are grouped, or which columns are skipped, they depend on the shapes
+alone. Otherwise they follow the number of threads.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ _MOST_ROWS, _BLOCK_BYTES = 192, 3 << 20
 _FEW_ROWS, _MOST_BLOCK_BYTES = 48, 8 << 20
 _MASKED_BLOCKS = 20  # Fewer would skip too little of a triangle.
 _MASKED_TILE_ROWS = 24  # A triangle's blocks then end on whole vectors.
-_FEWEST_JOBS, _ENOUGH_MATRICES, _MOST_JOBS = 8, 16, 64
+_FEWEST_JOBS, _MOST_JOBS = 8, 64
 _BLOCKS_PER_JOB = 2
 _TILE_ROWS = 6  # Of the usual register tile, on every target.
 _CHEAP_PARTIALS_BYTES = 4 << 20
@@ -39,9 +40,11 @@ class Extent(NamedTuple):
     is_masked: bool
 
 
-def choose_cuts(extent: Extent) -> Cuts:
-    blocks = _parts(extent.rows, max(extent.grain, _most_rows(extent)))
-    slices = _slices(extent, blocks)
+def choose_cuts(extent: Extent, threads: int) -> Cuts:
+    cuts_matter = extent.is_masked or extent.sum_bytes
+    jobs = _FEWEST_JOBS if cuts_matter else max(_FEWEST_JOBS, 2 * threads)
+    blocks = _parts(extent.rows, max(extent.grain, _most_rows(extent, jobs)))
+    slices = _slices(extent, blocks, jobs)
     height = _parts(extent.rows, _parts(blocks, slices) * slices)  # So each has as many blocks.
     whole_tiles = math.lcm(extent.grain, _MASKED_TILE_ROWS if extent.is_masked else _TILE_ROWS)
     unit = whole_tiles if whole_tiles <= 2 * height else extent.grain
@@ -53,24 +56,24 @@ def choose_cuts(extent: Extent) -> Cuts:
     return Cuts(height, slices, rounds)
 
 
-def _most_rows(extent: Extent) -> int:
+def _most_rows(extent: Extent, fewest_jobs: int) -> int:
     row_bytes, rows = max(1, extent.row_bytes), extent.rows
     return min(
         _MOST_ROWS,
         max(_FEW_ROWS, _BLOCK_BYTES // row_bytes),
         _MOST_BLOCK_BYTES // row_bytes + 1,
-        extent.matrices * rows // _FEWEST_JOBS + 1,
+        max(2 * _TILE_ROWS, extent.matrices * rows // fewest_jobs),
         max(_MASKED_TILE_ROWS, rows // _MASKED_BLOCKS) if extent.is_masked else rows,
     )
 
 
-def _slices(extent: Extent, blocks: int) -> int:
+def _slices(extent: Extent, blocks: int, fewest_jobs: int) -> int:
     """A power of two, so that the jobs share out evenly. Each has its own sums over the rows."""
     slices = 1
-    while extent.matrices < _ENOUGH_MATRICES and 2 * slices <= blocks:
+    while extent.matrices < 2 * fewest_jobs and 2 * slices <= blocks:
         jobs, is_long = extent.matrices * slices, blocks >= 2 * slices * _BLOCKS_PER_JOB
         is_cheap = is_long and 2 * slices * extent.sum_bytes <= _CHEAP_PARTIALS_BYTES
-        if jobs >= (_MOST_JOBS if is_cheap else _FEWEST_JOBS):
+        if jobs >= (max(fewest_jobs, _MOST_JOBS * is_cheap)):
             break
         slices *= 2
     return slices
