@@ -12,7 +12,7 @@ from lazy.functions.elementwise import isfinite, isnan, where
 from lazy.functions.manipulation import concat
 from lazy.functions.picking import picked
 from lazy.functions.repetition import diff, piece_of
-from lazy.functions.sorting import argsort, searchsorted
+from lazy.functions.sorting import argsort, search
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.semantics.promotion import common_dtype, double, floating
@@ -144,7 +144,7 @@ def interp(
     if xp.size == 1:
         inside = fp[0]
     else:
-        segment = searchsorted(xp[1:-1], x, "right")
+        segment = search(xp[1:-1], x, "right", may_be_sorted=True)
         parts = [fp.real, fp.imag] if dtype in dtypes.COMPLEX else [fp]
         found = [_on_line(x, xp, part, segment)._node for part in parts]
         inside = Tensor._of(build.complex_(*found) if found[1:] else found[0])

@@ -14,7 +14,7 @@ from lazy.functions.manipulation import concat
 from lazy.functions.picking import flatnonzero, in_range, picked, take
 from lazy.functions.positions import indices as indices_of
 from lazy.functions.repetition import piece_of, tile
-from lazy.functions.sorting import argsort, searchsorted
+from lazy.functions.sorting import argsort, search
 from lazy.functions.views import broadcast_to, moveaxis
 from lazy.graph import build, dtypes
 from lazy.semantics import indexing
@@ -70,12 +70,12 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     places = where(places < 0, places + length, places)
     order, spots = argsort(places), arange(length + count)
     landings = picked(places, order) + arange(count)
-    passed = searchsorted(landings, spots, "right")
+    passed = search(landings, spots, "right", may_be_sorted=True)
     latest = (passed - 1).clip(0)
     sources = where(
         picked(landings, latest) == spots, length + picked(order, latest), spots - passed
     )
-    return take(concat([x, new], axis), sources, axis)
+    return picked(concat([x, new], axis), sources, axis)
 
 
 def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
@@ -89,16 +89,16 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
         if (chosen := asarray(obj)).dtype == dtypes.bool_:
             if chosen.shape != (length,):
                 raise ValueError(f"a mask of shape {chosen.shape} does not fit an axis of {length}")
-            return compress(~chosen, x, axis)
+            return picked(x, flatnonzero(~chosen), axis)
         is_kept = ones(length, bool)
         is_kept[chosen] = False
-        return compress(is_kept, x, axis)
+        return picked(x, flatnonzero(is_kept), axis)
     if isinstance(obj, int | np.integer) and not isinstance(obj, bool):
         if not -length <= obj < length:
             raise IndexError(f"index {obj} is out of bounds for axis {axis} with size {length}")
         cut = int(obj) % length
         return concat([piece_of(x, axis, 0, cut), piece_of(x, axis, cut + 1, None)], axis)
-    return take(x, np.delete(np.arange(length), obj), axis)
+    return picked(x, asarray(np.delete(np.arange(length), obj)), axis)
 
 
 def compress(condition: TensorLike, a: TensorLike, axis: int | None = None) -> Tensor:

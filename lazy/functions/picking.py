@@ -17,10 +17,12 @@ from lazy.tensor import Tensor, TensorLike, key_of, stored_as
 __all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
 
 
-def picked(table: Tensor, places: Tensor) -> Tensor:
-    """`table[places]` for places that are known to be inside it, and so need no check."""
-    indices = build.cast(places._node, build.index_dtype(table.shape[0]))
-    return Tensor._of(build.gather(table._node, [indices]))
+def picked(table: Tensor, places: Tensor, axis: int = 0) -> Tensor:
+    """`take` at places that are known to be inside the axis, and so need no check."""
+    indices = build.cast(places._node, build.index_dtype(table.shape[axis]))
+    found = build.gather(shapes.move_axes(table._node, [axis], [0]), [indices])
+    own = range(places.ndim)
+    return Tensor._of(shapes.move_axes(found, own, range(axis, axis + places.ndim)))
 
 
 def in_range(indices: TensorLike, length: int, mode: str) -> Tensor:

@@ -52,14 +52,14 @@ def _distinct(
     x = asarray(x)
     if axis is None:
         flat = x.flatten()
-        ordered, order = sort(flat), argsort(flat)
+        ordered, order = sort(flat).realize(), argsort(flat)
         differs = ordered[1:] != ordered[:-1]
         if equal_nan and x.dtype in dtypes.INEXACT:
             differs &= ~isnan(ordered[:-1])
     else:
         items = moveaxis(x, as_axis(axis, x.ndim), 0)
         rows = items.reshape(len(items), math.prod(items.shape[1:]))
-        order = lexsort(flip(rows.T, 0)) if rows.size else arange(len(rows))
+        order = lexsort(flip(rows.T, 0)).realize() if rows.size else arange(len(rows))
         ordered, rows = picked(items, order), picked(rows, order)
         differs = (rows[1:] != rows[:-1]).any(1)
     is_first = concat([ones(min(1, len(order)), bool), differs])
@@ -160,7 +160,7 @@ def intersect1d(
     """The distinct values that are in both, in order, and if asked their first place in each."""
     first, second = (_distinct(each, equal_nan=True) for each in asarrays(ar1, ar2))
     both = concat([first.values, second.values])
-    ordered = sort(both)
+    ordered = sort(both).realize()
     pairs = flatnonzero(ordered[1:] == ordered[:-1])
     if not return_indices:
         return picked(ordered, pairs)
@@ -173,6 +173,7 @@ def setxor1d(ar1: TensorLike, ar2: TensorLike, assume_unique: bool = False) -> T
     ordered = sort(concat([_as_set(each, assume_unique) for each in asarrays(ar1, ar2)]))
     if not ordered.size:
         return ordered
+    ordered.realize()
     differs = concat([[True], ordered[1:] != ordered[:-1], [True]])
     return picked(ordered, flatnonzero(differs[1:] & differs[:-1]))
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from lazy.functions.creation import arange, asarrays, ones
-from lazy.functions.elementwise import cos, sqrt, where
+from lazy.functions.elementwise import cos, sqrt
 from lazy.functions.numbers import i0
 from lazy.functions.padding import pad
 from lazy.functions.repetition import piece_of
 from lazy.functions.views import atleast_1d, flip
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.semantics.promotion import common_dtype
 from lazy.semantics.routines.convolution import convolved
 from lazy.tensor import Tensor, TensorLike, shortcut
@@ -69,20 +69,12 @@ def _convolution(a: Tensor, v: Tensor, mode: str | int, *, leans_left: bool) -> 
 
 def _sum_of_shifts(signal: Tensor, kernel: Tensor, start: int, length: int) -> Tensor:
     """A stretch of the full convolution."""
-    reach = kernel.size - 1
-    padded = pad(signal, (reach - start, start + length - signal.size))
-    places = arange(start, start + length, dtype=build.index_dtype(start + length))
     terms = []
     for tap in range(kernel.size):
-        term = piece_of(padded, 0, reach - tap, reach - tap + length) * piece_of(
-            kernel, 0, tap, tap + 1
-        )
-        # An infinite tap must not meet the padding.
-        if tap > start:
-            term = where(places >= tap, term, 0)
-        if tap + signal.size < start + length:
-            term = where(places < tap + signal.size, term, 0)
-        terms.append(term)
+        # The padding comes after the product, so that an infinite tap never meets it.
+        first, last = max(0, start - tap), min(signal.size, start + length - tap)
+        product = piece_of(signal, 0, first, last) * piece_of(kernel, 0, tap, tap + 1)
+        terms.append(pad(product, (first + tap - start, start + length - last - tap)))
     return sum(terms[1:], terms[0])
 
 

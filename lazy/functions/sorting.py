@@ -80,9 +80,13 @@ def searchsorted(
     x1: TensorLike, x2: TensorLike, /, side: str = "left", sorter: TensorLike = None
 ) -> Tensor:
     """Where each value of `x2` would go in the vector `x1`, which is sorted, or is by `sorter`."""
+    return search(asarray(x1) if sorter is None else take(x1, sorter, 0), x2, side)
+
+
+def search(ordered: Tensor, x2: TensorLike, side: str, *, may_be_sorted: bool = False) -> Tensor:
+    """Of values that are sorted too, the library's search is five times as quick as our own."""
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
-    ordered = asarray(x1) if sorter is None else take(x1, sorter, 0)
     if ordered.ndim != 1:
         raise ValueError(f"only a vector can be searched, not shape {ordered.shape}")
     if ordered.dtype in dtypes.INEXACT:
@@ -93,7 +97,8 @@ def searchsorted(
         values = node_of(x2, dtypes.weak_float64)
         dtype = joined_dtype([ordered._node, values])
     inputs = [_as_rows(build.cast(each, dtype), None) for each in (ordered._node, values)]
-    if ordered.size and values.size >= _FEWEST_BISECTED and dtype not in dtypes.COMPLEX:
+    is_long = ordered.size and values.size >= _FEWEST_BISECTED
+    if is_long and dtype not in dtypes.COMPLEX and not may_be_sorted:
         wide = build.cast(build.cast(values, dtype), inputs[0].dtype)
         return Tensor._of(_bisected(inputs[0], wide, side))
     places = call(ordering.Search(side), inputs, (values.size,), dtypes.int64)

@@ -16,6 +16,7 @@ from lazy.semantics.routines.bits import bits_of, sort_keys
 
 # A row of up to this many times k is sorted whole, which is then quicker than selecting from it.
 _SORTED_WHOLE = 4
+_FEWEST_REVERSED = 4096
 
 
 def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
@@ -91,9 +92,19 @@ class Search(ArrayRoutine):
     def run(self, xp: Any, *arrays: Any) -> Any:
         # NumPy's search is exact as it is, and reads only a little of the sorted row.
         ordered, values = arrays if xp is np else (sort_keys(xp, each) for each in arrays)
-        if ordered.ndim == 1:
-            return xp.searchsorted(ordered, values, side=self.side)
-        return xp.stack([self.run(xp, *pair) for pair in zip(ordered, values, strict=True)])
+        if ordered.ndim > 1:
+            return xp.stack([self.run(xp, *pair) for pair in zip(ordered, values, strict=True)])
+        if xp is np and _is_worth_reversing(ordered, values):
+            cuts = np.searchsorted(values, ordered, "right" if self.side == "left" else "left")
+            runs = np.diff(np.maximum.accumulate(cuts), prepend=0, append=values.size)
+            return np.repeat(np.arange(runs.size), runs)
+        return xp.searchsorted(ordered, values, side=self.side)
+
+
+def _is_worth_reversing(ordered: Any, values: Any) -> bool:
+    """Many values that are sorted too are placed sooner by searching them for the few."""
+    is_long = values.size >= max(_FEWEST_REVERSED, 2 * ordered.size) and values.dtype.kind != "c"
+    return is_long and bool((values[:-1] <= values[1:]).all())
 
 
 @dataclass(frozen=True)
