@@ -144,9 +144,10 @@ def polyfit(
         raise TypeError(f"weights of shape {asarray(w).shape} do not fit {len(x)} points")
     rcond = len(x) * finfo(floating(x._node)).eps if rcond is None else rcond
     dtype = double(x._node, y._node)
-    powers, values = vander(x.astype(dtype), order), y.astype(dtype)
+    of_points = dtype if x.dtype in dtypes.COMPLEX else dtypes.real_of(dtype)
+    powers, values = vander(x.astype(of_points), order), y.astype(dtype)
     if w is not None:
-        weights = asarray(w, dtype)[:, None]
+        weights = asarray(w, of_points)[:, None]
         powers, values = powers * weights, values * (weights if y.ndim > 1 else weights[:, 0])
     # Columns of one length are far better conditioned.
     scale = sqrt((powers * powers).sum(0))

@@ -26,6 +26,7 @@ def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
     return vector.reshape(build.with_length((1,) * rank, axis, vector.size))
 
 
+@shortcut(np.gradient)
 def gradient(
     f: TensorLike, /, *varargs: TensorLike, axis: Axes = None, edge_order: int = 1
 ) -> Tensor | tuple[Tensor, ...]:

@@ -78,6 +78,7 @@ def insert(arr: TensorLike, obj: Any, values: TensorLike, axis: int | None = Non
     return picked(concat([x, new], axis), sources, axis)
 
 
+@shortcut(np.delete)
 def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Tensor:
     """Without the slices at an index, a slice, indices or a mask.
 

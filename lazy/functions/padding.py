@@ -144,7 +144,7 @@ def _with_ramps(x: Tensor, axis: int, widths: list[int], ends: Tensor) -> Tensor
 
 def _turned_about_edges(x: Tensor, axis: int, widths: list[int], skip: int) -> Tensor:
     """An odd reflection. A margin that is longer than the array is reflected again."""
-    before, after = widths
+    (before, after), dtype = widths, x.dtype
     if not (period := x.shape[axis] - skip):
         return _padded_from_itself(x, axis, before, after, mode="edge")
     while before or after:
@@ -154,7 +154,7 @@ def _turned_about_edges(x: Tensor, axis: int, widths: list[int], skip: int) -> T
         first = 2 * piece_of(x, axis, 0, 1) - flip(head, axis)
         x = concat([first, x, 2 * piece_of(x, axis, -1, None) - tail], axis)
         before, after = max(0, before - reach), max(0, after - reach)
-    return x
+    return x.astype(dtype)
 
 
 def _padded_from_itself(x: Tensor, axis: int, before: int, after: int, *, mode: Any) -> Tensor:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lazy.functions.creation import asarray
 from lazy.functions.manipulation import stack
 from lazy.graph import build, dtypes
@@ -12,7 +14,7 @@ from lazy.graph.ops import Op
 from lazy.semantics import indexing, shapes
 from lazy.semantics.routines.ordering import TruePlaces
 from lazy.semantics.shapes import as_axis
-from lazy.tensor import Tensor, TensorLike, key_of, stored_as
+from lazy.tensor import Tensor, TensorLike, key_of, shortcut, stored_as
 
 __all__ = ["argwhere", "flatnonzero", "nonzero", "scatter_add", "take", "take_along_axis"]
 
@@ -78,6 +80,7 @@ def scatter_add(x: TensorLike, key: Any, values: TensorLike, /) -> Tensor:
     return Tensor._of(indexing.put(x._node, key_of(key), stored_as(x.dtype, values), Op.ADD))
 
 
+@shortcut(np.flatnonzero)
 def flatnonzero(x: TensorLike, /) -> Tensor:
     """The flat positions of the elements that are not zero. It computes how many there are."""
     flags = asarray(x, bool).flatten().realize()

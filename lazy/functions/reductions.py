@@ -14,6 +14,7 @@ from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op, identity_of
 from lazy.semantics import reductions
 from lazy.semantics.promotion import floating
+from lazy.semantics.routines.floats import running_extreme
 from lazy.semantics.shapes import Axes, as_axes, as_axis
 from lazy.tensor import Tensor, TensorLike, node_of
 
@@ -27,13 +28,15 @@ __all__ = [
 def _masked(x: TensorLike, mask: TensorLike, filler: Any) -> Tensor:
     """With the filler in place of the elements that `where=` leaves out."""
     x = asarray(x)
-    return x if mask is True else choice(_mask_for(x, mask), x, full((), filler, x.dtype))
+    filler = bool(filler) if x.dtype == dtypes.bool_ else filler
+    return x if mask is True else choice(_mask_for(x, mask), x, filler)
 
 
 def _mask_for(x: Tensor, mask: TensorLike) -> Tensor:
     if (flags := asarray(mask)).dtype != dtypes.bool_ and hasattr(mask, "dtype"):
         raise TypeError(f"where= needs bools, not {flags.dtype}")
-    return broadcast_to(asarray(flags, bool), x.shape)
+    flags = flags if flags.dtype == dtypes.bool_ else flags.astype(bool)
+    return flags if flags.shape == x.shape else broadcast_to(flags, x.shape)
 
 
 def sum(
@@ -277,12 +280,12 @@ def _cumulative(combine: Op, x: Node, axis: int | None, dtype: Any, initial: boo
 
 def cummax(x: TensorLike, /, axis: int = 0) -> Tensor:
     """The largest value so far along an axis, which is `np.maximum.accumulate`."""
-    return Tensor._of(reductions.running_extreme(node_of(x), axis, largest=True))
+    return Tensor._of(running_extreme(node_of(x), axis, largest=True))
 
 
 def cummin(x: TensorLike, /, axis: int = 0) -> Tensor:
     """The smallest value so far along an axis, which is `np.minimum.accumulate`."""
-    return Tensor._of(reductions.running_extreme(node_of(x), axis, largest=False))
+    return Tensor._of(running_extreme(node_of(x), axis, largest=False))
 
 
 def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -6,6 +6,8 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from lazy.functions.creation import arange, asarray, asarrays, ones, zeros
 from lazy.functions.elementwise import isnan
 from lazy.functions.manipulation import concat
@@ -17,7 +19,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.semantics.routines.ordering import Isin
 from lazy.semantics.shapes import as_axis
-from lazy.tensor import Tensor, TensorLike
+from lazy.tensor import Tensor, TensorLike, shortcut
 
 __all__ = [
     "intersect1d", "isin", "setdiff1d", "setxor1d", "union1d", "unique", "unique_all",
@@ -119,6 +121,7 @@ def unique(
     return (values, *wanted) if wanted else values
 
 
+@shortcut(np.isin)
 def isin(
     element: TensorLike,
     test_elements: TensorLike,

@@ -15,6 +15,9 @@ class ArrayRoutine(Routine):
     So an axis put in front of every input comes out in front of the result.
     """
 
+    # For each input, whether an element of the result reads only its own place on the last axis.
+    pointwise: ClassVar[tuple[bool, ...]] = ()
+
     on_host: ClassVar[bool] = False  # Whether it needs what only NumPy or SciPy has.
 
 

@@ -105,6 +105,18 @@ def _leading(function: Callable[..., Any]) -> int:
     return sum(each.kind is Parameter.POSITIONAL_ONLY for each in parameters)
 
 
+@functools.cache
+def _shared(theirs: Any, ours: Callable[..., Any]) -> int:
+    """How many of NumPy's first arguments have the same positions in ours."""
+    count = leading = _leading(ours)
+    pairs = zip(*(_signature(each).parameters.values() for each in (theirs, ours)), strict=False)
+    for their_own, own in list(pairs)[leading:]:
+        if own.name != their_own.name or own.kind is not Parameter.POSITIONAL_OR_KEYWORD:
+            break
+        count += 1
+    return count
+
+
 def _translated(
     theirs: Any, ours: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
@@ -115,6 +127,9 @@ def _translated(
         signature = _signature(theirs)
     except ValueError:  # Before NumPy 2.4, functions written in C have none.
         return list(args), dict(kwargs)
+    leading = max(leading, min(len(args), _shared(theirs, ours)))
+    if len(args) <= leading and not kwargs:
+        return list(args), {}
     positional, named = [], {}
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]

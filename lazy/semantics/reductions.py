@@ -14,7 +14,6 @@ from lazy.graph.node import Node, apply
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import converted, elementwise
 from lazy.semantics.promotion import floating
-from lazy.semantics.routines.floats import Cumprod, RunningExtreme
 from lazy.semantics.shapes import Axes, as_axes, as_axis, swap_axes, without_axes
 
 
@@ -116,16 +115,10 @@ def cumulative(combine: Op, x: Node, axis: int | None, dtype: Any) -> Node:
 
 
 def _running_product(x: Node, axis: int) -> Node:
+    from lazy.semantics.routines.floats import Cumprod  # It would slow `import lazy`.
+
     rows = swap_axes(cast(x, dtypes.accumulator(x.dtype)), axis, -1)
     return swap_axes(call(Cumprod(), [rows], rows.shape, rows.dtype), axis, -1)
-
-
-def running_extreme(x: Node, axis: int, *, largest: bool) -> Node:
-    rows = swap_axes(
-        cast(require_real(x, "a running extreme"), dtypes.accumulator(x.dtype)), axis, -1
-    )
-    best = call(RunningExtreme(largest), [rows], rows.shape, rows.dtype)
-    return swap_axes(cast(best, x.dtype), axis, -1)
 
 
 def _last_product(x: Node, axis: int) -> Node:

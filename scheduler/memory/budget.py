@@ -7,7 +7,6 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 
 from lazy.graph.node import Budget, Node
 from lazy.graph.threads import ContextVar
@@ -50,6 +49,8 @@ def parse_size(size: float | str) -> int:
     """
     nbytes = 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower().replace("_", ""))):
+        from decimal import Decimal  # It would slow `import lazy`.
+
         number, prefix, suffix = match.groups()
         power = "kmgt".index(prefix) + 1 if prefix else 0
         nbytes = int(Decimal(number) * (1000 if suffix == "b" else 1024) ** power)

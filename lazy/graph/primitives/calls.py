@@ -52,6 +52,8 @@ class CallRules(Rules):
     def block_needs(self, y: Node, axis: int) -> Needs | None:
         if isinstance(y.params, SpecialFunction):
             return (axis,) * len(y.inputs)
+        if isinstance(y.params, ArrayRoutine) and y.params.pointwise and axis == len(y.shape) - 1:
+            return tuple(axis if is_cut else None for is_cut in y.params.pointwise)
         return y.params.block_needs(axis) if isinstance(y.params, Routine) else None
 
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:

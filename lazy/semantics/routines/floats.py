@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lazy.graph import build
+from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.routines.bits import bits_of, nan_key, sort_keys
+from lazy.semantics.shapes import swap_axes
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,14 @@ class RunningExtreme(ArrayRoutine):
         records = build.where(inputs[0].equals(y), own, 0)
         sources = call(RunningExtreme(largest=True), [records], y.shape, own.dtype)
         return build.scatter(build.zeros_like(g), g, [*rows, sources], Op.ADD)
+
+
+def running_extreme(x: Node, axis: int, *, largest: bool) -> Node:
+    if x.dtype in dtypes.COMPLEX:
+        raise TypeError(f"a running extreme needs real numbers, not {x.dtype}")
+    rows = swap_axes(build.cast(x, dtypes.accumulator(x.dtype)), axis, -1)
+    best = call(RunningExtreme(largest), [rows], rows.shape, rows.dtype)
+    return swap_axes(build.cast(best, x.dtype), axis, -1)
 
 
 @dataclass(frozen=True)

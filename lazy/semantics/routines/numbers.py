@@ -13,6 +13,8 @@ from lazy.graph.node import Node
 
 @dataclass(frozen=True)
 class Ldexp(ArrayRoutine):
+    pointwise = (True, True)
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         return xp.ldexp(*arrays)
 
@@ -22,11 +24,15 @@ class Ldexp(ArrayRoutine):
 
 @dataclass(frozen=True)
 class Exponent(ArrayRoutine):
+    pointwise = (True,)
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         return xp.frexp(arrays[0])[1]
 
 
 @dataclass(frozen=True)
 class Gcd(ArrayRoutine):
+    pointwise = (True, True)
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         return xp.gcd(*arrays)

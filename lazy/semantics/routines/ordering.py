@@ -88,6 +88,7 @@ class Search(ArrayRoutine):
     """Where each of a row of values belongs in a sorted row."""
 
     side: str
+    pointwise = (False, True)
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         # NumPy's search is exact as it is, and reads only a little of the sorted row.
@@ -118,6 +119,10 @@ class Partition(ArrayRoutine):
             return np.partition(arrays[0], self.places, axis=-1)
         return xp.sort(arrays[0], axis=-1)  # CuPy's `partition` has no order for NaN.
 
+    def run_into(self, result: Any, *arrays: Any) -> None:
+        result[...] = arrays[0]
+        result.partition(self.places, axis=-1)
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         """The input and the result sort to the same row, which links their places."""
         axis = len(g.shape) - 1
@@ -138,6 +143,8 @@ class Argpartition(ArrayRoutine):
 @dataclass(frozen=True)
 class Isin(ArrayRoutine):
     """Whether each of a row of integers is in another. NumPy may use a table of their range."""
+
+    pointwise = (True, False)
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         if arrays[0].ndim == 1:
