@@ -1,5 +1,6 @@
 """A lazy array engine: ops build a graph, and fused kernels compute it when data is asked for."""
 
+# ruff: noqa: E402
 import importlib
 import os
 from typing import TYPE_CHECKING
@@ -7,6 +8,11 @@ from typing import TYPE_CHECKING
 # Where git makes no symlinks, as on Windows, those to the other source folders are text files.
 if os.path.isfile(os.path.join(__path__[0], "devices")):
     __path__.append(os.path.dirname(__path__[0]))
+
+from lazy.graph.collector import with_collector_paused
+
+# Loading leaves no garbage, and the collector's search for some would take a tenth of the time.
+with_collector_paused(importlib.import_module)("lazy.tensor")
 
 from lazy import functions
 from lazy.devices.contract import DeviceError as DeviceError
