@@ -1,7 +1,7 @@
 """Times a full fine-tune of SmolLM2-135M with `lazy.torch` beside PyTorch, each in its own process.
 
 Run it as `python -m benchmarks.finetuning [ways]`. A way is `eager`, `checkpointing`, `lazy`, or a
-budget such as `2.3GB`. A tiny step makes the optimizer's state, and a whole one warms up.
+budget such as `3GB`. A tiny step makes the optimizer's state, and a whole one warms up.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def in_own_process(way: str, steps: int, settings: dict[str, str]) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "2.3GB"])
+    parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "3GB"])
     parser.add_argument("--steps", type=int, default=1, help="how many warm steps to time")
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--length", type=int, default=512)
