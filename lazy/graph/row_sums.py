@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazy.graph import build
+from lazy.graph.dtypes import FLOATS
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, Op
 from lazy.graph.primitives.basics import is_small_part
@@ -16,7 +17,7 @@ from lazy.graph.primitives.basics import is_small_part
 # The `params` of a marker on the indices of a look-up with `sparse=True`.
 SPARSE = "sparse"
 _MOST_PARTS = 1024  # Each backward pass that adds to a gradient walks them all again.
-_PASSING = (Op.DETACH, Op.IDENTITY, Op.CAST)
+_MARKERS = (Op.DETACH, Op.IDENTITY)
 
 
 class AddedRows(NamedTuple):
@@ -30,7 +31,7 @@ def added_rows(node: Node) -> list[AddedRows] | None:
     while node.buffer is None and len(parts) <= _MOST_PARTS:
         if node.op is Op.SCATTER and node.params is Op.ADD and len(node.inputs) == 3:
             parts.append(AddedRows(node.inputs[2], node.inputs[1]))
-        elif node.op not in _PASSING:
+        elif not (node.op in _MARKERS or (node.op is Op.CAST and node.inputs[0].dtype in FLOATS)):
             is_zero = node.op in CONSTANTS and type(node.params) is bytes and not any(node.params)
             return parts[::-1] if is_zero else None
         node = node.inputs[0]

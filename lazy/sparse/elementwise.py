@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build
-from lazy.graph.node import Node
+from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.semantics import reductions
 from lazy.semantics.arithmetic import elementwise
 from lazy.sparse.entries import Entries, combined, in_order, picked
-from lazy.sparse.patterns import of_keys, on_host
-from lazy.sparse.selection import block, looked_up
+from lazy.sparse.patterns import Integers, Sparsity, as_positions, on_host
+from lazy.sparse.selection import block
 from lazy.tensor import Tensor
 
 Binary = Callable[[Any, Any], Tensor]
@@ -28,16 +28,26 @@ def stretched(matrix: Entries, shape: tuple[int, ...]) -> Entries:
 
 def on_union(function: Binary, left: Entries, right: Entries) -> Entries:
     """A function that is zero at two zeros, wherever either matrix has an entry."""
-    axis = left.pattern.major
-    left, right = left.canonical(axis), right.canonical(axis)
+    if left.pattern.major:
+        return on_union(function, left.T, right.T).T
+    left, right = left.canonical(0), right.canonical(0)
     pattern, operands = left.pattern, [left.data, right.data]
     if pattern.sides != right.pattern.sides:
-        own = [each.pattern.keys(axis) for each in (left, right)]
-        keys = np.sort(np.concatenate(own), kind="stable")  # Which merges the two runs.
-        keys = keys[np.diff(keys, prepend=-1) > 0]
-        pattern = of_keys(left.shape, axis, keys)
-        operands = [looked_up(x, its, keys) for x, its in zip((left, right), own, strict=True)]
+        # Entries are numbered from one in the two halves of a word, and SciPy adds the words.
+        first, second = (np.arange(1, x.size + 1, dtype=np.uint64) for x in operands)
+        union = pattern.in_scipy(first) + right.pattern.in_scipy(second << 32)
+        pattern = Sparsity.canonical(0, left.shape[1], union.indices, union.indptr)
+        operands = [
+            _numbered(left, union.data.astype(np.uint32)),
+            _numbered(right, union.data >> 32),
+        ]
     return Entries(pattern, function(*map(Tensor._of, operands))._node)
+
+
+def _numbered(matrix: Entries, numbers: Integers) -> Node:
+    """The data of entries that are numbered from one. Number 0 gives zero."""
+    data = build.concat([literal(0, (1,), matrix.data.dtype), matrix.data], 0)
+    return picked(data, as_positions(numbers, data.size))
 
 
 def with_dense(function: Binary, matrix: Entries, x: Node) -> Entries:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lazy.graph import dtypes
 from lazy.graph.build import index_dtype
-from lazy.graph.grouping import grouped
+from lazy.graph.grouping import grouped, stable_order
 from lazy.graph.node import Node
 from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 from lazy.semantics.conversion import from_host, to_host
@@ -106,6 +106,13 @@ class Sparsity(NamedTuple):
         major, minor = Side(len(pointers) - 1, pointers=pointers), Side(length, indices)
         return cls((minor, major) if axis else (major, minor), FORMATS[axis])
 
+    @classmethod
+    def canonical(cls, axis: int, length: int, indices: Integers, pointers: Integers) -> Sparsity:
+        """The same, for indices that are known to ascend in each line."""
+        pattern = cls.compressed(axis, length, indices, pointers)
+        pattern.sides[axis].merged = False
+        return pattern
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.sides[0].length, self.sides[1].length
@@ -155,19 +162,28 @@ class Sparsity(NamedTuple):
         return Sparsity(self.sides, FORMATS[axis])
 
     def _merged(self, axis: int) -> tuple[Sparsity, EntryRuns] | bool:
-        keys = self.keys(axis)
-        if (keys[1:] > keys[:-1]).all():
+        major, minor = (on_host(self.sides[each].coords) for each in (axis, 1 - axis))
+        is_tied = major[1:] == major[:-1]
+        if ((major[1:] > major[:-1]) | (is_tied & (minor[1:] > minor[:-1]))).all():
             return False
-        keys = keys[order := np.argsort(keys, kind="stable")]
-        firsts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        runs = EntryRuns.of(order, np.append(firsts, len(keys)))
-        return of_keys(self.shape, axis, keys[firsts]), runs
+        order = stable_order(np, minor)
+        order = order[stable_order(np, major[order])]
+        major, minor = major[order], minor[order]
+        is_new = (major[1:] != major[:-1]) | (minor[1:] != minor[:-1])
+        firsts = np.flatnonzero(np.concatenate([[True], is_new]))
+        pointers = grouped(np, major[firsts], self.shape[axis])[1]
+        pattern = Sparsity.canonical(axis, self.shape[1 - axis], minor[firsts], pointers)
+        return pattern, EntryRuns.of(order, np.append(firsts, len(order)))
+
+    def in_scipy(self, data: Integers) -> Any:
+        """SciPy's CSR array with this pattern, whose entries must be in order by their rows."""
+        indices, pointers = on_host(self.sides[1].coords), on_host(self.sides[0].runs.pointers)
+        return scipy_rows(self.shape[1], data, indices, pointers)
 
 
-def of_keys(shape: tuple[int, int], axis: int, keys: Integers) -> Sparsity:
-    """The pattern with these ascending, distinct `keys(axis)`."""
-    length = shape[1 - axis]
-    pointers = np.searchsorted(keys, np.arange(shape[axis] + 1) * length)
-    pattern = Sparsity.compressed(axis, length, keys % max(length, 1), pointers)
-    pattern.sides[axis].merged = False
-    return pattern
+def scipy_rows(columns: int, data: Any, indices: Any, pointers: Any) -> Any:
+    """SciPy's CSR array, on copies, since it may sort them."""
+    from scipy.sparse import csr_array
+
+    parts = data, indices.astype(index_dtype(columns), copy=False), pointers
+    return csr_array(parts, shape=(len(pointers) - 1, columns), copy=True)

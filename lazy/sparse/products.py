@@ -18,7 +18,7 @@ from lazy.scheduler.placement.pins import pinned_device
 from lazy.semantics.arithmetic import converted, elementwise
 from lazy.semantics.promotion import common_dtype
 from lazy.sparse.entries import Entries, combined, in_order, picked
-from lazy.sparse.patterns import Side, Sparsity, on_host
+from lazy.sparse.patterns import Side, Sparsity, scipy_rows
 from lazy.tensor import Tensor
 from lazy.tracing import recorder
 
@@ -50,13 +50,12 @@ def _bilinear(
 
 def times_dense(matrix: Entries, x: Node) -> Node:
     """Sums over the first axis of x. It is one kernel, whatever the format."""
-    pattern = matrix.pattern
+    pattern, is_trained = matrix.pattern, bool(matrix.data.tracking)
 
     def product(data: Node, x: Node) -> Node:
         runs, rows = pattern.sides[0].runs, picked(x, pattern.partners(0))
-        weights = build.reshape(
-            _by_rows(data, pattern.sides[0]), data.shape + (1,) * (len(x.shape) - 1)
-        )
+        ordered = in_order(data, runs) if is_trained else _by_rows(data, pattern.sides[0])
+        weights = build.reshape(ordered, data.shape + (1,) * (len(x.shape) - 1))
         return combined(Op.ADD, elementwise(Op.MULTIPLY, weights, rows), runs)
 
     def by_data(g: Node, x: Node) -> Node:
@@ -75,9 +74,7 @@ def _by_rows(data: Node, side: Side) -> Node:
 
     So a tensor holds the result, which the planner stores once the work has been repeated.
     """
-    is_fixed = data.buffer is not None and not (
-        data.tracking or recorder.get() or is_exported(data)
-    )
+    is_fixed = data.buffer is not None and not (recorder.get() or is_exported(data))
     if side.runs.order is None or not is_fixed:
         return in_order(data, side.runs)
     known, pin = side.reordered, pinned_device()
@@ -89,12 +86,8 @@ def _by_rows(data: Node, side: Side) -> Node:
 def times_sparse(left: Entries, right: Entries) -> Entries:
     """It has an entry wherever two entries meet, even if their values cancel."""
     left, right = left.along(0), right.along(0)
-    first, second = (
-        scipy_rows(x.shape[1], np.ones(x.data.size, bool), *map(on_host, _structure(x.pattern)))
-        for x in (left, right)
-    )
+    first, second = (x.pattern.in_scipy(np.ones(x.data.size, bool)) for x in (left, right))
     reached = first @ second
-    reached.sort_indices()
     pattern = Sparsity.compressed(0, right.shape[1], reached.indices, reached.indptr)
     return Entries(pattern, _sampled(left, right, pattern))
 
@@ -126,14 +119,6 @@ def _structure(rows: Sparsity) -> tuple[Any, Any]:
     return rows.sides[1].coords, rows.sides[0].runs.pointers
 
 
-def scipy_rows(columns: int, data: Any, indices: Any, pointers: Any) -> Any:
-    """SciPy's CSR array, on copies, since it may sort them."""
-    from scipy.sparse import csr_array
-
-    parts = data, indices.astype(build.index_dtype(columns), copy=False), pointers
-    return csr_array(parts, shape=(len(pointers) - 1, columns), copy=True)
-
-
 @dataclass(frozen=True)
 class SampledProduct(Routine):
     """Takes the rows and columns of the places, and then the arrays of two CSR matrices."""
@@ -144,5 +129,8 @@ class SampledProduct(Routine):
         rows, columns, *parts = arrays
         right = scipy_rows(self.columns, *parts[3:])
         product = scipy_rows(right.shape[0], *parts[:3]) @ right
+        listed = product.tocoo(copy=False)
+        if np.array_equal(listed.col, columns) and np.array_equal(listed.row, rows):
+            return listed.data  # As is usual, unless this is a gradient or a sum has cancelled.
         product.sort_indices()
         return product[rows, columns]

@@ -58,18 +58,11 @@ def elements(matrix: Entries, rows: Integers, columns: Integers) -> Node:
         return elements(matrix.T, columns, rows)
     lines, numbers = np.unique(rows.reshape(-1), return_inverse=True)
     part = taken(matrix, 0, lines).canonical()
-    wanted = numbers * matrix.shape[1] + columns.reshape(-1)
-    return build.reshape(looked_up(part, part.pattern.keys(0), wanted), rows.shape)
-
-
-def looked_up(matrix: Entries, keys: Integers, wanted: Integers) -> Node:
-    """The data at each wanted key, or zero. `keys` are those of the entries, which ascend."""
+    keys, wanted = part.pattern.keys(0), numbers * matrix.shape[1] + columns.reshape(-1)
     places = np.searchsorted(keys, wanted)
     is_stored = np.append(keys, -1)[places] == wanted
-    found = matrix.at(places * is_stored)
-    if is_stored.all():
-        return found
-    return build.where(constant(is_stored, is_stored.dtype)._node, found, 0)
+    found = build.where(constant(is_stored, is_stored.dtype)._node, part.at(places * is_stored), 0)
+    return build.reshape(found, rows.shape)
 
 
 def diagonal(matrix: Entries, k: int) -> Node:

@@ -19,7 +19,7 @@ from lazy.sparse.arrays import as_sparse, csc_array, issparse, sparray
 from lazy.sparse.linalg.host_maps import HostMap
 from lazy.sparse.linalg.implicit import solved, traced_system
 from lazy.sparse.linalg.vectors import working_dtype
-from lazy.sparse.products import scipy_rows
+from lazy.sparse.patterns import scipy_rows
 from lazy.tensor import Tensor, TensorLike
 
 _Inverse = Callable[[Tensor, bool], Tensor]  # Of a matrix or, if the flag is set, of its adjoint.

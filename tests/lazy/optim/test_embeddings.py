@@ -18,7 +18,7 @@ def tables(kind, rows, width, **options):
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
 @pytest.mark.parametrize("habit", ["plain", "small table", "accumulating", "reading", "zeros"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_steps_agree_with_pytorch(host_device, name, habit):
+def test_steps_agree_with_pytorch(cpu, name, habit):
     rng, rows = np.random.default_rng(0), 12 if habit == "small table" else 900
     models = tables("Embedding", rows, 5, padding_idx=2, sparse=True)
     for module, model in zip((lazy, torch), models, strict=True):
@@ -97,7 +97,7 @@ def test_a_bad_index_undoes_the_step(host_device):
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
-def test_bags_agree_with_pytorch(host_device, mode):
+def test_bags_agree_with_pytorch(cpu, mode):
     rng = np.random.default_rng(2)
     for turn in range(6):
         options = {"padding_idx": 3 if turn % 2 else None, "include_last_offset": turn == 2}

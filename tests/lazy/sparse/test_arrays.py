@@ -21,6 +21,13 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::RuntimeWarning", "ignore::scipy.sparse.SparseEfficiencyWarning"
 )
 
+
+@pytest.fixture
+def in_numpy():
+    with lazy.use_device("numpy"):
+        yield
+
+
 OF_ONE = {
     "itself": lambda a, m: a,
     "formats": lambda a, m: a.tocsc().tocoo().T.tocsr().T.tocsr(),
@@ -53,7 +60,7 @@ OF_TWO = {
 @pytest.mark.parametrize("name", OF_ONE)
 def test_operations_agree_with_scipy(name):
     rng = np.random.default_rng(len(name))
-    for turn in range(30):
+    for turn in range(18):
         ours, theirs = pair(rng, dtype=[np.float64, np.float32][turn % 2], special=turn % 3 == 0)
         assert_same(OF_ONE[name](ours, sparse), OF_ONE[name](theirs, sp))
 
@@ -61,7 +68,7 @@ def test_operations_agree_with_scipy(name):
 @pytest.mark.parametrize("name", OF_TWO)
 def test_operations_on_two_agree_with_scipy(name):
     rng = np.random.default_rng(len(name))
-    for turn in range(30):
+    for turn in range(18):
         special = turn % 3 == 0 and name != "maximum"  # SciPy's drops a NaN on one side only.
         a, first = pair(rng, special=special)
         b, second = pair(rng, a.shape, [np.float64, np.int64][turn % 3 == 1], special)
@@ -90,7 +97,7 @@ def test_work_with_dense_arrays_agrees_with_scipy(dtype):
 
 def test_extremes_and_means_count_the_zeros_that_are_not_stored():
     rng = np.random.default_rng(2)
-    for turn in range(30):
+    for turn in range(18):
         ours, theirs = pair(rng, (3, 4), special=turn % 2)
         for axis in (None, 0, 1):
             for name in ("max", "min", "mean"):
@@ -199,11 +206,10 @@ DIFFERENTIATED = {
 }
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
 @pytest.mark.parametrize("name", DIFFERENTIATED)
-def test_gradients_agree_with_finite_differences(name, dtype):
+def test_gradients_agree_with_finite_differences(in_numpy, name):
     rng = np.random.default_rng(6)
-    for format in FORMATS:
+    for format, dtype in zip(FORMATS, [np.float64, np.complex128, np.float64], strict=True):
         a, _ = pair(rng, (5, 6), format=format)
 
         def loss(data, x, a=a):

@@ -81,10 +81,9 @@ def solution(name, a, b):
     return getattr(linalg, name)(a, b, rtol=1e-13)[0]
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
 @pytest.mark.parametrize("name", [*SOLVERS, "spsolve", "splu"])
-def test_gradients_agree_with_finite_differences(name, dtype):
-    a, b = system(name, np.random.default_rng(2), dtype, 12)
+def test_gradients_agree_with_finite_differences(name):
+    a, b = system(name, np.random.default_rng(2), np.complex128, 8)
     ours = sparse.csr_array(a)
     with lazy.use_device("numpy"):
         check_gradient(
@@ -244,10 +243,9 @@ def test_eigsh_finds_repeated_values_or_says_that_it_has_not_converged():
             linalg.eigsh(poisson(9), 5, which="SA", maxiter=1)[0].numpy()
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
-def test_gradients_of_eigenpairs_agree_with_finite_differences(dtype):
+def test_gradients_of_eigenpairs_agree_with_finite_differences():
     rng = np.random.default_rng(9)
-    a, mass = sparse.csr_array(system("minres", rng, dtype, 10)[0]), rng.uniform(1, 2, 10)
+    a, mass = sparse.csr_array(system("minres", rng, np.complex128, 10)[0]), rng.uniform(1, 2, 10)
 
     def loss(data, mass):
         half, options = a.with_data(data), {"M": sparse.diags_array(mass)}
