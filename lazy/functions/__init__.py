@@ -12,18 +12,8 @@ from typing import TYPE_CHECKING
 _TOPICS = (
     *("constants", "creation", "elementwise", "reductions", "views", "manipulation", "products"),
     *("data_types", "floats", "picking", "repetition", "sorting", "statistics", "missing"),
-    *(
-        "quantiles",
-        "padding",
-        "sets",
-        "calculus",
-        "histograms",
-        "signals",
-        "editing",
-        "choosing",
-        "positions",
-    ),
-    *("numbers", "inspection"),
+    *("inspection", "quantiles", "padding", "sets", "calculus", "histograms", "signals", "editing"),
+    *("writing", "choosing", "positions", "ranges", "numbers", "integers"),
 )
 
 
@@ -47,6 +37,7 @@ if TYPE_CHECKING:
     from lazy.functions.floats import *  # noqa: F403
     from lazy.functions.histograms import *  # noqa: F403
     from lazy.functions.inspection import *  # noqa: F403
+    from lazy.functions.integers import *  # noqa: F403
     from lazy.functions.manipulation import *  # noqa: F403
     from lazy.functions.missing import *  # noqa: F403
     from lazy.functions.numbers import *  # noqa: F403
@@ -55,6 +46,7 @@ if TYPE_CHECKING:
     from lazy.functions.positions import *  # noqa: F403
     from lazy.functions.products import *  # noqa: F403
     from lazy.functions.quantiles import *  # noqa: F403
+    from lazy.functions.ranges import *  # noqa: F403
     from lazy.functions.reductions import *  # noqa: F403
     from lazy.functions.repetition import *  # noqa: F403
     from lazy.functions.sets import *  # noqa: F403
@@ -62,6 +54,7 @@ if TYPE_CHECKING:
     from lazy.functions.sorting import *  # noqa: F403
     from lazy.functions.statistics import *  # noqa: F403
     from lazy.functions.views import *  # noqa: F403
+    from lazy.functions.writing import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

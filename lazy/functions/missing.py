@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from lazy.functions import reductions
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray
 from lazy.functions.elementwise import isnan
 from lazy.functions.elementwise import where as choice
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.semantics.shapes import Axes
 from lazy.tensor import Tensor, TensorLike
 
@@ -185,7 +186,7 @@ def nanmin(
 def _position_of(best: Tensor, x: TensorLike, axis: int | None, keepdims: bool) -> Tensor:
     place, found = (best == x).argmax(axis, keepdims=keepdims), ~isnan(best)
     complaint = "a slice has only NaN, and so no position of an extreme"
-    return Tensor._of(build.required(place._node, found._node, ValueError, complaint))
+    return required(place, found, complaint)
 
 
 def nanargmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,11 @@ _MOST_TAPS_FUSED = 32
 _MODES = ("valid", "same", "full")
 
 
-def _products(a: object, v: object, mode: object = None) -> int:
-    return int(np.size(a) + np.size(v))  # type: ignore[arg-type]
+def _most_sums(a: Any, v: Any, mode: Any = None) -> int:
+    return int(np.size(a) + np.size(v))
 
 
-@shortcut(np.convolve, _products)
+@shortcut(np.convolve, _most_sums)
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     """The convolution of two vectors, as direct sums.
 
@@ -40,27 +41,27 @@ def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     return _convolution(first, second, mode, leans_left=True)
 
 
-@shortcut(np.correlate, _products)
+@shortcut(np.correlate, _most_sums)
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
     """The sums of `a[n + k] * conj(v[n])` for each shift k. The modes are those of `convolve`."""
     first, second = asarrays(a, v)
     return _convolution(first, flip(second).conj(), mode, leans_left=first.size >= second.size)
 
 
-def _convolution(a: Tensor, v: Tensor, mode: str | int, *, leans_left: bool) -> Tensor:
+def _convolution(a: Tensor, v: Tensor, mode: Any, *, leans_left: bool) -> Tensor:
     """With a kernel of even length, "same" has no middle, and so leans to one side."""
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError(
             f"a convolution needs vectors that are not empty, not {a.shape} and {v.shape}"
         )
-    if (mode := dict(enumerate(_MODES)).get(mode, mode)) not in _MODES:  # type: ignore[arg-type]
+    if (mode := dict(enumerate(_MODES)).get(mode, mode)) not in _MODES:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
     dtype = common_dtype([a._node, v._node])
     wide = dtypes.int64 if dtype == dtypes.bool_ else dtypes.accumulator(dtype)
     signal, kernel = sorted((a.astype(wide), v.astype(wide)), key=len, reverse=True)
     reach = kernel.size - 1
-    start = {"full": 0, "same": (reach + (not leans_left)) // 2, "valid": reach}[str(mode)]
-    length = signal.size + {"full": reach, "same": 0, "valid": -reach}[str(mode)]
+    start = {"full": 0, "same": (reach + (not leans_left)) // 2, "valid": reach}[mode]
+    length = signal.size + {"full": reach, "same": 0, "valid": -reach}[mode]
     if kernel.size <= _MOST_TAPS_FUSED:
         return _sum_of_shifts(signal, kernel, start, length).astype(dtype)
     sums = Tensor._of(convolved(signal._node, kernel._node, is_full=mode != "valid"))

@@ -208,6 +208,14 @@ class Tensor(Viewable["Tensor"]):
         """Sorts this tensor in place, as NumPy's method does."""
         self[...] = self.__array_namespace__().sort(self, axis)
 
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        """Partitions this tensor in place, as NumPy's method does."""
+        self[...] = self.__array_namespace__().partition(self, kth, axis)
+
+    def compress(self, condition: TensorLike, axis: int | None = None) -> Any:
+        """`lazy.compress` of this tensor."""
+        return self.__array_namespace__().compress(condition, self, axis)
+
     @elementwise_shortcut(lambda z: z.conjugate() if z.dtype.kind == "c" else None)
     def conj(self) -> Tensor:
         """The complex conjugate. That of a real tensor is the tensor itself."""
@@ -289,6 +297,7 @@ class Tensor(Viewable["Tensor"]):
 
     argsort, diagonal, dot, nonzero = map(_method, ["argsort", "diagonal", "dot", "nonzero"])
     repeat, round, searchsorted = map(_method, ["repeat", "round", "searchsorted"])
+    argpartition, choose, put = map(_method, ["argpartition", "choose", "put"])
     take, topk, trace = map(_method, ["take", "topk", "trace"])
 
 

@@ -235,6 +235,11 @@ COUNTED = {
         np.delete(x, whole(y[0], 3), 0),
     ),
     "piecewise": lambda x, y: np.piecewise(x, [x < 0, y > 1], [lambda v: v - v[0], 3, np.square]),
+    "methods": lambda x, y: (
+        x.compress(y[:, 0] > 0, 0),
+        whole(y, 2).choose([x, y]),
+        written(lambda x, y: (x.put([0, 4], y[0, 0]), x.partition(range(len(x)), 0)))(x, y),
+    ),
     "trim_zeros": lambda x, y: np.trim_zeros(np.pad(x[0], 2)),
     "polymul": lambda x, y: (
         np.polymul(np.pad(x[0], (1, 0)), y[0]),

@@ -26,7 +26,7 @@ ARRAYS = [((3, 3), "f4"), ((3,), "i8"), ((1, 1), "c8"), ((1, 3, 3), "f8"), ((3, 
 ORDER_LEFT_OPEN = {
     "argwhere", "nonzero", "dot", "inner", "linspace", "matrix_power", "median", "nanmedian",
     "nanstd", "nanvar", "histogramdd", "unravel_index", "ravel_multi_index", "logspace", "select",
-    "delete",
+    "delete", "eig", "eigvals",
 }  # fmt: skip
 HOMES = [(lazy, np), (lazy.linalg, np.linalg), (lazy.fft, np.fft)]
 
