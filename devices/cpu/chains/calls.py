@@ -13,7 +13,8 @@ from lazy.devices.cpu.chains.program import (
     Register,
     TaskCall,
     Word,
-    encoded,
+    append_call,
+    append_words,
     operand,
     register,
 )
@@ -151,7 +152,8 @@ class ChainCalls:
         words, patches, starts = [0] * len(DriverWords._fields), list[Patch](), []
         for calls in sections:
             starts.append(len(words))
-            encoded(calls, words, patches)
+            for call in calls:
+                append_call(call, words, patches)
         mask, (height, slices, _) = self._chain.mask, self._cuts
         said = (
             [self._offsets[x] for x in mask.bounds.outputs + mask.check.outputs]
@@ -188,7 +190,7 @@ class ChainCalls:
 
     def _adding(self, n: int, routines: Routines) -> Pass:
         size = self._number((out := self._links[n].outputs[0]).size)
-        words = [self._partials[n], self._address(out), Word(self._cuts.slices), Word(size)]
+        words: list[Word | int] = [self._partials[n], self._address(out), self._cuts.slices, size]
         tasks = self._tasks(size * self._cuts.slices // _LEAST_TASK_ELEMENTS)
         return _plain_pass(routines["adding", n, 0], tasks, size, words)
 
@@ -207,14 +209,14 @@ class ChainCalls:
             return register(len(Register) + slot - chain.arguments)
         return operand(len(chain.inputs) + len(chain.outputs) + 1 + slot)
 
-    def _kernel_words(self, n: int) -> list[Word]:
+    def _kernel_words(self, n: int) -> list[Word | int]:
         link = self._links[n]
-        words = [
+        return [
             *map(self._address, link.inputs + link.outputs),
             *map(self._argument, link.arguments),
+            *map(self._number, self._code.kernels[n].words),
+            *(_IN_VIEW if link.narrowed else ()),
         ]
-        words += (Word(self._number(size)) for size in self._code.kernels[n].words)
-        return [*words, *_IN_VIEW] if link.narrowed else words
 
     def _kernel(self, n: int, routines: Routines) -> TaskCall:
         kernel = self._links[n].kernel
@@ -313,6 +315,7 @@ def _batch_offset(batch: Sequence[int], strides: Sequence[int]) -> Word:
     return offset
 
 
-def _plain_pass(routine: int, tasks: int, positions: int, words: Sequence[Word]) -> Pass:
-    patches = [Patch(place, *each) for place, word in enumerate(words) for each in word.operands]
-    return Pass(routine, tasks, positions, 1, [word.constant for word in words], patches)
+def _plain_pass(routine: int, tasks: int, positions: int, given: Sequence[Word | int]) -> Pass:
+    words, patches = list[int](), list[Patch]()
+    append_words(given, words, patches)
+    return Pass(routine, tasks, positions, 1, words, patches)

@@ -51,7 +51,7 @@ class DriverWords(NamedTuple, Generic[Number]):
     end: Number
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Not frozen, which is slow to build, and each new length builds them again.
 class Word:
     """A constant, plus multiples of a launch's operands and of the quotients of registers."""
 
@@ -60,18 +60,15 @@ class Word:
     registers: tuple[tuple[int, int, int], ...] = ()  # Each with its divisor and its weight.
 
     def __add__(self, other: Word | int) -> Word:
-        other = as_word(other)
+        if not isinstance(other, Word):
+            return Word(self.constant + other, self.operands, self.registers)
         operands, registers = self.operands + other.operands, self.registers + other.registers
         return Word(self.constant + other.constant, operands, registers)
 
     def __mul__(self, factor: int) -> Word:
-        operands = tuple((number, weight * factor) for number, weight in self.operands)
-        registers = tuple((*source, weight * factor) for *source, weight in self.registers)
-        return Word(self.constant * factor, operands, registers)  # type: ignore[arg-type]
-
-
-def as_word(value: Word | int) -> Word:
-    return value if isinstance(value, Word) else Word(value)
+        operands = [(number, weight * factor) for number, weight in self.operands]
+        registers = [(number, by, weight * factor) for number, by, weight in self.registers]
+        return Word(self.constant * factor, tuple(operands), tuple(registers))
 
 
 def operand(number: int) -> Word:
@@ -95,13 +92,27 @@ class TaskCall(NamedTuple):
 CALL_PREFIX = 4  # The words of a call that come before its arguments.
 
 
-def encoded(calls: Iterable[TaskCall], words: list[int], patches: list[Patch]) -> None:
-    """Appends each call: the counts of its words and of their registers, and then both."""
-    for call in calls:
-        own = [*map(as_word, (call.routine, call.first, call.stop, call.scratch, *call.words))]
-        moves = [(place, *each) for place, word in enumerate(own) for each in word.registers]
-        words += len(own), len(moves)
-        for word in own:
-            patches += (Patch(len(words), *each) for each in word.operands)
-            words.append(word.constant)
-        words += (number for move in moves for number in move)
+def append_words(given: Iterable[Word | int], words: list[int], patches: list[Patch]) -> list[int]:
+    """Appends the words' constants, and patches for their operands.
+
+    Gives the place, register, divisor and weight of each of their moves.
+    """
+    moves: list[int] = []
+    for place, word in enumerate(given):
+        if isinstance(word, Word):
+            for each in word.operands:
+                patches.append(Patch(len(words), *each))
+            for move in word.registers:
+                moves += place, *move
+            word = word.constant
+        words.append(word)
+    return moves
+
+
+def append_call(call: TaskCall, words: list[int], patches: list[Patch]) -> None:
+    """Appends the counts of its words and of their moves, and then both."""
+    own, start = (call.routine, call.first, call.stop, call.scratch, *call.words), len(words)
+    words += len(own), 0
+    moves = append_words(own, words, patches)
+    words[start + 1] = len(moves) // 4
+    words += moves

@@ -58,7 +58,9 @@ def schedule_link(kernel: Kernel, target: Target, narrowed: Loop | None) -> Kern
     chooser, inner = _Chooser(kernel, target), dict[Nest, Vector]()
     terms = walk(kernel.stores)
     if kernel.domain and not kernel.scratch and all(x.loops <= {*kernel.domain} for x in terms):
-        return replace(chooser.across(kernel, kernel.domain[-1], None), is_link=True)
+        plan = chooser.across(kernel, kernel.domain[-1], None)
+        vector = Vector(kernel.domain[-1], chooser.lanes, chooser.lanes)  # Too brief to unroll.
+        return replace(plan, across_rows=vector, is_link=True)
     costs = [chooser.choose(stage, kernel.domain, inner) for stage in kernel.stages]
     return KernelSchedule(kernel, chooser.leading, costs, inner, is_link=True, narrowed=narrowed)
 
