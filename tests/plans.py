@@ -33,8 +33,11 @@ class Model(nn.Module):
         return self.head(self.blocks(self.embedding(tokens)))
 
 
-def trainer(layers=3, tokens=4096):
-    """A function that takes a step and gives its loss. It is in its stride."""
+def trainer(layers=3, tokens=1024):
+    """A function that takes a step and gives its loss. It is in its stride.
+
+    With more tokens, one chain would take in several blocks.
+    """
     model, batch = Model(layers), lazy.asarray(np.arange(tokens) % 50)
     optimizer = lazy.optim.AdamW(model.parameters())
 

@@ -306,11 +306,13 @@ class ChainLauncher(_Launcher):
         self._set_sizes(typical)
 
     def _set_sizes(self, number: Callable[[int], int]) -> None:
-        from lazy.devices.cpu.chains.calls import ChainCalls
+        from lazy.devices.cpu.chains.workspace import ChainWorkspace
 
-        self._calls = calls = ChainCalls(self._code, number, self.device.pool.size)
-        self.outputs, self.workspace_bytes = calls.outputs, calls.workspace_bytes
-        self.layout = calls.layout
+        self._number, threads = number, self.device.pool.size
+        self._space = space = ChainWorkspace(self._code, number, threads)
+        self.outputs = [(number(array.size), array.dtype) for array in self._code.chain.outputs]
+        self.workspace_bytes = space.shared.nbytes + space.own.nbytes * threads
+        self.layout = space.cuts.slices > 1, len(space.cuts.rounds)
 
     def at(self, lengths: Lengths) -> ChainLauncher:
         other = self._sharing_code()
@@ -324,12 +326,15 @@ class ChainLauncher(_Launcher):
         return self._code.kernels.values()
 
     def sources(self) -> list[compiler.Source]:
-        own = (code.source(self.device.history) for code in self.kernel_codes())
-        return [*own, *self._code.shared_sources().values()]
+        return self._code.sources(self.device.history)
 
     def passes(self) -> Sequence[Pass]:
-        names, addresses = self._code.routine_names, (each.address for each in self.routines)
-        return self._calls.passes(dict(zip(names, addresses, strict=True)))
+        from lazy.devices.cpu.chains.calls import ChainCalls
+
+        addresses = (routine.address for routine in self.routines)
+        routines = dict(zip(self._code.routine_names, addresses, strict=True))
+        threads = self.device.pool.size
+        return ChainCalls(self._code, self._space, self._number, threads, routines).passes()
 
 
 class RecurrenceLauncher(_Launcher):

@@ -86,9 +86,9 @@ class Chain:
 
     @property
     def all_links(self) -> tuple[Link, ...]:
-        """Its own, and its mask's."""
+        """Its own, and then its mask's."""
         mask = self.mask
-        return (mask.survey, mask.bounds, *self.links, mask.check) if mask else self.links
+        return (*self.links, mask.survey, mask.bounds, mask.check) if mask else self.links
 
     @property
     def varies(self) -> bool:

@@ -80,7 +80,7 @@ def assert_like_pytorch(found, function, arrays, loss=across_rows, tolerance=1e-
 @pytest.fixture
 def multiply_adds(monkeypatch):
     """Those that chains' tiles have been given."""
-    counts, callbacks, passes = [], [], ChainCalls.passes
+    counts, callbacks, initialise = [], [], ChainCalls.__init__
 
     def counting(address):
         def call(words, *rest):
@@ -92,11 +92,12 @@ def multiply_adds(monkeypatch):
         callbacks.append(TASK(call))
         return ctypes.cast(callbacks[-1], ctypes.c_void_p).value
 
-    def counted(self, routines):
-        own = {key: counting(at) for key, at in routines.items() if "multiplying" in str(key)}
-        return passes(self, routines | own)
+    def counted(*arguments):
+        *others, routines = arguments
+        own = {key: counting(at) for key, at in routines.items() if key[0] == "multiplying"}
+        initialise(*others, routines | own)
 
-    monkeypatch.setattr(ChainCalls, "passes", counted)
+    monkeypatch.setattr(ChainCalls, "__init__", counted)
     forget()
     yield counts
     forget()
@@ -243,7 +244,7 @@ def test_the_bits_are_the_same_at_any_thread_count():
 
 def test_one_plan_serves_all_lengths(monkeypatch):
     monkeypatch.setattr(planner, "fuse", fuse := mock.Mock(wraps=planner.fuse))
-    for length in (400, 431, 470, 385, 512, 449):
+    for length in (400, 431, 470, 385, 512, 449, 37, 3):
         found = with_gradients(causal, arrays := heads(length=length))
         assert_like_pytorch(found, causal, arrays)
     assert fuse.call_count == 3

@@ -143,7 +143,7 @@ def test_random_programs_are_as_explained(host_device, tmp_path):
 
 
 def test_kernels_know_their_phase_and_module(cpu):
-    step = trainer(tokens=1024)  # With more, chains join some of the products.
+    step = trainer()
     kernels = lazy.explain(step()).kernels
     layer = ("Model", "blocks", "1", "mlp", "0")
     products = [

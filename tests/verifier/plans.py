@@ -120,7 +120,8 @@ def _verify_chain(chain, reads, writes):
     assert [array.nbytes for array in chain.outputs] == writes, "an output has the wrong size"
     assert chain.rows % chain.grain == 0, "a block would end inside a kernel's row"
     ready, written, rows = {*chain.inputs}, [], chain.matrices * chain.rows
-    for link in chain.all_links:
+    mask = chain.mask
+    for link in (mask.survey, mask.bounds, *chain.links, mask.check) if mask else chain.links:
         _verify_code(link.work, *([x.nbytes for x in each] for each in (link.inputs, link.outputs)))
         assert ready.issuperset(link.inputs), "a link reads too early"
         written += link.outputs
@@ -128,7 +129,7 @@ def _verify_chain(chain, reads, writes):
         if isinstance(work := link.work, Matmul):
             own = math.prod(work.batch), work.depth if link.sums_rows else work.rows
             assert own == (chain.matrices, chain.rows), "a matmul has other rows than its chain"
-        elif not (chain.mask and link is chain.mask.survey):
+        elif not (mask and link is mask.survey):
             assert chain.grain * work.rows % rows == 0, "a kernel has other rows than its chain"
     assert Counter(written) == Counter(chain.outputs + chain.scratch), "not all is written once"
 

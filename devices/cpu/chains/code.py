@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
+from lazy.devices.cpu.chains.driver import driver
+from lazy.devices.cpu.chains.routines import adding, measuring, multiplying, packing, widening
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.registers import TILE_SHAPES
 from lazy.devices.cpu.matmul.tile import Tile
+from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.chains import Chain, Link
-from lazy.fusion.ir.kernels import Array, Kernel, Load, Matmul, Role, Store
+from lazy.fusion.ir.kernels import Array, Matmul, Role
 from lazy.fusion.ir.overwrite import may_overwrite
-from lazy.fusion.ir.terms import Loop, Term
-from lazy.fusion.passes.split import split_loops, substituted
+from lazy.fusion.ir.terms import Loop
 from lazy.graph.sizes import typical, varies
 
 _MOST_WASTE = 0.25  # Of a tile at the edge, as a share of the columns.
 _LEAST_PADDED_WIDTH = 128  # A block of shorter rows fills the sets of L1 evenly as it is.
+
+RoutineName: TypeAlias = tuple[str, int, int]  # What it does, and for which link and input.
+DRIVER: RoutineName = "driver", 0, 0
 
 
 class ChainCode:
     """Links are numbered as in `chain.all_links`."""
 
     def __init__(self, chain: Chain, target: Target) -> None:
+        from lazy.devices.cpu.chains.padding import padded  # A stored plan needs no passes.
+
         self.chain, self.target, links = chain, target, chain.all_links
         self.tables = chain.mask.survey.outputs if chain.mask else ()
         self.pitches = {
@@ -42,60 +49,35 @@ class ChainCode:
                 self.tiles[number] = _tile_for(link.work, target)
             else:
                 narrowed = link.narrowed if isinstance(link.narrowed, Loop) else None
-                kernel = self._padded(link)
+                kernel = padded(link, chain, self.pitches)
                 self.kernels[number] = KernelCode(kernel, target, is_link=True, narrowed=narrowed)
         self.overwritten = self._overwritten()
-        self.routine_names = [*self.kernels, *self.shared_sources()]
+        self.routine_names: list[RoutineName] = [("kernel", n, 0) for n in self.kernels]
+        self.routine_names += self._shared_sources()
 
-    def shared_sources(self) -> dict[tuple[str, int, int], Source]:
-        """The routines that are not its kernels, by what they do, and for which link and input."""
-        chain, target, found = self.chain, self.target, {}
-        found["driver", 0, 0] = Source("chain driver", _driver)
-        measured = chain.mask.measured if chain.mask else ()
-        for number, tile in self.tiles.items():
-            link = chain.all_links[number]
-            work = link.matmul
-            found["multiplying", number, 0] = _source("multiplying", tile)
-            if work.left.narrow is not None:
-                found["widening", number, 0] = _source(
-                    "widening", tile.vector, work.left.narrow, target
-                )
+    def sources(self, history: SizeHistory) -> list[Source]:
+        """In the order of their names."""
+        own = (each.source(history) for each in self.kernels.values())
+        return [*own, *self._shared_sources().values()]
+
+    def _shared_sources(self) -> dict[RoutineName, Source]:
+        chain, target, found = self.chain, self.target, {DRIVER: Source.of(driver)}
+        for n, tile in self.tiles.items():
+            link, vector = chain.links[n], tile.vector
+            narrow = left, right = link.matmul.left.narrow, link.matmul.right.narrow
+            found["multiplying", n, 0] = Source.of(multiplying, tile)
+            if left is not None:
+                found["widening", n, 0] = _for_target(target, widening, vector, left)
             if is_packed(link):
-                found["packing", number, 0] = _source("packing", tile, work.right.narrow, target)
+                found["packing", n, 0] = _for_target(target, packing, tile, right)
             if link.sums_rows:
-                found["adding", number, 0] = _source("adding", tile.vector)
-            for side, half in enumerate((work.left.narrow, work.right.narrow)):
-                if (number - _MASK_LINKS, side) in measured:
-                    found["measuring", number, side] = _source(
-                        "measuring", tile.vector, half, target
+                found["adding", n, 0] = Source.of(adding, vector)
+            for side in range(2):
+                if chain.mask and (n, side) in chain.mask.measured:
+                    found["measuring", n, side] = _for_target(
+                        target, measuring, vector, narrow[side]
                     )
         return found
-
-    def _padded(self, link: Link) -> Kernel:
-        """A link's kernel, with the pitch of its rows in the chain's scratch."""
-        kernel = link.kernel
-        pairs = zip(kernel.inputs + kernel.outputs, link.inputs + link.outputs, strict=True)
-        rows = {
-            own: (self.chain.width_of(array), self.pitches[array])
-            for own, array in pairs
-            if array in self.pitches and self.pitches[array] != self.chain.width_of(array)
-        }
-        grown = {x: replace(x, size=x.size // width * pitch) for x, (width, pitch) in rows.items()}
-
-        def moved(term: Term) -> Term:
-            if not (isinstance(term, Load | Store) and term.array in rows):
-                return term
-            width, pitch = rows[term.array]
-            offset = term.offset + term.offset // width * (pitch - width)
-            return type(term)(grown[term.array], offset, *term.fields[2:])
-
-        if not rows:
-            return kernel
-        inputs, outputs = (
-            tuple(grown.get(x, x) for x in each) for each in (kernel.inputs, kernel.outputs)
-        )
-        stages = tuple(substituted(stage, {}, moved) for stage in kernel.stages)
-        return split_loops(replace(kernel, stages=stages, inputs=inputs, outputs=outputs))
 
     def _overwritten(self) -> dict[Array, Array]:
         """Each array of the scratch that takes the place of one that its kernel reads last."""
@@ -111,9 +93,6 @@ class ChainCode:
                     if is_free and is_alike and may_overwrite(link.work, which, order):
                         found[new] = old
         return found
-
-
-_MASK_LINKS = 2  # Those that come before the chain's own.
 
 
 def is_packed(link: Link) -> bool:
@@ -139,15 +118,7 @@ def _tile_for(work: Matmul, target: Target) -> Tile:
     return next(fitting, min(tiles, key=lambda each: each.columns))
 
 
-def _driver() -> object:
-    from lazy.devices.cpu.chains.driver import driver  # As for a kernel's generator.
-
-    return driver()
-
-
-def _source(name: str, *arguments: Any) -> Source:
-    from lazy.devices.cpu.chains import routines
-
-    generate: Callable[..., object] = getattr(routines, name)
-    key = [each for each in arguments if not isinstance(each, Target)]
-    return Source(f"chain {name} {key}", lambda: generate(*arguments))
+def _for_target(target: Target, generate: Callable[..., object], *arguments: object) -> Source:
+    """The target is in every routine's key already."""
+    key = Source.of(generate, *arguments).key
+    return Source(key, functools.partial(generate, *arguments, target))

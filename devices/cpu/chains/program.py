@@ -79,6 +79,10 @@ def register(number: int, divisor: int = 1) -> Word:
     return Word(registers=((number, divisor, 1),))
 
 
+SCRATCH, MATRIX, SLICE, ROW, POSITION, HEIGHT, _START, _STOP = map(register, Register)
+IN_VIEW = _START, _STOP
+
+
 class TaskCall(NamedTuple):
     """A call of a routine that has a task's signature."""
 

@@ -125,7 +125,7 @@ def test_search_finds_what_is_folded_away(visit, step):
     page.click("text=As built")
     page.fill("#search", "erf blocks.3 forward")
     page.locator(".match").first.click()
-    assert "float32[4096, 128]" in page.inner_text("#panel")
+    assert "float32[1024, 128]" in page.inner_text("#panel")
 
 
 def test_the_graph_pans_and_zooms_and_the_chart_picks_a_moment(visit, step):
