@@ -1,6 +1,7 @@
 """Budgets on GPUs, and the last resorts: main memory for a GPU, and the disk if it is offered."""
 
 import errno
+import gc
 import os
 
 import numpy as np
@@ -68,9 +69,12 @@ def test_the_disk_is_used_only_if_it_is_offered(cpu, tmp_path):
     with lazy.memory_budget(budget, spill_dir=tmp_path):
         lazy.realize(results)
     assert Usage.peak <= budget
-    assert os.listdir(tmp_path) == []
+    assert os.listdir(tmp_path) == [] or os.name == "nt"  # There an open file keeps its name.
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, 1e-4)
+    del result, results, refusal
+    gc.collect()
+    assert os.listdir(tmp_path) == []
 
 
 def training():

@@ -195,7 +195,7 @@ def test_only_npz_holds_complex128(tmp_path):
 
 
 def test_a_missing_folder_is_named(path):
-    with pytest.raises(FileNotFoundError, match=r"absent.modèle 1"):
+    with pytest.raises(FileNotFoundError, match=r"absent\W+modèle 1"):
         lazy.save(path.parent / "absent" / path.name, {})
 
 
