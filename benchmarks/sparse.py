@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg as spl
+from threadpoolctl import threadpool_limits
 
 import lazy
 from lazy import sparse
@@ -99,24 +100,26 @@ def scatters() -> Iterator[Row]:
     )
 
 
-def training(library: Any, optimizer: str, weight: np.ndarray, batches: np.ndarray) -> Run:
+def training(
+    library: Any, optimizer: str, weight: np.ndarray, batches: np.ndarray, jits: bool = False
+) -> Run:
     """Twenty steps of skip-gram's loss. PyTorch's table has `sparse=True`."""
     is_sparse = library is not lazy or optimizer == "SparseAdam"
     table = library.nn.Embedding(1, weight.shape[1], sparse=is_sparse)
     table.weight = library.nn.Parameter(library.asarray(weight, copy=True))
     stepper = getattr(library.optim, optimizer)(table.parameters(), lr=0.1)
     pairs = [tuple(map(library.asarray, pair)) for pair in batches]
+    softplus = library.nn.functional.softplus
 
-    def run() -> Any:
-        for first, second in pairs:
-            stepper.zero_grad()
-            loss = library.nn.functional.softplus((table(first) * table(second)).sum(1)).mean()
-            loss.backward()
-            stepper.step()
-            value = loss.item()
-        return value
+    def step(first: Any, second: Any) -> Any:
+        loss = softplus((table(first) * table(second)).sum(1)).mean()
+        loss.backward()
+        stepper.step()
+        stepper.zero_grad()
+        return loss.detach()
 
-    return run
+    take = lazy.jit(step) if jits and library is lazy else step
+    return lambda: [take(*pair).item() for pair in pairs]
 
 
 def embeddings() -> Iterator[Row]:
@@ -124,10 +127,12 @@ def embeddings() -> Iterator[Row]:
 
     rng = np.random.default_rng(5)
     weight = rng.random((1_000_000, 64), np.float32) / 8
-    for optimizer, batch in ("SGD", 256), ("SGD", 4096), ("SparseAdam", 4096):
+    cases = [("SGD", 256, False), ("SGD", 256, True), ("SGD", 4096, False)]
+    for optimizer, batch, jits in [*cases, ("SparseAdam", 4096, False)]:
         batches = rng.integers(0, len(weight), (20, 2, batch))
-        ours, theirs = (training(each, optimizer, weight, batches) for each in (lazy, torch))
-        yield f"{optimizer}, 20 steps of {batch:,} pairs in 10⁶ rows of 64", ours, theirs
+        ours, theirs = (training(each, optimizer, weight, batches, jits) for each in (lazy, torch))
+        name = f"{optimizer}{' under jit' * jits}, 20 steps of {batch:,} pairs in 10⁶ rows of 64"
+        yield name, ours, theirs
         with lazy.profile() as profile:
             ours()
         state = weight.nbytes * (1 if optimizer == "SGD" else 3)
@@ -168,6 +173,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.tables).difference(TABLES):
         parser.error(f"there is no table {unknown.pop()}")
+    threadpool_limits(1, "blas")  # SciPy's solvers are a third faster so.
     for title, rows in map(TABLES.__getitem__, arguments.tables or TABLES):
         print(f"\n| {title} | Ours, ms | Theirs, ms | Speed |\n|---|--:|--:|--:|")
         for name, *runs in rows():
