@@ -63,7 +63,7 @@ def _quantiles(
     ordered = sort(as_rows(x)) if length else full((*kept, 1), math.nan, floating(x._node))
     count = (~isnan(ordered)).sum(-1, keepdims=True) if skips_nan else full(1, length)
     row = shares.astype(dtypes.weak_float64).reshape(*[1] * len(kept), shares.size)
-    if method == "linear" and shares.dtype not in dtypes.INEXACT:
+    if method in ("linear", "averaged_inverted_cdf") and shares.dtype not in dtypes.INEXACT:
         method = "lower"  # The ends keep their dtype, as in NumPy.
     if weights is None or not length:
         found = _by_method(ordered, count, row, method)

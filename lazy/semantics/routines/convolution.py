@@ -17,6 +17,7 @@ class Convolve(ArrayRoutine):
     """Of a signal and a kernel along their last axes: at every overlap, or only at whole ones."""
 
     is_full: bool
+    on_host = True  # CuPy may use the FFT, which spreads a NaN and loses the small sums.
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         if arrays[0].ndim == 1:

@@ -13,6 +13,7 @@ from lazy.graph.node import Node
 
 @dataclass(frozen=True)
 class Ldexp(ArrayRoutine):
+    on_host = True  # CuPy flushes subnormals to zero.
     pointwise = (True, True)
 
     def run(self, xp: Any, *arrays: Any) -> Any:
@@ -24,6 +25,7 @@ class Ldexp(ArrayRoutine):
 
 @dataclass(frozen=True)
 class Exponent(ArrayRoutine):
+    on_host = True
     pointwise = (True,)
 
     def run(self, xp: Any, *arrays: Any) -> Any:

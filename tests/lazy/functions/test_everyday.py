@@ -157,6 +157,13 @@ def test_long_arrays_on_the_cpu(name, cpu):
     assert_agrees(LONG[name], drawn(0, "special", (WIDE,)))
 
 
+@pytest.mark.parametrize(
+    "name", ["convolve long", "partition", "argpartition", "accumulate", "frexp", "gcd", "compress"]
+)
+def test_library_calls_on_every_device(name, device):
+    assert_agrees(CALLS[name], drawn(0, "float32", (3, 4)), 1e-4)
+
+
 def test_exact_results_are_exact(cpu):
     cubes = np.arange(-2000.0, 2000)
     assert_same(np.cbrt(lazy.asarray(cubes**3)), cubes)
