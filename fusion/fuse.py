@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from lazy.fusion.chains.joining import Cluster, in_chains
 from lazy.fusion.chains.linking import chain_unit
-from lazy.fusion.chains.recomputing import Recomputer
+from lazy.fusion.chains.recomputing import Recomputed, Recomputer
 from lazy.fusion.chains.skipping import with_skipping
 from lazy.fusion.grouping.anchors import Formula, concat_parts, find_anchors
 from lazy.fusion.grouping.groups import Group, group
@@ -38,13 +38,13 @@ def fuse(outputs: Sequence[Node], limits: DeviceLimits) -> Fused:
     recomputer = Recomputer(outputs, limits)
     while True:
         graph = recomputer.graph()
-        fused = _fused(graph.outputs, graph.cached, limits)
+        fused = _fused(graph, limits)
         if not recomputer.learns_from(node for unit in fused.units for node in unit.outputs):
             return replace(fused, originals=graph.originals)
 
 
-def _fused(outputs: Sequence[Node], cached: Set[Node], limits: DeviceLimits) -> Fused:
-    results = [behind_reshapes(node) for node in outputs]
+def _fused(graph: Recomputed, limits: DeviceLimits) -> Fused:
+    results = [behind_reshapes(node) for node in graph.outputs]
     in_place, reads = find_writes(results, limits)
     calls: dict[Node, Unit] = {}
     repeats = Repeats()
@@ -68,10 +68,10 @@ def _fused(outputs: Sequence[Node], cached: Set[Node], limits: DeviceLimits) -> 
 
     nodes = topological(results, sources)
     opaque = {node for node in nodes if _is_given(node) or node in calls}
-    alone = {*calls, *concat_parts(nodes), *in_place, *reads}
+    alone = {*calls, *concat_parts(nodes), *in_place, *reads, *graph.totals}
     stored = {*results, *alone, *in_place.values()}
     stored.update(source for call in calls.values() for source in call.inputs)
-    formulas = find_anchors(nodes, stored, opaque, cached, limits)
+    formulas = find_anchors(nodes, stored, opaque, graph.cached, limits)
     for node, call in calls.items():
         formulas[node] = Formula(0, 0, dict.fromkeys(call.inputs, Access(1, False)))
     anchors = {node: formulas[node] for node in nodes if node in formulas}

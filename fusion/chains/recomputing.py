@@ -30,6 +30,7 @@ class Recomputed(NamedTuple):
     outputs: list[Node]
     originals: dict[Node, Node]  # Of each new node.
     cached: set[Node]  # The wide nodes of the regions, which chains should keep to themselves.
+    totals: set[Node]  # Reductions across a chain's rows, which must not join its kernels.
 
 
 class Recomputer:
@@ -48,14 +49,17 @@ class Recomputer:
         rounds = self._rounds(waits=False) if regions else {}
         self._hopes, late = {}, {regions.get(x) for n in rounds if rounds[n] for x in n.inputs}
         if not late:
-            return Recomputed(list(self._outputs), {}, set(filter(self._is_wide, regions)))
+            return Recomputed(list(self._outputs), {}, set(filter(self._is_wide, regions)), set())
         fewer = self._rounds(waits=True) if self._hopes_to_wait else rounds
         self._hopes_to_wait = fewer != rounds
         own = {*regions, *factors_of(filter(self._is_wide, regions))}
         outputs, originals = _in_rounds(self._nodes, self._outputs, own, fewer)
         wide = {copy: regions[node] for copy, node in originals.items() if self._is_wide(node)}
         self._hopes = {copy: region for copy, region in wide.items() if region in late}
-        return Recomputed(outputs, originals, set(wide))
+        totals = self._totals if self._hopes_to_wait else ()
+        return Recomputed(
+            outputs, originals, set(wide), {x for x, old in originals.items() if old in totals}
+        )
 
     def learns_from(self, stored: Iterable[Node]) -> bool:
         """Whether the last graph has failed, given the nodes that it stores."""
@@ -75,6 +79,7 @@ class Recomputer:
         read = (source for node in outside for source in node.inputs)
         stored = {regions[node] for node in (*self._outputs, *read) if self._is_wide(node)}
         rounds: dict[Node, int] = {}
+        self._totals: set[Node] = set()
         readers: defaultdict[Node, dict[Node, int]] = defaultdict(dict)  # Each has a bit.
         # The bits of the readers behind each node, and of those that must have finished.
         behind, finished = dict.fromkeys(nodes, 0), dict.fromkeys(nodes, 0)
@@ -84,6 +89,8 @@ class Recomputer:
             for source in node.inputs:
                 behind[node] |= behind[source]
                 finished[node] |= finished[source] if keeps_rows else behind[source]
+                if node.op is Op.REDUCE and not keeps_rows and behind[source] != finished[source]:
+                    self._totals.add(node)
             if own and node not in regions:
                 earlier = (pair for region in own for pair in readers[region].items())
                 bit = 1 << len(rounds)
