@@ -96,7 +96,9 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         contents: Contents = _storage_of(self).contents
         if not (contents.plain and contents._is_exported):
             steps.finish_step_of(contents_of(self))
-        return contents.exported()
+        memory = contents.exported()
+        _sharers[memory._cdata] = _storage_of(self)
+        return memory
 
     def data_ptr(self) -> int:
         return int(on_memory(self, self.untyped_storage()).data_ptr())
