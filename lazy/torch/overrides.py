@@ -17,9 +17,11 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def _can_take_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
-    """Makes `plain.data = lazy` an error."""
     if type(source) is LazyTensor and type(target) is not LazyTensor:
-        return False
+        raise RuntimeError(
+            "a plain tensor cannot take a lazy one as its data; call lazy.torch.to_lazy after "
+            "adding layers or adapters to a model, or assign lazy.torch.to_torch(tensor)"
+        )
     return bool(aten._has_compatible_shallow_copy_type.default._op_dk(_COMPOSITE, target, source))
 
 

@@ -407,5 +407,5 @@ def test_nothing_reads_the_memory_that_a_lazy_tensor_lacks():
     assert_agree(program, random(3, 2, 2))
     for mode in (torch.enable_grad, torch.inference_mode):
         plain, moved = torch.zeros(3), to_lazy(torch.ones(3))
-        with mode(), pytest.raises(RuntimeError, match="incompatible tensor type"):
+        with mode(), pytest.raises(RuntimeError, match="cannot take a lazy one"):
             plain.data = moved
