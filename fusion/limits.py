@@ -24,6 +24,7 @@ class Limits:
     row_steps: int = sys.maxsize  # The most elements that one row may visit, over all its stages.
     bindings: int = sys.maxsize  # The most inputs and outputs of one kernel: at least four.
     binding_bytes: int = sys.maxsize  # A larger array takes a binding for each part of this size.
+    unbound_bytes: int = 0  # A smaller array takes none.
     least_itemsize: int = 1  # Narrower elements take this much room.
     has_epilogues: bool = False  # Whether a matmul can run elementwise kernels, before and after.
     multiplies_halves: bool = False  # Whether a matmul can widen its operands as it reads them.
@@ -41,7 +42,8 @@ class Limits:
         return typical(node.size) * max(node.dtype.itemsize, self.least_itemsize)
 
     def bindings_for(self, arrays: Iterable[Node]) -> int:
-        return sum(-(-self.bytes_of(array) // self.binding_bytes) for array in arrays)
+        sizes = map(self.bytes_of, arrays)
+        return sum(-(-size // self.binding_bytes) for size in sizes if size >= self.unbound_bytes)
 
 
 # By device. One that has none runs every node by itself.

@@ -1,40 +1,40 @@
 """Searches for the fastest plan that stays within an allowance of bytes, or else the leanest.
 
-Recomputing is tried first, and kept if it costs next to nothing. Otherwise the region that covers
-most of the peak is tiled in the largest blocks that fit, and each part that is still too large is
-fitted in the same way.
+Repeating steps is tried first, and kept if it costs next to nothing. Otherwise the region that
+covers most of the peak is tiled in the largest blocks that fit, or the forward pass saves less.
+Each part that is still too large is fitted in the same way.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from lazy.graph.node import Node, Shape
 from lazy.scheduler.capture.program import Program
+from lazy.scheduler.memory.choice import LEAST_BLOCK_BYTES, best_tiling, with_fewer_sums
 from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.recompute import leanest, recomputed
-from lazy.scheduler.memory.region import NEGLIGIBLE, region_around
 from lazy.scheduler.memory.stitch import stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.order import with_donated
-from lazy.scheduler.plan.planner import body_plan, make_plan
+from lazy.scheduler.plan.planner import body_plan, cut_plan, make_plan
 from lazy.scheduler.plan.records import Body, Plan
 from lazy.scheduler.plan.relabel import relabelled
 
-_SEEDS = 3  # How many of the largest shapes at the peak are tried.
-_LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
-_LEAST_GAIN = 0.05  # The share of the peak that a loop must save.
-_FEW_BINDINGS = 5
-_LARGE = 4  # Within this factor of the seed.
-_WORTH_WITH_REPEATS = 0.6
+_LARGE_AT_PEAK = 128  # A kernel may be split if its arrays are within this factor of the peak.
+_LARGE_BODY = 0.05  # The share of the peak at which a user's loop is worth fitting.
+_BEYOND_RECOMPUTING = 10  # Saving less seldom makes a peak this many times smaller.
 _PACKING_SLACK = 0.04  # Left for the gaps between the packed buffers of a block.
 # Of what a loop holds throughout. Blocks smaller still would save little, and be slow to plan.
 _LEAST_WORKING_SHARE = 0.03
-# The time that recomputing may add without tiling being tried. Inside a loop, more: a second
-# level of loops is seldom faster, and slow to plan.
-_TOLERATED = 0.03
-_TOLERATED_IN_A_LOOP = 0.25
+# The added time at which the search stops: after repeating steps, after tiling, and after saving
+# less. A second level of loops is seldom faster than that, and slow to plan.
+_NEXT_TO_NOTHING, _TOLERATED_IN_BLOCKS, _TOLERATED_IN_REPEATS = 0.03, 0.2, 0.3
+_SHEDDINGS = 2  # Tries at how much less to save.
+_UNUSED_SHARE = 0.1  # Of the allowance. A try that leaves more has saved too little.
+_LEAST_SHARED_BYTES = 4 << 20  # The leanest plan does not repeat a loop for smaller sums.
 
 
 class SearchLimits(NamedTuple):
@@ -42,7 +42,9 @@ class SearchLimits(NamedTuple):
 
     loops: int = 8
     blocks: int = 1024
-    tolerated: float = _TOLERATED
+    sharing: int = 3  # The loops among which one loop's sums may be shared.
+    repeats: bool = False  # Whether blocks may compute earlier layers again.
+    is_body: bool = False  # Whether it fits one block of a loop.
 
 
 _WHOLE = SearchLimits()
@@ -56,29 +58,102 @@ def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = 
         plan = _with_leaner_bodies(program, plan, excesses, limits)
         if _fits(plan, allowance):
             return plan
-    options = [plan]
-    if cheap := recomputed(plan, allowance):
-        if usage.cost(cheap) <= (1 + limits.tolerated) * usage.cost(plan):
-            return cheap
-        options.append(cheap)
+    best = plan
+    for option, tolerated in _remedies(program, plan, allowance, limits):
+        best = _best([best, option or best], allowance)
+        if _fits(best, allowance) and usage.cost(best) <= (1 + tolerated) * usage.cost(plan):
+            break
+    return best
+
+
+def _best(options: Iterable[Plan], allowance: int) -> Plan:
+    return min(options, key=lambda n: (max(allowance, usage.peak(n).nbytes), usage.cost(n)))
+
+
+def _remedies(
+    program: Program, plan: Plan, allowance: int, limits: SearchLimits
+) -> Iterator[tuple[Plan | None, float]]:
+    """Leaner plans, the likeliest first, each with the added time at which it ends the search."""
+    yield recomputed(plan, allowance), _NEXT_TO_NOTHING
+    if limits.is_body:
+        untiled = _saving_less(program, plan, allowance, limits)
+        yield untiled, _TOLERATED_IN_REPEATS
     if blocks := tiled(program, plan, allowance, limits):
-        options.append(blocks)
-    if not any(_fits(each, allowance) for each in options):
-        # One kernel that sums a shared weight's gradients needs all of them in memory at once.
-        if any(len(step.inputs) > 2 * _FEW_BINDINGS for step in plan.steps):
-            options.append(with_donated(make_plan(program, _FEW_BINDINGS), plan.donated))
-        options = [recomputed(each, allowance) or leanest(each, allowance) for each in options]
-    return min(
-        options, key=lambda each: (max(allowance, usage.peak(each).nbytes), usage.cost(each))
+        yield blocks, _TOLERATED_IN_BLOCKS
+        blocks = _repeating(blocks, allowance)
+        yield blocks, math.inf if limits.repeats else _TOLERATED_IN_BLOCKS
+        if usage.peak(blocks).nbytes * _BEYOND_RECOMPUTING < usage.peak(plan).nbytes:
+            return
+    if not limits.is_body:
+        untiled = _saving_less(program, plan, allowance, limits)
+        yield untiled, math.inf
+    # A kernel needs all its arrays at once, as one that sums a shared weight's gradients does.
+    large = max(1, usage.peak(plan).nbytes // _LARGE_AT_PEAK)
+    split = with_donated(cut_plan(program, 1, large) or make_plan(program, large), plan.donated)
+    lean = _best([_repeating(untiled, allowance), _repeating(split, allowance)], allowance)
+    yield lean, math.inf
+    # A few layers may be too large by themselves, with sums between them, as in a batch norm.
+    if not (blocks or limits.is_body or limits.repeats):
+        blocks = tiled(program, plan, allowance, limits._replace(repeats=True))
+        yield blocks and _repeating(blocks, allowance), math.inf
+
+
+def _repeating(plan: Plan, allowance: int) -> Plan:
+    """The plan with steps repeated until it fits, or as far as that helps."""
+    return (
+        plan if _fits(plan, allowance) else recomputed(plan, allowance) or leanest(plan, allowance)
     )
 
 
+def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLimits) -> Plan:
+    """The plan whose forward pass saves little enough. Repeated steps make up for what is left."""
+
+    def planned(shed: int) -> Plan | None:
+        found = cut_plan(program, shed)
+        return found and with_donated(found, plan.donated)
+
+    # A body's passes have been cut apart already.
+    tries, shed = [plan if limits.is_body else planned(0) or plan], 0
+    excess = usage.peak(tries[0]).nbytes - allowance
+    while len(tries) <= _SHEDDINGS and (excess > 0 or -excess > _UNUSED_SHARE * allowance):
+        if (shed := shed + excess) <= 0 or not (leaner := planned(shed)):
+            break
+        tries.append(leaner)
+        earlier, excess = excess, usage.peak(leaner).nbytes - allowance
+        if 0 < earlier < 3 * excess:
+            break  # What is left is mostly not saved values.
+    best = _best(tries, allowance)
+    return best if _fits(best, allowance) else recomputed(best, allowance) or best
+
+
 def tiled(
-    program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE
+    program: Program,
+    plan: Plan,
+    allowance: int,
+    limits: SearchLimits = _WHOLE,
 ) -> Plan | None:
     """The plan with the region that covers most of its peak tiled into a loop, if there is one."""
-    tiling = _best_tiling(Graph(program), plan, limits) if limits.loops else None
-    return _with_loop(tiling, plan, allowance, limits) if tiling else None
+    graph = limits.loops and Graph(program, plan.donated)
+    if not (tiling := graph and best_tiling(graph, plan, limits.blocks, repeats=limits.repeats)):
+        return None
+    fewer = with_fewer_sums(tiling, limits.sharing) if limits.sharing > 1 else None
+    outer = limits._replace(loops=limits.loops // 2, sharing=1)
+    is_hopeless = tiling.held_bytes >= allowance
+    if not (fewer and is_hopeless and tiling.held_bytes >= _LEAST_SHARED_BYTES):
+        bodies = _bodies(tiling, plan, allowance, limits)
+        if not fewer or is_hopeless or _needs(tiling, bodies) <= allowance:
+            return _with_loop(tiling, bodies, plan, allowance, outer)
+    outer = limits._replace(sharing=limits.sharing - 1)
+    return _with_loop(fewer, _bodies(fewer, plan, allowance, limits), plan, allowance, outer)
+
+
+def _waiting_bytes(tiling: Tiling, allowance: int) -> int:
+    """The room for the values that pass a loop by. Repeated steps make up for any more."""
+    return min(tiling.passing_bytes, max(0, allowance - tiling.held_bytes) // 2)
+
+
+def _needs(tiling: Tiling, bodies: Iterable[Body]) -> int:
+    return tiling.held_bytes + max(usage.peak(body.plan).nbytes for body in bodies)
 
 
 def _excesses_in_loops(plan: Plan, allowance: int) -> dict[int, int]:
@@ -86,7 +161,7 @@ def _excesses_in_loops(plan: Plan, allowance: int) -> dict[int, int]:
     home, top, found = usage.memories(plan)[0], usage.peak(plan).nbytes, {}
     for step, (nbytes, _) in zip(plan.steps, usage.history(plan, home), strict=True):
         position = step.loop.position if step.loop else None
-        is_large = usage.workspace_in(step, home) > _LEAST_GAIN * top
+        is_large = usage.workspace_in(step, home) > _LARGE_BODY * top
         if position is not None and is_large and nbytes > allowance:
             found[position] = nbytes - allowance
     return found
@@ -117,68 +192,23 @@ def _fits(plan: Plan, allowance: int) -> bool:
     return usage.peak(plan).nbytes <= allowance
 
 
-def _best_tiling(graph: Graph, plan: Plan, limits: SearchLimits) -> Tiling | None:
-    top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
-    stored = {graph.nodes[slot.position] for slot in plan.slots}
-    small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
-
-    def gain(tiling: Tiling) -> float:
-        blocks = min(tiling.region.units, limits.blocks, top // _LEAST_BLOCK_BYTES + 1)
-        held = {*tiling.before.outputs, *tiling.carried}
-        covered = held.union(tiling.members)
-        gone = sum(size for node, size in live if node in covered) if tiling.members else 0
-        return gone * (1 - 1 / max(1, blocks)) - sum(node.nbytes for node in held)
-
-    gains: dict[Tiling, float] = {}
-    for seed in _seeds(live):
-        for axis in range(len(seed.shape)):
-            if region := region_around(graph.nodes, seed, axis):
-                passed = stored | small - region.needs.keys()
-                # Later work may make the largest values again, as attention's gradient then does.
-                large = {node for node in region.axes if node.nbytes * _LARGE >= seed.nbytes}
-                for each, worth in ((passed, 1), (passed - large, _WORTH_WITH_REPEATS)):
-                    tiling = Tiling(graph, region, each)
-                    gains[tiling] = worth * gain(tiling)
-    best = max(gains, key=gains.__getitem__, default=None)
-    return best if best and gains[best] > _LEAST_GAIN * top else None
-
-
-def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
-    """The nodes behind the buffers at the peak, with their bytes, largest first."""
-    step = plan.steps[number := usage.peak(plan).step]
-    live = [
-        (graph.nodes[plan.slots[n].position], size)
-        for n, size in usage.live_at(plan, number).items()
-    ]
-    # Scratch belongs to no one node, so the step's largest stands for it.
-    computed = (graph.nodes[n] for n in step.positions)
-    largest = max(computed, key=lambda node: (bool(node.inputs), node.nbytes))
-    return sorted([*live, (largest, step.workspace_bytes)], key=lambda each: -each[1])
-
-
-def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
-    by_shape: dict[Shape, Node] = {}
-    for node, size in live:
-        # A buffer of partial results is larger than its node, whose input has the axis to cut.
-        seed = max([node, *node.inputs], key=lambda each: each.size) if size > node.nbytes else node
-        if seed.inputs:
-            by_shape.setdefault(seed.shape, seed)
-    return list(by_shape.values())[:_SEEDS]
-
-
-def _with_loop(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> Plan:
-    bodies = _bodies(tiling, plain, allowance, limits)
-    outer = limits._replace(loops=limits.loops // 2)
-    before = _fitted_part(tiling.before, make_plan(tiling.before.program), allowance, outer)
+def _with_loop(
+    tiling: Tiling, bodies: list[Body], plain: Plan, allowance: int, limits: SearchLimits
+) -> Plan:
+    allowance = max(allowance, _needs(tiling, bodies))  # The other parts gain nothing below that.
+    freed = [slot for slot, node in enumerate(tiling.graph.data) if node in tiling.freed]
+    before = with_donated(make_plan(tiling.before.program), freed)
+    before = _fitted_part(tiling.before, before, allowance, limits)
     # The last part may free what the others hand it.
-    data = {node: slot for slot, node in enumerate(tiling.graph.data)}
-    inputs = list(enumerate(tiling.after.inputs))
-    donated = [n for n, node in inputs if node not in data or data[node] in plain.donated]
+    data, inputs = set(tiling.graph.data), list(enumerate(tiling.after.inputs))
+    donated = [n for n, node in inputs if node not in data or node in tiling.graph.donated]
     after = with_donated(make_plan(tiling.after.program), donated)
     plan = stitched(tiling, plain, before, bodies, relabelled(after, tiling.after.positions))
     if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
-        handed = sum(node.nbytes for _, node in inputs if node not in data)
-        after = _fitted_part(tiling.after, after, allowance - handed, outer)
+        read = tiling.held.intersection(tiling.after.inputs)
+        handed = sum(n.nbytes for n in read) - sum(n.nbytes for n in tiling.freed)
+        handed += _waiting_bytes(tiling, allowance)
+        after = _fitted_part(tiling.after, after, max(0, allowance - handed), limits)
         return stitched(tiling, plain, before, bodies, after)
     return plan
 
@@ -186,17 +216,17 @@ def _with_loop(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits
 def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> list[Body]:
     """The loop's bodies, with the largest blocks that fit beside what it reads and carries."""
     units, whole = tiling.region.units, usage.peak(plain).nbytes
-    held = sum(node.nbytes for node in (*tiling.before.outputs, *tiling.carried))
-    room = max(allowance - held, int(_LEAST_WORKING_SHARE * held))
+    room = allowance - tiling.held_bytes - _waiting_bytes(tiling, allowance)
+    room = max(room, int(_LEAST_WORKING_SHARE * tiling.held_bytes), 0)
     aim = int((1 - _PACKING_SLACK) * room)
     fewest = min(
-        units // 2, max(-(-units // max(1, limits.blocks)), units * _LEAST_BLOCK_BYTES // whole)
+        units // 2, max(-(-units // max(1, limits.blocks)), units * LEAST_BLOCK_BYTES // whole)
     )
 
     def planned(size: int) -> tuple[Part, Plan]:
         part = tiling.body(size)
         accumulated = range(len(tiling.invariants), len(part.inputs))
-        return part, with_donated(make_plan(part.program), accumulated)
+        return part, with_donated(cut_plan(part.program, 0) or make_plan(part.program), accumulated)
 
     # A block's memory is about in proportion to its size.
     size, used = units, whole
@@ -207,9 +237,7 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -
         used = usage.peak(body).nbytes
 
     full = units - units % size
-    inner = SearchLimits(
-        min(1, limits.loops - 1), limits.blocks * size // units, _TOLERATED_IN_A_LOOP
-    )
+    inner = SearchLimits(min(1, limits.loops - 1), limits.blocks * size // units, 1, is_body=True)
 
     def finished(part: Part, plan: Plan, blocks: range) -> Body:
         plan = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)

@@ -81,7 +81,7 @@ class _Simulation:
         self.deadline: dict[int, int] = {}
         for number, step in enumerate(plan.steps):
             has_effects = isinstance(step.work, Call) and step.work.routine.has_effects
-            if not has_effects and not step.loop:
+            if not has_effects and not (step.loop and step.loop.position is not None):
                 until = min(map(self._available_until, step.inputs), default=len(plan.steps))
                 self.writer.update(dict.fromkeys(step.outputs, number))
                 self.deadline.update(dict.fromkeys(step.outputs, until))

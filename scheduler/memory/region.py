@@ -7,9 +7,9 @@ attention in blocks. Work that needs a finished sum over the axis, like batch no
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from lazy.graph.node import Node
 from lazy.graph.ops import ELEMENTWISE
@@ -18,6 +18,10 @@ from lazy.graph.primitives.record import Needs
 
 # Values this much smaller than the seed are not worth following back to how they were made.
 NEGLIGIBLE = 256
+LARGE = 4  # Those within this factor of it are better computed twice than stored whole.
+
+# For each node of a graph, in order: its readers, and which of their inputs it is.
+Readers: TypeAlias = dict[Node, list[tuple[Node, int]]]
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,31 @@ class Region:
     needs: dict[Node, Needs]  # For every member, what it needs of its inputs.
     axes: dict[Node, int]  # The tiled axis of each member. One with none is accumulated.
     units: int  # The most blocks into which all those axes can be cut equally.
+    # The members that earlier work also needs whole. Each block computes them again for itself.
+    repeated: frozenset[Node] = frozenset()
+
+    def without_repeats(self) -> Region:
+        needs = {node: each for node, each in self.needs.items() if node not in self.repeated}
+        axes = {node: each for node, each in self.axes.items() if node not in self.repeated}
+        return Region(needs, axes, self.units)
 
 
-def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None:
-    """The region that can be tiled along the seed's axis. `nodes` are the whole graph, in order."""
-    needs, axes = _candidates(nodes, seed, axis)
+def readers_in(nodes: Sequence[Node]) -> Readers:
+    readers: Readers = {node: [] for node in nodes}
+    for node in nodes:
+        for which, source in enumerate(node.inputs):
+            readers[source].append((node, which))
+    return readers
+
+
+def region_around(
+    readers: Readers, seed: Node, axis: int, *, repeats: bool = False
+) -> Region | None:
+    """The region that can be tiled along the seed's axis, in the graph that has these readers."""
+    needs, axes = _candidates(readers, seed, axis)
+    if seed not in needs:
+        return None
+    nodes = list(readers)
 
     def flows(source: Node, reader: Node, which: int) -> bool:
         """Whether the reader can use each block of the source as it is made."""
@@ -40,10 +64,12 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         inside: set[Node] = set()
         after: set[Node] = set()
         for node in nodes:
-            reads = [flows(each, node, n) for n, each in enumerate(node.inputs) if each in inside]
-            if not all(reads) or not after.isdisjoint(node.inputs):
+            if not after.isdisjoint(node.inputs):
                 after.add(node)
-            elif reads or node in starts:
+            elif not inside.isdisjoint(node.inputs):
+                reads = (flows(x, node, n) for n, x in enumerate(node.inputs) if x in inside)
+                (inside if all(reads) else after).add(node)
+            elif node in starts:
                 inside.add(node)
         return inside
 
@@ -60,17 +86,32 @@ def region_around(nodes: Sequence[Node], seed: Node, axis: int) -> Region | None
         return feeding - before
 
     # The second round takes in work that only joins the seed's, as another micro-batch's does.
-    members = {seed} & set(needs)
+    members = {seed}
     for _ in range(2):
         members = loop_from(with_sources(loop_from(members)))
     if seed not in members:
         return None
+    repeated = _repeated(readers, members, seed, flows) if repeats else set()
+    members |= repeated
     needs = {node: each for node, each in needs.items() if node in members}
     axes = {node: each for node, each in axes.items() if node in members}
     units = math.gcd(
         *(length for node in needs for length in _lengths(node, needs[node], axes.get(node)))
     )
-    return Region(needs, axes, units)
+    return Region(needs, axes, units, frozenset(repeated))
+
+
+def _repeated(
+    readers: Readers, members: set[Node], seed: Node, flows: Callable[[Node, Node, int], bool]
+) -> set[Node]:
+    """The large values that feed the members block by block, though they are not members."""
+    found: set[Node] = set()
+    for node in reversed(readers):
+        if node not in members and node.nbytes * LARGE > seed.nbytes:
+            inside = [(each, n) for each, n in readers[node] if each in members or each in found]
+            if inside and all(flows(node, *each) for each in inside):
+                found.add(node)
+    return found
 
 
 def _lengths(node: Node, needs: Needs, axis: int | None) -> list[int]:
@@ -79,13 +120,9 @@ def _lengths(node: Node, needs: Needs, axis: int | None) -> list[int]:
 
 
 def _candidates(
-    nodes: Sequence[Node], seed: Node, axis: int
+    readers: Readers, seed: Node, axis: int
 ) -> tuple[dict[Node, Needs], dict[Node, int]]:
     """Spreads the axis from the seed to inputs and readers. A node keeps the first to reach it."""
-    readers: defaultdict[Node, list[tuple[Node, int]]] = defaultdict(list)
-    for node in nodes:
-        for which, source in enumerate(node.inputs):
-            readers[source].append((node, which))
     needs: dict[Node, Needs] = {}
     axes: dict[Node, int] = {}
     units = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple
 
@@ -9,23 +10,26 @@ from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node, encode
-from lazy.graph.ops import VIEWS, Op, identity_of
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
+from lazy.graph.primitives.record import Needs
 from lazy.graph.traversal import ancestry, topological
 from lazy.scheduler.capture.program import Instruction, Program
-from lazy.scheduler.memory.region import Region
+from lazy.scheduler.memory.region import Region, readers_in
 from lazy.scheduler.plan.records import Filled, Start
 
 
 class Graph:
     """A placed program as nodes."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, donated: Iterable[int] = ()) -> None:
         self.nodes: list[Node] = []
         for op, sources, shape, dtype, params, device in program.instructions:
             self.nodes.append(Node(op, tuple(self.nodes[n] for n in sources), shape, dtype, params))
             self.nodes[-1].device = device
         self.positions = {node: position for position, node in enumerate(self.nodes)}
         self.data = sorted((n for n in self.nodes if n.op is Op.DATA), key=lambda n: n.params)
+        self.readers = readers_in(self.nodes)
+        self.donated = {self.data[slot] for slot in donated}
         self.outputs = [self.nodes[position] for position in program.outputs]
 
 
@@ -41,18 +45,22 @@ class Part(NamedTuple):
 class Tiling:
     """A program cut around a region into the parts before, inside and after a loop.
 
-    `stored` nodes pass from part to part. Each part computes any others for itself.
+    `stored` nodes pass from part to part. Each part computes any others for itself, and the last
+    part computes the sums that are `put_off`.
     """
 
-    def __init__(self, graph: Graph, region: Region, stored: Set[Node]) -> None:
-        self.graph, self.region = graph, region
+    def __init__(
+        self, graph: Graph, region: Region, stored: Set[Node], put_off: Set[Node] = frozenset()
+    ) -> None:
+        self.graph, self.region, self.stored = graph, region, stored
         passed = {node for node in graph.nodes if node.op is Op.CHECKED}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
         # No step writes an empty node or a call of several results. Data passes even if empty.
         passed = {node for node in passed if node.size and not isinstance(node.params, Signature)}
         passed = passed.union(graph.data)
         leaving = {n for n in region.needs if n not in region.axes or n in passed}
-        leaving |= region.axes.keys() & graph.outputs
+        leaving = leaving.union(region.axes.keys() & graph.outputs)
+        leaving -= region.repeated | put_off
 
         # What the loop hands on: sums over its axis, and arrays that it fills block by block.
         self.carried = _frontier(graph.outputs, leaving.__contains__)
@@ -64,12 +72,12 @@ class Tiling:
         behind = set(ancestry(self.invariants))
         # A call that runs before the loop hands on all its results, so that it need not run again.
         behind.update(n for n in passed if n.op is Op.RESULT and n.inputs[0] in behind)
-        earlier = (passed & behind).union(graph.data)
+        earlier = (passed & behind).union(graph.data, self._early_outputs(passed & behind))
 
-        reads = _frontier(graph.outputs, (earlier | leaving).__contains__)
-        self.after = _part(reads, graph.outputs, graph.positions)
-        first = [node for node in dict.fromkeys([*self.invariants, *reads]) if node in earlier]
-        self.before = _part(graph.data, [n for n in first if n.op is not Op.DATA], graph.positions)
+        self._reads = _frontier(graph.outputs, (earlier | leaving).__contains__)
+        handed = dict.fromkeys([*self.invariants, *self._reads])
+        self.first = [node for node in handed if node in earlier and node.op is not Op.DATA]
+        self.freed = graph.donated.difference(handed)  # By the first part.
 
         free_slot = 1 + max(
             (node.params for node in graph.nodes if node.op is Op.SCALAR), default=-1
@@ -93,6 +101,48 @@ class Tiling:
             for node in self.carried
             if (axis := region.axes.get(node)) is not None and node.device in HOST_DEVICES
         }
+
+    def _early_outputs(self, stored: Set[Node]) -> set[Node]:
+        """Those that need not wait for the loop, and that would keep other arrays alive."""
+        graph, waiting, sharing = (
+            self.graph,
+            self.region.needs.keys() - self.region.repeated,
+            set[Node](),
+        )
+        for node in graph.nodes:
+            if not waiting.isdisjoint(node.inputs):
+                waiting.add(node)
+            elif not sharing.isdisjoint(node.inputs) or (
+                node.inputs and node.size > 1 and node in stored
+            ):
+                sharing.add(node)
+        found = (sharing - waiting).intersection(graph.outputs)
+        if graph.donated:
+            found |= updates_of(graph, graph.donated.difference(ancestry(self.region.needs)))
+        return {node for node in found if node.size}
+
+    @functools.cached_property
+    def before(self) -> Part:
+        return _part(self.graph.data, self.first, self.graph.positions)
+
+    @functools.cached_property
+    def after(self) -> Part:
+        return _part(self._reads, self.graph.outputs, self.graph.positions)
+
+    @functools.cached_property
+    def held(self) -> set[Node]:
+        """The new arrays that the loop reads or carries, or that are finished before it."""
+        finished = set(self.first).intersection(self.graph.outputs)
+        return {n for n in (*self.invariants, *self.carried, *finished) if n.op is not Op.DATA}
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(node.nbytes for node in self.held) - sum(node.nbytes for node in self.freed)
+
+    @property
+    def passing_bytes(self) -> int:
+        """Of what only waits for the last part, and so could be dropped and computed again."""
+        return sum(node.nbytes for node in self.first if node not in self.held)
 
     @property
     def outputs(self) -> tuple[bytes | Filled, ...]:
@@ -137,6 +187,7 @@ class Tiling:
                 results[node] = adopted(_accumulated(node, inputs, so_far[node], start), node)
                 continue
             shape, start = window(node, axis)
+            inputs = _counting_from_zero(node, inputs, self.region.needs[node])
             results[node] = blocks[node] = adopted(_rebuilt(node, inputs, shape), node)
             if node in so_far:
                 placed = (so_far[node], blocks[node], start)
@@ -145,6 +196,19 @@ class Tiling:
                 )
         inputs = [*self.invariants, *so_far.values()]
         return _part(inputs, [results[node] for node in self.carried], positions)
+
+
+def updates_of(graph: Graph, arrays: Set[Node]) -> set[Node]:
+    """The outputs that are elementwise work on these arrays alone, and so can take their places."""
+    found, single = set(arrays), set[Node]()  # The second has scalars, and the work on them.
+    for node in graph.nodes if arrays else ():
+        is_simple = node.op in ELEMENTWISE or node.op in (Op.RESHAPE, Op.BROADCAST, Op.PERMUTE)
+        is_given = node.op in CONSTANTS or (node.op is Op.DATA and node.size == 1)
+        if is_given or (is_simple and single.issuperset(node.inputs)):
+            single.add(node)
+        elif is_simple and all(each in found or each in single for each in node.inputs):
+            found.add(node)
+    return {node for node in graph.outputs if node in found and node.op in ELEMENTWISE}
 
 
 def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node:
@@ -157,6 +221,14 @@ def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node
     if node.op is Op.REDUCE:
         return build.reduce(node.params[0], inputs[0], node.params[1])
     return Node(node.op, tuple(inputs), shape, node.dtype, node.params)
+
+
+def _counting_from_zero(node: Node, inputs: list[Node], needs: Needs) -> list[Node]:
+    """A block's inputs. A gather or a scatter that takes a block of its array indexes that."""
+    if node.op in (Op.GATHER, Op.SCATTER) and needs[0] is not None and needs[-1] is not None:
+        index = inputs[which := needs[0] + (1 if node.op is Op.GATHER else 2)]
+        inputs[which] = build.positions(index.shape, needs[-1], index.dtype)
+    return inputs
 
 
 def _accumulated(node: Node, inputs: Sequence[Node], so_far: Node, start: Node) -> Node:

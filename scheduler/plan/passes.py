@@ -39,7 +39,7 @@ class Passes(NamedTuple):
 
 class Cut(NamedTuple):
     fused: Fused
-    repeats: frozenset[int]  # The units that need nothing but saved values.
+    repeats: frozenset[int] = frozenset()  # The units that need nothing but saved values.
 
 
 def fused_in_passes(outputs: Sequence[Node], limits: DeviceLimits, shed: int | None) -> Cut | None:
@@ -58,7 +58,7 @@ def fused_in_passes(outputs: Sequence[Node], limits: DeviceLimits, shed: int | N
     _drop(saving, nodes, shed or 0)
     # The backward pass needs room for what it computes again.
     gain = saving.spared_bytes - 2 * saving.largest_spared
-    return _apart(passes, saving, outputs, limits) if gain > least else None
+    return _apart(passes, saving, outputs, limits) if shed or gain > least else None
 
 
 def _can_be_cut(node: Node, limits: DeviceLimits) -> bool:
@@ -168,7 +168,7 @@ def _apart(passes: Passes, saving: Saving, outputs: Sequence[Node], limits: Devi
 
     units, refusals, repeats = list(first.units), first.refusals | second.refusals, set()
     for unit in second.units:
-        made = [originals[node] for node in unit.outputs]
+        made = [originals[node] for node in (*unit.outputs, *unit.computed) if node.inputs]
         if gradients.isdisjoint(made) and not forward.isdisjoint(made):
             repeats.add(len(units))
         refusals |= {(buffers[n], unit.outputs[0]): _WHY_APART for n in unit.inputs if n in buffers}

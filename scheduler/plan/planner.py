@@ -9,18 +9,20 @@ from dataclasses import replace
 from lazy.devices.registry import device_named
 from lazy.fusion.fuse import fuse
 from lazy.fusion.ir.kernels import Call
-from lazy.fusion.limits import DeviceLimits
+from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.graph.node import Node
-from lazy.graph.ops import MOVES, Op
+from lazy.graph.ops import MOVES, PRODUCTS, Op
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.loops import BodyPlanner, loop_step
 from lazy.scheduler.plan.order import ordered, with_donated
-from lazy.scheduler.plan.passes import fused_in_passes
+from lazy.scheduler.plan.passes import Cut, fused_in_passes
 from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
+
+_FEW_BINDINGS, _FEW_LARGE_BINDINGS = 5, 3
 
 
 def body_plan(position: int, turn: Program, constants: int) -> Plan:
@@ -29,41 +31,54 @@ def body_plan(position: int, turn: Program, constants: int) -> Plan:
     return with_donated(plan, range(constants, plan.lent))
 
 
-def make_plan(
-    program: Program,
-    most_bindings: int = sys.maxsize,
-    plan_body: BodyPlanner = body_plan,
-    shed: int | None = None,
-) -> Plan:
-    limits = limits_for(program, most_bindings)
-    return fused(program, simplify(program, limits), limits, plan_body, shed)
+def make_plan(program: Program, large_bytes: int = 0, plan_body: BodyPlanner = body_plan) -> Plan:
+    limits = limits_for(program, large_bytes)
+    return fused(program, simplify(program, limits), limits, plan_body)
 
 
-def limits_for(program: Program, most_bindings: int = sys.maxsize) -> DeviceLimits:
+def cut_plan(program: Program, shed: int, large_bytes: int = 0) -> Plan | None:
+    """A plan that recomputes what is free, and `shed` bytes more. None if it has no such choice."""
+    if not any(each.op in PRODUCTS for each in program.instructions):
+        return None
+    limits = limits_for(program, large_bytes)
+    graph = simplify(program, limits)
+    cut = fused_in_passes(_roots(graph), limits, shed)
+    return cut and _in_order(program, graph, cut, body_plan)
+
+
+def limits_for(program: Program, large_bytes: int = 0) -> DeviceLimits:
+    """With `large_bytes`, a kernel takes few arrays of that size, so few need exist at once."""
+
+    def narrowed(own: Limits | None) -> Limits | None:
+        if not (own and large_bytes):
+            return own
+        if own.bindings < sys.maxsize:  # The device's own limit counts small arrays too.
+            return replace(own, bindings=min(own.bindings, _FEW_BINDINGS))
+        return replace(own, bindings=_FEW_LARGE_BINDINGS, unbound_bytes=large_bytes)
+
     names = {str(instruction.device) for instruction in program.instructions}
-    return {
-        name: (own := device_named(name).limits)
-        and replace(own, bindings=min(own.bindings, most_bindings))
-        for name in names
-    }
+    return {name: narrowed(device_named(name).limits) for name in names}
 
 
 def fused(
-    program: Program,
-    graph: Simplified,
-    limits: DeviceLimits,
-    plan_body: BodyPlanner = body_plan,
-    shed: int | None = None,
+    program: Program, graph: Simplified, limits: DeviceLimits, plan_body: BodyPlanner = body_plan
 ) -> Plan:
     """The plan of a simplified graph: its kernels, their buffers, and their order."""
-    extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
-    outputs = [*extremes, *graph.outputs]
     # With checkpoints, the user has chosen what is saved.
-    cut = None if program.checkpointed else fused_in_passes(outputs, limits, shed)
-    units, repeats = cut or (fuse(outputs, limits), ())
-    plan = _with_buffers(program, graph, units, plan_body)
-    steps = (replace(s, is_repeat=True) if n in repeats else s for n, s in enumerate(plan.steps))
-    return ordered(replace(plan, steps=tuple(steps)))
+    cut = None if program.checkpointed else fused_in_passes(_roots(graph), limits, None)
+    return _in_order(program, graph, cut or Cut(fuse(_roots(graph), limits)), plan_body)
+
+
+def _roots(graph: Simplified) -> list[Node]:
+    extremes = [node for each in graph.index_ranges for node in (each.least, each.greatest)]
+    return [*extremes, *graph.outputs]
+
+
+def _in_order(program: Program, graph: Simplified, cut: Cut, plan_body: BodyPlanner) -> Plan:
+    plan = _with_buffers(program, graph, cut.fused, plan_body)
+    steps = enumerate(plan.steps)
+    marked = (replace(step, is_repeat=True) if n in cut.repeats else step for n, step in steps)
+    return ordered(replace(plan, steps=tuple(marked)))
 
 
 def _with_buffers(

@@ -7,6 +7,7 @@ compute again for each of their bytes.
 from __future__ import annotations
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _INLINED = (ELEMENTWISE | VIEWS | {Op.CONCAT, Op.UPDATE_SLICE}) - {Op.THREEFRY}
 _REPEATABLE = _INLINED | {Op.THREEFRY, Op.MATMUL, Op.REDUCE, Op.GATHER}
 _SMALL = 8  # A value this many times smaller than what it helps to make is simply saved.
 _MOST_READ = 2.5  # The bytes that an inlined formula may read, for each that it gives.
+_HASTE = 0.2
 _MOST_INLINED, _MOST_REPEATED = 48, 256  # In nodes, for one value.
 
 
@@ -33,6 +35,8 @@ class Drop(NamedTuple):
     node: Node
     cost: int
     saves: tuple[Node, ...]  # The small values that this would need saved.
+    segment: frozenset[Node]  # It, and the dropped values that would be computed again with it.
+    edge: frozenset[Node]  # What it would be computed from.
 
 
 def bytes_of(node: Node) -> int:
@@ -65,6 +69,8 @@ class Saving:
         self.spared_bytes = 0  # Of values that a single graph would have stored.
         self.largest_spared = 0
         self._read_anyway: set[Node] = set()
+        self._segments: dict[Node, frozenset[Node]] = {}  # Of each value that took a matmul.
+        self._needed_by: defaultdict[Node, list[Node]] = defaultdict(list)  # Those values.
         known = set(forward)
         for node, later in readers.items():
             self._provide(base_of(node), later, known)
@@ -150,21 +156,27 @@ class Saving:
 
     def drops(self) -> Iterator[Drop]:
         """The saved values, cheapest first. Each price counts on the drops that were taken."""
-        order = enumerate(node for node in self.saved if node not in self._results)
-        queue = [(0.0, number, node) for number, node in order]
+        values = [node for node in self.saved if node not in self._results]
+        queue = [(0.0, number, node) for number, node in enumerate(values)]
         while queue:
             stale, number, node = heapq.heappop(queue)
             if drop := self._priced(node):
                 price = drop.cost / (bytes_of(node) - sum(map(bytes_of, drop.saves)))
+                # The last values are needed again so soon that dropping them makes little room.
+                price /= (1 - number / len(values)) ** _HASTE
                 if price > stale:
                     heapq.heappush(queue, (price, number, node))
-                else:
+                # A segment that outweighs all that is saved would be the new peak.
+                elif len(drop.segment) < 2 or sum(map(bytes_of, drop.segment)) <= self.saved_bytes:
                     yield drop
 
     def take(self, drop: Drop) -> None:
         del self.saved[drop.node]
         self.saved.update(dict.fromkeys(drop.saves))
         self._spare(drop.node)
+        self._segments.update(dict.fromkeys(drop.segment, drop.segment))
+        for each in drop.edge if drop.segment else ():
+            self._needed_by[each].append(drop.node)
 
     def _priced(self, node: Node) -> Drop | None:
         nbytes = bytes_of(node)
@@ -182,7 +194,11 @@ class Saving:
         arrays = set(map(base_of, edge)) - self._read_anyway
         read = sum(bytes_of(each) for each in arrays if each.inputs or each.op is Op.DATA)
         stored = sum(bytes_of(n) for n in inside if n is node or n in self._operands)
-        return Drop(node, read + stored + sum(map(work_of, inside)), saves)
+        joined = [*self._needed_by[node], *filter(self._segments.__contains__, inside)]
+        is_deep = joined or any(each.op is Op.MATMUL for each in inside)
+        segment = frozenset([node] if is_deep else ()).union(*(self._segments[n] for n in joined))
+        cost = read + stored + sum(map(work_of, inside))
+        return Drop(node, cost, saves, segment, frozenset(map(base_of, edge)))
 
 
 def is_repeatable(node: Node) -> bool:

@@ -143,6 +143,8 @@ def packed_bytes(plan: Plan) -> int:
 
 def step_cost(plan: Plan, step: Step) -> int:
     work, arithmetic = step.work, 0
+    if loop := step.loop:
+        return sum(loop.turns(body) * cost(body.plan) for body in loop.bodies)
     if isinstance(work, Matmul):
         arithmetic = matmul_cost(math.prod(work.batch) * work.rows * work.columns * work.depth)
     if isinstance(work, Chain):
@@ -155,4 +157,4 @@ def step_cost(plan: Plan, step: Step) -> int:
 
 
 def cost(plan: Plan) -> int:
-    return sum(times * step_cost(owner, step) for owner, step, times in plan.launches())
+    return sum(step_cost(plan, step) for step in plan.steps)

@@ -44,7 +44,7 @@ def decomposed(node: Node, limits: Limits) -> Node | None:
         return written_out(node)
     if node.op is Op.UPDATE_SLICE:
         return _as_addition(node)
-    most = min(_MOST_PIECES, limits.bindings // 2)
+    most = min(_MOST_PIECES, max(2, limits.bindings // 2))
     if node.op is Op.CONCAT and len(node.inputs) > most:
         runs = [node.inputs[start : start + most] for start in range(0, len(node.inputs), most)]
         return build.concat([build.concat(run, node.params) for run in runs], node.params)

@@ -349,3 +349,51 @@ def test_with_no_budget_what_the_pool_would_not_keep_runs_in_blocks(monkeypatch)
     assert lazy.explain(output).peak_bytes < 6 << 20
     weights = np.exp((q @ q.T).astype(np.float64))
     assert_close(output, weights / weights.sum(1, keepdims=True) @ v, 1e-4)
+
+
+def test_a_gather_and_its_gradient_are_tiled_along_the_axes_that_they_count_through():
+    x, weight = normal(301, 8, 16), normal(16, 200) / 4
+    places = np.random.default_rng(0).integers(0, 200, (301, 8, 3))
+
+    def loss(weight):
+        return lazy.sin(lazy.take_along_axis(x @ weight, places, axis=2)).sum()
+
+    gradient = lazy.grad(loss)(lazy.asarray(weight))
+    realize_within(held_bytes() + 301 * 8 * 200 * 4 // 3, gradient)
+    picked = np.take_along_axis(x.astype(np.float64) @ weight, places, 2)
+    expected = np.zeros((200, 16))
+    np.add.at(expected, places, np.cos(picked)[..., None] * x[:, :, None])
+    assert_close(gradient, expected.T, 1e-4)
+
+
+def test_gradients_that_do_not_fit_together_are_folded_into_their_moments_in_turn():
+    def losses(budget):
+        lazy.random.seed(0)
+        layers = [each for _ in range(9) for each in (lazy.nn.Linear(96, 96), lazy.nn.Tanh())]
+        model, x = lazy.nn.Sequential(*layers), normal(4000, 96)
+        optimizer, found = lazy.optim.Adam(model.parameters(), lr=0.01), []
+        weights = sum(each.nbytes for each in model.parameters())
+        for step in range(4):
+            loss = ((model(x) - x) ** 2).mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if budget and step:
+                realize_within(held_bytes() + int(budget * weights), loss)
+            found.append(loss.item())
+        return found
+
+    assert losses(1.02) == pytest.approx(losses(None), rel=1e-5)
+
+
+def test_a_block_computes_a_wide_layer_again_where_a_batch_norm_needs_all_of_it():
+    x, weights = normal(2000, 8), [normal(8, 256) / 3, normal(256, 8) / 16, normal(8, 8) / 3]
+
+    def gradients():
+        found = lazy.grad(lambda each: with_batch_norm(x, each))(list(map(lazy.asarray, weights)))
+        return lazy.concat([each.flatten() for each in found])
+
+    with lazy.use_device("numpy"):
+        expected = gradients().numpy()
+    realize_within(held_bytes() + 2000 * 256 * 4 // 2, found := gradients())
+    assert_close(found, expected, 1e-4)

@@ -18,7 +18,7 @@ _MASKED_TILE_ROWS = 24  # A triangle's blocks then end on whole vectors.
 _FEWEST_JOBS, _MOST_JOBS = 8, 64
 _BLOCKS_PER_JOB = 2
 _TILE_ROWS = 6  # Of the usual register tile, on every target.
-_CHEAP_PARTIALS_BYTES = 4 << 20
+_CHEAP_PARTIALS_BYTES = 2 << 20  # More would crowd a tight budget.
 _MULTIPLY_ADDS_PER_ROUND = 2e9  # Of one job. Ctrl-C is handled only between rounds.
 
 

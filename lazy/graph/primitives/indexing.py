@@ -61,7 +61,11 @@ class GatherRules(Rules):
 
     def block_needs(self, y: Node, axis: int) -> Needs | None:
         count, rank = len(y.inputs) - 1, len(y.inputs[1].shape)
-        return (None, *(axis,) * count) if axis < rank else (axis - rank + count, *(None,) * count)
+        if axis >= rank:
+            return (axis - rank + count, *(None,) * count)
+        x, *indices = y.inputs
+        own = (n for n, index in enumerate(indices) if _counted_axis(index, x.shape[n]) == axis)
+        return (next(own, None), *(axis,) * count)
 
     def access(self, y: Node, which: int) -> Access:
         if which == 0:
@@ -126,7 +130,10 @@ class ScatterRules(WriteRules):
 
     def block_needs(self, y: Node, axis: int) -> Needs | None:
         count, rank = len(y.inputs) - 2, len(y.inputs[2].shape)
-        return (axis, axis - count + rank, *(None,) * count) if axis >= count else None
+        if axis >= count:
+            return (axis, axis - count + rank, *(None,) * count)
+        along = _counted_axis(y.inputs[2 + axis], y.shape[axis])
+        return None if along is None else (axis, *(along,) * (1 + count))
 
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:
         is_sum = y.params is Op.ADD and y.dtype not in dtypes.HALVES
@@ -155,6 +162,18 @@ def is_by_rows(write: Node) -> bool:
     if first.op is not Op.BROADCAST or (column := first.inputs[0]).op is not Op.RESHAPE:
         return False
     return column.inputs[0].op is Op.IOTA and column.size == column.shape[0] == write.shape[0]
+
+
+def _counted_axis(index: Node, length: int) -> int | None:
+    """The axis along which an index is its own `positions`, if it has this length.
+
+    A block of that axis then touches only the same block of the array that is indexed.
+    """
+    node = compact = index.inputs[0] if index.op is Op.BROADCAST else index
+    while node.op in (Op.RESHAPE, Op.CAST) and node.dtype in (dtypes.int32, dtypes.int64):
+        node = node.inputs[0]
+    is_count = node.op is Op.IOTA and node.size == length and length in compact.shape
+    return compact.shape.index(length) if is_count and length > 1 else None
 
 
 def _turns(indices: Inputs) -> Node:

@@ -1,0 +1,110 @@
+"""Chooses the region of a program to tile, by what a plan of it holds at its peak."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterable, Iterator
+
+from lazy.graph.node import Node, Shape
+from lazy.scheduler.memory.region import LARGE, NEGLIGIBLE, Region, region_around
+from lazy.scheduler.memory.tiling import Graph, Tiling, updates_of
+from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.records import Plan
+
+LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
+# The share of the peak that a loop must save. One with repeats is the last resort.
+_LEAST_GAIN, _LEAST_GAIN_WITH_REPEATS = 0.3, 0.1
+_AMPLE_GAIN = 0.65  # With this share of the peak, no other region is tried.
+_SEEDS = 3  # How many of the largest shapes at the peak are tried.
+_WORTH_WITH_REPEATS = 0.6
+
+
+def best_tiling(graph: Graph, plan: Plan, most_blocks: int, *, repeats: bool) -> Tiling | None:
+    """The region that covers most of the plan's peak, if that is much.
+
+    With `repeats`, a block also computes again the large values that earlier work needs whole.
+    """
+    top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
+    stored = {graph.nodes[slot.position] for slot in plan.slots}
+    small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
+
+    def bytes_in(nodes: Container[Node]) -> int:
+        return sum(size for node, size in live if node in nodes)
+
+    def gain(tiling: Tiling) -> float:
+        blocks = min(tiling.region.units, most_blocks, top // LEAST_BLOCK_BYTES + 1)
+        gone = bytes_in(tiling.held.union(tiling.members)) if tiling.members else 0
+        return gone * (1 - 1 / max(1, blocks)) - tiling.held_bytes
+
+    best, most = None, top * (_LEAST_GAIN_WITH_REPEATS if repeats else _LEAST_GAIN)
+    for seed, region in _regions(graph, _seeds(live), repeats):
+        if bytes_in(region.needs) <= most:
+            continue
+        once = region.without_repeats()
+        passed = stored | small - once.needs.keys()
+        # Other work may make the largest values again, as attention's gradient then does.
+        large = {node for node in region.axes if node.nbytes * LARGE >= seed.nbytes}
+        for own, each, worth in ((once, passed, 1), (region, passed - large, _WORTH_WITH_REPEATS)):
+            if (saved := worth * gain(tiling := Tiling(graph, own, each))) > most:
+                best, most = tiling, saved
+            if most > _AMPLE_GAIN * top:
+                return best
+    return best
+
+
+def _regions(graph: Graph, seeds: Iterable[Node], repeats: bool) -> Iterator[tuple[Node, Region]]:
+    """Around each seed along each axis, unless an earlier region has it so."""
+    found: set[tuple[Node, int]] = set()
+    for seed in seeds:
+        for axis in range(len(seed.shape)):
+            if (seed, axis) in found:
+                continue
+            if region := region_around(graph.readers, seed, axis, repeats=repeats):
+                found.update(region.without_repeats().axes.items())
+                yield seed, region
+
+
+def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
+    """The nodes behind the buffers at the peak, with their bytes, largest first."""
+    step = plan.steps[number := usage.peak(plan).step]
+    live = [
+        (graph.nodes[plan.slots[n].position], size)
+        for n, size in usage.live_at(plan, number).items()
+    ]
+    # Scratch belongs to no one node, so the step's largest stands for it.
+    computed = (graph.nodes[n] for n in step.positions)
+    if largest := max(computed, key=lambda node: (bool(node.inputs), node.nbytes), default=None):
+        live.append((largest, step.workspace_bytes))
+    return sorted(live, key=lambda each: -each[1])
+
+
+def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
+    """The first and the last node of a few shapes: a forward value, and perhaps its gradient."""
+    by_shape: dict[Shape, list[Node]] = {}
+    for node, size in live:
+        # A buffer of partial results is larger than its node, whose input has the axis to cut.
+        seed = max([node, *node.inputs], key=lambda each: each.size) if size > node.nbytes else node
+        if seed.inputs:
+            by_shape.setdefault(seed.shape, []).append(seed)
+    return [nodes[end] for nodes in list(by_shape.values())[:_SEEDS] for end in (0, -1)]
+
+
+def with_fewer_sums(tiling: Tiling, loops: int) -> Tiling | None:
+    """The first of so many loops that share this one's sums, each repeating the forward pass.
+
+    That helps only if a gradient can be folded into its moments while its weight waits.
+    """
+    graph, sums = tiling.graph, tiling.carried
+    total = sum(node.nbytes for node in sums)
+    folded = updates_of(graph, graph.donated.difference(tiling.invariants).union(sums))
+    if not tiling.region.axes.keys().isdisjoint(sums) or sum(n.nbytes for n in folded) < total:
+        return None
+    # Those of neighbouring layers stay together, so that a loop can end its backward pass early.
+    depths: dict[Node, int] = {}
+    for node in graph.nodes:
+        depths[node] = 1 + max(map(depths.__getitem__, node.inputs), default=0)
+    sums = sorted(sums, key=depths.__getitem__)
+    ends = itertools.accumulate(node.nbytes for node in sums)
+    put_off = {node for node, end in zip(sums, ends, strict=True) if end * loops > total}
+    fewer = Tiling(graph, tiling.region, tiling.stored - tiling.region.needs.keys(), put_off)
+    return fewer if fewer.carried and fewer.held_bytes < tiling.held_bytes else None
