@@ -96,40 +96,17 @@ def _embedding_gradient(
     return build.scatter(build.number(0, *out), g._node, places, Op.ADD)
 
 
-def _element_key(x: Tensor, dim: int, index: Tensor) -> tuple[Node, list[Node], list[int]]:
-    """x with its axes in another order, an index for the first of them, and that order.
-
-    Axes along which the index is only broadcast come last and whole, so a budget can tile them.
-    Any other but `dim` counts from zero.
-    """
-    node, places = (build.reshape(each._node, each.shape or (1,)) for each in (x, index))
-    axes, dim = range(len(node.shape)), dim % len(node.shape)
-    source = places.inputs[0] if places.op is Op.BROADCAST and not places.buffer else places
-    whole = [n for n in axes if n != dim and source.shape[n] < places.shape[n] == node.shape[n]]
-    picked = [n for n in axes if n not in whole]
-    shape = tuple(places.shape[n] for n in picked)
-    own = build.reshape(
-        checked(Tensor._of(source), node.shape[dim]), tuple(source.shape[n] for n in picked)
-    )
-    key = [
-        build.broadcast(own, shape)
-        if n == dim
-        else build.positions(shape, place, build.index_dtype(node.shape[n]))
-        for place, n in enumerate(picked)
-    ]
-    return build.permute(node, picked + whole), key, picked + whole
-
-
-def _restored(node: Node, order: list[int]) -> Node:
-    return build.permute(node, sorted(order, key=order.__getitem__))
+def _element_key(x: Tensor, dim: int, index: Tensor) -> tuple[Node, list[Node]]:
+    """x with at least one axis, and an index for each axis. The others count from zero."""
+    node, shape = build.reshape(x._node, x.shape or (1,)), index.shape or (1,)
+    key = [build.positions(shape, n, build.index_dtype(size)) for n, size in enumerate(node.shape)]
+    key[dim] = build.reshape(checked(index, node.shape[dim]), shape)
+    return node, key
 
 
 @rule("gather")
 def _gather(out: Wanted, x: Tensor, dim: int, index: Tensor, **_: Any) -> Any:
-    if not index.size:
-        return filled(0, *out)
-    node, key, order = _element_key(x, dim, index)
-    return _restored(build.gather(node, key), order)
+    return build.gather(*_element_key(x, dim, index)) if index.size else filled(0, *out)
 
 
 def _scattered(x: Tensor, dim: int, index: Tensor, source: Any, combine: Op | None) -> Tensor:
@@ -139,13 +116,12 @@ def _scattered(x: Tensor, dim: int, index: Tensor, source: Any, combine: Op | No
         return (
             _scattered(cast(x, dtypes.int64), dim, index, cast(source, dtypes.int64), combine) > 0
         )
-    (node, key, order), shape = _element_key(x, dim, index), index.shape or (1,)
+    node, key = _element_key(x, dim, index)
     if isinstance(source, Tensor):
         require_one_dtype(x, source)
-        source = source.reshape(source.shape or (1,))[tuple(map(slice, shape))]
-    updates = build.permute(filled(source, shape, x.dtype)._node, order)
-    written = _restored(build.scatter(node, updates, key, combine), order)
-    return Tensor._of(build.reshape(written, x.shape))
+        source = source.reshape(source.shape or (1,))[tuple(map(slice, key[0].shape))]
+    updates = filled(source, key[0].shape, x.dtype)._node
+    return Tensor._of(build.reshape(build.scatter(node, updates, key, combine), x.shape))
 
 
 @rule("scatter.src", "scatter.value")
