@@ -149,20 +149,25 @@ def gap(model: torch.nn.Module, batches: list[Batch], budget: int | None) -> flo
     return float((torch.tensor(found) - torch.tensor(expected)).abs().max())
 
 
+def compare(name: str, steps: int) -> None:
+    model, batches = built(name, steps)
+    budget = budget_for(model, batches[0])
+    print(f"{name:11} differs by {gap(model, batches, None):.1e}", end="", flush=True)
+    try:
+        print(f", and within {budget / 1e6:.2f} MB by {gap(model, batches, budget):.1e}")
+    except lazy.BudgetError as refusal:
+        print(f", and needs {refusal.minimum_bytes / 1e6:.2f} MB, not {budget / 1e6:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(ARCHITECTURES))
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    for name in options.names:
-        model, batches = built(name, options.steps)
-        budget = budget_for(model, batches[0])
-        print(f"{name:11} differs by {gap(model, batches, None):.1e}", end="", flush=True)
-        try:
-            print(f", and within {budget / 1e6:.2f} MB by {gap(model, batches, budget):.1e}")
-        except lazy.BudgetError as refusal:
-            print(f", and needs {refusal.minimum_bytes / 1e6:.2f} MB, not {budget / 1e6:.2f}")
+    with lazy.use_device("cpu"):  # Else models this small might be interpreted.
+        for name in options.names:
+            compare(name, options.steps)
 
 
 if __name__ == "__main__":
