@@ -110,7 +110,7 @@ def _on_meta(call: OpCall) -> Any:
     if "device" in call.kwargs:
         on_meta.kwargs["device"] = torch.device("meta")
     try:
-        results = on_meta._replace(op=_STAND_INS.get(call.op, call.op)).run()
+        results = on_meta._replace(op=_STAND_INS.get(call.op.overloadpacket, call.op)).run()
     except Exception:  # The op then runs in PyTorch, which gives its result or its own error.
         return None
     is_held = all(each.dtype in host.DTYPES for each in tensors_in(results))
@@ -125,7 +125,12 @@ def _grouped_product(left: Any, right: Any, offs: Any = None, *_: Any, **__: Any
     return product.new_empty(product.shape)
 
 
-_STAND_INS = {torch.ops.aten._grouped_mm.default: _grouped_product}
+# For the ops that the meta device cannot run, by all their overloads.
+_STAND_INS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten._grouped_mm: _grouped_product,
+    torch.ops.aten._ctc_loss: lambda x, *_: (x.new_empty(x.shape[1]), x.new_empty(0)),
+    torch.ops.aten._ctc_loss_backward: lambda g, x, *_: x.new_empty(x.shape),
+}
 
 
 def _new_type(result: torch.Tensor) -> TensorType:

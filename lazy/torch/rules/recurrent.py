@@ -1,14 +1,18 @@
-"""The op behind `nn.LSTM`: one layer in one direction, here a `scan` over time.
+"""One layer of `nn.LSTM` in one direction, and the CTC loss, each as a `scan` over time.
 
-PyTorch's own keeps a workspace for its gradient, which no budget could count. This needs none.
+PyTorch's own ops keep a table for their gradients. These leave it empty, and run the scan again.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from lazy import functions as xp
+from lazy.graph import dtypes
 from lazy.nn.cells import LSTM_CELL, State
-from lazy.nn.functional import linear
+from lazy.nn.functional import ctc_loss, linear
+from lazy.semantics.conversion import to_host
 from lazy.tensor import Tensor
 from lazy.torch.rules.table import EMPTY, Wanted, filled, gradients, rule, wide
 from lazy.transforms.control.functions import scan
@@ -45,3 +49,38 @@ def _lstm_gradients(out: Wanted, *args: Any) -> Any:
 
     found = gradients(weighted, args[:7], filled(1, (), out.dtype))
     return found if args[17] else [*found[:3], None, None, *found[5:]]
+
+
+def _ctc_losses(x: Tensor, targets: Tensor, durations: Any, counts: Any, blank: int) -> Tensor:
+    if x.dtype not in (dtypes.float32, dtypes.float64) or not x.size or not targets.size:
+        raise TypeError("PyTorch has its own results for these")
+    is_at_hand = isinstance(counts, Tensor) and counts._node.buffer
+    counts = to_host(counts._node) if is_at_hand else counts  # They bound the table's width.
+    return ctc_loss(x, targets, durations, counts, blank, "none")
+
+
+@rule("_ctc_loss")
+def _ctc(
+    out: Wanted, x: Tensor, targets: Tensor, durations: Any, counts: Any, blank: int = 0, *_: Any
+) -> Any:
+    return _ctc_losses(x, targets, durations, counts, blank), EMPTY
+
+
+@rule("_ctc_loss_backward")
+def _ctc_gradient(
+    out: Wanted,
+    g: Tensor,
+    x: Tensor,
+    targets: Tensor,
+    durations: Any,
+    counts: Any,
+    losses: Tensor,
+    table: Tensor,
+    blank: int,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """PyTorch gives the gradient of the scores behind a log-softmax, which passes through that."""
+    (own,) = gradients(lambda each: _ctc_losses(each, targets, durations, counts, blank), [x], g)
+    impossible = 0 if zero_infinity else math.nan
+    total = xp.where(losses[:, None] == math.inf, impossible, own + xp.exp(x) * g[:, None])
+    return xp.where(xp.arange(len(x))[:, None, None] < xp.asarray(durations)[:, None], total, 0)

@@ -232,6 +232,19 @@ def test_an_op_and_its_gradients(name, host_device):
     )
 
 
+@pytest.mark.parametrize("kind", [list, torch.tensor])
+def test_the_ctc_loss_and_its_gradient(kind, caplog):
+    def program(x):
+        targets = torch.tensor([1, 2, 2, 3, 1, 1, 1])  # The last three need more than 4 steps.
+        lengths = kind([7, 5, 4]), kind([3, 1, 3])
+        losses = F.ctc_loss(x.log_softmax(2), targets, *lengths, 0, "none", zero_infinity=True)
+        return losses, torch.autograd.grad(losses, x, random(3))
+
+    with caplog.at_level(logging.INFO, "lazy"):
+        assert_agree(program, random(7, 3, 4).requires_grad_(), tolerance=1e-4)
+    assert "no rule" not in caplog.text
+
+
 def test_a_histogram_counts_as_pytorch_does():
     x = torch.cat([random(500) * 3, torch.arange(-5.0, 6), torch.tensor([torch.nan])])
     assert_agree(lambda x: (x.histc(7, -4, 3), x[:9].histc(3)), x)
