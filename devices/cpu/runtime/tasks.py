@@ -18,8 +18,8 @@ from lazy.devices.cpu.target import host
 _IDLE_POLLS = 20_000
 # The thread that is waited for may have lost its core to another process. So one that waits offers
 # its own core now and then, and in the end naps, since Linux passes an offer to no other container
-# or terminal. On Zen 5 these are 20 and 170 microseconds, and without them two processes on the same
-# cores took up to 1.5 times the CPU time.
+# or terminal. On Zen 5 these are 20 and 170 microseconds, and without them two processes on the
+# same cores took up to 1.5 times the CPU time.
 _POLLS_PER_OFFER, _POLLS_BEFORE_NAPS = 1024, 8192
 _NAP_MICROSECONDS = 20
 
