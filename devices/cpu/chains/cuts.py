@@ -13,11 +13,11 @@ from typing import NamedTuple
 # it outgrows L2: by 5% from 96 rows to 192. Its bytes are those that its links pass to each other.
 _MOST_ROWS, _BLOCK_BYTES = 192, 3 << 20
 _FEW_ROWS, _MOST_BLOCK_BYTES = 48, 8 << 20
-_MASKED_BLOCKS = 20  # Fewer would skip too little of a triangle.
-_MASKED_TILE_ROWS = 24  # A triangle's blocks then end on whole vectors.
-_FEWEST_JOBS, _MOST_JOBS = 8, 64
-_BLOCKS_PER_JOB = 2
 _TILE_ROWS = 6  # Of the usual register tile, on every target.
+# Fewer or taller blocks would skip too little of a triangle. These heights end on whole vectors.
+_MASKED_BLOCKS, _MASKED_ROWS = 20, (24, 48, 96)
+_FEWEST_JOBS, _MOST_JOBS = 8, 64
+_LONG_JOB_ROWS = 384  # What a job does once, such as measuring its operands, then takes about 1%.
 _CHEAP_PARTIALS_BYTES = 2 << 20  # More would crowd a tight budget.
 _MULTIPLY_ADDS_PER_ROUND = 2e9  # Of one job. Ctrl-C is handled only between rounds.
 
@@ -43,12 +43,13 @@ class Extent(NamedTuple):
 def choose_cuts(extent: Extent, threads: int) -> Cuts:
     cuts_matter = extent.is_masked or extent.sum_bytes
     jobs = _FEWEST_JOBS if cuts_matter else max(_FEWEST_JOBS, 2 * threads)
-    blocks = _parts(extent.rows, max(extent.grain, _most_rows(extent, jobs)))
-    slices = _slices(extent, blocks, jobs)
-    height = _parts(extent.rows, _parts(blocks, slices) * slices)  # So each has as many blocks.
-    whole_tiles = math.lcm(extent.grain, _MASKED_TILE_ROWS if extent.is_masked else _TILE_ROWS)
+    height = _most_rows(extent, jobs)
+    slices = _slices(extent, _parts(extent.rows, max(extent.grain, height)), jobs)
+    if not extent.is_masked:  # Each job gets as many blocks.
+        height = _parts(extent.rows, _parts(extent.rows, height * slices) * slices)
+    whole_tiles = math.lcm(extent.grain, _TILE_ROWS)
     unit = whole_tiles if whole_tiles <= 2 * height else extent.grain
-    height = max(1, height // unit if extent.is_masked else _parts(height, unit)) * unit
+    height = _parts(height, unit) * unit
     blocks = _parts(extent.rows, height)
     count = math.ceil(extent.multiply_adds / (extent.matrices * slices) / _MULTIPLY_ADDS_PER_ROUND)
     step = slices * _parts(blocks, slices * count)
@@ -58,22 +59,26 @@ def choose_cuts(extent: Extent, threads: int) -> Cuts:
 
 def _most_rows(extent: Extent, fewest_jobs: int) -> int:
     row_bytes, rows = max(1, extent.row_bytes), extent.rows
-    return min(
+    most = min(
         _MOST_ROWS,
         max(_FEW_ROWS, _BLOCK_BYTES // row_bytes),
         _MOST_BLOCK_BYTES // row_bytes + 1,
         max(2 * _TILE_ROWS, extent.matrices * rows // fewest_jobs),
-        max(_MASKED_TILE_ROWS, rows // _MASKED_BLOCKS) if extent.is_masked else rows,
+        rows,
     )
+    if not extent.is_masked:
+        return most
+    fitting = (each for each in _MASKED_ROWS if each <= min(most, rows // _MASKED_BLOCKS))
+    return max(fitting, default=min(most, _MASKED_ROWS[0]))
 
 
 def _slices(extent: Extent, blocks: int, fewest_jobs: int) -> int:
     """A power of two, so that the jobs share out evenly. Each has its own sums over the rows."""
     slices = 1
     while extent.matrices < 2 * fewest_jobs and 2 * slices <= blocks:
-        jobs, is_long = extent.matrices * slices, blocks >= 2 * slices * _BLOCKS_PER_JOB
+        is_long = extent.rows >= 2 * slices * _LONG_JOB_ROWS
         is_cheap = is_long and 2 * slices * extent.sum_bytes <= _CHEAP_PARTIALS_BYTES
-        if jobs >= (max(fewest_jobs, _MOST_JOBS * is_cheap)):
+        if extent.matrices * slices >= max(fewest_jobs, _MOST_JOBS * is_cheap):
             break
         slices *= 2
     return slices
