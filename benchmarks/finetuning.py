@@ -11,7 +11,6 @@ import contextlib
 import json
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import time
@@ -68,7 +67,7 @@ def in_own_process(way: str, steps: int, settings: dict[str, str]) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ways", nargs="*", default=["eager", "lazy", "checkpointing", "3GB"])
-    parser.add_argument("--steps", type=int, default=1, help="how many warm steps to time")
+    parser.add_argument("--steps", type=int, default=2, help="warm steps, of which the best counts")
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--length", type=int, default=512)
     parser.add_argument("--only", help=argparse.SUPPRESS)
@@ -82,7 +81,7 @@ def main() -> None:
         if way == "checkpointing":
             found["resident"] = in_own_process(way, 0, {})["resident"]
         first, *warm = found["seconds"]
-        times = f"{first:8.2f} {statistics.median(warm):8.2f}"
+        times = f"{first:8.2f} {min(warm):8.2f}"
         print(f"{way:14} {times} {found['resident']:12.2f} {found['loss']:10.5f}", flush=True)
 
 
