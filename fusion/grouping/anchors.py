@@ -32,6 +32,7 @@ _REPEATABLE_COST = 16
 # Under a broadcast the repeats are many, so only about a cast is worth inlining.
 _BROADCASTABLE_COST = 2
 _LEAST_REREADS = 32  # Of a transposed array, for a copy of it to repay its launch.
+_LEAST_TAPS, _LEAST_CHANNELS = 4, 8  # The same under windows, with channels to fill a vector.
 # A large table of small arrays, such as a causal mask, takes as long as this to read back.
 _OUTER_COST = 8
 _REPEATABLE_IN_CACHE_COST = 3  # Where the round trip is only to a row's scratch.
@@ -70,7 +71,7 @@ def find_anchors(
     The `cached` ones are expected to stay in a chain.
     """
     uses, repeated = _uses(nodes)
-    stored = stored | _transposed_and_reread(nodes, limits)
+    stored = stored | _transposed_and_reread(nodes, limits) | _transposed_under_windows(nodes)
     anchors: dict[Node, Formula] = {}
     formulas: dict[Node, Formula] = {}
     cut_off = set()
@@ -110,15 +111,44 @@ def _transposed_and_reread(nodes: Sequence[Node], limits: DeviceLimits) -> set[N
             continue
         source = behind_reshapes(node.inputs[0])
         if source.op is Op.PERMUTE and node.shape[-1] == node.inputs[0].shape[-1]:
-            order = [axis for axis in source.params if source.inputs[0].shape[axis] != 1]
             is_reread = typical(node.size) >= _LEAST_REREADS * typical(source.size)
             if (
                 is_reread
-                and order[-1] != max(order)
+                and _moves_last_axis(source)
                 and fitting.bytes_of(source) <= fitting.cache_bytes
             ):
                 found.add(source)
     return found
+
+
+def _transposed_under_windows(nodes: Sequence[Node]) -> set[Node]:
+    """Arrays, padded or not, whose transposed channels would be gathered again for every tap."""
+    found, swept = set(), dict[Node, Node]()
+    for node in nodes:
+        if node.op is Op.SLICE and node.inputs[0] in swept:
+            swept[node] = swept[node.inputs[0]]
+        elif node.op is Op.WINDOW and node.params[0] < len(node.shape) - 2:
+            swept[node] = array = swept.get(node.inputs[0], node.inputs[0])
+            source = array
+            while source.op is Op.SLICE or _is_pad(source):
+                source = source.inputs[_is_pad(source)]
+            if (
+                source.op is Op.PERMUTE
+                and typical(node.size) >= _LEAST_TAPS * typical(array.size)
+                and typical(node.shape[-1]) >= _LEAST_CHANNELS
+                and _moves_last_axis(source)
+            ):
+                found.add(array)
+    return found
+
+
+def _moves_last_axis(permuted: Node) -> bool:
+    order = [axis for axis in permuted.params if permuted.inputs[0].shape[axis] != 1]
+    return bool(order[-1] != max(order))
+
+
+def _is_pad(node: Node) -> bool:
+    return node.op is Op.UPDATE_SLICE and node.inputs[0].op in CONSTANTS
 
 
 def concat_parts(nodes: Sequence[Node]) -> set[Node]:
@@ -164,7 +194,7 @@ def _uses(nodes: Sequence[Node]) -> tuple[Counter[Node], set[Node]]:
         for source in _operands(node):
             uses[source] += max(uses[node], 1) if is_view else 1
         # Storing what a pad holds, and not the pad, lets a matmul's epilogue write it.
-        passes_on = is_view or (node.op is Op.UPDATE_SLICE and node.inputs[0].op in CONSTANTS)
+        passes_on = is_view or _is_pad(node)
         for which, source in enumerate(node.inputs):
             if not _access(node, which).once or (passes_on and node in repeated):
                 repeated.add(source)

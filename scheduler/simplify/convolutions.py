@@ -21,6 +21,8 @@ from lazy.graph.sizes import larger, typical
 
 # With no more, copying the weight into the patches' order costs more than it gains. On Zen 3.
 _FEW_PIXELS = 1024
+# With no more, the runs in a window are too short to pack, so the windows go on the left.
+_FEW_CHANNELS = 16
 _LINE_BYTES, _COLLIDING_BYTES = 64, 1024
 
 
@@ -171,7 +173,11 @@ def _weight(patches: Node, y: Node, groups: int) -> Node:
         lines = reshape(lines, (pixels // whole[half - 1], taps, groups, made))
         return permute(build.reduce(Op.ADD, lines, [0]), (2, 3, 0, 1))
     y = permute(reshape(y, (pixels, groups, made)), (1, 2, 0))
-    product = build.matmul(y, reshape(rows, (groups, pixels, taps * channels)))
+    rows = reshape(rows, (groups, pixels, taps * channels))
+    if typical(channels) <= _FEW_CHANNELS:
+        product = swap_last_axes(build.matmul(swap_last_axes(rows), swap_last_axes(y)))
+    else:
+        product = build.matmul(y, rows)
     return swap_last_axes(reshape(product, (groups, made, taps, channels)))
 
 

@@ -73,6 +73,34 @@ def test_the_interpreter_has_a_loop_of_its_own(kind):
         assert_close(lazy.asarray(found), reference.numpy(), 2e-5)
 
 
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_complex_numbers(name, host_device):
+    shapes = (2, 4, 7, 6), (4, 2, 3, 2)
+    arrays = [normal(*each) + 1j * normal(*each, seed=1) for each in shapes]
+
+    def results(library):
+        x, weight = (library.asarray(each.copy(), requires_grad=True) for each in arrays)
+        y = getattr(library.nn.functional, name)(x, weight, stride=2, groups=2)
+        abs(y).sum().backward()
+        return y.detach().numpy(), x.grad.numpy(), weight.grad.numpy()
+
+    for mine, reference in zip(results(lazy), results(torch), strict=True):
+        np.testing.assert_allclose(mine, reference, atol=1e-4)
+
+
+def test_a_stencil_reads_a_stored_input_from_a_copy_with_channels_last(cpu):
+    y = F.conv2d(normal(2, 24, 20, 20), lazy.asarray(normal(24, 1, 5, 5)), padding=2, groups=24)
+    assert "float32[2, 24, 24, 24]" in str(lazy.explain(y))
+
+
+def test_thin_groups_find_the_weights_gradient_without_packing_windows(cpu):
+    x, weight = lazy.asarray(normal(2, 16, 12, 12)), lazy.asarray(normal(16, 4, 3, 3))
+    gradient = lazy.grad(lambda taps: F.conv2d(x, taps, groups=4).sum())(weight)
+    (scheduled,) = plans_for([gradient._node])
+    (work,) = (n.work for n in scheduled.executable.plan.steps if isinstance(n.work, Matmul))
+    assert work.left.is_nested and not work.right.is_nested
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_patches_are_stored(kind, cpu):
     results = with_gradients(lazy, kind)

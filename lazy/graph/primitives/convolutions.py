@@ -58,17 +58,17 @@ class ConvolveRules(Rules):
             return result
         x, weight, y = params.all_three(arrays, result)
         groups = x.shape[1] // weight.shape[1]
-        x, y = (each.reshape(len(each), groups, -1, *each.shape[2:]) for each in (x, y))
+        x, y = _by_group(x, groups), _by_group(y, groups)
         weight = weight.reshape(groups, -1, *weight.shape[1:])
         lengths = zip(x.shape[3:], weight.shape[3:], y.shape[3:], *params[1:], strict=True)
         for meeting in itertools.product(*itertools.starmap(_meetings, lengths)):
             read, tap, written = ((..., *each) for each in zip(*meeting, strict=True))
             if params.gives == OUTPUT:
-                y[written] += (weight[tap] @ _flat(x[read])).reshape(y[written].shape)
+                y[written] += _product(weight[tap], x[read]).reshape(y[written].shape)
             elif params.gives == INPUT:
-                x[read] += (weight[tap].mT @ _flat(y[written])).reshape(x[read].shape)
+                x[read] += _product(weight[tap].mT, y[written]).reshape(x[read].shape)
             else:
-                weight[tap] = (_flat(y[written]) @ _flat(x[read]).mT).sum(0)
+                weight[tap] = _flat(y[written]) @ _flat(x[read]).mT
         return result
 
     def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
@@ -116,8 +116,18 @@ def _meetings(
     return found
 
 
+def _by_group(x: Any, groups: int) -> Any:
+    """A view as (groups, channels of a group, batch, *space)."""
+    return x.swapaxes(0, 1).reshape(groups, -1, len(x), *x.shape[2:])
+
+
 def _flat(x: Any) -> Any:
-    return x.reshape(*x.shape[:3], -1)
+    return x.reshape(*x.shape[:2], -1)
+
+
+def _product(matrices: Any, x: Any) -> Any:
+    """NumPy's matmul is slow with a strided matrix, or a depth of one."""
+    return matrices * _flat(x) if x.shape[1] == 1 else matrices.copy() @ _flat(x)
 
 
 def _leading(x: Node, axis: int) -> Node:

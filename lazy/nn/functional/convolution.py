@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lazy.functions.creation import asarray
 from lazy.graph import build, dtypes
 from lazy.graph.node import Shape
@@ -16,6 +18,7 @@ from lazy.nn.functional.windows import (
     slides_for,
     with_batch,
 )
+from lazy.semantics import complex_math
 from lazy.semantics.promotion import floating
 from lazy.tensor import Tensor, TensorLike
 
@@ -61,7 +64,8 @@ def _applied(
     x = build.reshape(x, with_batch(x.shape, len(slides)))
     _, strides, dilations, before, _ = zip(*slides, strict=True)
     arrays = (x, taps) if gives == OUTPUT else (taps, x)
-    y = convolve(*arrays, shape, Convolution(gives, strides, dilations, before))
+    times = partial(convolve, shape=shape, params=Convolution(gives, strides, dilations, before))
+    y = complex_math.multiply(*arrays, times) if dtype in dtypes.COMPLEX else times(*arrays)
     output = Tensor._of(build.reshape(y, shape[-input.ndim :]))
     if bias is not None:
         output = output + bias.reshape(len(bias), *[1] * len(slides))
