@@ -23,9 +23,9 @@ class Rotation(NamedTuple):
 
     def apply(self, x: Tensor) -> Tensor:
         """Turns (batch, heads, length, head_dim). Element i pairs with i + head_dim / 2."""
-        if x.shape[-2:] != (self.cos.shape[-2], 2 * self.cos.shape[-1]):
-            length, pairs = self.cos.shape[-2:]
-            raise ValueError(f"shape {x.shape} does not end in {length} positions by {2 * pairs}")
+        length, pairs = self.cos.shape[-2:]
+        if x.shape[2:] != (length, 2 * pairs):
+            raise ValueError(f"shape {x.shape} is not (batch, heads, {length}, {2 * pairs})")
         return _turned(x, self.cos, self.sin)
 
 
@@ -64,7 +64,11 @@ class KVCache:
     @property
     def length(self) -> int:
         """How many positions it holds. Read it before a pass, to number the new ones."""
-        return next((keys.shape[-2] for keys, _ in self._layers.values()), 0)
+        return next(map(self.length_of, self._layers), 0)
+
+    def length_of(self, layer: object) -> int:
+        """How many positions one layer has seen."""
+        return self._layers[layer][0].shape[-2] if layer in self._layers else 0
 
     def extend(self, layer: object, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Appends along the last axis but one, and gives all that the layer has seen."""
@@ -122,14 +126,10 @@ class GroupedQueryAttention(Module):
         )
         if rotation is not None:
             query, key = rotation.apply(query), rotation.apply(key)
+        cached = 0 if cache is None else cache.length_of(self)
+        mask = None if key_mask is None else _over_keys(key_mask, (batch, cached + length))
         if cache is not None:
             key, value = cache.extend(self, key, value)
-        mask, cached = (
-            None if key_mask is None else asarray(key_mask)[:, None, None],
-            key.shape[2] - length,
-        )
-        if mask is not None and mask.dtype != dtypes.bool_:
-            raise TypeError(f"key_mask must hold booleans, not {mask.dtype}; pass `mask == 1`")
         if cached and length > 1:  # `is_causal` would line the queries up with the first keys.
             earlier = arange(cached + length) <= arange(length)[:, None] + cached
             mask = earlier if mask is None else mask & earlier
@@ -140,3 +140,12 @@ class GroupedQueryAttention(Module):
             mixed.swapaxes(1, 2).reshape(batch, length, self.o_proj.in_features)
         )
         return output
+
+
+def _over_keys(key_mask: TensorLike, shape: tuple[int, int]) -> Tensor:
+    mask = asarray(key_mask)
+    if mask.dtype != dtypes.bool_:
+        raise TypeError(f"key_mask must hold booleans, not {mask.dtype}; pass `mask == 1`")
+    if mask.shape != shape:
+        raise ValueError(f"key_mask has the shape {mask.shape}, but all the keys need {shape}")
+    return mask[:, None, None]

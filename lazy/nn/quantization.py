@@ -28,6 +28,7 @@ class QuantizedWeight(Module):
         (rows, self.columns), self.bits = weight.shape, bits
         halves, lowest = 8 // bits, -(1 << (bits - 1))
         x = weight.detach().astype(dtypes.accumulator(weight.dtype))
+        group_size = min(group_size, -(-self.columns // halves))
         count = -(-self.columns // (halves * group_size))
         x = pad(x, ((0, 0), (0, count * halves * group_size - self.columns)))
         x = x.reshape(rows, halves, count, group_size)
@@ -93,7 +94,7 @@ def quantize(model: Module, bits: int = 8, group_size: int = 32) -> Module:
 
     If none is frozen, all are taken. Tied weights stay tied, and `weight` gives a decoded copy.
     """
-    if bits not in (4, 8):
+    if not isinstance(bits, int) or bits not in (4, 8):
         raise ValueError(f"bits must be 8 or 4, not {bits!r}")
     if not isinstance(group_size, int) or group_size < 1:
         raise ValueError(f"group_size must be a positive integer, not {group_size!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numbers import Real
 
 from lazy.functions.creation import full_like
-from lazy.functions.elementwise import expm1, log1p, maximum, sqrt, where
+from lazy.functions.elementwise import expm1, isfinite, log1p, maximum, sqrt, where
 from lazy.graph import dtypes
 from lazy.graph.calls import ArrayType
 from lazy.optim import eight_bits
@@ -102,10 +102,11 @@ class Adam(TwoMoments):
         names = [name for name in moments if not name.endswith(_SCALES)]
         wide = {name: eight_bits.decoded(moments[name], moments[name + _SCALES]) for name in names}
         value, wide = self._exact_rule(value, gradient, wide, step, group)
-        after = {}
+        # An element that overflows starts again, since it would spoil the scale of its whole block.
+        after, is_kept = {}, isfinite(wide["exp_avg_sq"])
         for name in names:
             after[name], after[name + _SCALES] = eight_bits.encoded(
-                wide[name], moments[name].dtype, step
+                where(is_kept, wide[name], 0), moments[name].dtype, step
             )
         return value, after
 

@@ -52,6 +52,7 @@ def encoded(moment: Tensor, dtype: dtypes.DType, step: Any) -> tuple[Tensor, Ten
     root = abs(blocks) / scales
     for _ in range(_roots(dtype)):
         root = sqrt(root)
-    # Never zero, unless the moment is: a mean would then be divided by nothing but eps.
-    codes = where(root > 0, maximum(minimum(floor(root * top + step * _GOLDEN % 1), top), 1), 0)
+    codes = maximum(minimum(floor(root * top + step * _GOLDEN % 1), top), 1)
+    # Below the first code a mean goes down and a mean of squares up, so that no move grows.
+    codes = where(root > (1 / top if dtype == dtypes.int8 else 0), codes, 0)
     return _shaped_like(copysign(codes, blocks).astype(dtype), moment), scales.reshape(-1)

@@ -70,6 +70,11 @@ def test_adapters_train_through_weights_that_are_never_stored_as_floats(bits, dt
     )
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+def test_short_rows_are_not_padded_to_a_long_group(bits):
+    assert nn.quantize(linear(10, 13), bits, 128).quantized.codes.nbytes == 13 * 10 * bits // 8
+
+
 def test_only_frozen_weights_are_taken_once_any_is():
     model = nn.Sequential(linear(8, 8).requires_grad_(False), linear(8, 8))
     for _ in range(2):
@@ -105,7 +110,7 @@ def test_a_decoded_weight_refuses_writes_but_can_be_replaced_or_merged():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"bits": 3}, {"group_size": 0}, {"model": nn.ReLU()}], ids=str
+    "arguments", [{"bits": 3}, {"bits": 8.0}, {"group_size": 0}, {"model": nn.ReLU()}], ids=str
 )
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(ValueError):
@@ -131,6 +136,20 @@ def test_padding_is_hidden():
     with lazy.no_grad():
         padded = attention(x, rotary(np.arange(7)[None] - 2), key_mask=is_real)
         assert_close(padded[:, 2:], attention(x[:, 2:], rotary(np.arange(5))).numpy())
+
+
+def test_a_mask_that_misses_the_cached_keys_is_refused_and_the_cache_kept():
+    attention, cache = nn.GroupedQueryAttention(16, 4, 2), nn.KVCache()
+    attention(lazy.asarray(normal(1, 7, 16)), cache=cache)
+    for mask, error in (np.ones((1, 1), bool), ValueError), (np.ones((1, 8), int), TypeError):
+        with pytest.raises(error, match="key_mask"):
+            attention(lazy.asarray(normal(1, 1, 16)), cache=cache, key_mask=mask)
+    assert cache.length == 7
+
+
+def test_a_rotation_needs_heads():
+    with pytest.raises(ValueError, match="heads"):
+        nn.RotaryEmbedding(8)(np.zeros((2, 6))).apply(lazy.ones((2, 6, 8)))
 
 
 @pytest.mark.parametrize("mask_heads", [1, 6])
@@ -175,3 +194,24 @@ def test_eight_bit_moments_resume_bit_for_bit(cpu):
     np.testing.assert_array_equal(resumed[0], whole[0])
     with pytest.raises(ValueError, match="exp_avg_scales"):
         trained([], 32, whole)
+
+
+def moved_by(gradients, bits):
+    weight = nn.Parameter(np.zeros(256, np.float32))
+    optimizer = lazy.optim.Adam([weight], 1.0, state_bits=bits)
+    for gradient in gradients:
+        weight.grad = lazy.asarray(gradient)
+        optimizer.step()
+    return weight.detach().numpy()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e21])
+def test_a_gradient_that_overflows_spares_the_rest_of_its_block(bad):
+    gradients = normal(4, 256)
+    gradients[1, 0] = bad
+    np.testing.assert_allclose(moved_by(gradients, 8)[1:], moved_by(gradients, 32)[1:], atol=0.2)
+
+
+def test_a_tiny_gradient_beside_a_large_one_moves_no_further_for_it():
+    gradients = np.tile(np.float32([10] + [1e-14] * 255), (20, 1))
+    assert (abs(moved_by(gradients, 8)) <= 1.001 * abs(moved_by(gradients, 32))).all()
