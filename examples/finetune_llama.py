@@ -57,6 +57,8 @@ class Llama(nn.Module):
         width, rope = config["hidden_size"], config.get("rope_parameters") or config
         if config.get("rope_scaling") or rope.get("rope_type", "default") != "default":
             raise ValueError("this example has no scaled rotary positions, which the model needs")
+        if config.get("hidden_act", "silu") != "silu":
+            raise ValueError(f"this example has only silu, not {config['hidden_act']!r}")
         self.embed_tokens = nn.Embedding(config["vocab_size"], width)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config["num_hidden_layers"]))
         self.norm = nn.RMSNorm(width, config["rms_norm_eps"])
@@ -110,9 +112,10 @@ def texts_in(path: Path, field: str) -> list[str]:
     texts = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
-            texts.append(parsed(line, where := f"line {number} of {path}").get(field))
-            if not isinstance(texts[-1], str):
+            found = parsed(line, where := f"line {number} of {path}").get(field)
+            if not isinstance(found, str):
                 raise ValueError(f"{where} has no text under {field!r}; name the key with --field")
+            texts.append(found.encode(errors="replace").decode())  # JSON can hold half an emoji.
     return texts
 
 
@@ -158,6 +161,8 @@ def run(options: argparse.Namespace) -> None:
     if options.save:
         options.save.mkdir(parents=True, exist_ok=True)  # A bad path must not cost a whole run.
     tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+    tokenizer.no_truncation()  # Its file may ask for either, which would spoil the text.
+    tokenizer.no_padding()
     model = pretrained(folder)
     lazy.random.seed(options.seed)
     nn.add_lora(model, ["q_proj", "v_proj"], options.rank, 2 * options.rank)

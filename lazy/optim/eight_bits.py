@@ -12,12 +12,17 @@ from lazy.functions.padding import pad
 from lazy.graph import dtypes
 from lazy.tensor import Tensor
 
-_BLOCK = 256
+_BLOCK_SIZES = range(256, 63, -1)
 _GOLDEN = 0.6180339887498949
 
 
 def block_count(size: int) -> int:
-    return -(-size // _BLOCK)
+    return -(-size // _block_size(size))
+
+
+def _block_size(size: int) -> int:
+    """One that needs no padding if possible, since a padded step stores its moments as floats."""
+    return next((each for each in _BLOCK_SIZES if size % each == 0), _BLOCK_SIZES[0])
 
 
 def _roots(dtype: dtypes.DType) -> int:
@@ -26,7 +31,8 @@ def _roots(dtype: dtypes.DType) -> int:
 
 
 def _in_blocks(x: Tensor) -> Tensor:
-    return pad(x.reshape(-1), (0, -x.size % _BLOCK)).reshape(block_count(x.size), _BLOCK)
+    block = _block_size(x.size)
+    return pad(x.reshape(-1), (0, -x.size % block)).reshape(block_count(x.size), block)
 
 
 def _shaped_like(blocks: Tensor, model: Tensor) -> Tensor:

@@ -10,9 +10,8 @@ from lazy.devices.cpu.matmul.matrix import Matrix, dense, either
 from lazy.devices.cpu.matmul.packing import Panels, pack
 from lazy.devices.cpu.runtime.tasks import call_task
 
-CHUNK_DEPTH = (
-    256  # A chunk is as large as a panel this deep, and so stays in L1 until it is packed.
-)
+# A chunk is as large as a panel this deep, and so stays in L1 until it is packed.
+CHUNK_DEPTH = 256
 _CHUNK_PANELS = 16  # Its width where rows are contiguous. It is then as much less deep.
 
 

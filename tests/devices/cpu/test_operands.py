@@ -149,3 +149,22 @@ def test_a_gradient_passes_through_frozen_weights_that_stay_quantised(cpu):
     assert max(slot.nbytes for slot in scheduled.executable.plan.slots) < 4 * arrays[0].size
     weight = np.float64(eight_bits(np, *arrays))
     assert_close(x.grad, 2 * x.detach().numpy() @ weight.T @ weight, 1e-4)
+
+
+@pytest.mark.parametrize("gap", [0, ~0])
+def test_windows_are_not_read_past_their_ends(gap, each_instruction_set):
+    image = between_unreadable_pages(normal(15, 14, 19), gap)
+
+    def as_rows(windows):
+        return windows.transpose(0, 1, 3, 4, 2).reshape(169, 114)
+
+    exact = as_rows(np.lib.stride_tricks.sliding_window_view(np.float64(image), (3, 2), (0, 1)))
+    for use in (
+        lambda rows: rows @ normal(114, 21),
+        lambda rows: normal(21, 169) @ rows,
+        lambda rows: rows.T @ normal(169, 5),
+    ):
+        product = use(as_rows(lazy.sliding_window_view(lazy.from_dlpack(image), (3, 2), (0, 1))))
+        work = only_step(product).work
+        assert work.left.is_nested or work.right.is_nested
+        assert_close(product, use(exact))

@@ -75,6 +75,13 @@ def test_short_rows_are_not_padded_to_a_long_group(bits):
     assert nn.quantize(linear(10, 13), bits, 128).quantized.codes.nbytes == 13 * 10 * bits // 8
 
 
+def test_four_bits_are_decoded_on_every_device(device):
+    layer, x = linear(70, 13), normal(5, 70)
+    decoded = nn.quantize(layer, 4).weight.numpy()
+    assert abs(decoded - normal(13, 70)).max() <= abs(decoded).max() / 8
+    assert_close(layer(x).detach(), x @ np.float64(decoded).T + normal(13))
+
+
 def test_only_frozen_weights_are_taken_once_any_is():
     model = nn.Sequential(linear(8, 8).requires_grad_(False), linear(8, 8))
     for _ in range(2):
@@ -215,3 +222,14 @@ def test_a_gradient_that_overflows_spares_the_rest_of_its_block(bad):
 def test_a_tiny_gradient_beside_a_large_one_moves_no_further_for_it():
     gradients = np.tile(np.float32([10] + [1e-14] * 255), (20, 1))
     assert (abs(moved_by(gradients, 8)) <= 1.001 * abs(moved_by(gradients, 32))).all()
+
+
+def test_a_step_of_an_odd_size_stores_no_moments_as_floats(cpu):
+    weight = nn.Parameter(normal(301, 703))
+    optimizer = lazy.optim.Adam([weight], state_bits=8)
+    for _ in range(2):
+        weight.grad = lazy.asarray(normal(301, 703, seed=1))
+        with lazy.profile() as profile:
+            optimizer.step()
+            weight.realize()
+    assert "1 launch in" in str(profile)
