@@ -276,3 +276,30 @@ def test_a_chain_runs_in_a_scan_s_body():
     for _ in range(3):
         expected = attention(np, expected, k, v)
     assert_close(found, expected)
+
+
+def test_operands_and_masks_take_run_time_offsets():
+    arrays, hidden = heads(length=500), np.triu(np.ones((500, 500), bool), 1)
+
+    def part(xp, start):
+        q, k, v = (xp.asarray(each)[:, start : start + LENGTH, ::-1] for each in arrays)
+        mask = xp.asarray(hidden)[start : start + LENGTH, 3 : 3 + LENGTH]
+        return attention(xp, q, k, v, lambda xp, scores: xp.where(mask, -1e9, scores))
+
+    for start in (7, 90):
+        assert chains_of(found := part(lazy, start))[0].mask
+        assert_close(found, part(np, start))
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_a_hidden_nan_spreads_through_the_gradients_as_in_numpy(which):
+    def masked(xp, *arrays):
+        return attention(xp, *arrays, MASKS["tril"])
+
+    arrays = heads()
+    arrays[which][1, 350, 3] = math.nan
+    lazy.realize(found := with_gradients(masked, arrays, by_rows))
+    with lazy.use_device("numpy"):
+        expected = [each.numpy() for each in with_gradients(masked, arrays, by_rows)]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_close(ours, theirs)
