@@ -287,7 +287,8 @@ def test_operands_and_masks_take_run_time_offsets():
         return attention(xp, q, k, v, lambda xp, scores: xp.where(mask, -1e9, scores))
 
     for start in (7, 90):
-        assert chains_of(found := part(lazy, start))[0].mask
+        found = part(lazy, start)
+        assert chains_of(found)[0].mask
         assert_close(found, part(np, start))
 
 
