@@ -7,7 +7,7 @@ from collections import defaultdict
 from lazy.graph.traversal import topological
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.recompute import with_drops
-from lazy.scheduler.plan.order import reordered, short_branches_first, sources_of
+from lazy.scheduler.plan.order import depths_of, reordered, short_branches_first, sources_of
 from lazy.scheduler.plan.records import Plan
 
 
@@ -52,9 +52,7 @@ def _forward_first(plan: Plan, late: set[int]) -> tuple[Plan, int]:
     ]
     forward = topological(early, sources.__getitem__)
     # The backward pass proper follows from the deepest forward step.
-    depths: list[int] = []
-    for each in sources:
-        depths.append(1 + max((depths[source] for source in each), default=0))
+    depths = depths_of(sources)
     deepest = max((depths[number] for number in forward), default=0)
     following = [n for n in short_branches_first(plan, sources) if depths[n] > deepest]
     return reordered(plan, [*forward, *following], sources), len(forward)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
 
 from lazy.graph.node import Node, Shape
 from lazy.scheduler.memory.region import LARGE, NEGLIGIBLE, Region, region_around
@@ -12,18 +13,24 @@ from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan
 
 LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
-# The share of the peak that a loop must save. One with repeats is the last resort.
-_LEAST_GAIN, _LEAST_GAIN_WITH_REPEATS = 0.3, 0.1
 _AMPLE_GAIN = 0.65  # With this share of the peak, no other region is tried.
 _SEEDS = 3  # How many of the largest shapes at the peak are tried.
 _WORTH_WITH_REPEATS = 0.6
 
 
-def best_tiling(graph: Graph, plan: Plan, most_blocks: int, *, repeats: bool) -> Tiling | None:
-    """The region that covers most of the plan's peak, if that is much.
+class SearchLimits(NamedTuple):
+    """Limits on the tiling search, which bound the time to plan and to run the leanest plan."""
 
-    With `repeats`, a block also computes again the large values that earlier work needs whole.
-    """
+    loops: int = 8
+    blocks: int = 1024
+    regions: int | None = None  # How many are weighed for each loop.
+    sharing: int = 3  # The loops among which one loop's sums may be shared.
+    repeats: bool = False  # Whether blocks may compute earlier layers again.
+    is_body: bool = False  # Whether it fits one block of a loop.
+
+
+def best_tiling(graph: Graph, plan: Plan, least_gain: float, limits: SearchLimits) -> Tiling | None:
+    """The region that covers most of the plan's peak, if it would save this share of it."""
     top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
     stored = {graph.nodes[slot.position] for slot in plan.slots}
     small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
@@ -32,12 +39,13 @@ def best_tiling(graph: Graph, plan: Plan, most_blocks: int, *, repeats: bool) ->
         return sum(size for node, size in live if node in nodes)
 
     def gain(tiling: Tiling) -> float:
-        blocks = min(tiling.region.units, most_blocks, top // LEAST_BLOCK_BYTES + 1)
+        blocks = min(tiling.region.units, limits.blocks, top // LEAST_BLOCK_BYTES + 1)
         gone = bytes_in(tiling.held.union(tiling.members)) if tiling.members else 0
         return gone * (1 - 1 / max(1, blocks)) - tiling.held_bytes
 
-    best, most = None, top * (_LEAST_GAIN_WITH_REPEATS if repeats else _LEAST_GAIN)
-    for seed, region in _regions(graph, _seeds(live), repeats):
+    regions = _regions(graph, _seeds(live), limits.repeats)
+    best, most = None, top * least_gain
+    for seed, region in itertools.islice(regions, limits.regions):
         if bytes_in(region.needs) <= most:
             continue
         once = region.without_repeats()
@@ -87,6 +95,14 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
         if seed.inputs:
             by_shape.setdefault(seed.shape, []).append(seed)
     return [nodes[end] for nodes in list(by_shape.values())[:_SEEDS] for end in (0, -1)]
+
+
+def passing_less(tiling: Tiling, plan: Plan) -> Tiling:
+    """The same loop. Of earlier values, only those that the plan has at its peak pass it by."""
+    graph, region, top = tiling.graph, tiling.region, usage.peak(plan).nbytes
+    kept = {*tiling.invariants, *region.needs, *(node for node, _ in _at_peak(graph, plan))}
+    stored = {node for node in tiling.stored if node in kept or node.nbytes * NEGLIGIBLE < top}
+    return Tiling(graph, region, stored)
 
 
 def with_fewer_sums(tiling: Tiling, loops: int) -> Tiling | None:

@@ -8,23 +8,33 @@ Each part that is still too large is fitted in the same way.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from lazy.scheduler.capture.program import Program
-from lazy.scheduler.memory.choice import LEAST_BLOCK_BYTES, best_tiling, with_fewer_sums
+from lazy.scheduler.memory.choice import (
+    LEAST_BLOCK_BYTES,
+    SearchLimits,
+    best_tiling,
+    passing_less,
+    with_fewer_sums,
+)
 from lazy.scheduler.memory.packing import packed_within
 from lazy.scheduler.memory.recompute import leanest, recomputed
 from lazy.scheduler.memory.stitch import stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.order import with_donated
+from lazy.scheduler.plan.order import just_in_time, with_donated
 from lazy.scheduler.plan.planner import body_plan, cut_plan, make_plan
 from lazy.scheduler.plan.records import Body, Plan
 from lazy.scheduler.plan.relabel import relabelled
 
 _LARGE_AT_PEAK = 128  # A kernel may be split if its arrays are within this factor of the peak.
 _LARGE_BODY = 0.05  # The share of the peak at which a user's loop is worth fitting.
+# The share of a peak that a loop must save: with no budget, with one, and when all else has failed.
+_MOST_OF_PEAK, _LEAST_GAIN, _LEAST_LATE_GAIN = 0.5, 0.3, 0.1
+_LATE_LOOPS = 2
+_BLOCK_OVER_SUMS = 2  # Each block reads and writes all the sums.
 _BEYOND_RECOMPUTING = 10  # Saving less seldom makes a peak this many times smaller.
 _PACKING_SLACK = 0.04  # Left for the gaps between the packed buffers of a block.
 # Of what a loop holds throughout. Blocks smaller still would save little, and be slow to plan.
@@ -35,16 +45,6 @@ _NEXT_TO_NOTHING, _TOLERATED_IN_BLOCKS, _TOLERATED_IN_REPEATS = 0.03, 0.2, 0.3
 _SHEDDINGS = 2  # Tries at how much less to save.
 _UNUSED_SHARE = 0.1  # Of the allowance. A try that leaves more has saved too little.
 _LEAST_SHARED_BYTES = 4 << 20  # The leanest plan does not repeat a loop for smaller sums.
-
-
-class SearchLimits(NamedTuple):
-    """Limits on the tiling search, which bound the time to plan and to run the leanest plan."""
-
-    loops: int = 8
-    blocks: int = 1024
-    sharing: int = 3  # The loops among which one loop's sums may be shared.
-    repeats: bool = False  # Whether blocks may compute earlier layers again.
-    is_body: bool = False  # Whether it fits one block of a loop.
 
 
 _WHOLE = SearchLimits()
@@ -78,8 +78,10 @@ def _remedies(
     if limits.is_body:
         untiled = _saving_less(program, plan, allowance, limits)
         yield untiled, _TOLERATED_IN_REPEATS
-    if blocks := tiled(program, plan, allowance, limits):
-        yield blocks, _TOLERATED_IN_BLOCKS
+    if covering := _region(
+        program, plan, limits, _LEAST_LATE_GAIN if limits.repeats else _LEAST_GAIN
+    ):
+        yield (blocks := _tiled(covering, plan, allowance, limits)), _TOLERATED_IN_BLOCKS
         blocks = _repeating(blocks, allowance)
         yield blocks, math.inf if limits.repeats else _TOLERATED_IN_BLOCKS
         if usage.peak(blocks).nbytes * _BEYOND_RECOMPUTING < usage.peak(plan).nbytes:
@@ -92,10 +94,16 @@ def _remedies(
     split = with_donated(cut_plan(program, 1, large) or make_plan(program, large), plan.donated)
     lean = _best([_repeating(untiled, allowance), _repeating(split, allowance)], allowance)
     yield lean, math.inf
+    # Such as the logits, which were a small part of the peak while all was saved.
+    if tiling := _region(program, lean, limits, _LEAST_LATE_GAIN):
+        few = limits._replace(loops=min(limits.loops, _LATE_LOOPS), sharing=1)
+        local = _tiled(passing_less(tiling, lean), lean, allowance, few)
+        yield _repeating(local, allowance), math.inf
     # A few layers may be too large by themselves, with sums between them, as in a batch norm.
-    if not (blocks or limits.is_body or limits.repeats):
-        blocks = tiled(program, plan, allowance, limits._replace(repeats=True))
-        yield blocks and _repeating(blocks, allowance), math.inf
+    deep = limits._replace(repeats=True)
+    is_last_resort = not (covering or limits.is_body or limits.repeats)
+    if is_last_resort and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN)):
+        yield _repeating(_tiled(tiling, plan, allowance, deep), allowance), math.inf
 
 
 def _repeating(plan: Plan, allowance: int) -> Plan:
@@ -126,16 +134,31 @@ def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLim
     return best if _fits(best, allowance) else recomputed(best, allowance) or best
 
 
-def tiled(
-    program: Program,
-    plan: Plan,
-    allowance: int,
-    limits: SearchLimits = _WHOLE,
-) -> Plan | None:
-    """The plan with the region that covers most of its peak tiled into a loop, if there is one."""
-    graph = limits.loops and Graph(program, plan.donated)
-    if not (tiling := graph and best_tiling(graph, plan, limits.blocks, repeats=limits.repeats)):
+def _region(program: Program, plan: Plan, limits: SearchLimits, least_gain: float) -> Tiling | None:
+    if not limits.loops:
         return None
+    graph = Graph(program, plan.donated)
+    return best_tiling(graph, plan, least_gain, limits)
+
+
+def in_large_blocks(
+    program: Program, plan: Plan, least_room: int, *, is_thorough: bool
+) -> Plan | None:
+    """The plan with one loop, whose blocks outweigh its sums and compute nothing again."""
+    limits = _WHOLE if is_thorough else SearchLimits(regions=1)
+    if not (tiling := _region(program, plan, limits, _MOST_OF_PEAK)):
+        return None
+    room = max(least_room, _BLOCK_OVER_SUMS * tiling.held_bytes)
+    if room + tiling.held_bytes + tiling.passing_bytes >= usage.peak(plan).nbytes:
+        return None
+    bodies = [
+        Body(packed_within(relabelled(body, part.positions), 2 * usage.peak(body).nbytes), blocks)
+        for part, body, blocks in _blocks(tiling, plan, room, _WHOLE)
+    ]
+    return _with_loop(tiling, bodies, plan, sys.maxsize, _WHOLE)
+
+
+def _tiled(tiling: Tiling, plan: Plan, allowance: int, limits: SearchLimits) -> Plan:
     fewer = with_fewer_sums(tiling, limits.sharing) if limits.sharing > 1 else None
     outer = limits._replace(loops=limits.loops // 2, sharing=1)
     is_hopeless = tiling.held_bytes >= allowance
@@ -202,7 +225,7 @@ def _with_loop(
     # The last part may free what the others hand it.
     data, inputs = set(tiling.graph.data), list(enumerate(tiling.after.inputs))
     donated = [n for n, node in inputs if node not in data or node in tiling.graph.donated]
-    after = with_donated(make_plan(tiling.after.program), donated)
+    after = just_in_time(with_donated(make_plan(tiling.after.program), donated))
     plan = stitched(tiling, plain, before, bodies, relabelled(after, tiling.after.positions))
     if usage.peak(plan).step >= len(plan.steps) - len(after.steps) and not _fits(plan, allowance):
         read = tiling.held.intersection(tiling.after.inputs)
@@ -214,11 +237,23 @@ def _with_loop(
 
 
 def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -> list[Body]:
-    """The loop's bodies, with the largest blocks that fit beside what it reads and carries."""
-    units, whole = tiling.region.units, usage.peak(plain).nbytes
+    """The loop's bodies, fitted beside what it reads and carries."""
     room = allowance - tiling.held_bytes - _waiting_bytes(tiling, allowance)
     room = max(room, int(_LEAST_WORKING_SHARE * tiling.held_bytes), 0)
-    aim = int((1 - _PACKING_SLACK) * room)
+    aim, bodies = int((1 - _PACKING_SLACK) * room), list[Body]()
+    for part, plan, blocks in _blocks(tiling, plain, aim, limits):
+        share = limits.blocks // len(bodies[0].blocks if bodies else blocks)
+        inner = SearchLimits(min(1, limits.loops - 1), share, sharing=1, is_body=True)
+        lean = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)
+        bodies.append(Body(packed_within(lean, max(room, usage.peak(lean).nbytes)), blocks))
+    return bodies
+
+
+def _blocks(
+    tiling: Tiling, plain: Plan, aim: int, limits: SearchLimits
+) -> Iterator[tuple[Part, Plan, range]]:
+    """The largest block within the aim, or else the smallest, and then any last one."""
+    units, whole = tiling.region.units, max(1, usage.peak(plain).nbytes)
     fewest = min(
         units // 2, max(-(-units // max(1, limits.blocks)), units * LEAST_BLOCK_BYTES // whole)
     )
@@ -237,16 +272,9 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -
         used = usage.peak(body).nbytes
 
     full = units - units % size
-    inner = SearchLimits(min(1, limits.loops - 1), limits.blocks * size // units, 1, is_body=True)
-
-    def finished(part: Part, plan: Plan, blocks: range) -> Body:
-        plan = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)
-        return Body(packed_within(plan, max(room, usage.peak(plan).nbytes)), blocks)
-
-    bodies = [finished(part, body, range(0, full, size))]
+    yield part, body, range(0, full, size)
     if full < units:
-        bodies.append(finished(*planned(units - full), range(full, full + 1)))
-    return bodies
+        yield *planned(units - full), range(full, full + 1)
 
 
 def _fitted_part(part: Part, plan: Plan, allowance: int, limits: SearchLimits) -> Plan:

@@ -25,7 +25,10 @@ _ABOVE_RESULTS = 1.03
 # What packing may add to the peak, for launches with no Python between them. A plan that needs a
 # larger arena takes too long for that to matter, and the pool would not keep the arena.
 _PACKING_GROWTH, _PACKING_EXTRA_BYTES, _MOST_PACKED_BYTES = 1.25, 8 << 20, 1 << 30
-_WORTH_REUSED_PAGES = 1.3  # By the cost model, which knows nothing of page faults.
+# With no budget, work runs in blocks of about this much if that adds little time. The cost model
+# knows nothing of page faults or caches, which favour blocks.
+_BLOCK_BYTES = 192 << 20
+_WORTH_REUSED_PAGES, _WORTH_LESS_MEMORY = 1.3, 1.03
 
 
 def packed_if_small(plan: Plan, peak: int) -> Plan:
@@ -58,13 +61,18 @@ class Plans:
 
     def _fastest_plan(self, program: Program) -> Plan:
         plan, peak = self._plain, usage.peak(self._plain).nbytes
-        if self.home == HOST and peak - self._least_allowance > pool.MOST_POOLED_BYTES:
-            from lazy.scheduler.memory.fit import tiled
+        extra = peak - self._least_allowance
+        # Past what the pool keeps, each run faults in fresh pages, which is slower than arithmetic.
+        is_faulting = extra > pool.MOST_POOLED_BYTES
+        is_chosen = program.checkpointed or any(step.has_effects for step in plan.steps)
+        if self.home == HOST and (is_faulting or (extra > 2 * _BLOCK_BYTES and not is_chosen)):
+            from lazy.scheduler.memory.fit import in_large_blocks
 
-            # It would fault in fresh pages on every run, which takes longer than its arithmetic.
-            blocks = tiled(program, plan, self._least_allowance + pool.MOST_POOLED_BYTES // 4)
-            if blocks and usage.cost(blocks) <= _WORTH_REUSED_PAGES * usage.cost(plan):
-                plan = blocks
+            room = min(_BLOCK_BYTES, pool.MOST_POOLED_BYTES // 4)
+            blocks = in_large_blocks(program, plan, room, is_thorough=is_faulting)
+            worth = _WORTH_REUSED_PAGES if is_faulting else _WORTH_LESS_MEMORY
+            if blocks and usage.cost(blocks) <= worth * usage.cost(plan):
+                return blocks
         return packed_if_small(plan, peak)
 
     @functools.cached_property

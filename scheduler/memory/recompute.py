@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lazy.fusion.ir.kernels import Call, Primitive
+from lazy.fusion.ir.kernels import Primitive
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.plan.usage import memories, peak, sizes_in, step_cost, workspace_in
 
@@ -80,8 +80,7 @@ class _Simulation:
         self.writer: dict[int, int] = {}
         self.deadline: dict[int, int] = {}
         for number, step in enumerate(plan.steps):
-            has_effects = isinstance(step.work, Call) and step.work.routine.has_effects
-            if not has_effects and not (step.loop and step.loop.position is not None):
+            if not step.has_effects and not (step.loop and step.loop.position is not None):
                 until = min(map(self._available_until, step.inputs), default=len(plan.steps))
                 self.writer.update(dict.fromkeys(step.outputs, number))
                 self.deadline.update(dict.fromkeys(step.outputs, until))

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from lazy.fusion.ir.kernels import Call, Copy
+from lazy.fusion.ir.kernels import Copy
 from lazy.graph.traversal import topological
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.plan.usage import peak
@@ -113,10 +113,30 @@ def short_branches_first(plan: Plan, sources: list[list[int]]) -> list[int]:
     return chosen
 
 
+def just_in_time(plan: Plan) -> Plan:
+    """The plan with each step after its deepest source and then its others, if that takes less.
+
+    What a backward pass computes again is shallow, so it then waits for the gradient that needs it.
+    """
+    sources = sources_of(plan)
+    depths = depths_of(sources)
+    deepest_first = [sorted(each, key=lambda n: -depths[n]) for each in sources]
+    read = {number for each in sources for number in each}
+    ends = sorted(set(range(len(sources))) - read, key=lambda n: (depths[n], n))
+    order = reordered(plan, [*range(plan.checked), *_sending(plan), *ends], deepest_first)
+    return min(plan, order, key=lambda each: peak(each).nbytes)
+
+
+def depths_of(sources: list[list[int]]) -> list[int]:
+    depths: list[int] = []
+    for each in sources:
+        depths.append(1 + max((depths[source] for source in each), default=0))
+    return depths
+
+
 def _sending(plan: Plan) -> list[int]:
     """The steps with effects. A collective starts early, so that it overlaps with later steps."""
-    works = enumerate(step.work for step in plan.steps)
-    return [n for n, work in works if isinstance(work, Call) and work.routine.has_effects]
+    return [number for number, step in enumerate(plan.steps) if step.has_effects]
 
 
 def with_donated(plan: Plan, inputs: Iterable[int]) -> Plan:

@@ -158,6 +158,10 @@ class Step:
         ]
 
     @property
+    def has_effects(self) -> bool:
+        return isinstance(self.work, Call) and self.work.routine.has_effects
+
+    @property
     def may_fail(self) -> bool:
         if isinstance(self.work, LoopPlan):
             return any(plan.checks or plan.settled for plan, _ in self.work.bodies)

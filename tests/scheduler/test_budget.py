@@ -1,5 +1,6 @@
 """A memory budget holds, changes no answer beyond rounding, or is refused before anything runs."""
 
+import functools
 import gc
 import pickle
 import random
@@ -345,10 +346,23 @@ def test_a_loop_that_fills_a_large_result_takes_blocks_as_large_as_fit():
 def test_with_no_budget_what_the_pool_would_not_keep_runs_in_blocks(monkeypatch):
     monkeypatch.setattr("lazy.devices.pool.MOST_POOLED_BYTES", 16 << 20)
     q, v = normal(3001, 8), normal(3001, 8, seed=1)
-    output = F.softmax(lazy.asarray(q) @ q.T) @ v
+    output = lazy.cumsum(F.softmax(lazy.asarray(q) @ q.T), axis=1) @ v  # No chain takes a cumsum.
     assert lazy.explain(output).peak_bytes < 6 << 20
     weights = np.exp((q @ q.T).astype(np.float64))
-    assert_close(output, weights / weights.sum(1, keepdims=True) @ v, 1e-4)
+    assert_close(output, np.cumsum(weights / weights.sum(1, keepdims=True), 1) @ v, 1e-4)
+
+
+def test_with_no_budget_a_large_batch_runs_in_blocks_if_that_is_free(monkeypatch):
+    monkeypatch.setattr("lazy.scheduler.memory.plans._BLOCK_BYTES", 20 << 20)
+    x, weights = normal(12_001, 256), [normal(256, 256, seed=seed) / 16 for seed in range(5)]
+
+    def loss(weights):
+        return functools.reduce(lambda y, each: lazy.tanh(y @ each), weights, x).mean()
+
+    gradients = lazy.stack(lazy.grad(loss)(list(map(lazy.asarray, weights))))
+    assert lazy.explain(gradients).peak_bytes < 3 * x.nbytes
+    with lazy.use_device("numpy"):
+        assert_close(gradients, lazy.stack(lazy.grad(loss)(weights)).numpy(), 1e-4)
 
 
 def test_a_gather_and_its_gradient_are_tiled_along_the_axes_that_they_count_through():
