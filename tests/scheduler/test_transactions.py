@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 
 import numpy as np
@@ -322,4 +323,5 @@ def test_a_request_that_takes_in_interrupted_gradients_finishes_their_plan(cpu):
     for _ in at_each_moment(interrupt, lambda: model.weight.grad.realize(), 11):
         (model(x) ** 2).mean().item()
         assert_close(model.weight.grad, expected)
+        gc.collect()  # Else, without the GIL, old tracebacks add moments as fast as they pass.
         prepare()
