@@ -187,11 +187,12 @@ def _phases(length: int, taps: int, stride: int, dilation: int, before: int) -> 
     Each part is then a convolution with a stride of one, which multiplies no zeros.
     """
     common = math.gcd(stride, dilation)
+    count = (length + stride - 1) // stride  # No negation, which would hide a varying size's sign.
     found: list[_Phases] = []
     for place in range(stride):
         own = [tap for tap in range(taps) if (place + before - tap * dilation) % stride == 0]
         start = (place + before - own[-1] * dilation) // stride if own else 0
-        sweep = _Sweep(-(-length // stride), len(own), start, 1, dilation // common)
+        sweep = _Sweep(count, len(own), start, 1, dilation // common)
         if found and found[-1].sweep == sweep and (dilation == 1 or not own):
             found[-1] = replace(found[-1], count=found[-1].count + 1)
         else:

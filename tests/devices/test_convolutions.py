@@ -178,6 +178,20 @@ def test_one_plan_serves_every_batch_and_length(cpu):
         assert number < 3 or not profile.compiles
 
 
+def test_one_plan_serves_a_strided_gradient_for_every_height_and_width(cpu):
+    weight = normal(8, 5, 3, 3)
+    for number, space in enumerate([(41, 56), (58, 33), (36, 47), (53, 52), (44, 39), (39, 58)]):
+        gradients = []
+        with lazy.profile() as profile:
+            for library in lazy, torch:
+                x = library.asarray(normal(3, 5, *space), requires_grad=True)
+                y = library.nn.functional.conv2d(x, library.asarray(weight), None, 2, 1)
+                (y * y).sum().backward()
+                gradients.append(x.grad.numpy())
+        np.testing.assert_allclose(*gradients, atol=1e-3)
+        assert number < 3 or not profile.compiles
+
+
 def test_empty_batches_and_channels(host_device):
     assert F.conv2d(lazy.zeros((0, 2, 5, 5)), lazy.ones((3, 2, 2, 2))).numpy().shape == (0, 3, 4, 4)
     assert not F.conv2d(lazy.ones((1, 0, 5, 5)), lazy.ones((3, 0, 2, 2))).numpy().any()
