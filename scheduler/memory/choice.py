@@ -7,13 +7,13 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from lazy.graph.node import Node, Shape
+from lazy.graph.ops import PRODUCTS
 from lazy.scheduler.memory.region import LARGE, NEGLIGIBLE, Region, region_around
 from lazy.scheduler.memory.tiling import Graph, Tiling, updates_of
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan
 
 LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
-_AMPLE_GAIN = 0.65  # With this share of the peak, no other region is tried.
 _SEEDS = 3  # How many of the largest shapes at the peak are tried.
 _WORTH_WITH_REPEATS = 0.6
 
@@ -43,6 +43,7 @@ def best_tiling(graph: Graph, plan: Plan, least_gain: float, limits: SearchLimit
         gone = bytes_in(tiling.held.union(tiling.members)) if tiling.members else 0
         return gone * (1 - 1 / max(1, blocks)) - tiling.held_bytes
 
+    products = {node for node in graph.nodes if node.op in PRODUCTS}
     regions = _regions(graph, _seeds(live), limits.repeats)
     best, most = None, top * least_gain
     for seed, region in itertools.islice(regions, limits.regions):
@@ -55,8 +56,8 @@ def best_tiling(graph: Graph, plan: Plan, least_gain: float, limits: SearchLimit
         for own, each, worth in ((once, passed, 1), (region, passed - large, _WORTH_WITH_REPEATS)):
             if (saved := worth * gain(tiling := Tiling(graph, own, each))) > most:
                 best, most = tiling, saved
-            if most > _AMPLE_GAIN * top:
-                return best
+            if best and products and products.issubset(best.members):
+                return best  # No other region can cover more.
     return best
 
 

@@ -34,8 +34,9 @@ _LARGE_BODY = 0.05  # The share of the peak at which a user's loop is worth fitt
 # The share of a peak that a loop must save: with no budget, with one, and when all else has failed.
 _MOST_OF_PEAK, _LEAST_GAIN, _LEAST_LATE_GAIN = 0.5, 0.3, 0.1
 _LATE_LOOPS = 2
+_LAYER_BUFFERS = 8  # The large buffers that a layer and its gradient need at once.
 _BLOCK_OVER_SUMS = 2  # Each block reads and writes all the sums.
-_BEYOND_RECOMPUTING = 10  # Saving less seldom makes a peak this many times smaller.
+_BEYOND_SAVING = 10  # Saving less seldom makes a peak this many times smaller.
 _PACKING_SLACK = 0.04  # Left for the gaps between the packed buffers of a block.
 # Of what a loop holds throughout. Blocks smaller still would save little, and be slow to plan.
 _LEAST_WORKING_SHARE = 0.03
@@ -75,35 +76,44 @@ def _remedies(
 ) -> Iterator[tuple[Plan | None, float]]:
     """Leaner plans, the likeliest first, each with the added time at which it ends the search."""
     yield recomputed(plan, allowance), _NEXT_TO_NOTHING
-    if limits.is_body:
-        untiled = _saving_less(program, plan, allowance, limits)
-        yield untiled, _TOLERATED_IN_REPEATS
-    if covering := _region(
-        program, plan, limits, _LEAST_LATE_GAIN if limits.repeats else _LEAST_GAIN
-    ):
+    covering = _region(program, plan, limits, _LEAST_LATE_GAIN if limits.repeats else _LEAST_GAIN)
+    waits = covering and (limits.is_body or _is_mostly_sums(covering, plan, allowance))
+    if covering and not waits:
         yield (blocks := _tiled(covering, plan, allowance, limits)), _TOLERATED_IN_BLOCKS
-        blocks = _repeating(blocks, allowance)
-        yield blocks, math.inf if limits.repeats else _TOLERATED_IN_BLOCKS
-        if usage.peak(blocks).nbytes * _BEYOND_RECOMPUTING < usage.peak(plan).nbytes:
+        yield (blocks := _repeating(blocks, allowance)), _TOLERATED_IN_BLOCKS
+        if limits.repeats or usage.peak(blocks).nbytes * _BEYOND_SAVING < usage.peak(plan).nbytes:
             return
-    if not limits.is_body:
-        untiled = _saving_less(program, plan, allowance, limits)
-        yield untiled, math.inf
-    # A kernel needs all its arrays at once, as one that sums a shared weight's gradients does.
-    large = max(1, usage.peak(plan).nbytes // _LARGE_AT_PEAK)
-    split = with_donated(cut_plan(program, 1, large) or make_plan(program, large), plan.donated)
-    lean = _best([_repeating(untiled, allowance), _repeating(split, allowance)], allowance)
-    yield lean, math.inf
+    yield (lean := _saving_less(program, plan, allowance, limits)), _TOLERATED_IN_REPEATS
+    yield (lean := _repeating(lean, allowance)), _TOLERATED_IN_REPEATS if waits else math.inf
     # Such as the logits, which were a small part of the peak while all was saved.
-    if tiling := _region(program, lean, limits, _LEAST_LATE_GAIN):
+    is_open = not (limits.repeats or _fits(lean, allowance))
+    if is_open and (tiling := _region(program, lean, limits, _LEAST_LATE_GAIN)):
         few = limits._replace(loops=min(limits.loops, _LATE_LOOPS), sharing=1)
         local = _tiled(passing_less(tiling, lean), lean, allowance, few)
         yield _repeating(local, allowance), math.inf
+    if covering and waits:
+        yield _repeating(_tiled(covering, plan, allowance, limits), allowance), math.inf
+    # A kernel needs all its arrays at once, as one that sums a shared weight's gradients does.
+    large = max(1, usage.peak(plan).nbytes // _LARGE_AT_PEAK)
+    split = cut_plan(program, 1, large) or make_plan(program, large)
+    yield _repeating(with_donated(split, plan.donated), allowance), math.inf
     # A few layers may be too large by themselves, with sums between them, as in a batch norm.
     deep = limits._replace(repeats=True)
-    is_last_resort = not (covering or limits.is_body or limits.repeats)
-    if is_last_resort and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN)):
+    if (
+        not covering
+        and limits == _WHOLE
+        and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN))
+    ):
         yield _repeating(_tiled(tiling, plan, allowance, deep), allowance), math.inf
+
+
+def _is_mostly_sums(tiling: Tiling, plan: Plan, allowance: int) -> bool:
+    """Whether a loop's sums would take most of a room in which a whole layer could run instead.
+
+    With no loop, each gradient is used up as it is made.
+    """
+    made = sorted(slot.nbytes for slot in plan.slots[plan.lent :])
+    return 2 * tiling.held_bytes > allowance > _LAYER_BUFFERS * made[len(made) * 19 // 20]
 
 
 def _repeating(plan: Plan, allowance: int) -> Plan:
@@ -120,8 +130,8 @@ def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLim
         found = cut_plan(program, shed)
         return found and with_donated(found, plan.donated)
 
-    # A body's passes have been cut apart already.
-    tries, shed = [plan if limits.is_body else planned(0) or plan], 0
+    is_cut = limits.is_body or any(step.is_repeat for step in plan.steps)
+    tries, shed = [plan if is_cut else planned(0) or plan], 0
     excess = usage.peak(tries[0]).nbytes - allowance
     while len(tries) <= _SHEDDINGS and (excess > 0 or -excess > _UNUSED_SHARE * allowance):
         if (shed := shed + excess) <= 0 or not (leaner := planned(shed)):
