@@ -135,8 +135,8 @@ def _apart(passes: Passes, saving: Saving, outputs: Sequence[Node], limits: Devi
     forward = set(passes.forward)
 
     def is_saved(node: Node) -> bool:
-        is_kept = node in saving.saved or not is_repeatable(node)
-        return is_kept and node in forward and bool(node.inputs) and bool(node.size)
+        is_kept = node in saving.saved or (node in forward and not is_repeatable(node))
+        return is_kept and bool(node.inputs) and bool(node.size)
 
     # In this order, fusion meets the layers as they will run.
     late = sorted(

@@ -25,7 +25,7 @@ _INLINED = (ELEMENTWISE | VIEWS | {Op.CONCAT, Op.UPDATE_SLICE}) - {Op.THREEFRY}
 _REPEATABLE = _INLINED | {Op.THREEFRY, Op.MATMUL, Op.REDUCE, Op.GATHER}
 _SMALL = 8  # A value this many times smaller than what it helps to make is simply saved.
 _MOST_READ = 2.5  # The bytes that an inlined formula may read, for each that it gives.
-_HASTE = 0.2
+_HASTE = 0.2  # The power by which a value that is needed again soon is dearer to drop.
 _MOST_INLINED, _MOST_REPEATED = 48, 256  # In nodes, for one value.
 
 

@@ -69,3 +69,23 @@ def test_a_step_that_is_cut_holds_less_and_gives_the_same_gradients(layer, least
     gradients = step()
     assert lazy.explain(gradients).peak_bytes < whole
     assert_close(gradients, expected, 1e-4)
+
+
+def test_with_no_budget_a_mask_is_saved_and_no_deep_matmul_is_repeated(least_spared, monkeypatch):
+    weights = [lazy.asarray(normal(256, 256, seed=seed) / 16) for seed in range(LAYERS)]
+
+    def loss(weights):
+        x = lazy.asarray(normal(ROWS, 256))
+        for weight in weights:
+            x = x + F.relu(F.gelu(x @ weight) @ weight.T + x)
+        return (x * x).mean()
+
+    def planned():
+        plan = lazy.explain(lazy.grad(loss)(weights))
+        return plan.peak_bytes, sum(kernel.flops for kernel in plan.kernels)
+
+    whole_bytes, whole_flops = planned()
+    least_spared(0)
+    monkeypatch.setattr(passes, "_FREE_SHARE", 0.02)
+    nbytes, flops = planned()
+    assert nbytes < whole_bytes and flops < 1.02 * whole_flops
