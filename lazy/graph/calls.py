@@ -24,6 +24,8 @@ class Routine(ABC):
 
     # Whether a run matters beyond its result. Such a call is never repeated to save memory.
     has_effects: ClassVar[bool] = False
+    # Whether some values make it raise. No donated input is overwritten before such a call.
+    may_raise: ClassVar[bool] = True
     # Whether its first input is a stack of matrices, each of which affects only its own results.
     takes_stacks: ClassVar[bool] = False
     # Whether it gives the x for which `a @ x` is its second input, or the identity if it has none,

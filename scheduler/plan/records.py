@@ -165,7 +165,7 @@ class Step:
     def may_fail(self) -> bool:
         if isinstance(self.work, LoopPlan):
             return any(plan.checks or plan.settled for plan, _ in self.work.bodies)
-        return isinstance(self.work, Call) and not self.work.routine.has_effects
+        return isinstance(self.work, Call) and self.work.routine.may_raise and not self.has_effects
 
     @property
     def loop(self) -> LoopPlan | None:

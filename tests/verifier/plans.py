@@ -47,7 +47,8 @@ def _may_fail(step):
     if step.loop:
         plans = [body.plan for body in step.loop.bodies]
         return any(plan.checks or any(map(_may_fail, plan.steps)) for plan in plans)
-    return isinstance(step.work, Call) and not step.work.routine.has_effects
+    routine = step.work.routine if isinstance(step.work, Call) else None
+    return bool(routine and routine.may_raise and not routine.has_effects)
 
 
 def _verify_writes(plan, last):

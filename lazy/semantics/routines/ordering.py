@@ -35,6 +35,7 @@ def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
 @dataclass(frozen=True)
 class Argsort(ArrayRoutine):
     descending: bool
+    may_raise = False
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         return _stable_order(xp, arrays[0], self.descending)
@@ -69,6 +70,7 @@ class TopK(ArrayRoutine):
 
     k: int
     largest: bool
+    may_raise = False
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         x, k = sort_keys(xp, arrays[0]), self.k

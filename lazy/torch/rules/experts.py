@@ -38,6 +38,7 @@ class GroupedMatmul(Routine):
     """Each row times its group's matrix. A row that is in no group gives zeros."""
 
     is_transposed: bool  # Whether the matrices are stored so, which spares copying them.
+    may_raise = False
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         rows, matrices, groups = map(np.ascontiguousarray, arrays)
@@ -57,6 +58,7 @@ class GroupedOuterSum(Routine):
     """For each group, the sum of the outer products of its rows in two arrays."""
 
     count: int
+    may_raise = False
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         left, right, groups = map(np.ascontiguousarray, arrays)
