@@ -106,18 +106,26 @@ def _longest_path(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _times(nodes: Sequence[Node], outputs: Sequence[Node], path: Sequence[Node]) -> dict[Node, int]:
-    """Outputs are computed as soon as they can be, and all else as late as it can be."""
+    """Outputs and shrinking products are computed as soon as they can be, and all else as late."""
     places = {node: place for place, node in enumerate(path)}
     soonest: dict[Node, int] = {}
     for node in nodes:
         soonest[node] = places.get(node) or max(map(soonest.__getitem__, node.inputs), default=0)
-    times = {node: soonest[node] for node in (*outputs, *path)}
+    times = {node: soonest[node] for node in (*outputs, *path, *filter(_shrinks, nodes))}
     for node in reversed(nodes):
         time = times[node]
         for source in node.inputs:
             if time < times.get(source, len(path)):
                 times[source] = time
     return times | {node: times[node.inputs[0]] for node in nodes if node.op is Op.RESULT}
+
+
+def _shrinks(node: Node) -> bool:
+    """Whether a product is far smaller than an operand, as a tied weight's gradient is."""
+    if node.op is not Op.MATMUL:
+        return False
+    operands = (each for each in map(base_of, node.inputs) if each.inputs)
+    return any(bytes_of(each) >= 2 * bytes_of(node) for each in operands)
 
 
 def _drop(saving: Saving, nodes: Sequence[Node], shed: int) -> None:
