@@ -22,6 +22,7 @@ from lazy.scheduler.memory.budget import memory_budget as memory_budget
 from lazy.scheduler.placement.pins import available_devices as available_devices
 from lazy.scheduler.placement.pins import use_device as use_device
 from lazy.tensor import Tensor as Tensor
+from lazy.tensor.hints import no_attribute as _no_attribute
 
 _LOADED = [
     *("BudgetError", "DeviceError", "Tensor", "available_devices", "memory_budget", "no_grad"),
@@ -87,7 +88,7 @@ else:
         if name in _HOMES:
             home = importlib.import_module(f"lazy.{_HOMES[name]}")
         elif (home := functions.home_of(name)) is None:
-            raise AttributeError(f"module 'lazy' has no attribute {name!r}")
+            raise _no_attribute("module 'lazy'", name, is_function=True)
         return globals().setdefault(name, getattr(home, name))
 
     def __dir__() -> list[str]:

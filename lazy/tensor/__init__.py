@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
@@ -26,7 +27,7 @@ from lazy.scheduler.placement.pins import as_pin
 from lazy.semantics import arithmetic, promotion, reductions, shapes, strides
 from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
-from lazy.tensor import operators
+from lazy.tensor import hints, operators
 from lazy.tensor.alike import plain
 from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, if_finite, shortcut
 from lazy.tensor.views import Viewable
@@ -57,7 +58,11 @@ def _method(name: str) -> Callable[..., Any]:
     """The method that calls a function of the namespace, which is built on this module."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
+        try:
+            return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
+        except TypeError as error:
+            hints.add_hint(error, name, (self, *args), kwargs)
+            raise
 
     method.__name__, method.__doc__ = name, f"`lazy.{name}` of this tensor."
     return method
@@ -95,7 +100,12 @@ class Tensor(Viewable["Tensor"]):
 
     def to(self, device: str) -> Tensor:
         """The same value pinned to a device, where what is built from it will run."""
-        pin = as_pin(device)
+        try:
+            pin = as_pin(device)
+        except (TypeError, ValueError) as error:
+            if not isinstance(device, str):
+                hints.add_hint_for(error, "to")
+            raise
         return self._like(pinned_to(promotion.moved(self._node, pin), pin))
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
@@ -136,6 +146,9 @@ class Tensor(Viewable["Tensor"]):
             twin._read_only = self._read_only
             twin._rebuild(view)
         return twin
+
+    def __dir__(self) -> list[str]:
+        return list({*super().__dir__()} - hints.absent_names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         marks = dtypes.is_weak(self.dtype), self._is_variable, self._is_scalar, self._memory_order
@@ -315,3 +328,5 @@ def _unpickled(
 
 
 Tensor._plain = plain.tensor = Tensor  # type: ignore[misc]
+hints.add_absent_methods(Tensor)
+sys.modules[__name__].__class__ = hints.TensorPackage

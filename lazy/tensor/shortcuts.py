@@ -22,6 +22,7 @@ from lazy.handle.kinds import DTYPES, ValueKind, kind_of, quiet, quietly
 from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import strides
 from lazy.tensor.alike import alike, plain
+from lazy.tensor.hints import add_hint
 
 F = TypeVar("F", bound=Callable[..., Any])
 Growth: TypeAlias = Callable[..., int]  # A bound on the elements of a result, from the arguments.
@@ -208,7 +209,11 @@ def shortcut(theirs: Callable[..., Any], growth: Growth | None = None) -> Callab
 
         @functools.wraps(ours)
         def either(*args: Any, **options: Any) -> Any:
-            return in_numpy(args, options) if _is_hot(args) else ours(*args, **options)
+            try:
+                return in_numpy(args, options) if _is_hot(args) else ours(*args, **options)
+            except TypeError as error:
+                add_hint(error, ours.__name__, args, options)
+                raise
 
         return cast(F, either)
 

@@ -20,7 +20,7 @@ from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import arithmetic, indexing, shapes, views
 from lazy.semantics.shapes import Axes
 from lazy.semantics.spans import has_no_one_value, span_of
-from lazy.tensor import parts
+from lazy.tensor import hints, parts
 from lazy.tensor.alike import plain
 from lazy.tensor.gradients import Differentiable
 from lazy.tensor.shortcuts import REFUSALS, elementwise_shortcut, shortcut
@@ -257,9 +257,13 @@ class Viewable(Differentiable[V]):
 
     def transpose(self, *axes: Any) -> V:
         """Orders the axes as given, or reverses them."""
-        return self._permuted(
-            shapes.transposed(self.shape, axes[0] if len(axes) == 1 else axes or None)
-        )
+        try:
+            order = shapes.transposed(self.shape, axes[0] if len(axes) == 1 else axes or None)
+        except ValueError as error:
+            if len(axes) == 2:
+                hints.add_hint_for(error, "transpose")
+            raise
+        return self._permuted(order)
 
     def swapaxes(self, axis1: int, axis2: int) -> V:
         return self._permuted(shapes.swapped(self.ndim, axis1, axis2))
