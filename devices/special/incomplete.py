@@ -153,7 +153,7 @@ class GammaDistribution:
 
 def gamma_tail(a: Real, x: Real, *, is_upper: bool) -> Real:
     is_inside = (a > 1e-300) & (x > 0) & (a < math.inf) & (x < math.inf)
-    is_valid = (a >= 0) & (x >= 0) & ~a.equals(x)
+    is_valid = (a >= 0) & (x >= 0) & (~a.equals(x) | ((a > 0) & (a < 1)))
     is_all = (x > a) | ((x > 0) & (a < 1))
     edge = where(is_valid, where(~is_all if is_upper else is_all, 1, a.like(0)), math.nan)
     return patched(edge, is_inside, lambda: GammaDistribution(a).tail(x).probability(is_upper))

@@ -159,7 +159,7 @@ def _on_line(x: Tensor, xp: Tensor, fp: Tensor, segment: Tensor) -> Tensor:
     slope = (y1 - y0) / (x1 - x0)
     from_start, from_end = slope * (x - x0) + y0, slope * (x - x1) + y1
     # The last point is met exactly. Beside an infinite one, only one of the forms has a value.
-    y = where((x == x1) | isnan(from_start), from_end, from_start)
+    y = where((x == x1) | (isnan(from_start) & (x != x0)), from_end, from_start)
     level = where((y0 == y1) & ~isnan(x), y0, math.nan)
     return where(isnan(y), where(x == x1, y1, where(x == x0, y0, level)), y)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -58,6 +59,11 @@ def is_array_like(obj: object) -> bool:
     if getattr(obj, "__array_ufunc__", True) is None:  # NumPy's sign that it has its own operators.
         return False
     return any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "shape"))
+
+
+def is_scipy_sparse(obj: object) -> bool:
+    scipy = sys.modules.get("scipy.sparse")
+    return scipy is not None and bool(scipy.issparse(obj))
 
 
 def holds_tensor(obj: object) -> bool:

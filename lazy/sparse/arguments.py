@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from lazy.functions.creation import asarray, zeros
 from lazy.graph import build, dtypes
 from lazy.graph.node import Shape
+from lazy.interop.operands import is_scipy_sparse
 from lazy.semantics.conversion import realized
 from lazy.semantics.shapes import as_shape
 from lazy.sparse.entries import Entries
@@ -19,11 +19,6 @@ from lazy.sparse.patterns import FORMATS, Integers, Sparsity
 from lazy.tensor import Tensor, holds_tensor, node_of
 
 _MOST_ELEMENTS = 1 << 62  # Each place has a number in an int64.
-
-
-def is_scipys(obj: object) -> bool:
-    scipy = sys.modules.get("scipy.sparse")
-    return scipy is not None and bool(scipy.issparse(obj))
 
 
 def as_matrix_shape(shape: Any) -> tuple[int, int]:
@@ -44,7 +39,7 @@ def host_array(given: Any) -> Integers:
 def parsed(given: Any, shape: Any, dtype: Any, format: str) -> tuple[Sparsity, Tensor, Shape]:
     """The pattern, data and shape of anything but one of our sparse arrays."""
     shape = None if shape is None else as_shape(shape)
-    if is_scipys(given):
+    if is_scipy_sparse(given):
         if given.format in FORMATS[:2]:
             parts = given.data, given.indices, given.indptr
             return parsed(parts, given.shape, dtype, given.format)

@@ -14,11 +14,11 @@ from lazy.functions.creation import asarray
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
-from lazy.interop.operands import is_array_like
+from lazy.interop.operands import is_array_like, is_scipy_sparse
 from lazy.semantics import shapes
 from lazy.semantics.promotion import floating
 from lazy.sparse import elementwise, products, selection
-from lazy.sparse.arguments import as_matrix_shape, is_scipys
+from lazy.sparse.arguments import as_matrix_shape
 from lazy.sparse.elementwise import Binary
 from lazy.sparse.entries import Entries
 from lazy.sparse.storage import SparseStorage, as_index_tensor
@@ -36,13 +36,13 @@ def as_sparse(x: Any) -> sparray:
     """One of ours as it is, one of SciPy's in its own format if we have that, and others as CSR."""
     if isinstance(x, sparray):
         return x
-    format = x.format if is_scipys(x) else "csr"
+    format = x.format if is_scipy_sparse(x) else "csr"
     return {"csc": csc_array, "coo": coo_array}.get(format, csr_array)(x)
 
 
 def _operand(other: Any) -> Any:
     """A sparse array, a tensor or a number. Anything else gives None."""
-    if isinstance(other, sparray) or is_scipys(other):
+    if isinstance(other, sparray) or is_scipy_sparse(other):
         return as_sparse(other)
     if isinstance(other, int | float | complex | np.generic):
         return other
@@ -56,6 +56,11 @@ def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[sparray], sparray]
 
     method.__doc__ = "Of each element. It is zero at zero, so the places stay."
     return method
+
+
+def _refuse(out: None) -> None:
+    if out is not None:
+        raise TypeError("a sparse reduction gives a new array, and takes no `out`")
 
 
 def _flipped(function: Binary) -> Binary:
@@ -237,8 +242,7 @@ class sparray(SparseStorage):
 
     def sum(self, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
         """`out` is there for `numpy.sum`, and must be None."""
-        if out is not None:
-            raise TypeError("a sparse sum gives a new tensor, and takes no `out`")
+        _refuse(out)
         return Tensor._of(elementwise.total(self._entries, self._axis(axis), dtype))
 
     def mean(self, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
@@ -247,17 +251,30 @@ class sparray(SparseStorage):
         mean = self.sum(axis, floating(self.data._node), out) / count
         return mean if dtype is None else mean.astype(dtype)
 
-    def _extreme(self, combine: Op, axis: Any, explicit: bool) -> Any:
+    def _extreme(self, combine: Op, axis: Any, out: None, explicit: bool) -> Any:
+        _refuse(out)
         best = elementwise.extreme(combine, self._entries, self._axis(axis), explicit)
         return _filled_vector(best) if best.shape else Tensor._of(best)
 
-    def max(self, axis: Any = None, *, explicit: bool = False) -> Any:
+    def max(self, axis: Any = None, out: None = None, *, explicit: bool = False) -> Any:
         """With the zeros that are not stored, unless `explicit`. Along an axis, it is sparse."""
-        return self._extreme(Op.MAXIMUM, axis, explicit)
+        return self._extreme(Op.MAXIMUM, axis, out, explicit)
 
-    def min(self, axis: Any = None, *, explicit: bool = False) -> Any:
+    def min(self, axis: Any = None, out: None = None, *, explicit: bool = False) -> Any:
         """As `max`."""
-        return self._extreme(Op.MINIMUM, axis, explicit)
+        return self._extreme(Op.MINIMUM, axis, out, explicit)
+
+    def _place_of(self, combine: Op, axis: Any, out: None, explicit: bool) -> Tensor:
+        _refuse(out)
+        return elementwise.place_of_extreme(combine, self._entries, self._axis(axis), explicit)
+
+    def argmax(self, axis: Any = None, out: None = None, *, explicit: bool = False) -> Tensor:
+        """The first place of `max`. With no axis, it counts along the rows."""
+        return self._place_of(Op.MAXIMUM, axis, out, explicit)
+
+    def argmin(self, axis: Any = None, out: None = None, *, explicit: bool = False) -> Tensor:
+        """As `argmax`."""
+        return self._place_of(Op.MINIMUM, axis, out, explicit)
 
     def count_nonzero(self, axis: Any = None) -> Tensor:
         return _unary(lambda data: data != 0)(self).sum(axis)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lazy.functions.elementwise import isnan, minimum, where
 from lazy.graph import build
 from lazy.graph.node import Node, literal
 from lazy.graph.ops import Op
 from lazy.semantics import reductions
 from lazy.semantics.arithmetic import elementwise
 from lazy.sparse.entries import Entries, combined, in_order, picked
-from lazy.sparse.patterns import Integers, Sparsity, as_positions, on_host
+from lazy.sparse.patterns import EntryRuns, Integers, Sparsity, as_positions, on_host
 from lazy.sparse.selection import block
 from lazy.tensor import Tensor
 
@@ -81,3 +82,26 @@ def extreme(combine: Op, matrix: Entries, axis: int | None, is_explicit: bool) -
         )
     has_zero = Tensor(counts == 0 if is_explicit else counts < length)._node
     return build.where(has_zero, elementwise(combine, best, build.zeros_like(best)), best)
+
+
+def place_of_extreme(combine: Op, matrix: Entries, axis: int | None, is_explicit: bool) -> Tensor:
+    """The first place that has `extreme`. A line with no entries gives zero."""
+    matrix = Entries(matrix.pattern, build.detach(matrix.data))
+    matrix = (matrix.T if axis == 0 else matrix).canonical(0)
+    if axis is None:  # All of it is one row.
+        places, length = matrix.pattern.keys(0), matrix.shape[0] * matrix.shape[1]
+        runs, lines = EntryRuns.of(None, np.array([0, len(places)])), np.zeros_like(places)
+    else:
+        (lines, places), length = matrix.pattern.coordinates(), matrix.shape[1]
+        runs = matrix.pattern.sides[0].runs
+    starts = on_host(runs.starts)
+    best = extreme(combine, matrix, None if axis is None else 1, is_explicit)
+    data, bests = Tensor._of(matrix.data), Tensor._of(best).reshape(-1)
+    candidates = where((data == bests[lines]) | isnan(data), places, length)
+    first = Tensor._of(combined(Op.MINIMUM, candidates._node, runs))
+    if not is_explicit:
+        # The first zero that is not stored follows the entries that leave no gap.
+        is_packed = places == np.arange(len(places)) - starts[lines]
+        gaps = np.bincount(lines[is_packed], minlength=len(starts))
+        first = where(bests == 0, minimum(first, gaps), first)
+    return where(first < length, first, 0).reshape(best.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections import defaultdict
@@ -16,7 +17,7 @@ from lazy.graph.ops import Op
 from lazy.handle import Handle
 from lazy.handle.heat import SCALAR, SMALL_ELEMENTS
 from lazy.handle.kinds import ValueKind, quietly
-from lazy.interop.operands import TensorLike, is_array_like, operands_of
+from lazy.interop.operands import TensorLike, is_array_like, is_scipy_sparse, operands_of
 from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import arithmetic, promotion
 from lazy.semantics.arithmetic import Operand
@@ -57,6 +58,9 @@ def method_of(
             may_reorder = may_reorder or other._is_permuted
         elif type(other) is float or type(other) is int:
             right = other
+        elif not is_elementwise and is_scipy_sparse(other):
+            matrix = importlib.import_module("lazy.sparse.arrays").as_sparse(other)
+            return matrix @ self if reflected else self @ matrix
         elif is_array_like(other):
             right, may_reorder = operands_of(self, other)[1], True
         else:

@@ -14,7 +14,7 @@ from lazy.functions.creation import asarray, zeros
 from lazy.functions.elementwise import isfinite, isnan
 from lazy.graph import build, dtypes
 from lazy.graph.calls import Routine, call
-from lazy.sparse.arguments import is_scipys
+from lazy.interop.operands import is_scipy_sparse
 from lazy.sparse.arrays import as_sparse, csc_array, issparse, sparray
 from lazy.sparse.linalg.host_maps import HostMap
 from lazy.sparse.linalg.implicit import solved, traced_system
@@ -87,7 +87,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     if permc_spec not in _ORDERINGS:
         raise ValueError(f"permc_spec must be one of {_ORDERINGS}, not {permc_spec!r}")
     matrix = _square(A)
-    if issparse(b) or is_scipys(b):
+    if issparse(b) or is_scipy_sparse(b):
         x = spsolve(matrix, as_sparse(b).toarray(), permc_spec)
         return (
             x if x.ndim == 1 else csc_array(x).asformat("csr" if matrix.format == "csr" else None)

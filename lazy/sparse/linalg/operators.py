@@ -13,10 +13,11 @@ import numpy as np
 from lazy.functions.creation import asarray, zeros
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
+from lazy.interop.operands import is_scipy_sparse
 from lazy.semantics.shapes import as_shape
-from lazy.sparse.arguments import is_scipys
 from lazy.sparse.arrays import as_sparse, issparse
 from lazy.sparse.linalg.host_maps import HostMap
+from lazy.sparse.linalg.vectors import working_dtype
 from lazy.tensor import Tensor, TensorLike
 from lazy.transforms import vjp, vmap
 
@@ -59,8 +60,8 @@ class LinearOperator:
 
     @property
     def dtype(self) -> DType:
-        """If none was given, that of its product with float32, which is not computed."""
-        return self._dtype or self.matvec(zeros(self.shape[1], dtypes.float32)).dtype
+        """If none was given, that of its product with a weak float, which is not computed."""
+        return self._dtype or self.matvec(zeros(self.shape[1])).dtype
 
     @dtype.setter
     def dtype(self, dtype: Any) -> None:
@@ -72,8 +73,7 @@ class LinearOperator:
         return self._matmat(x[:, None])
 
     def _rmatvec(self, x: Tensor) -> Any:
-        dtype = dtypes.promote(dtypes.promote(self.dtype, x.dtype), dtypes.float32)
-        output, pull_back = vjp(self.matvec, zeros(self.shape[1], dtype))
+        output, pull_back = vjp(self.matvec, zeros(self.shape[1], working_dtype(self, x)))
         return pull_back(x.astype(output.dtype))[0]
 
     def _matmat(self, x: Tensor) -> Any:
@@ -127,7 +127,7 @@ class LinearOperator:
 
     def dot(self, x: Any) -> Any:
         """The product with a vector, a matrix, a number or another operator."""
-        if isinstance(x, LinearOperator) or issparse(x) or is_scipys(x):
+        if isinstance(x, LinearOperator) or issparse(x) or is_scipy_sparse(x):
             if (right := aslinearoperator(x)).shape[0] != self.shape[1]:
                 raise ValueError(f"cannot multiply shapes {self.shape} and {right.shape}")
             shape = self.shape[0], right.shape[1]
@@ -144,7 +144,7 @@ class LinearOperator:
     __call__ = __mul__ = __matmul__ = dot
 
     def __rmul__(self, x: Any) -> Any:
-        if issparse(x) or is_scipys(x):
+        if issparse(x) or is_scipy_sparse(x):
             return aslinearoperator(x) @ self
         return (self.T @ asarray(x).T).T if np.shape(x) else self.dot(x)
 
@@ -193,6 +193,6 @@ def aslinearoperator(A: Any) -> LinearOperator:
         return _either_rank(A.shape, host, partial(host, is_adjoint=True), dtype)
     if callable(A):
         raise TypeError("a function needs a shape: pass LinearOperator(shape, function)")
-    matrix: Any = as_sparse(A) if issparse(A) or is_scipys(A) else asarray(A)
+    matrix: Any = as_sparse(A) if issparse(A) or is_scipy_sparse(A) else asarray(A)
     product = partial(operator.matmul, matrix)
     return _either_rank(matrix.shape, product, lambda x: matrix.T.conj() @ x, matrix.dtype)

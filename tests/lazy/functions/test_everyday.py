@@ -164,6 +164,10 @@ def test_library_calls_on_every_device(name, device):
     assert_agrees(CALLS[name], drawn(0, "float32", (3, 4)), 1e-4)
 
 
+def test_interp_meets_a_knot_whose_slope_overflows():
+    assert np.interp(lazy.zeros(1), [0, 1e-200], [1, 1e200]).tolist() == [1]
+
+
 def test_exact_results_are_exact(cpu):
     cubes = np.arange(-2000.0, 2000)
     assert_same(np.cbrt(lazy.asarray(cubes**3)), cubes)

@@ -107,6 +107,32 @@ def test_extremes_and_means_count_the_zeros_that_are_not_stored():
         assert_same(ours.min(1, explicit=True), theirs.min(1, explicit=True))
 
 
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_places_of_extremes_are_those_of_the_dense_array(name):
+    rng = np.random.default_rng(7)
+    for turn in range(30):
+        dtype, shape = [float, np.uint8, bool][turn % 3], [(3, 4), (1, 2), (5, 1), (2, 9)][turn % 4]
+        ours, theirs = pair(rng, shape, dtype, special=turn % 6 == 0)
+        for axis in (None, 0, 1):
+            assert_same(getattr(np, name)(ours, axis), getattr(theirs.toarray(), name)(axis))
+    stored = sparse.csr_array(([-2, -1, 3, 4], ([0, 0, 2, 2], [1, 3, 0, 2])), (3, 4))
+    expected = {"argmax": [3, 0, 2], "argmin": [1, 0, 0]}[name]
+    assert getattr(stored, name)(1, explicit=True).tolist() == expected
+    with pytest.raises(ValueError, match="empty"):
+        getattr(stored[:0], name)(0)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix, sp.dia_array])
+def test_a_tensor_times_a_matrix_of_scipys_is_deferred_and_has_a_gradient(kind):
+    matrix = kind(values(np.random.default_rng(8), (3, 4)))
+    x = lazy.ones((2, 3), requires_grad=True)
+    y = x @ matrix
+    assert not y.is_realized
+    y.sum().backward()
+    assert_same(y.detach(), np.ones((2, 3)) @ matrix)
+    assert_same(x.grad[0], matrix.toarray().sum(1))
+
+
 KEYS = [
     2, -1, (1, 3), (-2, -1), np.s_[:, 2], np.s_[1, 1:4], np.s_[3:1], np.s_[::2, 5:0:-1], np.s_[...],
     [3, 0, 3], np.s_[:, [5, 5, 0]], ([0, 4, 0], [1, -1, 1]), np.ix_([4, 0], [2, 2, 1]), [],

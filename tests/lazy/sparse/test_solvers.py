@@ -256,6 +256,18 @@ def test_gradients_of_eigenpairs_agree_with_finite_differences():
         check_gradient(loss, a.data.numpy(), mass)
 
 
+def test_an_operator_with_no_dtype_is_as_precise_as_what_it_uses():
+    a = np.eye(6) * 3 + np.roll(np.eye(6), 1, 0) + np.roll(np.eye(6), -1, 0)
+    ring = linalg.LinearOperator(a.shape, lambda v: 3 * v + lazy.roll(v, 1) + lazy.roll(v, -1))
+    b = lazy.arange(6) / 7
+    np.testing.assert_allclose(linalg.cg(ring, b, rtol=1e-13)[0], np.linalg.solve(a, b), 1e-11)
+    np.testing.assert_allclose(ring.rmatvec(b), a @ b.numpy(), 1e-14)
+    np.testing.assert_allclose(linalg.eigsh(ring, 1)[0], 5, 1e-13)
+    assert linalg.cg(ring, b.astype(lazy.float32))[0].dtype == lazy.float32
+    narrow = linalg.LinearOperator(a.shape, lambda v: a.astype(np.float32) @ v)
+    assert linalg.cg(narrow, b)[0].dtype == lazy.float32
+
+
 def test_operators_compose_and_derive_their_other_products():
     rng = np.random.default_rng(10)
     a, x = rng.normal(size=(3, 4)) + 1j * rng.normal(size=(3, 4)), rng.normal(size=(3, 2))

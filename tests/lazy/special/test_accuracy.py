@@ -126,6 +126,10 @@ def test_limits_that_scipy_lacks(host_device):
     assert computed("i1", ends).tolist() == ends.tolist()
 
 
+def test_a_tiny_shape_that_equals_its_argument(cpu):
+    assert lazy.special.gammainc(lazy.asarray([1e-305]), 1e-305).tolist() == [1]
+
+
 def test_factorials_are_exact():
     assert computed("gamma", np.arange(1.0, 24)).tolist() == [*map(math.factorial, range(23))]
 
