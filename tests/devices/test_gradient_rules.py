@@ -13,6 +13,7 @@ from tests.oracles import assert_close, normal
 
 SHAPE = (5, 37)
 ROWS, COLUMNS = np.array([4, 0, 4, -1, 2]), np.array([36, 1, 36, 5, 0])
+STARTS = np.array([0, 9, 9, 37])
 
 
 def assigned(x, key, value):
@@ -74,6 +75,8 @@ FUNCTIONS = {
     "layer norm": lambda a, b: F.layer_norm(a, 37, b[0], b[1]),
     "attention": lambda a, b: F.scaled_dot_product_attention(a, b, a * b, is_causal=True),
     "cross entropy": lambda a, b: F.cross_entropy(a * b, COLUMNS),
+    "convolve": lambda a, b: F.conv1d(a[None], b[:, :30].reshape(10, 5, 3), stride=2, padding=1),
+    "segments": lambda a, b: lazy.sparse.csr_array((a[0], np.arange(37) % 5, STARTS), (3, 5)) @ b,
     "add slice": lambda a, b: gradient_of_rows(a * b),
 }
 
@@ -117,7 +120,7 @@ def test_second_derivative(name):
     assert_matches_differences(squashed(lambda a, b: lazy.stack(first(a, b)) / 100))
 
 
-@pytest.mark.parametrize("name", list(FUNCTIONS)[-19:])
+@pytest.mark.parametrize("name", list(FUNCTIONS)[-21:])
 def test_float32_gradients_agree_with_the_reference(name, device):
     def gradient(dtype):
         def scalar(a, b):

@@ -98,13 +98,13 @@ def test_vmap_shares_each_call_among_its_results(routine, calls, size, host_devi
 def test_a_call_before_a_tiled_loop_runs_once(cpu, collected):
     data = normal(2000, 3)
     _, squares, sums = summary(lazy.asarray(data))
-    kernel = lazy.exp(-(squares @ squares.T))
+    kernel = lazy.exp(-(squares @ squares.T)).cumsum(1)  # No chain can keep this in cache.
     result = (kernel @ squares).sum(1) + sums
     with lazy.memory_budget("4MB"):
         assert max(each.launches for each in lazy.explain(result).kernels) > 1
         assert [each.launches for each in calls_in(result)] == [1]
         result.realize()
-    expected = (np.exp(-(data**2 @ (data**2).T)) @ data**2).sum(1) + data.sum(1)
+    expected = (np.exp(-(data**2 @ (data**2).T)).cumsum(1) @ data**2).sum(1) + data.sum(1)
     np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-3)
 
 
