@@ -99,11 +99,7 @@ def _remedies(
     yield _repeating(with_donated(split, plan.donated), allowance), math.inf
     # A few layers may be too large by themselves, with sums between them, as in a batch norm.
     deep = limits._replace(repeats=True)
-    if (
-        not covering
-        and limits == _WHOLE
-        and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN))
-    ):
+    if limits == _WHOLE and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN)):
         yield _repeating(_tiled(tiling, plan, allowance, deep), allowance), math.inf
 
 
