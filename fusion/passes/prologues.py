@@ -14,7 +14,7 @@ from lazy.fusion.passes.epilogues import runs_along_rows
 from lazy.graph.node import Node
 
 _MOST_COST = 24  # In additions. A matmul evaluates it again for each of its few blocks.
-_LEAST_GROWTH = 1.5  # As from a byte and its share of a scale to a half.
+LEAST_GROWTH = 1.5  # As from a byte and its share of a scale to a half.
 _LEAST_BYTES = 64 << 10  # A smaller operand is not worth a routine of its own.
 
 
@@ -57,7 +57,7 @@ def _decodes(unit: Unit) -> bool:
         return False
     written, terms = kernel.outputs[0].nbytes, walk(kernel.stores)
     return (
-        written >= max(_LEAST_BYTES, _LEAST_GROWTH * sum(each.nbytes for each in kernel.inputs))
+        written >= max(_LEAST_BYTES, LEAST_GROWTH * sum(each.nbytes for each in kernel.inputs))
         and not any(isinstance(term, Reduce) for term in terms)
         and not any(isinstance(term, Apply) and term.function for term in terms)
         and sum(cost_of(term.op) for term in terms if isinstance(term, Apply)) <= _MOST_COST

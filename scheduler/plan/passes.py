@@ -21,7 +21,14 @@ from lazy.graph import dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import ancestry, topological
-from lazy.scheduler.plan.saving import Saving, base_of, bytes_of, is_repeatable, work_of
+from lazy.scheduler.plan.saving import (
+    Saving,
+    base_of,
+    bytes_of,
+    decoded_inputs,
+    is_repeatable,
+    work_of,
+)
 
 # With no budget: the bytes that a cut must spare, and the share of the time that it may add.
 _LEAST_SPARED_BYTES = 16 << 20
@@ -78,9 +85,9 @@ def passes_of(nodes: Sequence[Node], outputs: Sequence[Node]) -> Passes | None:
             if (time := times[node]) > times[source] and (base := base_of(source)).inputs:
                 lasts[base] = max(lasts.get(base, 0), time)
     changes = [0] * (len(path) + 1)
-    for node, last in lasts.items():
+    for node in lasts.keys() - decoded_inputs(nodes):
         changes[times[node]] += bytes_of(node)
-        changes[last] -= bytes_of(node)
+        changes[lasts[node]] -= bytes_of(node)
     waiting = list(itertools.accumulate(changes))
     # A wide product stays with its readers, with which it may form a chain.
     turns = (place for place, node in enumerate(path) if node.op is Op.MATMUL)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from lazy.fusion.chains.recomputing import factors_of, is_always_recomputed
 from lazy.fusion.grouping.anchors import cost_of
 from lazy.fusion.limits import DeviceLimits
+from lazy.fusion.passes.prologues import LEAST_GROWTH
 from lazy.graph.node import Node
 from lazy.graph.ops import COMPARISONS, ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
@@ -25,6 +26,7 @@ _INLINED = (ELEMENTWISE | VIEWS | {Op.CONCAT, Op.UPDATE_SLICE}) - {Op.THREEFRY}
 _REPEATABLE = _INLINED | {Op.THREEFRY, Op.MATMUL, Op.REDUCE, Op.GATHER}
 _SMALL = 8  # A value this many times smaller than what it helps to make is simply saved.
 _MOST_READ = 2.5  # The bytes that an inlined formula may read, for each that it gives.
+_MOST_SOURCES = 4  # Of a decoded value.
 _HASTE = 0.2  # The power by which a value that is needed again soon is dearer to drop.
 _MOST_INLINED, _MOST_REPEATED = 48, 256  # In nodes, for one value.
 
@@ -44,12 +46,34 @@ def bytes_of(node: Node) -> int:
 
 
 def base_of(node: Node) -> Node:
-    """The array behind any views. A slice read between writes is one: its base would be copied."""
-    while node.op in VIEWS:
+    """The array behind any views and widening casts.
+
+    A slice read between writes is one: its base would be copied.
+    """
+    while node.op in VIEWS or (
+        node.op is Op.CAST and node.inputs[0].dtype.itemsize < node.dtype.itemsize
+    ):
         if node.op is Op.SLICE and is_small_write(behind_rearranging(node.inputs[0])):
             break
         node = node.inputs[0]
     return node
+
+
+def decoded_inputs(nodes: Sequence[Node]) -> set[Node]:
+    """The values that a formula makes of far fewer bytes of the inputs, as of quantized weights."""
+    sources: dict[Node, frozenset[Node]] = {}
+    for node in nodes:
+        if not node.inputs:
+            sources[node] = frozenset([node] if node.op is Op.DATA else ())
+        elif node.op in _INLINED and all(map(sources.__contains__, node.inputs)):
+            found = frozenset[Node]().union(*map(sources.__getitem__, node.inputs))
+            if len(found) <= _MOST_SOURCES and cost_of(node.op) <= 1:
+                sources[node] = found
+    return {
+        node
+        for node, found in sources.items()
+        if found and bytes_of(node) >= LEAST_GROWTH * sum(map(bytes_of, found))
+    }
 
 
 class Saving:
@@ -64,6 +88,7 @@ class Saving:
         rereading = (node for node in forward if node.op in (Op.MATMUL, Op.WINDOW))
         self._operands = {base_of(each) for node in rereading for each in node.inputs}
         self._scores = _scores(forward, limits)
+        self._decoded = decoded_inputs(forward)
         self._results = set(map(base_of, results))
         self.saved: dict[Node, None] = dict.fromkeys(n for n in forward if n in self._results)
         self.spared_bytes = 0  # Of values that a single graph would have stored.
@@ -73,14 +98,21 @@ class Saving:
         self._needed_by: defaultdict[Node, list[Node]] = defaultdict(list)  # Those values.
         known = set(forward)
         for node, later in readers.items():
-            self._provide(base_of(node), later, known)
+            self._provide(base := base_of(node), later, known)
+            if (
+                node.op is Op.CAST
+                and base is not node
+                and base.inputs
+                and base not in self._decoded
+            ):
+                self._spare(node)  # One graph would keep a half's product as wide as it was made.
 
     @property
     def saved_bytes(self) -> int:
         return sum(bytes_of(node) for node in self.saved if node not in self._results)
 
     def _is_there(self, node: Node) -> bool:
-        return node in self.saved or not node.inputs or not node.size
+        return node in self.saved or not node.inputs or not node.size or node in self._decoded
 
     def _provide(self, node: Node, readers: Sequence[Node], forward: set[Node]) -> None:
         """Saves what the backward pass needs to have a node, with no pass over memory added."""
@@ -221,10 +253,13 @@ def _is_mask_of(node: Node, reader: Node, forward: set[Node]) -> bool:
 def _scores(nodes: Sequence[Node], limits: DeviceLimits) -> set[Node]:
     """The wide products that a chain keeps in cache, and the elementwise work on them."""
     found: set[Node] = set()
+    # A sum with a deep product, as an adapter's is, needs as much saved as it is large itself.
+    deep: set[Node] = set()
     for node in nodes:
         if node.op is Op.MATMUL:
-            if is_always_recomputed(node, limits):
-                found.add(node)
+            (found if is_always_recomputed(node, limits) else deep).add(node)
+        elif (node.op in ELEMENTWISE or node.op is Op.RESHAPE) and not deep.isdisjoint(node.inputs):
+            deep.add(node)
         elif node.op in _INLINED and not found.isdisjoint(node.inputs):
             found.add(node)
     return found | factors_of(found)

@@ -7,6 +7,7 @@ import lazy
 from lazy.nn import functional as F
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.plan import passes
+from tests.budgets import held_bytes
 from tests.oracles import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("cpu", "collected")
@@ -89,3 +90,24 @@ def test_with_no_budget_a_mask_is_saved_and_no_deep_matmul_is_repeated(least_spa
     monkeypatch.setattr(passes, "_FREE_SHARE", 0.02)
     nbytes, flops = planned()
     assert nbytes < whole_bytes and flops < 1.02 * whole_flops
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_frozen_weights_are_decoded_again_and_never_saved(bits, least_spared):
+    layers = [lazy.nn.Linear(512, 512, bias=False) for _ in range(LAYERS)]
+    model = lazy.nn.Sequential(*layers).to(lazy.bfloat16).requires_grad_(False)
+    if bits:
+        lazy.nn.quantize(model, bits)
+    lazy.realize(x := lazy.asarray(normal(64, 512), lazy.float32), model.state_dict())
+
+    def loss(x):
+        for layer in model:
+            x = x + F.gelu(layer(x))
+        return (x * x).mean()
+
+    with lazy.use_device("numpy"):
+        expected = lazy.grad(loss)(x).numpy()
+    least_spared(0)
+    gradient = lazy.grad(loss)(x)
+    assert lazy.explain(gradient).peak_bytes - held_bytes() < LAYERS * 512 * 512 * 2
+    assert_close(gradient, expected, 1e-4)
