@@ -159,7 +159,30 @@ def _complaint(limit: str, minimum: int, held: int, extra: int, scheduled: Sched
         origin = scheduled.captured.nodes[slot.position].origin
         place = f"{origin} in {'.'.join(origin.scope)}" if origin and origin.scope else origin
         lines.append(f"  {format_size(slot.nbytes):>10}  {slot.dtype}{list(slot.shape)}  {place}")
-    return "\n".join(lines)
+    return "\n".join([*lines, _advice(held, extra, scheduled)])
+
+
+def _advice(held: int, extra: int, scheduled: Scheduled) -> str:
+    plan = scheduled.executable.plan
+    if held > extra and any(each.is_step for each in scheduled.request.batch.transactions):
+        return (
+            "Most of it is held already. Delete tensors that you no longer need, freeze weights "
+            "that you loaded from a file, use Adam(state_bits=8), or give memory_budget a spill_dir."
+        )
+    if held > extra:
+        return (
+            "Most of it is held already. Delete tensors that you no longer need, or save large "
+            "ones and load them again: a mapped file takes none of the budget."
+        )
+    if 2 * sum(plan.slots[n].nbytes for n in set(plan.results) if n >= plan.lent) > extra:
+        return (
+            "Most of it is the results. Ask for fewer or smaller ones, keep no outputs or "
+            "gradients that you will not read, or give memory_budget a spill_dir."
+        )
+    return (
+        "Most of it is work that cannot be split further. Make the buffers above smaller, by a "
+        "smaller batch or a narrower dtype, or give memory_budget a spill_dir."
+    )
 
 
 def _at_peak(plan: Plan) -> list[Slot]:

@@ -205,7 +205,8 @@ def test_a_refusal_runs_nothing_and_leaves_everything_as_it_was():
     clean, refused = Training(), Training()
     clean.step(), refused.step()
     before = [each.numpy() for each in refused.model.parameters()]
-    with lazy.profile() as profile, pytest.raises(lazy.BudgetError), lazy.memory_budget("1kB"):
+    refusal = pytest.raises(lazy.BudgetError, match="Most of it is")
+    with lazy.profile() as profile, refusal, lazy.memory_budget("1kB"):
         refused.step()
     assert profile.launches == 0
     for parameter, value in zip(refused.model.parameters(), before, strict=True):
@@ -220,7 +221,7 @@ def test_the_error_names_the_largest_buffers_and_their_lines():
         y, line = lazy.exp(lazy.arange(3e6, dtype="float32")), this_line()
     with pytest.raises(MemoryError, match=r"12\.0 MB  float32\[3000000\]") as refusal:
         y.numpy()  # Under the budget that it was built with.
-    assert line in str(refusal.value)
+    assert line in str(refusal.value) and "Most of it is the results" in str(refusal.value)
     copied = pickle.loads(pickle.dumps(refusal.value))
     realize_within(copied.minimum_bytes, y)
 
