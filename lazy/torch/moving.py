@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from lazy.scheduler.ownership import has_room_for
 from lazy.scheduler.realize import realize
 from lazy.torch import host, steps, tensor
+from lazy.torch.mapped import MappedTensors
 from lazy.torch.tensor import LazyTensor
 
 T = TypeVar("T")
@@ -31,12 +33,18 @@ def to_lazy(obj: T) -> T:
         raise ValueError("to_lazy needs tensors that have values; load or initialize them first")
     users = Counter(_storage_of(each)._cdata for each in found if _is_movable(each))
     shared: dict[int, Any] = {}
+    mapped = MappedTensors()
+    # Training replaces a weight anyway, but one that is frozen need never leave its file.
+    trained = sum(each.nbytes for each in found if each.requires_grad)
+    copies_trained = has_room_for(trained)
 
     def move(plain: torch.Tensor) -> torch.Tensor:
         if not _is_movable(plain):
             return plain
         if users[key := _storage_of(plain)._cdata] < 2:
-            return tensor.adopted(plain)
+            if (plain.requires_grad and copies_trained) or not (node := mapped.in_file(plain)):
+                return tensor.adopted(plain)
+            return tensor.wrapped(node, host.layout_of(plain)._replace(offset=0))
         if key not in shared:  # Views of one storage stay so.
             whole = plain.detach().new_empty(0).set_(_storage_of(plain))
             shared[key] = _storage_of(tensor.adopted(whole)), whole
