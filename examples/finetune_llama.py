@@ -53,7 +53,8 @@ class Layer(nn.Module):
 class Llama(nn.Module):
     """The names of its weights are those in Hugging Face's files, less their `model.`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, activations: Any = lazy.float32) -> None:
+        self.activations = activations  # Their dtype, whatever the weights are stored as.
         width, rope = config["hidden_size"], config.get("rope_parameters") or config
         if config.get("rope_scaling") or rope.get("rope_type", "default") != "default":
             raise ValueError("this example has no scaled rotary positions, which the model needs")
@@ -69,16 +70,15 @@ class Llama(nn.Module):
         self.rotary = nn.RotaryEmbedding(head_dim, rope.get("rope_theta", 10_000))
 
     def forward(self, tokens: Any, cache: nn.KVCache | None = None) -> Tensor:
-        """Activations are float32, whatever the weights are stored as."""
         rotation = self.rotary(lazy.arange(tokens.shape[1]) + (cache.length if cache else 0))
-        x = self.embed_tokens(tokens).astype(lazy.float32)
+        x = self.embed_tokens(tokens).astype(self.activations)
         for layer in self.layers:
             x = layer(x, rotation, cache)
         return self.lm_head(self.norm(x))
 
     def loss(self, windows: Any) -> Tensor:
         """Of predicting each token of a window but the first."""
-        logits = self(windows[:, :-1])
+        logits = self(windows[:, :-1]).astype(lazy.float32)
         return F.cross_entropy(logits.reshape(-1, logits.shape[-1]), windows[:, 1:].ravel())
 
 
@@ -95,12 +95,12 @@ def parsed(text: str | bytes, where: object) -> dict[str, Any]:
         raise ValueError(f"{where} is not a JSON object: {error}") from None
 
 
-def pretrained(folder: Path) -> Llama:
+def pretrained(folder: Path, activations: Any = lazy.float32) -> Llama:
     config = parsed((folder / "config.json").read_bytes(), folder / "config.json")
     if config.get("model_type") != "llama":
         raise ValueError(f"{folder / 'config.json'} is not that of a Llama-style model")
     weights = {key.removeprefix("model."): each for key, each in lazy.load(folder).items()}
-    model = Llama(config).to(weights["embed_tokens.weight"].dtype)
+    model = Llama(config, activations).to(weights["embed_tokens.weight"].dtype)
     model.load_state_dict({key: each for key, each in weights.items() if "inv_freq" not in key})
     return model
 
@@ -163,7 +163,7 @@ def run(options: argparse.Namespace) -> None:
     tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
     tokenizer.no_truncation()  # Its file may ask for either, which would spoil the text.
     tokenizer.no_padding()
-    model = pretrained(folder)
+    model = pretrained(folder, lazy.bfloat16 if options.bfloat16 else lazy.float32)
     lazy.random.seed(options.seed)
     nn.add_lora(model, ["q_proj", "v_proj"], options.rank, 2 * options.rank)
     if options.bits:
@@ -196,6 +196,7 @@ def main() -> None:
     parser.add_argument("--prompt", default="A function definition", help="text to continue")
     parser.add_argument("--sample", type=int, default=50, help="tokens to generate")
     parser.add_argument("--seed", type=int, default=0, help="seed of batches and the sample")
+    parser.add_argument("--bfloat16", action="store_true", help="keep activations in 16 bits")
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--bits", type=int, choices=[4, 8], help="quantize the frozen weights")
     either.add_argument("--save", type=Path, help="a folder to write the merged model to")
