@@ -43,6 +43,7 @@ _PACKAGES = [
     "stats",
 ]
 _NAMES = {
+    "estimates": ["estimate"],
     "files": ["load", "load_checkpoint", "save", "save_checkpoint"],
     "polynomials": [
         *("poly", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub"),
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from lazy import special as special
     from lazy import stats as stats
     from lazy import torch as torch
+    from lazy.estimates import *  # noqa: F403
     from lazy.files import *  # noqa: F403
     from lazy.functions import *  # noqa: F403
     from lazy.polynomials import *  # noqa: F403

@@ -37,7 +37,7 @@ class Recorder(Protocol):
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
-# Set while the body of a loop or a branch is built, which must know what the body writes to.
+# Set by a loop or a branch that builds its body, and by `estimate`, to learn what is written.
 before_write: ContextVar[Callable[[Any], None] | None] = ContextVar("before_write", default=None)
 
 

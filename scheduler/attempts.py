@@ -18,6 +18,7 @@ from lazy.devices.watched_files import FileChangedError
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.limits import GraphTooLarge
 from lazy.graph.node import Budget, Clock, Node
+from lazy.graph.threads import ContextVar
 from lazy.graph.traversal import needed
 from lazy.scheduler import ownership, runs
 from lazy.scheduler.diagnostics.nans import NanFault
@@ -37,6 +38,8 @@ from lazy.scheduler.rolling.running import bytes_kept_by, plans_of_turns, run_tu
 from lazy.scheduler.rolling.turns import running_loops, turns_behind
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
+
+is_rehearsal = ContextVar("is_rehearsal", default=False)
 
 # What work can raise for reasons of its own. A signal handler's exception must never be caught.
 _FAILURES = (
@@ -156,6 +159,11 @@ def _budget_of(batches: Sequence[Batch]) -> Budget | None:
 
 
 def _compute(batches: Sequence[Batch], run: Consumer = run_plans) -> None:
+    if is_rehearsal.get():
+        raise RuntimeError(
+            "estimate computes nothing, so the step must read no value and call backward() only "
+            "once; return the loss in place of calling item() or printing it"
+        )
     compute(batches, _budget_of(batches), run)
 
 

@@ -18,7 +18,7 @@ from lazy.handle.state import stamped
 from lazy.scheduler.atomic import Action, at_once
 from lazy.scheduler.diagnostics.describe import UPDATE
 from lazy.scheduler.realize import finish
-from lazy.scheduler.requests.transactions import Transaction, Write
+from lazy.scheduler.requests.transactions import Transaction, Write, promised_nodes
 from lazy.torch import origins, passes
 from lazy.torch.storage import Contents
 
@@ -44,12 +44,13 @@ class OptimizerStep:
 
     def commit(self) -> None:
         values: dict[Contents, Node] = {}
+        promised = promised_nodes()
         outputs = [*passes.pending_losses(), *passes.take_state()]
         for contents in self.touched:
             contents.catch_up()
         for contents, old in self.touched.items():
             # A gradient that the step has changed is about to be cleared.
-            if old and (old.buffer or not old.inputs or contents.is_parameter):
+            if old and (old.buffer or not old.inputs or contents.is_parameter or old in promised):
                 values[contents] = build.mark(Op.DETACH, contents._node)
                 stamped(values[contents]).origin = self.origin
             elif contents.as_gradient is None and contents._node.buffer is None:

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from lazy.graph import build
 from lazy.graph.node import Node
 from lazy.graph.threads import ContextVar
+from lazy.scheduler.requests.transactions import promised_nodes
 from lazy.semantics.conversion import from_host, realized
 from lazy.torch import host, layouts, overwrites, passes, steps
 from lazy.torch.layouts import StridedLayout
 from lazy.torch.sharing import PlainMemory
 from lazy.torch.storage import Contents
+from lazy.tracing import before_write
 
 _Base = torch._C.TensorBase
 _storage_of = _Base.untyped_storage
@@ -250,13 +252,15 @@ def write(tensor: LazyTensor, value: Node) -> None:
 
 def replace(contents: Contents, node: Node) -> None:
     old, now = contents._node, context.get() or OpContext()
+    if notify := before_write.get():
+        notify(contents)
     if now.step:
         now.step.note(contents, old)
     elif now.is_backward:
         passes.note_gradient(contents, old)
     elif not (node.tracking or contents.as_gradient):
         overwrites.note(contents, contents)
-        if old.buffer:
+        if old.buffer or old in promised_nodes():
             passes.note_state(contents)
     contents.point_at(node)
     if not now.step:

@@ -139,3 +139,8 @@ def pending_transactions() -> list[Transaction]:
         else:
             transaction.finish()
     return found
+
+
+def promised_nodes() -> set[Node]:
+    """What the pending transactions will store, which a later one can take as given."""
+    return {node for each in pending_transactions() for node in each.outputs}

@@ -417,3 +417,22 @@ def test_the_products_of_a_mixture_of_experts_are_tiled(cpu, collected):
 
     up, down = ((random(4, 256, 8) / scale).requires_grad_() for scale in (4, 16))
     assert_agree(program, random(4096, 8), up, down)
+
+
+def test_an_estimate_leaves_no_trace_and_its_least_budget_holds(cpu, collected):
+    torch.manual_seed(0)
+    nn, x = torch.nn, torch.randn(600, 16)
+    plain = nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.Dropout(0.1), nn.Linear(64, 16))
+
+    def step(model, optimizer):
+        (loss := (model(x) - x).square().mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    model = lazy.torch.to_lazy(copy.deepcopy(plain))
+    ours, theirs = ((each, torch.optim.AdamW(each.parameters())) for each in (model, plain))
+    with torch.random.fork_rng(), lazy.memory_budget(lazy.estimate(step, *ours).least_budget):
+        losses = [step(*ours).item() for _ in range(3)]
+    assert losses == pytest.approx([step(*theirs).item() for _ in range(3)], rel=1e-4)
+    assert_same(model[1].running_var, plain[1].running_var)
