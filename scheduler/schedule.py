@@ -167,7 +167,7 @@ def _advice(held: int, extra: int, scheduled: Scheduled) -> str:
     if held > extra and any(each.is_step for each in scheduled.request.batch.transactions):
         return (
             "Most of it is held already. Delete tensors that you no longer need, freeze weights "
-            "that you loaded from a file, use Adam(state_bits=8), or give memory_budget a spill_dir."
+            "that came from a file, use Adam(state_bits=8), or give memory_budget a spill_dir."
         )
     if held > extra:
         return (
