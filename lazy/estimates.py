@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ def estimate(
     twice, and nothing is computed. Tensors, the optimizer and the random state are then as they
     were, with no gradients. Other Python state is not, so leave a schedule's `step` out.
     """
-    function = step.__wrapped__ if isinstance(step, Jitted) else step
+    function = inspect.unwrap(step, stop=lambda each: not isinstance(each, Jitted))
     wanted = None if budgets is None else [parse_size(each) for each in budgets]
     seconds: dict[int | None, float] = {}
     with _state_kept() as written, rehearsed(functools.partial(function, *args)) as steps:
