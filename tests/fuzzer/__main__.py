@@ -3,13 +3,14 @@
 import argparse
 import faulthandler
 import gc
+import math
 import os
 import tempfile
 import time
 import traceback
 from pathlib import Path
 
-from tests.fuzzer.cases import drawn, failure_of, shrunk
+from tests.fuzzer.cases import drawn, drawn_mixed, failure_of, shrunk
 from tests.gpus import GPUS, opened
 from tests.verifier import verifying
 
@@ -25,10 +26,12 @@ def main():
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--mixed", type=int, default=10, help="one in so many mixes all features")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after these")
     parser.add_argument("--progress", type=Path, help="a file that names the case after a crash")
     options = parser.parse_args()
     faulthandler.enable(all_threads=False)
-    started, failures = time.monotonic(), 0
+    started, count, failures = time.monotonic(), 0, 0
 
     def failure(case):
         if options.progress:
@@ -39,12 +42,16 @@ def main():
         opened(options.device)
         gc.freeze()  # Traces and refused budgets walk the heap, most of which is modules.
         for seed in range(options.first, options.first + options.count):
-            if error := failure(drawn(seed)):
+            case = (drawn if seed % options.mixed else drawn_mixed)(seed)
+            if error := failure(case):
                 failures, kind, story = failures + 1, type(error), told(error)
                 del error  # Its traceback holds tensors, which would count against budgets.
-                case = shrunk(drawn(seed), lambda each, kind=kind: type(failure(each)) is kind)
+                case = shrunk(case, lambda each, kind=kind: type(failure(each)) is kind)
                 print(f"seed {seed}: {case}\n{told(failure(case)) or story}", flush=True)
-    print(f"{failures} of {options.count} failed, in {time.monotonic() - started:.0f} s")
+            count += 1
+            if time.monotonic() - started > options.seconds:
+                break
+    print(f"{failures} of {count} failed, in {time.monotonic() - started:.0f} s")
     raise SystemExit(bool(failures))
 
 

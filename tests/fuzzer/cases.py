@@ -20,6 +20,8 @@ from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
 from lazy.scheduler.runtime import native
 from lazy.tracing import keyed
+from tests.fuzzer.layers import quantised_model
+from tests.fuzzer.mixed import Mixed
 from tests.fuzzer.programs import WRITING, Chained, Complex, Exact, Smooth
 from tests.guarded_memory import guarded_memory
 from tests.interpreting import always_interpreted
@@ -44,6 +46,7 @@ class Case:
     is_complex: bool = False
     writes: bool = False  # Whether it is mostly small writes into large arrays.
     chains: bool = False  # Whether it is mostly attention and wide layers, chained however small.
+    lengths: tuple[int, ...] = ()  # If any, it mixes all features, and runs with each as its rows.
 
 
 def drawn(seed):
@@ -67,6 +70,25 @@ def drawn(seed):
     )
 
 
+def drawn_mixed(seed):
+    random, case = Random(-1 - seed), drawn(seed)
+    budget = random.choice([None, None, None, 0, 0.1, 0.4])
+    lengths = random.sample([4, 5, 8, 17, 31, 33, 48, 64, 65, 130], random.choice([1, 1, 1, 5]))
+    return replace(
+        case,
+        seeds=case.seeds[:6],
+        has_gradient=random.random() < 0.7,
+        budget=budget,
+        spills=budget is not None and random.random() < 0.15,
+        is_jitted=budget is None and case.is_jitted,
+        in_turns=budget is None and case.in_turns,
+        is_complex=False,
+        writes=False,
+        chains=random.random() < 0.5,
+        lengths=tuple(lengths),
+    )
+
+
 @functools.cache
 def _cpu_with(threads):
     return CpuDevice("cpu", target.host(), threads)
@@ -86,6 +108,7 @@ def check(case, device):
             stack.enter_context(mock.patch.object(cuts, "_MULTIPLY_ADDS_PER_ROUND", 200_000))
             stack.enter_context(mock.patch.object(native, "_BYTES_PER_CALL", 20_000))
         stack.callback(record_of.cache_clear)
+        stack.callback(quantised_model.cache_clear)
         if device == INTERPRETER:
             stack.enter_context(
                 always_interpreted(in_place=not case.is_packed, short_way=case.threads < 3)
@@ -94,25 +117,33 @@ def check(case, device):
         else:
             stack.enter_context(lazy.use_device(device))
         stack.enter_context(guarded_memory())
-        program, expected, tensors = (_replayed if case.is_jitted else _built)(case)
-        try:
-            if case.budget is not None:
-                _realize_within_budget(case, device, tensors)
-            for each in tensors if case.in_turns else [tensors]:
-                lazy.realize(each)
-            program.compare(expected, [each.numpy() for each in tensors])
-        except Exception as error:
-            error.add_note("\n".join(program.log))
-            raise
+        for each in [replace(case, lengths=(rows,)) for rows in case.lengths] or [case]:
+            _compare(each, device)
+
+
+def _compare(case, device):
+    program, expected, tensors = (_replayed if case.is_jitted else _built)(case)
+    try:
+        if case.budget is not None:
+            _realize_within_budget(case, device, tensors)
+        for each in tensors if case.in_turns else [tensors]:
+            lazy.realize(each)
+        program.compare(expected, [each.numpy() for each in tensors])
+    except Exception as error:
+        error.add_note("\n".join(program.log))
+        raise
 
 
 def _built(case, tensor_of=lazy.asarray):
     kind = Smooth if case.has_gradient else Complex if case.is_complex else Exact
     kind = Chained if case.chains else WRITING[kind] if case.writes else kind
-    program = kind(case.seeds[:4] if case.chains else case.seeds, case.most, tensor_of)
+    if case.lengths:
+        program = Mixed(case.seeds, case.most, tensor_of, case.lengths[0], case.has_gradient)
+    else:
+        program = kind(case.seeds[:4] if case.chains else case.seeds, case.most, tensor_of)
     expected, tensors = zip(*program.results(), strict=True)
     if not case.keeps_values:
-        program.values = []
+        program.values = program.writable = []
     return program, expected, list(tensors)
 
 
@@ -180,7 +211,8 @@ def shrunk(case, fails):
     while True:
         seeds = case.seeds
         simpler = [replace(case, seeds=seeds[:n] + seeds[n + 1 :]) for n in range(1, len(seeds))]
-        simpler += [replace(case, **{each.name: each.default}) for each in fields(case)[3:]]
+        simpler += [replace(case, lengths=(rows,)) for rows in case.lengths]
+        simpler += [replace(case, **{each.name: each.default}) for each in fields(case)[3:-1]]
         simpler += [
             replace(case, most=most) for most in (10, 100, 1000, 10_000) if most < case.most
         ]
