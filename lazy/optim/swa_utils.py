@@ -9,6 +9,7 @@ from typing import Any
 from lazy.functions.creation import zeros
 from lazy.functions.elementwise import where
 from lazy.graph import dtypes
+from lazy.handle.writes import assign_together
 from lazy.modes import no_grad
 from lazy.nn.assignments import assign_after_step
 from lazy.nn.gradients import building_step
@@ -37,8 +38,8 @@ class AveragedModel(Module):
         if decay is not None and not 0 <= decay <= 1:
             raise ValueError(f"decay must be between 0 and 1, not {decay}")
         self.module, self.decay, self.use_buffers = copy.deepcopy(model), decay, use_buffers
-        for tensor in _tensors(self.module.requires_grad_(False)):
-            tensor._assign(tensor.astype(dtypes.accumulator(tensor.dtype))._node)
+        means = _tensors(self.module.requires_grad_(False))
+        assign_together((each, each.astype(dtypes.accumulator(each.dtype))._node) for each in means)
         self.register_buffer("n_averaged", zeros((), dtypes.int32))
 
     def _running_means(self) -> list[Tensor]:

@@ -70,10 +70,12 @@ def test_a_scaler_steps_on_accumulated_gradients():
         assert_close(weight, -step * x, 2e-3)
 
 
-def test_an_average_that_is_cast_with_its_owner_still_moves():
-    model = nn.Linear(2, 2, bias=False)
+@pytest.mark.parametrize("dtype", [lazy.float32, lazy.bfloat16])
+def test_an_average_of_halves_still_moves_whenever_they_were_cast(dtype):
+    model = nn.Linear(2, 2, bias=False, dtype=dtype)
     average = lazy.optim.swa_utils.AveragedModel(model, decay=0.999)
-    nn.ModuleList([model, average]).bfloat16()
+    if dtype == lazy.float32:
+        nn.ModuleList([model, average]).bfloat16()
     for value in [1] + [2] * 50:
         nn.init.constant_(model.weight, value)
         average.update_parameters(model)
