@@ -34,9 +34,8 @@ class Limits:
     is_untyped: bool = False  # Whether a kernel can take a buffer of any dtype, as mere bytes.
     splits_segments: bool = False  # Whether each segment of a reduction must be short.
     tile_bytes: int = 0  # The scratch in which a stencil may keep a tile, if it may at all.
-    least_chained_elements: int = (
-        sys.maxsize
-    )  # An array this large is worth a chain that spares it.
+    least_chained_elements: int = sys.maxsize  # An array this large is worth a chain.
+    chain_links: int = 24  # The most matmuls and kernels in one chain.
 
     def bytes_of(self, node: Node) -> int:
         return typical(node.size) * max(node.dtype.itemsize, self.least_itemsize)

@@ -24,7 +24,6 @@ from lazy.graph.ops import Op
 from lazy.graph.sizes import gcd, typical, varies
 
 _WIDENING = 2  # A wide array has at least this many times the columns of the matmul's other end.
-_MOST_LINKS = 24
 _MOST_GRAIN = 256  # Column sums come in blocks of rows, and blocks of those.
 # A larger product of halves is left to the matmul, which may have instructions for them.
 _THICKEST_OF_HALVES = 128
@@ -165,6 +164,8 @@ class _Joiner:
             return None
         if len(ends) == 1:
             return ends.pop()
+        limits = self._limits[members[0].group.members[0].device]
+        most = limits.chain_links if limits else 0
         first, last = (pick(map(self._place.__getitem__, ends)) for pick in (min, max))
         window = list(filter(None, self.order[first : last + 1]))
         later, inside = set(ends), set(ends)
@@ -174,11 +175,10 @@ class _Joiner:
         for cluster in reversed(window):
             if cluster in inside:
                 inside.update(later.intersection(self._sources(cluster)))
-            if len(inside) > _MOST_LINKS:
+            if len(inside) > most:
                 return None
-        joined = self._chain(
-            [x for cluster in window if cluster in inside for x in cluster.members], rows
-        )
+        links = [x for cluster in window if cluster in inside for x in cluster.members]
+        joined = self._chain(links, rows) if len(links) <= most else None
         if joined and not joined.pays and any(each.pays for each in inside):
             return None
         if joined:
@@ -200,7 +200,7 @@ class _Joiner:
     def _chain(self, members: list[Candidate], rows: Rows) -> Cluster | None:
         """None unless each can work on a block of rows, given only that block of the others'."""
         cluster, made, totals = Cluster(members, rows), set[Node](), set[Node]()
-        if len(members) > _MOST_LINKS or len({x.group.members[0].device for x in members}) > 1:
+        if len({x.group.members[0].device for x in members}) > 1:
             return None
         for each in members:
             if not totals.isdisjoint(each.reads):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from lazy.graph.ops import Op
 from lazy.graph.traversal import topological
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.recompute import with_drops
@@ -31,7 +32,9 @@ def checkpointed(program: Program, plan: Plan) -> Plan:
             position = plan.slots[slot].position
             if any(n > position and n not in home.get(position, own) for n in own):
                 dropped.discard(slot)
-        for slot in step.outputs:
+        # A chain may run on into the backward pass, and to repeat it would repeat that too.
+        turns = any(n in late and program.instructions[n].op is Op.MATMUL for n in step.positions)
+        for slot in () if turns else step.outputs:
             # A forward kernel may also store a factor of the gradient.
             if (position := plan.slots[slot].position) in home or (own and position in late):
                 dropped.add(slot)

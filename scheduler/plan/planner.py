@@ -23,6 +23,8 @@ from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
 _FEW_BINDINGS, _FEW_LARGE_BINDINGS = 5, 3
+# A longer chain would hold several checkpointed layers at once, in each thread's scratch.
+_LINKS_OF_ONE_LAYER = 12
 
 
 def body_plan(position: int, turn: Program, constants: int) -> Plan:
@@ -50,6 +52,8 @@ def limits_for(program: Program, large_bytes: int = 0) -> DeviceLimits:
     """With `large_bytes`, a kernel takes few arrays of that size, so few need exist at once."""
 
     def narrowed(own: Limits | None) -> Limits | None:
+        if own and program.checkpointed:
+            own = replace(own, chain_links=_LINKS_OF_ONE_LAYER)
         if not (own and large_bytes):
             return own
         if own.bindings < sys.maxsize:  # The device's own limit counts small arrays too.

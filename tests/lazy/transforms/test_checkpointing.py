@@ -51,3 +51,16 @@ def test_a_constant_that_both_passes_build_does_not_hide_the_forward_pass(cpu):
     block(block(lazy.ones((32, 8), "float32"))).sum().backward()
     plan = lazy.explain([each.grad for each in layers.parameters()])
     assert any(kernel.is_repeat for kernel in plan.kernels)
+
+
+def test_a_chain_neither_repeats_the_backward_pass_nor_holds_several_layers(cpu):
+    blocks = [nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 64)) for _ in range(6)]
+    lazy.realize([each for block in blocks for each in block.parameters()])
+    x = lazy.asarray(normal(2048, 64))
+    for block in blocks:
+        x = checkpoint(block)(x)
+    (x * x).sum().backward()
+    plan = lazy.explain([each.grad for block in blocks for each in block.parameters()])
+    product, hidden_bytes = 2 * 2048 * 64 * 512, 2048 * 512 * 4
+    assert sum(kernel.flops for kernel in plan.kernels) < 6 * 7.3 * product
+    assert plan.peak_bytes < 7.5 * hidden_bytes
