@@ -66,11 +66,15 @@ def answer(targets: Sequence[Node]) -> None:
         try:
             _insist(lambda: batches_for(targets, extras=False), targets)
         except BudgetError as refusal:
-            # Under that budget a loop's turns would run first, and store what one plan does not.
-            with memory_budget(refusal.minimum_bytes):
-                refusal._raise_minimum(bytes_kept_by(turns_behind(targets), targets))
+            _allow_for_turns(refusal, targets)
             raise
     limits.put_off_check()
+
+
+def _allow_for_turns(refusal: BudgetError, targets: Sequence[Node]) -> None:
+    """Under its minimum a loop's turns would run first, and store what one plan does not."""
+    with memory_budget(refusal.minimum_bytes):
+        refusal._raise_minimum(bytes_kept_by(turns_behind(targets), targets))
 
 
 def replay(batch: Batch) -> None:
@@ -106,7 +110,11 @@ def plans_for(targets: Sequence[Node]) -> list[Scheduled]:
         except (BudgetError, GraphTooLarge, DeviceError):
             continue
     gc.collect()
-    _compute(batches_for(targets, extras=False), plans.extend)
+    try:
+        _compute(batches_for(targets, extras=False), plans.extend)
+    except BudgetError as refusal:
+        _allow_for_turns(refusal, targets)
+        raise
     return plans
 
 

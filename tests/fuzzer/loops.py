@@ -1,4 +1,4 @@
-"""Layers that run other layers: loops, branches and transforms, which NumPy runs as plain Python."""
+"""Layers that run other layers: loops, branches and transforms. NumPy runs them as Python."""
 
 import numpy as np
 

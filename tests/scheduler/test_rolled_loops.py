@@ -297,7 +297,8 @@ def test_a_rolled_loop_keeps_a_budget(cpu, collected, outcomes):
     assert bits([result]) == bits([wave(np, start, 60)])
 
 
-def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected):
+@pytest.mark.parametrize("ask", [lazy.realize, lazy.explain])
+def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected, ask):
     def program(xp, u):
         for i in range(100):
             u = u * 0.9 + u * u * 0.01 * i / 100
@@ -306,7 +307,7 @@ def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected):
     start = lazy.asarray(field(shape=(300, 300)))
     result = program(lazy, start)
     with lazy.memory_budget(1000), pytest.raises(lazy.BudgetError) as refused:
-        result.realize()
+        ask(result)
     assert f"({refused.value.minimum_bytes} bytes) would do" in str(refused.value)
     with lazy.memory_budget(refused.value.minimum_bytes):
         result.realize()
