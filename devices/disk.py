@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,9 @@ from lazy.graph.node import Node
 
 LEAST_FILE_BYTES = 16 << 10  # Each takes a file descriptor and a mapping.
 _CHUNK_BYTES = 1 << 20
+
+# No Python runs when a map dies: its reference takes itself out.
+_maps: dict[weakref.ref[mmap.mmap], None] = {}
 
 
 class DiskBuffer(ArrayBuffer):
@@ -36,10 +40,22 @@ class DiskBuffer(ArrayBuffer):
             reason = f"cannot spill {nbytes:,} bytes: {error.strerror}"
             raise OSError(error.errno, reason, folder) from None
         super().__init__(np.frombuffer(self._pages, dtype), "cpu", viewed=self._pages)
+        _maps[weakref.ref(self._pages, _maps.pop)] = None
 
     def page_out(self) -> None:
         """Takes its pages out of the process's resident memory. The file keeps the data."""
         page_out(self._pages)
+
+
+def has_spills() -> bool:
+    return bool(_maps)
+
+
+def page_out_spills() -> None:
+    """Takes every buffer that is on the disk out of the process's resident memory."""
+    for reference in _maps.copy():
+        if (pages := reference()) is not None:
+            page_out(pages)
 
 
 def move_to_disk(aliases: Sequence[Node], folder: str) -> None:

@@ -20,6 +20,7 @@ from lazy.graph.node import Buffer, Node, Shape
 
 # The Python objects around such an array are larger, and counting it would cost more than its op.
 _MOST_UNCOUNTED_BYTES = 256
+_SURELY_OBTAINABLE_BYTES = 64 << 20  # Less is not worth asking the system for.
 
 
 class PooledBuffer:
@@ -114,6 +115,17 @@ class HostMemory:
 
     def limit_pool(self, ceiling: int | None) -> None:
         main_pool.limit_pool(ceiling)
+
+
+def made_room_for(nbytes: int) -> bool:
+    """Whether NumPy may allocate so much now. Under a ceiling, the pool then leaves it the room."""
+    if (ceiling := main_pool.ceiling) is None:
+        obtainable = HostMemory().obtainable_bytes() if nbytes > _SURELY_OBTAINABLE_BYTES else None
+        return obtainable is None or nbytes <= obtainable // 2
+    if fits := main_pool.held_bytes() + nbytes <= ceiling:
+        main_pool.limit_pool(ceiling - nbytes)
+        main_pool.clear_heap_for(nbytes)
+    return fits
 
 
 def flattening_bytes(buffer: Buffer | None) -> int:

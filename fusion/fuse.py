@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cache, partial
+from itertools import accumulate
 
 from lazy.fusion.chains.joining import Cluster, in_chains
 from lazy.fusion.chains.linking import chain_unit
@@ -153,4 +155,14 @@ def _primitive(node: Node, base: Node | None) -> Unit:
         work, arguments = Primitive(node.op, None, shapes, node.shape, node.dtype), [node]
     else:
         work, arguments = Primitive(node.op, node.params, shapes, node.shape, node.dtype), []
+    if node.op is Op.RESHAPE and _merges_strided_axes(node):
+        work = replace(work, copies=True)
     return Unit(work, node.inputs, (node,), tuple(arguments), (node,))
+
+
+def _merges_strided_axes(reshape: Node) -> bool:
+    """Only a view can have other strides than C's, and strides can split any axis."""
+    if behind_reshapes(reshape).op not in VIEWS:
+        return False
+    old, new = (set(accumulate(x.shape, operator.mul)) for x in (reshape.inputs[0], reshape))
+    return not old - {1} <= new

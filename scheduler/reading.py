@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Collection, Iterable, Iterator
 
+from lazy.devices.disk import has_spills
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.streaming import streaming
 from lazy.devices.watched_files import WatchedFile, are_any
@@ -28,15 +29,16 @@ def files_of(nodes: Iterable[Node]) -> set[WatchedFile]:
 
 
 def reading(
-    files: Collection[WatchedFile], *, is_short_of_room: bool = False
+    files: Collection[WatchedFile], *, is_short_of_room: bool = False, spills: bool = False
 ) -> contextlib.AbstractContextManager[None]:
     """A block that raises `FileChangedError` if a file has changed before it or during it.
 
-    Under a budget, what it reads does not stay in resident memory.
+    Under a budget, what it reads does not stay in resident memory. Nor does what it `spills`.
     """
+    spills = spills or has_spills()
     if not files:
-        return _UNGUARDED
-    return _guarded(files, is_short_of_room or budget_for(()) is not None)
+        return streaming((), spills=True) if spills else _UNGUARDED
+    return _guarded(files, is_short_of_room or budget_for(()) is not None, spills)
 
 
 def _surviving_truncation(
@@ -50,11 +52,15 @@ def _surviving_truncation(
 
 
 @contextlib.contextmanager
-def _guarded(files: Collection[WatchedFile], is_budgeted: bool) -> Iterator[None]:
+def _guarded(files: Collection[WatchedFile], is_budgeted: bool, spills: bool) -> Iterator[None]:
     for file in files:
         file.require_unchanged()
     try:
-        with lock, _surviving_truncation(files), streaming(files if is_budgeted else ()):
+        with (
+            lock,
+            _surviving_truncation(files),
+            streaming(files if is_budgeted else (), spills=spills),
+        ):
             yield
     finally:  # Also after an error, which other values may have caused.
         for file in files:

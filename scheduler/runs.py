@@ -11,6 +11,7 @@ import numpy as np
 from lazy.devices.disk import move_to_disk
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
+from lazy.devices.slack import page_out_compiler
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
@@ -103,6 +104,8 @@ class Run:
             new = executable.compile(log.compiled if is_logged() else None)
             for profile in profiles:
                 profile.compiles += new
+            if new and HOST in self._limits:
+                page_out_compiler()
         if profiles:
             self._elsewhere = Usage.live - captured.held_bytes
         is_small = executable.extra_bytes < SURELY_AVAILABLE_BYTES
@@ -162,7 +165,8 @@ class Run:
     def _results(self, progress: Progress) -> list[Buffer]:
         self._files |= files_of(self._captured.data)  # An input may have gone back to its file.
         try:
-            with reading(self._files, is_short_of_room=bool(self._limits)):
+            spills = bool(self._executable.plan.on_disk)
+            with reading(self._files, is_short_of_room=bool(self._limits), spills=spills):
                 if not self._limits:
                     return self._executable.run(progress, self._donate)
                 with pools_within(self._limits):

@@ -33,7 +33,12 @@ def evaluate(primitive: Primitive, arrays: Sequence[Array]) -> Any:
     if op is Op.IOTA:
         return np.arange(*primitive.shape)
     widened = (array.astype(dtypes.accumulator(array.dtype), copy=False) for array in arrays)
-    return ELEMENTWISE_MEANINGS[op](*widened)
+    meaning = ELEMENTWISE_MEANINGS[op]
+    return meaning(*widened, order="C") if isinstance(meaning, np.ufunc) else meaning(*widened)
+
+
+def _erf(x: Array) -> Any:
+    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
 
 
 def _sigmoid(x: Array) -> Any:
@@ -68,7 +73,7 @@ ELEMENTWISE_MEANINGS: dict[Op, Callable[..., Any]] = {
     Op.TAN: np.tan,
     Op.TANH: np.tanh,
     Op.SIGMOID: _sigmoid,
-    Op.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    Op.ERF: _erf,
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.MULTIPLY: np.multiply,

@@ -310,6 +310,7 @@ class Primitive:
     shape: Shape
     dtype: DType
     in_place: bool = False  # As for a kernel.
+    copies: bool = False  # Whether it is a reshape that its input's strides may not allow.
 
     @property
     def is_view(self) -> bool:
@@ -318,7 +319,7 @@ class Primitive:
         A small slice is copied, so that it neither keeps a large array alive nor holds up a write.
         """
         if self.op is not Op.SLICE:
-            return self.op in VIEWS
+            return self.op in VIEWS and not self.copies
         return not is_small_part(math.prod(self.shape), math.prod(self.input_shapes[0]))
 
 
@@ -338,6 +339,11 @@ class Call:
     outputs: tuple[ArrayType, ...]
     # If the routine has several results, the position of each output among them.
     positions: tuple[int, ...] | None = None
+
+    @functools.cached_property
+    def scratch_bytes(self) -> int:
+        """What it allocates in main memory if it runs whole."""
+        return self.routine.scratch_bytes(self.inputs, self.outputs)
 
     def run(self, xp: Any, *arrays: Any) -> list[Any]:
         """An array of the library `xp` for each output, which may still need a cast."""

@@ -44,6 +44,7 @@ class Collective(Routine):
     """Copies its inputs, end to end, into its result, on which MPI then works in place."""
 
     has_effects: ClassVar[bool] = True
+    copies = 0
     kind: str
     root: int = 0
 
@@ -106,6 +107,7 @@ class Wait(Routine):
 
     # No step is undone after a failed wait, so a plan need not keep its inputs for that.
     has_effects: ClassVar[bool] = True
+    copies = 0
     kind: str
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from lazy.functions.repetition import diff
 from lazy.functions.sorting import searchsorted
 from lazy.functions.views import atleast_2d, flip, unstack
 from lazy.graph import build, dtypes
+from lazy.graph.calls import Routine, call
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
-from lazy.semantics.conversion import realized
 from lazy.semantics.promotion import double, floating
 from lazy.semantics.reductions import require_real
 from lazy.tensor import Tensor, TensorLike, holds_tensor, operands_of, shortcut
@@ -93,6 +94,18 @@ def _is_count(bins: Any) -> bool:
     return not holds_tensor(bins) and np.ndim(bins) == 0
 
 
+@dataclass(frozen=True)
+class _BinCount(Routine):
+    """The number of bins that one of NumPy's rules chooses."""
+
+    rule: str
+    span: Any
+    copies, widens = 3, True
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return xp.asarray(len(xp.histogram_bin_edges(arrays[0], self.rule, self.span)) - 1)
+
+
 def histogram_bin_edges(
     a: TensorLike, bins: Any = 10, range: Any = None, weights: TensorLike = None
 ) -> Tensor:
@@ -101,8 +114,8 @@ def histogram_bin_edges(
     if isinstance(bins, str):
         if weights is not None:
             raise TypeError("a rule cannot choose the number of bins for weighted data")
-        span = None if range is None else [*map(float, range)]
-        bins = len(np.histogram_bin_edges(realized(x._node), bins, span)) - 1  # type: ignore[arg-type]
+        rule = _BinCount(bins, None if range is None else tuple(map(float, range)))
+        bins = int(Tensor._of(call(rule, [x.detach()._node], (), dtypes.int64)))
     if not _is_count(bins):
         return _given_edges(bins)
     dtype = floating(*operands_of(x, *(() if range is None else range)))

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from lazy.functions.checks import required, validated
 from lazy.functions.creation import asarray, full
 from lazy.functions.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint, where
+from lazy.functions.manipulation import concat
 from lazy.functions.picking import take_along_axis
-from lazy.functions.sorting import argsort, sort
+from lazy.functions.sorting import argsort
 from lazy.functions.statistics import fitted_weights
 from lazy.functions.views import broadcast_to, moveaxis
 from lazy.graph import build, dtypes
+from lazy.graph.calls import call
 from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import require_real
+from lazy.semantics.routines.ordering import Select
 from lazy.semantics.shapes import Axes, as_axes, without_axes
 from lazy.tensor import Tensor, TensorLike, if_finite, shortcut
 
@@ -60,52 +65,58 @@ def _quantiles(
     def as_rows(array: Tensor) -> Tensor:
         return moveaxis(array, axes, range(len(kept), x.ndim)).reshape((*kept, length))
 
-    ordered = sort(as_rows(x)) if length else full((*kept, 1), math.nan, floating(x._node))
-    count = (~isnan(ordered)).sum(-1, keepdims=True) if skips_nan else full(1, length)
+    rows = as_rows(x) if length else full((*kept, 1), math.nan, floating(x._node))
+    count = (~isnan(rows)).sum(-1, keepdims=True) if skips_nan else full(1, length)
     row = shares.astype(dtypes.weak_float64).reshape(*[1] * len(kept), shares.size)
     if method in ("linear", "averaged_inverted_cdf") and shares.dtype not in dtypes.INEXACT:
         method = "lower"  # The ends keep their dtype, as in NumPy.
+    at = partial(_at, rows, count, spreads_nan=not skips_nan and x.dtype in dtypes.FLOATS)
     if weights is None or not length:
-        found = _by_method(ordered, count, row, method)
+        found = _by_method(at, count, row, method)
     elif method == "inverted_cdf":
-        masses = broadcast_to(fitted_weights(x, _masses(weights), axis), x.shape)
-        masses = take_along_axis(as_rows(masses), argsort(as_rows(x)))
-        found = _weighted(ordered, count, row, where(skips_nan & isnan(ordered), 0, masses))
+        masses = as_rows(broadcast_to(fitted_weights(x, _masses(weights), axis), x.shape))
+        masses = take_along_axis(where(skips_nan & isnan(rows), 0, masses), argsort(rows))
+        (found,) = at(_weighted_ranks(count, row, masses))
     else:
         raise ValueError(f"only the method 'inverted_cdf' takes weights, and not {method!r}")
-    if not skips_nan and x.dtype in dtypes.FLOATS:
-        found = where(isnan(ordered[..., -1:]), math.nan, found)
     shape = [1 if n in axes else size for n, size in enumerate(x.shape)] if keepdims else kept
     return moveaxis(found, -1, 0).reshape((*shares.shape, *shape))._scalar_if_single()
 
 
-def _at(ordered: Tensor, count: Tensor, whole: Tensor) -> Tensor:
-    """The values of some ranks, or the nearest of the first `count`."""
-    inside = maximum(minimum(whole, count - 1), 0)
-    return take_along_axis(ordered, inside.astype(build.index_dtype(ordered.shape[-1])))
+def _at(rows: Tensor, count: Tensor, *ranks: Tensor, spreads_nan: bool) -> list[Tensor]:
+    """The values of some ranks, or the nearest of the first `count`. One call selects them all."""
+    (*batch, length), each = rows.shape, ranks[0].shape[-1]
+    wanted = [maximum(minimum(whole, count - 1), 0) for whole in ranks]
+    wanted += [full(1, length - 1)] * spreads_nan  # That is where a NaN would be.
+    index = build.index_dtype(length)
+    places = concat([broadcast_to(x.astype(index), (*batch, x.shape[-1])) for x in wanted], -1)
+    wide = build.cast(rows._node, dtypes.accumulator(rows.dtype))
+    found = Tensor._of(call(Select(), [wide, places._node], places.shape, wide.dtype))
+    found = where(isnan(found[..., -1:]), math.nan, found) if spreads_nan else found
+    return [found[..., n * each : (n + 1) * each].astype(rows.dtype) for n in range(len(ranks))]
 
 
-def _by_method(ordered: Tensor, count: Tensor, shares: Tensor, method: str) -> Tensor:
-    def at(whole: Tensor) -> Tensor:
-        return _at(ordered, count, whole)
-
+def _by_method(
+    at: Callable[..., list[Tensor]], count: Tensor, shares: Tensor, method: str
+) -> Tensor:
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
         place = count * shares + (alpha + shares * (1 - alpha - beta)) - 1
     elif method.endswith("inverted_cdf"):
         place = count * shares - 1
     elif method == "closest_observation":
-        return at(rint(count * shares) - 1)
+        return at(rint(count * shares) - 1)[0]
     else:
         place = shares * maximum(count - 1, 0)
     if method in _ROUNDINGS or method == "inverted_cdf":
-        return at(_ROUNDINGS.get(method, ceil)(place))
+        return at(_ROUNDINGS.get(method, ceil)(place))[0]
     if method == "median":
-        return _middle(at(floor(place)), at(ceil(place)))
+        return _middle(*at(floor(place), ceil(place)))
     past = place - floor(place)
     if method in ("midpoint", "averaged_inverted_cdf"):
         past = (ceil(past) + (method != "midpoint")) / 2
-    return _between(at(floor(place)), at(floor(place) + 1), past)
+    low, high = at(floor(place), floor(place) + 1)
+    return _between(low, high, past)
 
 
 def _masses(weights: TensorLike) -> Tensor:
@@ -113,15 +124,15 @@ def _masses(weights: TensorLike) -> Tensor:
     return masses.astype(dtypes.weak_float64).detach()
 
 
-def _weighted(ordered: Tensor, count: Tensor, shares: Tensor, masses: Tensor) -> Tensor:
-    """The first value that has any weight, and by which the share of the weight is reached."""
+def _weighted_ranks(count: Tensor, shares: Tensor, masses: Tensor) -> Tensor:
+    """The first rank that has any weight, and by which the share of the weight is reached."""
     reached = masses.cumsum(-1)
     total = reached[..., -1:]
     is_usable = (isfinite(total) & (total > 0)) | (count == 0)
     cdf = (reached / required(total, is_usable, "weights must be finite, and not all zero"))[
         ..., None, :
     ]
-    return _at(ordered, count, ((cdf < shares[..., None]) | (cdf == 0)).sum(-1))
+    return ((cdf < shares[..., None]) | (cdf == 0)).sum(-1)
 
 
 def _between(low: Tensor, high: Tensor, share: TensorLike) -> Tensor:

@@ -71,7 +71,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True) -> T
     if not 0 <= (k := operator.index(k)) <= length:
         raise ValueError(f"an axis of length {length} has no top {k}")
     places = call(ordering.TopK(k, bool(largest)), [rows], (*batch, k), build.index_dtype(length))
-    values = build.gather_along(rows, places, len(batch))
+    values = ordering.picked_along(rows, places)
     return TopKResult(_put_back(values, axis, node.dtype), _put_back(places, axis, dtypes.int64))
 
 

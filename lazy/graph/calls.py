@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy.graph.dtypes import INEXACT, DType
+from lazy.graph.dtypes import COMPLEX, INEXACT, DType
 from lazy.graph.node import Node, Shape
 from lazy.graph.ops import Op
 
@@ -33,6 +33,10 @@ class Routine(ABC):
     solves: ClassVar[bool] = False
     # Whether a run may take any time, beside which keeping its results costs nothing.
     is_long: ClassVar[bool] = False
+    # For `scratch_bytes`: at most how many times its inputs and results it allocates.
+    copies: ClassVar[float] = 2
+    # Whether it computes narrower numbers in 64 bits, as NumPy's linear algebra does.
+    widens: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -58,6 +62,22 @@ class Routine(ABC):
         """Writes the result into a host array that the plan has counted."""
         np.copyto(result, np.asarray(self.run(np, *arrays)).reshape(result.shape), "unsafe")
 
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        """The most that `run_into` allocates, the library's own work arrays included.
+
+        A budget counts it. `run` may take the bytes of its results more.
+        """
+        sizes = (each.wide_bytes if self.widens else each.nbytes for each in (*inputs, *results))
+        return int(self.copies * sum(sizes))
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        """What `stream_into` needs for one row of each input, if the routine has that method."""
+        return None
+
+    def stream_into(self, result: NDArray[Any], work: NDArray[Any], *rows: NDArray[Any]) -> None:
+        """`run_into` for vectors that may be larger than memory. `work` is an array of bytes."""
+        raise NotImplementedError
+
     def unrolled(self, *matrices: NDArray[Any]) -> Sequence[NDArray[Any]] | None:
         """If it `takes_stacks`, it may give one real matrix's results element by element.
 
@@ -65,8 +85,8 @@ class Routine(ABC):
         """
         return None
 
-    def block_needs(self, axis: int) -> tuple[int | None, ...] | None:
-        """For a block of its result along the axis, the axis to cut of each input, if it can be."""
+    def block_needs(self, axis: int, inputs: Sequence[Shape]) -> tuple[int | None, ...] | None:
+        """For a block of its results along an axis, the axis to cut of each input, if it can be."""
         return None
 
     def partial_needs(self, axis: int) -> tuple[int | None, ...] | None:
@@ -93,6 +113,20 @@ class Valueless(Routine):
 class ArrayType(NamedTuple):
     shape: Shape
     dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def wide_bytes(self) -> int:
+        """Its bytes with 64 bits for each real number."""
+        return math.prod(self.shape) * (16 if self.dtype in COMPLEX else 8)
+
+
+class Streaming(NamedTuple):
+    scratch_bytes: int
+    work_bytes: int = 0  # Of an array that is read and written in long runs, and so may be a file.
 
 
 class Signature(NamedTuple):

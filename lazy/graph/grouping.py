@@ -15,6 +15,8 @@ from lazy.graph.ops import Op
 from lazy.graph.primitives.segments import segments
 from lazy.graph.row_sums import AddedRows
 
+_KEY_ARRAYS = 4  # The arrays of 64-bit numbers that sorting and counting keys takes.
+
 
 def stable_order(xp: Any, keys: Any) -> Any:
     """Along the last axis, of integers."""
@@ -42,6 +44,9 @@ class GroupKeys(ArrayRoutine):
 
     Only the length of its second input matters: that is the number of groups.
     """
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return _KEY_ARRAYS * sum(each.wide_bytes for each in inputs)
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         keys, groups = arrays
@@ -85,6 +90,9 @@ def coalesced(rows: AddedRows) -> AddedRows:
 @dataclass(frozen=True)
 class DistinctKeys(ArrayRoutine):
     """The sorted keys, their order, and a segment of that for each. Only a key's last has any."""
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return 2 * _KEY_ARRAYS * inputs[0].wide_bytes
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         (keys,) = arrays

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lazy.graph import dtypes
 from lazy.graph.calls import Routine
+from lazy.graph.node import Shape
 
 
 class ArrayRoutine(Routine):
@@ -19,6 +21,19 @@ class ArrayRoutine(Routine):
     pointwise: ClassVar[tuple[bool, ...]] = ()
 
     on_host: ClassVar[bool] = False  # Whether it needs what only NumPy or SciPy has.
+
+    # The last axes of its first input, which it needs whole. Those before them are a batch.
+    core_axes: ClassVar[int] = 1
+
+    def is_batch_axis(self, axis: int, rank: int) -> bool:
+        return axis < rank - (2 if self.takes_stacks else self.core_axes)
+
+    def block_needs(self, axis: int, inputs: Sequence[Shape]) -> tuple[int | None, ...] | None:
+        if self.is_batch_axis(axis, rank := len(inputs[0])):
+            return (axis,) * len(inputs)
+        if self.pointwise and axis == rank - 1:
+            return tuple(axis if is_cut else None for is_cut in self.pointwise)
+        return None
 
 
 # The special functions that have a formula in `devices/special/`. A heavy one is computed in
@@ -41,7 +56,9 @@ class SpecialFunction(ArrayRoutine):
     function: str
     result: int | None = None  # Which one, if it has several.
 
-    on_host = True
+    on_host = widens = True
+    core_axes = 0
+    copies = 2.5
 
     @property
     def name(self) -> str:
@@ -70,6 +87,11 @@ class SpecialFunction(ArrayRoutine):
 @dataclass(frozen=True)
 class Reinterpret(ArrayRoutine):
     """The bytes of complex numbers as pairs of floats, or those of pairs as complex numbers."""
+
+    copies = 0
+
+    def block_needs(self, axis: int, inputs: Sequence[Shape]) -> tuple[int | None, ...] | None:
+        return None  # Its input and its result need not have any axis in common.
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         flat = xp.ascontiguousarray(arrays[0]).reshape(-1)

@@ -40,6 +40,7 @@ class Sample(Routine):
 
     method: str
     size: tuple[int, ...] | None = None  # If the parameters' shapes do not give it.
+    widens = True
 
     @property
     def name(self) -> str:

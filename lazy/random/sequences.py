@@ -26,6 +26,7 @@ class LowDiscrepancy(Routine):
     engine: str
     shape: tuple[int, ...]
     scrambles: bool
+    copies, widens = 4, True
 
     @property
     def name(self) -> str:

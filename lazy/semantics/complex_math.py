@@ -101,6 +101,7 @@ class Analytic(ArrayRoutine):
     """A function whose branch cuts and special values are left to the library."""
 
     function: str
+    core_axes = 0
 
     @property
     def name(self) -> str:

@@ -13,16 +13,20 @@ import numpy as np
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
 from lazy.graph.build import Bounds, cast
+from lazy.graph.calls import call
 from lazy.graph.dtypes import DType
-from lazy.graph.node import Node, Shape
+from lazy.graph.node import Node, Shape, apply, literal
 from lazy.graph.ops import Op
 from lazy.scheduler.autodiff.backward import in_body
+from lazy.scheduler.realize import realize
 from lazy.semantics.arithmetic import Operand, converted
-from lazy.semantics.conversion import from_host, realized, to_host
+from lazy.semantics.conversion import from_host, read, realized, to_host
+from lazy.semantics.routines.ordering import TruePlaces
 from lazy.semantics.shapes import broadcast_shapes, move_axes
 from lazy.source import user_line
 
 _BASIC = {slice, int, type(None), type(Ellipsis)}
+_FEWEST_PLANNED_FLAGS = 1 << 20  # The positions in so large a mask are a step that budgets count.
 
 
 @dataclass(slots=True)
@@ -248,8 +252,18 @@ def _true_positions(mask: Node, sizes: Shape) -> list[Node]:
     if any(length not in (0, size) for length, size in zip(mask.shape, sizes, strict=True)):
         raise IndexError(f"a mask of shape {mask.shape} does not fit axes of shape {sizes}")
     # One that no tensor ever stood for is the user's own array, which even a trace may read.
-    flags = to_host(mask) if mask.buffer and mask.origin is None else realized(mask)
-    return [from_host(each) for each in np.nonzero(np.atleast_1d(flags))]
+    is_users = mask.buffer and mask.origin is None
+    if is_users or mask.size < _FEWEST_PLANNED_FLAGS:
+        flags = to_host(mask) if is_users else realized(mask)
+        return [from_host(each) for each in np.nonzero(np.atleast_1d(flags))]
+    realize([mask])
+    count, flat = int(read(mask, np.count_nonzero)), build.reshape(mask, (mask.size,))
+    rest, found = call(TruePlaces(), [flat], (count,), dtypes.int64), []
+    for length in mask.shape[:0:-1]:
+        divisor = literal(length, rest.shape, rest.dtype)
+        found.append(apply(Op.REMAINDER, rest, divisor))
+        rest = apply(Op.FLOOR_DIVIDE, rest, divisor)
+    return [rest, *found[::-1]]
 
 
 def _check_now(indices: Node, size: int) -> None:

@@ -124,6 +124,7 @@ class SampledProduct(Routine):
     """Takes the rows and columns of the places, and then the arrays of two CSR matrices."""
 
     columns: int
+    copies = 4
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         rows, columns, *parts = arrays

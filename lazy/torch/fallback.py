@@ -78,6 +78,7 @@ class RanInPyTorch(Routine):
     """Passes on the result of an op that has already run, so that `explain` can name it."""
 
     op: str
+    copies = 0
 
     @property
     def name(self) -> str:

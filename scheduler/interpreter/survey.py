@@ -7,15 +7,14 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from math import inf, prod
 
+from lazy.devices.numpy.scratch import scratch_bytes
 from lazy.devices.registry import HOST_DEVICES
+from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
 from lazy.graph.ops import WRITES, Op
 from lazy.graph.primitives.writes import behind_rearranging
 from lazy.scheduler.interpreter.costs import RATES, SECONDS_PER_BYTE, UNEVEN, WEIGHTLESS, WIDTHS
 
-# While it runs, an op may need so many times its largest array, as those on halves do.
-_SCRATCH = 8
-_WIDE_SCRATCH = 3  # The same, for dtypes of four bytes or more.
 _serial_of = operator.attrgetter("serial")
 
 LastReaders = dict[Node, Node | None]
@@ -71,7 +70,7 @@ class Survey:
                 sizes[node] = nbytes = node.nbytes
                 if node.op is Op.RESHAPE:
                     sizes[node] = nbytes = max(nbytes, sizes.get(node.inputs[0], 0))
-                peak = max(peak, live + _scratch_bytes(node))
+                peak = max(peak, live + nbytes + _scratch_bytes(node))
             live += nbytes
             for source in node.inputs:
                 if last[source] is node:
@@ -80,10 +79,8 @@ class Survey:
 
 
 def _scratch_bytes(node: Node) -> int:
-    arrays = (node,) if node.op is Op.GATHER else (node, *node.inputs)
-    return max(
-        each.nbytes * (_SCRATCH if each.dtype.itemsize < 4 else _WIDE_SCRATCH) for each in arrays
-    )
+    result, *inputs = (ArrayType(each.shape, each.dtype) for each in (node, *node.inputs))
+    return scratch_bytes(node.op, node.params, inputs, result)
 
 
 def surveyed(

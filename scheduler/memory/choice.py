@@ -12,6 +12,7 @@ from lazy.scheduler.memory.region import LARGE, NEGLIGIBLE, Region, region_aroun
 from lazy.scheduler.memory.tiling import Graph, Tiling, updates_of
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan
+from lazy.scheduler.plan.scratch import scratch_in
 
 LEAST_BLOCK_BYTES = 32 << 10  # Smaller blocks would be all launches.
 _SEEDS = 3  # How many of the largest shapes at the peak are tried.
@@ -83,7 +84,7 @@ def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
     # Scratch belongs to no one node, so the step's largest stands for it.
     computed = (graph.nodes[n] for n in step.positions)
     if largest := max(computed, key=lambda node: (bool(node.inputs), node.nbytes), default=None):
-        live.append((largest, step.workspace_bytes))
+        live.append((largest, step.workspace_bytes + scratch_in(plan, step, None)))
     return sorted(live, key=lambda each: -each[1])
 
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from lazy.fusion.ir.kernels import Primitive
 from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.plan.scratch import scratch_in
 from lazy.scheduler.plan.usage import memories, peak, sizes_in, step_cost, workspace_in
 
 # Past this many runs of each step on average, the simulation is thrashing.
@@ -112,7 +113,7 @@ class _Simulation:
                 self.pinned.update(steps[waiting[-1]].inputs)
                 continue
             donated = self._overwritten(step, now) if len(waiting) == 1 else []
-            needed = workspace_in(step, self.home)
+            needed = workspace_in(step, self.home) + scratch_in(self.plan, step, self.home)
             needed += sum(self.sizes[n] for n in step.outputs) - sum(self.sizes[n] for n in donated)
             if len(self.steps) > _MOST_REPEATS * len(steps) or not self._make_room(needed, now):
                 return False

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lazy.graph.node import Node
-from lazy.graph.ops import ELEMENTWISE
+from lazy.graph.ops import ELEMENTWISE, Op
 from lazy.graph.primitives import STRUCTURAL
+from lazy.graph.primitives.calls import result_block_needs
 from lazy.graph.primitives.record import Needs
 
 # Values this much smaller than the seed are not worth following back to how they were made.
@@ -89,9 +90,11 @@ def region_around(
     members = {seed}
     for _ in range(2):
         members = loop_from(with_sources(loop_from(members)))
+    members -= _results_without_calls(members)
     if seed not in members:
         return None
     repeated = _repeated(readers, members, seed, flows) if repeats else set()
+    repeated -= _results_without_calls(repeated)
     members |= repeated
     needs = {node: each for node, each in needs.items() if node in members}
     axes = {node: each for node, each in axes.items() if node in members}
@@ -99,6 +102,11 @@ def region_around(
         *(length for node in needs for length in _lengths(node, needs[node], axes.get(node)))
     )
     return Region(needs, axes, units, frozenset(repeated))
+
+
+def _results_without_calls(nodes: set[Node]) -> set[Node]:
+    """A call with several results is no array, so no block can be cut from one that ran whole."""
+    return {node for node in nodes if node.op is Op.RESULT and node.inputs[0] not in nodes}
 
 
 def _repeated(
@@ -156,4 +164,6 @@ def _block_needs(node: Node, axis: int) -> Needs | None:
         return None
     if node.op in ELEMENTWISE:
         return (axis,) * len(node.inputs)
+    if node.op is Op.RESULT:
+        return result_block_needs(node, axis)
     return STRUCTURAL[node.op].block_needs(node, axis) if node.op in STRUCTURAL else None

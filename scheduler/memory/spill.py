@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from lazy.devices.disk import LEAST_FILE_BYTES
-from lazy.fusion.ir.kernels import Copy
+from lazy.devices.registry import HOST_DEVICES
+from lazy.fusion.ir.kernels import Call, Copy
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Filled, Flow, Plan, Step
 
@@ -106,4 +107,5 @@ def _placeable(step: Step) -> list[int]:
     if step.loop and step.loop.flow is Flow.COUNTED:
         kinds = zip(step.outputs, step.loop.outputs, strict=True)
         return [slot for slot, kind in kinds if isinstance(kind, Filled)]
-    return list(step.outputs) if step.is_placed else []
+    is_call = isinstance(step.work, Call) and step.device in HOST_DEVICES and not step.has_effects
+    return list(step.outputs) if step.is_placed or is_call else []

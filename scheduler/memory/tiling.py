@@ -11,6 +11,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
+from lazy.graph.primitives.calls import block_of_results
 from lazy.graph.primitives.record import Needs
 from lazy.graph.traversal import ancestry, topological
 from lazy.scheduler.capture.program import Instruction, Program
@@ -220,6 +221,8 @@ def _rebuilt(node: Node, inputs: Sequence[Node], shape: tuple[int, ...]) -> Node
         return build.broadcast(inputs[0], shape)
     if node.op is Op.REDUCE:
         return build.reduce(node.params[0], inputs[0], node.params[1])
+    if isinstance(node.params, Signature):
+        return block_of_results(node, inputs, *shape)
     return Node(node.op, tuple(inputs), shape, node.dtype, node.params)
 
 

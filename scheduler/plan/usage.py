@@ -14,6 +14,7 @@ from lazy.graph.ops import CONSTANTS
 from lazy.graph.sizes import typical
 from lazy.scheduler.plan.costs import LAUNCH_BYTES, matmul_cost
 from lazy.scheduler.plan.records import Plan, Step
+from lazy.scheduler.plan.scratch import scratch_in
 from lazy.scheduler.plan.workload import workload_of
 
 
@@ -122,7 +123,8 @@ def history(plan: Plan, memory: str | None = None) -> Iterator[tuple[int, dict[i
                 live[slot] = sizes[slot]
                 total += sizes[slot]
             users[behind.get(slot, slot)] = users.get(behind.get(slot, slot), 0) + 1
-        yield total + workspace_in(step, memory) if reserved is None else reserved, live
+        passing = workspace_in(step, memory) + scratch_in(plan, step, memory)
+        yield total + passing if reserved is None else reserved, live
         for slot in frees:
             users[owner := behind.get(slot, slot)] -= 1
             if not users[owner]:

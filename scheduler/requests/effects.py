@@ -25,6 +25,7 @@ class EffectToken(Routine):
     # Whether the call's result is dropped if no tensor can reach it. That is safe only for a
     # result that no gradient's history or tape refers to.
     is_droppable: bool
+    copies = 0
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         return arrays[0] + 1

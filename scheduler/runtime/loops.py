@@ -10,6 +10,7 @@ import numpy as np
 
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.registry import device_named
+from lazy.devices.streaming import keep_up
 from lazy.graph.node import Buffer, decode, encode
 from lazy.scheduler.control.bodies import BodyPath
 from lazy.scheduler.plan.carries import overwritten_carries, shared_results
@@ -50,11 +51,12 @@ class LoopSegment:
                 scalars[start.slot] = encode(unit * start.scale, start.dtype)
             self._turn(number, unit, inputs[: loop.constants], outputs, scalars, progress)
             progress.require_current()
+            keep_up()
         for number, slot in enumerate(step.outputs):
             # Later steps may overwrite an output, so it is contiguous and nobody else's.
             buffer, others = outputs[number], (*inputs, *outputs[:number])
             is_shared = isinstance(buffer, ArrayBuffer) or any(buffer is each for each in others)
-            if is_shared and slot not in self._plan.reuses:
+            if is_shared and slot not in self._plan.reuses and slot not in self._plan.on_disk:
                 outputs[number] = self._copy(number, buffer)
             progress.buffers[slot] = outputs[number]
 

@@ -8,7 +8,7 @@ import time
 from lazy.devices.disk import DiskBuffer
 from lazy.graph import dtypes
 from lazy.scheduler.plan.records import Plan, Step
-from lazy.scheduler.runtime.calls import LauncherCall
+from lazy.scheduler.runtime.calls import LauncherCall, SpilledCall
 from lazy.scheduler.runtime.loops import LoopSegment
 from lazy.scheduler.runtime.native import PackedPlan, PlacedStep, calls_for
 from lazy.scheduler.runtime.progress import FailedCheck, Progress, Segment
@@ -37,6 +37,8 @@ class Runner:
             elif _needs_placing(plan, step):
                 segments.append(placed := PlacedStep(plan, number, launches))
                 launches += placed.launches
+            elif not plan.on_disk.isdisjoint(step.outputs):
+                segments.append(SpilledCall(plan, step))
             else:
                 segments.append(WriteCall(plan, step) if step.is_write else LauncherCall(step))
         return segments

@@ -18,10 +18,10 @@ from lazy.graph.calls import (
     results_of,
     routine_of,
 )
-from lazy.graph.library import ArrayRoutine, SpecialFunction
+from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, Shape, literal
 from lazy.graph.ops import VIEWS, Op
-from lazy.graph.primitives.basics import zeros_like
+from lazy.graph.primitives.basics import with_length, zeros_like
 from lazy.graph.primitives.record import Arrays, Inputs, Needs, Rules, with_batch_axis
 from lazy.graph.primitives.reductions import broadcast, reduce
 from lazy.graph.primitives.reshaping import reshape
@@ -50,15 +50,34 @@ class CallRules(Rules):
         return _example_by_example(y, stacks, lambda each: call(params, each, y.shape, y.dtype))
 
     def block_needs(self, y: Node, axis: int) -> Needs | None:
-        if isinstance(y.params, SpecialFunction):
-            return (axis,) * len(y.inputs)
-        if isinstance(y.params, ArrayRoutine) and y.params.pointwise and axis == len(y.shape) - 1:
-            return tuple(axis if is_cut else None for is_cut in y.params.pointwise)
-        return y.params.block_needs(axis) if isinstance(y.params, Routine) else None
+        """The one axis of a call with several results stands for the first long axis of each."""
+        if isinstance(y.params, Signature):
+            axis = _first_long_axis(y.params.results[0].shape)
+        return routine_of(y.params).block_needs(axis, [each.shape for each in y.inputs])
 
     def partial_needs(self, y: Node, which: int, axis: int) -> Needs | None:
         needs = y.params.partial_needs(axis) if isinstance(y.params, Routine) else None
         return needs if needs and needs[which] == axis else None
+
+
+def _first_long_axis(shape: Shape) -> int:
+    return next((axis for axis, length in enumerate(shape) if length > 1), len(shape))
+
+
+def result_block_needs(y: Node, axis: int) -> Needs | None:
+    """What a block of a RESULT needs: the same block of its call."""
+    whole = y.inputs[0]
+    is_cut = axis == _first_long_axis(y.shape) and CallRules().block_needs(whole, 0)
+    return (0,) if is_cut else None
+
+
+def block_of_results(y: Node, inputs: Inputs, size: int) -> Node:
+    """A CALL with several results on a block of its inputs, for which it has this size."""
+    routine, types = y.params
+    axis = _first_long_axis(types[0].shape)
+    length = types[0].shape[axis] * size // y.size
+    parts = tuple(ArrayType(with_length(shape, axis, length), dtype) for shape, dtype in types)
+    return Node(Op.CALL, tuple(inputs), (size,), y.dtype, Signature(routine, parts))
 
 
 def gradients_of_call(y: Node, inputs: Inputs, known: dict[int, Node]) -> dict[int, Node]:

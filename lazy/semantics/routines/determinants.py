@@ -58,6 +58,8 @@ def _orientation(xp: Any, left: Any, right: Any) -> Any:
 class Cofactors(MatrixRoutine):
     """The derivative of the determinant."""
 
+    copies = 8  # A singular matrix needs its SVD.
+
     def compute(self, xp: Any, *arrays: Any) -> Any:
         (a,) = arrays
         cofactors = xp.linalg.det(a)[..., None, None] * Inv().run(xp, a).swapaxes(-1, -2)
@@ -75,6 +77,8 @@ class Cofactors(MatrixRoutine):
 @dataclass(frozen=True)
 class CofactorSlopes(MatrixRoutine):
     """The derivative of a matrix's cofactors in a direction, which is the second input."""
+
+    copies = 6
 
     def compute(self, xp: Any, *arrays: Any) -> Any:
         a, direction = arrays

@@ -30,7 +30,8 @@ from lazy.semantics.routines.stacks import isolating_failures
 class Factorisation(ArrayRoutine):
     """A routine whose results are the factors of a stack of matrices: NaN for any that fails."""
 
-    takes_stacks = True
+    takes_stacks = widens = True
+    copies = 4.0
 
     @abstractmethod
     def factor_shapes(self, m: int, n: int) -> list[Shape]:
@@ -55,6 +56,10 @@ class Factorisation(ArrayRoutine):
     def run(self, xp: Any, *arrays: Any) -> Any:
         types = self.factor_types(arrays[0].shape, arrays[0].dtype)
         return isolating_failures(xp, lambda a: self.factorise(xp, a), arrays, types)
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        """The library also computes the factors that nothing reads."""
+        return super().scratch_bytes(inputs, self.factor_types(*inputs[0]))
 
     def gradients(
         self, gs: Sequence[Node], ys: Sequence[Node], inputs: Sequence[Node]
@@ -92,6 +97,7 @@ class Cholesky(MatrixRoutine):
 @dataclass(frozen=True)
 class Qr(Factorisation):
     mode: str
+    copies = 2.5
 
     def factor_shapes(self, m: int, n: int) -> list[Shape]:
         k = m if self.mode == "complete" else min(m, n)

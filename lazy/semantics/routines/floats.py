@@ -72,6 +72,8 @@ def running_extreme(x: Node, axis: int, *, largest: bool) -> Node:
 
 @dataclass(frozen=True)
 class NextAfter(ArrayRoutine):
+    core_axes, copies = 0, 3
+
     def run(self, xp: Any, *arrays: Any) -> Any:
         dtype, nan = arrays[0].dtype, nan_key(arrays[0].dtype)
         start, goal = (sort_keys(xp, each) for each in arrays)

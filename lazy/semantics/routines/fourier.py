@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from lazy.graph import build, dtypes
-from lazy.graph.calls import call
+from lazy.graph.calls import ArrayType, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node, literal
 from lazy.semantics.complex_math import scaled
 
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+# The complex lines that pocketfft holds. For a large prime factor it convolves at twice the length.
+_LINES, _BLUESTEIN_LINES = 5, 18
+
+
+def _is_smooth(length: int) -> bool:
+    """Whether it has no prime factor above 13."""
+    return pow(2 * 3 * 5 * 7 * 11 * 13, length.bit_length(), length) == 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,18 @@ class Fourier(ArrayRoutine):
                 x.swapaxes(axes[-1], -1).imag[..., frequency : frequency + 1] = 0
             lengths, axes = lengths[-1:], axes[-1:]
         return getattr(xp.fft, self.name)(x, lengths, axes, self.norm)
+
+    def is_batch_axis(self, axis: int, rank: int) -> bool:
+        return axis - rank not in self.axes
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        """The library has a table and buffers for a line, and each axis makes a new array."""
+        whole = max(each.wide_bytes for each in (*inputs, *results))
+        lines = (_LINES if _is_smooth(n) else _BLUESTEIN_LINES for n in self.lengths)
+        tables = max(
+            (16 * n * count for n, count in zip(self.lengths, lines, strict=True)), default=0
+        )
+        return (3 + (len(self.axes) > 1)) * whole + tables
 
     def of(self, x: Node) -> Node:
         shape, dtype = list(x.shape), dtypes.complex_of(x.dtype)

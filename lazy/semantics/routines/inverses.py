@@ -20,7 +20,8 @@ from lazy.semantics.routines.stacks import isolating_failures, of_finite, one_by
 
 
 class MatrixRoutine(ArrayRoutine):
-    takes_stacks = True
+    takes_stacks = widens = True
+    copies = 2.5
 
     @abstractmethod
     def compute(self, xp: Any, *arrays: Any) -> Any: ...
@@ -97,6 +98,8 @@ class Lstsq(MatrixRoutine):
 @dataclass(frozen=True)
 class Pinv(MatrixRoutine):
     """Takes each matrix's relative tolerance as a second input."""
+
+    copies = 7
 
     def shape_for(self, *shapes: Shape) -> Shape:
         return (*shapes[0][:-2], shapes[0][-1], shapes[0][-2])

@@ -29,6 +29,7 @@ class MatrixFunction(MatrixRoutine):
     function: str
 
     on_host = True
+    copies = 14
 
     @property
     def name(self) -> str:

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lazy.graph import build, dtypes
-from lazy.graph.calls import Routine, call
+from lazy.graph.calls import ArrayType, Routine, Streaming, call
 from lazy.graph.library import ArrayRoutine
 from lazy.graph.node import Node
+from lazy.graph.ops import Op
+from lazy.semantics.routines import streamed
 from lazy.semantics.routines.bits import bits_of, sort_keys
 
 # A row of up to this many times k is sorted whole, which is then quicker than selecting from it.
 _SORTED_WHOLE = 4
 _FEWEST_REVERSED = 4096
+_FEWEST_PICKED_FROM = 1 << 22
+_ORDERING_BYTES = 48  # For each element: its keys, its position, and masks and counts of ties.
+_SELECTING_BYTES = 512  # For each rank: its counts of digits, and their running sums.
+_CHUNK_BYTES = 64 * streamed.CHUNK  # The temporaries of a chunk.
 
 
 def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
@@ -32,6 +40,11 @@ def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
     return xp.argsort(x, axis=-1, kind="stable")
 
 
+def _in_chunks(row: ArrayType, more_bytes: int = 0, work_bytes: int = 0) -> Streaming | None:
+    is_real = row.dtype not in dtypes.COMPLEX
+    return Streaming(_CHUNK_BYTES + more_bytes, work_bytes) if is_real else None
+
+
 @dataclass(frozen=True)
 class Argsort(ArrayRoutine):
     descending: bool
@@ -39,6 +52,16 @@ class Argsort(ArrayRoutine):
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         return _stable_order(xp, arrays[0], self.descending)
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return 24 * math.prod(inputs[0].shape) + 2 * inputs[0].nbytes
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        (x,) = rows
+        return _in_chunks(x, work_bytes=x.shape[-1] * streamed.pair_dtype(x).itemsize)
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        streamed.argsort(result, work.view(streamed.pair_dtype(*rows)), rows[0], self.descending)
 
 
 def argsort(x: Node, descending: bool = False) -> Node:
@@ -59,9 +82,84 @@ class Sort(ArrayRoutine):
             ordered[bits_of(ordered) << 1 == 0] = x[zeros]
         return ordered
 
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        (x,) = inputs
+        return (4 if x.dtype in dtypes.FLOATS else 2) * x.nbytes
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        return _in_chunks(rows[0])
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        streamed.sort(result, rows[0], self.descending)
+
     def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
         ranks = argsort(argsort(inputs[0], self.descending))
         return build.gather_along(g, ranks, len(g.shape) - 1)
+
+
+_ASCENDING = Sort(descending=False)
+
+
+@dataclass(frozen=True)
+class Select(ArrayRoutine):
+    """The values that a sort would put at some places, which are its second input."""
+
+    may_raise = False
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        x, ranks = arrays
+        return xp.take_along_axis(_ASCENDING.run(xp, x), ranks.clip(0, x.shape[-1] - 1), -1)
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return _ASCENDING.scratch_bytes(inputs[:1], inputs[:1]) + 4 * inputs[1].wide_bytes
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        return _in_chunks(rows[0], _SELECTING_BYTES * rows[1].shape[-1])
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        x, ranks = rows
+        result[...] = streamed.select(x, ranks.clip(0, len(x) - 1))
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        return _ASCENDING.gradient(_added_at(g, *inputs), y, inputs[:1], 0)
+
+
+def _added_at(g: Node, x: Node, places: Node) -> Node:
+    """The gradient of rows from that of the values at some of their places."""
+    lengths = enumerate(g.shape[:-1])
+    rows = [build.positions(g.shape, n, build.index_dtype(size)) for n, size in lengths]
+    return build.scatter(build.zeros_like(x), g, [*rows, places], Op.ADD)
+
+
+@dataclass(frozen=True)
+class Pick(ArrayRoutine):
+    """The values at some places in each row, which may lie in a file."""
+
+    may_raise = False
+
+    def run(self, xp: Any, *arrays: Any) -> Any:
+        return xp.take_along_axis(*arrays, -1)
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        x, places = inputs
+        mapped = min(x.nbytes, streamed.MAPPED_AT_ONCE * math.prod(places.shape))
+        return mapped + 4 * places.wide_bytes
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        return Streaming(4 * rows[1].wide_bytes)
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        streamed.pick(result, *rows)
+
+    def gradient(self, g: Node, y: Node, inputs: Sequence[Node], which: int) -> Node:
+        return _added_at(g, *inputs)
+
+
+def picked_along(rows: Node, places: Node) -> Node:
+    """A gather along the last axis. A kernel would map a long file's pages too fast to release."""
+    if rows.shape[-1] < _FEWEST_PICKED_FROM:
+        return build.gather_along(rows, places, len(rows.shape) - 1)
+    return call(Pick(), [rows, places], places.shape, rows.dtype)
 
 
 @dataclass(frozen=True)
@@ -84,6 +182,16 @@ class TopK(ArrayRoutine):
         order = _stable_order(xp, xp.take_along_axis(x, chosen, -1), self.largest)
         return xp.take_along_axis(chosen, order, -1)
 
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return _ORDERING_BYTES * math.prod(inputs[0].shape)
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        candidates = self.k + max(self.k, streamed.CHUNK)
+        return Streaming((_ORDERING_BYTES + 32) * candidates)
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        result[...] = streamed.top(rows[0], self.k, self.largest, partial(self.run, np))
+
 
 @dataclass(frozen=True)
 class Search(ArrayRoutine):
@@ -103,6 +211,9 @@ class Search(ArrayRoutine):
             return np.repeat(np.arange(runs.size), runs)
         return xp.searchsorted(ordered, values, side=self.side)
 
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return 4 * inputs[1].wide_bytes  # The sorted row is read where it lies.
+
 
 def _is_worth_reversing(ordered: Any, values: Any) -> bool:
     """Many values that are sorted too are placed sooner by searching them for the few."""
@@ -115,6 +226,7 @@ class Partition(ArrayRoutine):
     """The values, with those at some places where a sort would put them."""
 
     places: tuple[int, ...]
+    copies = 0
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         if xp is np:
@@ -147,6 +259,7 @@ class Isin(ArrayRoutine):
     """Whether each of a row of integers is in another. NumPy may use a table of their range."""
 
     pointwise = (True, False)
+    copies, widens = 8, True
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         if arrays[0].ndim == 1:
@@ -160,3 +273,13 @@ class TruePlaces(Routine):
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         return xp.flatnonzero(arrays[0])
+
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        return inputs[0].nbytes + results[0].nbytes
+
+    def streaming(self, rows: Sequence[ArrayType]) -> Streaming | None:
+        return _in_chunks(rows[0])
+
+    def stream_into(self, result: Any, work: Any, *rows: Any) -> None:
+        parts = streamed.chunks(rows[0])
+        streamed.fill(result, (start + np.flatnonzero(chunk) for start, chunk in parts))

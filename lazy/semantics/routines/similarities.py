@@ -101,6 +101,7 @@ class SchurGradient(MatrixRoutine):
     """
 
     on_host = True
+    copies = 5
 
     def compute(self, xp: Any, *arrays: Any) -> Any:
         result = ArrayType(arrays[0].shape, arrays[0].dtype)

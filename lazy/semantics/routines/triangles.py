@@ -68,7 +68,8 @@ class PivotOrder(ArrayRoutine):
     count: int
     is_inverted: bool = False
 
-    on_host = True
+    on_host = widens = True
+    copies = 3
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         *batch, steps = arrays[0].shape

@@ -65,6 +65,7 @@ class SparseSolve(Routine):
     is_adjoint: bool
     ordering: str | None
     is_long = True
+    copies = 30  # As for a grid in the plane. Only the factorisation itself finds the fill-in.
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         from scipy.sparse.linalg import splu

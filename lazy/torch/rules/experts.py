@@ -7,7 +7,7 @@ any block of rows can be computed alone.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from lazy import functions as xp
 from lazy.graph import dtypes
-from lazy.graph.calls import Routine, call
+from lazy.graph.calls import ArrayType, Routine, call
+from lazy.graph.node import Shape
 from lazy.graph.ops import Op
 from lazy.tensor import Tensor
 from lazy.torch.rules.table import Wanted, require_floats, require_one_dtype, rule, wide
@@ -49,7 +50,12 @@ class GroupedMatmul(Routine):
                 _multiply(rows[run], matrices[group], result[run])
         return result
 
-    def block_needs(self, axis: int) -> tuple[int | None, ...] | None:
+    def scratch_bytes(self, inputs: Sequence[ArrayType], results: Sequence[ArrayType]) -> int:
+        """PyTorch may pack one matrix. The others are read where they lie."""
+        rows, matrices, _ = inputs
+        return rows.nbytes + results[0].nbytes + matrices.nbytes // max(1, matrices.shape[0])
+
+    def block_needs(self, axis: int, inputs: Sequence[Shape]) -> tuple[int | None, ...] | None:
         return (0, None, 0) if axis == 0 else None
 
 
