@@ -12,7 +12,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from lazy.files.mapping import Arrays, Contents, MappedFile
+from lazy.files.mapping import Contents, MappedFile
+from lazy.files.outgoing import Outgoing
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
@@ -38,15 +39,19 @@ def is_numeric(dtype: DType) -> bool:
     return (dtype if dtype.isnative else dtype.newbyteorder("=")) in dtypes.ALL | dtypes.COMPLEX
 
 
-def write(path: Path, arrays: Arrays) -> None:
+def write(path: Path, arrays: Contents) -> None:
     with path.open("wb") as file:
         write_array(file, NAME, arrays[NAME])
 
 
-def write_array(stream: IO[bytes], name: str, array: NDArray[Any]) -> None:
+def write_array(stream: IO[bytes], name: str, array: Outgoing | NDArray[Any]) -> None:
     if array.dtype == dtypes.bfloat16:
         raise TypeError(f"{name!r} is bfloat16, which NumPy's files cannot hold; use .safetensors")
-    npy.write_array(stream, np.asarray(array, order="C"), allow_pickle=False)
+    if not isinstance(array, Outgoing):
+        return npy.write_array(stream, np.asarray(array, order="C"), allow_pickle=False)
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    npy.write_array_header_1_0(stream, header)
+    array.send(stream.write)
 
 
 def read(mapped: MappedFile, verify: bool) -> Contents:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lazy.files.mapping import CHUNK_BYTES, Contents, MappedFile, failed_checksum
 from lazy.files.npy_format import PICKLED, Header, is_numeric, read_header, write_array
+from lazy.files.outgoing import Outgoing
 from lazy.files.unpacking import counted_arrays
 from lazy.graph import dtypes
 
@@ -68,7 +69,7 @@ def write(path: Path, arrays: Contents) -> None:
 
 
 def _write_member(
-    archive: zipfile.ZipFile, position: int, name: str, value: NDArray[Any] | bytes
+    archive: zipfile.ZipFile, position: int, name: str, value: Outgoing | NDArray[Any] | bytes
 ) -> None:
     member = zipfile.ZipInfo(wanted := name if isinstance(value, bytes) else name + _SUFFIX)
     if member.filename != wanted or (isinstance(value, bytes) and name.endswith((_SUFFIX, "/"))):

@@ -11,33 +11,41 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lazy.files.mapping import Arrays, MappedFile, failed_checksum
+from lazy.files.outgoing import Outgoing
 
 _KEY = "lazy.crc32.v2"  # For each tensor, those of its dtype and shape, and of its two halves.
 _FIRST_KEY = "lazy.crc32.v1"  # The first release had one for each tensor, and no seal.
 _UNSEALED, _SEALED = f'"{_KEY}":" '.encode(), f'"{_KEY}":\t"'.encode()
 
+Checksums: TypeAlias = tuple[int, ...]
+LONGEST = (0xFFFFFFFF,) * 3  # As text.
 
-def metadata_for(arrays: Arrays) -> dict[str, str]:
+
+def written(array: Outgoing, file: BinaryIO) -> Checksums:
+    """Writes an array, and gives its checksums."""
+    halves, middle = [0, 0], file.tell() + array.nbytes // 2
+
+    def write(chunk: memoryview) -> None:
+        cut = max(0, middle - file.tell())
+        halves[:] = zlib.crc32(chunk[:cut], halves[0]), zlib.crc32(chunk[cut:], halves[1])
+        file.write(chunk)
+
+    array.send(write)
+    return _of_type(array), *halves
+
+
+def metadata_for(checksums: Mapping[str, Checksums]) -> dict[str, str]:
     """Its text starts with a space, which makes room for the seal."""
-    checksums = {}
-    for name, array in arrays.items():
-        data, middle = array.reshape(-1).view(np.uint8).data, array.nbytes // 2
-        checksums[name] = _of_type(array), zlib.crc32(data[:middle]), zlib.crc32(data[middle:])
     return {_KEY: " " + json.dumps(checksums)}
 
 
-def seal(path: Path, header: bytes) -> None:
-    """`header` is the start of the file, up to its first tensor."""
-    with path.open("r+b") as file:
-        file.seek(header.index(_UNSEALED))
-        file.write(_SEALED)
+def sealed(header: bytes) -> bytes:
+    return header.replace(_UNSEALED, _SEALED, 1)
 
 
 def verified(
@@ -85,5 +93,5 @@ def _parsed(checksums: str) -> dict[str, Any]:
     return parsed
 
 
-def _of_type(array: NDArray[Any]) -> int:
+def _of_type(array: NDArray[Any] | Outgoing) -> int:
     return zlib.crc32(f"{array.dtype.name}{list(array.shape)}".encode())

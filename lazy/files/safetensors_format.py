@@ -1,19 +1,18 @@
-"""Safetensors files. The library writes and validates them, but would copy what it loads."""
+"""Safetensors files. The library validates them, but needs in memory what it reads or writes."""
 
 from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from lazy.devices.shortage import retried
 from lazy.files import safetensors_checksums as checksums
-from lazy.files.mapping import Arrays, Contents, MappedFile
+from lazy.files.mapping import Contents, MappedFile
 from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 
@@ -33,24 +32,41 @@ _DTYPES = {
         for dtype in (dtypes.ALL - {dtypes.bool_, dtypes.bfloat16}) | {dtypes.complex64}
     },
 }
+_NAMES = {dtype: name for name, dtype in _DTYPES.items() if name not in FLOAT8}
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 
 
-def write(path: Path, arrays: Arrays) -> None:
+def write(path: Path, arrays: Contents) -> None:
+    """The header comes first, but is written last, when the checksums are known."""
     if _METADATA in arrays:
         raise ValueError(f"safetensors reserves the name {_METADATA!r}")
     for name, array in arrays.items():
-        if (kind := getattr(array, "dtype", "bytes")) not in _DTYPES.values():
+        if (kind := getattr(array, "dtype", "bytes")) not in _NAMES:
             raise TypeError(f"{name!r} is {kind}, which safetensors cannot hold; use .npz")
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    try:
-        # Hugging Face's loaders want to be told that the layouts are PyTorch's.
-        save_file(arrays, path, {"format": "pt", **checksums.metadata_for(arrays)})
-    except SafetensorError as error:
-        raise OSError(None, str(error)) from None
-    with path.open("rb") as file:
-        checksums.seal(path, _header(file))
+    entries, end = {}, 0
+    # With the widest elements first, all are aligned.
+    for name, array in sorted(arrays.items(), key=lambda each: -each[1].dtype.itemsize):
+        offsets = [end, end := end + array.nbytes]
+        entries[name] = {
+            "dtype": _NAMES[array.dtype],
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
+    length = len(_header_text(entries, dict.fromkeys(arrays, checksums.LONGEST)))
+    length += -length % _LENGTH_BYTES
+    with path.open("wb") as file:
+        file.seek(_LENGTH_BYTES + length)
+        found = {name: checksums.written(arrays[name], file) for name in entries}
+        text = _header_text(entries, {name: found[name] for name in arrays})
+        file.seek(0)
+        file.write(length.to_bytes(_LENGTH_BYTES, "little") + text.ljust(length))
+
+
+def _header_text(entries: dict[str, Any], sums: dict[str, checksums.Checksums]) -> bytes:
+    # Hugging Face's loaders want to be told that the layouts are PyTorch's.
+    header = {_METADATA: {"format": "pt", **checksums.metadata_for(sums)}, **entries}
+    return checksums.sealed(json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode())
 
 
 def read(mapped: MappedFile, verify: bool) -> Contents:

@@ -18,13 +18,12 @@ from lazy.files import npy_format, npz_format, safetensors_format, shards
 from lazy.files.atomic import replacing
 from lazy.files.damage import naming_damage, require_contents
 from lazy.files.mapping import Contents, MappedFile
+from lazy.files.outgoing import outgoing
 from lazy.files.renaming import open_replaceable
 from lazy.files.unpacking import copied
 from lazy.functions.creation import asarray
 from lazy.functions.picking import take
 from lazy.graph import build, dtypes
-from lazy.scheduler.reading import files_of, reading
-from lazy.scheduler.realize import realize
 from lazy.tensor import Tensor, TensorLike
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -35,6 +34,7 @@ _FORMATS = {".safetensors": safetensors_format, ".npz": npz_format, ".npy": npy_
 def save(path: PathLike, tensors: Mapping[str, TensorLike] | TensorLike) -> None:
     """Computes named tensors and writes them to a `.safetensors` or `.npz` file, or one to `.npy`.
 
+    Tensors that do not fit in memory are computed and written in turn, and stay pending.
     If the save fails or is interrupted, an earlier file of that name stays whole.
     """
     path = Path(path)
@@ -45,11 +45,10 @@ def save(path: PathLike, tensors: Mapping[str, TensorLike] | TensorLike) -> None
     if not isinstance(tensors, Mapping):
         raise TypeError(f"save takes a dict of named tensors, not a {type(tensors).__name__}")
     entries = {name: _entry(name, value) for name, value in tensors.items()}
-    numbers = {name: each for name, each in entries.items() if isinstance(each, Tensor)}
-    realize(nodes := [tensor._node for tensor in numbers.values()])
-    with replacing(path) as draft, reading(files_of(nodes)):
-        arrays = {name: tensor.numpy(copy=False) for name, tensor in numbers.items()}
-        retried(file_format.write, draft, entries | arrays)
+    nodes = {name: each._node for name, each in entries.items() if isinstance(each, Tensor)}
+    with replacing(path) as draft:
+        entries.update(zip(nodes, outgoing([*nodes.values()], draft.parent), strict=True))
+        retried(file_format.write, draft, entries)
 
 
 def load(path: PathLike, *, verify: bool = True) -> Any:
