@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from sys import _getframe
 from types import CodeType, FrameType
 
@@ -18,6 +19,19 @@ _MOST_SITES = 50_000
 # By the id of some code and an offset in it: the line, or None inside this package. Python decodes
 # a line from the start of its function every time. Each entry keeps its code, and so its id.
 _sites: dict[tuple[int, int], tuple[Origin | None, CodeType]] = {}
+
+
+class ModuleName(str):
+    """A part of a scope: what a module's owner calls it. It also knows the module's class."""
+
+    kind: str
+
+
+@functools.lru_cache(maxsize=4096)
+def module_name(name: str, kind: str) -> str:
+    named = ModuleName(name)
+    named.kind = kind
+    return named
 
 
 def user_line(own_frames: int = 0) -> Origin:

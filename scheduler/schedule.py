@@ -17,6 +17,7 @@ from lazy.scheduler.memory.budget import (
     describe_minimum,
     format_size,
 )
+from lazy.scheduler.memory.plans import Plans
 from lazy.scheduler.placement.choice import Choice
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Plan, Slot
@@ -51,6 +52,7 @@ class Scheduled(NamedTuple):
     limits: Mapping[str, int]  # On each memory that the plan writes and that has one.
     spill_dir: str = ""
     evicted: Sequence[Sequence[Node]] = ()  # The nodes of each input that moves there first.
+    plans: Plans | None = None  # Under a limit, those among which it was chosen.
 
     @property
     def captured(self) -> Captured:
@@ -123,7 +125,7 @@ def _within(
                 binding[name] = room + held(name)
                 if needed > max(0, room):
                     excesses.append((held(name) + needed, needed, len(scheduled), name))
-        scheduled.append(Scheduled(request, executable, choice, binding, spill_dir, evicted))
+        scheduled.append(Scheduled(request, executable, choice, binding, spill_dir, evicted, plans))
         if len(scheduled) < len(placed):
             added.update(_growth(plan := executable.plan))
             on_disk.update(

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 
 from lazy.fusion.grouping.anchors import Formula
 from lazy.fusion.limits import Limits
+from lazy.fusion.refusals import Refusal
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.sizes import gcd, typical
@@ -48,7 +49,7 @@ class Grouping:
     groups: list[Group]  # In an order in which they can run.
     stored: set[Node]  # The members that outlive their kernel.
     nested: set[Node]  # The members that are computed in the middle of their one reader.
-    refusals: dict[tuple[Node, Node], str]  # Why a reader is apart from what it reads.
+    refusals: dict[tuple[Node, Node], Refusal]  # Why a reader is apart from what it reads.
 
 
 def group(
@@ -115,28 +116,29 @@ class _Merger:
                 if array in self.home:
                     _connect(self.home[array], alone, access.rows)
 
-    def merge(self, first: Node, second: Node, shared: Node, rows: int, plenty: int) -> str | None:
+    def merge(
+        self, first: Node, second: Node, shared: Node, rows: int, plenty: int
+    ) -> Refusal | None:
         """Merges the groups of two nodes that both touch `shared`, or says why not."""
         early, late = sorted((self.home[first], self.home[second]), key=lambda g: g.position)
         if early is late:
             return None
         limits = self.limits_for(second)
         if limits is None or not early.rows or not late.rows:
-            op = (second if limits is None else first).op
-            return f"{Op.CALL if op is Op.RESULT else op} runs by itself"
+            return Refusal.ALONE
         if first.device != second.device:
-            return "they run on different devices"
+            return Refusal.DEVICES
         common = gcd(rows, early.rows, late.rows, late.sources.get(early, 0))
         rows, shared_bytes = typical(common), typical(shared.nbytes)  # The rest only weighs costs.
         if rows < min(plenty * limits.parallel_rows, typical(early.rows), typical(late.rows)):
-            return "merges that keep more rows go first"
+            return Refusal.FEW_ROWS  # For now: merges that keep more rows go first.
         if reason := _beyond_limits(early, late, rows, limits):
             return reason
         arrays: frozenset[Node] = frozenset()
         if limits.bindings < sys.maxsize:
             arrays = self._arrays_together(early, late)
             if limits.bindings_for(arrays) > limits.bindings:
-                return "the kernel would need too many buffers"
+                return Refusal.BUFFERS
         cost, saved = early.cost + late.cost, early.saved + late.saved
         reread_bytes = max(early.reread_bytes, late.reread_bytes)
         if shared in self.nestable:
@@ -145,13 +147,13 @@ class _Merger:
             saved += shared_bytes * limits.byte_cost
             reread_bytes = max(reread_bytes, shared_bytes)
         elif shared is not first:
-            return "the rows that they share would not stay in cache"
+            return Refusal.CACHE
         if reread_bytes > rows * limits.cache_bytes:
-            return "rows that now stay in cache would grow too long for it"
+            return Refusal.CACHE
         apart = sum(_time(each.cost - each.saved, each.rows, limits) for each in (early, late))
         saved = min(saved, cost - max(early.cost - early.saved, late.cost - late.saved))
         if _time(cost - saved, rows, limits) > apart:
-            return f"together they would have only {rows} independent row(s)"
+            return Refusal.FEW_ROWS
         if reason := _make_adjacent(early, late):
             return reason
         merged = self._unite(early, late)
@@ -201,13 +203,13 @@ def _connect(source: Group, reader: Group, rows: int) -> None:
     source.readers[reader] = None
 
 
-def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> str | None:
+def _beyond_limits(early: Group, late: Group, rows: int, limits: Limits) -> Refusal | None:
     if early.length + late.length > limits.kernel_length:
-        return "the kernel would be too long"
+        return Refusal.LENGTH
     if early.kept_bytes + late.kept_bytes > rows * limits.scratch_bytes:
-        return "a row would need too much scratch"
+        return Refusal.SCRATCH
     if early.steps + late.steps > rows * limits.row_steps:
-        return "a row would loop for too long"
+        return Refusal.STEPS
     return None
 
 
@@ -215,7 +217,7 @@ def _time(cost: int, rows: int, limits: Limits) -> float:
     return limits.launch_cost + cost / min(typical(rows), limits.parallel_rows)
 
 
-def _make_adjacent(early: Group, late: Group) -> str | None:
+def _make_adjacent(early: Group, late: Group) -> Refusal | None:
     """Reorders the groups between two so that `early` can stand for both, or says why not.
 
     Only the groups between the two are visited, as in Pearce and Kelly's dynamic topological sort.
@@ -235,9 +237,9 @@ def _make_adjacent(early: Group, late: Group) -> str | None:
     before = between(late, lambda each: each.sources)
     after = between(early, lambda each: each.readers)
     if any(early in each.sources for each in before) or any(late in each.readers for each in after):
-        return "other work must run between them"
+        return Refusal.BETWEEN
     if max(len(before), len(after)) > _MOST_MOVED:
-        return "they are too far apart in the program"
+        return Refusal.FAR
     positions = sorted(each.position for each in (early, late, *before, *after))
     _renumber(before, positions)
     _renumber(after, positions[len(positions) - len(after) :])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from lazy.fusion.ir.kernels import Copy
 from lazy.fusion.ir.work import Work
+from lazy.fusion.refusals import Refusal
 from lazy.graph.node import Node
 
 
@@ -24,7 +25,7 @@ class Unit:
 class Fused:
     units: list[Unit]
     results: list[Node]  # For each output, the stored node that has the same elements.
-    refusals: dict[tuple[Node, Node], str]  # Why an anchor is not in the unit of what it reads.
+    refusals: dict[tuple[Node, Node], Refusal]  # Why an anchor is not in the unit of what it reads.
     # Pairs of floats whose buffers have the shape and dtype of these complex nodes.
     stored_like: dict[Node, Node] = field(default_factory=dict)
     # For each node that fusion has built, the node of the graph that has its value.

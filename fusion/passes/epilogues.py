@@ -14,6 +14,7 @@ from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering import views
 from lazy.fusion.lowering.units import Fused, Unit
 from lazy.fusion.passes.split import substituted
+from lazy.fusion.refusals import Refusal
 from lazy.graph.node import Node
 from lazy.graph.sizes import typical
 
@@ -40,10 +41,10 @@ def with_epilogues(fused: Fused, limits: DeviceLimits) -> Fused:
             is_kept = product in results or uses[product] > 1
             joined = _joined(units[made], unit, is_kept, finished)
             if not is_first and any(writer.get(node, 0) > made for node in unit.inputs):
-                joined = "other work must run between them"
+                joined = Refusal.SHARED
             if isinstance(joined, Unit) and len(joined.inputs + joined.outputs) > fitting.bindings:
-                joined = "the matmul would need too many buffers"
-            if isinstance(joined, str):
+                joined = Refusal.BUFFERS
+            if isinstance(joined, Refusal):
                 refusals |= {
                     (product, n): joined for n in unit.computed if (product, n) in refusals
                 }
@@ -64,15 +65,15 @@ def _is_bare(units: dict[int, Unit], writer: dict[Node, int], node: Node) -> boo
 
 
 def _joined(
-    first: Unit, second: Unit, is_kept: bool, finished: Callable[..., tuple[Matmul, bool] | str]
-) -> Unit | str:
+    first: Unit, second: Unit, is_kept: bool, finished: Callable[..., tuple[Matmul, bool] | Refusal]
+) -> Unit | Refusal:
     """Joins a matmul and the elementwise kernel that reads it.
 
     The two as one launch, or why they cannot be. A product that is kept is an output too.
     """
     (product,), operands, starts = first.outputs, first.inputs, first.arguments
     found = finished(first.work, second.work, second.inputs.index(product), is_kept)
-    if isinstance(found, str):
+    if isinstance(found, Refusal):
         return found
     matmul, is_flipped = found
     if is_flipped:
@@ -90,11 +91,11 @@ def _joined(
 
 def _finished(
     matmul: Matmul, kernel: Kernel, which: int, is_kept: bool
-) -> tuple[Matmul, bool] | str:
+) -> tuple[Matmul, bool] | Refusal:
     """The matmul with the kernel as its epilogue, and whether its operands have changed places."""
     terms = walk(kernel.stores)
     if not kernel.has_a_row_per_element or any(isinstance(t, Reduce) for t in terms):
-        return "only elementwise work can finish a matmul"
+        return Refusal.NOT_ELEMENTWISE
     source, own = kernel.inputs[which], kernel.stores[0].offset
     loads = [term for term in terms if isinstance(term, Load)]
     offsets = {load.offset for load in loads if load.array == source}
@@ -103,9 +104,9 @@ def _finished(
     is_nested = matmul.left.is_nested or matmul.right.is_nested  # Each suits its own side.
     is_flipped = offsets == {flipped} != {own} and not (is_kept or is_nested)
     if kernel.rows != source.size or not (is_flipped or offsets == {own}):
-        return "it does not read the product in order"
+        return Refusal.OUT_OF_ORDER
     if not runs_along_rows(kernel, [load for load in loads if load.array != source]):
-        return "it is quicker with its loops in another order"
+        return Refusal.OTHER_LOOPS
     matmul = _transposed(matmul) if is_flipped else matmul
     return replace(matmul, epilogue=_epilogue(kernel, source, is_kept)), is_flipped
 

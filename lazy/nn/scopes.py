@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from lazy.graph.collector import with_collector_slowed
 from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import setting
-from lazy.source import scope
+from lazy.source import module_name, scope
 
 _Path = tuple[str, ...]
 # The scope of every module in the models that are being called, by its identity.
@@ -39,5 +39,5 @@ def _paths_below(module: Model, path: _Path, found: dict[int, _Path]) -> dict[in
     found[id(module)] = path
     for name, child in module._submodules():
         if id(child) not in found:
-            _paths_below(child, (*path, name), found)
+            _paths_below(child, (*path, module_name(name, type(child).__name__)), found)
     return found

@@ -9,6 +9,7 @@ from types import FrameType
 import torch
 
 from lazy.graph.node import Origin
+from lazy.source import module_name
 
 _MOST_REMEMBERED = 200_000
 _MOST_VIEWS = 16
@@ -60,6 +61,11 @@ def _path(call: FrameType) -> tuple[str, ...]:
         outer = _module_call(call.f_back)
         root = (*(_path(outer) if outer else ()), type(module).__name__)
         if module not in _paths:
+            found = {"": root}
             for name, each in module.named_modules():
-                _paths[each] = (*root, *name.split(".")) if name else root
+                if name:
+                    owner, _, own = name.rpartition(".")
+                    above = found.get(owner) or (*root, *owner.split("."))
+                    found[name] = (*above, module_name(own, type(each).__name__))
+                _paths[each] = found[name]
     return _paths[module]

@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph.traversal import topological
 from lazy.scheduler.diagnostics.describe import counted, short_line
-from lazy.scheduler.diagnostics.report.records import Kind, Operation, Phase, Report, ReportedKernel
+from lazy.scheduler.diagnostics.report.records import (
+    Kind,
+    Operation,
+    Phase,
+    Report,
+    ReportedKernel,
+    Storage,
+)
 from lazy.scheduler.memory.budget import format_size
 from lazy.viz.boxes import Arrow, Diagram, DiagramBox, fold_long_runs, nested, open_within
 from lazy.viz.grouping import FEW_KERNELS, kernel_paths, module_title, op_paths
@@ -21,7 +28,7 @@ def diagram_of(report: Report, view: str) -> Diagram:
     fold_long_runs(diagram.root, _run_title)
     for box in diagram.root.within():
         if box.children and box.kind != "kernel":
-            _sum_up(box)
+            _sum_up(report, box)
     # A first training step has a plan that only makes the weights.
     plans = [box for box in diagram.root.children if box.kind == "plan"]
     plans.sort(key=lambda box: _traffic(report, box))
@@ -57,7 +64,10 @@ def _as_planned(report: Report) -> Diagram:
             makers[number, buffer] = maker = ops.get(report.buffers[buffer].op, box)
             if maker is not box:
                 stored = report.buffers[buffer]
-                maker.notes = [stored.type, f"{format_size(stored.nbytes)} {stored.storage}"]
+                where = f"{format_size(stored.nbytes)} {stored.storage}"
+                # Its buffer may have a view's shape, which would not fit the ops around it.
+                is_partial = report.is_partial(stored, kernel.loops)
+                maker.notes = [stored.type if is_partial else maker.notes[0], where]
         for buffer, writer in dict.fromkeys(read[:2] for read in kernel.reads):
             if writer is not None:
                 size = report.buffers[buffer].nbytes
@@ -80,14 +90,16 @@ def _fill(
         return {}
     ports: dict[int, DiagramBox] = {}
     ports_of: defaultdict[int, list[DiagramBox]] = defaultdict(list)
-    for buffer, writer in dict(read[:2] for read in kernel.reads).items():
+    for buffer, writer, _, part in {read.buffer: read for read in kernel.reads}.values():
         held = report.buffers[buffer]
         title = str(held.role) if writer is None else f"from kernel {writer + 1}"
-        ports[buffer] = DiagramBox("input", title, [held.type], "data", buffer)
+        title += f" {held.storage}" * (held.storage is Storage.FILE)
+        note = f"{part} of {held.type}" if part else held.type
+        ports[buffer] = DiagramBox("input", title, [note], "data", buffer)
         ports_of[held.op].append(ports[buffer])
     stored = {report.buffers[buffer].op for buffer in kernel.writes}
     shown = [n for n in kernel.ops if report.ops[n].kind is Kind.WORK or n in stored]
-    ops = {number: _op_box(report, number, with_line=False) for number in shown}
+    ops = {number: _op_box(report, number, kernel) for number in shown}
 
     def behind(number: int) -> Sequence[int]:
         """Views and constants cost nothing, so arrows pass through them."""
@@ -105,10 +117,15 @@ def _fill(
     return ports
 
 
-def _op_box(report: Report, number: int, *, with_line: bool = True) -> DiagramBox:
+def _op_box(report: Report, number: int, kernel: ReportedKernel | None = None) -> DiagramBox:
+    """In a kernel, an op has the shape of the block that the kernel works on."""
     op = report.ops[number]
-    notes = [op.type, *([short_line(op.line)] if op.line and with_line else [])]
     style = "data" if op.kind is Kind.DATA else str(op.phase)
+    if kernel:
+        notes = [f"{op.dtype}{list(report.shape_in(kernel.loops, number))}"]
+        style = "recomputed" if number in kernel.recomputed else style
+    else:
+        notes = [op.type, *([short_line(op.line)] if op.line else [])]
     return DiagramBox("op", _op_title(report, op), notes, style, number)
 
 
@@ -133,6 +150,10 @@ def _kernel_box(report: Report, number: int) -> DiagramBox:
         "".join(each.type for each in written[:1])
         + f" and {len(written) - 1} more" * (len(written) > 1),
     ]
+    if kernel.spared_bytes:
+        notes.append(
+            f"{counted(kernel.matmuls, 'matmul')}, {format_size(kernel.spared_bytes)} never stored"
+        )
     style = "copy" if kernel.is_copy else "recomputed" if kernel.is_repeat else str(kernel.phase)
     return DiagramBox(
         "kernel",
@@ -163,11 +184,18 @@ def _run_title(run: DiagramBox) -> str:
     return f"{first.partition(' … ')[0]} … {last.rpartition(' … ')[2]}"
 
 
-def _sum_up(group: DiagramBox) -> None:
+def _sum_up(report: Report, group: DiagramBox) -> None:
     leaves = _leaves(group)
     styles = Counter(leaf.style for leaf in leaves)
     phases = [str(phase) for phase in Phase if styles[phase]] or list(styles)
     group.style = phases[0] if len(phases) == 1 else ""
     group.held_bytes = sum(leaf.held_bytes for leaf in leaves)
     count = counted(len(leaves), "kernel" if leaves[0].kind == "kernel" else "op")
-    group.notes = [count + f", {styles['recomputed']} recomputed" * bool(styles["recomputed"])]
+    kernels = [report.kernels[each.ref or 0] for each in leaves if each.kind == "kernel"]
+    again = sum(bool(kernel.recomputed) for kernel in kernels)
+    group.notes = [count + f", {again} recomputing" * bool(again)]
+    if group.kind == "loop" and group.ref is not None and (cut := report.loops[group.ref].cut):
+        op, block = report.ops[cut.op], cut.shapes[cut.op]
+        group.notes[0] += f" · axis {cut.axis} of {list(op.shape)}, {block[cut.axis]:,} at a time"
+    if report.home and kernels:
+        group.notes[0] += f" · {' and '.join(dict.fromkeys(each.device for each in kernels))}"

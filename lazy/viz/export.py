@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazy.scheduler.diagnostics.profiler import Profile
-from lazy.scheduler.diagnostics.report.records import Report, ReportedKernel
+from lazy.scheduler.diagnostics.report.records import Blocks, Report, ReportedKernel
 from lazy.scheduler.diagnostics.timings import by_step
 from lazy.viz.text import candidates
 
@@ -45,6 +45,7 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
         "peak_bytes": report.peak_bytes,
         "peak_kernel": report.peak_kernel,
         "budget_bytes": report.budget_bytes,
+        "unbudgeted": report.unbudgeted and report.unbudgeted._asdict(),
         "other_bytes": report.other_bytes,
         "home": report.home,
         "home_bytes": report.home_bytes,
@@ -59,7 +60,7 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
         "ops": [vars(op) | {"line": lines[op.line] if op.line else None} for op in report.ops],
         "buffers": [vars(buffer) for buffer in report.buffers],
         "holdings": [holding._asdict() for holding in report.holdings],
-        "loops": [loop._asdict() for loop in report.loops],
+        "loops": [loop._asdict() | {"cut": _cut(loop.cut)} for loop in report.loops],
         "kernels": [
             _fields(kernel)
             | {
@@ -71,6 +72,10 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
             for number, kernel in enumerate(report.kernels)
         ],
     }
+
+
+def _cut(blocks: Blocks | None) -> dict[str, Any] | None:
+    return blocks and {"op": blocks.op, "axis": blocks.axis, "shapes": blocks.shapes}
 
 
 def _fields(kernel: ReportedKernel) -> dict[str, Any]:

@@ -36,7 +36,13 @@ def op_paths(report: Report, ops: Sequence[Operation]) -> list[list[Level]]:
 
 def kernel_paths(report: Report) -> list[list[Level]]:
     kernels = report.kernels
-    paths = _paths([_Place(k.phase, k.module, k.line) for k in kernels], FEW_KERNELS)
+    phases = [kernel.phase for kernel in kernels]
+    for number, kernel in reversed(list(enumerate(kernels))):
+        for read in kernel.reads:  # What is recomputed belongs to the pass that needs it.
+            if read.writer is not None and kernels[read.writer].is_repeat:
+                phases[read.writer] = phases[number]
+    places = [_Place(phase, k.module, k.line) for phase, k in zip(phases, kernels, strict=True)]
+    paths = _paths(places, FEW_KERNELS)
     _insert_loops(report, paths, [kernel.loops for kernel in kernels])
     by_plan = defaultdict(list)
     for kernel, path in zip(kernels, paths, strict=True):

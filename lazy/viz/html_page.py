@@ -11,6 +11,7 @@ from string import Template
 from typing import Any
 
 from lazy.scheduler.diagnostics.report.records import Report
+from lazy.scheduler.plan import costs
 from lazy.viz.boxes import Diagram
 from lazy.viz.diagrams import diagram_of
 from lazy.viz.export import Times, as_data
@@ -28,6 +29,10 @@ _SCRIPTS = (
     "overview",
     "table",
     "search",
+    "summary",
+    "advice",
+    "views",
+    "keyboard",
     "main",
 )
 _MOST_CODE_CHARACTERS = 1_500_000
@@ -35,6 +40,7 @@ _MOST_CODE_CHARACTERS = 1_500_000
 
 def page(report: Report, times: Times | None, title: str) -> str:
     data = as_data(report, times)
+    data["rates"] = {"ops_per_byte": costs.OPS_PER_BYTE, "launch_bytes": costs.LAUNCH_BYTES}
     data["listings"] = _listings(report, data["kernels"])
     data["diagrams"] = {view: _flattened(diagram_of(report, view)) for view in ("planned", "built")}
     script = "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])

@@ -26,8 +26,8 @@ def summary(report: Report) -> str:
 
 
 def in_full(report: Report) -> str:
-    choices = (line for choice in report.choices for line in _choice(choice))
-    blocks = ["\n".join([summary(report), *choices, *_peak(report)])]
+    choices = dict.fromkeys("\n".join(_choice(choice)) for choice in report.choices)
+    blocks = ["\n".join([summary(report), *choices, *_peak(report), *_remedies(report)])]
     for number, kernel in enumerate(report.kernels, 1):
         body = textwrap.indent("\n".join(_facts(report, kernel)), "  ")
         looped = "".join(f", {report.loops[loop].phrase}" for loop in kernel.loops)
@@ -67,19 +67,30 @@ def _peak(report: Report) -> Iterator[str]:
     by_role["scratch and spare"] = report.peak_bytes - by_role.total()
     shares = (f"{format_size(size)} {role}" for role, size in by_role.most_common() if size > 0)
     yield f"the peak is at kernel {report.peak_kernel + 1}: {', '.join(shares) or 'nothing'}"
-    for holding in alive[:_BUFFERS_NAMED]:
+    for holding in filter(lambda each: each.nbytes, alive[:_BUFFERS_NAMED]):
         buffer = report.buffers[holding.buffer]
         op = report.ops[buffer.op]
         yield f"  {format_size(holding.nbytes):>10}  {buffer.type}  {op.name}  {op.line or ''}"
+
+
+def _remedies(report: Report) -> Iterator[str]:
+    yield from (f"{loop.title}. {loop.purpose}" for loop in report.loops if loop.cut)
+    if again := sum(kernel.recomputed_flops * kernel.launches for kernel in report.kernels):
+        share = again / sum(kernel.flops * kernel.launches for kernel in report.kernels)
+        yield f"{share:.1%} of the arithmetic computes values again, so that they need not be kept"
+    if report.unbudgeted:
+        yield f"with no budget the peak would be {format_size(report.unbudgeted.peak_bytes)}"
 
 
 def _facts(report: Report, kernel: ReportedKernel) -> Iterator[str]:
     yield from (f"from   {line}  {report.source_lines[line]}".rstrip() for line in kernel.lines)
     if kernel.module:
         yield f"in     {'.'.join(kernel.module)}"
-    for buffer, writer, unfused in kernel.reads:
+    for buffer, writer, unfused, part in kernel.reads:
         source = "" if writer is None else f" from kernel {writer + 1}, not fused: {unfused}"
-        yield f"reads  {report.buffers[buffer].type}{source}"
+        read = report.buffers[buffer]
+        source += f" from the file {read.file}" * bool(read.file)
+        yield f"reads  {part and f'{part} of '}{read.type}{source}"
     for written in (report.buffers[buffer] for buffer in kernel.writes):
         yield f"writes {written.type}" + f" {written.storage}" * (written.storage != Storage.NEW)
     yield f"moves  {format_size(kernel.bytes_moved)} for {counted(kernel.flops, 'FLOP', 'FLOP')}"

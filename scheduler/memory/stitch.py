@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lazy.graph.node import Node
 from lazy.scheduler.memory.tiling import Part, Tiling
-from lazy.scheduler.plan.records import Body, Check, LoopPlan, Plan, Slot, Step
+from lazy.scheduler.plan.records import Body, Check, LoopPlan, Plan, Slot, Step, Tiled, TiledAxis
 from lazy.scheduler.plan.usage import peak
 
 
@@ -41,8 +41,24 @@ def stitched(
     inputs = tuple(slot_of[node] for node in tiling.invariants)
     workspace = max(peak(body.plan).nbytes for body in bodies)
     starts, device = tuple(tiling.starts.values()), str(tiling.carried[0].device)
-    loop = LoopPlan(tuple(bodies), starts, tiling.outputs, len(inputs))
+    loop = LoopPlan(tuple(bodies), starts, tiling.outputs, len(inputs), tiled=_tiled(tiling))
     scalars = tuple(range(starts[0].slot))
     steps.append(Step(loop, device, inputs, allocate(tiling.carried), workspace, scalars))
     results = inline(tiling.after, after)
     return Plan(tuple(slots), plain.lent, tuple(steps), tuple(checks), results, plain.donated)
+
+
+def _tiled(tiling: Tiling) -> Tiled:
+    region, positions = tiling.region, tiling.graph.positions
+    readers: dict[tuple[Node, int], list[int]] = {}
+    for node in tiling.members:
+        for source, axis in zip(node.inputs, region.needs[node], strict=True):
+            if axis is not None and source not in region.axes:
+                readers.setdefault((source, axis), []).append(positions[node])
+        if node in region.axes:
+            readers[node, region.axes[node]] = []
+    axes = (
+        TiledAxis(positions[node], node.shape, axis, tuple(own))
+        for (node, axis), own in readers.items()
+    )
+    return Tiled(region.units, tuple(axes))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from lazy.fusion.fuse import fuse
 from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused
+from lazy.fusion.refusals import Refusal
 from lazy.graph import dtypes
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
@@ -34,7 +35,6 @@ from lazy.scheduler.plan.saving import (
 _LEAST_SPARED_BYTES = 16 << 20
 _FREE_SHARE = 0.02
 _TRIPS = 4  # Through memory, that a product and the work on it take.
-_WHY_APART = "the backward pass reads it much later"
 
 
 class Passes(NamedTuple):
@@ -186,7 +186,9 @@ def _apart(passes: Passes, saving: Saving, outputs: Sequence[Node], limits: Devi
         made = [originals[node] for node in (*unit.outputs, *unit.computed) if node.inputs]
         if gradients.isdisjoint(made) and not forward.isdisjoint(made):
             repeats.add(len(units))
-        refusals |= {(buffers[n], unit.outputs[0]): _WHY_APART for n in unit.inputs if n in buffers}
+        refusals |= {
+            (buffers[n], unit.outputs[0]): Refusal.HALVES for n in unit.inputs if n in buffers
+        }
         units.append(replace(unit, inputs=tuple(buffers.get(n, n) for n in unit.inputs)))
     ordered = [results[node] for node in outputs]
     fused = Fused(units, ordered, refusals, originals=first.originals | originals)

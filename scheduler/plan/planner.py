@@ -11,6 +11,7 @@ from lazy.fusion.fuse import fuse
 from lazy.fusion.ir.kernels import Call
 from lazy.fusion.limits import DeviceLimits, Limits
 from lazy.fusion.lowering.units import Fused, Unit
+from lazy.fusion.refusals import Refusal
 from lazy.graph.node import Node
 from lazy.graph.ops import MOVES, PRODUCTS, Op
 from lazy.scheduler.capture.program import Program
@@ -98,7 +99,7 @@ def _with_buffers(
             slot_of[node] = len(slots)
             model = fused.stored_like.get(node, node)
             slots.append(Slot(model.shape, model.dtype, positions[node]))
-    refusals: defaultdict[Node, dict[Node, str]] = defaultdict(dict)
+    refusals: defaultdict[Node, dict[Node, Refusal]] = defaultdict(dict)
     for (source, reader), reason in fused.refusals.items():
         refusals[reader][source] = reason
 

@@ -15,6 +15,7 @@ from lazy.fusion.ir.kernels import Call, Copy, Kernel, Primitive
 from lazy.fusion.ir.overwrite import may_overwrite
 from lazy.fusion.ir.recurrence import Recurrence
 from lazy.fusion.ir.work import Generated, Work
+from lazy.fusion.refusals import Refusal
 from lazy.graph.build import Bounds
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Shape
@@ -54,6 +55,22 @@ class Filled(NamedTuple):
 
     axis: int
     scale: int  # Elements a unit.
+
+
+class TiledAxis(NamedTuple):
+    """The axis along which a loop cuts an instruction's value into blocks."""
+
+    position: int
+    shape: Shape  # Before it is cut.
+    axis: int
+    readers: tuple[int, ...]  # If it is made whole before the loop, those that take its blocks.
+
+
+class Tiled(NamedTuple):
+    """What a loop over blocks has cut, for `explain`."""
+
+    units: int
+    axes: tuple[TiledAxis, ...]
 
 
 class Carried(NamedTuple):
@@ -107,6 +124,7 @@ class LoopPlan:
     # The position of the user's loop. Its bodies' positions are then in programs of their own.
     position: int | None = None
     frame: Frame | None = None  # Without one, Python drives the loop.
+    tiled: Tiled | None = None
 
     @property
     def carries(self) -> list[int]:
@@ -129,7 +147,7 @@ class Step:
     ops: tuple[Op, ...] = ()
     positions: tuple[int, ...] = ()  # The instructions that it computes.
     # For the inputs that an earlier step made, by their order, why the two steps are apart.
-    unfused: dict[int, str] = field(default_factory=dict)
+    unfused: dict[int, Refusal] = field(default_factory=dict)
     is_repeat: bool = False  # Whether it recomputes what was dropped to save memory.
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lazy.scheduler.plan.records import LoopPlan, Plan
+from lazy.scheduler.plan.records import LoopPlan, Plan, Tiled, TiledAxis
 
 
 def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:
@@ -19,7 +19,8 @@ def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:
             bodies = tuple(
                 body._replace(plan=relabelled(body.plan, positions)) for body in work.bodies
             )
-            work = replace(work, bodies=bodies)
+            tiled = work.tiled and _tiled(work.tiled, positions)
+            work = replace(work, bodies=bodies, tiled=tiled)
         steps.append(
             replace(step, work=work, positions=tuple(positions[n] for n in step.positions))
         )
@@ -29,3 +30,11 @@ def relabelled(plan: Plan, positions: Sequence[int]) -> Plan:
         steps=tuple(steps),
         checks=tuple(check._replace(position=positions[check.position]) for check in plan.checks),
     )
+
+
+def _tiled(tiled: Tiled, positions: Sequence[int]) -> Tiled:
+    axes = (
+        TiledAxis(positions[position], shape, axis, tuple(positions[n] for n in readers))
+        for position, shape, axis, readers in tiled.axes
+    )
+    return Tiled(tiled.units, tuple(axes))

@@ -3,9 +3,11 @@
 import gc
 import json
 import random
+import re
 import weakref
 from contextlib import nullcontext
 
+import networkx
 import numpy as np
 import pytest
 
@@ -49,10 +51,68 @@ def test_explain_runs_nothing_and_names_the_lines(cpu, tmp_path):
 
 def test_explain_says_why_work_was_not_fused(cpu):
     x = lazy.asarray(normal(1000, 1000))
-    assert "not fused: matmul runs by itself" in str(lazy.explain(lazy.exp(x) @ x))
-    assert "independent row" in str(lazy.explain(x / x.sum()))
+    assert "a matmul in kernel 2 reads it many times" in str(lazy.explain(lazy.exp(x) @ x))
+    total = str(lazy.explain(x / x.sum()))
+    assert "kernel 1 does the sum in parts, and kernel 2 needs all of them" in total
+    assert "kernel 3 on cpu: divide" in total
+    assert "kernel 3 needs the finished sum over axes 0, 1 from kernel 2" in total
+    assert "the cumsum in kernel 1 needs loops of its own" in str(lazy.explain(x.cumsum(0) * x))
     with lazy.use_device("numpy"):
         assert "not fused: numpy runs one op at a time" in str(lazy.explain(lazy.exp(x) * x))
+
+
+def assert_reasons_fit(plan):
+    """Each names both kernels, and what it says of any kernel is so in the plan's graph."""
+    graph, kernels = plan.to_networkx(), dict(enumerate(plan.kernels, 1))
+    for reader, kernel in kernels.items():
+        for read in (each for each in kernel.reads if each.writer is not None):
+            writer, why = read.writer + 1, read.unfused
+            named = set(map(int, re.findall(r"kernel (\d+)", why)))
+            assert named >= {writer, reader}, why
+            for third in named - {writer, reader}:
+                assert networkx.has_path(graph, f"kernel {writer}", f"kernel {third}"), why
+                assert graph.has_edge(f"kernel {third}", f"kernel {reader}"), why
+            for before, after in re.findall(r"matmul in kernel (\d+)|kernel (\d+) is a chain", why):
+                assert "matmul" in kernels[int(before or after)].source, why
+            assert ("for each of" in why) <= (kernels[writer].loops != kernel.loops), why
+            assert "planned separately" not in why
+
+
+def test_reasons_fit_a_training_step_under_any_budget(cpu):
+    loss = trainer(layers=2)()
+    gc.collect()
+    assert_reasons_fit(free := lazy.explain(loss))
+    for share in (2, 5):
+        with lazy.memory_budget(Usage.live + free.peak_bytes // share):
+            assert_reasons_fit(lazy.explain(loss))
+
+
+def test_the_blocks_that_are_reported_add_up_to_the_axis(cpu, tmp_path):
+    x = lazy.asarray(normal(1009, 16))  # A prime, so the last block is smaller.
+    y = lazy.exp(x @ x.T).cumsum(axis=1).max(axis=1)
+    gc.collect()
+    with lazy.memory_budget(Usage.live + 2_000_000):
+        data = saved(plan := lazy.explain(y), tmp_path)
+    cuts = [(loop["blocks"], loop["cut"]) for loop in data["loops"]]
+    assert len(cuts) == 2
+    assert sum(n * cut["shapes"][str(cut["op"])][cut["axis"]] for n, cut in cuts) == 1009
+    assert "reads  all, and a block, of float32[1009, 16]" in str(plan)
+    assert not any(kernel.recomputed for kernel in plan.kernels)
+
+
+def test_what_is_recomputed_is_the_arithmetic_that_a_checkpoint_adds(cpu):
+    x, w = lazy.asarray(normal(300, 200)), lazy.asarray(normal(200, 200))
+
+    def layers(w):
+        return lazy.tanh(lazy.tanh(x @ w) @ w) @ w
+
+    def kernels(function):
+        return lazy.explain(lazy.grad(lambda w: (function(w) ** 2).sum())(w)).kernels
+
+    plain, lean = kernels(layers), kernels(lazy.checkpoint(layers))
+    added = sum(each.flops for each in lean) - sum(each.flops for each in plain)
+    assert sum(each.recomputed_flops for each in plain) < 0.01 * added
+    assert sum(each.recomputed_flops for each in lean) == pytest.approx(added, rel=0.01)
 
 
 def test_bytes_and_arithmetic_are_those_of_the_formula(cpu):
@@ -139,6 +199,7 @@ def test_random_programs_are_as_explained(host_device, tmp_path):
         tensors = [tensor for _, tensor in Program(random.Random(seed)).values[::2]]
         plan = assert_runs_as_explained(*tensors)
         plan.save(tmp_path / "plan.dot")
+        assert_reasons_fit(plan)
         assert plan.peak_bytes >= max((each.held_bytes for each in plan.kernels), default=0)
 
 

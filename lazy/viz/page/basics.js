@@ -25,7 +25,15 @@ const div = (classes, ...children) => html("div", { class: classes }, children);
 const faint = (...children) => html("span", { class: "faint" }, children);
 const bold = (text) => html("b", {}, text);
 const swatch = (style) => html("span", { class: `swatch ${style}` });
-const link = (text, onclick) => html("button", { class: "link", onclick }, text);
+const code = (text) => html("code", {}, text);
+/** An anchor, as a button could not wrap with its sentence. */
+const link = (text, action) => {
+  const onclick = (event) => {
+    event.preventDefault();
+    action();
+  };
+  return html("a", { class: "link", href: "#", onclick }, text);
+};
 const pair = (left, right) => div("pair", html("span", {}, left), html("span", {}, right));
 const bar = (style, share) =>
   html("div", { class: `bar ${style}`, style: `width: ${100 * share}%` });
@@ -35,6 +43,10 @@ const sum = (items, value = (each) => each) =>
   items.reduce((total, each) => total + value(each), 0);
 const greatest = (items, value = (each) => each) =>
   items.reduce((most, each) => Math.max(most, value(each)), 0);
+/** The first of the items with the greatest value. */
+const best = (items, value) =>
+  items.reduce((most, each) => (value(each) > value(most) ? each : most), items[0]);
+const joined = (items, between) => items.map((each, place) => [place > 0 && between, each]);
 const range = (length) => Array.from({ length }, (_, number) => number);
 const distinct = (items) => [...new Set(items)];
 
@@ -70,10 +82,15 @@ const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count =
 
 const ruler = document.createElement("canvas").getContext("2d");
 const fontFamily = getComputedStyle(document.body).fontFamily;
+const widths = new Map(); // The layers of a stack repeat their texts.
 
 function widthOf(text, font) {
-  ruler.font = `${font} ${fontFamily}`;
-  return ruler.measureText(text).width;
+  const key = `${font} ${text}`;
+  if (!widths.has(key)) {
+    ruler.font = `${font} ${fontFamily}`;
+    widths.set(key, ruler.measureText(text).width);
+  }
+  return widths.get(key);
 }
 
 function clipped(text, font, width) {

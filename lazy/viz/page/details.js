@@ -6,6 +6,10 @@ const heading = (text) => html("h3", {}, text);
 const chip = (style, text) => html("span", { class: `chip ${style}` }, text);
 const kernelLink = (number) =>
   link(`kernel ${kernelText(number)}`, () => reveal(kernelBoxes.get(number)));
+const numberLink = (number) => link(`kernel ${number + 1}`, () => reveal(kernelBoxes.get(number)));
+const loopLink = (loop, text = plan.loops[loop].title) =>
+  link(text, () => reveal(loopBoxes.get(loop)));
+const searchLink = (query, text = query) => link(text, () => searchFor(query));
 
 /** The first few rows, and the rest on request. */
 function listed(items, rowOf, most = MOST_LISTED) {
@@ -13,7 +17,9 @@ function listed(items, rowOf, most = MOST_LISTED) {
   const more = div(
     "row",
     link(`Show ${items.length - most} more`, () => {
-      more.replaceWith(div("", listed(items.slice(most), rowOf, 10 * most)));
+      const rest = html("div", { tabindex: -1 }, listed(items.slice(most), rowOf, 10 * most));
+      more.replaceWith(rest);
+      rest.focus({ preventScroll: true });
     }),
   );
   return [items.slice(0, most).map(rowOf), more];
@@ -50,15 +56,50 @@ function bufferRow(number, ...below) {
   const buffer = plan.buffers[number];
   const name = [
     swatch(roleStyle(buffer.role)),
-    html("code", {}, typeText(buffer)),
+    code(typeText(buffer)),
     " ",
     faint(buffer.role, buffer.storage !== "in memory" && `, ${buffer.storage}`),
   ];
-  return div("row", pair(name, bytesText(buffer.nbytes)), below);
+  const file = buffer.file && div("small faint", `Read from ${buffer.file}`);
+  return div("row", pair(name, bytesText(buffer.nbytes)), file, below);
 }
 
-const notFused = (way, kernel, reason) =>
-  div("why", `${way} `, kernelLink(kernel), div("", faint("Not fused: "), reason));
+/** A reason names kernels by their numbers, and each but the selected one becomes a link. */
+function notFused(way, other, reason) {
+  const parts = reason.split(/kernel (\d+)/).map((part, place) => {
+    if (place % 2 === 0) return part;
+    const box = kernelBoxes.get(part - 1);
+    return !box ? `kernel ${part}` : box === state.selected ? "this kernel" : numberLink(box.ref);
+  });
+  return div("why", `${way} `, kernelLink(other), div("reason", faint("Not fused: "), parts, "."));
+}
+
+function moduleChip(module) {
+  const [name, kind] = [moduleText(module), classOf.get(module.join("."))];
+  return module.length && chip("mixed", `in ${name}${kind && kind !== name ? ` (${kind})` : ""}`);
+}
+
+/** What is unusual about how a kernel runs. */
+function remarks(kernel) {
+  const again = distinct(kernel.recomputed.map((op) => plan.ops[op].name)).join(", ");
+  const unstored = bold(bytesText(kernel.spared_bytes));
+  return [
+    ...kernel.loops.map((loop) => [loopLink(loop), ". ", plan.loops[loop].purpose]),
+    again &&
+      `It computes ${again} again, for ${flopsText(kernel.recomputed_flops * kernel.launches)}, ` +
+        "so that the first results need not be kept.",
+    kernel.spared_bytes && [
+      `It runs ${counted(kernel.matmuls, "matmul")} and the work around `,
+      `${kernel.matmuls > 1 ? "them" : "it"} a few rows at a time, while those are in cache, so `,
+      unstored,
+      " of arrays are never stored whole.",
+      kernel.is_masked &&
+        " It skips the columns that a mask hides, which its arithmetic still counts.",
+    ],
+  ]
+    .filter(Boolean)
+    .map((remark) => html("p", { class: "remark" }, remark));
+}
 
 function kernelDetails({ ref }) {
   const kernel = plan.kernels[ref];
@@ -78,9 +119,9 @@ function kernelDetails({ ref }) {
       kernel.phases.map((phase) => chip(phase, phase)),
       kernel.is_repeat && chip("recomputed", "recomputed to save memory"),
       chip("mixed", `on ${kernel.device}`),
-      kernel.module.length && chip("mixed", `in ${moduleText(kernel.module)}`),
-      kernel.loops.map((loop) => chip("mixed", plan.loops[loop].phrase)),
+      moduleChip(kernel.module),
     ),
+    remarks(kernel),
     costs([kernel]),
     html(
       "p",
@@ -90,7 +131,11 @@ function kernelDetails({ ref }) {
     sourceLines(kernel.lines),
     reads.length && heading("Reads"),
     listed(reads, (read) =>
-      bufferRow(read.buffer, read.writer !== null && notFused("From", read.writer, read.unfused)),
+      bufferRow(
+        read.buffer,
+        read.part && div("small faint", `Each launch reads ${read.part} of it.`),
+        read.writer !== null && notFused("From", read.writer, read.unfused),
+      ),
     ),
     heading("Writes"),
     listed(kernel.writes, (buffer) =>
@@ -115,11 +160,11 @@ function kernelDetails({ ref }) {
   ];
 }
 
-function opDetails({ ref, title }) {
-  const op = plan.ops[ref];
-  const kernels = range(plan.kernels.length).filter((number) =>
-    plan.kernels[number].ops.includes(ref),
-  );
+function opDetails(box) {
+  const { ref, title } = box;
+  const [op, kernels] = [plan.ops[ref], kernelsOf[ref]];
+  const loops = plan.kernels[kernelAround(box)?.ref]?.loops ?? [];
+  const type = typeIn(loops, ref);
   const stored = range(plan.buffers.length).filter((number) => plan.buffers[number].op === ref);
   const unstored =
     op.kind === "view"
@@ -129,17 +174,12 @@ function opDetails({ ref, title }) {
     const { name, kind } = plan.ops[source];
     const label =
       kind === "constant" ? `the constant ${name}` : link(name, () => reveal(opBoxes.get(source)));
-    return div("row", pair(label, html("code", {}, typeText(plan.ops[source]))));
+    return div("row", pair(label, code(typeIn(loops, source))));
   };
   return [
     html("h2", {}, title),
-    html("p", {}, html("code", {}, typeText(op))),
-    html(
-      "p",
-      {},
-      chip(op.phase, op.phase),
-      op.module.length && chip("mixed", `in ${moduleText(op.module)}`),
-    ),
+    html("p", {}, code(type), type !== typeText(op) && [", one block of ", code(typeText(op))]),
+    html("p", {}, chip(op.phase, op.phase), moduleChip(op.module)),
     sourceLines(op.line === null ? [] : [op.line]),
     op.inputs.length && [heading("Operands"), listed(op.inputs, operand)],
     kernels.length && [
@@ -198,9 +238,7 @@ function details(box) {
   return [
     div(
       "back",
-      link(state.found ? "← Search results" : "← Where the memory goes", () =>
-        update({ selected: null }),
-      ),
+      link(state.found ? "← Search results" : "← Summary", () => update({ selected: null })),
     ),
     describe(box),
   ];

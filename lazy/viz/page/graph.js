@@ -8,8 +8,11 @@ const TOGGLE = 20;
 const SPACE = 8;
 const WIDEST_TITLE = 215;
 const GROUP_WIDTH = 235;
+const WIDEST_NOTE = 300;
+const SMALLEST_DETAILED = 0.2; // Below this scale, text and what is in a kernel are left out.
 
-const shownFor = (box) => pathTo(box).find((each) => !each.is_open) ?? box;
+let painting = null; // The part of the diagram that has elements, and whether it is detailed.
+
 const boxSeconds = (box) => sum(kernelsIn(box), (number) => plan.kernels[number].seconds);
 
 /**
@@ -20,7 +23,7 @@ function captionOf(box) {
   const notes = box.is_open ? box.notes.slice(0, 1) : [...box.notes];
   const seconds = isMeasured && boxSeconds(box);
   if (seconds) notes.push(`${notes.pop()} · ${secondsText(seconds)}`);
-  const aside = box.kind === "kernel" || box.is_open ? "" : notes.shift();
+  const aside = ["kernel", "loop"].includes(box.kind) || box.is_open ? "" : notes.shift();
   const held =
     isGroup(box) && box.held_bytes
       ? bytesText(box.held_bytes) + (box.is_open ? " at the peak" : "")
@@ -29,6 +32,9 @@ function captionOf(box) {
 }
 
 function measure(box) {
+  const isFlat = box.kind === "kernel" && !box.children.some(isGroup);
+  if (isFlat && box.measuredOpen === !!box.is_open) return;
+  box.measuredOpen = !!box.is_open;
   const { notes, aside, held } = (box.caption = captionOf(box));
   const spaced = (text, font) => (text ? widthOf(text, font) + SPACE : 0);
   const heldWidth = spaced(held, `600 ${NOTE_FONT}`);
@@ -36,7 +42,7 @@ function measure(box) {
     (box.children.length ? TOGGLE : 0) + spaced(aside, NOTE_FONT) + (box.is_open ? 0 : heldWidth);
   const titleWidth = Math.min(widthOf(box.title, TITLE_FONT), WIDEST_TITLE);
   const noteWidths = notes.map(
-    (note) => Math.min(widthOf(note, NOTE_FONT), WIDEST_TITLE + TOGGLE) + heldWidth,
+    (note) => Math.min(widthOf(note, NOTE_FONT), WIDEST_NOTE) + heldWidth,
   );
   box.width =
     Math.max(isGroup(box) ? GROUP_WIDTH : 0, titleWidth + besideTitle, ...noteWidths) + 2 * PADDING;
@@ -45,13 +51,13 @@ function measure(box) {
   box.titleRoom = box.width - 2 * PADDING - besideTitle;
 }
 
-/** Phases, and the stretches around a loop, stand side by side. All else flows downwards. */
+/** Phases stand side by side. All else flows downwards. */
 function arrangeInside(box) {
   box.children.forEach(measure);
   const folded = box.children.filter((child) => isGroup(child) && !child.is_open);
   const widest = greatest(folded, (child) => child.width);
   for (const child of folded) child.width = widest;
-  box.isRow = box.children.some((child) => ["phase", "stretch"].includes(child.kind));
+  box.isRow = box.children.some((child) => child.kind === "phase");
   const nodes = box.children.map(({ width, height }) =>
     box.isRow
       ? { length: width, before: 20, after: height - 20 }
@@ -89,21 +95,23 @@ function arrangeInside(box) {
   });
 }
 
-function painted(box, x, y) {
+function place(box, x, y) {
   Object.assign(box, { x, y });
+  for (const child of box.is_open ? box.children : [])
+    place(child, x + box.inset.x + child.offset.x, y + box.inset.y + child.offset.y);
+}
+
+function painted(box) {
+  if (!overlaps(box, painting) && !pathTo(state.selected).includes(box)) return [];
   const card = box.kind !== "root" && cardOf(box);
   if (!box.is_open || !box.children.length) return [card];
-  const [left, top] = [x + box.inset.x, y + box.inset.y];
+  if (box.kind === "kernel" && !painting.isDetailed) return [card];
   const wires = svg(
     "g",
-    { transform: `translate(${left} ${top})` },
+    { transform: `translate(${box.x + box.inset.x} ${box.y + box.inset.y})` },
     box.edges.map((edge) => wireOf(edge, box.isRow)),
   );
-  return [
-    card,
-    wires,
-    box.children.map((child) => painted(child, left + child.offset.x, top + child.offset.y)),
-  ];
+  return [card, wires, box.children.map(painted)];
 }
 
 function cardOf(box) {
@@ -116,25 +124,27 @@ function cardOf(box) {
     box.kind,
     box.style ?? "mixed",
     box.is_open && "open",
-    box === state.selected && "selected",
+    state.selected && box === shownFor(state.selected) && "selected",
   ];
   const isFound = state.found && state.found.around.has(box);
-  const choose = () => (isGroup(box) ? toggle(box, { selected: box }) : update({ selected: box }));
   const rx = box.style === "data" && !canFold ? 2 : 7;
-  return (box.card = svg(
-    "g",
-    {
-      class: [...classes, isFound && "found"].filter(Boolean).join(" "),
-      transform: `translate(${box.x} ${box.y})`,
-      tabindex: 0,
-      role: "button",
-      onclick: choose,
-      onkeydown: (event) => {
-        if (event.key !== "Enter") return;
-        choose();
-        box.card.focus();
-      },
+  const attributes = {
+    id: box.id,
+    class: [...classes, isFound && "found"].filter(Boolean).join(" "),
+    transform: `translate(${box.x} ${box.y})`,
+    role: "treeitem",
+    "aria-level": pathTo(box).length - 1,
+    ...(canFold && { "aria-expanded": !!box.is_open }),
+    onclick: () => {
+      update({ selected: box });
+      if (isGroup(box)) toggle(box);
     },
+  };
+  const frame = svg("rect", { class: "frame", width, height, rx });
+  if (!painting.isDetailed) return svg("g", attributes, frame);
+  return svg(
+    "g",
+    attributes,
     svg(
       "title",
       {},
@@ -143,7 +153,7 @@ function cardOf(box) {
         .trim(),
     ),
     isGroup(box) && !box.is_open && svg("rect", { class: "stack", x: 3, y: 3, width, height, rx }),
-    svg("rect", { class: "frame", width, height, rx }),
+    frame,
     svg("text", { class: "title", x: PADDING, y: 17 }, name),
     aside &&
       svg("text", { class: "note", x: PADDING + widthOf(name, TITLE_FONT) + SPACE, y: 17 }, aside),
@@ -174,13 +184,13 @@ function cardOf(box) {
         width: (room * box.held_bytes) / plan.peak_bytes,
       }),
     canFold && toggleOf(box),
-  ));
+  );
 }
 
 function toggleOf(box) {
   const onclick = (event) => {
     event.stopPropagation();
-    toggle(box, {});
+    toggle(box);
   };
   return svg(
     "g",
@@ -190,35 +200,43 @@ function toggleOf(box) {
   );
 }
 
-/** The box stays where it is on the screen, and the rest makes room. */
-function toggle(box, changes) {
-  const [middle, top] = [box.x + box.width / 2, box.y];
-  box.is_open = !box.is_open;
-  update(changes);
-  moveCamera({
-    x: camera.x + (middle - box.x - box.width / 2) * camera.scale,
-    y: camera.y + (top - box.y) * camera.scale,
-  });
-  bringIntoView(box);
+/** Opens or closes boxes. The `anchor` stays where it is on the screen, and the rest makes room. */
+function setOpen(boxes, isOpen, anchor) {
+  const point = screenPoint(anchor);
+  for (const box of boxes) box.is_open = isOpen;
+  layOutGraph();
+  painting = null;
+  putAt(shownFor(anchor), point);
 }
 
-function drawGraph() {
-  const diagram = currentDiagram();
+const toggle = (box) => setOpen([box], !box.is_open, box);
+
+function layOutGraph(diagram = currentDiagram()) {
   measure(diagram.root);
-  refill(byId("scene"), painted(diagram.root, 0, 0), farWires(diagram, state.selected));
+  place(diagram.root, 0, 0);
 }
 
-/** Opens every closed box that is in sight, or closes every innermost open one. */
+const isPainted = (area) =>
+  painting && contains(painting, area) && painting.isDetailed === camera.scale >= SMALLEST_DETAILED;
+
+/** Only what is in or near sight gets elements, so a deep model costs no more than a shallow one. */
+function paintGraph() {
+  const diagram = currentDiagram();
+  painting = { ...sight(1), isDetailed: camera.scale >= SMALLEST_DETAILED };
+  refill(byId("scene"), painted(diagram.root), farWires(diagram, state.selected));
+  const active = state.selected ? shownFor(state.selected).id : "";
+  byId("graph").setAttribute("aria-activedescendant", active);
+}
+
+/** Opens every closed box that is shown, or closes every innermost open one, at a legible scale. */
 function refold(wanted) {
-  const { boxes, root } = currentDiagram();
-  const foldable = boxes.filter(
-    (box) => box !== root && box.children.length && shownFor(box) === box,
-  );
+  const foldable = shownIn(currentDiagram().root).filter((box) => box.children.length);
   const level = foldable.filter((box) =>
     wanted ? !box.is_open : box.is_open && !box.children.some((each) => each.is_open),
   );
-  for (const box of wanted && level.some(isGroup) ? level.filter(isGroup) : level)
-    box.is_open = wanted;
-  update({});
-  frameBox(root);
+  if (!level.length) return;
+  const anchor = boxInSight();
+  const { x, y } = screenPoint(anchor);
+  zoomBy(Math.max(1, SMALLEST_LEGIBLE / camera.scale), x, y);
+  setOpen(wanted && level.some(isGroup) ? level.filter(isGroup) : level, wanted, anchor);
 }

@@ -1,16 +1,17 @@
 // Joins the parts: every change of state goes through `update`, which draws the page again.
 
 function update(changes) {
-  const before = { ...state };
+  const [before, focused] = [{ ...state }, document.activeElement];
   Object.assign(state, changes);
   if (state.view !== before.view) state.found = search(byId("search").value, state.view);
   const isTable = state.view === "table";
   for (const tab of document.querySelectorAll("[data-view]"))
     tab.setAttribute("aria-pressed", tab.dataset.view === state.view);
+  document.body.classList.toggle("charted", state.isCharted);
   for (const id of ["graph", "tools", "hint"]) byId(id).toggleAttribute("hidden", isTable);
   byId("table").hidden = !isTable;
-  (isTable ? drawTable : drawGraph)();
-  if (state.view !== before.view && !isTable) frameBox(currentDiagram().root, { legibly: true });
+  (isTable ? drawTable : paintGraph)();
+  if (isTable) keepRowInSight();
   drawChart();
   refill(
     byId("panel"),
@@ -20,19 +21,10 @@ function update(changes) {
         ? searchResults(state.found)
         : overview(),
   );
-  if (state.selected !== before.selected) byId("panel").scrollTop = 0;
-}
-
-/** Selects a box, and unfolds whatever hides it. */
-function reveal(box) {
-  for (const outer of pathTo(box.parent)) outer.is_open = true;
-  update({ selected: box, view: pathTo(box)[0] === diagrams.built.root ? "built" : "planned" });
-  centreOn(box);
-}
-
-function showMoment(moment) {
-  byId("search").value = "";
-  update({ moment, selected: null, found: null });
+  if (["selected", "found", "moment"].some((name) => state[name] !== before[name]))
+    byId("panel").scrollTop = 0;
+  // A link in the panel is gone once it has been followed.
+  if (!focused.isConnected) byId("panel").focus({ preventScroll: true });
 }
 
 function setTheme(theme) {
@@ -73,39 +65,33 @@ function drawTotals() {
 
 function listen() {
   for (const tab of document.querySelectorAll("[data-view]"))
-    tab.onclick = () => update({ view: tab.dataset.view, selected: null });
+    tab.onclick = () => switchTo(tab.dataset.view);
+  byId("show-chart").onclick = () => update({ isCharted: true });
   byId("unfold").onclick = () => refold(true);
   byId("fold").onclick = () => refold(false);
   byId("zoom-in").onclick = () => zoomBy(1.3);
   byId("zoom-out").onclick = () => zoomBy(1 / 1.3);
   byId("fit").onclick = () => frameBox(currentDiagram().root);
   followPointer(byId("graph"));
-
-  const field = byId("search");
-  field.oninput = () => update({ found: search(field.value, state.view), selected: null });
-  field.onkeydown = ({ key }) => {
-    const matches = state.found?.matches ?? [];
-    if (key === "Enter" && matches.length)
-      reveal(matches[(matches.indexOf(state.selected) + 1) % matches.length]);
-  };
-  document.onkeydown = (event) => {
-    if (event.key === "Escape") showMoment(plan.peak_kernel);
-    if (event.key === "/" && event.target !== field) {
-      event.preventDefault();
-      field.focus();
-    }
-  };
+  followKeys(byId("graph"), graphAction);
+  followKeys(byId("table"), tableAction);
+  followKeys(document, pageAction);
+  byId("search").oninput = ({ target }) => searchFor(target.value);
 
   // A notebook may load the page before its frame has a size.
   let isFramed = false;
-  new ResizeObserver(() => {
+  const observer = new ResizeObserver(() => {
     drawChart();
-    if (!isFramed) frameBox(currentDiagram().root, { legibly: true });
+    if (isFramed) moveCamera({});
+    else frameBox(currentDiagram().root, { legibly: true });
     isFramed ||= viewport().width > 0;
-  }).observe(byId("memory"));
+  });
+  for (const id of ["stage", "memory"]) observer.observe(byId(id));
 }
 
+document.body.classList.toggle("embedded", isEmbedded);
 setTheme(matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 drawTotals();
+Object.values(diagrams).forEach((diagram) => layOutGraph(diagram));
 update({});
 listen();

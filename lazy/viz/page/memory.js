@@ -112,9 +112,7 @@ function areas(x, y) {
     const numbers = range(Math.min(each, count - column * each)).map(
       (number) => column * each + number,
     );
-    const kernel = numbers.reduce((best, number) =>
-      bytesInUse(number) > bytesInUse(best) ? number : best,
-    );
+    const kernel = best(numbers, bytesInUse);
     return { kernel, end: numbers.at(-1) + 1, bytes: 0 };
   });
   const outline = () => columns.map((column) => `V${y(column.bytes)}H${x(column.end)}`).join("");
@@ -129,7 +127,7 @@ function areas(x, y) {
 function homeLine(x, y) {
   const runs = runsOf((_, number) => plan.home_bytes[number]);
   const steps = runs.map(([bytes, , end]) => `V${y(bytes)}H${x(end)}`).join("");
-  const [bytes, first] = runs.reduce((best, run) => (run[0] > best[0] ? run : best));
+  const [bytes, first] = best(runs, (run) => run[0]);
   return [
     svg("path", { class: "home", d: `M${x(0)} ${y(0)}${steps}` }),
     svg("text", { class: "flag", x: x(first) + 4, y: y(bytes) + 14 }, `on ${plan.home}`),

@@ -23,8 +23,10 @@ const state = {
   selected: null, // A box.
   moment: plan.peak_kernel, // The kernel during which memory is shown.
   found: null, // The boxes that match the search, if there is one.
+  isCharted: false, // On a narrow page, whether the chart has the graph's place.
 };
 
+const isEmbedded = window.top !== window;
 const isMeasured = plan.kernels.some((kernel) => kernel.seconds !== null);
 const roleStyle = (role) => ROLES[role][0];
 const typeText = (value) => `${value.dtype}[${value.shape.join(", ")}]`;
@@ -36,6 +38,54 @@ const moduleText = (module) =>
 const kernelText = (number) => `${number + 1}. ${plan.kernels[number].name}`;
 const kernelStyle = (kernel) =>
   kernel.is_copy ? "copy" : kernel.is_repeat ? "recomputed" : kernel.phase;
+
+const movedBy = (kernel) => kernel.bytes_moved * kernel.launches;
+const flopsOf = (kernel) => kernel.flops * kernel.launches;
+const kernelNumbers = (isWanted) =>
+  range(plan.kernels.length).filter((number) => isWanted(plan.kernels[number]));
+
+/** By the rates at which the planner compares plans. Only ratios of these mean anything. */
+const estimate = ({ bytes_moved, flops, launches }) =>
+  bytes_moved + flops / plan.rates.ops_per_byte + launches * plan.rates.launch_bytes;
+const totalsOf = (kernels) => ({
+  bytes_moved: sum(kernels, movedBy),
+  flops: sum(kernels, flopsOf),
+  launches: sum(kernels, (each) => each.launches),
+});
+
+/** A mask is taken to hide half of the columns, as a causal one does. */
+function timeOf(kernel) {
+  if (isMeasured) return kernel.seconds ?? 0;
+  return estimate({ ...totalsOf([kernel]), flops: flopsOf(kernel) / (kernel.is_masked ? 2 : 1) });
+}
+
+/** The type of as much of an op as exists at once inside these loops. */
+function typeIn(loops, number) {
+  const shapes = loops.map((loop) => plan.loops[loop].cut?.shapes[number]);
+  return typeText({
+    ...plan.ops[number],
+    shape: shapes.findLast(Boolean) ?? plan.ops[number].shape,
+  });
+}
+
+/** The part of the model that a module is in, with the layers of a stack taken together. */
+function partOf(module) {
+  const names = module.map((name) => (isNumbered(name) ? "*" : name));
+  const below = names.findIndex((name, depth) => name !== "*" && names[depth - 1] === "*");
+  if (below >= 0) return moduleText(names.slice(0, below + 1));
+  return moduleText(names[2] === "*" ? names.slice(0, 3) : module.slice(0, 2));
+}
+
+/** What an op's result is called in a list of buffers. */
+const resultName = (op) =>
+  ({ data: op.name, constant: `fill(${op.name})` })[op.kind] ??
+  (op.phase === "backward" ? `gradient (${op.name})` : op.name);
+
+const classOf = new Map(plan.ops.map((op) => [op.module.join("."), op.classes.at(-1)]));
+
+/** For each op, the kernels that compute it. */
+const kernelsOf = plan.ops.map(() => []);
+plan.kernels.forEach((kernel, number) => kernel.ops.forEach((op) => kernelsOf[op].push(number)));
 
 const readersOf = grouped(
   plan.kernels.flatMap((kernel, reader) => kernel.reads.map((read) => ({ ...read, reader }))),
@@ -76,19 +126,23 @@ function pathTo(box) {
 }
 
 const isGroup = (box) => box.children.length > 0 && box.kind !== "kernel";
+const kernelAround = (box) => pathTo(box).find((each) => each.kind === "kernel");
+const shownIn = (box) =>
+  box.is_open ? box.children.flatMap((child) => [child, ...shownIn(child)]) : [];
+const shownFor = (box) => pathTo(box).find((each) => !each.is_open) ?? box;
 const boxesIn = (box) => [box, ...box.children.flatMap(boxesIn)];
 const kernelsIn = (box) => (box.kind === "kernel" ? [box.ref] : box.children.flatMap(kernelsIn));
 
 const linkBytes = (link) => sum([...link.buffers], (buffer) => plan.buffers[buffer].nbytes);
 
-/** Where two boxes feed each other, the heavier link stands for both. */
+/** Where two boxes feed each other, one link stands for both: the onward one, unless it is slight. */
 function mergeOpposites(links) {
   for (const [key, link] of links) {
-    const opposite = links.get(`${link.to.place} ${link.from.place}`);
-    if (!opposite || linkBytes(opposite) < linkBytes(link)) continue;
-    if (linkBytes(opposite) === linkBytes(link) && link.from.place < link.to.place) continue;
-    opposite.isMutual = linkBytes(link) >= 0.1 * linkBytes(opposite);
-    links.delete(key);
+    const back = `${link.to.place} ${link.from.place}`;
+    if (link.from.place > link.to.place || !links.has(back)) continue;
+    const [onwardBytes, backBytes] = [linkBytes(link), linkBytes(links.get(back))];
+    link.isMutual = backBytes >= 0.1 * onwardBytes;
+    links.delete(onwardBytes >= 0.1 * backBytes ? back : key);
   }
 }
 
@@ -106,6 +160,7 @@ function prepared({ boxes, arrows }) {
   for (const box of boxes) {
     box.children = (box.children ?? []).map((child) => boxes[child]);
     box.children.forEach((child, place) => Object.assign(child, { parent: box, place }));
+    box.title ??= "";
     box.notes ??= [];
     box.links = new Map();
   }
@@ -126,6 +181,7 @@ function prepared({ boxes, arrows }) {
     mergeOpposites(box.links);
     dropSlightLinks(box.links);
   }
+  boxes.forEach((box, number) => (box.id = `box-${number}`));
   return { boxes, arrows, root: boxes.at(-1) };
 }
 
@@ -136,3 +192,4 @@ const byRef = (diagram, kind) =>
   new Map(diagram.boxes.filter((box) => box.kind === kind).map((box) => [box.ref, box]));
 const kernelBoxes = byRef(diagrams.planned, "kernel");
 const opBoxes = byRef(diagrams.built, "op");
+const loopBoxes = byRef(diagrams.planned, "loop");

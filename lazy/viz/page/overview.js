@@ -15,61 +15,62 @@ function overview() {
       ),
     ];
   }
-  const isUnfused = plan.kernels.every((kernel) => kernel.device === "numpy");
-  const advice = html(
-    "p",
-    { class: "why" },
-    "NumPy runs this one op at a time. To see it fused, build it under ",
-    html("code", {}, 'lazy.use_device("cpu")'),
-    ".",
-  );
+  const isPeak = state.moment === plan.peak_kernel;
   return [
-    isUnfused && advice,
+    isPeak && summary(),
     memoryAt(state.moment),
     isMeasured && slowestLines(),
     deviceChoices(),
   ];
 }
 
-function memoryAt(moment) {
-  const [kernel, isPeak] = [plan.kernels[moment], moment === plan.peak_kernel];
-  const total = kernel.held_bytes;
-  const shares = Object.keys(ROLES)
+/** The roles that hold memory during a kernel, largest first. */
+const sharesAt = (moment) =>
+  Object.keys(ROLES)
     .map((role) => ({ role, bytes: usage[role][moment] }))
-    .filter((each) => each.bytes > NEGLIGIBLE * total)
+    .filter((each) => each.bytes > NEGLIGIBLE * plan.kernels[moment].held_bytes)
     .sort((first, second) => second.bytes - first.bytes);
-  const most = shares.find((each) => isPeak || each.role !== SPARE);
-  const where = kernel.module.length ? ` of ${moduleText(kernel.module)}` : "";
-  const when = { forward: "the forward pass", backward: "the backward pass", update: "the update" }[
-    kernel.phase
-  ];
+
+function memorySentences(moment) {
+  const [kernel, shares] = [plan.kernels[moment], sharesAt(moment)];
+  const most = shares.find((each) => each.role !== SPARE);
+  const where = kernel.module.length ? [" of ", searchLink(moduleText(kernel.module))] : "";
+  const when = { forward: "the forward pass", backward: "the backward pass", update: "the update" };
   const hasPhases = plan.kernels.some((each) => each.phases[0] !== kernel.phases[0]);
-  const alive = aliveAt(moment);
   return [
-    !isPeak &&
-      div(
-        "back",
-        link("← Back to the peak", () => showMoment(plan.peak_kernel)),
-      ),
-    html("h2", {}, isPeak ? "Where the memory goes" : `Memory during kernel ${moment + 1}`),
-    html(
-      "p",
-      { class: "lead" },
-      isPeak ? "The peak is " : "The plan holds ",
-      bold(bytesText(total)),
-      limitText(plan.home_bytes[moment], "of a budget of"),
-      ", during ",
-      link(`kernel ${moment + 1}`, () => reveal(kernelBoxes.get(moment))),
-      hasPhases && `, in ${when}${where}`,
-      ".",
-      most && [
-        most === shares[0] ? " The largest share, " : " The largest share in use, ",
-        shareText(most.bytes / total),
-        ", is ",
-        bold(most.role),
-        `: ${ROLES[most.role][1]}.`,
-      ],
-    ),
+    moment === plan.peak_kernel ? "The peak is " : "The plan holds ",
+    bold(bytesText(kernel.held_bytes)),
+    limitText(plan.home_bytes[moment], "of a budget of"),
+    ", during ",
+    numberLink(moment),
+    hasPhases && [`, in ${when[kernel.phase]}`, where],
+    ".",
+    most && [
+      most === shares[0] ? " The largest share, " : " The largest share in use, ",
+      shareText(most.bytes / kernel.held_bytes),
+      ", is ",
+      link(most.role, () => byId("holdings").scrollIntoView({ block: "nearest" })),
+      `: ${ROLES[most.role][1]}.`,
+    ],
+  ];
+}
+
+function memoryAt(moment) {
+  const [total, isPeak] = [plan.kernels[moment].held_bytes, moment === plan.peak_kernel];
+  const [shares, alive] = [sharesAt(moment), aliveAt(moment)];
+  return html(
+    "div",
+    { id: "holdings" },
+    isPeak
+      ? html("h2", { class: "later" }, "Where the memory goes")
+      : [
+          div(
+            "back",
+            link("← Summary", () => showMoment(plan.peak_kernel)),
+          ),
+          html("h2", {}, `Memory during kernel ${moment + 1}`),
+          html("p", {}, memorySentences(moment)),
+        ],
     div(
       "split",
       shares.map(({ role, bytes }) =>
@@ -94,15 +95,7 @@ function memoryAt(moment) {
       heading(isPeak ? "The buffers alive at the peak" : "The buffers alive then"),
       largestBuffers(alive),
     ],
-  ];
-}
-
-/** The part of the model that a module is in, with the layers of a stack taken together. */
-function partOf(module) {
-  const names = module.map((name) => (isNumbered(name) ? "*" : name));
-  const below = names.findIndex((name, depth) => name !== "*" && names[depth - 1] === "*");
-  if (below >= 0) return moduleText(names.slice(0, below + 1));
-  return moduleText(names[2] === "*" ? names.slice(0, 3) : module.slice(0, 2));
+  );
 }
 
 function byPart(alive, total) {
@@ -112,16 +105,25 @@ function byPart(alive, total) {
     .filter(({ part, bytes }) => part && bytes > 0.02 * total)
     .sort((first, second) => second.bytes - first.bytes);
   const row = ({ part, bytes }) =>
-    div("row tight part", pair(part, amount(bytes / total, bytesText(bytes))));
+    div("row tight part", pair(searchLink(part), amount(bytes / total, bytesText(bytes))));
   return rows.length > 1 && [heading("By part of the model"), listed(rows, row, 4)];
 }
+
+const isCopy = (buffer) => plan.kernels[buffer.writer]?.is_copy;
 
 /** Like buffers, such as one from each layer, share a row. */
 function largestBuffers(holdings) {
   const kindOf = ({ buffer }) => {
     const { role, op } = plan.buffers[buffer];
     const { name, line, module } = plan.ops[op];
-    return [role, name, line, typeText(plan.buffers[buffer]), module.length].join();
+    return [
+      role,
+      isCopy(plan.buffers[buffer]),
+      name,
+      line,
+      typeText(plan.buffers[buffer]),
+      module.length,
+    ].join();
   };
   const bytesOf = (alike) => sum(alike, (each) => each.nbytes);
   const kinds = [...grouped(holdings, kindOf).values()].sort(
@@ -136,9 +138,7 @@ function bufferKind(alike, bytes, mostBytes) {
   const module = op.module.map((part, depth) =>
     buffers.every((each) => plan.ops[each.op].module[depth] === part) ? part : "*",
   );
-  const name =
-    { data: op.name, constant: `fill(${op.name})` }[op.kind] ??
-    (op.phase === "backward" ? `gradient (${op.name})` : op.name);
+  const name = isCopy(buffer) ? "copy" : resultName(op);
   const line = plan.lines[op.line];
   return html(
     "button",
@@ -151,7 +151,7 @@ function bufferKind(alike, bytes, mostBytes) {
     div(
       "small",
       alike.length > 1 && `${alike.length} × `,
-      html("code", {}, typeText(buffer)),
+      code(typeText(buffer)),
       op.kind !== "data" && faint(` · ${buffer.role}`),
     ),
     line && lineRow(line),
@@ -163,7 +163,7 @@ const lineRow = (line) =>
     "div",
     { class: "small faint clipped", title: line.text },
     `${placeText(line)} `,
-    html("code", {}, line.text),
+    code(line.text),
   );
 
 function slowestLines() {
@@ -175,13 +175,13 @@ function slowestLines() {
     .map(([line, own]) => ({ line, seconds: sum(own, (each) => each.seconds), own }))
     .sort((first, second) => second.seconds - first.seconds);
   const row = ({ line, seconds, own }) => {
-    const slowest = own.reduce((best, each) => (each.seconds > best.seconds ? each : best));
+    const slowest = best(own, (each) => each.seconds);
     return html(
       "button",
       { class: "row", onclick: () => reveal(kernelBoxes.get(slowest.number)) },
       pair(placeText(plan.lines[line]), amount(seconds / total, secondsText(seconds))),
       bar("mixed", seconds / rows[0].seconds),
-      div("faint clipped", html("code", {}, plan.lines[line].text)),
+      div("faint clipped", code(plan.lines[line].text)),
     );
   };
   return [html("h2", { class: "later" }, "Where the time goes"), listed(rows, row, 5)];

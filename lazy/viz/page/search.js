@@ -1,35 +1,87 @@
-// Finds the kernels or ops whose name, module, shape or source line has every word of a query.
+// Finds the kernels or ops that have every word of a query among the names that the page gives them.
+
+/** One spelling for a shape, a kernel's number and a line's, in a query and in what it searches. */
+const normalised = (text) =>
+  text
+    .toLowerCase()
+    .replaceAll("…", "")
+    .replaceAll("saved for backward", "saved") // Else "backward" would find forward kernels.
+    .replace(/[([]\s*(\d+(?:\s*,\s*\d+)*)\s*,?\s*[)\]]/g, (_, axes) => `[${axes}]`)
+    .replace(/\b\d+(?:\s*[x×]\s*\d+)+\b/g, (axes) => `[${axes.replace(/[x×]/g, ",")}]`)
+    .replace(/(?<=\d)\s*,\s*(?=\d)/g, ",")
+    .replace(/\bkernel\s*#?(?=\d)/g, "kernel#")
+    .replace(/\bline\s+(?=\d)/g, ":");
+
+/** A star stands for any one part of a module's name, and a number matches only as a whole. */
+function patternOf(word) {
+  const parts = word.split("*").map((part) => part.replace(/[^\w]/g, "\\$&"));
+  const body = parts.join(word.includes(".") ? "[^.\\s]+" : "\\*");
+  return new RegExp(
+    `${/^\d/.test(word) ? "(?<!\\d)" : ""}${body}${/\d$/.test(word) ? "(?!\\d)" : ""}`,
+  );
+}
 
 const lineWords = (number) =>
   number === null ? "" : `${placeText(plan.lines[number])} ${plan.lines[number].text}`;
-const compact = (text) => text.toLowerCase().replaceAll(", ", ",");
 
+function opWords(number) {
+  const op = plan.ops[number];
+  return [resultName(op), op.module.join("."), ...op.classes, typeText(op), lineWords(op.line)];
+}
+
+function bufferWords(number) {
+  const buffer = plan.buffers[number];
+  return [typeText(buffer), buffer.role, buffer.storage, buffer.file];
+}
+
+/** What a box is best known by, and all else that the page says of it. */
 function wordsOf(box) {
   if (box.kind === "op") {
     const op = plan.ops[box.ref];
-    return [box.title, op.phase, op.module.join("."), typeText(op), lineWords(op.line)];
+    const kernels = kernelsOf[box.ref].map((number) => `kernel ${number + 1}`);
+    const again = kernelsOf[box.ref].some((n) => plan.kernels[n].recomputed.includes(box.ref));
+    return [
+      [box.title, op.module.join(".")],
+      [op.phase, again && "recomputed", ...kernels, ...opWords(box.ref)],
+    ];
   }
   const kernel = plan.kernels[box.ref];
-  const types = kernel.writes.map((buffer) => typeText(plan.buffers[buffer]));
+  const inputs = kernel.reads.filter((read) => read.writer === null).map((read) => read.buffer);
+  const ops = kernel.ops.filter((op) => plan.ops[op].kind !== "data");
   return [
-    box.title,
-    box.notes[0],
-    kernel.module.join("."),
-    ...types,
-    ...kernel.lines.map(lineWords),
+    [`kernel ${box.title}`, kernel.module.join(".")],
+    [
+      ...kernel.phases,
+      kernel.recomputed.length && "recomputed",
+      ...box.notes,
+      ...boxesIn(box)
+        .filter((child) => child.kind === "op")
+        .map((child) => child.title),
+      ...ops.flatMap((op) => [...opWords(op), typeIn(kernel.loops, op)]),
+      ...[...inputs, ...kernel.writes].flatMap(bufferWords),
+      ...kernel.reads.map((read) => typeText(plan.buffers[read.buffer])),
+    ],
   ];
 }
 
-/** The matches, those in a title first, and every box around them. Null for no query. */
+/** The matches, the likeliest first, and every box around them. Null for no query. */
 function search(query, view) {
-  const words = compact(query).split(/\s+/).filter(Boolean);
-  if (!words.length) return null;
-  const matches = [...(view === "built" ? opBoxes : kernelBoxes).values()].filter((box) => {
-    box.words ??= compact(wordsOf(box).join(" "));
-    return words.every((word) => box.words.includes(word));
+  const phrase = normalised(query).trim();
+  const patterns = phrase.split(/\s+/).filter(Boolean).map(patternOf);
+  if (!patterns.length) return null;
+  const [diagram, leaves] =
+    view === "built" ? [diagrams.built, opBoxes] : [diagrams.planned, kernelBoxes];
+  const isNamed = (box) => isGroup(box) && normalised(box.title) === phrase;
+  const inNamedGroups = new Set(diagram.boxes.filter(isNamed).flatMap(boxesIn));
+  const count = (text) => patterns.filter((pattern) => pattern.test(text)).length;
+  const matches = [...leaves.values()].filter((box) => {
+    box.words ??= wordsOf(box).map((words) =>
+      normalised(distinct(words.filter(Boolean)).join("\n")),
+    );
+    box.likeness = count(box.words[0]);
+    return inNamedGroups.has(box) || count(box.words.join("\n")) === patterns.length;
   });
-  const inTitle = (box) => words.filter((word) => box.title.toLowerCase().includes(word)).length;
-  matches.sort((first, second) => inTitle(second) - inTitle(first) || first.ref - second.ref);
+  matches.sort((first, second) => second.likeness - first.likeness || first.ref - second.ref);
   return { matches, around: new Set(matches.flatMap(pathTo)) };
 }
 
@@ -51,8 +103,18 @@ function searchResults({ matches }) {
     );
   };
   return [
+    div(
+      "back",
+      link("← Summary", () => showMoment(plan.peak_kernel)),
+    ),
     html("h2", {}, `${counted(matches.length, state.view === "built" ? "op" : "kernel")} found`),
-    html("p", { class: "faint" }, "Enter goes to the next match, and Escape clears the search."),
+    html(
+      "p",
+      { class: "faint" },
+      matches.length
+        ? "Enter goes to the next match, and Escape clears the search."
+        : "Try an op, a class, blocks.*.mlp, kernel 3, train.py:40 or (16, 512).",
+    ),
     listed(matches, row, 30),
   ];
 }

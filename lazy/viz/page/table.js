@@ -2,8 +2,6 @@
 
 const MOST_ROWS = 1000;
 
-const movedBy = (kernel) => kernel.bytes_moved * kernel.launches;
-const flopsOf = (kernel) => kernel.flops * kernel.launches;
 const perSecond = (amountOf) => (kernel) =>
   kernel.seconds ? amountOf(kernel) / kernel.seconds / 1e9 : 0;
 
@@ -23,6 +21,10 @@ const COLUMNS = [
     value: (kernel) =>
       moduleText(kernel.module) || (kernel.line === null ? "" : placeText(plan.lines[kernel.line])),
   },
+  ...(plan.home ? [{ name: "Device", value: (kernel) => kernel.device }] : []),
+  ...(plan.loops.length
+    ? [{ name: "Launches", value: (kernel) => kernel.launches, isNumber: true }]
+    : []),
   { name: "Moves", value: movedBy, show: bytesText, isNumber: true },
   { name: "Arithmetic", value: flopsOf, show: flopsText, isNumber: true },
   ...(isMeasured
@@ -44,6 +46,7 @@ const COLUMNS = [
     : []),
 ];
 let sortedBy = isMeasured ? COLUMNS.at(-1) : COLUMNS[0];
+let tableRows = []; // The kernels that are listed, in order.
 
 function drawTable() {
   const valueOf = (column, number) => column.value(plan.kernels[number], number);
@@ -54,11 +57,15 @@ function drawTable() {
     const [left, right] = [valueOf(sortedBy, first), valueOf(sortedBy, second)];
     return ((left > right) - (left < right)) * (sortedBy.isNumber ? -1 : 1);
   });
+  const chosen = numbers.findIndex((number) => kernelBoxes.get(number) === state.selected);
+  const first = Math.max(0, chosen - MOST_ROWS + 2);
+  tableRows = numbers.slice(first, first + MOST_ROWS);
   const cell = (tag, column, content) =>
     html(tag, { class: column.isNumber ? "number" : "" }, content);
   const sortBy = (column) => {
     sortedBy = column;
     drawTable();
+    byId("table").querySelectorAll("th a")[COLUMNS.indexOf(column)].focus();
   };
   const header = (column) =>
     cell(
@@ -81,7 +88,7 @@ function drawTable() {
       "table",
       {},
       html("thead", {}, html("tr", {}, COLUMNS.map(header))),
-      html("tbody", {}, numbers.slice(0, MOST_ROWS).map(row)),
+      html("tbody", {}, tableRows.map(row)),
     ),
     numbers.length > MOST_ROWS &&
       div(
@@ -89,4 +96,12 @@ function drawTable() {
         `Sort or search to see the other ${counted(numbers.length - MOST_ROWS, "kernel")}.`,
       ),
   );
+}
+
+/** Scrolls the table alone, where `scrollIntoView` would scroll a notebook too. */
+function keepRowInSight() {
+  const [table, row] = [byId("table"), document.querySelector("tr.selected")];
+  if (!row) return;
+  const least = row.offsetTop + row.offsetHeight - table.clientHeight;
+  table.scrollTop = Math.max(least, Math.min(table.scrollTop, row.offsetTop - row.offsetHeight));
 }

@@ -4,12 +4,14 @@ function wireOf({ link, points, isReversed }, isRow) {
   const HEAD = 7;
   const [pointsUp, pointsDown] = [isReversed || !!link.isMutual, !isReversed || !!link.isMutual];
   const at = (along, across) => (isRow ? `${along} ${across}` : `${across} ${along}`);
-  const stops = points.map(([along, across], number) => [
+  const shifted = points.map(([along, across], number) => [
     along +
       HEAD * (pointsUp && along === points[0][0]) -
       HEAD * (pointsDown && number === points.length - 1),
     across,
   ]);
+  // A segment of no length would turn its arrowhead sideways.
+  const stops = shifted.filter((stop, number) => String(stop) !== String(shifted[number - 1]));
   const curves = stops.slice(1).map(([along, across], number) => {
     const middle = (stops[number][0] + along) / 2;
     return `C${at(middle, stops[number][1])} ${at(middle, across)} ${at(along, across)}`;
@@ -26,12 +28,7 @@ function wireOf({ link, points, isReversed }, isRow) {
   });
   // Sizes would crowd one another, so only the heaviest link into each box has its own.
   const rivals = [...link.to.parent.links.values()].filter((each) => each.to === link.to);
-  if (
-    !bytes ||
-    isReversed ||
-    link !== rivals.reduce((best, each) => (linkBytes(each) > linkBytes(best) ? each : best))
-  )
-    return wire;
+  if (!bytes || isReversed || !painting.isDetailed || link !== best(rivals, linkBytes)) return wire;
   const [along, across] = points.at(-1);
   const side = rivals.some((each) => each.arrival > across) ? -1 : 1;
   const place = isRow

@@ -37,6 +37,7 @@ def operations(captured: Captured, first: int, loop: Operation | None = None) ->
                 line,
                 module,
                 phase or Phase.FORWARD,
+                axes=tuple(each.params[1]) if each.op is Op.REDUCE else (),
             )
         )
     if loop:
@@ -46,6 +47,7 @@ def operations(captured: Captured, first: int, loop: Operation | None = None) ->
     _describe_data(ops, captured)
     _file_updates_under_their_weights(ops)
     for op in ops:
+        op.classes = tuple(getattr(name, "kind", name) for name in op.module)
         op.inputs = tuple(first + source for source in op.inputs)
     return ops
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -36,6 +38,7 @@ class Storage(StrEnum):
     NEW = "in memory"
     IN_PLACE = "in place"  # Over a buffer that its kernel is the last to read.
     DISK = "on disk"
+    FILE = "in a file"  # An input that is read through a memory map.
 
 
 class Kind(StrEnum):
@@ -58,6 +61,8 @@ class Operation:
     module: tuple[str, ...]
     phase: Phase
     loops: tuple[int, ...] = ()  # The user's loops whose bodies it is in, outermost first.
+    classes: tuple[str, ...] = ()  # Of each part of `module`.
+    axes: tuple[int, ...] = ()  # Those that it reduces.
 
     @property
     def type(self) -> str:
@@ -73,10 +78,20 @@ class ReportedBuffer:
     role: BufferRole
     storage: Storage
     writer: int | None = None
+    file: str | None = None
 
     @property
     def type(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
+
+
+class Blocks(NamedTuple):
+    """What one body of a loop over blocks works on."""
+
+    op: int  # One by which the user will know the axis.
+    axis: int
+    shapes: dict[int, Shape]  # Of a block of each op that is cut.
+    takers: dict[int, set[int]]  # For each op that is made whole, those that take its blocks.
 
 
 class ReportedLoop(NamedTuple):
@@ -86,12 +101,14 @@ class ReportedLoop(NamedTuple):
     title: str
     phrase: str  # Says of a kernel in it when that runs.
     purpose: str
+    cut: Blocks | None = None
 
 
 class ReportedRead(NamedTuple):
     buffer: int
     writer: int | None
-    unfused: str | None  # Why the reader is not part of the writer.
+    unfused: str | None = None  # Why the reader is not part of the writer.
+    part: str = ""  # What each launch takes of the buffer, such as "a block", unless that is all.
 
 
 @dataclass(frozen=True)
@@ -117,6 +134,11 @@ class ReportedKernel:
     ops: tuple[int, ...] = field(repr=False)
     reads: tuple[ReportedRead, ...] = field(repr=False)
     writes: tuple[int, ...] = field(repr=False)
+    recomputed: tuple[int, ...] = field(repr=False)  # Those of its ops that it computes again.
+    recomputed_flops: int = field(repr=False)
+    is_masked: bool = field(repr=False)  # Whether it skips the columns that a mask hides.
+    matmuls: int = field(repr=False)
+    spared_bytes: int = field(repr=False)  # Of the arrays that its matmuls never store whole.
     step: Step = field(repr=False)
 
     @property
@@ -134,12 +156,20 @@ class Holding(NamedTuple):
     last: int
 
 
+class Totals(NamedTuple):
+    peak_bytes: int
+    bytes_moved: int
+    flops: int
+    launches: int
+
+
 @dataclass
 class Report:
     budget_bytes: int | None
     other_bytes: int = 0  # In tensors that count against the budget, but that no plan reads.
     peak_bytes: int = 0
     peak_kernel: int | None = None
+    unbudgeted: Totals | None = None  # Of the plans that a budget has ruled out, if it has.
     home: str | None = None  # The device that does the work, if others hold some of the data.
     home_bytes: list[int] = field(default_factory=list)  # Held there during each kernel.
     choices: list[Choice] = field(default_factory=list)  # Of a device, for each plan.
@@ -149,6 +179,16 @@ class Report:
     loops: list[ReportedLoop] = field(default_factory=list)
     holdings: list[Holding] = field(default_factory=list)
     source_lines: dict[Origin, str] = field(default_factory=dict)
+
+    def shape_in(self, loops: Sequence[int], op: int) -> Shape:
+        """The shape of as much of an op as exists at once inside these loops."""
+        cuts = (self.loops[loop].cut for loop in reversed(loops))
+        shapes = (cut.shapes[op] for cut in cuts if cut and op in cut.shapes)
+        return next(shapes, self.ops[op].shape)
+
+    def is_partial(self, buffer: ReportedBuffer, loops: Sequence[int]) -> bool:
+        """Whether a buffer has parts that are yet to be combined, as those of a long sum are."""
+        return math.prod(buffer.shape) > math.prod(self.shape_in(loops, buffer.op))
 
     def at_peak(self) -> list[Holding]:
         """The buffers that are alive at the peak, largest first."""

@@ -6,12 +6,20 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from lazy.fusion.ir.kernels import Copy, Primitive
+from lazy.fusion.ir.chains import Chain
+from lazy.fusion.ir.kernels import Copy, Matmul, Primitive
 from lazy.graph.ops import PRODUCTS
+from lazy.graph.sizes import typical
 from lazy.scheduler.control.bodies import captured_at
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.inputs import input_bytes
-from lazy.scheduler.diagnostics.report.loops import argument_names, of_body, over_blocks, rolled
+from lazy.scheduler.diagnostics.report.loops import (
+    argument_names,
+    of_body,
+    over_blocks,
+    parts_taken,
+    rolled,
+)
 from lazy.scheduler.diagnostics.report.operations import operations
 from lazy.scheduler.diagnostics.report.records import (
     BufferRole,
@@ -25,9 +33,11 @@ from lazy.scheduler.diagnostics.report.records import (
     ReportedRead,
     Storage,
 )
+from lazy.scheduler.diagnostics.report.repeats import Repeats
 from lazy.scheduler.plan import usage
-from lazy.scheduler.plan.records import Filled, Flow, LoopPlan, Plan, Step
+from lazy.scheduler.plan.records import Filled, Flow, LoopPlan, Plan, Step, changed
 from lazy.scheduler.plan.workload import workload_of
+from lazy.scheduler.reading import files_of
 from lazy.scheduler.schedule import Scheduled
 
 _ROLE_OF_PHASE = {
@@ -52,6 +62,29 @@ def _character(
     return [*products, *(op for op in results if op.phase is phases[-1])][0], phases
 
 
+def _is_total(report: Report, buffer: ReportedBuffer, loops: Sequence[int]) -> bool:
+    return bool(report.ops[buffer.op].axes) and not report.is_partial(buffer, loops)
+
+
+def _entry_of(report: Report, buffer: ReportedBuffer) -> str:
+    """A scan's body is given a whole sequence, where the user's function has one entry."""
+    op = report.ops[buffer.op]
+    is_sequence = op.kind is Kind.DATA and op.loops and len(buffer.shape) == len(op.shape) + 1
+    return "an entry" if is_sequence else ""
+
+
+def _contractions(step: Step) -> tuple[int, int]:
+    """How many matmuls a step has, and the bytes of the arrays that it never stores whole."""
+    work = step.work
+    if isinstance(work, Chain):
+        count = sum(isinstance(link.work, Matmul) for link in work.links)
+        return count, sum(typical(array.nbytes) for array in work.scratch)
+    if isinstance(work, Matmul):
+        decoders = filter(None, (work.left.prologue, work.right.prologue))
+        return 1, sum(typical(each.outputs[0].nbytes) for each in decoders)
+    return int(isinstance(work, Primitive) and work.op in PRODUCTS), 0
+
+
 class Walk:
     def __init__(
         self, report: Report, scheduled: Scheduled, made: dict[int, ReportedBuffer]
@@ -61,6 +94,7 @@ class Walk:
         self.report, self.scheduled, self.captured = report, scheduled, scheduled.captured
         self.number, self.first_op = len(report.choices), len(report.ops)
         self.inputs = input_bytes(scheduled, made)
+        self.repeats = Repeats(report)
         report.choices.append(scheduled.choice)
         report.ops += operations(self.captured, self.first_op)
 
@@ -71,8 +105,10 @@ class Walk:
             report.peak_bytes = max(report.peak_bytes, sum(self.inputs) + executable.extra_bytes)
         buffers = [self._buffer(plan, slot) for slot in range(len(plan.slots))]
         for buffer, node in zip(buffers, captured.data, strict=False):
+            given = report.buffers[buffer]
+            for file in files_of([node]):
+                given.storage, given.file = Storage.FILE, file.path
             if earlier := self.made.get(node.serial):
-                given = report.buffers[buffer]
                 given.writer = earlier.writer
                 earlier.role = (
                     given.role
@@ -175,12 +211,15 @@ class Walk:
         summed = [not isinstance(kind, Filled) for kind in loop.outputs]
         given = [buffers[slot] for slot in step.inputs[: loop.constants]]
         given += itertools.compress(outputs, summed)
+        assert loop.tiled
+        computed = self.repeats.computed
         for body, blocks in loop.bodies:
+            self.repeats.computed = dict(computed)  # The last block repeats nothing of the others.
             results = list(zip(body.results, outputs, strict=True))
             outer = dict(itertools.compress(results, summed)) | dict(enumerate(given))
             slots = range(len(body.slots))
             inner = [outer[n] if n in outer else self._buffer(body, n) for n in slots]
-            report.loops.append(over_blocks(len(blocks)))
+            report.loops.append(over_blocks(report, loops, self.first_op, loop.tiled, blocks))
             self._steps(body, inner, slots - outer.keys(), (*loops, len(report.loops) - 1), held)
             for slot, whole in results:
                 report.buffers[whole].writer = report.buffers[inner[slot]].writer
@@ -239,30 +278,45 @@ class Walk:
     ) -> None:
         report = self.report
         writes = tuple(buffers[slot] for slot in step.outputs)
+        written = [report.buffers[each] for each in writes]
+        given = [report.buffers[buffers[slot]] for slot in step.inputs]
+        ops = sorted({self.first_op + position for position in step.positions})
+        parts = parts_taken(report, loops, ops)
+        # A block of an array, or a view of a finished sum, has its position but is not it.
+        only_read = {
+            each.op for each in given if each.op in parts or _is_total(report, each, loops)
+        }
+        ops = sorted({*ops} - (only_read - {each.op for each in written})) or ops
         reads = tuple(
             ReportedRead(
-                buffer, writer, None if writer is None else self._why_apart(step, n, writer, loops)
+                buffers[slot], each.writer, part=parts.get(each.op) or _entry_of(report, each)
             )
-            for n, buffer in enumerate(buffers[slot] for slot in step.inputs)
-            for writer in [report.buffers[buffer].writer]
+            for slot, each in zip(step.inputs, given, strict=True)
         )
-        written = [report.buffers[each] for each in writes]
-        ops = sorted({self.first_op + position for position in step.positions})
         main, phases = _character(report, ops, written)
+        # An op that is split over two kernels is not computed twice.
+        own = sorted({*ops} - {each.op for each in given})
+        recomputed = self.repeats.among(own, loops, main.phase, is_repeat=step.is_repeat)
         for buffer in written:
             buffer.writer = len(report.kernels)
-            if step.is_repeat and buffer.role is BufferRole.TEMPORARY:
+            is_again = step.is_repeat or buffer.op in recomputed
+            if is_again and buffer.role is BufferRole.TEMPORARY:
                 buffer.role = BufferRole.RECOMPUTED
         for buffer in (report.buffers[each.buffer] for each in reads):
             if buffer.role is BufferRole.TEMPORARY and Phase.BACKWARD in phases:
                 buffer.role = BufferRole.SAVED
 
         workload = workload_of(plan, step)
+        again = sum(self.repeats.flops(number, loops) for number in recomputed)
+        named = changed(
+            step, positions=tuple(n for n in step.positions if self.first_op + n in ops)
+        )
+        matmuls, spared_bytes = _contractions(step)
         report.kernels.append(
             ReportedKernel(
-                name=describe.name_of(step, self.captured.program),
+                name=describe.name_of(named, self.captured.program),
                 device=step.device,
-                lines=describe.lines_of(step, self.captured),
+                lines=describe.lines_of(named, self.captured),
                 phases=phases,
                 phase=main.phase,
                 module=main.module,
@@ -279,18 +333,11 @@ class Walk:
                 ops=tuple(ops),
                 reads=reads,
                 writes=writes,
+                recomputed=recomputed,
+                recomputed_flops=workload.flops if step.is_repeat else min(again, workload.flops),
+                is_masked=isinstance(step.work, Chain) and step.work.mask is not None,
+                matmuls=matmuls,
+                spared_bytes=spared_bytes,
                 step=step,
             )
         )
-
-    def _why_apart(self, step: Step, order: int, number: int, loops: tuple[int, ...]) -> str:
-        writer = self.report.kernels[number]
-        if writer.plan != self.number:
-            return "they are in different plans"
-        if writer.loops != loops:
-            return "a loop begins or ends between them"
-        if writer.is_copy or isinstance(step.work, Copy):
-            return "a copy runs by itself"
-        if isinstance(step.work, Primitive):
-            return f"{step.device} runs one op at a time"
-        return step.unfused.get(order, "they were planned apart to keep the memory budget")

@@ -144,7 +144,7 @@ def test_explain_names_the_call_and_its_results(cpu, tmp_path):
     report.save(tmp_path / "plan.dot")
     assert "qr[1]" in (tmp_path / "plan.dot").read_text()
     assert report.kernels[0].name == "qr"
-    assert report.kernels[1].reads[0].unfused == "call runs by itself"
+    assert report.kernels[1].reads[0].unfused.startswith("kernel 1 calls a library for qr")
 
 
 def test_some_results_may_be_empty(host_device):

@@ -35,7 +35,7 @@ def test_networkx_has_the_kernels_or_the_ops(plan):
     }
     assert planned.edges["kernel 1", "kernel 2"] == {
         "nbytes": 360_000,
-        "unfused": "matmul runs by itself",
+        "unfused": "a matmul in kernel 2 reads it many times over, so kernel 1 stores it first",
     }
     names = [built.nodes[node]["name"] for node in networkx.dag_longest_path(built)]
     assert names == ["inputs", "multiply", "exp", "matmul"]
