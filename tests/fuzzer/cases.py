@@ -153,7 +153,7 @@ def _replayed(case):
     program, expected, _ = _built(case, lambda array: arrays.append(array) or lazy.asarray(array))
 
     @lazy.jit
-    def run(inputs):
+    def run(inputs, models):  # It replays only what it can reach by a name.
         built = []
 
         def build():
@@ -163,8 +163,8 @@ def _replayed(case):
         keyed(build)  # Hides the seeded generator, for which jit would refuse to replay.
         return [each.copy() for each in built.pop()]  # A view of an argument is not replayed.
 
-    run([np.asarray(np.flip(array)) for array in arrays])
-    tensors = run(arrays)
+    run([np.asarray(np.flip(array)) for array in arrays], program.models)
+    tensors = run(arrays, program.models)
     assert run.replays == 1, lazy.explain(run).why_not_replayed
     return program, expected, tensors
 

@@ -146,6 +146,7 @@ def quantised_model(seed, width, dtype):
 
 def quantised(program, shape):
     weights, model = quantised_model(program.random.getrandbits(32), shape[-1], program.real)
+    program.models.append(model)
 
     def applied(xp, x):
         if xp is lazy:

@@ -17,7 +17,7 @@ class Exact(exact.Program):
     def __init__(self, seeds, most, tensor_of):
         """`tensor_of` gives the tensor for each new input array."""
         self.most, self.dtypes, self.tensor_of = most, exact.DTYPES, tensor_of
-        self.values, self.log, self.random = [], [], Random(seeds[0])
+        self.values, self.log, self.models, self.random = [], [], [], Random(seeds[0])
         with np.errstate(all="ignore"):
             self.add("input", *self.fresh(self.shape(), self.dtype()))
             for seed in seeds[1:]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.fuzzer.cases import INTERPRETER, Case, check, drawn, shrunk
+from tests.fuzzer.cases import INTERPRETER, Case, check, drawn, drawn_mixed, shrunk
 
 FOUND = {
     "the verifier took a scan of one element for a read before a write": Case(
@@ -31,6 +31,11 @@ FOUND = {
         (4155599930, 4010365663), has_gradient=True, budget=0.1
     ),
 }
+FOUND_ON_CPU = {
+    "the minimum that explain named had no room for what a loop's turns store": Case(
+        (2231611243, 3196001810), most=10_000, budget=0, lengths=(31,)
+    ),
+}
 
 
 @pytest.mark.parametrize("first", [0, 25])
@@ -52,6 +57,16 @@ def test_random_gradients_under_the_least_budget(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_chains(seed):
     check(replace(drawn(seed), chains=True), "cpu")
+
+
+@pytest.mark.parametrize("seed", [41, 42, 44, 46, 47, 50])
+def test_random_mixtures_of_all_features(seed):
+    check(drawn_mixed(seed), "cpu")
+
+
+@pytest.mark.parametrize("fault", FOUND_ON_CPU)
+def test_faults_that_it_has_found_in_mixtures(fault):
+    check(FOUND_ON_CPU[fault], "cpu")
 
 
 @pytest.mark.parametrize("fault", FOUND)

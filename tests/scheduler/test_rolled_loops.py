@@ -297,8 +297,7 @@ def test_a_rolled_loop_keeps_a_budget(cpu, collected, outcomes):
     assert bits([result]) == bits([wave(np, start, 60)])
 
 
-@pytest.mark.parametrize("ask", [lazy.realize, lazy.explain])
-def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected, ask):
+def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected):
     def program(xp, u):
         for i in range(100):
             u = u * 0.9 + u * u * 0.01 * i / 100
@@ -307,7 +306,7 @@ def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected, a
     start = lazy.asarray(field(shape=(300, 300)))
     result = program(lazy, start)
     with lazy.memory_budget(1000), pytest.raises(lazy.BudgetError) as refused:
-        ask(result)
+        result.realize()
     assert f"({refused.value.minimum_bytes} bytes) would do" in str(refused.value)
     with lazy.memory_budget(refused.value.minimum_bytes):
         result.realize()
