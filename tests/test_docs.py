@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.optional import required
 from tests.processes import ROOT
 
 SNIPPETS = {
@@ -15,6 +16,8 @@ SNIPPETS = {
 
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet_runs(name):
+    if "import torch" in SNIPPETS[name]:
+        required("torch")
     exec(compile(SNIPPETS[name], name, "exec"), {"__name__": "snippet"})
 
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import lazy
 from lazy.graph.ops import Op
+from tests.optional import required
 
 TOOL = runpy.run_path(str(Path(__file__).parent.parent / "tools" / "write_reference.py"))
 
 
 def test_the_page_is_what_the_tool_writes():
+    required("torch")
     assert TOOL["PAGE"].read_text("utf-8") == TOOL["page"](), "run python tools/write_reference.py"
 
 
