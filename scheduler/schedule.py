@@ -165,7 +165,6 @@ def _complaint(limit: str, minimum: int, held: int, extra: int, scheduled: Sched
 
 
 def _advice(held: int, extra: int, scheduled: Scheduled) -> str:
-    plan = scheduled.executable.plan
     if held > extra and any(each.is_step for each in scheduled.request.batch.transactions):
         return (
             "Most of it is held already. Delete tensors that you no longer need, freeze weights "
@@ -176,7 +175,7 @@ def _advice(held: int, extra: int, scheduled: Scheduled) -> str:
             "Most of it is held already. Delete tensors that you no longer need, or save large "
             "ones and load them again: a mapped file takes none of the budget."
         )
-    if 2 * sum(plan.slots[n].nbytes for n in set(plan.results) if n >= plan.lent) > extra:
+    if 2 * _growth(scheduled.executable.plan).total() > extra:
         return (
             "Most of it is the results. Ask for fewer or smaller ones, keep no outputs or "
             "gradients that you will not read, or give memory_budget a spill_dir."
