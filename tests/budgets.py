@@ -10,6 +10,12 @@ from lazy.devices.usage import Usage
 held_bytes = HostMemory().held_bytes
 
 
+def on_gpus():
+    """What earlier tests have left there, which `Usage` counts and a budget does not."""
+    held_bytes()  # Settles the ledger.
+    return sum(each.nbytes for each in Usage._entries if each.account is not main_pool)
+
+
 def minimum_for(*tensors):
     with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1):
         lazy.explain(tensors)
@@ -24,6 +30,6 @@ def realize_within(budget, *tensors):
         plan = lazy.explain(tensors)
         lazy.realize(tensors)
     assert profile.peak_bytes <= plan.peak_bytes <= budget
-    assert max(Usage.peak, Usage.live + main_pool.pooled) <= budget
+    assert max(Usage.peak, Usage.live + main_pool.pooled) <= budget + on_gpus()
     assert profile.launches == sum(kernel.launches for kernel in plan.kernels)
     return plan

@@ -18,7 +18,7 @@ from lazy.devices.system_memory import affordable_threads, available_bytes
 from lazy.devices.usage import Usage
 from lazy.nn import functional as F
 from lazy.scheduler.memory.budget import parse_size
-from tests.budgets import held_bytes, minimum_for, realize_within
+from tests.budgets import held_bytes, minimum_for, on_gpus, realize_within
 from tests.oracles import WIDE, assert_close, assert_same, normal, this_line
 from tests.random_programs import Program
 
@@ -119,7 +119,7 @@ def test_random_programs_are_exact_under_random_budgets(seed):
         budget = int(minimum_for(total) * source.choice([1, 1, 1.1, 1.5]))
         with lazy.memory_budget(budget), np.errstate(invalid="ignore"):
             assert total.item() == (array == array).sum() + (array > 0).sum()
-        assert Usage.peak <= budget
+        assert Usage.peak <= budget + on_gpus()
 
 
 def test_plain_attention_runs_in_blocks_of_queries():
@@ -196,7 +196,7 @@ def test_training_under_the_minimum_budget_has_the_same_losses_and_flat_memory()
     with lazy.memory_budget(budget):
         for wanted in expected:
             assert training.step() == pytest.approx(wanted, abs=1e-4)
-            assert Usage.peak <= budget
+            assert Usage.peak <= budget + on_gpus()
             held.add(Usage.live)
     assert len(held) == 1
 

@@ -258,7 +258,7 @@ def test_a_branch_that_writes_into_a_carry_leaves_it_where_it_is():
 def test_a_budget_tiles_the_body_of_a_loop(collected):
     def program(flow, points):
         def turn(x):
-            nearness = flow.xp.exp(-(x @ x.T) / 50)
+            nearness = flow.xp.exp(-(x @ x.T) / 50).cumsum(1)  # No chain keeps this in cache.
             return [nearness @ x / nearness.sum(1, keepdims=True) + x]
 
         return flow.scan(turn, 3, [], [points])
