@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.finetuning import KEEP_FREED
 from benchmarks.llamas import RANDOM_7B, in_own_process, prepared
 
-WAYS = ["torch:float32", "torch:bfloat16", "lazy:bfloat16", "lazy.torch:bfloat16"]
+WAYS = ["torch:float32", "lazy:float32", "lazy.torch:bfloat16"]
 TARGETS, RANK = ["q_proj", "v_proj"], 8
 LORA_RATE, FULL_RATE = 1e-3, 5e-5
 
@@ -48,8 +48,11 @@ def _ours(dtype: str, bits: int | None, options: argparse.Namespace) -> tuple[An
         return lazy, model.loss, lazy.optim.AdamW(weights, FULL_RATE, state_bits=bits or 32)
     lazy.nn.add_lora(model, TARGETS, RANK, 2 * RANK)
     _seed_adapters(lazy, model)
-    if bits:
-        lazy.nn.quantize(model, bits)
+    if bits:  # Even so they exceed the budget, and must stream from a file of their own.
+        state = lazy.nn.quantize(model, bits).state_dict()
+        lazy.save(path := options.tokens.with_suffix(".safetensors"), state)
+        model.load_state_dict(lazy.load(path))
+        del state
     adapters = [each for each in model.parameters() if each.requires_grad]
     return lazy, model.loss, lazy.optim.AdamW(adapters, LORA_RATE)
 
@@ -142,7 +145,7 @@ def main() -> None:
         help=f"a name, a folder, or {RANDOM_7B}, which writes 13.5 GB of Llama-2-7B's shape",
     )
     parser.add_argument("--scratch", type=Path, help="a folder that keeps that model for next time")
-    parser.add_argument("--budget", default="400MB")
+    parser.add_argument("--budget", default="200MB")
     parser.add_argument("--full", action="store_true", help="tune every weight, with no adapter")
     parser.add_argument("--steps", type=int, default=4, help="of which the best warm one counts")
     parser.add_argument("--windows", type=int, default=1, help="of text, which the steps go round")

@@ -11,6 +11,7 @@ from lazy.graph import dtypes
 from lazy.graph.traversal import needed
 from lazy.nn.functional.embeddings import embedding
 from lazy.nn.module import Module, Parameter
+from lazy.scheduler.ownership import has_room_for, is_view_of_borrowed
 from lazy.scheduler.realize import realize
 from lazy.tensor import Tensor, TensorLike
 
@@ -42,9 +43,6 @@ class QuantizedWeight(Module):
             codes = codes[:, 0].astype(dtypes.int8)
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales.reshape(rows, halves * count))
-        # A weight that was never computed, as a new layer's, is usually about to be loaded over.
-        if any(each.buffer and each.size >= weight.size for each in needed([weight._node])):
-            realize([self.codes._node, self.scales._node])
 
     def whole(self) -> Tensor:
         return self._decoded(self.codes, self.scales)
@@ -112,8 +110,15 @@ def quantize(model: Module, bits: int = 8, group_size: int = 32) -> Module:
     for layer in layers:
         if (takes_all and is_new) or not layer.weight.requires_grad:
             sharing.setdefault(id(layer.weight), []).append(layer)
+    # Codes that do not fit stay pending, unless they replace floats in memory. `save` streams them.
+    fits = has_room_for(sum(tied[0].weight.size for tied in sharing.values()) * (bits + 1) // 8)
     for tied in sharing.values():  # One at a time, so that each lets go of its floats.
-        stored = QuantizedWeight(tied[0].weight, bits, group_size)
+        weight = tied[0].weight
+        stored = QuantizedWeight(weight, bits, group_size)
+        # A weight that was never computed, as a new layer's, is usually about to be loaded over.
+        floats = (n for n in needed([weight._node]) if n.buffer and n.size >= weight.size)
+        if any(fits or not is_view_of_borrowed(each) for each in floats):
+            realize([stored.codes._node, stored.scales._node])
         for layer in tied:
             layer.quantized = stored
             del layer.weight

@@ -8,6 +8,7 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.scheduler.attempts import plans_for
+from tests.budgets import held_bytes
 from tests.optional import required
 from tests.oracles import assert_close, assert_same, normal
 from tests.pytorch import torch
@@ -233,3 +234,19 @@ def test_a_step_of_an_odd_size_stores_no_moments_as_floats(cpu):
             optimizer.step()
             weight.realize()
     assert "1 launch in" in str(profile)
+
+
+def test_codes_that_exceed_the_budget_go_from_one_file_to_another(tmp_path, cpu, collected):
+    def new():
+        return nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(12)))
+
+    x = np.ones((2, 512), np.float32)
+    first, second = tmp_path / "floats.safetensors", tmp_path / "codes.safetensors"
+    lazy.save(first, (model := new()).state_dict())
+    expected = nn.quantize(model)(x).tolist()
+    del model
+    with lazy.memory_budget(held_bytes() + 2_000_000):
+        (model := new()).load_state_dict(lazy.load(first))
+        lazy.save(second, nn.quantize(model).state_dict())
+        model.load_state_dict(lazy.load(second))
+        np.testing.assert_allclose(model(x).tolist(), expected, rtol=1e-4, atol=1e-8)
