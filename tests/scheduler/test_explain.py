@@ -14,6 +14,8 @@ import pytest
 import lazy
 from lazy import nn
 from lazy.devices.usage import Usage
+from lazy.scheduler.attempts import plans_for
+from lazy.scheduler.plan.scratch import scratch_in
 from tests.oracles import normal, this_line
 from tests.plans import trainer
 from tests.random_programs import Program
@@ -26,9 +28,16 @@ def saved(plan, folder):
 
 def assert_runs_as_explained(*tensors):
     plan = lazy.explain(tensors)
+    # A plan sets room aside for what NumPy allocates inside an op, which a profile cannot see.
+    unseen = [
+        scratch_in(own, step, None)
+        for each in plans_for([tensor._node for tensor in tensors])
+        for own, step, _ in each.executable.plan.launches()
+    ]
     with lazy.profile() as profile:
         lazy.realize(tensors)
-    assert (plan.launches, plan.peak_bytes) == (profile.launches, profile.peak_bytes)
+    assert plan.launches == profile.launches
+    assert 0 <= plan.peak_bytes - profile.peak_bytes <= max(unseen, default=0)
     return plan
 
 
