@@ -94,8 +94,8 @@ TASKS: dict[str, tuple[str, Callable[[Path, Path], None]]] = {
 }
 
 
-def measure(expression: str, budget: str, folder: Path) -> tuple[int, float]:
-    """The peak resident bytes and the seconds of a process, with an empty kernel cache."""
+def measure(expression: str, budget: str, folder: Path) -> str:
+    """The peak resident memory and the time of a process, with an empty kernel cache."""
     program = PROGRAM.format(f"lazy.save('answer.npy', {expression})")
     paths = [str(Path(__file__).resolve().parent.parent), os.environ.get("PYTHONPATH", "")]
     with tempfile.TemporaryDirectory() as cache:
@@ -106,7 +106,8 @@ def measure(expression: str, budget: str, folder: Path) -> tuple[int, float]:
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise SystemExit(f"{expression} ended with status {child.returncode}")
-    return 1024 * usage.ru_maxrss, time.perf_counter() - started
+    seconds, busy = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return f"{1024 * usage.ru_maxrss / 1e6:.0f} MB resident, {seconds:.0f} s ({busy:.0f} s of CPU)"
 
 
 def main() -> None:
@@ -121,8 +122,7 @@ def main() -> None:
         write_input(source, int(options.gigabytes * 1e9) // 4)
         for task in options.only:
             expression, check = TASKS[task]
-            peak, seconds = measure(expression, options.budget, source.parent)
-            print(f"{task}: {peak / 1e6:.0f} MB resident, {seconds:.1f} s", end=", ", flush=True)
+            print(f"{task}:", measure(expression, options.budget, source.parent), end=", ")
             check(source, answer)
             print("correct", flush=True)
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from lazy.devices.disk import move_to_disk
+from lazy.devices.disk import DiskBuffer, move_to_disk
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
-from lazy.devices.slack import page_out_compiler
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
 from lazy.graph.node import Buffer, Node
@@ -38,6 +38,7 @@ from lazy.scheduler.requests.results import (
 )
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
+from lazy.scheduler.runtime.native import LEAST_STREAMED_BYTES
 from lazy.scheduler.runtime.progress import FailedCheck, Overtaken, Progress
 from lazy.scheduler.schedule import Scheduled
 
@@ -101,18 +102,22 @@ class Run:
             move_to_disk(aliases, scheduled.spill_dir)
         self._profiles = profiles = active_profiles()
         if not executable.is_compiled:
-            new = executable.compile(log.compiled if is_logged() else None)
+            with pools_within(self._limits):
+                new = executable.compile(log.compiled if is_logged() else None)
             for profile in profiles:
                 profile.compiles += new
-            if new and HOST in self._limits:
-                page_out_compiler()
         if profiles:
             self._elsewhere = Usage.live - captured.held_bytes
         is_small = executable.extra_bytes < SURELY_AVAILABLE_BYTES
         record.simple = executable if executable.is_simple and is_small else None
         Usage.peak = Usage.live
-        with reading(self._files):
-            self._progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
+        with pools_within(self._limits) if self._files else nullcontext(), reading(self._files):
+            progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
+        if self._limits:
+            progress.streams = bool(executable.plan.on_disk) or any(
+                map(_is_large_file, captured.data)
+            )
+        self._progress = progress
 
     def _inputs(self) -> list[Any]:
         """The plan's buffers by slot, before any step has run."""
@@ -206,6 +211,12 @@ class Run:
         captured = captured_at(self._captured, path)
         for profile in self._profiles:
             profile.launched(plan, step, captured, started, Usage.peak - self._elsewhere)
+
+
+def _is_large_file(node: Node) -> bool:
+    buffer = node.buffer
+    is_mapped = isinstance(buffer, DiskBuffer) or (isinstance(buffer, ArrayBuffer) and buffer.file)
+    return bool(is_mapped) and node.nbytes >= LEAST_STREAMED_BYTES
 
 
 def _give_own_buffer(aliases: Sequence[Node]) -> None:

@@ -65,7 +65,8 @@ class Executable:
 
         It calls `donate` before it first frees or overwrites an input.
         """
-        plan, buffers, runner = self.plan, progress.buffers, self._runner
+        plan, buffers = self.plan, progress.buffers
+        runner = self._runner.streaming if progress.streams else self._runner
         if plan.checks:
             runner.verify(progress)
         if donate and self._point_of_no_return is not None:

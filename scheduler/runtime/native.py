@@ -6,14 +6,15 @@ import bisect
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
+from lazy.devices.streaming import RESIDENT_BYTES, keep_up
 from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Matmul
 from lazy.fusion.ir.recurrence import Recurrence
@@ -28,6 +29,9 @@ from lazy.scheduler.runtime.progress import Progress
 _BYTES_PER_CALL, _KERNEL_OPS_PER_CALL, _MATMUL_FLOPS_PER_CALL = 5e8, 1e9, 3e10
 _STATEMENTS_PER_CALL = 1e7  # Of a recurrence, in which a math function may take 20 ns.
 MOST_PIECES = 16_384  # A launch of over an hour has longer pieces.
+LEAST_STREAMED_BYTES = 64 << 20  # A smaller array is left to the thread that watches.
+
+Pace: TypeAlias = Callable[[Plan, Step], float]  # `calls_for`, or one that pauses more often.
 
 
 def calls_for(plan: Plan, step: Step) -> float:
@@ -42,12 +46,27 @@ def calls_for(plan: Plan, step: Step) -> float:
     )
 
 
+def calls_to_stream(plan: Plan, step: Step, *, is_body: bool = False) -> float:
+    """The same if large inputs may lie in files, whose pages are released between the calls.
+
+    A kernel that reads little of an array may still map all of it, unless it reads a loop's block.
+    """
+    slots = (n for n in step.inputs + step.outputs if n < plan.lent or n in plan.on_disk)
+    spanned = max((plan.slots[n].nbytes for n in slots), default=0)
+    if spanned < LEAST_STREAMED_BYTES or isinstance(step.work, Matmul | Chain | Recurrence):
+        return calls_for(plan, step)
+    mapped = max(workload_of(plan, step).bytes_moved, 0 if is_body else spanned)
+    return max(calls_for(plan, step), mapped / RESIDENT_BYTES)
+
+
 def calls_to_move(nbytes: int) -> float:
     return 2 * nbytes / _BYTES_PER_CALL
 
 
 class NativeSegment(ABC):
-    def __init__(self, plan: Plan, numbers: range, words: dict[int, int], earlier: int) -> None:
+    def __init__(
+        self, plan: Plan, numbers: range, words: dict[int, int], earlier: int, pace: Pace
+    ) -> None:
         """`words` numbers the address of each slot, and under `~n` that of step n's workspace.
 
         `earlier` is how many native launches the run has made before these steps.
@@ -64,7 +83,7 @@ class NativeSegment(ABC):
             for step in [copy_for(whole), whole] if plan.copies_base(whole) else [whole]:
                 reads, writes = ([words[n] for n in each] for each in (step.inputs, step.outputs))
                 operands = reads, [scalars[n] for n in step.arguments], writes, words[~number]
-                calls = calls_for(plan, step)
+                calls = pace(plan, step)
                 pieces = device.pieces(compiled_launcher(step), min(int(calls), MOST_PIECES))
                 for piece in pieces:
                     entries.append((piece, *operands))
@@ -83,6 +102,7 @@ class NativeSegment(ABC):
             left = slice(bisect.bisect(pauses, counter[0] - earlier), bisect.bisect(pauses, end))
             for pause in pauses[left]:
                 self._table.run(placed[1], scalars, counter, earlier, pause)
+                keep_up()
         self._table.run(placed[1], scalars, counter, earlier, end)
 
     @abstractmethod
@@ -93,10 +113,10 @@ class NativeSegment(ABC):
 class PlacedStep(NativeSegment):
     """One step that writes in place or to the disk, or that is long enough to need pauses."""
 
-    def __init__(self, plan: Plan, number: int, earlier: int) -> None:
+    def __init__(self, plan: Plan, number: int, earlier: int, pace: Pace) -> None:
         self._step = step = plan.steps[number]
         words = {slot: n for n, slot in enumerate([*step.inputs, *step.outputs, ~number])}
-        super().__init__(plan, range(number, number + 1), words, earlier)
+        super().__init__(plan, range(number, number + 1), words, earlier, pace)
 
     def _allocate(self, progress: Progress) -> tuple[bytes, list[object]]:
         buffers, plan, step = progress.buffers, self._plan, self._step
@@ -111,7 +131,7 @@ class PlacedStep(NativeSegment):
 class PackedPlan(NativeSegment):
     """All the steps of a plan that has a layout. It takes all its memory at the start."""
 
-    def __init__(self, plan: Plan, *, varies: bool = False) -> None:
+    def __init__(self, plan: Plan, pace: Pace = calls_for, *, varies: bool = False) -> None:
         """If it `varies`, other lengths will want an arena of another size."""
         assert plan.layout
         self._varies = varies
@@ -127,7 +147,7 @@ class PackedPlan(NativeSegment):
         order = [*range(plan.lent), *(n for n, *_ in self._fresh), *inside]
         words = {slot: number for number, slot in enumerate(order)}
         words |= {n: words[at] for n, at in self._reused}
-        super().__init__(plan, range(len(plan.steps)), words, 0)
+        super().__init__(plan, range(len(plan.steps)), words, 0, pace)
         self._apart = struct.Struct(f"{plan.lent + len(self._fresh)}Q")
         self._offsets = np.array(list(inside.values()), np.uint64)
         self._no_arena = bytes(self._offsets.nbytes)

@@ -45,6 +45,7 @@ class Progress:
         "placed",
         "scalars",
         "spill_dir",
+        "streams",
         "tickets",
     )
 
@@ -58,6 +59,7 @@ class Progress:
         self.buffers = buffers  # By slot; None before a buffer is made and after it is freed.
         self.scalars, self.spill_dir, self.observer = scalars, spill_dir, observer
         self.done = 0  # Steps.
+        self.streams = False  # It decides how launches are cut, and so how they are counted.
         self.launches = LaunchCounter()
         self.tickets: dict[int, list[bool]] = {}  # By step; empty once used. Copies share them.
         # The native table in hand, its addresses, and the memory that those point into.
@@ -66,7 +68,7 @@ class Progress:
     def copy(self) -> Progress:
         other = Progress(self.buffers.copy(), self.scalars, self.spill_dir)
         other.done, other.placed, other.launches[0] = self.done, self.placed, self.launches[0]
-        other.tickets = self.tickets
+        other.tickets, other.streams = self.tickets, self.streams
         return other
 
     def cancel(self) -> None:

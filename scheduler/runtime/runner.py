@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import time
+from functools import cached_property, partial
 
 from lazy.devices.disk import DiskBuffer
 from lazy.graph import dtypes
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.runtime.calls import LauncherCall, SpilledCall
 from lazy.scheduler.runtime.loops import LoopSegment
-from lazy.scheduler.runtime.native import PackedPlan, PlacedStep, calls_for
+from lazy.scheduler.runtime.native import Pace, PackedPlan, PlacedStep, calls_for, calls_to_stream
 from lazy.scheduler.runtime.progress import FailedCheck, Progress, Segment
 from lazy.scheduler.runtime.scripted import ScriptedLoop
 from lazy.scheduler.runtime.writes import WriteCall
@@ -19,10 +19,12 @@ from lazy.scheduler.runtime.writes import WriteCall
 class Runner:
     """Serves every run of one plan, whose kernels must be compiled."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, *, streams: bool = False, is_body: bool = False) -> None:
+        """If it `streams`, large inputs may lie in files that must not stay resident."""
+        self._plan, self._streams = plan, streams
+        self._pace: Pace = partial(calls_to_stream, is_body=is_body) if streams else calls_for
 
-    @functools.cached_property
+    @cached_property
     def _segments(self) -> list[Segment]:
         """The segment that each step is in."""
         plan, launches = self._plan, 0
@@ -33,9 +35,10 @@ class Runner:
             if step.loop and step.loop.frame:
                 segments.append(ScriptedLoop(plan, step))
             elif step.loop:
-                segments.append(LoopSegment(plan, step, Runner))
-            elif _needs_placing(plan, step):
-                segments.append(placed := PlacedStep(plan, number, launches))
+                inner = partial(Runner, streams=self._streams, is_body=True)
+                segments.append(LoopSegment(plan, step, inner))
+            elif _needs_placing(plan, step, self._pace):
+                segments.append(placed := PlacedStep(plan, number, launches, self._pace))
                 launches += placed.launches
             elif not plan.on_disk.isdisjoint(step.outputs):
                 segments.append(SpilledCall(plan, step))
@@ -43,8 +46,12 @@ class Runner:
                 segments.append(WriteCall(plan, step) if step.is_write else LauncherCall(step))
         return segments
 
+    @cached_property
+    def streaming(self) -> Runner:
+        return Runner(self._plan, streams=True)
+
     def _packed(self) -> Segment:
-        return PackedPlan(self._plan)
+        return PackedPlan(self._plan, self._pace)
 
     def advance(self, progress: Progress, stop: int) -> None:
         """Runs the steps that are not done yet, up to a number."""
@@ -79,10 +86,10 @@ class Runner:
             buffers[slot] = None
 
 
-def _needs_placing(plan: Plan, step: Step) -> bool:
+def _needs_placing(plan: Plan, step: Step, pace: Pace) -> bool:
     is_directed = step.is_write or any(
         slot in plan.reuses or slot in plan.on_disk or slot in plan.varying for slot in step.outputs
     )
     # A kernel that writes complex numbers would allocate them as floats.
     is_complex = any(plan.slots[slot].dtype in dtypes.COMPLEX for slot in step.outputs)
-    return step.is_placed and (is_directed or is_complex or calls_for(plan, step) >= 2)
+    return step.is_placed and (is_directed or is_complex or pace(plan, step) >= 2)

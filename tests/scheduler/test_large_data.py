@@ -9,6 +9,8 @@ import safetensors.numpy
 
 import lazy
 from lazy.devices.disk import DiskBuffer
+from lazy.scheduler import runs
+from lazy.scheduler.runtime import native
 from lazy.semantics import indexing
 from lazy.semantics.routines import ordering, streamed
 from tests.budgets import held_bytes, minimum_for
@@ -75,8 +77,11 @@ def test_streamed_routines_agree_with_a_stable_sort(dtype, descending):
 
 
 @pytest.fixture
-def mapped(tmp_path, collected):
-    """20 MB in a file, and the same as an array."""
+def mapped(tmp_path, collected, monkeypatch):
+    """20 MB in a file, and the same as an array. Kernels on it run in pieces, as on a large one."""
+    for module in (native, runs):
+        monkeypatch.setattr(module, "LEAST_STREAMED_BYTES", 1 << 20)
+    monkeypatch.setattr(native, "RESIDENT_BYTES", 3 << 20)
     values = np.random.default_rng(0).standard_normal(5_000_000, np.float32)
     np.save(tmp_path / "x.npy", values)
     return lazy.load(tmp_path / "x.npy"), values

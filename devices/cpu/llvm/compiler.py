@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from lazy.devices import disk_cache, shortage, source_version
+from lazy.devices import disk_cache, shortage, slack, source_version
 from lazy.devices.background import map_in_background
 from lazy.devices.cpu.llvm.function import ENTRY
 from lazy.devices.cpu.target import Target, host
+from lazy.devices.host_pool import main_pool
 from lazy.devices.system_memory import affordable_threads
 
 # A linker keeps 9 kB for each routine that it has ever loaded, until it goes with the last one.
@@ -84,10 +85,14 @@ def load_all(
     if not wanted:
         return []
     shortage.make_room_for_native_code()
+    if is_budgeted := main_pool.ceiling is not None:
+        slack.trim_heap(main_pool.held_bytes() + main_pool.pooled, spare=0)
     codes = _machine_code(wanted, threads)
     (routines,) = map_in_background(lambda each: list(map(LoadedRoutine, each)), [codes])
     for source, routine in zip(lasting, routines[len(sources) :], strict=True):
         _lasting.setdefault(source.key, routine)  # A signal handler may have its address already.
+    if is_budgeted:
+        slack.page_out_compiler()
     return routines[: len(sources)]
 
 
