@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lazy.fusion.grouping.writes import behind_reshapes
 from lazy.fusion.ir.kernels import Call
 from lazy.fusion.lowering.units import Unit
 from lazy.graph.calls import ArrayType, Signature, routine_of
+from lazy.graph.library import ArrayRoutine, Reinterpret
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 
@@ -26,7 +28,18 @@ def call_unit(outputs: Sequence[Node]) -> Unit:
         tuple(each.params for each in outputs) if has_several else None,
     )
     inputs, scalars = tuple(each for each in arrays if each.size), call.inputs[len(arrays) :]
+    if (
+        call.device == "cpu"
+        and isinstance(routine, ArrayRoutine)
+        and type(routine) is not Reinterpret
+    ):
+        inputs = tuple(map(_where_it_lies, inputs))
     return Unit(work, inputs, tuple(outputs), scalars, tuple(dict.fromkeys([call, *outputs])))
+
+
+def _where_it_lies(array: Node) -> Node:
+    """A call views a buffer in its own shape, so a reshaped input needs no copy."""
+    return source if (source := behind_reshapes(array)).op is Op.DATA else array
 
 
 def with_calls_joined(units: Sequence[Unit]) -> list[Unit]:

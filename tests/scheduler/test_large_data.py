@@ -118,6 +118,12 @@ def test_a_summary_of_a_file_needs_neither_its_size_nor_the_disk(name, mapped):
     np.testing.assert_allclose(found, SUMMARIES[name](np, values), rtol=1e-5)
 
 
+def test_a_matrix_in_a_file_is_flattened_where_it_lies(mapped, tmp_path):
+    np.save(tmp_path / "matrix.npy", mapped[1].reshape(-1, 50))
+    with lazy.memory_budget(held_bytes() + 8_000_000):
+        assert lazy.median(lazy.load(tmp_path / "matrix.npy")).item() == np.median(mapped[1])
+
+
 @pytest.mark.parametrize("name", LARGE_RESULTS)
 def test_a_result_larger_than_the_budget_is_refused_or_goes_to_the_disk(name, mapped, tmp_path):
     x, values = mapped
