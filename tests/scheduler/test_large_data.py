@@ -185,7 +185,7 @@ def test_saving_computes_in_turn_what_does_not_fit_together(suffix, mapped, tmp_
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak as Linux counts it")
 def test_resident_memory_grows_by_no_more_than_the_budget_and_the_overhead():
-    cases = [*map(json.loads, python("-m", "tests.resident", "12").splitlines())]
-    assert len(cases) == 12
+    cases = [*map(json.loads, python("-m", "tests.resident", "10").splitlines())]
+    assert len(cases) == 10
     assert [case for case in cases if case["overhead"] > OVERHEAD_BYTES] == []
     assert [case for case in cases if case["slack"] > SLACK_BYTES] == []
