@@ -16,6 +16,8 @@ from lazy.scheduler.simplify.segments import split_segments
 
 # A reduction is split into blocks of about this many elements, which makes each worth a task.
 _BLOCK_ELEMENTS = 8192
+# A kernel pauses only between blocks, and a mapped file's pages gather until it does.
+_MOST_SPANNED_ELEMENTS = 1 << 21
 # Down columns, blocks of this many rows keep the partial results small and the prefetchers fed.
 _BLOCK_ROWS = 16
 # A cumsum is serial, so a longer one is split; that also bounds the growth of its rounding error.
@@ -88,6 +90,9 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     reduced_per_slab = math.prod(shape[each] for each in later)
     slab = math.prod(shape[axis + 1 :])
     wanted = max(1, _BLOCK_ELEMENTS // slab, _BLOCK_ROWS // reduced_per_slab)
+    if x.op is Op.REDUCE:  # The two fuse, so a block spans all that is behind its totals.
+        spanned = slab * typical(x.inputs[0].size) // max(1, size)
+        wanted = min(wanted, max(_BLOCK_ROWS, _MOST_SPANNED_ELEMENTS // max(1, spanned)))
     if shape[axis] < 2 * wanted:
         return None
     blocks = _in_blocks(x, axis, wanted, identity_of(combine, x.dtype))
