@@ -165,7 +165,9 @@ def _replayed(case):
 
     run([np.asarray(np.flip(array)) for array in arrays], program.models)
     tensors = run(arrays, program.models)
-    assert run.replays == 1, lazy.explain(run).why_not_replayed
+    # The gradient of a `while_loop` reads how many turns it took.
+    reads = case.has_gradient and any("while_loop" in line for line in program.log)
+    assert run.replays == 1 or reads, lazy.explain(run).why_not_replayed
     return program, expected, tensors
 
 
