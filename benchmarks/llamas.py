@@ -48,13 +48,13 @@ def prepared(model: str, scratch: Path) -> tuple[Path, Path]:
     return Path(folder), Path(tokens)
 
 
-def _write_random(folder: Path) -> None:
+def _write_random(folder: Path, config: dict[str, Any]) -> None:
     """Shards of bfloat16 weights, drawn as transformers draws those of a new model."""
     import lazy
     from examples.finetune_llama import Llama
 
     folder.mkdir(parents=True, exist_ok=True)
-    shapes = {key: each.shape for key, each in Llama(LLAMA_2_7B).state_dict().items()}
+    shapes = {key: each.shape for key, each in Llama(config).state_dict().items()}
     index = {}
     for number, keys in enumerate(np.array_split(list(shapes), _SHARDS), 1):
         name, weights = f"model-{number:05}-of-{_SHARDS:05}.safetensors", {}
@@ -66,7 +66,7 @@ def _write_random(folder: Path) -> None:
         index |= dict.fromkeys(weights, name)
     listing = {"metadata": {}, "weight_map": index}
     (folder / "model.safetensors.index.json").write_text(json.dumps(listing))
-    (folder / "config.json").write_text(json.dumps(LLAMA_2_7B))
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def _prepare(model: str, scratch: Path) -> tuple[Path, Path]:
@@ -76,9 +76,10 @@ def _prepare(model: str, scratch: Path) -> tuple[Path, Path]:
 
     from examples.finetune_llama import folder_of
 
-    if model == RANDOM_7B:
-        if not ((folder := scratch / model) / "config.json").exists():
-            _write_random(folder)
+    name, _, layers = model.partition("/")
+    if name == RANDOM_7B:
+        if not ((folder := scratch / (name + layers)) / "config.json").exists():
+            _write_random(folder, LLAMA_2_7B | {"num_hidden_layers": int(layers or 32)})
         tokens = np.random.default_rng(0).zipf(1.3, _TOKENS) % LLAMA_2_7B["vocab_size"]
     else:
         tokenizer = Tokenizer.from_file(str((folder := folder_of(model)) / "tokenizer.json"))

@@ -142,7 +142,8 @@ def main() -> None:
     parser.add_argument(
         "--model",
         default="HuggingFaceTB/SmolLM2-1.7B",
-        help=f"a name, a folder, or {RANDOM_7B}, which writes 13.5 GB of Llama-2-7B's shape",
+        help=f"a name, a folder, or {RANDOM_7B}, which writes 13.5 GB of Llama-2-7B's shape; "
+        f"{RANDOM_7B}/8 has 8 of its 32 layers",
     )
     parser.add_argument("--scratch", type=Path, help="a folder that keeps that model for next time")
     parser.add_argument("--budget", default="200MB")
