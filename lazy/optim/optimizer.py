@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from lazy.functions.creation import full, full_like
 from lazy.functions.elementwise import where
-from lazy.graph import dtypes
+from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
 from lazy.graph.row_sums import few_added_rows
@@ -205,7 +205,9 @@ class Optimizer:
             if name not in state:
                 own = self._share.of(parameter)
                 shape, dtype = self._type_of(name, own)
-                state[name] = full(shape, start, dtype, device=own._node.device)
+                # A view of a constant is another constant, so the step would not free this one.
+                filled = full(shape, start, dtype, device=own._node.device)
+                state[name] = Tensor._of(build.copy(filled._node))
         return state
 
     def _type_of(self, name: str, parameter: Tensor) -> ArrayType:

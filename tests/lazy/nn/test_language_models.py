@@ -250,3 +250,17 @@ def test_codes_that_exceed_the_budget_go_from_one_file_to_another(tmp_path, cpu,
         lazy.save(second, nn.quantize(model).state_dict())
         model.load_state_dict(lazy.load(second))
         np.testing.assert_allclose(model(x).tolist(), expected, rtol=1e-4, atol=1e-8)
+
+
+def test_the_first_step_with_moments_of_eight_bits_needs_no_more_than_later_ones(cpu, collected):
+    model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(8)))
+    lazy.realize(list(model.parameters()))
+    optimizer, peaks = lazy.optim.AdamW(model.parameters(), state_bits=8), []
+    for _ in range(3):
+        with lazy.profile() as profile:
+            (loss := model(lazy.ones((4, 256), lazy.float32)).sum()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()
+        peaks.append(profile.peak_bytes)
+    assert peaks[0] <= 1.02 * peaks[-1]
