@@ -24,6 +24,7 @@ from lazy.graph.sizes import gcd, typical
 _COMBINING = (Op.REDUCE, Op.SEGMENTS)
 _PLENTY = 4  # Times the rows that keep a device busy.
 _LONG_ROW = 128  # In elements: several cache lines.
+_MOST_PADDING = 1.25
 _MOST_MOVED = 32  # Groups that one merge may reorder, which keeps planning linear.
 
 
@@ -100,12 +101,14 @@ class _Merger:
             for array, (reader, *others) in readers.items()
             if not others and array not in stored and anchors[reader].reads[array].once
             if not (_runs_down_columns(array) and _runs_down_columns(reader))
+            # A concat or a pad would compute it for every element, and not just for its own.
+            if _steps(reader) <= _MOST_PADDING * typical(array.size)
         }
         self.home: dict[Node, Group] = {}
         for position, (node, formula) in enumerate(anchors.items()):
             self.home[node] = alone = Group([node], position)
             if limits := limits_for(node):
-                steps = typical((node.inputs[0] if node.op in _COMBINING else node).size)
+                steps = _steps(node)
                 traffic = formula.bytes_read(steps) + typical(node.nbytes)
                 alone.rows, alone.length = node.size, formula.length
                 alone.cost = steps * formula.cost + traffic * limits.byte_cost
@@ -186,6 +189,10 @@ class _Merger:
         for reader in late.readers:
             _connect(early, reader, reader.sources.pop(late))
         return early
+
+
+def _steps(node: Node) -> int:
+    return typical((node.inputs[0] if node.op in _COMBINING else node).size)
 
 
 def _runs_down_columns(node: Node) -> bool:

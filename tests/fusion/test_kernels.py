@@ -8,6 +8,9 @@ import pytest
 import lazy
 from benchmarks import workloads
 from benchmarks.engines import ENGINES
+from lazy.fusion.ir.kernels import Reduce
+from lazy.fusion.ir.terms import walk
+from tests.fusion.works import works_of
 from tests.oracles import assert_close, assert_same, launches, normal
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -119,3 +122,23 @@ def test_a_value_read_at_two_places_is_not_inlined_over_and_over():
     for _ in range(40):
         x = lazy.concat([x, x])[1000:5096]
     assert_same(x, np.roll(normal(4096), -40 * 1000))
+
+
+@pytest.mark.parametrize("join", ["concat", "pad"])
+def test_a_sum_that_joins_a_larger_array_is_computed_only_for_its_own_part(join):
+    cache, terms = normal(33, 40, 64), normal(33, 1, 64, 301)
+
+    def joined(xp, cache, new):
+        if join == "pad":
+            return xp.pad(new, [(0, 0), (40, 0), (0, 0)])
+        return xp.concatenate([cache, new], axis=1)
+
+    found = joined(lazy, lazy.asarray(cache), lazy.asarray(terms).sum(-1))
+    summed = sum(
+        math.prod(loop.extent for loop in (*work.domain, *stage.serial, *stage.parallel))
+        for work in works_of(found)
+        for stage in work.stages
+        if any(isinstance(term, Reduce) for term in walk(stage.stores))
+    )
+    assert summed == 33 * 64
+    assert_close(found, joined(np, cache, terms.sum(-1)), 1e-4)
