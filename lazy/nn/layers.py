@@ -40,7 +40,7 @@ class Linear(Quantizable):
         self.bias = drawn((out_features,), in_features, dtype) if bias else None
 
     def forward(self, input: TensorLike) -> Tensor:
-        return functional.linear(input, self.weight, self.bias)
+        return functional.linear(input, self._weight_for(input), self.bias)
 
 
 class _Table(Module):

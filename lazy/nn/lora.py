@@ -38,7 +38,7 @@ class LoRALinear(Quantizable):
 
     def forward(self, input: TensorLike) -> Tensor:
         narrow = functional.linear(self.dropout(input), self.lora_A) * self.scaling
-        return functional.linear(input, self.weight, self.bias) + functional.linear(
+        return functional.linear(input, self._weight_for(input), self.bias) + functional.linear(
             narrow, self.lora_B
         )
 

@@ -44,15 +44,15 @@ class QuantizedWeight(Module):
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales.reshape(rows, halves * count))
 
-    def whole(self) -> Tensor:
-        return self._decoded(self.codes, self.scales)
+    def whole(self, dtype: dtypes.DType | None = None) -> Tensor:
+        return self._decoded(self.codes, self.scales, dtype)
 
     def rows(self, indices: TensorLike) -> Tensor:
         codes = embedding(indices, self.codes.reshape(len(self.codes), -1))
         codes = codes.reshape(*codes.shape[:-1], *self.codes.shape[1:])
         return self._decoded(codes, embedding(indices, self.scales))
 
-    def _decoded(self, codes: Tensor, scales: Tensor) -> Tensor:
+    def _decoded(self, codes: Tensor, scales: Tensor, dtype: dtypes.DType | None = None) -> Tensor:
         *leading, count, size = codes.shape
         wide, halves = dtypes.accumulator(scales.dtype), 8 // self.bits
         values = codes.reshape(*leading, 1, count, size)
@@ -60,7 +60,7 @@ class QuantizedWeight(Module):
             shifts = (arange(2, dtype=dtypes.int32) * 4).reshape(2, 1, 1)
             values = ((values.astype(dtypes.int32) >> shifts) & 15) - 8
         values = values.astype(wide) * scales.reshape(*leading, halves, count, 1).astype(wide)
-        values = values.astype(scales.dtype).reshape(*leading, halves * count * size)
+        values = values.astype(dtype or scales.dtype).reshape(*leading, halves * count * size)
         return values[..., : self.columns]._frozen(
             "a quantized weight is decoded whenever it is read, so a write would be lost"
         )
@@ -85,6 +85,15 @@ class Quantizable(Module):
         if name == "weight":
             vars(self).pop("quantized", None)
         super().__setattr__(name, value)
+
+    def _weight_for(self, input: TensorLike) -> Tensor:
+        """Beside float32, rounding a decoded weight to a half would only cost time and digits."""
+        if self.quantized is None:
+            return self.weight
+        is_wide = self.quantized.scales.dtype in dtypes.HALVES and (
+            isinstance(input, Tensor) and input.dtype == dtypes.float32
+        )
+        return self.quantized.whole(dtypes.float32 if is_wide else None)
 
 
 def quantize(model: Module, bits: int = 8, group_size: int = 32) -> Module:
