@@ -28,7 +28,7 @@ __all__ = ["estimate"]
 _USUAL_FACTORS = 1.5, 2  # Of the least budget, unless the user names others.
 
 
-class Estimate(NamedTuple):
+class StepEstimate(NamedTuple):
     """`seconds` has a step's time by budget, in bytes. Under None is that with no budget."""
 
     least_budget: int
@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
 
 def estimate(
     step: Callable[..., Any], *args: Any, budgets: Iterable[float | str] | None = None
-) -> Estimate:
+) -> StepEstimate:
     """The least budget of a loop over `step(*args)`, and a step's time there and at others.
 
     The function takes one training step, with one backward pass, and reads no result. It is called
@@ -66,7 +66,7 @@ def estimate(
         for limit in sorted({least, *(each for each in wanted if each > least)}):
             seconds[limit] = _seconds(plans_of(steps, Budget(limit)), len(steps))
         seconds[None] = _seconds(plans_of(steps, Budget(sys.maxsize)), len(steps))
-    return Estimate(least, seconds)
+    return StepEstimate(least, seconds)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.semantics.promotion import floating
 from lazy.semantics.reductions import require_real
-from lazy.semantics.routines.ordering import Select
+from lazy.semantics.routines.ordering import OrderStatistics
 from lazy.semantics.shapes import Axes, as_axes, without_axes
 from lazy.tensor import Tensor, TensorLike, if_finite, shortcut
 
@@ -91,7 +91,7 @@ def _at(rows: Tensor, count: Tensor, *ranks: Tensor, spreads_nan: bool) -> list[
     index = build.index_dtype(length)
     places = concat([broadcast_to(x.astype(index), (*batch, x.shape[-1])) for x in wanted], -1)
     wide = build.cast(rows._node, dtypes.accumulator(rows.dtype))
-    found = Tensor._of(call(Select(), [wide, places._node], places.shape, wide.dtype))
+    found = Tensor._of(call(OrderStatistics(), [wide, places._node], places.shape, wide.dtype))
     found = where(isnan(found[..., -1:]), math.nan, found) if spreads_nan else found
     return [found[..., n * each : (n + 1) * each].astype(rows.dtype) for n in range(len(ranks))]
 

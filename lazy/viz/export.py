@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazy.scheduler.diagnostics.profiler import Profile
-from lazy.scheduler.diagnostics.report.records import Blocks, Report, ReportedKernel
+from lazy.scheduler.diagnostics.report.records import BlockSummary, Report, ReportedKernel
 from lazy.scheduler.diagnostics.timings import by_step
 from lazy.viz.text import candidates
 
@@ -74,7 +74,7 @@ def as_data(report: Report, times: Times | None) -> dict[str, Any]:
     }
 
 
-def _cut(blocks: Blocks | None) -> dict[str, Any] | None:
+def _cut(blocks: BlockSummary | None) -> dict[str, Any] | None:
     return blocks and {"op": blocks.op, "axis": blocks.axis, "shapes": blocks.shapes}
 
 

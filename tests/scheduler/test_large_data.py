@@ -72,8 +72,10 @@ def test_streamed_routines_agree_with_a_stable_sort(dtype, descending):
     for k in (1, 100, streamed.CHUNK + 1):
         assert_same(result_of(ordering.TopK(k, descending), order[:k]), order[:k])
     ranks = np.random.default_rng(1).integers(0, LENGTH, 300 if descending else 2)
-    assert_same(result_of(ordering.Select(), x[ranks], ranks), x[stable_order(x, False)[ranks]])
-    assert_same(result_of(ordering.Pick(), x[ranks], ranks), x[ranks])
+    assert_same(
+        result_of(ordering.OrderStatistics(), x[ranks], ranks), x[stable_order(x, False)[ranks]]
+    )
+    assert_same(result_of(ordering.ValuesAt(), x[ranks], ranks), x[ranks])
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ _ASCENDING = Sort(descending=False)
 
 
 @dataclass(frozen=True)
-class Select(ArrayRoutine):
+class OrderStatistics(ArrayRoutine):
     """The values that a sort would put at some places, which are its second input."""
 
     may_raise = False
@@ -132,7 +132,7 @@ def _added_at(g: Node, x: Node, places: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Pick(ArrayRoutine):
+class ValuesAt(ArrayRoutine):
     """The values at some places in each row, which may lie in a file."""
 
     may_raise = False
@@ -159,7 +159,7 @@ def picked_along(rows: Node, places: Node) -> Node:
     """A gather along the last axis. A kernel would map a long file's pages too fast to release."""
     if rows.shape[-1] < _FEWEST_PICKED_FROM:
         return build.gather_along(rows, places, len(rows.shape) - 1)
-    return call(Pick(), [rows, places], places.shape, rows.dtype)
+    return call(ValuesAt(), [rows, places], places.shape, rows.dtype)
 
 
 @dataclass(frozen=True)

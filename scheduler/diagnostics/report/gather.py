@@ -9,9 +9,9 @@ from lazy.devices.registry import device_named, memory_of
 from lazy.scheduler.diagnostics import describe
 from lazy.scheduler.diagnostics.report.reasons import add_reasons
 from lazy.scheduler.diagnostics.report.records import (
+    PlanTotals,
     Report,
     ReportedBuffer,
-    Totals,
 )
 from lazy.scheduler.diagnostics.report.walk import Walk
 from lazy.scheduler.plan import usage
@@ -46,7 +46,7 @@ def _held_by_others(plans: Sequence[Scheduled]) -> int:
     return max(0, device_named(home).memory.held_bytes() - own)
 
 
-def _unbudgeted(plans: Sequence[Scheduled], inputs: Sequence[int]) -> Totals | None:
+def _unbudgeted(plans: Sequence[Scheduled], inputs: Sequence[int]) -> PlanTotals | None:
     """What would run with no budget, unless that is what runs. `inputs` has each plan's bytes."""
     fastest = [each.plans.fastest if each.plans else each.executable for each in plans]
     if all(free is each.executable for free, each in zip(fastest, plans, strict=True)):
@@ -56,7 +56,7 @@ def _unbudgeted(plans: Sequence[Scheduled], inputs: Sequence[int]) -> Totals | N
         for free, each in zip(fastest, plans, strict=True)
         for plan, step, times in free.plan.launches(each.request.batch.repeats)
     ]
-    return Totals(
+    return PlanTotals(
         max(nbytes + free.extra_bytes for nbytes, free in zip(inputs, fastest, strict=True)),
         sum(times * workload.bytes_moved for times, workload in launches),
         sum(times * workload.flops for times, workload in launches),

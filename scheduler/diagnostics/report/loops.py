@@ -9,7 +9,13 @@ from lazy.graph.node import Shape
 from lazy.graph.traversal import topological
 from lazy.scheduler.control.routines import Branch, Control, Scan, While
 from lazy.scheduler.diagnostics.describe import counted, short_line
-from lazy.scheduler.diagnostics.report.records import Blocks, Kind, Operation, Report, ReportedLoop
+from lazy.scheduler.diagnostics.report.records import (
+    BlockSummary,
+    Kind,
+    Operation,
+    Report,
+    ReportedLoop,
+)
 from lazy.scheduler.plan.records import Tiled
 
 
@@ -52,7 +58,9 @@ def over_blocks(
         f": {shapes[number][axis]:,} of the {whole[axis]:,} along axis {axis} "
         f"of {op.dtype}{list(whole)}{place}."
     )
-    return ReportedLoop(len(blocks), title, phrase, purpose, Blocks(number, axis, shapes, takers))
+    return ReportedLoop(
+        len(blocks), title, phrase, purpose, BlockSummary(number, axis, shapes, takers)
+    )
 
 
 def parts_taken(report: Report, loops: Sequence[int], ops: Sequence[int]) -> dict[int, str]:

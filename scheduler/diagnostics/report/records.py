@@ -85,7 +85,7 @@ class ReportedBuffer:
         return f"{self.dtype}{list(self.shape)}"
 
 
-class Blocks(NamedTuple):
+class BlockSummary(NamedTuple):
     """What one body of a loop over blocks works on."""
 
     op: int  # One by which the user will know the axis.
@@ -101,7 +101,7 @@ class ReportedLoop(NamedTuple):
     title: str
     phrase: str  # Says of a kernel in it when that runs.
     purpose: str
-    cut: Blocks | None = None
+    cut: BlockSummary | None = None
 
 
 class ReportedRead(NamedTuple):
@@ -156,7 +156,7 @@ class Holding(NamedTuple):
     last: int
 
 
-class Totals(NamedTuple):
+class PlanTotals(NamedTuple):
     peak_bytes: int
     bytes_moved: int
     flops: int
@@ -169,7 +169,7 @@ class Report:
     other_bytes: int = 0  # In tensors that count against the budget, but that no plan reads.
     peak_bytes: int = 0
     peak_kernel: int | None = None
-    unbudgeted: Totals | None = None  # Of the plans that a budget has ruled out, if it has.
+    unbudgeted: PlanTotals | None = None  # Of the plans that a budget has ruled out, if it has.
     home: str | None = None  # The device that does the work, if others hold some of the data.
     home_bytes: list[int] = field(default_factory=list)  # Held there during each kernel.
     choices: list[Choice] = field(default_factory=list)  # Of a device, for each plan.

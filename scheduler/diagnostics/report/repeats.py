@@ -9,7 +9,7 @@ from lazy.graph.ops import Op
 from lazy.scheduler.diagnostics.report.records import Kind, Phase, Report
 
 
-class Repeats:
+class RepeatedWork:
     def __init__(self, report: Report) -> None:
         self._report = report
         self.computed: dict[int, tuple[int, ...]] = {}  # The loops around each op's first kernel.

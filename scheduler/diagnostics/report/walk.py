@@ -33,7 +33,7 @@ from lazy.scheduler.diagnostics.report.records import (
     ReportedRead,
     Storage,
 )
-from lazy.scheduler.diagnostics.report.repeats import Repeats
+from lazy.scheduler.diagnostics.report.repeats import RepeatedWork
 from lazy.scheduler.plan import usage
 from lazy.scheduler.plan.records import Filled, Flow, LoopPlan, Plan, Step, changed
 from lazy.scheduler.plan.workload import workload_of
@@ -94,7 +94,7 @@ class Walk:
         self.report, self.scheduled, self.captured = report, scheduled, scheduled.captured
         self.number, self.first_op = len(report.choices), len(report.ops)
         self.inputs = input_bytes(scheduled, made)
-        self.repeats = Repeats(report)
+        self.repeats = RepeatedWork(report)
         report.choices.append(scheduled.choice)
         report.ops += operations(self.captured, self.first_op)
 
