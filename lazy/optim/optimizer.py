@@ -205,9 +205,11 @@ class Optimizer:
             if name not in state:
                 own = self._share.of(parameter)
                 shape, dtype = self._type_of(name, own)
-                # A view of a constant is another constant, so the step would not free this one.
-                filled = full(shape, start, dtype, device=own._node.device)
-                state[name] = Tensor._of(build.copy(filled._node))
+                state[name] = filled = full(shape, start, dtype, device=own._node.device)
+                if dtype not in dtypes.INEXACT:
+                    # Codes are read through views, which would fold a constant and never free it.
+                    stored = build.copy(filled._node)
+                    stored.device, state[name] = filled._node.device, Tensor._of(stored)
         return state
 
     def _type_of(self, name: str, parameter: Tensor) -> ArrayType:
