@@ -26,6 +26,8 @@ class Routine(ABC):
     has_effects: ClassVar[bool] = False
     # Whether some values make it raise. No donated input is overwritten before such a call.
     may_raise: ClassVar[bool] = True
+    # Whether its result only picks values from its first input, so that a NaN stays one.
+    picks: ClassVar[bool] = False
     # Whether its first input is a stack of matrices, each of which affects only its own results.
     takes_stacks: ClassVar[bool] = False
     # Whether it gives the x for which `a @ x` is its second input, or the identity if it has none,

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from lazy.devices.numpy.meanings import evaluate
 from lazy.fusion.ir.kernels import Primitive
 from lazy.graph import dtypes
-from lazy.graph.calls import Signature
+from lazy.graph.calls import Signature, routine_of
 from lazy.graph.library import Reinterpret
 from lazy.graph.node import Node, Origin
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op
@@ -259,7 +259,8 @@ def _inherited(each: Instruction, array: Array, inputs: list[_Value]) -> Array |
     if each.op is Op.CALL:
         # A sort keeps a NaN in one place. Where none shows, it may have affected any element.
         is_finite = np.isfinite(array)
-        return np.where(is_finite & ~is_finite.all(), _CLEAN, earliest)
+        shows = routine_of(each.params).picks or not is_finite.all()
+        return np.where(is_finite & shows, _CLEAN, earliest)
     # NaNs in the marked places show which elements of the result those reach.
     probes = [
         np.where(own == _CLEAN, 0, np.nan).astype(np.float32) if a.dtype in dtypes.INEXACT else a

@@ -104,7 +104,7 @@ _ASCENDING = Sort(descending=False)
 class OrderStatistics(ArrayRoutine):
     """The values that a sort would put at some places, which are its second input."""
 
-    may_raise = False
+    may_raise, picks = False, True
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         x, ranks = arrays
@@ -135,7 +135,7 @@ def _added_at(g: Node, x: Node, places: Node) -> Node:
 class ValuesAt(ArrayRoutine):
     """The values at some places in each row, which may lie in a file."""
 
-    may_raise = False
+    may_raise, picks = False, True
 
     def run(self, xp: Any, *arrays: Any) -> Any:
         return xp.take_along_axis(*arrays, -1)
