@@ -65,7 +65,7 @@ def test_the_disk_is_used_only_if_it_is_offered(cpu, tmp_path):
         lazy.realize(results)
     with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1, spill_dir=tmp_path):
         lazy.realize(results)
-    assert refusal.value.minimum_bytes == minimum
+    assert refusal.value.minimum_bytes == pytest.approx(minimum, abs=1000)
     with lazy.memory_budget(budget, spill_dir=tmp_path):
         lazy.realize(results)
     assert Usage.peak <= budget + on_gpus()

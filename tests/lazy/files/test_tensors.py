@@ -73,13 +73,14 @@ def test_numpys_files_load(writer, tmp_path, cpu):
 def test_what_is_unpacked_counts_or_is_refused_or_spilled(writer, dtype, tmp_path, collected):
     values = (np.arange(500_000) % 7).astype(dtype)
     writer(path := tmp_path / "packed.npz", a=values, b=values)
-    before = Usage.peak = Usage.live
+    before = held_bytes()
+    Usage.peak = live = Usage.live
     with (
         lazy.memory_budget(before + 3_000_000),
         pytest.raises(lazy.BudgetError, match=r"packed\.npz unpacks to 4\.0 MB") as refusal,
     ):
         lazy.load(path)
-    assert Usage.peak == before
+    assert Usage.peak == live
     with lazy.memory_budget(before + 1_000_000, spill_dir=tmp_path):
         spilled = lazy.load(path)
     assert held_bytes() == before
