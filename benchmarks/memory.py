@@ -22,7 +22,7 @@ from lazy.scheduler.placement import calibration
 
 BATCH, CONTEXT, WIDTH, HEADS, LAYERS = 16, 512, 256, 4, 6
 WINDOWS = np.random.default_rng(0).integers(0, 256, (BATCH, CONTEXT + 1))
-BUDGETS_MB = [150, 200, 400, 800]
+BUDGETS_MB = [100, 150, 200, 400]
 
 Step = Callable[[], Any]
 
@@ -138,10 +138,10 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     for name, marker in zip(theirs, "s^", strict=False):
         axes.plot(*points[name], marker, color="black", label=name)
     axes.set(xscale="log", xlabel="Peak tensor memory (MB)", ylabel="Seconds a step")
-    axes.set_xticks(ticks := [100, 200, 500, 1000, 2000], map(str, ticks))
+    axes.set_xticks(ticks := [100, 200, 500, 1000], map(str, ticks))
     axes.minorticks_off()
     axes.set_ylim(0, 1.15 * max(seconds for _, seconds in points.values()))
-    axes.legend(loc="lower right")
+    axes.legend(loc="upper right")
     figure.savefig(path, dpi=110)
 
 

@@ -146,7 +146,7 @@ def main() -> None:
         f"{RANDOM_7B}/8 has 8 of its 32 layers",
     )
     parser.add_argument("--scratch", type=Path, help="a folder that keeps that model for next time")
-    parser.add_argument("--budget", default="200MB")
+    parser.add_argument("--budget", default="250MB")
     parser.add_argument("--full", action="store_true", help="tune every weight, with no adapter")
     parser.add_argument("--steps", type=int, default=4, help="of which the best warm one counts")
     parser.add_argument("--windows", type=int, default=1, help="of text, which the steps go round")
