@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from lazy.modes import no_grad
 from lazy.scheduler.atomic import Action
 from lazy.scheduler.ownership import has_room_for, move_into_memory
 from lazy.scheduler.realize import realize
+from lazy.semantics.conversion import from_host, read
 from lazy.tensor import Tensor
 
 _MOST_KEYS_NAMED = 20
@@ -65,8 +67,9 @@ def fitted(key: str, saved: Any, shape: Shape, dtype: DType) -> Tensor:
     return asarray(value, dtype)
 
 
-def own(values: Iterable[Tensor]) -> None:
+def own(values: Iterable[Tensor], *, are_assigned: bool = False) -> None:
     """Makes tensors independent of the files and the lent arrays behind them, if all fit."""
+    values = list(values)
     nodes = [value._node for value in values]
     extracts = {
         node: None
@@ -77,10 +80,24 @@ def own(values: Iterable[Tensor]) -> None:
     if has_room_for(_bytes_of(sources) + sum(node.nbytes for node in extracts)):
         if extracts:
             realize(list(extracts))
-        move_into_memory(_borrowed_by(nodes))
+        if not are_assigned:  # Else other tensors have their nodes, and would keep them.
+            _copy_for_good(values)
+        move_into_memory(_borrowed_by([value._node for value in values]))
     else:  # Many files' tensors are not aligned. Borrowed, they would be copied for every request.
         unaligned = [each for each in sources if flattening_bytes(each)]
         move_into_memory(unaligned if has_room_for(_bytes_of(unaligned)) else ())
+
+
+def _copy_for_good(values: Iterable[Tensor]) -> None:
+    """What is not flat in its file never goes back there, so a step may overwrite its copy."""
+    copies: dict[object, Node] = {}
+    for value in values:
+        node = value._node
+        if node.buffer and _borrowed_by([node]) and flattening_bytes(node.buffer):
+            if (key := (node.buffer, node.shape)) not in copies:
+                copies[key] = read(node, partial(from_host, dtype=node.dtype, copy=True))
+                copies[key].device = node.device
+            value._hold(copies[key])
 
 
 def _borrowed_by(nodes: list[Node]) -> list[ArrayBuffer]:
@@ -117,4 +134,5 @@ def overwrite(values: Mapping[Tensor, Tensor], also: Iterable[Action] = ()) -> N
             (t, (value if t.device == "auto" else value.to(t.device))._node) for t, value in pairs
         ]
     assign_together(nodes, also)
-    own(values.values())  # What did not fit beside the old values may fit in their place.
+    # What did not fit beside the old values may fit in their place.
+    own(values.values(), are_assigned=True)

@@ -221,3 +221,20 @@ def test_a_save_that_stops_halfway_leaves_the_earlier_file_whole(path, handler):
     else:
         assert "OSError" in ended.stderr and path.name in ended.stderr.splitlines()[-1]
         assert os.listdir(path.parent) == [path.name]
+
+
+def test_the_first_step_overwrites_weights_that_were_not_aligned_in_their_file(
+    tmp_path, cpu, collected
+):
+    model = lazy.nn.Sequential(*(lazy.nn.Linear(256, 256, bias=False) for _ in range(8)))
+    values = np.arange(8 << 16, dtype=np.float32).reshape(8, 256, 256) / 1e9
+    (path := tmp_path / "odd").write_bytes(b"." + values.tobytes())
+    mapped = np.memmap(path, np.float32, "r", 1, values.shape)
+    model.load_state_dict({f"{n}.weight": lazy.asarray(each) for n, each in enumerate(mapped)})
+    np.testing.assert_array_equal(model[7].weight.numpy(), values[7])
+    optimizer = lazy.optim.SGD(model.parameters(), 0.1)
+    with lazy.memory_budget(held_bytes() + values.nbytes // 2):
+        (loss := model(lazy.ones((2, 256), lazy.float32)).sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        assert loss.item() > 0
