@@ -18,7 +18,7 @@ from lazy.devices.cpu.codegen.transposes import transposing_steps
 from lazy.devices.cpu.llvm.values import BOOL, I64, Operand, Value, lesser
 from lazy.devices.cpu.runtime.tasks import task_function
 from lazy.devices.cpu.schedule.costs import carried_loads
-from lazy.devices.cpu.schedule.forms import SUM_BLOCK, Form, Variant
+from lazy.devices.cpu.schedule.forms import BRIEF, SUM_BLOCK, Form, Variant
 from lazy.devices.cpu.schedule.records import Nest, Vector
 from lazy.devices.cpu.target import Target
 from lazy.fusion.ir.hoisting import waves
@@ -33,6 +33,7 @@ from lazy.fusion.ir.segments import SegmentReduce, shared_loops_of
 from lazy.fusion.ir.terms import Loop, Term, walk
 
 _MOST_LIGHT_OPS = 3
+_CROWDING_TOTALS = 4  # In registers. A spilled total has cost a third of the speed on Zen 3.
 
 
 def generate(form: Form, variant: Variant, target: Target) -> str:
@@ -132,13 +133,18 @@ class _Generator:
         for wave in waves(roots, scope.values, scope.bound):
             together = defaultdict(list)
             for reduction in wave.reductions:
-                together[shared_loops_of(reduction), self._vector(reduction, scope)].append(
-                    reduction
-                )
+                vector = self._vector(reduction, scope)
+                is_alone = vector and _is_better_alone(reduction, wave.reductions, vector, scope)
+                key = reduction if is_alone else (shared_loops_of(reduction), vector)
+                together[key].append(reduction)
             for reductions in together.values():
                 self._reduce(reductions, scope)
             for term in wave.values:
                 scope.values[term] = computed(term, scope, self.memory)
+
+    def _value_of(self, term: Term, scope: Scope) -> Value:
+        self._define([term], scope)
+        return scope.values[term]
 
     def _reduce(self, reductions: Sequence[Reduce], scope: Scope) -> None:
         first = reductions[0]
@@ -157,8 +163,9 @@ class _Generator:
         loops: Sequence[Loop],
         vector: Vector | None,
         scope: Scope,
+        running: Totals | None = None,
     ) -> list[Value]:
-        """The reductions over the remaining loops, lane by lane."""
+        """The reductions over the remaining loops, lane by lane. A brief loop adds to `running`."""
         self._define([reduction.body for reduction in reductions], scope)
         if not loops:
             return [scope.values[reduction.body] for reduction in reductions]
@@ -170,15 +177,19 @@ class _Generator:
         lanes = [vector.lanes if vector else scope.lanes_of(each) for each in reductions]
 
         def add_step(totals: Totals, inner: Scope) -> None:
-            if loops[1:]:
+            if loops[1:] and _levels(reductions, loops[1], scope) == BRIEF:
+                self._totals(reductions, loops[1:], vector, inner, totals)
+            elif loops[1:]:
                 totals.add(self._totals(reductions, loops[1:], vector, inner))
             else:
-                self._define(bodies, inner)
-                totals.add_bodies(inner.values)
+                unknown = walk(bodies, inner.values.__contains__)
+                self._define([each for each in unknown if isinstance(each, Reduce)], inner)
+                # Each body is added before the next is begun, or their values would be spilled.
+                totals.add_bodies(lambda term: self._value_of(term, inner))
 
         def over(start: Operand, stop: Operand, span: int) -> Totals:
             """Totals a range in blocks of `span`, so that rounding errors grow as its logarithm."""
-            totals = Totals(function, reductions, lanes)
+            totals = running or Totals(function, reductions, lanes)
             if span == width and not loops[1:] and _waits_on_its_total(bodies, scope):
                 others = Totals(function, reductions, lanes)
                 with function.loop(start, stop - 1, 2) as even:
@@ -197,14 +208,30 @@ class _Generator:
                     totals.add(over(block, lesser(block + span, stop), span // SUM_BLOCK).get())
             return totals
 
-        levels = max(scope.form.facts[each][loop.depth] for each in reductions)
-        totals = over(first, extent, width * SUM_BLOCK**levels)
+        totals = over(first, extent, width * SUM_BLOCK ** max(0, _levels(reductions, loop, scope)))
         for inner in last_steps(along, scope, first, extent) if along else ():
             assert along and inner.vector
             last, mask = self._totals(reductions, (), vector, inner), inner.mask
             mask = function.constant(BOOL.times(inner.vector.lanes), 1) if mask is None else mask
             totals.add_masked(last, mask, along.register_lanes)
         return totals.get()
+
+
+def _levels(reductions: Sequence[Reduce], loop: Loop, scope: Scope) -> int:
+    return int(max(scope.form.facts[each][loop.depth] for each in reductions))
+
+
+def _is_better_alone(
+    reduction: Reduce, wave: Sequence[Reduce], vector: Vector, scope: Scope
+) -> bool:
+    """Whether its totals would crowd the others' out of the registers, and it shares no work."""
+    if len(wave) == 1 or vector.lanes < _CROWDING_TOTALS * vector.register_lanes:
+        return False
+    others = walk([each for each in wave if each is not reduction], scope.values.__contains__)
+    return not any(
+        isinstance(term, Apply | Reduce) or (isinstance(term, Load) and term.loops & scope.bound)
+        for term in set(walk([reduction], scope.values.__contains__)).intersection(others)
+    )
 
 
 def _waits_on_its_total(bodies: Sequence[Term], scope: Scope) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from lazy.devices.cpu.codegen.guards import with_and_without_masks
 from lazy.devices.cpu.codegen.scope import Scope
+from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import I32, I64, Operand, Value, lesser
 from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
 from lazy.fusion.ir.terms import Loop, Term
@@ -55,9 +57,18 @@ def whole_steps(
     roots: Sequence[Term], vector: Vector, scope: Scope, start: Operand, stop: Operand
 ) -> Iterator[Scope]:
     if isinstance(stop, Value) or vector.lanes <= stop:
-        with scope.function.loop(start, stop - (vector.lanes - 1), vector.lanes) as counter:
+        with _counting(scope.function, start, stop, vector.lanes) as counter:
             step = replace(scope.entering(vector.loop, counter), vector=vector)
             yield from with_and_without_masks(roots, step)
+
+
+def _counting(
+    function: Function, start: Operand, stop: Operand, lanes: int
+) -> AbstractContextManager[Value]:
+    """None of the passes that LLVM is given would remove a loop of one step."""
+    if isinstance(start, int) and isinstance(stop, int) and (stop - start) // lanes == 1:
+        return nullcontext(function.constant(I64, start))
+    return function.loop(start, stop - (lanes - 1), lanes)
 
 
 def last_steps(vector: Vector, scope: Scope, start: Operand, stop: Operand) -> Iterator[Scope]:

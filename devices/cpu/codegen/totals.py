@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from lazy.devices.cpu.codegen import elementwise, formats
 from lazy.devices.cpu.llvm.function import Function
@@ -57,16 +57,15 @@ class Totals:
             ]
             self.add([each.shuffle(places, rest) for each, rest in zip(values, rests, strict=True)])
 
-    def add_bodies(self, values: Mapping[Term, Value]) -> None:
+    def add_bodies(self, value_of: Callable[[Term], Value]) -> None:
         """Adds one term to each total. A sum of products takes its term as a multiply-add."""
         for reduction, total in zip(self._reductions, self._variables, strict=True):
             body = reduction.body
             is_sum = reduction.combine is Op.ADD and body.dtype in (dtypes.float32, dtypes.float64)
             if is_sum and isinstance(body, Apply) and body.op is Op.MULTIPLY:
-                factors = (values[operand] for operand in body.operands)
-                total.set(intrinsic("fmuladd", *factors, total.get()))
+                total.set(intrinsic("fmuladd", *map(value_of, body.operands), total.get()))
             else:
-                total.set(_combined(reduction.combine, total.get(), values[body]))
+                total.set(_combined(reduction.combine, total.get(), value_of(body)))
 
 
 def folded(reduction: Reduce, total: Value) -> Value:

@@ -37,6 +37,8 @@ from lazy.graph.sizes import at_most, bounds, smaller, typical, varies
 
 # A float sum adds at most about this many terms before passing its total to the level above.
 SUM_BLOCK = 32
+# In place of a sum's levels: a loop of a step or two adds to the totals of the loop around it.
+BRIEF = -1
 # Up to this, a number is more likely the program's structure than its size.
 _MOST_STRUCTURAL = 8
 # Past this many elements, a last step that has to find its own length costs nothing to speak of.
@@ -257,6 +259,9 @@ class Form:
             return 0
         vector = self.schedule.inner.get(reduction)
         width = vector.lanes if vector and vector.loop is loop else 1
+        is_brief = width > 1 and len(reduction.over) > 1 and at_most(loop.extent, 2 * width)
+        if is_brief and loop not in self.schedule.leading:
+            return BRIEF
         # A leading loop has one even if it is short, so that it shares a long one's code.
         levels = int(loop in self.schedule.leading)
         while not at_most(loop.extent, 2 * width * SUM_BLOCK ** (levels + 1)):

@@ -28,7 +28,7 @@ class Streams(NamedTuple):
 def plan_streams(kernel: Kernel, stage_costs: Sequence[float]) -> Streams:
     """Chooses the inputs to prefetch, and the outputs to write past the cache.
 
-    The busiest stage that reads an input fetches its next row, while it computes on this one.
+    Of several stages that read an input, the busiest fetches its next row as it works on this one.
     """
     prefetched: dict[Stage, dict[Load, int]] = {}
     read: set[Array] = set()
@@ -58,5 +58,6 @@ def _distance(load: Load, stage: Stage, kernel: Kernel) -> int:
             pitch = step * load.dtype.itemsize
             return max(_BOX_ROWS_AHEAD, -(-_LEAST_DISTANCE_BYTES // pitch)) * pitch
     row_bytes = typical(load.array.nbytes) // typical(kernel.rows)
-    is_reread = len(kernel.stages) > 1 and row_bytes <= _MOST_DISTANCE_BYTES
+    readers = {number for number, _ in kernel.accesses[load.array.role, load.array.slot]}
+    is_reread = len(readers) > 1 and row_bytes <= _MOST_DISTANCE_BYTES
     return max(_LEAST_DISTANCE_BYTES, row_bytes if is_reread else 0)
