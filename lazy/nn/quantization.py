@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazy.functions.creation import arange
+from lazy.functions.creation import asarray
 from lazy.functions.elementwise import clip, rint, where
 from lazy.functions.padding import pad
 from lazy.graph import dtypes
@@ -56,9 +56,12 @@ class QuantizedWeight(Module):
         *leading, count, size = codes.shape
         wide, halves = dtypes.accumulator(scales.dtype), 8 // self.bits
         values = codes.reshape(*leading, 1, count, size)
-        if self.bits == 4:
-            shifts = (arange(2, dtype=dtypes.int32) * 4).reshape(2, 1, 1)
-            values = ((values.astype(dtypes.int32) >> shifts) & 15) - 8
+        if self.bits == 4:  # A mask and a multiply are quicker than a shift by a variable.
+            masks, steps = (
+                asarray([[[15]], [[240]]], dtypes.int32),
+                asarray([[[1]], [[1 / 16]]], wide),
+            )
+            values = (values.astype(dtypes.int32) & masks).astype(wide) * steps - 8
         values = values.astype(wide) * scales.reshape(*leading, halves, count, 1).astype(wide)
         values = values.astype(dtype or scales.dtype).reshape(*leading, halves * count * size)
         return values[..., : self.columns]._frozen(
