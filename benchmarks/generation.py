@@ -26,11 +26,16 @@ TOKENS, WARM_UP = 32, 8
 
 
 @lazy.no_grad()
-def seconds_a_token(model: Llama) -> float:
-    token, cache, times = 1, lazy.nn.KVCache(), []
+def seconds_a_token(model: Llama, is_jitted: bool) -> float:
+    cache = lazy.nn.KVCache(WARM_UP + TOKENS if is_jitted else None)
+
+    def likeliest(tokens: np.ndarray) -> lazy.Tensor:
+        return model(tokens, cache)[0, -1].argmax()
+
+    token, step, times = 1, lazy.jit(likeliest) if is_jitted else likeliest, []
     for _ in range(WARM_UP + TOKENS):
         start = time.perf_counter()
-        token = model(np.array([[token]]), cache)[0, -1].argmax().item()
+        token = step(np.array([[token]])).item()
         times.append(time.perf_counter() - start)
     return statistics.median(times[WARM_UP:])
 
@@ -79,7 +84,10 @@ def main() -> None:
     weights = {id(each): each for each in (*model.parameters(), *model.buffers())}.values()
     lazy.realize(list(weights))
     gigabytes, bandwidth = sum(each.nbytes for each in weights) / 1e9, peak_gigabytes()
-    times = {"lazy": min(seconds_a_token(model) for _ in range(3))}
+    times = {
+        name: min(seconds_a_token(model, is_jitted) for _ in range(3))
+        for name, is_jitted in (("lazy, under jit", True), ("lazy, plain calls", False))
+    }
     if shutil.which("llama-bench"):
         with tempfile.TemporaryDirectory() as scratch:
             write_gguf(folder, path := Path(scratch, "model.gguf"), options.bits)

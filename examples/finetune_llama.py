@@ -136,11 +136,18 @@ def tune(model: Llama, tokens: np.ndarray, options: argparse.Namespace) -> None:
 @lazy.no_grad()
 def sample(model: Llama, prompt: list[int], count: int, choices: int = 40) -> list[int]:
     """Continues the prompt, drawing each token from among the likeliest."""
-    written, cache = list(prompt), nn.KVCache()
-    for _ in trange(count, desc="Writing", unit="token", leave=False):
-        logits = model(np.array([written[cache.length :]]), cache)[0, -1]
+    cache = nn.KVCache(capacity=len(prompt) + count)
+
+    @lazy.jit  # The cache keeps its shape, so a token replays the step of the one before.
+    def drawn(new: Tensor) -> Tensor:
+        logits = model(new, cache)[0, -1]
         logits, tokens = lazy.topk(logits, min(choices, len(logits)))
-        written.append(tokens[lazy.random.categorical(logits)].item())
+        return tokens[lazy.random.categorical(logits)].copy()
+
+    written, new = list(prompt), prompt
+    for _ in trange(count, desc="Writing", unit="token", leave=False):
+        new = [drawn(np.array([new])).item()]
+        written += new
     return written
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
-from lazy.functions.creation import arange, asarray
+from lazy.functions.creation import arange, asarray, zeros
 from lazy.functions.elementwise import cos, sin
 from lazy.functions.manipulation import concat
 from lazy.graph import dtypes
@@ -13,6 +14,7 @@ from lazy.nn.functional.recipes import from_recipe
 from lazy.nn.layers import Linear
 from lazy.nn.module import Module
 from lazy.tensor import Tensor, TensorLike
+from lazy.tracing import recorder
 
 
 class Rotation(NamedTuple):
@@ -56,27 +58,58 @@ class RotaryEmbedding(Module):
 
 
 class KVCache:
-    """The keys and values that each attention layer has seen of one batch of texts."""
+    """The keys and values that each attention layer has seen of one batch of texts.
 
-    def __init__(self) -> None:
+    With a `capacity` they are written in place, and lengths are tensors. No shape then changes from
+    one token to the next, so `jit` can replay a step. Positions beyond it raise `IndexError`.
+    """
+
+    def __init__(self, capacity: int | None = None) -> None:
+        if capacity is not None and (capacity := operator.index(capacity)) < 1:
+            raise ValueError(f"capacity must be positive, not {capacity}")
+        self.capacity = capacity
         self._layers: dict[object, tuple[Tensor, Tensor]] = {}
+        self._filled: dict[object, Tensor] = {}
 
     @property
-    def length(self) -> int:
+    def length(self) -> int | Tensor:
         """How many positions it holds. Read it before a pass, to number the new ones."""
         return next(map(self.length_of, self._layers), 0)
 
-    def length_of(self, layer: object) -> int:
+    def length_of(self, layer: object) -> int | Tensor:
         """How many positions one layer has seen."""
+        if layer in self._filled:
+            return self._filled[layer].copy()
         return self._layers[layer][0].shape[-2] if layer in self._layers else 0
 
     def extend(self, layer: object, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Appends along the last axis but one, and gives all that the layer has seen."""
+        """Appends along the last axis but one. Gives all that the layer has seen, and then zeros
+        up to any capacity.
+        """
+        if self.capacity is not None:
+            return self._write(layer, key, value, self.capacity)
         if layer in self._layers:
             keys, values = self._layers[layer]
             key, value = concat([keys, key], axis=-2), concat([values, value], axis=-2)
         self._layers[layer] = key, value
         return key, value
+
+    def _write(self, layer: object, key: Tensor, value: Tensor, room: int) -> tuple[Tensor, Tensor]:
+        # A trace must not read a value. A replay checks the indices, and then changes nothing.
+        wanted = key.shape[-2] + (0 if recorder.get() else int(self.length_of(layer)))
+        if wanted > room:
+            raise IndexError(f"{wanted} positions do not fit a capacity of {room}")
+        shapes = [(*each.shape[:-2], room, each.shape[-1]) for each in (key, value)]
+        if layer not in self._layers:
+            self._layers[layer] = zeros(shapes[0], key.dtype), zeros(shapes[1], value.dtype)
+            self._filled[layer] = zeros((), dtypes.int64)
+        (keys, values), filled = self._layers[layer], self._filled[layer]
+        if [keys.shape, values.shape] != shapes:  # The writes would broadcast.
+            raise ValueError(f"keys of shape {key.shape} do not continue those of {keys.shape}")
+        places = arange(key.shape[-2]) + filled
+        keys[..., places, :], values[..., places, :] = key, value
+        filled += len(places)
+        return keys.copy(), values.copy()
 
 
 class GroupedQueryAttention(Module):
@@ -112,8 +145,8 @@ class GroupedQueryAttention(Module):
         cache: KVCache | None = None,
         key_mask: TensorLike = None,
     ) -> Tensor:
-        """`input` is (batch, length, embed_dim). `key_mask`, of (batch, cached + length), is False
-        at padding.
+        """`input` is (batch, length, embed_dim). `key_mask` is False at padding. Its shape is
+        (batch, cached + length), or (batch, capacity) if the cache has one.
         """
         if input.ndim != 3:
             raise ValueError(f"shape {input.shape} is not (batch, length, embed_dim)")
@@ -127,14 +160,17 @@ class GroupedQueryAttention(Module):
         if rotation is not None:
             query, key = rotation.apply(query), rotation.apply(key)
         cached = 0 if cache is None else cache.length_of(self)
-        mask = None if key_mask is None else _over_keys(key_mask, (batch, cached + length))
+        room = (cache and cache.capacity) or int(cached) + length
+        mask = None if key_mask is None else _over_keys(key_mask, (batch, room))
         if cache is not None:
             key, value = cache.extend(self, key, value)
-        if cached and length > 1:  # `is_causal` would line the queries up with the first keys.
-            earlier = arange(cached + length) <= arange(length)[:, None] + cached
+        # `is_causal` lines the queries up with the first keys.
+        is_causal = isinstance(cached, int) and not cached
+        if not is_causal and (length > 1 or isinstance(cached, Tensor)):
+            earlier = arange(room) <= arange(length)[:, None] + cached
             mask = earlier if mask is None else mask & earlier
         mixed = functional.scaled_dot_product_attention(
-            query, key, value, mask, is_causal=not cached, enable_gqa=True
+            query, key, value, mask, is_causal=is_causal, enable_gqa=True
         )
         output: Tensor = self.o_proj(
             mixed.swapaxes(1, 2).reshape(batch, length, self.o_proj.in_features)

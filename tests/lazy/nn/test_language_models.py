@@ -125,17 +125,64 @@ def test_bad_arguments_are_refused(arguments):
         nn.quantize(**{"model": linear(4, 4)} | arguments)
 
 
-def test_llama_gives_the_logits_of_transformers_with_a_cache_or_without(cpu):
+@pytest.mark.parametrize("capacity", [None, 14])
+def test_llama_gives_the_logits_of_transformers_with_a_cache_or_without(cpu, capacity):
     transformers, model = required("transformers"), llama()
     twin = transformers.LlamaForCausalLM(transformers.LlamaConfig(**CONFIG))
     weights = {key: torch.tensor(each.numpy()) for key, each in model.state_dict().items()}
     twin.model.load_state_dict({key: each for key, each in weights.items() if "lm_head" not in key})
-    expected, cache = twin(torch.tensor(TOKENS)).logits.detach().numpy(), nn.KVCache()
+    expected, cache = twin(torch.tensor(TOKENS)).logits.detach().numpy(), nn.KVCache(capacity)
     with lazy.no_grad():
         assert_close(model(TOKENS), expected, 1e-4)
         pieces = [model(each, cache) for each in np.split(TOKENS, [6, 7], axis=1)]
     assert_close(lazy.concat(pieces, 1), expected, 1e-4)
     assert cache.length == 11
+
+
+def test_a_cache_with_a_capacity_lets_jit_replay_each_token(cpu):
+    model, cache = llama(), nn.KVCache(11)
+    step = lazy.jit(lambda tokens: model(tokens, cache))
+    with lazy.no_grad():
+        pieces = [step(each) for each in np.split(TOKENS, range(4, 11), axis=1)]
+        assert_close(lazy.concat(pieces, 1), model(TOKENS).numpy(), 1e-4)
+        assert step.replays >= 5
+        with pytest.raises(IndexError, match="11"):
+            step(TOKENS[:, :1])
+    assert cache.length == 11
+
+
+@pytest.mark.parametrize("lengths", [(5,), (3, 2), (4, 1)])
+def test_a_full_cache_refuses_more_and_keeps_what_it_has(lengths):
+    attention, cache = nn.GroupedQueryAttention(16, 4, 2), nn.KVCache(4)
+    with lazy.no_grad(), pytest.raises(IndexError, match="4"):
+        for length in lengths:
+            attention(lazy.asarray(normal(1, length, 16)), cache=cache).numpy()
+    assert cache.length == sum(lengths[:-1])
+
+
+def test_padding_and_gradients_are_the_same_with_a_capacity():
+    attention, is_real = nn.GroupedQueryAttention(16, 4, 2), np.arange(9) >= [[0], [2]]
+
+    def output_and_gradient(cache):
+        x, outputs = lazy.asarray(normal(2, 7, 16), requires_grad=True), []
+        for start, stop in (0, 4), (4, 5), (5, 7):
+            mask = is_real if cache.capacity else is_real[:, :stop]
+            outputs.append(attention(x[:, start:stop], cache=cache, key_mask=mask))
+        lazy.square(output := lazy.concat(outputs, 1)[:, 2:]).sum().backward()
+        return output.detach().numpy(), x.grad.numpy()
+
+    for pair in zip(*map(output_and_gradient, (nn.KVCache(9), nn.KVCache())), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+
+
+def test_a_cache_refuses_a_bad_capacity_and_another_batch():
+    for capacity, error in (0, ValueError), (2.5, TypeError):
+        with pytest.raises(error):
+            nn.KVCache(capacity)
+    attention, cache = nn.GroupedQueryAttention(16, 4, 2), nn.KVCache(4)
+    attention(lazy.ones((3, 1, 16)), cache=cache)
+    with pytest.raises(ValueError, match="do not continue"):
+        attention(lazy.ones((1, 1, 16)), cache=cache)
 
 
 def test_padding_is_hidden():
