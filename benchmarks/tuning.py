@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import sys
 import tempfile
 import time
@@ -104,6 +105,9 @@ def measure(way: str, options: argparse.Namespace) -> dict[str, Any]:
             held_out = [loss_of(each).item() for each in windows[::-1][: options.held_out]]
         seconds, losses = [], []
         for step in range(options.steps):
+            for path in options.folder.glob("*.safetensors") if options.cold else ():
+                with path.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             start = time.perf_counter()
             loss = loss_of(windows[step % options.windows])
             loss.backward()
@@ -151,6 +155,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=4, help="of which the best warm one counts")
     parser.add_argument("--windows", type=int, default=1, help="of text, which the steps go round")
     parser.add_argument("--held-out", type=int, default=0, help="windows to find the perplexity on")
+    parser.add_argument("--cold", action="store_true", help="each step starts from the disk")
     parser.add_argument("--length", type=int, default=256)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     for name in ("--folder", "--tokens"):

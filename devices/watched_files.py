@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import mmap
 import os
+import sys
 import time
 import weakref
 import zlib
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lazy.devices.pages import page_out
@@ -64,6 +68,21 @@ class WatchedFile:
     def page_out(self) -> None:
         """Takes its pages out of the process's resident memory."""
         page_out(self.pages)
+
+    def read_ahead(self, array: NDArray[Any]) -> None:
+        """Starts the disk on an array that lies in it, unless its middle is in the file cache."""
+        if sys.platform == "linux":
+            start, stop = (at - self.addresses.start + self.offset for at in byte_bounds(array))
+            try:
+                os.preadv(self.descriptor, [bytearray(1)], (start + stop) // 2, os.RWF_NOWAIT)
+            except OSError:
+                with contextlib.suppress(RuntimeError):  # Python has no thread to spare.
+                    _thread.start_new_thread(self._read_into_cache, (start, stop - start))
+
+    def _read_into_cache(self, start: int, nbytes: int) -> None:
+        """This copies nothing. `MADV_WILLNEED` would fetch small pages, which are slower to map."""
+        with contextlib.suppress(OSError), open(os.devnull, "wb", buffering=0) as nowhere:
+            os.sendfile(nowhere.fileno(), self.descriptor, start, nbytes)
 
     def _sampled(self) -> int:
         if not hasattr(os, "pread"):  # Windows lets nobody copy over a mapped file.

@@ -40,6 +40,7 @@ from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
 from lazy.scheduler.runtime.native import LEAST_STREAMED_BYTES
 from lazy.scheduler.runtime.progress import FailedCheck, Overtaken, Progress
+from lazy.scheduler.runtime.read_ahead import LEAD_BYTES, ReadAhead
 from lazy.scheduler.schedule import Scheduled
 
 _running: ContextVar[Run | None] = ContextVar("running", default=None)
@@ -117,6 +118,8 @@ class Run:
             progress.streams = bool(executable.plan.on_disk) or any(
                 map(_is_large_file, captured.data)
             )
+            if sum(len(file.pages) for file in self._files) > LEAD_BYTES:
+                progress.ahead = ReadAhead(executable.plan, progress.buffers)
         self._progress = progress
 
     def _inputs(self) -> list[Any]:

@@ -17,6 +17,7 @@ from lazy.scheduler.plan.carries import overwritten_carries, shared_results
 from lazy.scheduler.plan.launchers import copier_of
 from lazy.scheduler.plan.records import Carried, Filled, Flow, Plan, Slot, Step
 from lazy.scheduler.runtime.progress import FailedCheck, Observer, Progress
+from lazy.scheduler.runtime.read_ahead import ReadAhead
 
 
 class BodyRunner(Protocol):
@@ -102,6 +103,7 @@ class LoopSegment:
             buffers[slot], outputs[carry] = outputs[carry], None
         observer = outer.observer and _inside(path, outer.observer)
         progress = Progress(buffers, scalars, outer.spill_dir, observer)
+        progress.ahead = outer.ahead and ReadAhead(body, buffers)
         try:
             if body.checks:
                 runner.verify(progress)

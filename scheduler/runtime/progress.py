@@ -12,6 +12,7 @@ from lazy.devices.host import PooledBuffer
 from lazy.graph.node import Buffer
 from lazy.scheduler.control.bodies import BodyPath
 from lazy.scheduler.plan.records import Check, Plan, Step
+from lazy.scheduler.runtime.read_ahead import ReadAhead
 
 # Is told of each launch as it ends: its plan, its step, when it began, and the body that it is in.
 Observer: TypeAlias = Callable[[Plan, Step, float, BodyPath], None]
@@ -38,6 +39,7 @@ class Progress:
     """
 
     __slots__ = (
+        "ahead",
         "buffers",
         "done",
         "launches",
@@ -60,6 +62,7 @@ class Progress:
         self.scalars, self.spill_dir, self.observer = scalars, spill_dir, observer
         self.done = 0  # Steps.
         self.streams = False  # It decides how launches are cut, and so how they are counted.
+        self.ahead: ReadAhead | None = None
         self.launches = LaunchCounter()
         self.tickets: dict[int, list[bool]] = {}  # By step; empty once used. Copies share them.
         # The native table in hand, its addresses, and the memory that those point into.
@@ -68,7 +71,7 @@ class Progress:
     def copy(self) -> Progress:
         other = Progress(self.buffers.copy(), self.scalars, self.spill_dir)
         other.done, other.placed, other.launches[0] = self.done, self.placed, self.launches[0]
-        other.tickets, other.streams = self.tickets, self.streams
+        other.tickets, other.streams, other.ahead = self.tickets, self.streams, self.ahead
         return other
 
     def cancel(self) -> None:

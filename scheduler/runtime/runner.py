@@ -59,6 +59,8 @@ class Runner:
         while (number := progress.done) < stop:
             started = time.perf_counter() if observer else 0
             end = stop if plan.layout and not observer else number + 1
+            if progress.ahead:
+                end = progress.ahead.before(number, end)
             segments[number].run(progress, end)
             progress.done = end
             progress.require_current()

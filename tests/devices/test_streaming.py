@@ -1,10 +1,17 @@
 """Under a budget, a mapped file passes through resident memory and does not gather there."""
 
+import os
 import sys
+from queue import SimpleQueue
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import lazy
+from lazy.devices.watched_files import WatchedFile, watch
+from lazy.scheduler import runs
+from lazy.scheduler.runtime import read_ahead
 from tests.processes import python
 
 PROGRAM = """
@@ -27,3 +34,41 @@ def test_a_file_larger_than_the_budget_never_becomes_resident(tmp_path):
     array.flush()
     found = np.array(python("-c", PROGRAM, tmp_path / "x.npy").split(), float).reshape(2, 2)
     assert found[:, 0].tolist() == [40, 2000] and found[:, 1].max() < 80e6
+
+
+@pytest.mark.parametrize("rows", [8, 4096], ids=["whole", "in blocks"])
+def test_weights_are_asked_for_in_order_and_a_few_steps_early(tmp_path, monkeypatch, cpu, rows):
+    arrays = np.random.default_rng(0).standard_normal((9, 256, 256), np.float32) / 16
+    lazy.save(path := tmp_path / "w.safetensors", {str(n): each for n, each in enumerate(arrays)})
+    weights, asked = lazy.load(path), []
+    for module in (read_ahead, runs):
+        monkeypatch.setattr(module, "LEAD_BYTES", 2 * arrays[0].nbytes)
+
+    def noted(file, array):
+        (number,) = np.flatnonzero(arrays[:, 0, 0] == array.flat[0])
+        asked.append((number, profile.launches))
+
+    monkeypatch.setattr(WatchedFile, "read_ahead", noted)
+    x = lazy.random.normal((rows, 256)).realize()
+    y, expected = x, x.numpy()
+    for number in range(9):
+        y, expected = lazy.tanh(y @ weights[str(number)]), np.tanh(expected @ arrays[number])
+    y = y.sum()
+    with lazy.memory_budget(x.nbytes + 3_000_000), lazy.profile() as profile:
+        assert y.item() == pytest.approx(expected.sum(), abs=0.01)
+    numbers, launches = zip(*asked, strict=True)
+    assert list(dict.fromkeys(numbers)) == list(range(9))
+    assert launches[:3] == (0, 0, 0) and 0 < launches[numbers.index(8)] < profile.launches - 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked to read ahead")
+def test_an_array_that_is_not_cached_is_read_from_its_place_in_the_file(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "x.npy", values := np.arange(100_000))
+    part = np.load(path, mmap_mode="r")[70_000:90_000]
+    sent = SimpleQueue()
+    monkeypatch.setattr(os, "preadv", mock.Mock(side_effect=BlockingIOError))
+    monkeypatch.setattr(
+        os, "sendfile", lambda _, file, at, size: sent.put(os.pread(file, size, at))
+    )
+    watch(part).read_ahead(part)
+    assert sent.get(timeout=30) == values[70_000:90_000].tobytes()
