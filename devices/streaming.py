@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from psutil import Process
 
 RESIDENT_BYTES = 16 << 20  # What may gather before it is given back.
+LEAST_STREAMED_BYTES = 64 << 20  # A smaller array is left to the thread that watches.
 _LOOK_SECONDS = 0.002  # Two Zen 3 cores map about as much again in this time.
 _LEAST_LOOK_SECONDS = 0.0002  # A look takes about a tenth of this.
 

@@ -6,9 +6,9 @@ import contextlib
 import sys
 from collections.abc import Collection, Iterable, Iterator
 
-from lazy.devices.disk import has_spills
+from lazy.devices.disk import DiskBuffer, has_spills
 from lazy.devices.host import ArrayBuffer
-from lazy.devices.streaming import streaming
+from lazy.devices.streaming import LEAST_STREAMED_BYTES, streaming
 from lazy.devices.watched_files import WatchedFile, are_any
 from lazy.graph.node import Node
 from lazy.scheduler.lock import lock
@@ -26,6 +26,12 @@ def files_of(nodes: Iterable[Node]) -> set[WatchedFile]:
         for node in nodes
         if isinstance(node.buffer, ArrayBuffer) and node.buffer.file
     }
+
+
+def is_large_file(node: Node) -> bool:
+    buffer = node.buffer
+    is_mapped = isinstance(buffer, DiskBuffer) or (isinstance(buffer, ArrayBuffer) and buffer.file)
+    return bool(is_mapped) and node.nbytes >= LEAST_STREAMED_BYTES
 
 
 def reading(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lazy.devices.disk import DiskBuffer, move_to_disk
+from lazy.devices.disk import move_to_disk
 from lazy.devices.host import ArrayBuffer
 from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
 from lazy.devices.usage import Usage
@@ -25,7 +25,7 @@ from lazy.scheduler.interpreter import journal
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged
 from lazy.scheduler.plan.records import Plan, Step
-from lazy.scheduler.reading import files_of, reading
+from lazy.scheduler.reading import files_of, is_large_file, reading
 from lazy.scheduler.records import Record, Request
 from lazy.scheduler.requests.backward_passes import pending_passes
 from lazy.scheduler.requests.donation import Donated, are_exclusive, is_exclusive
@@ -38,7 +38,6 @@ from lazy.scheduler.requests.results import (
 )
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.scheduler.runtime import replicas
-from lazy.scheduler.runtime.native import LEAST_STREAMED_BYTES
 from lazy.scheduler.runtime.progress import FailedCheck, Overtaken, Progress
 from lazy.scheduler.runtime.read_ahead import LEAD_BYTES, ReadAhead
 from lazy.scheduler.schedule import Scheduled
@@ -116,7 +115,7 @@ class Run:
             progress = Progress(self._inputs(), captured.scalars, scheduled.spill_dir)
         if self._limits:
             progress.streams = bool(executable.plan.on_disk) or any(
-                map(_is_large_file, captured.data)
+                map(is_large_file, captured.data)
             )
             if sum(len(file.pages) for file in self._files) > LEAD_BYTES:
                 progress.ahead = ReadAhead(executable.plan, progress.buffers)
@@ -214,12 +213,6 @@ class Run:
         captured = captured_at(self._captured, path)
         for profile in self._profiles:
             profile.launched(plan, step, captured, started, Usage.peak - self._elsewhere)
-
-
-def _is_large_file(node: Node) -> bool:
-    buffer = node.buffer
-    is_mapped = isinstance(buffer, DiskBuffer) or (isinstance(buffer, ArrayBuffer) and buffer.file)
-    return bool(is_mapped) and node.nbytes >= LEAST_STREAMED_BYTES
 
 
 def _give_own_buffer(aliases: Sequence[Node]) -> None:

@@ -20,6 +20,7 @@ from lazy.scheduler.interpreter.survey import Survey, surveyed
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged, log_interpreted
 from lazy.scheduler.placement.pins import ambient_device
+from lazy.scheduler.reading import is_large_file
 from lazy.scheduler.requests.backward_passes import may_be_pending
 from lazy.scheduler.requests.batches import Batch
 from lazy.scheduler.requests.donation import unreachable
@@ -99,6 +100,9 @@ class Decision:
         if not (survey := self._survey):
             return False
         if self._budget is not None:
+            # NumPy would not pause, and even one column maps the pages of every row.
+            if any(map(is_large_file, survey.inputs)):
+                return False
             return survey.peak_bytes() <= self._share_of_budget()
         if survey.most_new_bytes <= SURELY_AVAILABLE_BYTES:
             return True

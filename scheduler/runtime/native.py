@@ -14,7 +14,7 @@ import numpy as np
 from lazy.devices.contract import NativeDevice
 from lazy.devices.host import PooledBuffer, flat
 from lazy.devices.registry import device_named
-from lazy.devices.streaming import RESIDENT_BYTES, keep_up
+from lazy.devices.streaming import LEAST_STREAMED_BYTES, RESIDENT_BYTES, keep_up
 from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Matmul
 from lazy.fusion.ir.recurrence import Recurrence
@@ -29,7 +29,6 @@ from lazy.scheduler.runtime.progress import Progress
 _BYTES_PER_CALL, _KERNEL_OPS_PER_CALL, _MATMUL_FLOPS_PER_CALL = 5e8, 1e9, 3e10
 _STATEMENTS_PER_CALL = 1e7  # Of a recurrence, in which a math function may take 20 ns.
 MOST_PIECES = 16_384  # A launch of over an hour has longer pieces.
-LEAST_STREAMED_BYTES = 64 << 20  # A smaller array is left to the thread that watches.
 
 Pace: TypeAlias = Callable[[Plan, Step], float]  # `calls_for`, or one that pauses more often.
 

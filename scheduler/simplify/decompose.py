@@ -8,7 +8,7 @@ from lazy.fusion.limits import Limits
 from lazy.graph import build, dtypes
 from lazy.graph.build import swap_last_axes, with_length
 from lazy.graph.node import Node, literal
-from lazy.graph.ops import Op, identity_of
+from lazy.graph.ops import CONSTANTS, ELEMENTWISE, Op, identity_of
 from lazy.graph.primitives.writes import is_low_rank_update
 from lazy.graph.sizes import gcd, note_axis, typical
 from lazy.scheduler.simplify.scatters import shared_scatter
@@ -18,6 +18,8 @@ from lazy.scheduler.simplify.segments import split_segments
 _BLOCK_ELEMENTS = 8192
 # A kernel pauses only between blocks, and a mapped file's pages gather until it does.
 _MOST_SPANNED_ELEMENTS = 1 << 21
+_MOST_OPS_TO_A_SLICE = 8
+_BLOCKS_IN_LANES = 8  # A column's are summed side by side.
 # Down columns, blocks of this many rows keep the partial results small and the prefetchers fed.
 _BLOCK_ROWS = 16
 # A cumsum is serial, so a longer one is split; that also bounds the growth of its rounding error.
@@ -81,7 +83,8 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     """Reduces blocks of a leading axis first, which gives a kernel rows to share among threads."""
     (x,), (combine, (axis, *later)) = node.inputs, node.params
     shape, size = [*map(typical, x.shape)], typical(x.size)
-    has_rows = math.prod(shape[:axis]) >= limits.parallel_rows or size < 8 * _BLOCK_ELEMENTS
+    is_small = size < 8 * _BLOCK_ELEMENTS and size * _spread(x) <= _MOST_SPANNED_ELEMENTS
+    has_rows = math.prod(shape[:axis]) >= limits.parallel_rows or is_small
     if has_rows and size // typical(node.size) <= limits.row_steps:
         return None
     if later and _is_worth_lines(shape, axis, later):
@@ -91,13 +94,27 @@ def _split_reduction(node: Node, limits: Limits) -> Node | None:
     slab = math.prod(shape[axis + 1 :])
     wanted = max(1, _BLOCK_ELEMENTS // slab, _BLOCK_ROWS // reduced_per_slab)
     if x.op is Op.REDUCE:  # The two fuse, so a block spans all that is behind its totals.
-        spanned = slab * typical(x.inputs[0].size) // max(1, size)
-        wanted = min(wanted, max(_BLOCK_ROWS, _MOST_SPANNED_ELEMENTS // max(1, spanned)))
+        spread = typical(x.inputs[0].size) // max(1, size)
+    elif (spread := _spread(x)) > 1:
+        spread *= _BLOCKS_IN_LANES
+    if spread > 1:
+        wanted = min(wanted, max(_BLOCK_ROWS, _MOST_SPANNED_ELEMENTS // max(1, slab * spread)))
     if shape[axis] < 2 * wanted:
         return None
     blocks = _in_blocks(x, axis, wanted, identity_of(combine, x.dtype))
     partial = build.reduce(combine, blocks, [each + 1 for each in (axis, *later)])
     return build.reshape(build.reduce(combine, partial, [axis]), node.shape)
+
+
+def _spread(x: Node) -> int:
+    """How many elements of an array go by for each of these, if they are a few of its columns."""
+    for _ in range(_MOST_OPS_TO_A_SLICE):
+        if x.op in (*ELEMENTWISE, Op.RESHAPE):
+            x = max(x.inputs, key=lambda each: each.op not in (*CONSTANTS, Op.BROADCAST))
+    if x.op is not Op.SLICE or not x.shape or x.shape[0] == 1:
+        return 1
+    whole, part = (typical(math.prod(each.shape[1:])) for each in (x.inputs[0], x))
+    return whole // max(1, part)
 
 
 def _is_worth_lines(shape: list[int], axis: int, later: list[int]) -> bool:

@@ -19,9 +19,14 @@ import sys, lazy
 from lazy.devices import streaming
 from tests.resident import peak_of, resident
 streaming._look_until_ended = lambda *_: None  # As on a machine too busy to run the thread.
-with lazy.memory_budget("32MB"), lazy.use_device("cpu"):
+with lazy.memory_budget("32MB"):
     x = lazy.load(sys.argv[1])
-    for work in (lambda: lazy.tanh(x).sum(), lambda: lazy.topk(x.reshape(-1), 50).values.sum()):
+    for work in (
+        lambda: lazy.tanh(x).sum(),
+        lambda: lazy.topk(x.reshape(-1), 50).values.sum(),
+        lambda: abs(x[:, 7]).sum(),
+        lambda: lazy.sort(x[:, 7])[-1],
+    ):
         total, before = work().item(), resident("VmRSS")
         print(total, peak_of(lambda: work().item()) - before)
 """
@@ -32,8 +37,8 @@ def test_a_file_larger_than_the_budget_never_becomes_resident(tmp_path):
     array = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (20_000, 4096))
     array[::500, 7] = 50
     array.flush()
-    found = np.array(python("-c", PROGRAM, tmp_path / "x.npy").split(), float).reshape(2, 2)
-    assert found[:, 0].tolist() == [40, 2000] and found[:, 1].max() < 80e6
+    found = np.array(python("-c", PROGRAM, tmp_path / "x.npy").split(), float).reshape(4, 2)
+    assert found[:, 0].tolist() == [40, 2000, 2000, 50] and found[:, 1].max() < 80e6
 
 
 @pytest.mark.parametrize("rows", [8, 4096], ids=["whole", "in blocks"])

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 import lazy
 from lazy.devices.disk import DiskBuffer
-from lazy.scheduler import runs
+from lazy.scheduler import reading
 from lazy.scheduler.runtime import native
 from lazy.semantics import indexing
 from lazy.semantics.routines import ordering, streamed
@@ -81,7 +81,7 @@ def test_streamed_routines_agree_with_a_stable_sort(dtype, descending):
 @pytest.fixture
 def mapped(tmp_path, collected, monkeypatch):
     """20 MB in a file, and the same as an array. Kernels on it run in pieces, as on a large one."""
-    for module in (native, runs):
+    for module in (native, reading):
         monkeypatch.setattr(module, "LEAST_STREAMED_BYTES", 1 << 20)
     monkeypatch.setattr(native, "RESIDENT_BYTES", 3 << 20)
     values = np.random.default_rng(0).standard_normal(5_000_000, np.float32)
