@@ -62,7 +62,7 @@ def fitted(key: str, saved: Any, shape: Shape, dtype: DType) -> Tensor:
         raise ValueError(f"{key!r} is not an array of numbers: {error}") from None
     if value.shape != shape:
         raise ValueError(f"{key!r} has the shape {value.shape}, but {shape} is needed")
-    if value.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
+    if value.dtype in dtypes.FLOATS and dtype not in dtypes.INEXACT:
         raise ValueError(f"{key!r} holds {value.dtype}, but {dtype} is needed")
     return asarray(value, dtype)
 

@@ -90,6 +90,8 @@ class Adam(TwoMoments):
             return ArrayType(shape, wide)
         if self._share is not Optimizer._share:
             raise ValueError("moments of 8 bits cannot be sharded")
+        if wide in dtypes.COMPLEX:
+            raise TypeError(f"moments of 8 bits need real parameters, not {wide}")
         if name.endswith(_SCALES):
             return ArrayType((eight_bits.block_count(parameter.size),), wide)
         return ArrayType(shape, dtypes.int8 if name == "exp_avg" else dtypes.uint8)

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from lazy.functions.creation import full, full_like
 from lazy.functions.elementwise import where
+from lazy.functions.manipulation import stack
+from lazy.functions.views import unstack
 from lazy.graph import build, dtypes
 from lazy.graph.calls import ArrayType
 from lazy.graph.node import Node
@@ -138,7 +140,7 @@ class Optimizer:
         assert parameter.grad is not None
         wide, state = dtypes.accumulator(parameter.dtype), self._state_of(parameter, settings)
         if is_taken is not None and not isinstance(state["step"], Tensor):
-            state["step"] = full_like(is_taken, state["step"], wide)
+            state["step"] = full_like(is_taken, state["step"], dtypes.real_of(wide))
         counts_itself = isinstance(state["step"], Tensor)
         step = state["step"] + 1 if counts_itself else next_count(state, "step")
         if not counts_itself:
@@ -160,7 +162,8 @@ class Optimizer:
             value = where(master.astype(own.dtype) == own, master, value)
         moments = {name: before[state[name]] for name in self._moments(settings)}
         gradient = -gradient if settings.get("maximize") else gradient
-        value, moments = self._rule(value, gradient, moments, step, settings)
+        rule = self._rule_by_parts if wide in dtypes.COMPLEX else self._rule
+        value, moments = rule(value, gradient, moments, step, settings)
 
         after = {parameter: value} | {state[name]: each for name, each in moments.items()}
         after |= {state["master"]: value} if has_master else {}
@@ -174,6 +177,14 @@ class Optimizer:
                 step if is_taken is None else where(is_taken, step, state["step"])
             )
         return after
+
+    def _rule_by_parts(
+        self, value: Tensor, gradient: Tensor, moments: Moments, step: Count, group: Group
+    ) -> tuple[Tensor, Moments]:
+        """As in PyTorch, a complex number is stepped as two real ones."""
+        moments = {name: _parts_of(each) for name, each in moments.items()}
+        value, moments = self._rule(_parts_of(value), _parts_of(gradient), moments, step, group)
+        return _from_parts(value), {name: _from_parts(each) for name, each in moments.items()}
 
     def _touched_rows(self, parameter: Tensor, group: Group) -> TouchedRows | None:
         """Those of a table's look-ups, if they are few and the rule need see no others."""
@@ -205,7 +216,8 @@ class Optimizer:
             if name not in state:
                 own = self._share.of(parameter)
                 shape, dtype = self._type_of(name, own)
-                state[name] = filled = full(shape, start, dtype, device=own._node.device)
+                fill = start * (1 + 1j) if dtype in dtypes.COMPLEX else start
+                state[name] = filled = full(shape, fill, dtype, device=own._node.device)
                 if dtype not in dtypes.INEXACT:
                     # Codes are read through views, which would fold a constant and never free it.
                     stored = build.copy(filled._node)
@@ -252,6 +264,14 @@ class Optimizer:
     ) -> tuple[Tensor, Moments]:
         """The next value and moments. Steps count from one."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+
+def _parts_of(z: Tensor) -> Tensor:
+    return stack([z.real, z.imag])
+
+
+def _from_parts(parts: Tensor) -> Tensor:
+    return Tensor._of(build.complex_(*(each._node for each in unstack(parts))))
 
 
 def _as_stepped_so_far(parameter: Tensor, tied: dict[Handle, Node]) -> Tensor:

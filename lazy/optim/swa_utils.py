@@ -59,7 +59,7 @@ class AveragedModel(Module):
         is_first, count = self.n_averaged == 0, self.n_averaged + 1
         values = {self.n_averaged: count}
         for mean, value in zip(means, latest, strict=True):
-            if mean in averaged and mean.dtype in dtypes.FLOATS:
+            if mean in averaged and mean.dtype in dtypes.INEXACT:
                 gap = value - mean
                 change = gap / count if decay is None else gap * (1 - decay)
                 value = where(is_first, value, mean + change)

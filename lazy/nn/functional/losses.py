@@ -9,15 +9,17 @@ from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import exp, isfinite, log, log1p, maximum, minimum, sigmoid, where
 from lazy.functions.floats import hypot
 from lazy.graph import build
-from lazy.graph.dtypes import DType
+from lazy.graph.dtypes import DType, real_of
 from lazy.linalg import vector_norm
 from lazy.nn.functional.distances import pairwise_distance
 from lazy.nn.functional.precision import widened
+from lazy.semantics.reductions import require_real
 from lazy.tensor import Tensor, TensorLike
 
 
 def reduced(losses: Tensor, reduction: str, dtype: DType, weights: Tensor | None = None) -> Tensor:
     """A mean is over the total of the `weights`, if there are any."""
+    require_real(losses._node, "this loss")
     if reduction == "mean":
         losses = (
             losses.mean() if weights is None else losses.sum() / weights.sum(dtype=losses.dtype)
@@ -26,7 +28,7 @@ def reduced(losses: Tensor, reduction: str, dtype: DType, weights: Tensor | None
         losses = losses.sum()
     elif reduction != "none":
         raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
-    return losses.astype(dtype)
+    return losses.astype(real_of(dtype))
 
 
 def paired(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, DType]:

@@ -69,6 +69,42 @@ OPTIMIZERS = [
 ]
 
 
+def complex_model(library):
+    model = library.nn.Module()
+    model.z = library.nn.Parameter(library.asarray(INPUTS[0] + 1j * INPUTS[1]))
+    return model
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMIZERS)
+def test_a_complex_parameter_is_stepped_and_averaged_as_two_real_ones(name, settings):
+    results = []
+    for library in (lazy, torch):
+        model = complex_model(library)
+        kind = ReferenceLAMB if (library, name) == (torch, "LAMB") else getattr(library.optim, name)
+        optimizer = kind([{"params": model.parameters()}], lr=0.05, **settings)
+        mean = library.optim.swa_utils.AveragedModel(model)
+        for _ in range(7):
+            optimizer.zero_grad()
+            (abs(model.z - 1j) ** 2).sum().backward()
+            optimizer.step()
+            mean.update_parameters(model)
+        results.append([model.z.detach().numpy(), mean.module.z.detach().numpy()])
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
+def test_a_complex_parameter_under_a_scaler_and_with_real_or_narrow_state():
+    model = complex_model(lazy)
+    model.load_state_dict({"z": np.ones(67)})
+    optimizer, scaler = lazy.optim.Adam(model.parameters(), 0.25), lazy.optim.GradScaler()
+    scaler.scale(lazy.nn.functional.l1_loss(model.z, np.full(67, 2j))).backward()
+    scaler.step(optimizer)
+    np.testing.assert_allclose(model.z.numpy(), 0.75 + 0.25j, atol=1e-5)
+    with pytest.raises(TypeError, match="need real parameters"):
+        lazy.optim.Adam(model.parameters(), state_bits=8).step()
+    with pytest.raises(TypeError, match="needs real numbers"):
+        lazy.nn.functional.mse_loss(model.z, model.z)
+
+
 @pytest.mark.parametrize(("name", "settings"), OPTIMIZERS)
 def test_optimizer(name, settings, cpu):
     ours, theirs = runs(name, **settings)
