@@ -48,6 +48,8 @@ def is_class(indices: TensorLike, count: int) -> Tensor:
 
 
 def one_hot(tensor: TensorLike, num_classes: int) -> Tensor:
+    if num_classes < 0:
+        raise ValueError(f"num_classes cannot be {num_classes}; pass int(tensor.max()) + 1")
     return is_class(tensor, num_classes).astype(dtypes.int64)
 
 
