@@ -20,7 +20,7 @@ from lazy.scheduler.autodiff import custom
 from lazy.tensor import Tensor, as_gradient_for
 from lazy.transforms.nesting import derivatives, transforming
 from lazy.transforms.reverse import argument_positions
-from lazy.transforms.stand_ins import stand_in_for, write_back
+from lazy.transforms.stand_ins import ArgumentWrite, stand_in_for, write_back
 
 _in_forward_rule: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward_rule", default=())
 
@@ -52,11 +52,8 @@ class custom_vjp:
             return self._function(*args)
 
         given = trees.leaves(args)
-        marks = {
-            place: build.mark(Op.IDENTITY, leaf._node)
-            for place, leaf in enumerate(given)
-            if isinstance(leaf, Tensor)
-        }
+        firsts = {n: leaf._node for n, leaf in enumerate(given) if isinstance(leaf, Tensor)}
+        marks = {n: build.mark(Op.IDENTITY, node) for n, node in firsts.items()}
         passed = [stand_in_for(x, marks[n]) if n in marks else x for n, x in enumerate(given)]
         # A forward rule may call its own function, whose residuals are then found only on demand.
         is_nested = self in _in_forward_rule.get()
@@ -65,7 +62,8 @@ class custom_vjp:
         with setting(transforming, True), setting(running_rule, role):
             run = (lambda *args: (self._function(*args), None)) if is_nested else self._forward
             output, residuals = run(*trees.with_leaves(args, passed))
-        write_back((given[n], passed[n]._node) for n in marks if passed[n]._node is not marks[n])
+        written = (n for n in marks if passed[n]._node is not marks[n])
+        write_back(ArgumentWrite(given[n], firsts[n], passed[n]._node) for n in written)
         values = _nodes(output)
         self._check_closure(values, set(marks.values()))
         forms = _form(args), _form(residuals), _form(output)

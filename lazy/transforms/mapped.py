@@ -16,7 +16,7 @@ from lazy.semantics.shapes import move_axes
 from lazy.tensor import Tensor, node_of
 from lazy.transforms.examples import ExampleBatch, batch_of
 from lazy.transforms.reverse import result_of
-from lazy.transforms.stand_ins import write_back
+from lazy.transforms.stand_ins import ArgumentWrite, write_back
 
 
 def vmap(
@@ -39,11 +39,8 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves = trees.leaves((args, kwargs))
         axes = _axes_for(args, in_axes, "in_axes") + [0] * len(trees.leaves(kwargs))
-        stacks = {
-            place: _batch_first(node_of(leaves[place]), axis)
-            for place, axis in enumerate(axes)
-            if axis is not None
-        }
+        firsts = {n: node_of(leaves[n]) for n, axis in enumerate(axes) if axis is not None}
+        stacks = {n: _batch_first(node, axes[n] or 0) for n, node in firsts.items()}
         with batch_of(_batch_size([*stacks.values()], axis_size)) as batch:
             examples = {place: batch.example_of(stack) for place, stack in stacks.items()}
             passed = [Tensor._of(examples[n]) if n in stacks else x for n, x in enumerate(leaves)]
@@ -56,7 +53,8 @@ def vmap(
             if passed[place]._node is not example:
                 (stack,) = batch.stacked([passed[place]._node])
                 axis = (axes[place] or 0) % len(stack.shape)
-                written.append((leaves[place], move_axes(stack, [0], [axis])))
+                new = move_axes(stack, [0], [axis])
+                written.append(ArgumentWrite(leaves[place], firsts[place], new))
         write_back(written)
         return _stacked(batch, output, _axes_for(output, out_axes, "out_axes"))
 

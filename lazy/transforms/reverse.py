@@ -16,7 +16,7 @@ from lazy.scheduler.autodiff import backward
 from lazy.scheduler.realize import building_together
 from lazy.tensor import Tensor, as_gradient_for, node_of
 from lazy.transforms.nesting import derivatives, transforming
-from lazy.transforms.stand_ins import stand_in_for, write_back
+from lazy.transforms.stand_ins import ArgumentWrite, stand_in_for, write_back
 
 
 class Traced(NamedTuple):
@@ -41,7 +41,8 @@ def result_of(node: Node) -> Tensor:
 
 def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> Traced:
     given = trees.leaves(primals)
-    watched = [backward.watch(node_of(leaf)) for leaf in given]
+    firsts = list(map(node_of, given))
+    watched = list(map(backward.watch, firsts))
     for node in watched:
         if node.dtype not in dtypes.INEXACT:
             raise TypeError(f"only float tensors have gradients, not {node.dtype}")
@@ -61,7 +62,7 @@ def trace(function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -
     extras = [leaf._node for leaf in trees.leaves(aux) if isinstance(leaf, Tensor)]
     written = {n: each._node for n, each in enumerate(stand_ins) if each._node is not watched[n]}
     tape = backward.trace_watched([*outputs, *extras, *written.values()], watched)
-    write_back((given[place], node) for place, node in written.items())
+    write_back(ArgumentWrite(given[n], firsts[n], node) for n, node in written.items())
     aux = trees.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, Tensor) else leaf, aux)
     return Traced(primals, trees.with_leaves(output, map(Tensor._of, outputs)), aux, outputs, tape)
 

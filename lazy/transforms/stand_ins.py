@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy.functions.floats import array_equal
 from lazy.graph.node import Node
 from lazy.interop.overlap import share_elements
+from lazy.semantics.conversion import to_host
 from lazy.tensor import Tensor
 
 
@@ -22,22 +24,42 @@ def stand_in_for(argument: Any, node: Node) -> Tensor:
     return tensor._ordered_like(argument)
 
 
-def write_back(values: Iterable[tuple[Any, Node]]) -> None:
+class ArgumentWrite(NamedTuple):
+    argument: Any
+    old: Node  # Its value when the call began.
+    new: Node  # That of its stand-in now.
+
+
+def write_back(writes: Iterable[ArgumentWrite]) -> None:
     """Does to some arguments what the function has done in place to their stand-ins."""
-    if not (written := list(values)):
+    if not (written := list(writes)):
         return
-    tensors = [each for each, _ in written if isinstance(each, Tensor)]
-    arrays = [each for each, _ in written if isinstance(each, np.ndarray)]
+    tensors = [each for each, *_ in written if isinstance(each, Tensor)]
+    arrays = [each for each, *_ in written if isinstance(each, np.ndarray)]
     if share_elements(tensors) or _share_memory(arrays):
         raise ValueError(
             "the function wrote to two arguments that share elements, so one write would undo "
             "the other; pass their base once, and take the views inside"
         )
-    for argument, value in written:
+    if any(_has_changed(each.argument, each.old) for each in written):
+        raise ValueError(
+            "the function wrote to an argument, and to its elements under another name too, so "
+            "one write would undo the other; write only through the argument"
+        )
+    for argument, _, new in written:
         if isinstance(argument, Tensor):
-            argument._assign(value)
+            argument._assign(new)
         elif isinstance(argument, np.ndarray):
-            argument[...] = Tensor._of(value)
+            argument[...] = Tensor._of(new)
+
+
+def _has_changed(argument: Any, old: Node) -> bool:
+    """A view gets a new node for a write to any part of its base, so the values decide."""
+    if isinstance(argument, np.ndarray):
+        return not np.array_equal(argument, to_host(old), equal_nan=True)
+    if not isinstance(argument, Tensor) or argument._node is old:
+        return False
+    return not array_equal(argument, Tensor._of(old), equal_nan=True)
 
 
 def _share_memory(arrays: Iterable[NDArray[Any]]) -> bool:

@@ -21,7 +21,7 @@ from lazy.tensor import Tensor, node_of
 from lazy.transforms.replay.natives import fingerprint
 from lazy.transforms.replay.numbers import plain
 from lazy.transforms.replay.sharing import aliasing_key, has_own_state
-from lazy.transforms.stand_ins import stand_in_for, write_back
+from lazy.transforms.stand_ins import ArgumentWrite, stand_in_for, write_back
 
 _Container: TypeAlias = list[Any] | dict[Any, Any]
 _EXACT = frozenset({type(None), bool, int, str})  # Values of one of these are alike if equal.
@@ -109,7 +109,7 @@ class CallArguments:
     def write_back(self) -> None:
         """Does to the NumPy arrays what the function has done in place to their tensors."""
         write_back(
-            (array, tensor._node)
+            ArgumentWrite(array, node, tensor._node)
             for array, tensor, node in self.arrays.values()
             if tensor._node.serial != node.serial
         )

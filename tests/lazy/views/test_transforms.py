@@ -227,6 +227,36 @@ def test_no_write_to_an_argument_undoes_another(transform, make):
     assert x.tolist() == [[1]] * 4
 
 
+def differentiated_by_a_rule(f):
+    function = lazy.custom_vjp(lambda scale, a: scale * f(a))
+    function.defvjp(lambda *args: (function(*args), None), lambda _, g: (g, None))
+    return lambda a: lazy.grad(function)(1.0, a)
+
+
+@pytest.mark.parametrize(
+    ("transform", "make"),
+    [
+        (lazy.grad, lazy.asarray),
+        (lazy.grad, np.array),
+        (lazy.vmap, lazy.asarray),
+        (differentiated_by_a_rule, lazy.asarray),
+        (lazy.jit, np.array),
+    ],
+)
+def test_no_write_to_an_argument_undoes_one_under_another_name(transform, make):
+    x = make(np.zeros((4, 1)))
+
+    def increment_with_last_row(a):
+        a += 1
+        x[-1] += 2
+        return a.sum()
+
+    transform(increment_with_last_row)(x[:3])
+    with pytest.raises(ValueError, match="under another name"):
+        transform(increment_with_last_row)(x)
+    assert x.tolist() == [[1], [1], [1], [4]]
+
+
 def test_a_custom_rule_writes_to_its_argument_when_a_gradient_is_needed():
     def counted(x, calls):
         calls += 1
