@@ -24,12 +24,12 @@ from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
 from lazy.semantics.promotion import double, floating
 from lazy.semantics.reductions import require_real
-from lazy.tensor import Tensor, TensorLike, holds_tensor, operands_of, shortcut
+from lazy.tensor import Tensor, TensorLike, holds_tensor, in_one_float, operands_of, shortcut
 
 __all__ = ["digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
-@shortcut(np.digitize)
+@shortcut(in_one_float(np.digitize))
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     """The bin of each value, among edges that rise or fall. `right` closes the upper side."""
     if np.ndim(bins) != 1:

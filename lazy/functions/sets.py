@@ -19,7 +19,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.calls import call
 from lazy.semantics.routines.ordering import Isin
 from lazy.semantics.shapes import as_axis
-from lazy.tensor import Tensor, TensorLike, shortcut
+from lazy.tensor import Tensor, TensorLike, in_one_float, shortcut
 
 __all__ = [
     "intersect1d", "isin", "setdiff1d", "setxor1d", "union1d", "unique", "unique_all",
@@ -121,7 +121,7 @@ def unique(
     return (values, *wanted) if wanted else values
 
 
-@shortcut(np.isin)
+@shortcut(in_one_float(np.isin))
 def isin(
     element: TensorLike,
     test_elements: TensorLike,

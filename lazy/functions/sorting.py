@@ -19,7 +19,7 @@ from lazy.semantics import arithmetic, reductions
 from lazy.semantics.promotion import double, floating, joined_dtype
 from lazy.semantics.routines import ordering
 from lazy.semantics.shapes import integers, swap_axes
-from lazy.tensor import Tensor, TensorLike, node_of, operands_of, shortcut
+from lazy.tensor import Tensor, TensorLike, in_one_float, node_of, operands_of, shortcut
 
 __all__ = [
     "argpartition", "argsort", "bincount", "lexsort", "partition", "searchsorted", "sort",
@@ -75,7 +75,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True) -> T
     return TopKResult(_put_back(values, axis, node.dtype), _put_back(places, axis, dtypes.int64))
 
 
-@shortcut(np.searchsorted)
+@shortcut(in_one_float(np.searchsorted))
 def searchsorted(
     x1: TensorLike, x2: TensorLike, /, side: str = "left", sorter: TensorLike = None
 ) -> Tensor:

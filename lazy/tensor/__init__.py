@@ -29,7 +29,13 @@ from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.tensor import hints, operators
 from lazy.tensor.alike import plain
-from lazy.tensor.shortcuts import broadcast_size, elementwise_shortcut, if_finite, shortcut
+from lazy.tensor.shortcuts import (
+    broadcast_size,
+    elementwise_shortcut,
+    if_finite,
+    in_one_float,
+    shortcut,
+)
 from lazy.tensor.views import Viewable
 
 __all__ = [
@@ -40,6 +46,7 @@ __all__ = [
     "elementwise_shortcut",
     "holds_tensor",
     "if_finite",
+    "in_one_float",
     "key_of",
     "node_of",
     "nodes_of",

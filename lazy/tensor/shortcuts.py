@@ -61,6 +61,18 @@ def if_finite(theirs: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+def in_one_float(theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """For a search, in which NumPy widens float32 to meet a Python float, and ours does not."""
+
+    def checked(first: Any, second: Any, *args: Any, **options: Any) -> Any:
+        for array, number in ((first, second), (second, first)):
+            if type(number) in (float, complex) and np.asarray(array).dtype.char in "fF":
+                raise TypeError
+        return theirs(first, second, *args, **options)
+
+    return checked
+
+
 def value_of(operand: Any) -> tuple[Any, object] | None:
     """An operand as NumPy takes it, and the key of its kind. None if it needs a graph."""
     if isinstance(operand, Handle):
@@ -182,9 +194,20 @@ def _kind_if_alike(ours: Any, theirs: Any, operands: Sequence[Any]) -> ValueKind
     if not (ours.shape or ours._is_scalar):
         return None
     # A comparison's dtype does not show in which of two floats it was made.
-    floats = {each.dtype for each in operands if getattr(each, "dtype", None) in dtypes.INEXACT}
+    floats = _dtypes_among(operands) & dtypes.INEXACT
     kind = kind_of(ours.dtype) if ours.dtype in dtypes.INEXACT or len(floats) < 2 else None
     return kind and kind.like(theirs)
+
+
+def _dtypes_among(values: Sequence[Any], *, are_listed: bool = False) -> set[np.dtype[Any]]:
+    """A Python number has one only in a list, of which NumPy makes an array."""
+    found = set()
+    for each in values:
+        if type(each) in (list, tuple):
+            found |= _dtypes_among(each, are_listed=True)
+        elif isinstance(each, _ndarray | np.generic) or (are_listed and type(each) in NUMBERS):
+            found.add(np.asarray(each).dtype)
+    return found
 
 
 def _is_hot(args: Sequence[Any]) -> bool:

@@ -250,3 +250,19 @@ def test_programs_of_views_and_writes_give_numpys_values(shapes, seeds):
         for mine, wanted in [*zip(ours, theirs, strict=True), *snapshots]:
             assert_array_equal(mine.numpy(), wanted, f"seed {seed}", strict=True)
     assert immediate > 8 * seeds * SCALE
+
+
+@pytest.mark.parametrize("other", [0.1, [0.1, 0.2, 0.3], (0.1, 0.2, 1)], ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [
+        operator.eq,
+        lazy.less_equal,
+        lazy.isin,
+        lambda x, other: lazy.isin(other, x),
+        lambda x, other: lazy.searchsorted(x, other, "right"),
+        lambda x, other: lazy.digitize(other, x),
+    ],
+)
+def test_pythons_floats_are_rounded_to_meet_float32(function, other):
+    assert_alike(lambda x: function(x, other), ([0.1, 0.2, 0.3], np.float32))
