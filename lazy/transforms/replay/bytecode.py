@@ -11,6 +11,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 ANY_NAME = "*"  # Stands for an attribute whose name is computed, as in `getattr(layer, name)`.
+# Stands for the attributes of a `SimpleNamespace`, whose `==` and `repr` read them all in C.
+AS_A_WHOLE = "=="
 
 _GLOBALS = {
     *("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
@@ -22,6 +24,8 @@ _READ_ANYTHING = {
     *("__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__"),
     *("attrgetter", "methodcaller"),
 }
+_FORMATTING = {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"}
+_READ_WHOLES = {"repr", "str", "ascii", "format", "eq", "ne", "index", "count", "contains"}
 _FORMAT_FIELD = re.compile(r"\{[^{}:!]*")  # Such as "{0.rate", for `str.format`.
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
@@ -83,7 +87,16 @@ def names_in(code: CodeType) -> CodeNames:
         position = end
     if not {"attrgetter", "methodcaller", "__getattribute__"}.isdisjoint(code.co_names):
         names.loose.add(ANY_NAME)
+    if not _READ_WHOLES.isdisjoint(code.co_names) or any(map(_reads_a_whole, ops, ops[1:])):
+        names.loose.add(AS_A_WHOLE)
     return names._replace(dotted=list(dict.fromkeys(names.dotted)))
+
+
+def _reads_a_whole(before: _Bytecode, op: _Bytecode) -> bool:
+    """Whether the second may format an object, or compare it with other than a constant."""
+    if op.name == "CONTAINS_OP" or (op.name == "COMPARE_OP" and op.argument in ("==", "!=")):
+        return before.name not in ("LOAD_CONST", "LOAD_SMALL_INT")
+    return op.name in _FORMATTING or (type(op.argument) is str and "%" in op.argument)
 
 
 def _attribute(name: str) -> str:

@@ -24,7 +24,7 @@ from lazy.graph.node import Node
 from lazy.scheduler.atomic import setting
 from lazy.tensor import Tensor
 from lazy.transforms.replay import natives
-from lazy.transforms.replay.bytecode import ANY_NAME
+from lazy.transforms.replay.bytecode import ANY_NAME, AS_A_WHOLE
 from lazy.transforms.replay.guards import MISSING, Guards
 from lazy.transforms.replay.numbers import Live
 from lazy.transforms.replay.snapshots import (
@@ -117,6 +117,8 @@ class Reach:
             self._spend(1, label)
             for name in found.before:
                 self._having[name].append(found)
+            if issubclass(type(owner), types.SimpleNamespace):
+                self._having[AS_A_WHOLE].append(found)
         return found
 
     def snapshot_if_any(self, owner: object) -> AttributeSnapshot | None:
@@ -126,6 +128,10 @@ class Reach:
         self, holder: AttributeSnapshot, name: str, is_by_user: bool = True, is_loose: bool = False
     ) -> None:
         """Watches an attribute, or all of them, and queues its value."""
+        if name == AS_A_WHOLE:
+            if not issubclass(type(holder.owner), types.SimpleNamespace):
+                return
+            name = ANY_NAME
         if name == ANY_NAME and not natives.is_own(holder.before.get("__name__")):
             for each in holder.before:
                 if isinstance(each, str) and each != ANY_NAME and not each.startswith("__"):
@@ -229,7 +235,7 @@ class Reach:
         holder.is_exposed = True
         for name in self._own_names.intersection(holder.before) if holder.is_own else ():
             self.follow(holder, name, is_by_user=False)
-        for name in self._loose.intersection([*holder.before, ANY_NAME]):
+        for name in self._loose.intersection([*holder.before, ANY_NAME, AS_A_WHOLE]):
             self.follow(holder, name, is_loose=True)
         if holder.is_tensor:
             self.follow(holder, "_hooks")

@@ -98,6 +98,26 @@ def test_an_attribute_is_followed_however_it_is_kept_and_read(kind, read):
     assert_same_story(tell, 2)
 
 
+USUAL = SimpleNamespace(value=2.0)
+READS_IN_C = {
+    "equal": lambda holder: holder == USUAL,
+    "in": lambda holder: holder in [USUAL],
+    "nested": lambda holder: [holder] != [USUAL],
+    "repr": lambda holder: len(repr(holder)),
+    "f-string": lambda holder: len(f"{holder}"),
+    "percent": lambda holder: len("%s" % holder),  # noqa: UP031
+}
+
+
+@pytest.mark.parametrize("read", READS_IN_C.values(), ids=READS_IN_C)
+def test_a_namespace_is_followed_when_it_is_compared_or_printed(read):
+    def tell(jit):
+        holder = SimpleNamespace(value=2.0)
+        yield from across(jit(lambda x: x * read(holder)), [setter(holder, "value", 30.0)])
+
+    assert_same_story(tell, 2)
+
+
 CONTAINERS = {
     "list": ([1.0, 2.0], sum, lambda c: c.append(3.0)),
     "long list": ([1.0] * 20_000, lambda c: c[-9], lambda c: c.__setitem__(-9, 2.0)),
