@@ -172,6 +172,19 @@ class sparray(SparseStorage):
             return self.toarray() / x.toarray()
         return NotImplemented if x is None else self._scaled(operator.truediv, x)
 
+    def _scaled_in_place(self, function: Binary, other: Any) -> Any:
+        """As in SciPy, only by a number. Python otherwise makes a new array."""
+        if (x := _operand(other)) is None or np.ndim(x):
+            return NotImplemented
+        self._data = function(self._data, x)
+        return self
+
+    def __imul__(self, other: Any) -> Any:
+        return self._scaled_in_place(operator.imul, other)
+
+    def __itruediv__(self, other: Any) -> Any:
+        return self._scaled_in_place(operator.itruediv, other)
+
     def __neg__(self) -> Self:
         return self.with_data(-self.data)
 

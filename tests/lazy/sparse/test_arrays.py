@@ -307,3 +307,14 @@ def test_segments_by_label_agree_with_numpy(host_device, name):
     both = lazy.vmap(lambda ids: reduce(x, ids, 18))(np.stack([ids, 17 - ids]))
     np.testing.assert_allclose(both, [expected, expected[::-1]])
     check_gradient(lambda x: lazy.sin(reduce(x, ids // 2, 9)).sum(), rng.normal(size=(60, 3)))
+
+
+def test_scaling_in_place_reaches_every_name_and_the_transpose():
+    results = []
+    for library in (sparse, sp):
+        array = same = library.csr_array(np.array([[1.0, 0], [2, 3]]))
+        turned = array.T
+        array *= 6
+        array /= 2
+        results.append([each.toarray().tolist() for each in (same, turned)])
+    assert results[0] == results[1]
