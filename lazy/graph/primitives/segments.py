@@ -87,11 +87,11 @@ class SegmentRules(Rules):
 segments = SegmentRules.build
 
 
-def between_pointers(combine: Op, x: Node, pointers: Node, *, is_short: bool = False) -> Node:
+def between_pointers(combine: Op, x: Node, pointers: Node) -> Node:
     """Combines the rows of x from each pointer to the next."""
     count = pointers.size - 1
     starts, stops = (piece(pointers, 0, range(first, first + count)) for first in (0, 1))
-    return segments(combine, x, starts, stops, is_short=is_short)
+    return segments(combine, x, starts, stops)
 
 
 def _owners(starts: Node, stops: Node, length: int) -> tuple[Node, Node]:
