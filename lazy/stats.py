@@ -7,10 +7,11 @@ import math
 import operator
 from typing import Any
 
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray, ones
 from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import isnan, sqrt, where
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.semantics.shapes import Axes
 from lazy.tensor import Tensor, TensorLike
 
@@ -29,8 +30,7 @@ class _Moments:
         self._dtype, self._axis = dtypes.floating(x.dtype), axis
         x = x.astype(dtypes.accumulator(self._dtype))
         if nan_policy == "raise":
-            holds = (~isnan(x))._node
-            x = Tensor._of(build.required(x._node, holds, ValueError, "the sample has a NaN"))
+            x = required(x, ~isnan(x), "the sample has a NaN")
         self._omitted = isnan(x) if nan_policy == "omit" else None
         kept = ones(x.shape, bool) if self._omitted is None else ~self._omitted
         self.count = kept.sum(axis, keepdims=True).astype(x.dtype)

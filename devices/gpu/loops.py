@@ -18,7 +18,7 @@ from lazy.graph.ops import Op, identity_of
 from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
 
 # A float sum adds at most about this many terms before passing its total to the level above.
-_SUM_BLOCK = 32
+SUM_BLOCK = 32
 
 
 class Loops:
@@ -131,15 +131,15 @@ class Loops:
                 else:
                     end = code.let(code.index, f"{counter} + {code.number(span)}")
                     end = code.apply(Op.MINIMUM, code.index, end, stop)
-                    values, partial = over(counter, end, span // _SUM_BLOCK, _SUM_BLOCK)
+                    values, partial = over(counter, end, span // SUM_BLOCK, SUM_BLOCK)
                 for each, total, value in zip(reductions, totals, values, strict=True):
                     code.assign(total, code.apply(each.combine, each.dtype, total, value))
             return totals, partial or sharers > 1
 
         span = sharers
         rounds = any(each.combine is Op.ADD and each.dtype in dtypes.FLOATS for each in reductions)
-        while rounds and count > 2 * _SUM_BLOCK * span:
-            span *= _SUM_BLOCK
+        while rounds and count > 2 * SUM_BLOCK * span:
+            span *= SUM_BLOCK
         start = self._member if sharers > 1 else code.number(0)
         return over(start, code.number(count), span, -(-count // span))
 

@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 from lazy.devices.gpu import teams
 from lazy.devices.gpu.dialect import Code, Dialect
-from lazy.devices.gpu.loops import Loops
+from lazy.devices.gpu.loops import SUM_BLOCK, Loops
 from lazy.devices.gpu.values import ThreadScope, Values, whole
 from lazy.fusion.ir.kernels import Array, Stage, trips
 from lazy.graph import dtypes
 from lazy.graph.ops import Op
 from lazy.graph.primitives.indexing import LONGEST_SERIAL_SUM
-
-# A long sum adds at most this many terms before passing its total to the level above.
-_SUM_BLOCK = 32
 
 
 class Runs:
@@ -104,8 +101,8 @@ class Runs:
     def _total(self, initial: str, run: _Run, start: str, stop: str, most: int) -> str:
         """Adds a run's terms among at most so many entries. Long sums are sums of shorter ones."""
         code, span = self._code, run.step
-        while self._count > LONGEST_SERIAL_SUM and most > _SUM_BLOCK * span:
-            span *= _SUM_BLOCK
+        while self._count > LONGEST_SERIAL_SUM and most > SUM_BLOCK * span:
+            span *= SUM_BLOCK
         total = code.variable(self._wide, initial)
         with code.loop(start, stop, span, -(-most // span)) as position:
             target, turn = entry(code, self._entries, position)

@@ -146,8 +146,8 @@ def _as_entry(entry: Any) -> Any:
     return node_of(entry) if holds_tensor(entry) else entry
 
 
-def as_gradient_for(output: Node, gradient: TensorLike) -> Node:
+def as_gradient_for(output: Node, gradient: TensorLike, name: str = "gradient") -> Node:
     node = node_of(gradient, python_floats_for(output.dtype))
     if node.shape != output.shape:
-        raise ValueError(f"expected a gradient of shape {output.shape}, but got {node.shape}")
+        raise ValueError(f"expected a {name} of shape {output.shape}, but got {node.shape}")
     return build.cast(node, output.dtype)

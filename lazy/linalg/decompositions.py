@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray, asarrays, eye, full
 from lazy.functions.elementwise import isfinite, isnan
 from lazy.functions.views import broadcast_to
@@ -63,7 +64,7 @@ def unless_failed(routine: inverses.MatrixRoutine, complaint: str, *inputs: Node
     holds = ~isnan(result).all((-2, -1)) if result.size else asarray(True)
     for each in inputs:
         holds = holds | ~isfinite(Tensor._of(each)).all((-2, -1))
-    return Tensor._of(build.required(result._node, holds._node, LinAlgError, complaint))
+    return required(result, holds, complaint, LinAlgError)
 
 
 @shortcut(np.linalg.solve, lambda x1, x2: np.size(x1) * np.size(x2) if np.ndim(x1) > 2 else 0)
@@ -200,7 +201,7 @@ def matrix_rank(
     else:
         ranks = (values > asarray(tol)[..., None]).sum(-1)
     complaint = "a matrix that is not finite has no rank"
-    return Tensor._of(build.required(ranks._node, (~isnan(values))._node, LinAlgError, complaint))
+    return required(ranks, ~isnan(values), complaint, LinAlgError)
 
 
 def matrix_power(x: TensorLike, n: int, /) -> Tensor:

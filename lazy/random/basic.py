@@ -8,10 +8,11 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray, full
 from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import cos, exp, less, log, log1p, sqrt, tan, where
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.graph.dtypes import DType
 from lazy.random.stream import below, unit
 from lazy.semantics.shapes import ShapeLike, as_shape, broadcast_shapes
@@ -34,7 +35,7 @@ def checked(value: TensorLike, holds: Callable[[Any], Any], complaint: str) -> A
             raise ValueError(f"{complaint}, not {value}")
         return value
     tensor = asarray(value)
-    return Tensor._of(build.required(tensor._node, holds(tensor)._node, ValueError, complaint))
+    return required(tensor, holds(tensor), complaint)
 
 
 def placed(standard: Tensor, loc: TensorLike, scale: TensorLike, dtype: DType) -> Tensor:
@@ -130,7 +131,7 @@ def categorical(logits: TensorLike, axis: int = -1) -> Tensor:
     noise = -log(-log(unit(scores.shape, dtypes.float32, None) + 2.0**-26))
     drawn, is_possible = (shifted + noise).argmax(axis), peak > -math.inf
     complaint = "the logits hold NaN, or are all -inf"
-    return Tensor._of(build.required(drawn._node, is_possible._node, ValueError, complaint))
+    return required(drawn, is_possible, complaint)
 
 
 def _from_uniform(

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray, asarrays
 from lazy.functions.elementwise import clip, sqrt, where
 from lazy.functions.manipulation import concat
 from lazy.functions.padding import pad
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.linalg import inv, vector_norm
 from lazy.semantics.promotion import floating
 from lazy.tensor import Tensor, TensorLike
@@ -31,7 +32,7 @@ def _weights(w: TensorLike, points: Tensor, name: str = "w") -> Tensor:
     if weights.shape != points.shape[1:]:
         raise ValueError(f"{name} must have the shape {points.shape[1:]}, not {weights.shape}")
     holds, complaint = ~(weights < 0), f"{name} must not be negative"
-    return Tensor._of(build.required(weights._node, holds._node, ValueError, complaint))
+    return required(weights, holds, complaint)
 
 
 def _total(terms: Tensor, w: TensorLike) -> Tensor:
@@ -167,7 +168,7 @@ def squareform(X: TensorLike, *, checks: bool = True) -> Tensor:
             return found
         holds = (x == x.T) & (x.diagonal() == 0)
         complaint = "a matrix of distances must be symmetric, with zeros on its diagonal"
-        return Tensor._of(build.required(found._node, holds._node, ValueError, complaint))
+        return required(found, holds, complaint)
     count = math.isqrt(2 * x.size) + 1
     if x.shape != (count * (count - 1) // 2,):
         raise ValueError(f"shape {x.shape} is not that of the distances between some points")

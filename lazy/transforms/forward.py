@@ -10,11 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazy import trees
-from lazy.graph import build
-from lazy.graph.node import Node
-from lazy.interop.operands import python_floats_for
 from lazy.scheduler.autodiff import backward
-from lazy.tensor import node_of
+from lazy.tensor import as_gradient_for
 from lazy.transforms.reverse import result_of, trace
 
 
@@ -33,13 +30,7 @@ def jvp(
     given = trees.leaves_like(primals, tangents)
     traced = trace(function, primals, has_aux)
     tape, entries = backward.transposed(traced.tape, traced.outputs)
-    pushed = tape.pull_back(zip(entries, map(_as_tangent_for, entries, given), strict=True))
+    seeds = [as_gradient_for(*pair, "tangent") for pair in zip(entries, given, strict=True)]
+    pushed = tape.pull_back(zip(entries, seeds, strict=True))
     results = (traced.output, trees.with_leaves(traced.output, map(result_of, pushed)))
     return (*results, traced.aux) if has_aux else results
-
-
-def _as_tangent_for(primal: Node, tangent: Any) -> Node:
-    node = node_of(tangent, python_floats_for(primal.dtype))
-    if node.shape != primal.shape:
-        raise ValueError(f"expected a tangent of shape {primal.shape}, but got {node.shape}")
-    return build.cast(node, primal.dtype)

@@ -8,13 +8,14 @@ import operator
 
 import numpy as np
 
+from lazy.functions.checks import required
 from lazy.functions.creation import arange, asarray
 from lazy.functions.elementwise import exp, isfinite, log, maximum, minimum, where
 from lazy.functions.manipulation import stack
 from lazy.functions.padding import pad
 from lazy.functions.picking import take_along_axis
 from lazy.functions.views import broadcast_to
-from lazy.graph import build, dtypes
+from lazy.graph import dtypes
 from lazy.nn.functional.losses import reduced
 from lazy.nn.functional.precision import widened
 from lazy.tensor import Tensor, TensorLike
@@ -23,7 +24,7 @@ from lazy.transforms import scan
 
 def _within(values: Tensor, most: TensorLike, complaint: str) -> Tensor:
     holds = (values >= 0) & (values <= most)
-    return Tensor._of(build.required(values._node, holds._node, ValueError, complaint))
+    return required(values, holds, complaint)
 
 
 def _lengths(given: TensorLike, name: str, batch: int) -> Tensor:

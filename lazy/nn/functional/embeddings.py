@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lazy.functions.checks import required
 from lazy.functions.creation import arange, asarray, full, ones
 from lazy.functions.elementwise import maximum, where
 from lazy.functions.manipulation import concat
@@ -45,7 +46,7 @@ def _pointers(indices: Tensor, offsets: TensorLike, include_last_offset: bool) -
     ends = concat([starts.astype(dtypes.int64), full(1, indices.size, dtypes.int64)])
     holds = concat([starts[:1] == 0, ends[1:] >= ends[:-1]])
     complaint = f"offsets must start at 0, never decrease, and not pass {indices.size}"
-    pointers = Tensor._of(build.required(ends._node, holds._node, IndexError, complaint))
+    pointers = required(ends, holds, complaint, IndexError)
     return (pointers[:-1] if include_last_offset else pointers).astype(dtype)
 
 

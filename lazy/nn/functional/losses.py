@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from lazy.functions.checks import required
 from lazy.functions.creation import asarray
 from lazy.functions.data_types import finfo
 from lazy.functions.elementwise import exp, isfinite, log, log1p, maximum, minimum, sigmoid, where
 from lazy.functions.floats import hypot
-from lazy.graph import build
 from lazy.graph.dtypes import DType, real_of
 from lazy.linalg import vector_norm
 from lazy.nn.functional.distances import pairwise_distance
@@ -87,8 +87,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Of probabilities. Their logarithms stop at -100, so that the loss stays finite."""
     x, y, dtype = paired(input, target)
-    holds = ((x >= 0) & (x <= 1))._node
-    x = Tensor._of(build.required(x._node, holds, ValueError, "probabilities must be in [0, 1]"))
+    x = required(x, (x >= 0) & (x <= 1), "probabilities must be in [0, 1]")
     losses = -(y * _floored_log(x, dtype) + (1 - y) * _floored_log(1 - x, dtype))
     return reduced(weighted(losses, weight), reduction, dtype)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.linalg import LinAlgError
 
-from lazy.graph import build
+from lazy.functions.checks import required
 from lazy.modes import no_grad, recording
 from lazy.sparse.linalg.maps import TracedMap
 from lazy.tensor import Tensor
@@ -21,7 +21,7 @@ class ConvergenceError(LinAlgError):
 
 def if_converged(x: Tensor, has_converged: Tensor, complaint: str) -> Tensor:
     """x, which raises when it is computed unless the flag is set."""
-    return Tensor._of(build.required(x._node, has_converged._node, ConvergenceError, complaint))
+    return required(x, has_converged, complaint, ConvergenceError)
 
 
 class Method(Protocol):

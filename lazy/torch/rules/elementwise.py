@@ -12,6 +12,7 @@ import torch
 
 from lazy import functions as xp
 from lazy import special
+from lazy.functions.checks import required
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import DType
 from lazy.graph.ops import Op
@@ -63,8 +64,7 @@ def _nonzero(divisor: Tensor) -> Tensor:
         if not any(divisor._node.params):
             raise ZeroDivisionError
         return divisor
-    holds = (divisor != 0)._node
-    return Tensor._of(build.required(divisor._node, holds, RuntimeError, "ZeroDivisionError"))
+    return required(divisor, divisor != 0, "ZeroDivisionError", RuntimeError)
 
 
 def _fmod(x: Tensor, y: Tensor) -> Tensor:
