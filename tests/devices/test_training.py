@@ -32,6 +32,7 @@ def loss_curve(device):
 
 def test_the_loss_curve_is_the_cpus(device):
     assert loss_curve(device) == pytest.approx(loss_curve("cpu"), abs=1e-3)
+    assert loss_curve(device)[:3] == pytest.approx(loss_curve("cpu")[:3], rel=1e-5)
     assert loss_curve(device)[-1] < loss_curve(device)[0] - 1
 
 

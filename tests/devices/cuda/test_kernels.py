@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy import nn
 from lazy.devices.cuda.elementwise import templates
 from lazy.devices.numpy.meanings import evaluate
 from lazy.devices.registry import device_named
@@ -105,32 +104,3 @@ def test_a_whole_row_sees_the_same_zero_as_its_maximum(cuda):
     zeros = lazy.asarray(np.tile(np.float32([0.0, -0.0]), (200, 16)))
     signs = lazy.copysign(zeros + 1, zeros.max(1, keepdims=True)).numpy()
     assert (signs == signs[:, :1]).all()
-
-
-def _losses_of_a_transformer():
-    lazy.random.seed(0)
-    tokens = np.random.default_rng(0).integers(0, 20, (4, 21))
-    layers = nn.ModuleList(
-        [
-            embedding := nn.Embedding(20, 16),
-            attention := nn.MultiheadAttention(16, 2, batch_first=True),
-            head := nn.Sequential(nn.LayerNorm(16), nn.GELU(), nn.Dropout(0.1), nn.Linear(16, 20)),
-        ]
-    )
-    optimizer = lazy.optim.AdamW(layers.parameters(), lr=0.01)
-    for _ in range(3):
-        x = embedding(tokens[:, :-1])
-        logits = head(x + attention(x, x, x, need_weights=False, is_causal=True)[0])
-        loss = nn.functional.cross_entropy(logits.reshape(-1, 20), tokens[:, 1:].ravel())
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        yield loss.item()
-
-
-def test_a_transformer_trains_as_on_the_cpu(cuda):
-    with lazy.use_device("cpu"):
-        expected = list(_losses_of_a_transformer())
-    with lazy.profile() as profile:
-        assert list(_losses_of_a_transformer()) == pytest.approx(expected, rel=1e-5)
-    assert {event.device for event in profile.events} == {cuda.gpu.name}

@@ -11,14 +11,12 @@ from contextvars import copy_context
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import lazy
-from lazy import nn
 from lazy.devices.contract import DeviceError
 from lazy.devices.usage import Usage
 from lazy.devices.webgpu.device import adapter_names, open_device
-from lazy.nn import functional
 from lazy.scheduler.realize import realize
 from tests.signals import at_each_moment, interrupt
 
@@ -116,30 +114,6 @@ def test_threads_share_the_device(webgpu):
     with ThreadPoolExecutor(8) as pool:
         totals = [pool.submit(copy_context().run, total, n) for n in range(32)]
     assert [each.result() for each in totals] == [10_000 * n for n in range(32)]
-
-
-def transformer_losses():
-    lazy.random.seed(0)
-    embedding, norm, attention = nn.Embedding(20, 16), nn.LayerNorm(16), nn.Linear(16, 48)
-    head = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Dropout(0.1), nn.Linear(32, 20))
-    model = nn.ModuleList([embedding, norm, attention, head])
-    optimizer = lazy.optim.AdamW(model.parameters(), lr=0.01)
-    tokens = np.random.default_rng(0).integers(0, 20, (8, 13)).astype(np.int32)
-    for _ in range(4):
-        x = embedding(tokens[:, :-1])
-        query, key, value = lazy.split(attention(norm(x)), 3, axis=-1)
-        x = x + functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        loss = functional.cross_entropy(head(x).reshape(-1, 20), tokens[:, 1:].reshape(-1))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        yield loss.item()
-
-
-def test_a_transformer_trains_as_on_the_host(webgpu):
-    with lazy.use_device("numpy"):
-        expected = list(transformer_losses())
-    assert_allclose(list(transformer_losses()), expected, rtol=1e-4)
 
 
 def test_lavapipe_is_known_to_be_software(webgpu):
