@@ -124,7 +124,7 @@ def _starting_values(call: TracedCall, transactions: list[Transaction]) -> set[N
 def _live_scalars(call: TracedCall, captured: Captured) -> dict[tuple[int, DType], list[int]]:
     slots: dict[tuple[int, DType], list[int]] = {}
     for slot, bits in enumerate(captured.scalars):
-        if isinstance(bits, LiveBits) and bits.log is call.script:
+        if isinstance(bits, LiveBits) and bits.log() is call.script:
             slots.setdefault((bits.number, bits.dtype), []).append(slot)
     return slots
 

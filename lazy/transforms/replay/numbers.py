@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -24,14 +25,16 @@ class Log(Protocol):
 class LiveBits(VaryingBits):
     """A scalar's `params`. It equals only itself: two that are equal now may differ next time."""
 
-    log: Log
+    log: weakref.ref[Log]  # Devices cache scalars, and a log holds all that its call has read.
     number: int
     dtype: DType
     value: Any
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
     def fixed(self) -> bytes:
-        return encode(Live(self.value, self.log, self.number).fixed(), self.dtype)
+        if (log := self.log()) is not None:
+            Live(self.value, log, self.number).fixed()
+        return encode(self.value, self.dtype)
 
 
 def plain(value: Any) -> Any:
@@ -84,7 +87,8 @@ class Live(Varying):
         if not self.log.is_open:
             return encode(self.value, dtype)
         bits = LiveBits(encode(self.value, dtype))
-        bits.log, bits.number, bits.dtype, bits.value = self.log, self.number, dtype, self.value
+        bits.log = weakref.ref(self.log)
+        bits.number, bits.dtype, bits.value = self.number, dtype, self.value
         return bits
 
     def fixed(self) -> Any:

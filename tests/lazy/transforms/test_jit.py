@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import gc
 import itertools
 import math
+import weakref
 from functools import cache, partial
 
 import numpy as np
@@ -61,6 +63,30 @@ def test_each_call_has_its_own_learning_rate(device):
         step()
     assert_same(weight, np.full(5003, -42.5, np.float32))
     assert step.traces <= 2 and step.replays
+
+
+@pytest.mark.parametrize(
+    ("device", "reads"), [("auto", True), ("emulated-cuda", False)], indirect=["device"]
+)
+def test_a_model_is_freed_with_its_jitted_step(device, reads):
+    def trained():
+        weight = nn.Parameter(lazy.zeros(5003))
+        optimizer = lazy.optim.SGD([weight], 0.5)
+
+        @lazy.jit
+        def step(scale):
+            (weight * scale).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            return (weight * scale).sum().item() if reads else None
+
+        for scale in (1.5, 2.5, 3.5):
+            step(scale)
+        return weakref.ref(weight)
+
+    weight = trained()
+    gc.collect()
+    assert weight() is None
 
 
 def test_shapes_dtypes_and_other_arguments_key_the_trace():
