@@ -38,6 +38,10 @@ def assert_close(tensor, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
 
 
+def flattened(tensors):
+    return np.concatenate([each.numpy().ravel() for each in tensors])
+
+
 def launches(*tensors):
     with lazy.profile() as profile:
         lazy.realize(tensors)

@@ -13,7 +13,7 @@ from lazy.scheduler.cache import record_of
 from lazy.scheduler.memory import plans
 from lazy.scheduler.runtime import native
 from tests.budgets import held_bytes
-from tests.oracles import assert_close, assert_same, normal
+from tests.oracles import assert_close, assert_same, flattened, normal
 
 pytestmark = pytest.mark.usefixtures("cpu", "collected")
 DATA = normal(300, 211)
@@ -128,7 +128,7 @@ class Training:
         return loss
 
     def weights(self):
-        return np.concatenate([each.numpy().ravel() for each in self.model.parameters()])
+        return flattened(self.model.parameters())
 
 
 def test_training_needs_no_second_copy_of_weights_or_moments():

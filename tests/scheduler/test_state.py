@@ -11,7 +11,7 @@ from lazy.devices.usage import Usage
 from lazy.graph.traversal import ancestry, needed
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.requests import limits
-from tests.oracles import assert_close, assert_same, launches, normal, this_line
+from tests.oracles import assert_close, assert_same, flattened, launches, normal, this_line
 
 
 def plans_made():
@@ -143,7 +143,7 @@ class Training:
         return loss
 
     def weights(self):
-        return np.concatenate([each.numpy().ravel() for each in self.model.parameters()])
+        return flattened(self.model.parameters())
 
 
 def test_the_update_rides_along_with_the_loss(cpu):

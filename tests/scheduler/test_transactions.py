@@ -15,7 +15,7 @@ from lazy.scheduler.memory import plans
 from lazy.scheduler.memory.budget import active_budget
 from lazy.scheduler.placement.pins import pinned_device
 from tests.budgets import held_bytes
-from tests.oracles import assert_close, assert_same, normal
+from tests.oracles import assert_close, assert_same, flattened, normal
 from tests.processes import python
 from tests.signals import at_each_moment, at_moment, interrupt
 
@@ -41,7 +41,7 @@ class Training:
         states = self.optimizer.state_dict()["state"].values()
         (count,) = {state["step"] for state in states}
         tensors = [*self.model.state_dict().values(), *(state["exp_avg"] for state in states)]
-        return count, np.concatenate([each.numpy().ravel() for each in tensors])
+        return count, flattened(tensors)
 
     def restart(self, saved):
         self.model.load_state_dict(saved[0])

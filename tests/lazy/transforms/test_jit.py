@@ -17,7 +17,7 @@ from lazy import nn
 from lazy.devices.cpu.runtime.table import Table
 from lazy.nn import functional as F
 from tests.budgets import held_bytes
-from tests.oracles import assert_close, assert_same, normal
+from tests.oracles import assert_close, assert_same, flattened, normal
 
 
 def test_each_call_has_its_own_answer(device):
@@ -221,7 +221,7 @@ class Training:
     def state(self):
         tensors = [*self.model.state_dict().values()]
         tensors += [each.grad for each in self.model.parameters() if each.grad is not None]
-        return np.concatenate([each.numpy().ravel() for each in tensors])
+        return flattened(tensors)
 
 
 def plainly(function):
