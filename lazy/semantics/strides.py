@@ -22,6 +22,8 @@ def dense(shape: Shape, order: Order = None) -> Strides:
 @build.remembered
 def reshaped(strides: Strides, shape: Shape, wanted: Shape) -> Strides | None:
     """The strides of the same elements in another shape, if any describe them."""
+    if 0 in wanted:
+        return dense(wanted)
     runs: list[tuple[int, int]] = []  # The length and stride of each evenly spaced run of axes.
     for length, stride in zip(shape, strides, strict=True):
         if runs and runs[-1][1] == length * stride:

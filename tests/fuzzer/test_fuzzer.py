@@ -32,6 +32,7 @@ FOUND = {
     ),
 }
 FOUND_ON_CPU = {
+    "reshaping a transposed empty array divided by zero": drawn(600165),
     "the minimum that explain named had no room for what a loop's turns store": Case(
         (2231611243, 3196001810), most=10_000, budget=0, lengths=(31,)
     ),
