@@ -77,7 +77,7 @@ xr.apply_ufunc(np.sort, a, input_core_dims=[["x"]], output_core_dims=[["x"]])
 a.to_dataset().mean("x").heat; a.to_dataset("y").to_dataarray()
 xr.merge([a, (a * 2).rename("b")]).b
 a.to_dataset().assign(b=lambda d: d.heat**2).groupby("kind").mean().b; a.to_dataset().map(abs).heat
-a.idxmax("y"); a.idxmin("x"); a.drop_duplicates("x"); a.fillna(0).astype(int).mean("x")
+a.drop_duplicates("x"); a.fillna(0).astype(int).mean("x")
 a.fillna(0).astype(int).where(a > 0); a.astype("f4").where(a > 0)
 a.fillna(0).astype("i2").shift(x=1); (a > 0).sum(); (a > 0).where(a.x > 1); (a > 0).mean("x")
 a.astype("f4").rolling(x=2).mean(); a.astype("f4").fillna(1)
@@ -88,6 +88,7 @@ READING = calls("""
 a.dropna("x"); a.isel(x=a.argmax("x")); a.sortby(a[0, 0]); a.groupby("kind").first()
 a.resample(time="3D").last(); a.interp(y=[15, 22]); a.interpolate_na("x"); np.round(a, 1)
 a.weighted(a.y).quantile(0.5, dim="y"); a.polyfit("y", 1).polyfit_coefficients; a.compute()
+a.idxmax("y"); a.idxmin("x")
 """)
 
 
