@@ -205,3 +205,16 @@ def _batch_norm(
         variance.lerp_(wide.var(axes).to(variance.dtype), momentum)
         tensor.context.reset(token)
     return results
+
+
+@composition(*(f"upsample_{kind}d.default" for kind in ("linear1", "bilinear2", "trilinear3")))
+def _linearly_resized(x: torch.Tensor, size: Sequence[int], aligns: bool, *scales: Any) -> Any:
+    """PyTorch's kernels ignore the scale of an axis that keeps its length. Its formulas do not."""
+    given = zip(scales, size, x.shape[2:], strict=False)
+    used = [None if new == old else scale for scale, new, old in given]
+    if used == list(scales):
+        return NotImplemented
+    op = (aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d)[
+        len(size) - 1
+    ]
+    return op.default(x, size, aligns, *used)

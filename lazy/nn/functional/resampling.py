@@ -48,6 +48,8 @@ def interpolate(
     for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 1):
         if mode not in _BLENDS:
             x = _nearest(x, axis, count, step, 0.5 * (mode == "nearest-exact"))
+        elif count == x.shape[axis] and mode != "bicubic":
+            continue  # As in PyTorch, whatever the factor.
         elif align_corners:
             x = _blended(x, axis, np.linspace(0, x.shape[axis] - 1, count), mode == "bicubic")
         else:

@@ -56,6 +56,7 @@ WINDOWS = [
     case("Upsample", scale_factor=1.7, mode="nearest-exact", on=LINE),
     case("Upsample", 50, mode="linear", align_corners=True, on=LINE),
     case("Upsample", scale_factor=(1.5, 0.7), mode="bilinear", on=IMAGE),
+    case("Upsample", scale_factor=(1.05, 2), mode="bilinear", on=IMAGE),
     case("Upsample", (20, 11), mode="bicubic", on=IMAGE),
     case("Upsample", scale_factor=2, mode="trilinear", on=VOLUME),
     case("Upsample", 5, mode="area", on=IMAGE),

@@ -201,6 +201,9 @@ OPS = {
         x[0, 0].scatter_reduce(1, IDS, w[0, 0, :2, :3], "amax").index_add(0, IDS[0], w[1, 1, :3])
     ),
     "orders": lambda x, w: x.topk(2, 1).values * w.sort(1).values[:, :2] + x.max(1, True).values,
+    "resampling to the same length": lambda x, w: F.interpolate(
+        x * w, scale_factor=(1.05, 2), mode="bilinear"
+    ),
     "resampling": lambda x, w: F.interpolate(
         F.pad(x * w, [1] * 4, "reflect"), scale_factor=2, mode="bilinear"
     ),
