@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
+
+import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.node import Node
@@ -29,6 +31,7 @@ from lazy.semantics.arithmetic import elementwise
 from lazy.semantics.shapes import Axes
 from lazy.tensor import hints, operators
 from lazy.tensor.alike import plain
+from lazy.tensor.keywords import retried
 from lazy.tensor.shortcuts import (
     broadcast_size,
     elementwise_shortcut,
@@ -68,8 +71,7 @@ def _method(name: str) -> Callable[..., Any]:
         try:
             return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
         except TypeError as error:
-            hints.add_hint(error, name, (self, *args), kwargs)
-            raise
+            return retried(error, name, (self, *args), kwargs)
 
     method.__name__, method.__doc__ = name, f"`lazy.{name}` of this tensor."
     return method
@@ -130,8 +132,10 @@ class Tensor(Viewable["Tensor"]):
         )
 
     @shortcut(_calling("copy"))
-    def copy(self) -> Tensor:
+    def copy(self, order: str = "C") -> Tensor:
         """A tensor that later assignments to this one do not reach. No data moves."""
+        if order != "C":
+            return cast(Tensor, self.__array_namespace__().copy(self, order))
         return self._like(self._node)
 
     def __copy__(self) -> Self:
@@ -224,9 +228,9 @@ class Tensor(Viewable["Tensor"]):
         """Assigns one value to every element."""
         self[...] = value
 
-    def sort(self, axis: int = -1) -> None:
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
         """Sorts this tensor in place, as NumPy's method does."""
-        self[...] = self.__array_namespace__().sort(self, axis)
+        self[...] = np.sort(cast(Any, self), axis, kind, stable=stable)
 
     def partition(self, kth: Any, axis: int = -1) -> None:
         """Partitions this tensor in place, as NumPy's method does."""

@@ -23,6 +23,7 @@ from lazy.scheduler.atomic import is_deferring
 from lazy.semantics import strides
 from lazy.tensor.alike import alike, plain
 from lazy.tensor.hints import add_hint
+from lazy.tensor.keywords import retried
 
 F = TypeVar("F", bound=Callable[..., Any])
 Growth: TypeAlias = Callable[..., int]  # A bound on the elements of a result, from the arguments.
@@ -235,6 +236,8 @@ def shortcut(theirs: Callable[..., Any], growth: Growth | None = None) -> Callab
             try:
                 return in_numpy(args, options) if _is_hot(args) else ours(*args, **options)
             except TypeError as error:
+                if "." in ours.__qualname__:
+                    return retried(error, ours.__name__, args, options)
                 add_hint(error, ours.__name__, args, options)
                 raise
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -219,10 +219,12 @@ class Viewable(Differentiable[V]):
     def imag(self, value: TensorLike) -> None:
         self.imag[...] = value
 
-    def reshape(self, *shape: Any, copy: bool | None = None) -> V:
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> V:
         """The elements in another shape: a view, unless NumPy would copy or `copy` is true."""
         own = self.shape
         wanted = shapes.reshaped(own, shape[0] if len(shape) == 1 else shape)
+        if order != "C":
+            return cast(V, np.reshape(cast(Any, self), wanted, cast(Any, order), copy=copy))
         step = views.reshaping(own, wanted)
         if not copy:
             if type(step) is views.Select or self._can_reshape(wanted):
@@ -242,15 +244,19 @@ class Viewable(Differentiable[V]):
         path, whole = self._placed()
         return path.can_reshape(whole, wanted)
 
-    def ravel(self) -> V:
-        """The elements along one axis, in C order: a view, if that is the order they are in."""
+    def ravel(self, order: str = "C") -> V:
+        """The elements along one axis: a view, if they are in that order."""
+        if order != "C":
+            return cast(V, np.ravel(cast(Any, self), cast(Any, order)))
         path, whole = self._placed()
         return self.reshape(self.size, copy=not path.is_contiguous(whole) or None)
 
     @shortcut(np.ndarray.flatten)
-    def flatten(self) -> V:
-        """A copy of the elements along one axis, in C order."""
-        return self.reshape(self.size, copy=True)
+    def flatten(self, order: str = "C") -> V:
+        """A copy of the elements along one axis."""
+        if not isinstance(order, str):
+            raise TypeError(f"order must be a letter, not {order!r}")
+        return (self if order == "C" else self.ravel(order)).reshape(self.size, copy=True)
 
     def squeeze(self, axis: Axes = None) -> V:
         return self.reshape(shapes.squeezed(self.shape, axis))
