@@ -30,9 +30,11 @@ class SearchLimits(NamedTuple):
     is_body: bool = False  # Whether it fits one block of a loop.
 
 
-def best_tiling(graph: Graph, plan: Plan, least_gain: float, limits: SearchLimits) -> Tiling | None:
-    """The region that covers most of the plan's peak, if it would save this share of it."""
-    top, live = usage.peak(plan).nbytes, _at_peak(graph, plan)
+def best_tiling(
+    graph: Graph, plan: Plan, step: int, least_gain: float, limits: SearchLimits
+) -> Tiling | None:
+    """The region that covers most of a step's memory, if it would save this share of the peak."""
+    top, live = usage.peak(plan).nbytes, _live_at(graph, plan, step)
     stored = {graph.nodes[slot.position] for slot in plan.slots}
     small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
 
@@ -74,9 +76,9 @@ def _regions(graph: Graph, seeds: Iterable[Node], repeats: bool) -> Iterator[tup
                 yield seed, region
 
 
-def _at_peak(graph: Graph, plan: Plan) -> list[tuple[Node, int]]:
-    """The nodes behind the buffers at the peak, with their bytes, largest first."""
-    step = plan.steps[number := usage.peak(plan).step]
+def _live_at(graph: Graph, plan: Plan, number: int) -> list[tuple[Node, int]]:
+    """The nodes behind the buffers that exist during a step, with their bytes, largest first."""
+    step = plan.steps[number]
     live = [
         (graph.nodes[plan.slots[n].position], size)
         for n, size in usage.live_at(plan, number).items()
@@ -99,10 +101,10 @@ def _seeds(live: list[tuple[Node, int]]) -> list[Node]:
     return [nodes[end] for nodes in list(by_shape.values())[:_SEEDS] for end in (0, -1)]
 
 
-def passing_less(tiling: Tiling, plan: Plan) -> Tiling:
-    """The same loop. Of earlier values, only those that the plan has at its peak pass it by."""
+def passing_less(tiling: Tiling, plan: Plan, step: int) -> Tiling:
+    """The same loop. Of earlier values, only those that the plan has at a step pass it by."""
     graph, region, top = tiling.graph, tiling.region, usage.peak(plan).nbytes
-    kept = {*tiling.invariants, *region.needs, *(node for node, _ in _at_peak(graph, plan))}
+    kept = {*tiling.invariants, *region.needs, *(node for node, _ in _live_at(graph, plan, step))}
     stored = {node for node in tiling.stored if node in kept or node.nbytes * NEGLIGIBLE < top}
     return Tiling(graph, region, stored)
 

@@ -2,7 +2,8 @@
 
 Repeating steps is tried first, and kept if it costs next to nothing. Otherwise the region that
 covers most of the peak is tiled in the largest blocks that fit, or the forward pass saves less.
-Each part that is still too large is fitted in the same way.
+Each part that is still too large is fitted in the same way. Most remedies plan the program again,
+so those that cannot shrink its bottleneck are skipped.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from lazy.scheduler.capture.program import Program
+from lazy.scheduler.memory.bottleneck import Bottleneck
 from lazy.scheduler.memory.choice import (
     LEAST_BLOCK_BYTES,
     SearchLimits,
@@ -20,10 +22,11 @@ from lazy.scheduler.memory.choice import (
     with_fewer_sums,
 )
 from lazy.scheduler.memory.packing import packed_within
-from lazy.scheduler.memory.recompute import leanest, recomputed
+from lazy.scheduler.memory.recompute import floors, leanest, recomputed
 from lazy.scheduler.memory.stitch import stitched
 from lazy.scheduler.memory.tiling import Graph, Part, Tiling
 from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.memo import memoised
 from lazy.scheduler.plan.order import just_in_time, with_donated
 from lazy.scheduler.plan.planner import body_plan, cut_plan, make_plan
 from lazy.scheduler.plan.records import Body, Plan
@@ -51,6 +54,7 @@ _LEAST_SHARED_BYTES = 4 << 20  # The leanest plan does not repeat a loop for sma
 _WHOLE = SearchLimits()
 
 
+@memoised
 def fitted(program: Program, plan: Plan, allowance: int, limits: SearchLimits = _WHOLE) -> Plan:
     """The fastest plan within the allowance, or else the leanest. `plan` is the unbudgeted one."""
     if _fits(plan, allowance) or not plan.steps:
@@ -80,27 +84,42 @@ def _remedies(
     waits = covering and (limits.is_body or _is_mostly_sums(covering, plan, allowance))
     if covering and not waits:
         yield (blocks := _tiled(covering, plan, allowance, limits)), _TOLERATED_IN_BLOCKS
-        yield (blocks := _repeating(blocks, allowance)), _TOLERATED_IN_BLOCKS
+        yield (blocks := leanest(blocks, allowance)), _TOLERATED_IN_BLOCKS
         if limits.repeats or usage.peak(blocks).nbytes * _BEYOND_SAVING < usage.peak(plan).nbytes:
             return
-    yield (lean := _saving_less(program, plan, allowance, limits)), _TOLERATED_IN_REPEATS
-    yield (lean := _repeating(lean, allowance)), _TOLERATED_IN_REPEATS if waits else math.inf
-    # Such as the logits, which were a small part of the peak while all was saved.
-    is_open = not (limits.repeats or _fits(lean, allowance))
-    if is_open and (tiling := _region(program, lean, limits, _LEAST_LATE_GAIN)):
-        few = limits._replace(loops=min(limits.loops, _LATE_LOOPS), sharing=1)
-        local = _tiled(passing_less(tiling, lean), lean, allowance, few)
-        yield _repeating(local, allowance), math.inf
+    lean = leanest(plan, allowance)
+    if _fits(lean, allowance) or Bottleneck(lean).yields_to_saving_less():
+        yield (cut := _saving_less(program, plan, allowance, limits)), _TOLERATED_IN_REPEATS
+        lean = _best([leanest(cut, allowance), lean], allowance)
+    yield lean, _TOLERATED_IN_REPEATS if waits else math.inf
+    if not (limits.repeats or _fits(lean, allowance)):
+        yield _with_late_loop(program, lean, allowance, limits), math.inf
     if covering and waits:
-        yield _repeating(_tiled(covering, plan, allowance, limits), allowance), math.inf
+        yield leanest(_tiled(covering, plan, allowance, limits), allowance), math.inf
     # A kernel needs all its arrays at once, as one that sums a shared weight's gradients does.
     large = max(1, usage.peak(plan).nbytes // _LARGE_AT_PEAK)
-    split = cut_plan(program, 1, large) or make_plan(program, large)
-    yield _repeating(with_donated(split, plan.donated), allowance), math.inf
+    if Bottleneck(lean).yields_to_splitting(large):
+        split = cut_plan(program, 1, large) or make_plan(program, large)
+        yield leanest(with_donated(split, plan.donated), allowance), math.inf
     # A few layers may be too large by themselves, with sums between them, as in a batch norm.
     deep = limits._replace(repeats=True)
     if limits == _WHOLE and (tiling := _region(program, plan, deep, _LEAST_LATE_GAIN)):
-        yield _repeating(_tiled(tiling, plan, allowance, deep), allowance), math.inf
+        yield leanest(_tiled(tiling, plan, allowance, deep), allowance), math.inf
+
+
+def _with_late_loop(
+    program: Program, lean: Plan, allowance: int, limits: SearchLimits
+) -> Plan | None:
+    """With a loop around what is still large, such as logits that were a small part of the peak."""
+    tightest = Bottleneck(lean)
+    if not (limits.loops and tightest.is_decisive):
+        return None
+    graph, step = Graph(program, lean.donated), tightest.step
+    tiling = best_tiling(graph, lean, step, _LEAST_LATE_GAIN, limits)
+    if not (tiling and tightest.yields_to_tiling({graph.positions[n] for n in tiling.members})):
+        return None
+    few = limits._replace(loops=min(limits.loops, _LATE_LOOPS), sharing=1)
+    return leanest(_tiled(passing_less(tiling, lean, step), lean, allowance, few), allowance)
 
 
 def _is_mostly_sums(tiling: Tiling, plan: Plan, allowance: int) -> bool:
@@ -110,13 +129,6 @@ def _is_mostly_sums(tiling: Tiling, plan: Plan, allowance: int) -> bool:
     """
     made = sorted(slot.nbytes for slot in plan.slots[plan.lent :])
     return 2 * tiling.held_bytes > allowance > _LAYER_BUFFERS * made[len(made) * 19 // 20]
-
-
-def _repeating(plan: Plan, allowance: int) -> Plan:
-    """The plan with steps repeated until it fits, or as far as that helps."""
-    return (
-        plan if _fits(plan, allowance) else recomputed(plan, allowance) or leanest(plan, allowance)
-    )
 
 
 def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLimits) -> Plan:
@@ -134,7 +146,7 @@ def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLim
             break
         tries.append(leaner)
         earlier, excess = excess, usage.peak(leaner).nbytes - allowance
-        if 0 < earlier < 3 * excess:
+        if 0 < earlier < 3 * excess or max(floors(leaner)) > allowance:
             break  # What is left is mostly not saved values.
     best = _best(tries, allowance)
     return best if _fits(best, allowance) else recomputed(best, allowance) or best
@@ -144,7 +156,7 @@ def _region(program: Program, plan: Plan, limits: SearchLimits, least_gain: floa
     if not limits.loops:
         return None
     graph = Graph(program, plan.donated)
-    return best_tiling(graph, plan, least_gain, limits)
+    return best_tiling(graph, plan, usage.peak(plan).step, least_gain, limits)
 
 
 def in_large_blocks(
@@ -251,7 +263,8 @@ def _bodies(tiling: Tiling, plain: Plan, allowance: int, limits: SearchLimits) -
         share = limits.blocks // len(bodies[0].blocks if bodies else blocks)
         inner = SearchLimits(min(1, limits.loops - 1), share, sharing=1, is_body=True)
         lean = _fitted_part(part, plan, room if _fits(plan, room) else aim, inner)
-        bodies.append(Body(packed_within(lean, max(room, usage.peak(lean).nbytes)), blocks))
+        room = max(room, usage.peak(lean).nbytes)  # A last block gains nothing below that.
+        bodies.append(Body(packed_within(lean, room), blocks))
     return bodies
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from lazy.devices import pool
 from lazy.devices.registry import HOST
+from lazy.scheduler.atomic import setting
 from lazy.scheduler.capture.program import Program
 from lazy.scheduler.memory.checkpoints import checkpointed
 from lazy.scheduler.memory.packing import packed_within
-from lazy.scheduler.plan import usage
+from lazy.scheduler.plan import memo, usage
 from lazy.scheduler.plan.order import with_donated
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.runtime.executable import Executable
@@ -42,6 +44,12 @@ def packed_if_it_fits(plan: Plan) -> Plan:
 
 def fits_an_arena(nbytes: int) -> bool:
     return nbytes <= _MOST_PACKED_BYTES
+
+
+@functools.lru_cache(maxsize=1)
+def _results_for(plain: Plan) -> dict[Hashable, Any]:
+    """Those of the last search, if it failed: one for another allowance usually follows."""
+    return {}
 
 
 class Plans:
@@ -128,7 +136,11 @@ class Plans:
         def make(program: Program) -> Plan:
             from lazy.scheduler.memory.fit import fitted
 
-            return packed_within(fitted(program, self._plain, allowance), allowance)
+            with setting(memo.results, _results_for(self._plain)):
+                plan = fitted(program, self._plain, allowance)
+            if usage.peak(plan).nbytes <= allowance:
+                _results_for.cache_clear()
+            return packed_within(plan, allowance)
 
         return self._stored(f"within {allowance}", make)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from lazy.fusion.ir.kernels import Copy
 from lazy.graph.traversal import topological
+from lazy.scheduler.plan.memo import memoised
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.plan.usage import peak
 
@@ -143,4 +144,9 @@ def with_donated(plan: Plan, inputs: Iterable[int]) -> Plan:
     """The plan that may free or overwrite these inputs, unless it copies them to another device."""
     copied = (step.inputs[0] for step in plan.steps if isinstance(step.work, Copy))
     donated = frozenset(inputs).difference(copied)
-    return ordered(replace(plan, donated=donated)) if donated else plan
+    return _donating(plan, donated) if donated else plan
+
+
+@memoised
+def _donating(plan: Plan, donated: frozenset[int]) -> Plan:
+    return ordered(replace(plan, donated=donated))

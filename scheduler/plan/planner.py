@@ -18,12 +18,13 @@ from lazy.scheduler.capture.program import Program
 from lazy.scheduler.control.routines import Control
 from lazy.scheduler.plan.launchers import launcher_for
 from lazy.scheduler.plan.loops import BodyPlanner, loop_step
+from lazy.scheduler.plan.memo import memoised
 from lazy.scheduler.plan.order import ordered, with_donated
 from lazy.scheduler.plan.passes import Cut, fused_in_passes
 from lazy.scheduler.plan.records import Check, Plan, Slot, Step
 from lazy.scheduler.simplify.rebuild import Simplified, simplify
 
-_FEW_BINDINGS, _FEW_LARGE_BINDINGS = 5, 3
+_FEW_BINDINGS, FEW_LARGE_BINDINGS = 5, 3
 # A longer chain would hold several checkpointed layers at once, in each thread's scratch.
 _LINKS_OF_ONE_LAYER = 12
 
@@ -34,11 +35,13 @@ def body_plan(position: int, turn: Program, constants: int) -> Plan:
     return with_donated(plan, range(constants, plan.lent))
 
 
+@memoised
 def make_plan(program: Program, large_bytes: int = 0, plan_body: BodyPlanner = body_plan) -> Plan:
     limits = limits_for(program, large_bytes)
     return fused(program, simplify(program, limits), limits, plan_body)
 
 
+@memoised
 def cut_plan(program: Program, shed: int, large_bytes: int = 0) -> Plan | None:
     """A plan that recomputes what is free, and `shed` bytes more. None if it has no such choice."""
     if not any(each.op in PRODUCTS for each in program.instructions):
@@ -59,7 +62,7 @@ def limits_for(program: Program, large_bytes: int = 0) -> DeviceLimits:
             return own
         if own.bindings < sys.maxsize:  # The device's own limit counts small arrays too.
             return replace(own, bindings=min(own.bindings, _FEW_BINDINGS))
-        return replace(own, bindings=_FEW_LARGE_BINDINGS, unbound_bytes=large_bytes)
+        return replace(own, bindings=FEW_LARGE_BINDINGS, unbound_bytes=large_bytes)
 
     names = {str(instruction.device) for instruction in program.instructions}
     return {name: narrowed(device_named(name).limits) for name in names}
