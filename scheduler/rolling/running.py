@@ -49,16 +49,25 @@ def bytes_kept_by(turns: Sequence[Turn], targets: Sequence[Node]) -> int:
 
 
 def plans_of_turns(turns: Sequence[Turn], targets: Sequence[Node]) -> list[Scheduled]:
-    """The plan of each kind of turn, and then that of what is left. Nothing runs."""
-    batches: dict[int | None, Batch] = {}
+    """The plan of the largest turn of each kind, and then that of what is left. Nothing runs."""
     stored = {node for turn in turns for node in turn.outputs}
-    for outputs, _, kind, repeats, _ in turns:
-        if kind not in batches:
-            given = stored.difference(outputs)
-            batches[kind] = Batch(outputs, (), needed(outputs, given), repeats=repeats, given=given)
+    by_kind: dict[int, list[Turn]] = {}
+    for turn in turns:
+        by_kind.setdefault(turn.kind, []).append(turn)
+
+    def nbytes(turn: Turn) -> int:
+        """Turns of one kind may differ in their lengths, and in which inputs are the same array."""
+        sources = [source for node in turn.outputs for source in node.inputs]
+        return sum(node.nbytes for node in {*turn.outputs, *needed(sources, stored)})
+
+    batches = []
+    for alike in by_kind.values():
+        outputs = max(alike, key=nbytes).outputs
+        given, repeats = stored.difference(outputs), alike[0].repeats
+        batches.append(Batch(outputs, (), needed(outputs, given), repeats=repeats, given=given))
     if rest := [node for node in targets if node.buffer is None and node not in stored]:
-        batches[None] = Batch(rest, (), needed(rest, stored), given=stored)
+        batches.append(Batch(rest, (), needed(rest, stored), given=stored))
     plans: list[Scheduled] = []
-    for batch in batches.values():
+    for batch in batches:
         compute([batch._replace(donated={})], budget_for(batch.outputs), plans.extend)
     return plans

@@ -36,6 +36,9 @@ FOUND_ON_CPU = {
     "the minimum that explain named had no room for what a loop's turns store": Case(
         (2231611243, 3196001810), most=10_000, budget=0, lengths=(31,)
     ),
+    "explain planned a loop's first turn, though a later one read one more array": Case(
+        (3667524717, 4027183615), budget=0, is_packed=False, writes=True
+    ),
 }
 
 
