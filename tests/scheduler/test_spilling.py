@@ -11,7 +11,7 @@ import lazy
 from lazy import nn
 from lazy.devices.registry import device_named
 from lazy.devices.usage import Usage
-from tests.budgets import held_bytes, minimum_for, on_gpus
+from tests.budgets import held_bytes, on_gpus
 from tests.oracles import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("collected")
@@ -60,12 +60,14 @@ def test_a_gpu_spills_to_main_memory(device):
 
 def test_the_disk_is_used_only_if_it_is_offered(cpu, tmp_path):
     expected, results = [each.numpy() for each in scrambled_powers(30)], scrambled_powers(30)
-    budget, minimum = held_bytes() + 8 * results[0].nbytes, minimum_for(results)
-    with pytest.raises(lazy.BudgetError), lazy.memory_budget(budget):
+    budget = held_bytes() + 8 * results[0].nbytes
+    # Unlike `explain`, this first frees what it can, such as what earlier tests have left pending.
+    with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(budget):
         lazy.realize(results)
+    minimum = refusal.value.minimum_bytes
     with pytest.raises(lazy.BudgetError) as refusal, lazy.memory_budget(1, spill_dir=tmp_path):
         lazy.realize(results)
-    assert refusal.value.minimum_bytes == pytest.approx(minimum, abs=1000)
+    assert refusal.value.minimum_bytes == minimum
     with lazy.memory_budget(budget, spill_dir=tmp_path):
         lazy.realize(results)
     assert Usage.peak <= budget + on_gpus()
