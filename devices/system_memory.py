@@ -9,6 +9,8 @@ from pathlib import Path
 
 from lazy.devices.containers import ROOT, memory_rooms, statistic
 
+SHARE_OF_AVAILABLE = 0.8  # That work may plan on. The rest is for Python and other processes.
+
 # The limits of `ulimit -v` and `ulimit -d`, each with the statistic that it applies to. Only Linux
 # enforces them.
 _ADDRESS_SPACE, _DATA = ("Max address space", "VmSize:"), ("Max data size", "VmData:")

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from lazy.devices.host import ArrayBuffer, HostDevice, flattening_bytes, snapshot
 from lazy.devices.registry import HOST, pools_within
+from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.devices.watched_files import WatchedFile
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, VIEWS
 from lazy.scheduler.lock import lock
 from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
 from lazy.scheduler.reading import reading
-
-_SHARE_OF_AVAILABLE = 0.8  # The rest is for work on the copies, and for other processes.
 
 # For each buffer that holds a copy, the array in a file that it is a copy of.
 _originals: weakref.WeakKeyDictionary[ArrayBuffer, tuple[NDArray[Any], WatchedFile]] = (
@@ -32,7 +31,7 @@ def has_room_for(nbytes: int, *, alone: bool = False) -> bool:
     if (budget := budget_for(())) and held + nbytes > budget.limit:
         return False
     obtainable = memory.obtainable_bytes() if nbytes > SURELY_AVAILABLE_BYTES else None
-    return obtainable is None or nbytes <= _SHARE_OF_AVAILABLE * obtainable
+    return obtainable is None or nbytes <= SHARE_OF_AVAILABLE * obtainable
 
 
 def is_view_of_borrowed(node: Node) -> bool:

@@ -17,6 +17,7 @@ from lazy.devices.cpu.runtime.pieces import pieces_of
 from lazy.devices.cpu.runtime.script import Mover, NativeScript, script_sources
 from lazy.devices.cpu.runtime.solver import solver_for
 from lazy.devices.cpu.runtime.table import Described, FixedPasses, Launch, Pass, Patch, Table
+from lazy.devices.cpu.runtime.tasks import most_tasks
 from lazy.devices.cpu.runtime.threads import ThreadPool, thread_count
 from lazy.devices.cpu.schedule.sizes import SizeHistory
 from lazy.devices.scripts import Order, Perform
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
 
 # In instructions: about 5 microseconds, below which handing work to another core does not pay.
 _LEAST_TASK_COST = 8192
-# More tasks than threads, so that a core that is slowed down does not hold up the launch.
-_TASKS_PER_THREAD = 16
 # In a loop the results must also cross between cores in every turn. On Zen 5, kernels of two tasks
 # took a quarter longer on two threads than on one.
 _LEAST_TASKS_IN_A_LOOP = 3
@@ -209,7 +208,7 @@ class CpuKernelLauncher(_Launcher):
         self._number, code = number, self.kernel_code
         self._positions, self._scratch_bytes = number(code.positions), number(code.scratch_bytes)
         threads, grains = self.device.pool.size, -(-self._positions // code.grain)
-        most = min(grains, _TASKS_PER_THREAD * threads if threads > 1 else 1)
+        most = min(grains, most_tasks(threads))
         self._tasks = max(1, min(most, int(cost // _LEAST_TASK_COST)))
         self.workspace_bytes = self._scratch_bytes * (threads if self._tasks > 1 else 1)
         self.outputs = [(number(array.size), array.dtype) for array in self._kernel.outputs]

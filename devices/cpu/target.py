@@ -11,6 +11,8 @@ import llvmlite.binding as llvm
 
 from lazy.devices.background import map_in_background
 
+LINE_BYTES = 64  # Of the cache.
+
 
 @dataclass(frozen=True)
 class Target:

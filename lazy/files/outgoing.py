@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lazy.devices.host import HostDevice
 from lazy.devices.streaming import keep_up
+from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.files.mapping import CHUNK_BYTES
 from lazy.graph import build
 from lazy.graph.calls import ArrayType
@@ -26,7 +27,6 @@ from lazy.semantics.conversion import read
 Sink: TypeAlias = Callable[[memoryview], object]
 
 _KEPT_SHARE = 1 / 2  # Of the room. Pending tensors that take more are written and not kept.
-_SHARE_OF_AVAILABLE = 0.8
 
 
 class Outgoing(NamedTuple):
@@ -49,7 +49,7 @@ def outgoing(nodes: Sequence[Node], folder: Path) -> list[Outgoing]:
     needed, memory = sum(node.nbytes for node in pending), HostDevice.memory
     limit, spill_dir = (pending and budget_for(pending)) or (None, "")
     if not limit and needed > SURELY_AVAILABLE_BYTES:
-        room = _SHARE_OF_AVAILABLE * (memory.obtainable_bytes() or 0)
+        room = SHARE_OF_AVAILABLE * (memory.obtainable_bytes() or 0)
         limit = memory.held_bytes() + int(room) if 0 < _KEPT_SHARE * room < needed else None
 
     def compute(targets: Sequence[Node]) -> None:

@@ -20,13 +20,13 @@ from lazy.devices.cpu.chains.program import (
 )
 from lazy.devices.cpu.chains.routines import ProductWords
 from lazy.devices.cpu.chains.workspace import ChainWorkspace
+from lazy.devices.cpu.matmul.blocking import BLOCK_DEPTH
 from lazy.devices.cpu.runtime.table import Pass, Patch
+from lazy.devices.cpu.runtime.tasks import most_tasks
 from lazy.fusion.ir.chains import Mask, MatmulAxis
 
 # Measured on Zen 3.
-_BLOCK_DEPTH = 256
 _RIGHT_BLOCK_BYTES = 64 << 10  # The strips of a block pass over this much of a right at a time.
-_TASKS_PER_THREAD = 16
 _LEAST_TASK_ELEMENTS = 1 << 15
 
 
@@ -104,7 +104,7 @@ class ChainCalls:
         return Pass(routine, tasks, positions, 1, words, patches)
 
     def _tasks(self, most: int) -> int:
-        return max(1, min(most, _TASKS_PER_THREAD * self._threads if self._threads > 1 else 1))
+        return max(1, min(most, most_tasks(self._threads)))
 
     def _link(self, n: int) -> Iterator[TaskCall]:
         if n in self._space.widened_pitches:
@@ -164,7 +164,7 @@ class ChainCalls:
         }
         if isinstance(link.narrowed, MatmulAxis) and not is_zeroing:
             ranges[link.narrowed] = IN_VIEW
-        depth = min(_BLOCK_DEPTH, space.cuts.block_rows if link.sums_rows else work.depth)
+        depth = min(BLOCK_DEPTH, space.cuts.block_rows if link.sums_rows else work.depth)
         width = max(1, _RIGHT_BLOCK_BYTES // (depth * panel * work.dtype.itemsize)) * panel
         out, pitch = space.product(n)
         addresses = left.start, space.packed.get(n, right.start), out

@@ -11,11 +11,10 @@ from lazy.devices.cpu.chains.routines import adding, measuring, multiplying, pac
 from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
-from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.registers import TILE_SHAPES
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.schedule.sizes import SizeHistory
-from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.target import LINE_BYTES, Target
 from lazy.fusion.ir.chains import Chain, Link
 from lazy.fusion.ir.kernels import Array, Matmul, Role
 from lazy.fusion.ir.overwrite import may_overwrite

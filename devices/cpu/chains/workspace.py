@@ -20,7 +20,7 @@ from lazy.devices.cpu.chains.program import (
     register,
 )
 from lazy.devices.cpu.chains.routines import MatrixWords
-from lazy.devices.cpu.matmul.matrix import LINE_BYTES
+from lazy.devices.cpu.target import LINE_BYTES
 from lazy.fusion.ir.kernels import Array, Role
 
 _CALL_BYTES = 32 << 10  # The arguments of the longest kernel are fewer.

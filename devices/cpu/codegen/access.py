@@ -6,8 +6,7 @@ from lazy.devices.cpu.codegen import formats
 from lazy.devices.cpu.codegen.scope import Offsets, Scope, index_type
 from lazy.devices.cpu.llvm.values import BOOL, I8, I64, POINTER, U64, Value, lesser, select
 from lazy.devices.cpu.schedule.costs import NEAR_STEPS
-from lazy.devices.cpu.schedule.scratch import LINE_BYTES
-from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.target import LINE_BYTES, Target
 from lazy.fusion.ir.kernels import Array, Load, Role, Store
 
 _STEPS_AHEAD = 3  # Of a walk down columns. On Zen 5, one is too few to hide a fetch.

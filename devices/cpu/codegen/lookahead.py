@@ -9,7 +9,7 @@ from lazy.devices.cpu.codegen.access import ArrayAccess
 from lazy.devices.cpu.codegen.scope import Scope
 from lazy.devices.cpu.llvm.values import I8, I64, lesser
 from lazy.devices.cpu.schedule.records import Vector
-from lazy.devices.cpu.schedule.scratch import LINE_BYTES
+from lazy.devices.cpu.target import LINE_BYTES
 from lazy.fusion.ir.kernels import Clamped, Load, Reduce, Role, Store
 from lazy.fusion.ir.terms import Loop, Term, walk
 

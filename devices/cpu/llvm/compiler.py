@@ -145,11 +145,6 @@ def _instructions_in_written_order() -> Iterator[None]:
                 llvm.set_option("lazy", "-enable-misched=true")
 
 
-def assembly(text: str, target: Target) -> str:
-    with _target_machine(target) as machine, _optimized(text, machine) as module:
-        return str(machine.emit_assembly(module))
-
-
 def object_code(text: str, target: Target) -> bytes:
     """Compiles a module of LLVM IR.
 

@@ -13,11 +13,12 @@ from lazy.devices.cpu.matmul.arguments import LeftIs
 from lazy.devices.cpu.matmul.reading import Reading
 from lazy.devices.cpu.matmul.registers import TILE_SHAPES, Dot
 from lazy.devices.cpu.matmul.tile import MOST_ROWS, Tile
+from lazy.devices.cpu.runtime.tasks import most_tasks
 from lazy.devices.cpu.target import Target
 
 # Measured on Ice Lake (48 KB of L1 and 1.25 MB of L2 a core), Zen 3 (32 KB and 512 KB) and Zen 5
 # (48 KB and 1 MB). Costs are counted in vector multiply-adds, of which a core does two a cycle.
-_BLOCK_DEPTH = 256
+BLOCK_DEPTH = 256
 _BLOCK_VECTORS = 8192  # The packed right block stays in L2: 512 KB with AVX-512, 256 KB with AVX2.
 _FEW_ROWS = 48  # With no more, reading the right takes as long as multiplying by it.
 _FEW_ROWS_BLOCK_DEPTH = 64
@@ -32,7 +33,6 @@ _MASKED_VECTOR_BYTES = 64  # With AVX-512, masked loads make it cheap to copy su
 _FETCH_COST = 24  # Of packing one vector of an operand that comes from beyond L2.
 _TASK_COST = 20_000  # The least work worth handing to another thread.
 _STRAGGLE = 0.25  # The part of a task for which the last thread keeps the others waiting.
-_TASKS_PER_THREAD = 16
 _OTHER_TILE_COST = 1.05  # Another tile is another routine to compile.
 
 
@@ -97,7 +97,7 @@ def choose_blocking(
     slices = _count_slices(matrices * rows * columns * problem.itemsize, depth)
     slice_depth = _even_part(depth, slices, 1)
     slices = _parts(depth, slice_depth)
-    deepest = _FEW_ROWS_BLOCK_DEPTH if rows <= _FEW_ROWS < columns else _BLOCK_DEPTH
+    deepest = _FEW_ROWS_BLOCK_DEPTH if rows <= _FEW_ROWS < columns else BLOCK_DEPTH
     block_depth = _even_part(slice_depth, _parts(slice_depth, deepest), 1)
     packed_elements = _BLOCK_VECTORS * lanes
 
@@ -135,7 +135,7 @@ def choose_blocking(
     worthwhile = max(1, int(matrices * slices * job_cost(rows, columns) / _TASK_COST))
     block = min(blocks, key=duration) if worthwhile > 1 else blocks[0]
     jobs = count_jobs(*block)
-    tasks = min(jobs, worthwhile, _TASKS_PER_THREAD * threads if threads > 1 else 1)
+    tasks = min(jobs, worthwhile, most_tasks(threads))
     depths = block_depth, packed_depth(block[1]), slice_depth
     return Blocking(tile, left_is, *block, *depths, slices, held_elements(*block), jobs, tasks)
 

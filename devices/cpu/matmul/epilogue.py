@@ -5,8 +5,9 @@ from __future__ import annotations
 from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import I8, I64, POINTER, Value, select
 from lazy.devices.cpu.matmul.arguments import MatmulArguments
-from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix
+from lazy.devices.cpu.matmul.matrix import Matrix
 from lazy.devices.cpu.runtime.tasks import call_task
+from lazy.devices.cpu.target import LINE_BYTES
 
 
 class Epilogue:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import I64, Type, Value, lesser, select
-
-LINE_BYTES = 64
+from lazy.devices.cpu.target import LINE_BYTES
 
 
 @dataclass(frozen=True)

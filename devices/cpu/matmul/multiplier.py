@@ -12,14 +12,13 @@ from lazy.devices.cpu.kernel_code import KernelCode
 from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.matmul.arguments import MatmulArguments, RightIs
 from lazy.devices.cpu.matmul.blocking import Problem, choose_blocking
-from lazy.devices.cpu.matmul.matrix import LINE_BYTES
 from lazy.devices.cpu.matmul.prologue import CHUNK_DEPTH
 from lazy.devices.cpu.matmul.reading import Reading, reading_of
 from lazy.devices.cpu.matmul.registers import dot_for
 from lazy.devices.cpu.matmul.tile import Tile
 from lazy.devices.cpu.runtime.table import Pass, Patch
 from lazy.devices.cpu.schedule.sizes import SizeHistory
-from lazy.devices.cpu.target import Target
+from lazy.devices.cpu.target import LINE_BYTES, Target
 from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph.sizes import Lengths, typical
 

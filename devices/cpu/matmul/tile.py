@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from lazy.devices.cpu.llvm.function import function_of
 from lazy.devices.cpu.llvm.values import Type, Value, lesser
-from lazy.devices.cpu.matmul.matrix import LINE_BYTES, Matrix, dense, positions
+from lazy.devices.cpu.matmul.matrix import Matrix, dense, positions
 from lazy.devices.cpu.matmul.nested import TabledStrip
 from lazy.devices.cpu.matmul.registers import Dot, multiply_add
+from lazy.devices.cpu.target import LINE_BYTES
 
 MOST_ROWS = 8
 _PANEL_ROWS_AHEAD = 8  # Measured on Ice Lake.

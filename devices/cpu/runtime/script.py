@@ -13,6 +13,7 @@ from lazy.devices.cpu.llvm.values import I8, I64, POINTER, U8, Value, select
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.runtime.table import FixedPasses, Launches, Pass, Patch
 from lazy.devices.cpu.runtime.threads import ThreadPool
+from lazy.devices.cpu.target import LINE_BYTES
 from lazy.devices.scripts import (
     COST_PER_CALL,
     PLACE,
@@ -45,7 +46,6 @@ _WORDS = 5  # Of one instruction: its kind, and its operands.
 # to fetch its rows that two threads were slower than one.
 _MOST_STEADY_COST = COST_PER_CALL // 100
 _LEAST_MOVED_BYTES = 64 << 10  # By one thread: about as long as it takes to hand work over.
-_LINE_BYTES = 64
 
 
 def script_sources(threads: int) -> list[compiler.Source]:
@@ -162,7 +162,7 @@ class Mover(NamedTuple):
         count = max(1, min(self.threads, self.nbytes // _LEAST_MOVED_BYTES))
         patches = [Patch(0, 0), Patch(1, 1)]
         routine = compiler.lasting_routine(compiler.Source.of(_moving))
-        return [Pass(routine.address, count, self.nbytes, _LINE_BYTES, [0, 0], patches)]
+        return [Pass(routine.address, count, self.nbytes, LINE_BYTES, [0, 0], patches)]
 
 
 def _moving() -> Function:

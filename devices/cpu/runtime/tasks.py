@@ -14,6 +14,7 @@ from lazy.devices.cpu.llvm.function import Function, Variable, function_of
 from lazy.devices.cpu.llvm.values import BOOL, I8, I32, I64, POINTER, Value, lesser, select
 from lazy.devices.cpu.target import host
 
+_TASKS_PER_THREAD = 16
 # Polls before a worker sleeps: about a millisecond on x86, which bridges the gap between launches.
 _IDLE_POLLS = 20_000
 # The thread that is waited for may have lost its core to another process. So one that waits offers
@@ -28,6 +29,11 @@ _ROUTINE, _TASKS, _POSITIONS, _GRAIN, _SCRATCH_BYTES, _SCRATCH, _ARGUMENTS = ran
 _LINE = 16
 # Only Python can wake a worker, so none sleeps while a table is being walked.
 _WALKING, _FINISHED, _UNCLAIMED = _LINE, 2 * _LINE, 3 * _LINE
+
+
+def most_tasks(threads: int) -> int:
+    """More than threads, so that a core that is slowed down does not hold up the launch."""
+    return _TASKS_PER_THREAD * threads if threads > 1 else 1
 
 
 def state_words(size: int) -> int:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lazy.devices.cpu.schedule.costs import carried_loads, is_transposable
 from lazy.devices.cpu.schedule.records import KernelSchedule, Vector
-from lazy.devices.cpu.schedule.scratch import LINE_BYTES
+from lazy.devices.cpu.target import LINE_BYTES
 from lazy.fusion.ir.index import Index, Quotient, Remainder, as_index, loop_weights, unwrapped
 from lazy.fusion.ir.kernels import (
     Apply,

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 
+from lazy.devices.cpu.target import LINE_BYTES
 from lazy.fusion.ir.kernels import Array, Kernel, Load, Role, Store
 from lazy.fusion.ir.terms import walk
 from lazy.graph.sizes import at_most, larger, typical
-
-LINE_BYTES = 64
 
 
 def scratch_layout(kernel: Kernel, rows_at_once: int) -> tuple[dict[Array, int], int]:

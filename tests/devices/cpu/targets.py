@@ -1,5 +1,6 @@
 """Instruction sets that tests generate code for."""
 
+from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.target import Target, host
 
 
@@ -22,3 +23,8 @@ AVX512 = Target(
     "icelake-server",
     AVX2.features | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
 )
+
+
+def assembly_of(text, target):
+    with compiler._target_machine(target) as machine, compiler._optimized(text, machine) as module:
+        return str(machine.emit_assembly(module))

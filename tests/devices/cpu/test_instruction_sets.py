@@ -15,7 +15,7 @@ from lazy.devices.cpu.llvm.compiler import Source
 from lazy.devices.cpu.runtime import tasks
 from lazy.devices.cpu.runtime.script import script_sources
 from lazy.devices.cpu.target import Target
-from tests.devices.cpu.targets import APPLE, AVX512, NEON, WINDOWS
+from tests.devices.cpu.targets import APPLE, AVX512, NEON, WINDOWS, assembly_of
 from tests.fusion import test_epilogues, test_stencils
 from tests.fusion.works import works_of
 from tests.guarded_memory import guarded_memory
@@ -93,7 +93,7 @@ def test_a_layer_compiles_to_vector_code_that_calls_no_library(
     texts = layer_texts(target)
     assert len(texts) >= 5
     for text in texts:
-        assembly = compiler.assembly(text, target)
+        assembly = assembly_of(text, target)
         assert re.search(vector_arithmetic, assembly)
         assert not re.search(r"\s(bl|callq)\s+\w", assembly)
         if target is WINDOWS:  # Its linker may put the constants more than 2 GB from the code.
@@ -107,7 +107,7 @@ def test_sve_is_not_used_where_the_system_has_switched_it_off():
     def uses_sve(target):
         numbers = lazy.asarray(np.arange(5000))
         (text,) = texts_of(target, numbers * numbers)
-        return bool(re.search(r"\sz\d+\.d", compiler.assembly(text, target)))
+        return bool(re.search(r"\sz\d+\.d", assembly_of(text, target)))
 
     graviton = Target(NEON.triple, "neoverse-v1", NEON.features)
     assert uses_sve(graviton)

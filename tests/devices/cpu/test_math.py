@@ -20,6 +20,7 @@ from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.function import Function
 from lazy.devices.cpu.llvm.values import F16, I32, I64, POINTER, Type
 from lazy.devices.cpu.target import Target, host
+from tests.devices.cpu.targets import assembly_of
 
 Array = NDArray[Any]
 
@@ -210,7 +211,7 @@ def test_avx2_gives_the_same_bits(name: str, bits: int) -> None:
 @both_widths
 def test_aarch64_code_calls_out_only_for_huge_angles(name: str, bits: int) -> None:
     function = generate(name, bits, (4,) * CASES[name].operands)
-    called = re.findall(r"\sbl\s+(\w+)", compiler.assembly(str(function), AARCH64))
+    called = re.findall(r"\sbl\s+(\w+)", assembly_of(str(function), AARCH64))
     assert called == ([name] if name in ("sin", "cos", "tan") else [])
 
 

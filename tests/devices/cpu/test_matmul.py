@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 from lazy.devices.cpu.device import CpuDevice
-from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.matmul import Multiplier
 from lazy.devices.cpu.target import host
 from lazy.fusion.ir.kernels import Matmul, Strided
-from tests.devices.cpu.targets import NEON, RUNNABLE
+from tests.devices.cpu.targets import NEON, RUNNABLE, assembly_of
 
 MARGIN, CANARY = 4096, 0xFF  # Those bytes read as NaN, which spoils any sum that they reach.
 
@@ -174,7 +173,7 @@ def test_other_vectors_give_right_results(target, dtype):
 @each_dtype
 def test_arm_gets_vector_multiply_adds(dtype):
     (text,) = plan(*operands(64, 64, 64, dtype), target=NEON).generate()
-    assert "fmla" in compiler.assembly(text, NEON)
+    assert "fmla" in assembly_of(text, NEON)
 
 
 def test_a_few_routines_serve_every_product():

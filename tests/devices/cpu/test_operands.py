@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy.devices.cpu.llvm import compiler
 from lazy.devices.cpu.llvm.values import F32, U32, fma
 from lazy.devices.cpu.matmul import multiplier, registers, tile
 from lazy.devices.cpu.target import Target, host
 from lazy.fusion.ir.kernels import Matmul, Strided
 from lazy.graph import dtypes
 from lazy.scheduler.attempts import plans_for
-from tests.devices.cpu.targets import AVX512, RUNNABLE
+from tests.devices.cpu.targets import AVX512, RUNNABLE, assembly_of
 from tests.devices.cpu.test_matmul import LAYOUTS, between_unreadable_pages, device_of
 from tests.oracles import assert_close, assert_same, normal
 
@@ -94,7 +93,7 @@ def test_bfloat16_is_paired_as_its_instruction_is_documented_to_need(monkeypatch
 def test_dot_products_are_used_where_the_cpu_has_them(dtype, instruction):
     square = whole_numbers((64, 64), dtype)
     (text,) = launcher(square, square.T, ZEN4)[0].generate()
-    assert compiler.assembly(text, ZEN4).count(instruction) >= 24
+    assert assembly_of(text, ZEN4).count(instruction) >= 24
 
 
 def only_step(result):
