@@ -17,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lazy.devices.pages import page_out
+from lazy.devices.system_memory import affordable_threads
 
 _CLOCK_TICK_SECONDS = 0.016  # Of the coarsest clock by which Linux or Windows dates a write.
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
@@ -71,13 +72,19 @@ class WatchedFile:
 
     def read_ahead(self, array: NDArray[Any]) -> None:
         """Starts the disk on an array that lies in it, unless its middle is in the file cache."""
-        if sys.platform == "linux":
-            start, stop = (at - self.addresses.start + self.offset for at in byte_bounds(array))
-            try:
-                os.preadv(self.descriptor, [bytearray(1)], (start + stop) // 2, os.RWF_NOWAIT)
-            except OSError:
-                with contextlib.suppress(RuntimeError):  # Python has no thread to spare.
-                    _thread.start_new_thread(self._read_into_cache, (start, stop - start))
+        start, stop = (at - self.addresses.start + self.offset for at in byte_bounds(array))
+        if sys.platform != "linux" or self._is_cached((start + stop) // 2):
+            return
+        if affordable_threads(1):
+            with contextlib.suppress(RuntimeError):  # Python has no thread to spare.
+                _thread.start_new_thread(self._read_into_cache, (start, stop - start))
+
+    def _is_cached(self, offset: int) -> bool:
+        """False too if the file system cannot say, or a Python built on an old C library."""
+        if (without_waiting := getattr(os, "RWF_NOWAIT", None)) is not None:
+            with contextlib.suppress(OSError, NotImplementedError):
+                return bool(os.preadv(self.descriptor, [bytearray(1)], offset, without_waiting))
+        return False
 
     def _read_into_cache(self, start: int, nbytes: int) -> None:
         """This copies nothing. `MADV_WILLNEED` would fetch small pages, which are slower to map."""

@@ -6,7 +6,6 @@ They go to its file cache, which is no part of the process, so the disk works wh
 from __future__ import annotations
 
 import bisect
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,23 +21,25 @@ class ReadAhead:
         """`buffers` are those of a run that has not begun."""
         self._steps: list[int] = []  # Of each read from a file, in order.
         self._totals = [0]  # The bytes of the reads before each.
-        self._waiting: deque[ArrayBuffer] = deque()
+        self._buffers: list[ArrayBuffer] = []
+        self._asked = 0  # How many of them. A signal's handler may move it on at any moment.
         for number, step in enumerate(plan.steps):
             for buffer in (buffers[slot] for slot in step.inputs if slot < plan.lent):
                 is_mapped = isinstance(buffer, ArrayBuffer) and buffer.file
                 if is_mapped and (nbytes := buffer.elements().nbytes) <= LEAD_BYTES:
                     self._steps.append(number)
                     self._totals.append(self._totals[-1] + nbytes)
-                    self._waiting.append(buffer)
+                    self._buffers.append(buffer)
 
     def before(self, number: int, stop: int) -> int:
         """Asks for what is due at a step. Gives the step, up to `stop`, at which to ask again."""
-        steps, totals, waiting = self._steps, self._totals, self._waiting
-        if not waiting:
+        steps, totals, asked = self._steps, self._totals, self._asked
+        if asked == len(steps):
             return stop
         current = bisect.bisect_left(steps, number)
         due = totals[min(current + 1, len(steps))] + LEAD_BYTES
-        while waiting and totals[-len(waiting)] <= due:
-            if file := (buffer := waiting.popleft()).file:
-                file.read_ahead(buffer.elements())
+        self._asked = end = max(asked, bisect.bisect_right(totals, due) - 1)
+        for buffer in self._buffers[asked:end]:
+            if buffer.file:
+                buffer.file.read_ahead(buffer.elements())
         return min([stop, *steps[bisect.bisect_right(steps, number) :][:1]])

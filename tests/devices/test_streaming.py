@@ -67,11 +67,14 @@ def test_weights_are_asked_for_in_order_and_a_few_steps_early(tmp_path, monkeypa
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked to read ahead")
-def test_an_array_that_is_not_cached_is_read_from_its_place_in_the_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("refusal", [BlockingIOError, NotImplementedError, None])
+def test_an_array_that_may_not_be_cached_is_read_from_its_place(tmp_path, monkeypatch, refusal):
     np.save(path := tmp_path / "x.npy", values := np.arange(100_000))
     part = np.load(path, mmap_mode="r")[70_000:90_000]
     sent = SimpleQueue()
-    monkeypatch.setattr(os, "preadv", mock.Mock(side_effect=BlockingIOError))
+    monkeypatch.setattr(os, "preadv", mock.Mock(side_effect=refusal))
+    if refusal is None:  # As in a Python that was built on an old C library.
+        monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
     monkeypatch.setattr(
         os, "sendfile", lambda _, file, at, size: sent.put(os.pread(file, size, at))
     )
