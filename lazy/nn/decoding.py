@@ -62,6 +62,7 @@ class KVCache:
 
     With a `capacity` they are written in place, and lengths are tensors. No shape then changes from
     one token to the next, so `jit` can replay a step. Positions beyond it raise `IndexError`.
+    `copy.copy` gives a cache that continues the same texts in another way.
     """
 
     def __init__(self, capacity: int | None = None) -> None:
@@ -70,6 +71,19 @@ class KVCache:
         self.capacity = capacity
         self._layers: dict[object, tuple[Tensor, Tensor]] = {}
         self._filled: dict[object, Tensor] = {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> KVCache:
+        """It goes on by itself, for the same layers, or for copies that this call has made."""
+        twin = KVCache(self.capacity)
+        for layer, (keys, values) in self._layers.items():
+            own = memo.get(id(layer), layer)
+            twin._layers[own] = keys.copy(), values.copy()
+            if layer in self._filled:
+                twin._filled[own] = self._filled[layer].copy()
+        return twin
+
+    def __copy__(self) -> KVCache:
+        return self.__deepcopy__({})
 
     @property
     def length(self) -> int | Tensor:

@@ -175,6 +175,20 @@ def test_padding_and_gradients_are_the_same_with_a_capacity():
         np.testing.assert_allclose(*pair, atol=1e-5)
 
 
+@pytest.mark.parametrize("capacity", [None, 6])
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_cache_continues_the_text_by_itself(capacity, copied):
+    attention, cache = nn.GroupedQueryAttention(16, 4, 2), nn.KVCache(capacity)
+    x = lazy.asarray(normal(2, 5, 16))
+    with lazy.no_grad():
+        attention(x[:, :3], cache=cache)
+        branches = [(attention, copied(cache)), copy.deepcopy((attention, cache))]
+        attention(x[:, :2], cache=cache)
+        for layer, own in branches:
+            assert_close(layer(x[:, 3:], cache=own), attention(x)[:, 3:].numpy(), 1e-5)
+    assert cache.length == 5
+
+
 def test_a_cache_refuses_a_bad_capacity_and_another_batch():
     for capacity, error in (0, ValueError), (2.5, TypeError):
         with pytest.raises(error):
