@@ -123,10 +123,14 @@ def array(
     *,
     device: str | None = None,
     copy: bool | None = True,
+    order: str | None = "K",
     ndmin: int = 0,
 ) -> Tensor:
     """`asarray`, except that it never borrows memory unless it is told to."""
     x = asarray(obj, dtype, device=device, copy=copy)
+    if (ordered := x._laid_out(order)) is not x and copy is False:
+        raise ValueError(f"copy=False cannot give the order {order!r}")
+    x = ordered
     return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
@@ -140,7 +144,7 @@ def copy(x: TensorLike, /, order: str = "K") -> Tensor:
 def ascontiguousarray(a: TensorLike, dtype: Any = None) -> Tensor:
     """A tensor with at least one axis, which `reshape` and `ravel` take to be in C order."""
     x = asarray(a, dtype)
-    return (x if x.ndim else x.reshape(1)) if _is_contiguous(x) else x.copy()
+    return x._laid_out("C") if x.ndim else x.reshape(1)
 
 
 def asfortranarray(a: TensorLike, dtype: Any = None) -> Tensor:
@@ -198,6 +202,7 @@ def full(
     shape: ShapeLike,
     fill_value: TensorLike,
     dtype: Any = None,
+    order: str = "C",
     *,
     device: str | None = None,
     requires_grad: bool = False,
@@ -206,7 +211,8 @@ def full(
     if dtype is None:
         dtype = _natural(common_dtype(operands_of(fill_value)), device)
     filled = _filled(as_shape(shape), fill_value, dtypes.as_dtype(dtype))
-    return finished(filled, device, requires_grad)
+    x = finished(filled, device, requires_grad)
+    return x if order == "C" else _in_order(x, order, None)
 
 
 def _filled(shape: Shape, fill_value: TensorLike, dtype: DType) -> Node:
@@ -217,18 +223,30 @@ def _filled(shape: Shape, fill_value: TensorLike, dtype: DType) -> Node:
 
 @shortcut(np.zeros, _elements)
 def zeros(
-    shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
+    shape: ShapeLike,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Zeros, which take no memory until they are realized."""
-    return finished(literal(0, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
+    x = finished(literal(0, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
+    return x if order == "C" else _in_order(x, order, None)
 
 
 @shortcut(np.ones, _elements)
 def ones(
-    shape: ShapeLike, dtype: Any = None, *, device: str | None = None, requires_grad: bool = False
+    shape: ShapeLike,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Ones, which take no memory until they are realized."""
-    return finished(literal(1, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
+    x = finished(literal(1, as_shape(shape), float_dtype(dtype, device)), device, requires_grad)
+    return x if order == "C" else _in_order(x, order, None)
 
 
 def full_like(
@@ -255,13 +273,8 @@ def is_fortran(order: str | None, model: TensorLike) -> bool:
     if (order := (order or "C").upper()) not in ("C", "F", "A"):
         raise ValueError(f"order must be 'C', 'F' or 'A' here, not {order!r}")
     if order == "A" and model is not None:
-        return not _is_contiguous(x := asarray(model)) and _is_contiguous(x.T)
+        return not (x := asarray(model))._is_contiguous and x.T._is_contiguous
     return order == "F"
-
-
-def _is_contiguous(x: Tensor) -> bool:
-    path, whole = x._placed()
-    return path.is_contiguous(whole)
 
 
 def _in_order(new: Tensor, order: str | None, model: TensorLike) -> Tensor:

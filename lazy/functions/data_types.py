@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import ml_dtypes
@@ -36,6 +36,14 @@ class FloatInfo:
     min: float
     smallest_normal: float
     tiny: float
+    epsneg: float
+    resolution: float
+    smallest_subnormal: float
+    precision: int
+    nmant: int
+    nexp: int
+    minexp: int
+    maxexp: int
     dtype: DType
 
 
@@ -61,9 +69,11 @@ def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float dtype, or of a complex one's parts."""
     dtype = dtypes.real_of(_dtype_of(type))
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    limits = (info.eps, info.max, info.min, info.smallest_normal, info.smallest_normal)
-    eps, most, least, normal, tiny = map(float, limits)
-    return FloatInfo(info.bits, eps, most, least, normal, tiny, dtype)
+    numbers: dict[str, Any] = {
+        each.name: (float if each.type == "float" else int)(getattr(info, each.name))
+        for each in fields(FloatInfo)[:-1]
+    }
+    return FloatInfo(**numbers, dtype=dtype)
 
 
 def iinfo(type: Any, /) -> IntegerInfo:

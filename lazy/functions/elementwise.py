@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -205,7 +206,8 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
         return +asarray(x)
     if decimals == 0:
         return rint(x)
-    wide, unit = x.astype(dtypes.accumulator(dtypes.floating(x.dtype))), 10.0 ** math.fabs(decimals)
+    wide, places = x.astype(dtypes.accumulator(dtypes.floating(x.dtype))), math.fabs(decimals)
+    unit = 10.0**places if places <= sys.float_info.max_10_exp else math.inf
     rounded = rint(wide * unit) / unit if decimals > 0 else rint(wide / unit) * unit
     return asarray(rounded, x.dtype)
 

@@ -36,8 +36,7 @@ def _cast(pieces: list[Node], dtype: Any, casting: Any) -> list[Node]:
         return promotion.joined(pieces)
     wanted = promotion.joined_dtype(pieces) if dtype is None else dtypes.as_dtype(dtype)
     for piece in pieces:
-        if not np.can_cast(piece.dtype, wanted, casting):
-            raise TypeError(f"cannot cast {piece.dtype} to {wanted} under the rule {casting!r}")
+        promotion.require_cast(piece.dtype, wanted, casting)
     return [arithmetic.converted(piece, wanted) for piece in pieces]
 
 

@@ -178,6 +178,8 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     x = asarray(x)
     if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
         raise ValueError("bincount needs a vector, and weights of the same shape")
+    if operator.index(minlength) < 0:
+        raise ValueError(f"minlength must not be negative, not {minlength}")
     if x.size and x.dtype in dtypes.INEXACT:
         raise TypeError(f"bincount counts integers, not {x.dtype}")
     low, high = stack([x.min(), x.max()]).tolist() if x.size else (0, -1)

@@ -14,6 +14,7 @@ from lazy.functions.positions import indices as indices_of
 from lazy.functions.views import broadcast_to
 from lazy.graph import build, dtypes
 from lazy.semantics import indexing
+from lazy.semantics.promotion import require_cast
 from lazy.semantics.shapes import as_axis
 from lazy.tensor import Tensor, TensorLike, stored_as
 
@@ -49,8 +50,7 @@ def copyto(
     target, mask = _target("copyto", dst), asarray(where)
     is_number = type(src) in (bool, int, float, complex)
     source = np.result_type(target.dtype, src) if is_number else asarray(src).dtype
-    if not np.can_cast(source, target.dtype, casting):
-        raise TypeError(f"cannot cast {source} to {target.dtype} under the rule {casting!r}")
+    require_cast(source, target.dtype, casting)
     if mask.dtype != dtypes.bool_ and hasattr(where, "dtype"):
         raise TypeError(f"a mask must be of bools, not {mask.dtype}")
     new = indexing.fitted(stored_as(target.dtype, src), target.shape, target.dtype)

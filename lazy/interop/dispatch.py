@@ -139,9 +139,14 @@ def _translated(
             named.update(value)
         elif len(positional) < leading:
             positional.append(value)
-        elif name not in _HINTS and not _is_default(value, parameter.default):
+        elif not _is_hint(name, value) and not _is_default(value, parameter.default):
             named[name if name in _signature(ours).parameters else _RENAMED.get(name, name)] = value
     return positional, named
+
+
+def _is_hint(name: str, value: Any) -> bool:
+    """PyTorch's `argsort(d, True)` means descending, so that is left for NumPy to refuse."""
+    return name in _HINTS and (name != "kind" or isinstance(value, str))
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -79,6 +79,8 @@ def _same_bits(left: NDArray[Any], right: NDArray[Any]) -> bool:
 
 def written(name: str, result: Any, out: Any, mask: Any = True, *, may_widen: bool = False) -> Any:
     """Puts a result where `out=` and `where=` say."""
+    if not hasattr(out, "dtype"):
+        raise TypeError("out must be an array")
     # For a wider `out`, NumPy may compute in its dtype, and so keep what the result has lost.
     is_wider = result.dtype != out.dtype and np.can_cast(result.dtype, out.dtype)
     if (

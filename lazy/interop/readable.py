@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -110,8 +111,14 @@ class Readable(Handle):
         """The bytes of one element."""
         return self.dtype.itemsize
 
-    def item(self) -> Any:
-        """The one element, as a Python number."""
+    def item(self, *index: Any) -> Any:
+        """The one element, or that at a flat position or an index, as a Python number."""
+        if index := index[0] if len(index) == 1 and type(index[0]) is tuple else index:
+            whole: Any = self
+            places = tuple(map(operator.index, index))
+            if len(places) not in (1, self.ndim):
+                raise ValueError(f"{places} is not the index of an element in shape {self.shape}")
+            return (whole[places] if places[1:] else whole.flat[places[0]]).item()
         if (value := self._at_hand()) is not None and not value.ndim:
             allowance.stops += 1
             return _NUMBER_OF[value.dtype.kind](value)  # NumPy's `item` is five times as slow.
@@ -131,6 +138,25 @@ class Readable(Handle):
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
         return self._read(np.ndarray.tolist)
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """The bytes of the elements, in one of NumPy's orders."""
+        whole: Any = self
+        flat = self if order in ("C", "K") else whole.ravel(order)
+        return bytes(flat._read(np.ndarray.tobytes))
+
+    def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+        """Writes the elements in C order: their bytes, or with a separator as text."""
+        self._read(lambda array: array.tofile(fid, sep, format))
+
+    def __bytes__(self) -> bytes:
+        """Python would take each element of a vector of integers for one byte."""
+        is_count = not self.ndim and self.dtype in dtypes.INTEGERS
+        return bytes(int(self)) if is_count else self.tobytes()
+
+    def is_integer(self) -> bool:
+        """Whether the one element is a whole number."""
+        return float(self.item()).is_integer()
 
     def __bool__(self) -> bool:
         if type(value := self._value) is _bool and not _is_traced():

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from lazy.graph import build, dtypes
 from lazy.graph.dtypes import HALVES, INEXACT, DType
@@ -104,3 +106,9 @@ def moved(x: Node, pin: str | None) -> Node:
     if has_float64(pin) or not dtypes.is_weak(x.dtype):
         return x
     return build.cast(x, dtypes.promote(x.dtype, dtypes.weak_float32))
+
+
+def require_cast(source: DType, target: DType, casting: Any) -> None:
+    """Raises unless NumPy's rule of that name allows the cast."""
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"cannot cast {source} to {target} under the rule {casting!r}")

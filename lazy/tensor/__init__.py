@@ -19,6 +19,7 @@ from lazy.interop.operands import (
     TensorLike,
     as_gradient_for,
     holds_tensor,
+    is_array_like,
     key_of,
     node_of,
     nodes_of,
@@ -68,10 +69,11 @@ def _method(name: str) -> Callable[..., Any]:
     """The method that calls a function of the namespace, which is built on this module."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(self.__array_namespace__(), name)
         try:
-            return getattr(self.__array_namespace__(), name)(self, *args, **kwargs)
+            return function(self, *args, **kwargs)
         except TypeError as error:
-            return retried(error, name, (self, *args), kwargs)
+            return retried(error, function, (self, *args), kwargs)
 
     method.__name__, method.__doc__ = name, f"`lazy.{name}` of this tensor."
     return method
@@ -124,12 +126,23 @@ class Tensor(Viewable["Tensor"]):
         return self.to(device)
 
     @shortcut(lambda value, dtype: value.astype(dtype))
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
-        """The values in another dtype. With `copy=False`, this very tensor if it has that dtype."""
-        node = arithmetic.converted(self._node, dtypes.as_dtype(dtype))
-        return (
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Tensor:
+        """The values in another dtype. With `copy=False`, this very tensor if nothing changes."""
+        wanted = dtypes.as_dtype(dtype)
+        if casting != "unsafe":
+            promotion.require_cast(self.dtype, wanted, casting)
+        node = arithmetic.converted(self._node, wanted)
+        result = (
             self if node.dtype == self.dtype and not copy else self._like(node)._ordered_like(self)
         )
+        return result if order == "K" else result._laid_out(order)
 
     @shortcut(_calling("copy"))
     def copy(self, order: str = "C") -> Tensor:
@@ -222,23 +235,27 @@ class Tensor(Viewable["Tensor"]):
         return Tensor._of(elementwise(Op.INVERT, self._node))._ordered_like(self)
 
     def __contains__(self, value: TensorLike) -> bool:
-        return bool((self == value).any())
+        return is_array_like(value) and bool((self == value).any())
 
     def fill(self, value: TensorLike) -> None:
         """Assigns one value to every element."""
         self[...] = value
 
-    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
+    def sort(
+        self, axis: int = -1, kind: Any = None, order: None = None, *, stable: bool | None = None
+    ) -> None:
         """Sorts this tensor in place, as NumPy's method does."""
-        self[...] = np.sort(cast(Any, self), axis, kind, stable=stable)
+        self[...] = np.sort(cast(Any, self), operator.index(axis), kind, order, stable=stable)
 
-    def partition(self, kth: Any, axis: int = -1) -> None:
+    def partition(
+        self, kth: Any, axis: int = -1, kind: Any = "introselect", order: None = None
+    ) -> None:
         """Partitions this tensor in place, as NumPy's method does."""
-        self[...] = self.__array_namespace__().partition(self, kth, axis)
+        self[...] = np.partition(cast(Any, self), kth, operator.index(axis), kind, order)
 
-    def compress(self, condition: TensorLike, axis: int | None = None) -> Any:
+    def compress(self, condition: TensorLike, axis: int | None = None, out: Any = None) -> Any:
         """`lazy.compress` of this tensor."""
-        return self.__array_namespace__().compress(condition, self, axis)
+        return np.compress(condition, cast(Any, self), axis, out)
 
     @elementwise_shortcut(lambda z: z.conjugate() if z.dtype.kind == "c" else None)
     def conj(self) -> Tensor:

@@ -237,7 +237,7 @@ def shortcut(theirs: Callable[..., Any], growth: Growth | None = None) -> Callab
                 return in_numpy(args, options) if _is_hot(args) else ours(*args, **options)
             except TypeError as error:
                 if "." in ours.__qualname__:
-                    return retried(error, ours.__name__, args, options)
+                    return retried(error, ours, args, options)
                 add_hint(error, ours.__name__, args, options)
                 raise
 

@@ -31,7 +31,6 @@ KEYWORDS = (
     ("torch.roll(x, n, dims=d)", "lazy.roll(x, n, axis=d)"),
     ("torch.roll(x, shifts=n)", "lazy.roll(x, shift=n)"),
     ("x.var(d, unbiased=True)", "x.var(d, ddof=1)"),
-    ("x.std(d, correction=1)", "x.std(d, ddof=1)"),
     ("torch.tril(m, diagonal=1)", "lazy.tril(m, k=1)"),
     ("torch.zeros(size=(2, 3))", "lazy.zeros(shape=(2, 3))"),
 )

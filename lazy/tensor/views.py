@@ -22,6 +22,7 @@ from lazy.semantics.shapes import Axes
 from lazy.semantics.spans import has_no_one_value, span_of
 from lazy.tensor import hints, parts
 from lazy.tensor.alike import plain
+from lazy.tensor.flat import Flat
 from lazy.tensor.gradients import Differentiable
 from lazy.tensor.shortcuts import REFUSALS, elementwise_shortcut, shortcut
 from lazy.tensor.slices import known_slice, sliced, stencil_view, updated
@@ -244,17 +245,39 @@ class Viewable(Differentiable[V]):
         path, whole = self._placed()
         return path.can_reshape(whole, wanted)
 
+    def _laid_out(self, order: str | None) -> V:
+        """This tensor if NumPy would store it in that order, and else a copy that it would."""
+        if (letter := (order or "K").upper()) not in ("C", "F", "A", "K"):
+            raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+        if letter in "AK" or (self.T if letter == "F" else self)._is_contiguous:
+            return cast(V, self)
+        backwards = tuple(reversed(range(self.ndim))) if letter == "F" and self.ndim > 1 else None
+        return self._plain._of(self._node)._stored_in(backwards)
+
+    @property
+    def _is_contiguous(self) -> bool:
+        path, whole = self._placed()
+        return path.is_contiguous(whole)
+
+    @property
+    def flat(self) -> Flat:
+        """The elements in C order, to iterate over, index and assign to."""
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: TensorLike) -> None:
+        Flat(self)[:] = values
+
     def ravel(self, order: str = "C") -> V:
         """The elements along one axis: a view, if they are in that order."""
         if order != "C":
             return cast(V, np.ravel(cast(Any, self), cast(Any, order)))
-        path, whole = self._placed()
-        return self.reshape(self.size, copy=not path.is_contiguous(whole) or None)
+        return self.reshape(self.size, copy=not self._is_contiguous or None)
 
     @shortcut(np.ndarray.flatten)
     def flatten(self, order: str = "C") -> V:
         """A copy of the elements along one axis."""
-        if not isinstance(order, str):
+        if not isinstance(order, str | None):
             raise TypeError(f"order must be a letter, not {order!r}")
         return (self if order == "C" else self.ravel(order)).reshape(self.size, copy=True)
 
