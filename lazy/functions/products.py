@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Any] = 2) -> Tensor:
     """Sums products over pairs of axes: those listed, or a number from the end of `x1`."""
     left, right = asarrays(x1, x2)
-    pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    is_listed = isinstance(axes, Sequence) or np.ndim(axes)
+    pairs: Any = axes if is_listed else (range(-cast(int, axes), 0), range(cast(int, axes)))
     summed, matching = (as_axes(each, x.ndim) for each, x in zip(pairs, (left, right), strict=True))
     if (shared := [left.shape[n] for n in summed]) != [right.shape[n] for n in matching]:
         raise ValueError(f"shapes {left.shape} and {right.shape} differ along the axes {axes}")

@@ -96,7 +96,7 @@ def cov(
     rows = concat([_variables(each, rowvar) for each in asarrays(x, *([] if y is None else [y]))])
     rows = rows if dtype is None else rows.astype(dtype)
     ddof, count, result = (
-        int(not bias) if ddof is None else ddof,
+        int(not bias) if ddof is None else int(ddof),
         rows.shape[1],
         floating(rows._node),
     )

@@ -208,7 +208,7 @@ def broadcast_shapes(*lengths: ShapeLike) -> tuple[int, ...]:
 def diagonal(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A diagonal of two axes, as the last axis. It is read-only."""
     a = asarray(x)
-    axes = as_axes((axis1, axis2), a.ndim)
+    axes, offset = as_axes((axis1, axis2), a.ndim), operator.index(offset)
     starts = (max(0, -offset), max(0, offset))
     spans = [range(start, a.shape[axis]) for axis, start in zip(axes, starts, strict=True)]
     for axis, span in zip(axes, spans, strict=True):

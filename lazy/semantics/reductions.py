@@ -6,6 +6,8 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from lazy.graph import build, dtypes
 from lazy.graph.build import cast
 from lazy.graph.calls import call
@@ -69,6 +71,8 @@ def _truncated_quotient(x: Node, count: int) -> Node:
 def spread(x: Node, axis: Axes, correction: float, keepdims: bool, *, root: bool) -> Node:
     """The variance or its root, from deviations about the mean, which do not cancel."""
     axes, result = as_axes(axis, len(x.shape)), floating(x)
+    if isinstance(correction, np.generic):  # The count would take its dtype, and may wrap around.
+        correction = correction.item()
     variance = _average(squared_size(deviations(x, axes)), axes, correction)
     if root:  # Constant data gets the gradient 0, where the root's own is infinite.
         variance = build.where(variance.equals(0), 0, apply(Op.SQRT, variance))

@@ -17,7 +17,9 @@ x.sort(0, kind="stable") or x; x.sort(stable=True) or x; x[:0].T.reshape(2, 0, o
 x.sum(0, None, row); x.std(0, None, None, 1); x.max(0, None, True); x.clip(0, 1, x); x.round(1, x)
 x.argsort(0, "stable"); x.take(indices=[2]); x.repeat(repeats=2); x.var(0, mean=row[None])
 x.compress([0, 1], 0, row[None]); x.partition(range(4), kind="introselect") or x
-x.flatten(None); x.round(400)
+x.flatten(None); x.round(400); +x.diagonal(np.uint8(1)); x.trace(np.uint64(1))
+np.tile(x, 99).var(ddof=np.uint8(1))
+np.tensordot(x, x, np.eye(2, 1, 2, int))
 x.astype("f8", "F").ravel("K"); x.T.astype("f4", order="C", copy=False).ravel("K")
 x.T.astype("f4", order="F", copy=False); x.astype("f8", casting="safe"); x.astype("f4", "C")
 x.T.flat[5]; x.T.flat[-2::-3]; x.flat[[[1], [7]]]; x.flat[x.ravel() > 0]; x.flat.copy()
