@@ -43,6 +43,13 @@ def rayleigh(shape: ShapeLike = (), *, scale: TensorLike = 1.0, dtype: Any = Non
     return placed(standard, 0.0, scale, float_dtype(dtype))
 
 
+def _as_floats(value: TensorLike) -> Any:
+    """The differences of narrow integers would wrap around."""
+    if isinstance(value, Real):
+        return value * 1.0
+    return x if (x := asarray(value)).dtype in dtypes.INEXACT else x * 1.0
+
+
 def triangular(
     left: TensorLike,
     mode: TensorLike,
@@ -53,7 +60,7 @@ def triangular(
 ) -> Tensor:
     """Between `left` and `right`, with a density that peaks at `mode`."""
     wide = dtypes.accumulator(result := float_dtype(dtype))
-    left, mode, right = (x if isinstance(x, Real) else asarray(x) for x in (left, mode, right))
+    left, mode, right = map(_as_floats, (left, mode, right))
     rise, fall = (
         checked(each, lambda gap: gap >= 0, "the mode's distance to each end must not be negative")
         for each in (mode - left, right - mode)

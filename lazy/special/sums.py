@@ -19,7 +19,7 @@ def _floats(x: TensorLike) -> Tensor:
 
 
 def _finite_peak(x: Tensor, axis: Axes) -> Tensor:
-    peak = (Tensor.max if x.size else Tensor.sum)(x.detach(), axis, keepdims=True)
+    peak = (Tensor.max if x.size else Tensor.sum)(x.detach().real, axis, keepdims=True)
     return xp.where(xp.isfinite(peak), peak, 0)
 
 

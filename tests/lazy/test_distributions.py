@@ -128,3 +128,11 @@ def test_low_discrepancy_points(points, engine):
     np.testing.assert_array_equal(points(1024, 3), first)
     assert points(4096, 2, dtype=lazy.bfloat16).max() < 1
     assert [points(*shape).numpy().shape for shape in [(0, 3), (1, 2)]] == [(0, 3), (1, 2)]
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_the_ends_of_a_triangle_may_be_narrow_integers(shape):
+    lazy.random.seed(0)
+    left, mode, right = (np.full(shape, each, np.int8)[()] for each in (-100, 90, 100))
+    drawn = lazy.random.triangular(left, mode, right, 4000).numpy()
+    assert drawn.mean() == pytest.approx((-100 + 90 + 100) / 3, abs=3)

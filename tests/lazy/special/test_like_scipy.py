@@ -208,3 +208,10 @@ def test_functions_of_whole_arrays():
         assert_slope(lambda x, n=n: special.polygamma(n, x), [x], 0, 1e-8)
     with pytest.raises(ValueError, match=r"a must be above 1\.5"):
         special.multigammaln([3, 1], 4).numpy()
+
+
+def test_sums_of_exponentials_take_complex_values():
+    z = np.array([1 + 1j, 3 - 2j, 0.5j])
+    np.testing.assert_allclose(special.softmax(z).numpy(), theirs.softmax(z))
+    found = special.logsumexp(z, b=[1, 2, 3]).numpy()
+    np.testing.assert_allclose(found, theirs.logsumexp(z, b=[1, 2, 3]))
