@@ -62,7 +62,8 @@ def entry(names: list[str], value: Any, indent: str = "") -> str:
 def grouped(values: dict[str, Any]) -> list[tuple[list[str], Any]]:
     """Each value with all of its names, its own first."""
     names: dict[int, list[str]] = {}
-    for name in sorted(values, key=lambda name: getattr(values[name], "__name__", name) != name):
+    named = {name: getattr(value, "fget", value) for name, value in values.items()}
+    for name in sorted(values, key=lambda name: getattr(named[name], "__name__", name) != name):
         names.setdefault(id(values[name]), []).append(name)
     return [(each, values[each[0]]) for each in sorted(names.values())]
 
