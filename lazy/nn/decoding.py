@@ -71,10 +71,12 @@ class KVCache:
         self.capacity = capacity
         self._layers: dict[object, tuple[Tensor, Tensor]] = {}
         self._filled: dict[object, Tensor] = {}
+        self._takes_new_layers = True
 
     def __deepcopy__(self, memo: dict[int, Any]) -> KVCache:
         """It goes on by itself, for the same layers, or for copies that this call has made."""
         twin = KVCache(self.capacity)
+        twin._takes_new_layers = not self._layers
         for layer, (keys, values) in self._layers.items():
             own = memo.get(id(layer), layer)
             twin._layers[own] = keys.copy(), values.copy()
@@ -100,6 +102,11 @@ class KVCache:
         """Appends along the last axis but one. Gives all that the layer has seen, and then zeros
         up to any capacity.
         """
+        if not (layer in self._layers or self._takes_new_layers):
+            raise ValueError(
+                "this copy of a cache is for other layers; to copy a model too, put it first, "
+                "as in copy.deepcopy((model, cache))"
+            )
         if self.capacity is not None:
             return self._write(layer, key, value, self.capacity)
         if layer in self._layers:

@@ -187,6 +187,9 @@ def test_a_copy_of_a_cache_continues_the_text_by_itself(capacity, copied):
         for layer, own in branches:
             assert_close(layer(x[:, 3:], cache=own), attention(x)[:, 3:].numpy(), 1e-5)
     assert cache.length == 5
+    own, layer = copy.deepcopy((cache, attention))
+    with pytest.raises(ValueError, match="other layers"):
+        layer(x[:, :1], cache=own)
 
 
 def test_a_cache_refuses_a_bad_capacity_and_another_batch():
