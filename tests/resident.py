@@ -144,6 +144,7 @@ def run(folder, budget, source, columns, steps, end, device, spills, saves):
 
 def measured(folder, case):
     """The peak. If no file is mapped, also the growth in a second run, which loads no code."""
+    release_pools()  # The last program's budget allowed them, and the peak would start with them.
     while True:
         try:
             peak = peak_of(lambda: run(folder, **case))
