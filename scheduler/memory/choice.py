@@ -11,6 +11,7 @@ from lazy.graph.ops import PRODUCTS
 from lazy.scheduler.memory.region import LARGE, NEGLIGIBLE, Region, region_around
 from lazy.scheduler.memory.tiling import Graph, Tiling, updates_of
 from lazy.scheduler.plan import usage
+from lazy.scheduler.plan.memo import memoised
 from lazy.scheduler.plan.records import Plan
 from lazy.scheduler.plan.scratch import scratch_in
 
@@ -26,6 +27,7 @@ class SearchLimits(NamedTuple):
     blocks: int = 1024
     regions: int | None = None  # How many are weighed for each loop.
     sharing: int = 3  # The loops among which one loop's sums may be shared.
+    block_bytes: int = 0  # The least that a block of an earlier one of those has needed.
     repeats: bool = False  # Whether blocks may compute earlier layers again.
     is_body: bool = False  # Whether it fits one block of a loop.
 
@@ -71,9 +73,14 @@ def _regions(graph: Graph, seeds: Iterable[Node], repeats: bool) -> Iterator[tup
         for axis in range(len(seed.shape)):
             if (seed, axis) in found:
                 continue
-            if region := region_around(graph.readers, seed, axis, repeats=repeats):
+            if region := _region_around(graph, seed, axis, repeats):
                 found.update(region.without_repeats().axes.items())
                 yield seed, region
+
+
+@memoised
+def _region_around(graph: Graph, seed: Node, axis: int, repeats: bool) -> Region | None:
+    return region_around(graph.readers, seed, axis, repeats=repeats)
 
 
 def _live_at(graph: Graph, plan: Plan, number: int) -> list[tuple[Node, int]]:

@@ -52,6 +52,7 @@ _LEAST_SHARED_BYTES = 4 << 20  # The leanest plan does not repeat a loop for sma
 
 
 _WHOLE = SearchLimits()
+_graph_of = memoised(Graph)
 
 
 @memoised
@@ -114,7 +115,7 @@ def _with_late_loop(
     tightest = Bottleneck(lean)
     if not (limits.loops and tightest.is_decisive):
         return None
-    graph, step = Graph(program, lean.donated), tightest.step
+    graph, step = _graph_of(program, lean.donated), tightest.step
     tiling = best_tiling(graph, lean, step, _LEAST_LATE_GAIN, limits)
     if not (tiling and tightest.yields_to_tiling({graph.positions[n] for n in tiling.members})):
         return None
@@ -155,7 +156,7 @@ def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLim
 def _region(program: Program, plan: Plan, limits: SearchLimits, least_gain: float) -> Tiling | None:
     if not limits.loops:
         return None
-    graph = Graph(program, plan.donated)
+    graph = _graph_of(program, plan.donated)
     return best_tiling(graph, plan, usage.peak(plan).step, least_gain, limits)
 
 
@@ -180,12 +181,16 @@ def _tiled(tiling: Tiling, plan: Plan, allowance: int, limits: SearchLimits) -> 
     fewer = with_fewer_sums(tiling, limits.sharing) if limits.sharing > 1 else None
     outer = limits._replace(loops=limits.loops // 2, sharing=1)
     is_hopeless = tiling.held_bytes >= allowance
-    if not (fewer and is_hopeless and tiling.held_bytes >= _LEAST_SHARED_BYTES):
+    is_too_full = tiling.held_bytes + limits.block_bytes >= allowance
+    if not (fewer and is_too_full and tiling.held_bytes >= _LEAST_SHARED_BYTES):
         bodies = _bodies(tiling, plan, allowance, limits)
         if not fewer or is_hopeless or _needs(tiling, bodies) <= allowance:
             return _with_loop(tiling, bodies, plan, allowance, outer)
+    bodies = _bodies(fewer, plan, allowance, limits)
     outer = limits._replace(sharing=limits.sharing - 1)
-    return _with_loop(fewer, _bodies(fewer, plan, allowance, limits), plan, allowance, outer)
+    if (needed := _needs(fewer, bodies)) > allowance:
+        outer = outer._replace(block_bytes=needed - fewer.held_bytes)
+    return _with_loop(fewer, bodies, plan, allowance, outer)
 
 
 def _waiting_bytes(tiling: Tiling, allowance: int) -> int:

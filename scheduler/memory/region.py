@@ -133,7 +133,7 @@ def _candidates(
     """Spreads the axis from the seed to inputs and readers. A node keeps the first to reach it."""
     needs: dict[Node, Needs] = {}
     axes: dict[Node, int] = {}
-    units = 0
+    units, least = 0, seed.nbytes / NEGLIGIBLE
     queue: list[tuple[Node, int | None, Needs | None]] = [(seed, axis, _block_needs(seed, axis))]
     for node, along, wanted in queue:
         if node in needs or wanted is None or node.device != seed.device:
@@ -142,11 +142,11 @@ def _candidates(
             continue
         needs[node], units = wanted, common
         for source, each in zip(node.inputs, wanted, strict=True):
-            if each is not None and source.nbytes * NEGLIGIBLE >= seed.nbytes:
+            if each is not None and source not in needs and source.nbytes >= least:
                 queue.append((source, each, _block_needs(source, each)))
         if along is not None:
             axes[node] = along
-            queue += (_downstream(reader, which, along) for reader, which in readers[node])
+            queue += (_downstream(x, which, along) for x, which in readers[node] if x not in needs)
     return needs, axes
 
 
@@ -160,10 +160,12 @@ def _downstream(reader: Node, which: int, axis: int) -> tuple[Node, int | None, 
 
 def _block_needs(node: Node, axis: int) -> Needs | None:
     """What a block of the node along the axis needs, or None if it cannot be tiled along it."""
-    if node.shape[axis] < 2 or not all(each.size for each in (node, *node.inputs)):
+    if node.shape[axis] < 2 or 0 in node.shape:
         return None
     if node.op in ELEMENTWISE:
         return (axis,) * len(node.inputs)
+    if any(0 in each.shape for each in node.inputs):
+        return None
     if node.op is Op.RESULT:
         return result_block_needs(node, axis)
     return STRUCTURAL[node.op].block_needs(node, axis) if node.op in STRUCTURAL else None
