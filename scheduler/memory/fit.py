@@ -91,7 +91,7 @@ def _remedies(
     lean = leanest(plan, allowance)
     if _fits(lean, allowance) or Bottleneck(lean).yields_to_saving_less():
         yield (cut := _saving_less(program, plan, allowance, limits)), _TOLERATED_IN_REPEATS
-        lean = _best([leanest(cut, allowance), lean], allowance)
+        lean = _best([cut, lean], allowance)
     yield lean, _TOLERATED_IN_REPEATS if waits else math.inf
     if not (limits.repeats or _fits(lean, allowance)):
         yield _with_late_loop(program, lean, allowance, limits), math.inf
@@ -150,7 +150,10 @@ def _saving_less(program: Program, plan: Plan, allowance: int, limits: SearchLim
         if 0 < earlier < 3 * excess or max(floors(leaner)) > allowance:
             break  # What is left is mostly not saved values.
     best = _best(tries, allowance)
-    return best if _fits(best, allowance) else recomputed(best, allowance) or best
+    # A try that saves more may have narrower kernels, and so go lower when steps are repeated.
+    return (
+        best if _fits(best, allowance) else _best((leanest(n, allowance) for n in tries), allowance)
+    )
 
 
 def _region(program: Program, plan: Plan, limits: SearchLimits, least_gain: float) -> Tiling | None:

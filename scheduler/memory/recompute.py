@@ -34,6 +34,7 @@ def recomputed(plan: Plan, allowance: int) -> Plan | None:
     return result if result and peak(result).nbytes <= max(0, allowance) else None
 
 
+@memoised
 def leanest(plan: Plan, allowance: int) -> Plan:
     """The plan with steps repeated until it fits, or about as far as that helps."""
     if peak(plan).nbytes <= allowance or _has_views(plan):
