@@ -157,6 +157,7 @@ class _Simulation:
     def run(self, now: int) -> bool:
         """Runs a step, after the repeats that bring back its inputs. False if there is no room."""
         lives, steps, waiting = self.lives, self.plan.steps, [now]
+        forced: set[tuple[int, ...]] = set()  # The same way twice would be a circle.
         while waiting:
             inputs = steps[number := waiting[-1]].inputs
             if missing := [lives.writer[slot] for slot in inputs if slot not in self.holder]:
@@ -169,7 +170,8 @@ class _Simulation:
             most += sum(lives.sizes[slot] for slot in overwritten)
             if self.total > most:
                 self._make_room(most, now, {slot for n in waiting for slot in steps[n].inputs})
-            if self.total > most:  # The waiting steps must then have their inputs made again.
+            if self.total > most and tuple(waiting) not in forced:
+                forced.add(tuple(waiting))  # The waiting steps must have their inputs made again.
                 self._make_room(most, now, set(inputs))
             if self.total > most or len(self.launches) > _MOST_REPEATS * len(steps):
                 return False
