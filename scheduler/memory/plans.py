@@ -48,7 +48,7 @@ def fits_an_arena(nbytes: int) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _results_for(plain: Plan) -> dict[Hashable, Any]:
-    """Those of the last search, if it failed: one for another allowance usually follows."""
+    """Those of the last program's searches, until one fits: another usually follows a refusal."""
     return {}
 
 
@@ -114,6 +114,7 @@ class Plans:
             if self._needs(spilling) <= allowance or self.home != HOST:
                 found = min(found, spilling, key=self._needs)
         if self._needs(found) <= allowance:
+            _results_for.cache_clear()
             self._budgeted[allowance] = found
             if len(self._budgeted) > _BUDGETED_PLANS:
                 self._budgeted.popitem(last=False)
@@ -137,10 +138,7 @@ class Plans:
             from lazy.scheduler.memory.fit import fitted
 
             with setting(memo.results, _results_for(self._plain)):
-                plan = fitted(program, self._plain, allowance)
-            if usage.peak(plan).nbytes <= allowance:
-                _results_for.cache_clear()
-            return packed_within(plan, allowance)
+                return packed_within(fitted(program, self._plain, allowance), allowance)
 
         return self._stored(f"within {allowance}", make)
 

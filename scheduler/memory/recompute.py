@@ -25,7 +25,7 @@ _MOST_REPEATS = 6
 # How far back the cost of recomputing a buffer is followed.
 _MOST_PRICED_STEPS = 24
 _BISECTIONS = 7
-_CLOSE_ENOUGH = 0.01  # Of the peak.
+_CLOSE_ENOUGH = 0.003  # Of the peak.
 
 
 def recomputed(plan: Plan, allowance: int) -> Plan | None:
