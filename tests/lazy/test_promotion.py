@@ -171,7 +171,7 @@ def test_a_half_equals_the_number_that_it_was_made_from():
         lambda xp: xp.asarray([1_600_000_000], "i4") * np.int64(1000),
         lambda xp: np.int16(300) + xp.asarray([200], "u1"),
         lambda xp: xp.asarray([200], "u1").clip(np.int64(-1), np.int64(300)),
-        lambda xp: xp.asarray([200], "u1") ** np.int64(2),
+        lambda xp: xp.asarray([200], "u1") ** np.int64(3),
         lambda xp: xp.dot(xp.asarray([200], "u1"), 2),
         lambda xp: xp.diff(xp.asarray([200, 7], "u1"), prepend=0),
         lambda xp: xp.add(np.float32(1), np.float32(2)),

@@ -78,7 +78,10 @@ def test_every_function_gives_a_view_where_numpys_does(shape, dtype, is_transpos
                             wrong.add((name, arguments))
     assert compared > 500
     # NumPy lets its broadcasts here be written, with a warning that it will not for long.
-    assert not sorted(each for each in wrong if each[0] != "broadcast_arrays")
+    excused = {"broadcast_arrays"}
+    if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # It rounded integers to the same array.
+        excused |= {"around", "round"}
+    assert not sorted(each for each in wrong if each[0] not in excused)
 
 
 WRITES = {
