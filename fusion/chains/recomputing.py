@@ -24,6 +24,8 @@ from lazy.graph.traversal import ancestry, topological
 _MOST_DEPTH = 256
 # A product by one shared matrix grows only with its rows, so it must be this much wider than deep.
 _LEAST_SHARED_WIDENING = 8
+# Adapters join all layers' residuals in one region, whose copies would grow with the depth squared.
+_MOST_ROUNDS = 8
 
 
 class Recomputed(NamedTuple):
@@ -47,6 +49,10 @@ class Recomputer:
     def graph(self) -> Recomputed:
         self._regions = regions = _regions(self._nodes, self._seeds) if self._seeds else {}
         rounds = self._rounds(waits=False) if regions else {}
+        many = (node for node, round_ in rounds.items() if round_ > _MOST_ROUNDS)
+        if sprawling := {regions[x] for node in many for x in node.inputs if self._is_wide(x)}:
+            self._seeds = {each for each in self._seeds if regions[each] not in sprawling}
+            return self.graph()
         self._hopes, late = {}, {regions.get(x) for n in rounds if rounds[n] for x in n.inputs}
         if not late:
             return Recomputed(list(self._outputs), {}, set(filter(self._is_wide, regions)), set())
