@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lazy.devices.host import flattening_bytes
 from lazy.devices.registry import HOST, device_named
+from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.graph.node import Node
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.memory.budget import (
@@ -28,7 +29,6 @@ from lazy.scheduler.runtime.executable import Executable
 # A retry may hold a little more than the attempt that failed, such as the next batch.
 _MARGIN = 1.01
 _BUFFERS_NAMED = 5
-_SHARE_OF_AVAILABLE = 0.8  # The rest is for Python, the compiler and other processes.
 
 
 class Ceilings(NamedTuple):
@@ -77,7 +77,7 @@ def fit(placed: Sequence[Placed], ceilings: Ceilings | None) -> list[Scheduled]:
             memory = device_named(name).memory if needed > SURELY_AVAILABLE_BYTES else None
             if not memory or (obtainable := memory.obtainable_bytes()) is None:
                 continue
-            if needed > (share := int(_SHARE_OF_AVAILABLE * obtainable)):
+            if needed > (share := int(SHARE_OF_AVAILABLE * obtainable)):
                 limits[name] = memory.held_bytes() + share
                 is_too_large |= needed > obtainable
     if limits and not ceilings:
