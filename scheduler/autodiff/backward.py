@@ -12,7 +12,7 @@ from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
 from lazy.graph.library import SpecialFunction
 from lazy.graph.node import Clock, Node, Origin, Tracking, literal
-from lazy.graph.ops import PRODUCTS, Op
+from lazy.graph.ops import PRODUCTS, WRITES, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.calls import gradients_of_call, mask_behind_call
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write, is_sparse, with_added
@@ -95,7 +95,10 @@ class Tape:
                     masks_of_results.setdefault(inputs[0], []).append(mask)
                     continue
                 origin = _backward(node.origin)
-                for which, source in enumerate(inputs):
+                # The interpreter runs nodes as they were built. A write's part must be read from
+                # the gradient before that is cleared there, or each turn would copy it whole.
+                numbered = [*enumerate(inputs)]
+                for which, source in reversed(numbered) if node.op in WRITES else numbered:
                     if source in arriving and (
                         part := _propagate(value, mask, node, self.steps, which)
                     ):

@@ -12,6 +12,7 @@ import pytest
 import lazy
 from lazy.devices.usage import Usage
 from lazy.graph.traversal import needed
+from lazy.scheduler.interpreter import evaluation
 from lazy.scheduler.realize import realized_if_small
 from tests.interpreting import always_interpreted
 
@@ -142,6 +143,24 @@ def test_a_budget_holds_for_work_that_would_be_interpreted(collected):
     with lazy.memory_budget(Usage.live + 100 * x.nbytes):
         assert z.realize().location == "numpy"
     assert (y, z) == (26 * x.size, 2 * x.size)
+
+
+@pytest.mark.parametrize("key_at", [lambda i: i, lambda i: np.s_[i : i + 9, i : i + 9]])
+def test_the_gradient_of_many_writes_is_not_copied_for_each(key_at, monkeypatch):
+    def loss(x):
+        out = lazy.zeros(x.shape, x.dtype)
+        for i in range(30):
+            out[key_at(i)] = 3 * x[key_at(i)]
+        return (out * out).sum()
+
+    expected, values = np.zeros((300, 300), np.float32), np.ones((300, 300), np.float32)
+    for i in range(30):
+        expected[key_at(i)] = 18
+    sizes, copy_of = [], evaluation.copy_of
+    monkeypatch.setattr(evaluation, "copy_of", lambda x: sizes.append(x.size) or copy_of(x))
+    with always_interpreted():
+        np.testing.assert_array_equal(lazy.grad(loss)(lazy.asarray(values)), expected)
+    assert 0 < sizes.count(values.size) < 6
 
 
 def test_diagnostics_say_that_it_is_interpreted(caplog):
