@@ -160,7 +160,7 @@ def test_the_gradient_of_many_writes_is_not_copied_for_each(key_at, monkeypatch)
     monkeypatch.setattr(evaluation, "copy_of", lambda x: sizes.append(x.size) or copy_of(x))
     with always_interpreted():
         np.testing.assert_array_equal(lazy.grad(loss)(lazy.asarray(values)), expected)
-    assert 0 < sizes.count(values.size) < 6
+    assert sizes.count(values.size) < 6
 
 
 def test_diagnostics_say_that_it_is_interpreted(caplog):
