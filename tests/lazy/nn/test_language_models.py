@@ -160,7 +160,7 @@ def test_a_full_cache_refuses_more_and_keeps_what_it_has(lengths):
     assert cache.length == sum(lengths[:-1])
 
 
-def test_padding_and_gradients_are_the_same_with_a_capacity():
+def test_padding_and_gradients_are_the_same_with_a_capacity(host_device):
     attention, is_real = nn.GroupedQueryAttention(16, 4, 2), np.arange(9) >= [[0], [2]]
 
     def output_and_gradient(cache):
