@@ -20,7 +20,7 @@ from lazy.graph.node import Buffer, Node, Shape
 
 # The Python objects around such an array are larger, and counting it would cost more than its op.
 _MOST_UNCOUNTED_BYTES = 256
-_SURELY_OBTAINABLE_BYTES = 64 << 20  # Less is not worth asking the system for.
+SURELY_AVAILABLE_BYTES = 64 << 20  # Less is not worth asking the system for.
 
 
 class PooledBuffer:
@@ -120,7 +120,7 @@ class HostMemory:
 def made_room_for(nbytes: int) -> bool:
     """Whether NumPy may allocate so much now. Under a ceiling, the pool then leaves it the room."""
     if (ceiling := main_pool.ceiling) is None:
-        obtainable = HostMemory().obtainable_bytes() if nbytes > _SURELY_OBTAINABLE_BYTES else None
+        obtainable = HostMemory().obtainable_bytes() if nbytes > SURELY_AVAILABLE_BYTES else None
         return obtainable is None or nbytes <= obtainable // 2
     if fits := main_pool.held_bytes() + nbytes <= ceiling:
         main_pool.limit_pool(ceiling - nbytes)

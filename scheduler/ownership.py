@@ -8,14 +8,20 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from lazy.devices.host import ArrayBuffer, HostDevice, flattening_bytes, snapshot
+from lazy.devices.host import (
+    SURELY_AVAILABLE_BYTES,
+    ArrayBuffer,
+    HostDevice,
+    flattening_bytes,
+    snapshot,
+)
 from lazy.devices.registry import HOST, pools_within
 from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.devices.watched_files import WatchedFile
 from lazy.graph.node import Node
 from lazy.graph.ops import CONSTANTS, VIEWS
 from lazy.scheduler.lock import lock
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
+from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.reading import reading
 
 # For each buffer that holds a copy, the array in a file that it is a copy of.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazy.devices.disk import move_to_disk
-from lazy.devices.host import ArrayBuffer
+from lazy.devices.host import SURELY_AVAILABLE_BYTES, ArrayBuffer
 from lazy.devices.registry import HOST, device_named, is_any_gpu_open, memory_of, pools_within
 from lazy.devices.usage import Usage
 from lazy.devices.watched_files import FileChangedError, WatchedFile
@@ -22,7 +22,6 @@ from lazy.scheduler.control.bodies import BodyPath, captured_at
 from lazy.scheduler.diagnostics import log, watchers
 from lazy.scheduler.diagnostics.profiler import active_profiles
 from lazy.scheduler.interpreter import journal
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged
 from lazy.scheduler.plan.records import Plan, Step
 from lazy.scheduler.reading import files_of, is_large_file, reading

@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lazy.devices.host import flattening_bytes
+from lazy.devices.host import SURELY_AVAILABLE_BYTES, flattening_bytes
 from lazy.devices.registry import HOST, device_named
 from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.graph.node import Node
 from lazy.scheduler.capture.program import Captured
 from lazy.scheduler.memory.budget import (
-    SURELY_AVAILABLE_BYTES,
     BudgetError,
     describe_minimum,
     format_size,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy.devices.host import HostDevice
+from lazy.devices.host import SURELY_AVAILABLE_BYTES, HostDevice
 from lazy.devices.streaming import keep_up
 from lazy.devices.system_memory import SHARE_OF_AVAILABLE
 from lazy.files.mapping import CHUNK_BYTES
@@ -19,7 +19,7 @@ from lazy.graph import build
 from lazy.graph.calls import ArrayType
 from lazy.graph.dtypes import DType
 from lazy.graph.node import Node, Shape
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for, memory_budget
+from lazy.scheduler.memory.budget import budget_for, memory_budget
 from lazy.scheduler.realize import realize
 from lazy.scheduler.requests.transactions import pending_transactions
 from lazy.semantics.conversion import read

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import cast
 
-from lazy.devices.host import HostDevice, PooledBuffer
+from lazy.devices.host import SURELY_AVAILABLE_BYTES, HostDevice, PooledBuffer
 from lazy.devices.host_pool import main_pool
 from lazy.devices.registry import HOST, pools_within
 from lazy.graph.node import Node
@@ -17,7 +17,6 @@ from lazy.scheduler.interpreter.costs import saving_of
 from lazy.scheduler.interpreter.evaluation import evaluated
 from lazy.scheduler.interpreter.repayment import Case
 from lazy.scheduler.interpreter.survey import Survey, surveyed
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES
 from lazy.scheduler.observers import is_logged, log_interpreted
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.reading import is_large_file

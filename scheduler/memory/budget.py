@@ -13,8 +13,6 @@ from lazy.graph.threads import ContextVar
 from lazy.scheduler import environment
 from lazy.scheduler.atomic import needing_graphs, setting
 
-SURELY_AVAILABLE_BYTES = 64 << 20  # Smaller plans do not pay for asking the system.
-
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgt])(i?b?)|b|bytes?)?")
 
 _active: ContextVar[Budget | None] = needing_graphs(ContextVar("budget", default=None))

@@ -6,6 +6,7 @@ import math
 import weakref
 from collections.abc import Iterable, Sequence
 
+from lazy.devices.host import SURELY_AVAILABLE_BYTES
 from lazy.devices.registry import device_named, memory_of
 from lazy.graph.calls import Signature
 from lazy.graph.node import Node, Tracking
@@ -13,7 +14,7 @@ from lazy.graph.ops import MARKERS, PRODUCTS, VIEWS, Op
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write
 from lazy.graph.traversal import topological
 from lazy.scheduler.autodiff import custom
-from lazy.scheduler.memory.budget import SURELY_AVAILABLE_BYTES, budget_for
+from lazy.scheduler.memory.budget import budget_for
 from lazy.scheduler.placement.pins import ambient_device
 from lazy.scheduler.requests.frontier import keeps_history
 
