@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lazy.fusion.ir.kernels import Kernel, Matmul, Role, Store
+from lazy.fusion.ir.chains import Chain
+from lazy.fusion.ir.kernels import Array, Kernel, Matmul, Role, Store
 from lazy.fusion.ir.terms import Loop
 
 
@@ -13,6 +14,8 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
     earlier stages anywhere in their own row. A buffer that is several of a launch's inputs, as
     when a matmul's epilogue reads an operand, must pass for each.
     """
+    if isinstance(work, Chain):
+        return _chain_may_overwrite(work, work.inputs[input_number], work.outputs[output_number])
     if isinstance(work, Matmul) and work.epilogue and input_number >= 2:
         is_own = input_number <= len(work.epilogue.inputs)  # And not a prologue's.
         return is_own and may_overwrite(work.epilogue, input_number - 2, output_number)
@@ -37,3 +40,11 @@ def may_overwrite(work: object, input_number: int, output_number: int) -> bool:
         elif number > first or load.offset is not written:
             return False
     return True
+
+
+def _chain_may_overwrite(chain: Chain, old: Array, new: Array) -> bool:
+    """Only the link that writes may read, and once: under a mask a block may run again."""
+    readers = [link for link in chain.links for each in link.inputs if each == old]
+    if chain.mask or len(readers) != 1 or new not in (link := readers[0]).outputs:
+        return False
+    return may_overwrite(link.work, link.inputs.index(old), link.outputs.index(new))

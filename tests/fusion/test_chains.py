@@ -304,3 +304,20 @@ def test_a_hidden_nan_spreads_through_the_gradients_as_in_numpy(which):
         expected = [each.numpy() for each in with_gradients(masked, arrays, by_rows)]
     for ours, theirs in zip(found, expected, strict=True):
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_a_chain_writes_over_the_inputs_that_one_link_reads(is_read_later):
+    def updated(xp, left, right, *old):
+        gradient = left @ right
+        new = [each * 0.5 + gradient**power for power, each in enumerate(old, 1)]
+        return [*new, (new[0] * old[0]) @ right.mT] if is_read_later else new
+
+    arrays = [normal(2003, 9), normal(9, 301), *(normal(2003, 301, seed=n) for n in range(3))]
+    found = updated(lazy, *[(-lazy.asarray(-each)).realize() for each in arrays])
+    assert chains_of(*found)
+    with guarded_memory(), lazy.profile() as profile:
+        lazy.realize(found)
+    for ours, theirs in zip(found, updated(np, *map(np.float64, arrays)), strict=True):
+        assert_close(ours, theirs, 1e-5)
+    assert profile.peak_bytes < (4 + is_read_later) * arrays[-1].nbytes
