@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from lazy.graph import build, dtypes
 from lazy.graph.collector import with_collector_paused
@@ -15,6 +15,7 @@ from lazy.graph.node import Clock, Node, Origin, Tracking, literal
 from lazy.graph.ops import PRODUCTS, WRITES, Op
 from lazy.graph.primitives import STRUCTURAL
 from lazy.graph.primitives.calls import gradients_of_call, mask_behind_call
+from lazy.graph.primitives.record import WriteRules
 from lazy.graph.primitives.writes import behind_rearranging, is_small_write, is_sparse, with_added
 from lazy.graph.threads import ContextVar
 from lazy.graph.traversal import stamp, topological
@@ -95,16 +96,11 @@ class Tape:
                     masks_of_results.setdefault(inputs[0], []).append(mask)
                     continue
                 origin = _backward(node.origin)
-                # The interpreter runs nodes as they were built. A write's part must be read from
-                # the gradient before that is cleared there, or each turn would copy it whole.
-                numbered = [*enumerate(inputs)]
-                for which, source in reversed(numbered) if node.op in WRITES else numbered:
-                    if source in arriving and (
-                        part := _propagate(value, mask, node, self.steps, which)
-                    ):
-                        gradient = stamp(part[0], origin, node.device)
-                        assert gradient.shape == source.shape and gradient.dtype == source.dtype
-                        arriving[source].append(part)
+                wanted = [which for which, source in enumerate(inputs) if source in arriving]
+                for which, part in _parts(value, mask, node, self.steps, wanted):
+                    gradient, source = stamp(part[0], origin, node.device), inputs[which]
+                    assert gradient.shape == source.shape and gradient.dtype == source.dtype
+                    arriving[source].append(part)
 
         results = []
         for variable in self.variables:
@@ -198,6 +194,21 @@ def _keeps_zeros(node: Node, steps: dict[Node, tuple[Node, ...]], depth: int = 8
         return True
     moves = node.op in (Op.ADD, Op.SUBTRACT, Op.CAST, Op.RESHAPE, Op.PERMUTE, Op.BROADCAST)
     return moves and depth > 0 and all(_keeps_zeros(each, steps, depth - 1) for each in steps[node])
+
+
+def _parts(
+    value: Node,
+    mask: Node | None,
+    node: Node,
+    steps: dict[Node, tuple[Node, ...]],
+    wanted: Sequence[int],
+) -> list[tuple[int, _Cotangent]]:
+    """What a node passes back to each of the wanted inputs, unless that is zero."""
+    if node.op in WRITES:  # Its two gradients share their work.
+        write = cast(WriteRules, STRUCTURAL[node.op])
+        both = write.gradients(_masked(value, mask), node, steps[node])
+        return [(which, (both[which], None)) for which in wanted]
+    return [(n, part) for n in wanted if (part := _propagate(value, mask, node, steps, n))]
 
 
 def _propagate(

@@ -97,10 +97,11 @@ class ScatterRules(WriteRules):
         np.add.at(totals, places, updates.astype(totals.dtype, copy=False))
         return key, totals.astype(base.dtype, copy=False)
 
-    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+    def gradients(self, g: Node, y: Node, inputs: Inputs) -> tuple[Node, Node]:
         _, updates, *indices = inputs
+        part = gather(g, indices)
         if y.params is Op.ADD:
-            return g if which == 0 else gather(g, indices)
+            return g, part
 
         def spread(x: Node) -> Node:
             return broadcast(
@@ -108,7 +109,7 @@ class ScatterRules(WriteRules):
             )
 
         if indices[0].size == 1:  # No other write can overwrite it.
-            return gather(g, indices) if which else scatter(g, zeros_like(updates), indices, None)
+            return scatter(g, zeros_like(updates), indices, None), part
 
         # Of several writes to one place, only the last one counts. Scattering their turns finds it.
         turns, cleared = _turns(indices), g
@@ -120,9 +121,7 @@ class ScatterRules(WriteRules):
         else:
             last = scatter(literal(0, y.shape[: len(indices)], turns.dtype), turns, indices, None)
             counts = spread(gather(last, indices).equals(turns))
-        if which == 0:
-            return scatter(cleared, zeros_like(updates), indices, None)
-        return where(counts, gather(g, indices), 0)
+        return scatter(cleared, zeros_like(updates), indices, None), where(counts, part, 0)
 
     def batched(self, y: Node, stacks: Inputs, shared: Sequence[bool]) -> Node:
         base, updates, *indices = stacks

@@ -84,6 +84,17 @@ class WriteRules(Rules):
     def assignment(self, params: Any, arrays: Arrays) -> tuple[Any, Any]:
         """The key and the values with which NumPy makes the change. It changes nothing itself."""
 
+    @abstractmethod
+    def gradients(self, g: Node, y: Node, inputs: Inputs) -> tuple[Node, Node]:
+        """Those of the base and of the part.
+
+        The interpreter runs nodes as they were built. So the part is read from `g` before that is
+        written, or each turn of a loop would copy it whole.
+        """
+
+    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+        return self.gradients(g, y, inputs)[which]
+
     def evaluate(self, params: Any, shape: Shape, arrays: Arrays) -> Any:
         key, values = self.assignment(params, arrays)
         result = arrays[0].copy()

@@ -77,11 +77,10 @@ class UpdateSliceRules(_SlicedRules, WriteRules):
         _, inset, *starts = arrays
         return _numpy_slices(params, inset.shape, starts), inset
 
-    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
+    def gradients(self, g: Node, y: Node, inputs: Inputs) -> tuple[Node, Node]:
         _, x, *starts = inputs
-        if which == 0:
-            return Node(Op.UPDATE_SLICE, (g, zeros_like(x), *starts), y.shape, y.dtype, y.params)
-        return Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
+        part = Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
+        return Node(Op.UPDATE_SLICE, (g, zeros_like(x), *starts), y.shape, y.dtype, y.params), part
 
     def access(self, y: Node, which: int) -> Access:
         return ALIGNED if which == 0 else super().access(y, which)
@@ -94,8 +93,9 @@ class AddSliceRules(UpdateSliceRules):
         key, inset = super().assignment(params, arrays)
         return key, arrays[0][key] + inset
 
-    def gradient(self, g: Node, y: Node, inputs: Inputs, which: int) -> Node:
-        return g if which == 0 else super().gradient(g, y, inputs, which)
+    def gradients(self, g: Node, y: Node, inputs: Inputs) -> tuple[Node, Node]:
+        _, x, *starts = inputs
+        return g, Node(Op.SLICE, (g, *starts), x.shape, x.dtype, y.params)
 
 
 class WindowRules(Rules):

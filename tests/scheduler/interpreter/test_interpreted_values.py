@@ -145,7 +145,9 @@ def test_a_budget_holds_for_work_that_would_be_interpreted(collected):
     assert (y, z) == (26 * x.size, 2 * x.size)
 
 
-@pytest.mark.parametrize("key_at", [lambda i: i, lambda i: np.s_[i : i + 9, i : i + 9]])
+@pytest.mark.parametrize(
+    "key_at", [lambda i: i, lambda i: np.s_[i : i + 9, i : i + 9], lambda i: ([i, 99], [7, i])]
+)
 def test_the_gradient_of_many_writes_is_not_copied_for_each(key_at, monkeypatch):
     def loss(x):
         out = lazy.zeros(x.shape, x.dtype)
