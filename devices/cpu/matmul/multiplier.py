@@ -83,7 +83,8 @@ class Multiplier:
         self.layout = blocking.slices > 1, len(axes)
         width = work.columns + -work.columns % blocking.tile.columns
         is_fixed = matrices == 1 and not (right.argument_weights or right.prologue)
-        self.packed_bytes = self._room(depth * width) if is_fixed else 0
+        # Packing a nested right takes scratch, which a launch that only packs does not have.
+        self.packed_bytes = self._room(depth * width) if is_fixed and not right.is_nested else 0
         self._arguments = MatmulArguments._make([0] * len(MatmulArguments._fields))._replace(
             left=left.start * self._itemsize(left),
             right=right.start * self._itemsize(right),

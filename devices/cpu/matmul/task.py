@@ -147,8 +147,9 @@ class _Task:
             table = self._in_scratch(given.table_offset)
             with function.when(given.right_is.differs(RightIs.PACKED_ALREADY)):
                 self._pack(packed, panels, table)
-            if isinstance(slab, NestedMatrix):
-                slab.across.tabulate(slab.columns, table)
+            if isinstance(slab, NestedMatrix):  # A launch that only packs has no scratch.
+                with function.when(given.right_is.differs(RightIs.ONLY_PACKED)):
+                    slab.across.tabulate(slab.columns, table)
             finishes = holds & (top + packed.rows).equals(right.rows)
             rows = select(given.right_is.equals(RightIs.ONLY_PACKED), 0, out.rows)
             with function.loop(0, rows, tile.rows) as row:
