@@ -212,7 +212,9 @@ class Kernel:
     @property
     def has_a_row_per_element(self) -> bool:
         """Whether each row computes one element of every output, from the inputs alone."""
-        if not self.domain or len(self.stages) > 1 or self.rows != self.outputs[0].size:
+        if self.in_place or not self.domain:
+            return False
+        if len(self.stages) > 1 or self.rows != self.outputs[0].size:
             return False
         loads = (term for term in walk(self.stores) if isinstance(term, Load))
         return all(load.array.role is Role.INPUT for load in loads)

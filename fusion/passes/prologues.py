@@ -53,7 +53,7 @@ def _decodes(unit: Unit) -> bool:
     kernel = unit.work
     if not isinstance(kernel, Kernel) or len(unit.outputs) > 1 or not unit.inputs:
         return False
-    if kernel.varies or kernel.in_place or not kernel.has_a_row_per_element:
+    if kernel.varies or not kernel.has_a_row_per_element:
         return False
     written, terms = kernel.outputs[0].nbytes, walk(kernel.stores)
     return (

@@ -129,3 +129,14 @@ def random_case(seed):
 
 def test_random_sweeps_agree_with_numpy():
     assert sum(map(random_case, range(16))) >= 8
+
+
+def test_additions_in_place_to_all_of_an_array_are_no_sweeps():
+    def added(grid, u, v):
+        grid[::-1] += u * v
+        grid[::-1] -= v.T * u.T
+        return grid
+
+    arrays = normal(600, 600), normal(600, 1), normal(1, 600)
+    given = [lazy.array(each).realize() for each in arrays]
+    assert_same(added(*given), added(*arrays))
