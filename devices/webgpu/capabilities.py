@@ -21,6 +21,8 @@ _FEATURES_FOR = {dtypes.int64: [INT64], dtypes.uint64: [INT64], dtypes.float64: 
 _MOST_PART_BYTES = 1 << 30
 # The scheduler sums long columns in blocks of fewer rows than this.
 _MOST_BLOCK_ROWS = 64
+# wgpu offers all 31 of Metal's slots, though the uniform block takes one and wgpu itself up to two.
+_MOST_METAL_BINDINGS = 28
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,12 @@ class Capabilities:
     uniform_alignment: int
 
     @classmethod
-    def of(cls, features: Set[str], limits: Mapping[str, int]) -> Capabilities:
+    def of(cls, features: Set[str], limits: Mapping[str, int], backend: str) -> Capabilities:
         binding, buffer = limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
+        bindings = limits["max-storage-buffers-per-shader-stage"]
         return cls(
             features=frozenset(features),
-            bindings=limits["max-storage-buffers-per-shader-stage"],
+            bindings=min(bindings, _MOST_METAL_BINDINGS) if backend == "Metal" else bindings,
             part_bytes=1 << (min(binding, buffer, _MOST_PART_BYTES).bit_length() - 1),
             shared_bytes=limits["max-compute-workgroup-storage-size"],
             groups_per_axis=limits["max-compute-workgroups-per-dimension"],

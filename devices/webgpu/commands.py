@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from lazy.devices.webgpu.capabilities import Capabilities
 
 _UNIFORM_BYTES = 64 << 10  # Holds the uniform blocks of one batch.
 _COMMANDS_PER_BATCH = 256  # So many are submitted at once, so the GPU starts on long plans.
+# wgpu keeps a copy of each upload until the next submission. Even the smallest takes some room.
+_MOST_STAGED_BYTES, _LEAST_COPY_BYTES = 16 << 20, 16 << 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class _Command(NamedTuple):
     groups: int
 
 
+@contextlib.contextmanager
+def _allocating(nbytes: int) -> Iterator[None]:
+    """Raises `MemoryError` for a lack of memory, which wgpu reports as a validation error."""
+    try:
+        yield
+    except Exception as error:
+        if "Not enough memory left" not in str(error):
+            raise
+        raise MemoryError(f"WebGPU cannot allocate {nbytes:,} bytes") from None
+
+
 class Queue:
     """The one way to a wgpu device. Buffers here are wgpu's own."""
 
@@ -42,7 +56,7 @@ class Queue:
         self._commands: list[_Command] = []
         # A pipeline lives for as long as a cached plan launches it.
         self.pipelines = weakref.WeakValueDictionary[str, Pipeline]()
-        self.submissions = 0
+        self.submissions = self._staged_bytes = 0
 
     def compile(self, source: str, written: Sequence[bool]) -> Pipeline:
         """`written` says, for each storage binding, whether the shader writes it."""
@@ -63,7 +77,8 @@ class Queue:
         return self.pipelines.setdefault(source, Pipeline(compiled, layout))
 
     def allocate(self, nbytes: int) -> Any:
-        return self._gpu.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
+        with _allocating(nbytes):
+            return self._gpu.create_buffer(size=nbytes, usage="STORAGE|COPY_SRC|COPY_DST")
 
     def dispatch(
         self, pipeline: Pipeline, buffers: Sequence[Any], block: bytes, groups: int
@@ -120,11 +135,17 @@ class Queue:
             recorder.dispatch_workgroups(-(-groups // height), height)
         recorder.end()
         self._gpu.queue.write_buffer(self._uniforms, 0, blocks)
-        self._gpu.queue.submit([encoder.finish()])
-        self.submissions += 1
+        self._hand_over(encoder.finish())
+
+    def _hand_over(self, *encoded: Any) -> None:
+        """Starts the uploads so far, and then any encoded commands."""
+        self._gpu.queue.submit(encoded)
+        self.submissions, self._staged_bytes = self.submissions + 1, 0
 
     def wait(self) -> None:
         self.submit()
+        if self._staged_bytes:
+            self._hand_over()
         self._gpu.queue.on_submitted_work_done_sync()
 
     def write(self, buffer: Any, data: NDArray[Any]) -> None:
@@ -132,7 +153,11 @@ class Queue:
         if any(buffer in each.buffers for each in self._commands.copy()):
             self.submit()  # The write would overtake those commands.
         self._gpu.queue.write_buffer(buffer, 0, data)
+        self._staged_bytes += max(data.nbytes, _LEAST_COPY_BYTES)
+        if self._staged_bytes >= _MOST_STAGED_BYTES:
+            self._hand_over()
 
     def read(self, buffer: Any, nbytes: int) -> memoryview:
         self.submit()
-        return memoryview(self._gpu.queue.read_buffer(buffer, 0, nbytes))
+        with _allocating(nbytes):
+            return memoryview(self._gpu.queue.read_buffer(buffer, 0, nbytes))

@@ -45,7 +45,7 @@ class WebGpuDevice:
                 f"{info['device']} did not open ({error}); update its driver"
             ) from None
         adapters.abandon_after_fork(gpu)
-        self.capabilities = Capabilities.of(gpu.features, gpu.limits)
+        self.capabilities = Capabilities.of(gpu.features, gpu.limits, info["backend_type"])
         self.dialect = Wgsl(self.capabilities)
         self.queue = Queue(gpu, self.capabilities)
         self.memory = WebGpuMemory(name, self.queue, self.capabilities)

@@ -10,14 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
 import lazy
 from lazy.devices.contract import DeviceError
 from lazy.devices.usage import Usage
+from lazy.devices.webgpu.capabilities import Capabilities
 from lazy.devices.webgpu.device import adapter_names, open_device
 from lazy.scheduler.realize import realize
+from tests.devices.webgpu.adapters import DEFAULT_LIMITS
 from tests.signals import at_each_moment, interrupt
 
 
@@ -38,6 +41,7 @@ def chain_of_products(x):
 
 
 def test_a_plan_is_one_submission(webgpu):
+    webgpu.wait()
     x = lazy.asarray(np.eye(16, dtype=np.float32))
     before = webgpu.queue.submissions
     lazy.realize(chain_of_products(x))
@@ -78,6 +82,52 @@ def test_an_upload_does_not_overtake_work_on_the_buffer_that_it_reuses(webgpu):
     for array in arrays[1:]:
         product = product @ lazy.asarray(array)
     assert_array_equal(product.numpy(), np.linalg.multi_dot(arrays))
+
+
+def test_uploads_that_no_kernel_follows_leave_no_copies(webgpu):
+    array, process = np.ones(2 << 20, np.float32), psutil.Process()
+    before = process.memory_info().rss
+    for _ in range(30):
+        webgpu.receive(array)
+        webgpu.wait()
+    assert process.memory_info().rss - before < 10 * array.nbytes
+
+
+def test_uploads_start_before_they_pile_up(webgpu):
+    webgpu.wait()
+    array, before = np.ones(2 << 20, np.float32), webgpu.queue.submissions
+    buffers = [webgpu.receive(array * n) for n in range(4)]
+    assert webgpu.queue.submissions > before
+    assert [each.view(array.shape)[-1] for each in buffers] == [0, 1, 2, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_a_full_gpu_gives_up_its_pool_and_then_raises_memory_error(webgpu):
+    if not webgpu.is_software:
+        pytest.skip("only a software adapter's memory can be limited")
+    program = """
+        import resource, psutil, lazy
+        from lazy.devices.webgpu.device import open_device
+        from lazy.devices.webgpu.memory import DeviceBuffer
+        memory = open_device("webgpu").memory
+        def new(count, mib):
+            return [DeviceBuffer(mib << 18, lazy.float32, memory) for _ in range(count)]
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, -1))
+        new(5, 128)
+        print(memory.pooled >> 20, len(new(5, 120)), memory.pooled >> 20)
+        try:
+            new(12, 128)
+        except MemoryError as error:
+            print(error)
+    """
+    assert run(program).splitlines() == ["640 5 600", "WebGPU cannot allocate 134,217,728 bytes"]
+
+
+def test_metal_is_left_slots_for_the_uniform_block_and_for_wgpu():
+    limits = DEFAULT_LIMITS | {"max-storage-buffers-per-shader-stage": 31}
+    assert Capabilities.of(set(), limits, "Vulkan").bindings == 31
+    assert Capabilities.of(set(), limits, "Metal").bindings + 3 <= 31
+    assert Capabilities.of(set(), DEFAULT_LIMITS, "Metal").bindings == 8
 
 
 def test_a_buffer_survives_the_collection_of_its_array(webgpu):
