@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
-from lazy.graph.calls import Signature
+from lazy.graph.calls import Routine, Signature
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
 from lazy.graph.primitives.calls import block_of_results
@@ -54,7 +54,7 @@ class Tiling:
         self, graph: Graph, region: Region, stored: Set[Node], put_off: Set[Node] = frozenset()
     ) -> None:
         self.graph, self.region, self.stored = graph, region, stored
-        passed = {node for node in graph.nodes if node.op is Op.CHECKED}
+        passed = {node for node in graph.nodes if node.op is Op.CHECKED or _has_effects(node)}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
         # No step writes an empty node or a call of several results. Data passes even if empty.
         passed = {node for node in passed if node.size and not isinstance(node.params, Signature)}
@@ -197,6 +197,11 @@ class Tiling:
                 )
         inputs = [*self.invariants, *so_far.values()]
         return _part(inputs, [results[node] for node in self.carried], positions)
+
+
+def _has_effects(node: Node) -> bool:
+    """A collective that two parts each computed would be one more than the other ranks expect."""
+    return isinstance(node.params, Routine) and node.params.has_effects
 
 
 def updates_of(graph: Graph, arrays: Set[Node]) -> set[Node]:
