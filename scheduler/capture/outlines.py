@@ -104,11 +104,11 @@ def capture(
         if not captured.program.checkpointed and _outline(graph, places, given) == outline:
             _remember(key, alike, outline[1], _known(captured, merges, places), len(graph))
         return captured
-    if not given and len(likes := _Memo.repeated.setdefault(glance, [])) < _MOST_AT_A_GLANCE:
+    if not given and len(_Memo.repeated.get(glance, ())) < _MOST_AT_A_GLANCE:
         likeness = Likeness(graph, outputs)
         if _outline(graph, places, given) == outline:
-            _Memo.nodes += len(graph)
-            likes.append((likeness, key, alike))
+            _make_room(len(graph))
+            _Memo.repeated.setdefault(glance, []).append((likeness, key, alike))
     return known.captured(graph)
 
 

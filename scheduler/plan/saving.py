@@ -126,7 +126,7 @@ class Saving:
         elif self._derives(node):
             if node.op in TRANSCENDENTAL or any(n.op in TRANSCENDENTAL for n in node.inputs):
                 self._spare(node)
-        elif readers and all(_is_mask_of(node, each, forward) for each in readers):
+        elif readers and all(_is_mask(each, forward) for each in readers):
             self.saved.update(dict.fromkeys(readers))
         else:
             self.saved[source := self._source_of(node)] = None
@@ -244,7 +244,7 @@ def work_of(node: Node) -> int:
     return typical(node.size) * cost_of(node.op) // OPS_PER_BYTE if node.op in ELEMENTWISE else 0
 
 
-def _is_mask_of(node: Node, reader: Node, forward: set[Node]) -> bool:
+def _is_mask(reader: Node, forward: set[Node]) -> bool:
     return reader.op in COMPARISONS and all(
         each in forward or not base_of(each).inputs for each in reader.inputs
     )
