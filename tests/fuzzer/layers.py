@@ -127,6 +127,22 @@ def attention(program, shape):
     return attended
 
 
+def convolution(program, shape):
+    """Along the rows, with the columns as channels."""
+    (rows, width), taps = shape[-2:], program.random.choice([3, 5])
+    weight = program.fresh((width, width, taps), scale=(width * taps) ** -0.5)
+
+    def convolved(xp, x):
+        x = x.reshape(-1, rows, width)
+        if xp is lazy:
+            return lazy.tanh(F.conv1d(x.mT, weight[1], padding=taps // 2).mT).reshape(shape)
+        x = np.pad(x, [(0, 0), (taps // 2, taps // 2), (0, 0)])
+        total = sum(x[:, tap : tap + rows] @ weight[0][..., tap].T for tap in range(taps))
+        return np.tanh(total).reshape(shape)
+
+    return convolved
+
+
 @functools.cache
 def quantised_model(seed, width, dtype):
     """Any group of these weights is stored exactly, so NumPy needs only the floats.
@@ -223,3 +239,4 @@ def solve(program, shape):
 
 LAYERS = [writes, writes, writes, gate, norm, weak, weak, wide, wide, attention, attention]
 LAYERS += [quantised, quantised, sparse_product, sparse_product, messages, look_up, solve]
+LAYERS += [convolution]
