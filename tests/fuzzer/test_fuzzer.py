@@ -32,6 +32,9 @@ FOUND = {
     ),
 }
 FOUND_ON_CPU = {
+    "the verifier left a turn's part out of an offset that steps backwards": Case(
+        (2526657647, 821400125), has_gradient=True, most=10, lengths=(65,)
+    ),
     "reshaping a transposed empty array divided by zero": drawn(600165),
     "the minimum that explain named had no room for what a loop's turns store": Case(
         (2231611243, 3196001810), most=10_000, budget=0, lengths=(31,)

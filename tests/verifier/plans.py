@@ -1,6 +1,8 @@
 """What must hold of a plan. It works lifetimes out afresh, and trusts none of the plan's own."""
 
+import itertools
 import math
+import operator
 from collections import Counter
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from lazy.fusion.ir.chains import Chain
 from lazy.fusion.ir.kernels import Call, Kernel, Matmul, Primitive, Role
 from lazy.fusion.ir.recurrence import Recurrence
+from lazy.graph.node import decode
 from lazy.graph.ops import Op
 from lazy.scheduler.plan.records import Carried, Filled, Flow
 from tests.verifier.kernels import verify_kernel
@@ -141,12 +144,31 @@ def _verify_recurrence(plan, step, sizes):
     assert [math.prod(shape) * dtype.itemsize for shape, dtype in arrays] == sizes
     firsts = step.inputs[len(step.inputs) - work.carries :]
     assert [plan.reuses.get(n) for n in step.outputs[: work.carries]] == list(firsts)
+    ranges = []
     for number, (op, operands, dtype, place) in enumerate(work.statements):
         assert all(each < number for each in operands), "a statement reads a later one"
         if op in (Op.DATA, Op.GATHER, Op.SCATTER):
             shape, stored = arrays[place.array]
-            assert 0 <= place.offset < math.prod(shape) and dtype == stored, "an access strays"
+            moves = operands[op is Op.SCATTER :]
+            low, high = (place.offset + end for end in (ranges[moves[0]] if moves else (0, 0)))
+            assert 0 <= low <= high < math.prod(shape) and dtype == stored, "an access strays"
             assert op is not Op.SCATTER or place.array >= len(work.inputs), "an input is written"
+        ranges.append(_range_of(work.statements[number], [ranges[n] for n in operands], work.turns))
+
+
+def _range_of(statement, ranges, turns):
+    """The least and the greatest value, if it is of the arithmetic that makes an offset."""
+    op, _, dtype, params = statement
+    combine = {Op.ADD: operator.add, Op.MULTIPLY: operator.mul, Op.MINIMUM: min, Op.MAXIMUM: max}
+    if op is Op.IOTA:
+        return 0, turns - 1
+    if op is Op.LITERAL and dtype == np.int64:
+        return (int(decode(params, dtype)),) * 2
+    if op in combine and dtype == np.int64:
+        ends = [combine[op](*pair) for pair in itertools.product(*ranges)]
+        if all(-(2**63) <= end < 2**63 for end in ends):
+            return min(ends), max(ends)
+    return -(2**63), 2**63 - 1
 
 
 def _verify_loop(loop, reads, writes):
