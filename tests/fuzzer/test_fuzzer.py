@@ -32,6 +32,13 @@ FOUND = {
     ),
 }
 FOUND_ON_CPU = {
+    "explain failed on a branch that a budget runs twice": Case(
+        (2793396626, 1941186495, 1963359275, 2937251043, 380519433, 864933785),
+        has_gradient=True,
+        most=10,
+        budget=0.1,
+        lengths=(130,),
+    ),
     "the verifier left a turn's part out of an offset that steps backwards": Case(
         (2526657647, 821400125), has_gradient=True, most=10, lengths=(65,)
     ),

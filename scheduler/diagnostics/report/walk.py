@@ -236,9 +236,15 @@ class Walk:
         """Reports the bodies of a user's loop, whose ops come between the call and its inputs."""
         report, around = self.report, (self.captured, self.first_op)
         call = report.ops[self.first_op + position]
-        routine = self.captured.program.instructions[position].params.routine
-        arrays = call.inputs[: routine.array_count(len(call.inputs))]
-        call.inputs = arrays[: loop.flow is Flow.BRANCH]
+        instruction = self.captured.program.instructions[position]
+        routine, sources = (
+            instruction.params.routine,
+            [self.first_op + n for n in instruction.inputs],
+        )
+        arrays = sources[: routine.array_count(len(sources))]
+        # A budget may run it again, and then it has the results of its earlier bodies already.
+        earlier = (each for each in call.inputs if each not in sources)
+        call.inputs = (*arrays[: loop.flow is Flow.BRANCH], *earlier)
         given = [report.buffers[buffers[slot]] for slot in step.inputs]
         for number, each in enumerate(loop.bodies):
             self.captured, self.first_op = (
