@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from lazy.graph.node import Node
 from lazy.graph.traversal import needed
-from lazy.scheduler.memory.budget import budget_for
+from lazy.scheduler.memory.budget import BudgetError, budget_for
 from lazy.scheduler.pipeline import Outcome, compute
 from lazy.scheduler.requests import frontier
 from lazy.scheduler.requests.batches import Batch
+from lazy.scheduler.requests.companions import companions
+from lazy.scheduler.requests.results import note_computed
 from lazy.scheduler.rolling.pieces import Turn
 from lazy.scheduler.runs import run_plans
 from lazy.scheduler.schedule import Scheduled
@@ -65,9 +67,31 @@ def plans_of_turns(turns: Sequence[Turn], targets: Sequence[Node]) -> list[Sched
         outputs = max(alike, key=nbytes).outputs
         given, repeats = stored.difference(outputs), alike[0].repeats
         batches.append(Batch(outputs, (), needed(outputs, given), repeats=repeats, given=given))
-    if rest := [node for node in targets if node.buffer is None and node not in stored]:
-        batches.append(Batch(rest, (), needed(rest, stored), given=stored))
     plans: list[Scheduled] = []
-    for batch in batches:
+
+    def plan(batch: Batch) -> None:
         compute([batch._replace(donated={})], budget_for(batch.outputs), plans.extend)
+
+    def plan_the_rest(outputs: list[Node]) -> None:
+        plan(Batch(outputs, (), needed(outputs, stored), given=stored))
+
+    for batch in batches:
+        plan(batch)
+    if rest := [node for node in targets if node.buffer is None and node not in stored]:
+        try:
+            plan_the_rest(rest + _companions_after(stored, rest))
+        except BudgetError:
+            plan_the_rest(rest)
     return plans
+
+
+def _companions_after(stored: set[Node], rest: list[Node]) -> list[Node]:
+    """The held tensors that the last plan would store too, once the turns had done their work."""
+    work = [node for node in needed(stored) if node.buffer is None and not node.was_computed]
+    try:
+        note_computed(work)
+        found = companions(needed(rest, stored), [*rest, *stored])
+    finally:
+        for node in work:
+            node.was_computed = False
+    return [node for node in dict.fromkeys(found) if node not in stored and node not in rest]

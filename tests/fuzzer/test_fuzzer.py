@@ -32,6 +32,12 @@ FOUND = {
     ),
 }
 FOUND_ON_CPU = {
+    "explain left out the held tensors that are stored after a loop's turns": Case(
+        (2666708280, 1924950486, 3310907825, 1048868582, 2006253492, 1748613397),
+        most=10,
+        budget=0,
+        lengths=(64,),
+    ),
     "explain failed on a branch that a budget runs twice": Case(
         (2793396626, 1941186495, 1963359275, 2937251043, 380519433, 864933785),
         has_gradient=True,
