@@ -15,6 +15,7 @@ from lazy.graph.threads import ContextVar
 from lazy.scheduler.atomic import needing_graphs
 from lazy.scheduler.interpreter import small
 from lazy.scheduler.lock import lock
+from lazy.scheduler.memory.budget import BudgetError
 from lazy.scheduler.requests.results import is_nested
 from lazy.scheduler.requests.transactions import Transaction
 
@@ -97,7 +98,12 @@ def _entered(function: Callable[..., T], *arguments: Any) -> T:
     if _is_inside.get():
         is_nested.set(True)
     _is_inside.set(True)
-    return function(*arguments)
+    try:
+        return function(*arguments)
+    except BudgetError as refusal:
+        # Its frames hold nodes, which would keep a retry in the handler from reusing their memory.
+        refusal.__context__ = None
+        raise refusal.with_traceback(None) from refusal.__cause__
 
 
 @functools.cache
