@@ -37,7 +37,7 @@ def best_tiling(
 ) -> Tiling | None:
     """The region that covers most of a step's memory, if it would save this share of the peak."""
     top, live = usage.peak(plan).nbytes, _live_at(graph, plan, step)
-    stored = {graph.nodes[slot.position] for slot in plan.slots}
+    stored = {graph.at[slot.position] for slot in plan.slots}
     small = {node for node in graph.nodes if node.nbytes * NEGLIGIBLE < top}
 
     def bytes_in(nodes: Container[Node]) -> int:
@@ -59,7 +59,8 @@ def best_tiling(
         # Other work may make the largest values again, as attention's gradient then does.
         large = {node for node in region.axes if node.nbytes * LARGE >= seed.nbytes}
         for own, each, worth in ((once, passed, 1), (region, passed - large, _WORTH_WITH_REPEATS)):
-            if (saved := worth * gain(tiling := Tiling(graph, own, each))) > most:
+            tiling = Tiling(graph, own, each)
+            if not tiling.repeats_compared_sums and (saved := worth * gain(tiling)) > most:
                 best, most = tiling, saved
             if best and products and products.issubset(best.members):
                 return best  # No other region can cover more.
@@ -87,11 +88,10 @@ def _live_at(graph: Graph, plan: Plan, number: int) -> list[tuple[Node, int]]:
     """The nodes behind the buffers that exist during a step, with their bytes, largest first."""
     step = plan.steps[number]
     live = [
-        (graph.nodes[plan.slots[n].position], size)
-        for n, size in usage.live_at(plan, number).items()
+        (graph.at[plan.slots[n].position], size) for n, size in usage.live_at(plan, number).items()
     ]
     # Scratch belongs to no one node, so the step's largest stands for it.
-    computed = (graph.nodes[n] for n in step.positions)
+    computed = (graph.at[n] for n in step.positions)
     if largest := max(computed, key=lambda node: (bool(node.inputs), node.nbytes), default=None):
         live.append((largest, step.workspace_bytes + scratch_in(plan, step, None)))
     return sorted(live, key=lambda each: -each[1])

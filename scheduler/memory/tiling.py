@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lazy.devices.registry import HOST_DEVICES
 from lazy.graph import build, dtypes
 from lazy.graph.calls import Routine, Signature
+from lazy.graph.extremes import sums_behind, way_to_own_extreme
 from lazy.graph.node import Node, encode
 from lazy.graph.ops import CONSTANTS, ELEMENTWISE, VIEWS, Op, identity_of
 from lazy.graph.primitives.calls import block_of_results
@@ -19,19 +20,44 @@ from lazy.scheduler.memory.region import Region, readers_in
 from lazy.scheduler.plan.records import Filled, Start
 
 
+class Contest(NamedTuple):
+    """A comparison of an array with its own extreme, and the sums that the array is made of."""
+
+    comparison: Node
+    extreme: Node
+    sums: list[Node]
+
+
 class Graph:
     """A placed program as nodes."""
 
     def __init__(self, program: Program, donated: Iterable[int] = ()) -> None:
-        self.nodes: list[Node] = []
-        for op, sources, shape, dtype, params, device in program.instructions:
-            self.nodes.append(Node(op, tuple(self.nodes[n] for n in sources), shape, dtype, params))
-            self.nodes[-1].device = device
-        self.positions = {node: position for position, node in enumerate(self.nodes)}
+        self.at: list[Node] = []  # By position.
+        self.positions: dict[Node, int] = {}
+        self.contests: list[Contest] = []
+        for position, (op, sources, shape, dtype, params, device) in enumerate(
+            program.instructions
+        ):
+            node = Node(op, tuple(self.at[n] for n in sources), shape, dtype, params)
+            node.device = device
+            if way := way_to_own_extreme(node):
+                node = self._with_own_extreme(node, way)
+            self.at.append(node)
+            self.positions[node] = position
+        self.nodes = list(self.positions)
         self.data = sorted((n for n in self.nodes if n.op is Op.DATA), key=lambda n: n.params)
         self.readers = readers_in(self.nodes)
         self.donated = {self.data[slot] for slot in donated}
-        self.outputs = [self.nodes[position] for position in program.outputs]
+        self.outputs = [self.at[position] for position in program.outputs]
+
+    def _with_own_extreme(self, comparison: Node, way: Sequence[Node]) -> Node:
+        """Nothing else reads its copy of the extreme, which can so go wherever it goes."""
+        copies: dict[Node, Node] = {}
+        for node in (*reversed(way), comparison):
+            copies[node] = node.with_inputs(tuple(copies.get(each, each) for each in node.inputs))
+        self.positions |= {copies[node]: self.positions[node] for node in reversed(way)}
+        self.contests.append(Contest(copies[comparison], copies[way[-1]], sums_behind(way[-1])))
+        return copies[comparison]
 
 
 class Part(NamedTuple):
@@ -56,6 +82,16 @@ class Tiling:
         self.graph, self.region, self.stored = graph, region, stored
         passed = {node for node in graph.nodes if node.op is Op.CHECKED or _has_effects(node)}
         passed |= {node for node in stored if node.inputs and node.op not in VIEWS}
+        self.repeats_compared_sums = False  # If so, it must not be used.
+        for comparison, extreme, sums in graph.contests:
+            if extreme not in region.axes and (
+                extreme in region.needs or comparison in region.axes
+            ):
+                # The loop comes between the two, so both must read one copy of the sums.
+                passed.update(sums, [extreme])
+                self.repeats_compared_sums |= not region.repeated.isdisjoint(sums)
+            else:  # Each part that compares finds the extreme for itself.
+                passed.discard(extreme)
         # No step writes an empty node or a call of several results. Data passes even if empty.
         passed = {node for node in passed if node.size and not isinstance(node.params, Signature)}
         passed = passed.union(graph.data)

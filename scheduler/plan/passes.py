@@ -19,6 +19,7 @@ from lazy.fusion.limits import DeviceLimits
 from lazy.fusion.lowering.units import Fused
 from lazy.fusion.refusals import Refusal
 from lazy.graph import dtypes
+from lazy.graph.extremes import sums_behind, way_to_own_extreme
 from lazy.graph.node import Node
 from lazy.graph.ops import Op
 from lazy.graph.traversal import ancestry, topological
@@ -147,16 +148,20 @@ def _drop(saving: Saving, nodes: Sequence[Node], shed: int) -> None:
 
 
 def _apart(passes: Passes, saving: Saving, outputs: Sequence[Node], limits: DeviceLimits) -> Cut:
-    forward = set(passes.forward)
+    forward, extremes = set(passes.forward), set[Node]()
 
     def is_saved(node: Node) -> bool:
         is_kept = node in saving.saved or (node in forward and not is_repeatable(node))
-        return is_kept and bool(node.inputs) and bool(node.size)
+        return is_kept and bool(node.inputs) and bool(node.size) and node not in extremes
 
     # In this order, fusion meets the layers as they will run.
     late = sorted(
         (n for n in dict.fromkeys(outputs) if n not in forward), key=passes.times.__getitem__
     )
+    # An array that is computed again is compared with the extreme of that copy.
+    for node in topological(late, lambda node: () if is_saved(node) else node.inputs):
+        if not is_saved(node) and (way := way_to_own_extreme(node)) and sums_behind(node, is_saved):
+            extremes.update(way)
     copies: dict[Node, Node] = {}
     gradients = {passes.turn}  # And all that waits for it.
     for node in topological(late, lambda node: () if is_saved(node) else node.inputs):

@@ -32,6 +32,12 @@ FOUND = {
     ),
 }
 FOUND_ON_CPU = {
+    "two loops rounded a sum differently, and nothing was equal to its maximum": Case(
+        (2090992562, 3719716807, 1325233861, 4024667221, 2420229976),
+        has_gradient=True,
+        threads=5,
+        budget=0.1,
+    ),
     "explain left out the held tensors that are stored after a loop's turns": Case(
         (2666708280, 1924950486, 3310907825, 1048868582, 2006253492, 1748613397),
         most=10,
