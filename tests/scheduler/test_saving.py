@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import lazy
+from lazy.graph.extremes import sums_behind, way_to_own_extreme
+from lazy.graph.ops import Op
+from lazy.graph.traversal import ancestry
 from lazy.nn import functional as F
 from lazy.scheduler.cache import record_of
 from lazy.scheduler.plan import passes
@@ -111,3 +114,26 @@ def test_frozen_weights_are_decoded_again_and_never_saved(bits, least_spared):
     gradient = lazy.grad(loss)(x)
     assert lazy.explain(gradient).peak_bytes - held_bytes() < LAYERS * 512 * 512 * 2
     assert_close(gradient, expected, 1e-4)
+
+
+def test_a_repeated_product_is_compared_with_its_own_maximum(least_spared, monkeypatch):
+    first = lazy.asarray(normal(ROWS, WIDTH))
+    weights = [lazy.asarray(normal(WIDTH, WIDTH, seed=seed) / 5) for seed in range(LAYERS)]
+
+    def loss(weights):
+        x = first
+        for weight in weights:
+            y = x @ weight
+            x = lazy.tanh(y / (2 + y.max(1, keepdims=True) ** 2))
+        return (x * first).mean()
+
+    with lazy.use_device("numpy"):
+        expected = lazy.stack(lazy.grad(loss)(weights)).numpy()
+    least_spared(0)
+    monkeypatch.setattr(passes, "_FREE_SHARE", 9)
+    halves, fuse = [], passes.fuse
+    monkeypatch.setattr(passes, "fuse", lambda *given: halves.append(given[0]) or fuse(*given))
+    assert_close(lazy.stack(lazy.grad(loss)(weights)), expected, 1e-4)
+    comparisons = (n for n in ancestry(halves[1]) if n.op is Op.EQUAL and len({*n.inputs}) == 2)
+    repeated = [each for each in comparisons if sums_behind(each)]
+    assert repeated and all(map(way_to_own_extreme, repeated))
