@@ -40,8 +40,10 @@ def main():
 
     with tempfile.TemporaryDirectory() as os.environ["LAZY_CACHE_DIR"], verifying():
         opened(options.device)
-        gc.freeze()  # Traces and refused budgets walk the heap, most of which is modules.
         for seed in range(options.first, options.first + options.count):
+            # Traces and refused budgets walk the heap, most of which is modules and cached plans.
+            gc.collect()
+            gc.freeze()
             case = (drawn if seed % options.mixed else drawn_mixed)(seed)
             if error := failure(case):
                 failures, kind, story = failures + 1, type(error), told(error)
