@@ -52,9 +52,12 @@ def no_stored_plans():
         yield
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def frozen_heap():
-    """Hides libraries and full caches from the collector, which would walk them on every pass."""
+    """Frees what earlier tests left in cycles, which would count against a budget.
+
+    It hides the rest from the collector, which would walk libraries and full caches on every pass.
+    """
     gc.collect()
     gc.freeze()
 
@@ -102,9 +105,3 @@ def host_device(request):
 def cpu():
     with lazy.use_device("cpu"):
         yield
-
-
-@pytest.fixture
-def collected():
-    """Tensors that earlier tests left in cycles would count against a budget."""
-    gc.collect()

@@ -12,7 +12,7 @@ WIDE = 100_003
 
 def tiled(values, dtype=np.float32):
     """The values over and over, at a length that reaches a kernel's every path."""
-    return np.resize(np.array(values, dtype), WIDE)
+    return np.array(values, dtype).take(np.arange(WIDE) % np.size(values))
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -129,7 +129,7 @@ def test_the_disk_cache_deletes_only_its_own_files(tmp_path, monkeypatch):
     assert own.exists() and len(list(own.parent.iterdir())) <= 11
 
 
-def test_caches_in_memory_hold_no_tensors(cpu, collected):
+def test_caches_in_memory_hold_no_tensors(cpu):
     def live_nodes():
         return sum(type(each) is Node for each in gc.get_objects())
 

@@ -67,7 +67,7 @@ def test_nodes_that_threads_build_get_distinct_and_rising_serials():
     assert len(set(np.concatenate(side_by_side(serials)))) == THREADS * 3000
 
 
-def test_threads_that_allocate_share_no_block_and_keep_the_counts(collected):
+def test_threads_that_allocate_share_no_block_and_keep_the_counts():
     def allocate(number):
         for nbytes in [1000, 200_000] * 1500:
             view = PooledBuffer(nbytes, lazy.uint8).view((-1,))[::500]

@@ -18,7 +18,6 @@ from lazy.devices.usage import Usage
 from tests.signals import at_each_moment, interrupt
 
 SMALL, LARGE = 1000, 256 << 10
-pytestmark = pytest.mark.usefixtures("collected")
 
 
 def buffer_of(nbytes):

@@ -7,7 +7,7 @@ import lazy
 from lazy import nn
 from tests.oracles import normal
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 
 X = normal(700, 48).astype(np.float32)
 

@@ -22,7 +22,7 @@ from tests.budgets import held_bytes, minimum_for, on_gpus, realize_within
 from tests.oracles import WIDE, assert_close, assert_same, normal, this_line
 from tests.random_programs import Program
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from lazy.scheduler.requests import companions, limits
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, launches, normal
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 WIDTH = 300
 LAYER_BYTES = 4 * WIDTH * WIDTH
 

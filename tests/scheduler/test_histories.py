@@ -180,7 +180,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_history_follows_pytorch_in_flat_memory(seed, cpu, collected):
+def test_a_history_follows_pytorch_in_flat_memory(seed, cpu):
     before, history, held, nodes = held_bytes(), History(seed), [], []
     # Weights, two moments and the average take four models. Gradients and old values take more.
     budget = before + 9 * MODEL_BYTES + 400_000

@@ -15,7 +15,7 @@ from lazy.scheduler.runtime import native
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, assert_same, flattened, normal
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 DATA = normal(300, 211)
 
 

@@ -79,7 +79,7 @@ def test_streamed_routines_agree_with_a_stable_sort(dtype, descending):
 
 
 @pytest.fixture
-def mapped(tmp_path, collected, monkeypatch):
+def mapped(tmp_path, monkeypatch):
     """20 MB in a file, and the same as an array. Kernels on it run in pieces, as on a large one."""
     for module in (native, reading):
         monkeypatch.setattr(module, "LEAST_STREAMED_BYTES", 1 << 20)

@@ -218,7 +218,7 @@ def test_an_index_is_checked_against_the_length_that_it_has_now(cpu, plans):
     assert len(plans) <= 3
 
 
-def test_a_shared_plan_is_explained_and_budgeted_at_its_own_length(cpu, plans, collected):
+def test_a_shared_plan_is_explained_and_budgeted_at_its_own_length(cpu, plans):
     def scores(length):
         x = lazy.asarray(normal(length, 16))
         expected = np.exp(normal(length, 16) @ normal(length, 16).T / 16).sum(1)

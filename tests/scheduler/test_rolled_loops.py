@@ -289,7 +289,7 @@ def test_a_bad_index_in_one_turn_raises_from_its_request_alone(cpu):
     np.testing.assert_allclose(early.numpy(), 2)
 
 
-def test_a_rolled_loop_keeps_a_budget(cpu, collected, outcomes):
+def test_a_rolled_loop_keeps_a_budget(cpu, outcomes):
     start = field(shape=(300, 300))
     with lazy.memory_budget(6 * start.nbytes), lazy.profile() as profile:
         result = wave(lazy, lazy.asarray(start), 60).numpy()
@@ -297,7 +297,7 @@ def test_a_rolled_loop_keeps_a_budget(cpu, collected, outcomes):
     assert bits([result]) == bits([wave(np, start, 60)])
 
 
-def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store(collected):
+def test_the_minimum_of_a_refusal_has_room_for_what_the_turns_store():
     def program(xp, u):
         for i in range(100):
             u = u * 0.9 + u * u * 0.01 * i / 100

@@ -13,7 +13,7 @@ from lazy.scheduler.plan import passes
 from tests.budgets import held_bytes
 from tests.oracles import assert_close, normal
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 
 ROWS, WIDTH, LAYERS = 1030, 32, 8
 

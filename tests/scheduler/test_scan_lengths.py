@@ -11,7 +11,7 @@ from tests.budgets import held_bytes
 from tests.oracles import assert_close, normal, this_line
 from tests.pytorch import assert_all_close, torch, twins
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 
 SEEN, NEW = (20, 23, 31), (2, 3, 8, 25, 70)
 

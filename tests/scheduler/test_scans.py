@@ -10,8 +10,6 @@ from tests.lazy.transforms.loop_programs import TORCH
 from tests.oracles import assert_close, normal, this_line
 from tests.pytorch import assert_all_close, both, twins
 
-pytestmark = pytest.mark.usefixtures("collected")
-
 
 def swinging(xp, x, pushes, rate, reverse):
     def step(x, push):

@@ -13,7 +13,7 @@ from lazy.scheduler.plan import planner
 from tests.budgets import minimum_for, realize_within
 from tests.oracles import assert_close, normal
 
-pytestmark = pytest.mark.usefixtures("cpu", "collected")
+pytestmark = pytest.mark.usefixtures("cpu")
 
 
 @pytest.fixture

@@ -14,8 +14,6 @@ from lazy.devices.usage import Usage
 from tests.budgets import held_bytes, on_gpus
 from tests.oracles import assert_close, normal
 
-pytestmark = pytest.mark.usefixtures("collected")
-
 
 def attention_gradients():
     arrays = [normal(512, 16, seed=seed) for seed in range(3)]

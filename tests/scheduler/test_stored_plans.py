@@ -95,7 +95,7 @@ def test_a_loop_is_stored_with_its_body_and_without_its_lines(planned, tmp_path)
     assert not any(b"test_stored_plans" in path.read_bytes() for path in tmp_path.glob("*/*"))
 
 
-def test_a_plan_within_a_budget_is_stored(planned, collected):
+def test_a_plan_within_a_budget_is_stored(planned):
     x, counts = lazy.asarray(normal(1500, 40)), []
     for _ in range(2):
         forget()

@@ -34,7 +34,7 @@ def test_no_two_parts_make_a_call_that_has_effects():
     assert calls == [1, 0, 0]
 
 
-def test_a_maximum_of_products_has_its_gradient_under_the_least_budget(cpu, collected):
+def test_a_maximum_of_products_has_its_gradient_under_the_least_budget(cpu):
     left, right = normal(130, 700), normal(2051, 700, seed=1)
     b = lazy.asarray(right)
     gradient = lazy.grad(lambda a: (a @ b.T).max(0).sum() ** 2)(lazy.asarray(left))

@@ -59,7 +59,7 @@ def runner(request, monkeypatch):
 
 @pytest.mark.parametrize("wrap", [lambda step: step, lazy.jit], ids=["plain", "jit"])
 @pytest.mark.parametrize("handler", ["interrupts", "saves", "saves and interrupts"])
-def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu, collected):
+def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu):
     clean, training, saves = Training(), Training(wrap), []
     for _ in range(3):
         training.step(X).item()
@@ -88,7 +88,7 @@ def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu, collected):
     assert held_bytes() - before < 8 * training.model.weight.nbytes
 
 
-def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu, collected):
+def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu):
     before, training, counts = held_bytes(), Training(), []
     with lazy.memory_budget(before + 3.9 * training.model.weight.nbytes):
         training.step().item()
@@ -109,7 +109,7 @@ def test_a_handler_can_save_a_step_that_only_just_fits_its_budget(cpu, collected
     assert counts == sorted(counts) and training.state()[0] == 2 + taken - len(refusals)
 
 
-def test_what_a_handler_computed_lets_go_of_its_history_before_the_next_plan(cpu, collected):
+def test_what_a_handler_computed_lets_go_of_its_history_before_the_next_plan(cpu):
     data, x = normal(1000, 250), lazy.asarray(X)
     for _ in range(20):  # So that it takes the short way, which looks at nothing else.
         (x * 2).realize()
@@ -177,7 +177,7 @@ def test_no_mode_outlasts_its_block():
 
 @pytest.mark.parametrize("same_budget", [True, False])
 @pytest.mark.parametrize("reads", ["the new weights", "the step's input", "a small result"])
-def test_a_refused_request_undoes_nothing_before_it(reads, same_budget, cpu, collected):
+def test_a_refused_request_undoes_nothing_before_it(reads, same_budget, cpu):
     clean, training = Training(), Training()
     clean.step().item()
     budget, x = held_bytes() + 3_000_000, lazy.asarray(X) * 1

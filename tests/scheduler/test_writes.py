@@ -15,7 +15,6 @@ from tests.optional import missing
 from tests.oracles import assert_close, assert_same, normal
 from tests.signals import at_each_moment, interrupt
 
-pytestmark = pytest.mark.usefixtures("collected")
 DATA = np.round(8 * normal(300, 211)) + 0
 PLACES = np.array([7, 150, 3, 7, 99, 200, -1], np.int32)
 MANY = np.arange(100, dtype=np.int32) * 7 % 90

@@ -19,7 +19,8 @@ def run(ranks, *arguments, timeout=120, **variables):
         launcher = shutil.which("mpiexec", path=Path(sys.executable).parent)
         launcher = launcher or shutil.which("mpiexec") or missing("needs mpiexec")
         command = [launcher, "-n", str(ranks), *command]
-    environment = os.environ | {"LAZY_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)} | variables
+    sharing_cores = {"LAZY_NUM_THREADS": "1", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+    environment = os.environ | sharing_cores | {"PYTHONPATH": str(ROOT)} | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
         try:

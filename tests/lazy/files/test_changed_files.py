@@ -233,7 +233,7 @@ def test_a_module_owns_what_it_loads(prepare, path):
     np.testing.assert_array_equal(model.weight.numpy(), filled(1))
 
 
-def test_a_module_copies_only_the_small_part_that_it_takes(path, host_device, collected):
+def test_a_module_copies_only_the_small_part_that_it_takes(path, host_device):
     model, before = nn.Linear(SIDE, 1, bias=False), held_bytes()
     model.load_state_dict({"weight": lazy.load(path)["weight"][:1]})
     assert held_bytes() < before + filled(1).nbytes / 10
@@ -259,7 +259,7 @@ def test_an_optimizer_owns_what_it_loads(path):
     np.testing.assert_array_equal(weight.numpy(), filled(-1.5))
 
 
-def test_a_model_that_does_not_fit_the_budget_stays_in_its_file(path, cpu, collected):
+def test_a_model_that_does_not_fit_the_budget_stays_in_its_file(path, cpu):
     budget, model = held_bytes() + filled(1).nbytes // 2, nn.Linear(SIDE, SIDE, bias=False)
     with lazy.memory_budget(budget):
         model.load_state_dict(lazy.load(path))
@@ -270,7 +270,7 @@ def test_a_model_that_does_not_fit_the_budget_stays_in_its_file(path, cpu, colle
         model.weight.numpy()
 
 
-def test_a_module_owns_what_fits_only_in_the_place_of_its_old_weights(path, cpu, collected):
+def test_a_module_owns_what_fits_only_in_the_place_of_its_old_weights(path, cpu):
     model = nn.Linear(SIDE, SIDE, bias=False)
     model.weight.realize()
     with lazy.memory_budget(held_bytes() + filled(1).nbytes // 2):
@@ -279,7 +279,7 @@ def test_a_module_owns_what_fits_only_in_the_place_of_its_old_weights(path, cpu,
     assert model.weight.sum().item() == SIDE**2
 
 
-def test_a_checkpoint_that_does_not_fit_the_budget_stays_in_its_file(path, cpu, collected):
+def test_a_checkpoint_that_does_not_fit_the_budget_stays_in_its_file(path, cpu):
     lazy.save_checkpoint(path, model={"weight": lazy.asarray(filled(1))})
     budget, model = held_bytes() + filled(1).nbytes // 2, nn.Linear(SIDE, SIDE, bias=False)
     with lazy.memory_budget(budget):
@@ -288,9 +288,7 @@ def test_a_checkpoint_that_does_not_fit_the_budget_stays_in_its_file(path, cpu, 
         assert model.weight.sum().item() == SIDE**2
 
 
-def test_a_later_budget_goes_back_to_the_file_only_if_that_helps_and_it_is_unchanged(
-    path, cpu, collected
-):
+def test_a_later_budget_goes_back_to_the_file_only_if_that_helps_and_it_is_unchanged(path, cpu):
     budget = held_bytes() + filled(1).nbytes // 2
     first, second = (nn.Linear(SIDE, SIDE, bias=False) for _ in range(2))
     first.load_state_dict(lazy.load(path))

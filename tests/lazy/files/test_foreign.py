@@ -135,7 +135,7 @@ def test_npy_in_any_order_comes_back(order, dtype, tmp_path):
         np.testing.assert_array_equal(np.load(path), native, strict=True)
 
 
-def test_npy_in_fortran_order_is_read_in_place(tmp_path, cpu, collected):
+def test_npy_in_fortran_order_is_read_in_place(tmp_path, cpu):
     array = np.asfortranarray(np.arange(600_000, dtype=np.float32).reshape(600, 1000))
     np.save(tmp_path / "x.npy", array)
     with lazy.memory_budget(held_bytes() + array.nbytes // 4):

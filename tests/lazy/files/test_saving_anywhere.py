@@ -58,7 +58,7 @@ save()
 
 
 @pytest.fixture
-def save(path, monkeypatch):
+def save(path, monkeypatch, fine_clock):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # It would take most of the time.
     return lambda step: lazy.save_checkpoint(path, step=step, weights=np.full(3, step))
 

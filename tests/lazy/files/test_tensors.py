@@ -70,7 +70,7 @@ def test_numpys_files_load(writer, tmp_path, cpu):
     ("writer", "dtype"),
     [(np.savez_compressed, "<f4"), (np.savez_compressed, ">f4"), (np.savez, ">f4")],
 )
-def test_what_is_unpacked_counts_or_is_refused_or_spilled(writer, dtype, tmp_path, collected):
+def test_what_is_unpacked_counts_or_is_refused_or_spilled(writer, dtype, tmp_path):
     values = (np.arange(500_000) % 7).astype(dtype)
     writer(path := tmp_path / "packed.npz", a=values, b=values)
     before = held_bytes()
@@ -129,7 +129,7 @@ def test_a_file_cut_off_anywhere_is_named(path):
             lazy.load(path)
 
 
-def test_no_damaged_byte_gives_wrong_values(path):
+def test_no_damaged_byte_gives_wrong_values(path, fine_clock):
     saved = {"w": np.arange(6, dtype=np.int32).reshape(2, 3), "b": np.int8([1])}
     lazy.save(path, saved)
     whole = path.read_bytes()
@@ -223,9 +223,7 @@ def test_a_save_that_stops_halfway_leaves_the_earlier_file_whole(path, handler):
         assert os.listdir(path.parent) == [path.name]
 
 
-def test_the_first_step_overwrites_weights_that_were_not_aligned_in_their_file(
-    tmp_path, cpu, collected
-):
+def test_the_first_step_overwrites_weights_that_were_not_aligned_in_their_file(tmp_path, cpu):
     model = lazy.nn.Sequential(*(lazy.nn.Linear(256, 256, bias=False) for _ in range(8)))
     values = np.arange(8 << 16, dtype=np.float32).reshape(8, 256, 256) / 1e9
     (path := tmp_path / "odd").write_bytes(b"." + values.tobytes())

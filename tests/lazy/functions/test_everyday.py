@@ -253,7 +253,7 @@ def test_mistakes_raise_numpys_errors(call):
         lambda x: np.polyval([1, 2, 3], x).sum() + np.digitize(x, [0, 0.5]).sum(),
     ],
 )
-def test_a_budget_need_not_hold_the_input(call, cpu, collected):
+def test_a_budget_need_not_hold_the_input(call, cpu):
     with lazy.memory_budget("2MB"):
         found = call(lazy.linspace(0, 1, 1_000_000) ** 2).numpy()
     np.testing.assert_allclose(found, call(np.linspace(0, 1, 1_000_000) ** 2))

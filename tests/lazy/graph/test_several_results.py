@@ -95,7 +95,7 @@ def test_vmap_shares_each_call_among_its_results(routine, calls, size, host_devi
     np.testing.assert_array_equal(gradient, 2 * data)
 
 
-def test_a_call_before_a_tiled_loop_runs_once(cpu, collected):
+def test_a_call_before_a_tiled_loop_runs_once(cpu):
     data = normal(2000, 3)
     _, squares, sums = summary(lazy.asarray(data))
     kernel = lazy.exp(-(squares @ squares.T)).cumsum(1)  # No chain can keep this in cache.

@@ -33,7 +33,7 @@ def test_running_statistics_neither_overflow_nor_stall(make, dtype):
 
 @pytest.mark.parametrize("wrap", [lambda function: function, lazy.jit])
 @pytest.mark.parametrize("dtype", [lazy.float16, lazy.bfloat16])
-def test_micro_batches_add_up_in_constant_memory(dtype, wrap, cpu, collected):
+def test_micro_batches_add_up_in_constant_memory(dtype, wrap, cpu):
     weight = nn.Parameter(lazy.zeros(20_000, dtype))
     optimizer, x = lazy.optim.SGD([weight], lr=2**-17), lazy.asarray(np.full(20_000, 256), dtype)
     accumulate, peaks = wrap(lambda: (weight * x).sum().backward()), []

@@ -300,7 +300,7 @@ def test_a_step_of_an_odd_size_stores_no_moments_as_floats(cpu):
     assert "1 launch in" in str(profile)
 
 
-def test_codes_that_exceed_the_budget_go_from_one_file_to_another(tmp_path, cpu, collected):
+def test_codes_that_exceed_the_budget_go_from_one_file_to_another(tmp_path, cpu):
     def new():
         return nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(12)))
 
@@ -316,7 +316,7 @@ def test_codes_that_exceed_the_budget_go_from_one_file_to_another(tmp_path, cpu,
         np.testing.assert_allclose(model(x).tolist(), expected, rtol=1e-4, atol=1e-8)
 
 
-def test_the_first_step_with_moments_of_eight_bits_needs_no_more_than_later_ones(cpu, collected):
+def test_the_first_step_with_moments_of_eight_bits_needs_no_more_than_later_ones(cpu):
     model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(8)))
     lazy.realize(list(model.parameters()))
     optimizer, peaks = lazy.optim.AdamW(model.parameters(), state_bits=8), []

@@ -39,7 +39,7 @@ def test_steps_agree_with_pytorch(cpu, name, habit):
 
 @pytest.mark.parametrize("habit", ["clears first", "clears last", "reads first", "adds up", "jit"])
 @pytest.mark.parametrize("name", ["SGD", "SparseAdam"])
-def test_a_step_neither_copies_the_table_nor_stores_its_gradient(cpu, collected, name, habit):
+def test_a_step_neither_copies_the_table_nor_stores_its_gradient(cpu, name, habit):
     table = nn.Embedding(100_000, 16, sparse=name != "SGD", dtype=lazy.float32)
     head = nn.Linear(16, 3, dtype=lazy.float32)
     optimizer = getattr(lazy.optim, name)([*table.parameters(), *head.parameters()])

@@ -288,7 +288,7 @@ def test_products_under_jit_and_vmap(cpu):
     np.testing.assert_array_equal(found, [n * theirs @ xs[n] for n in range(4)])
 
 
-def test_a_budget_tiles_a_product(cpu, collected):
+def test_a_budget_tiles_a_product(cpu):
     theirs, x = poisson(128), np.ones((128 * 128, 2))
     ours, w = sparse.csr_array(theirs), np.linspace(0, 1, 512).reshape(2, 256)
     total = lazy.tanh((ours @ (lazy.asarray(x) @ w)) @ w.T).sum()

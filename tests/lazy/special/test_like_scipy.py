@@ -164,7 +164,7 @@ def test_they_run_in_loops_and_batches(cpu):
     assert_close(found, theirs.erfc(x) + theirs.airy(x)[2], 1e-14)
 
 
-def test_a_budget_tiles_them_and_explain_names_them(cpu, collected):
+def test_a_budget_tiles_them_and_explain_names_them(cpu):
     x = lazy.linspace(0, 1, 700).realize()
     with lazy.memory_budget("3MB"):
         total = special.ndtr(special.dawsn(x[:, None] - x)).sum()

@@ -11,7 +11,7 @@ from tests.moved import assert_same, torch
 from tests.optional import required
 
 pytestmark = [
-    pytest.mark.usefixtures("cpu", "collected"),
+    pytest.mark.usefixtures("cpu"),
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a map shows"),
 ]
 

@@ -362,7 +362,7 @@ def by_hand(model, optimizer, x, y):
 
 
 @pytest.mark.parametrize("habit", [usual, reads_first, never_reads, by_hand])
-def test_a_budget_holds_for_every_step(habit, cpu, collected):
+def test_a_budget_holds_for_every_step(habit, cpu):
     model, x, y = deep()
     held = []
 
@@ -378,7 +378,7 @@ def test_a_budget_holds_for_every_step(habit, cpu, collected):
     assert held[-1] <= held[-3] + 1000
 
 
-def test_a_refused_step_is_undone_and_the_error_names_the_module(cpu, collected):
+def test_a_refused_step_is_undone_and_the_error_names_the_module(cpu):
     model, x, y = deep()
     before = copy.deepcopy(model.state_dict())
     optimizer = optim.AdamW(to_lazy(model).parameters())
@@ -405,7 +405,7 @@ def test_a_step_is_one_plan_that_is_shown_in_the_users_terms(cpu):
     assert "test_training.py" in profile.by_line()[0].label
 
 
-def test_the_products_of_a_mixture_of_experts_are_tiled(cpu, collected):
+def test_the_products_of_a_mixture_of_experts_are_tiled(cpu):
     def program(x, up, down):
         offsets = torch.tensor([1000, 1000, 2500, 4096], dtype=torch.int32)
         with lazy.memory_budget("2MB"):  # The hidden layer takes 4 MB.
@@ -419,7 +419,7 @@ def test_the_products_of_a_mixture_of_experts_are_tiled(cpu, collected):
     assert_agree(program, random(4096, 8), up, down)
 
 
-def test_an_estimate_leaves_no_trace_and_its_least_budget_holds(cpu, collected):
+def test_an_estimate_leaves_no_trace_and_its_least_budget_holds(cpu):
     torch.manual_seed(0)
     nn, x = torch.nn, torch.randn(600, 16)
     plain = nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.Dropout(0.1), nn.Linear(64, 16))

@@ -18,7 +18,7 @@ def test_an_architecture_follows_pytorch(name, cpu, caplog):
     assert "no rule" not in caplog.text
 
 
-def test_llama_trains_within_its_state_and_a_quarter_of_its_activations(cpu, collected):
+def test_llama_trains_within_its_state_and_a_quarter_of_its_activations(cpu):
     model, batches = architectures.built("llama", 3)
     assert architectures.gap(model, batches, architectures.budget_for(model, batches[0])) < 1e-4
 

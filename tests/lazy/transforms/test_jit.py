@@ -352,7 +352,7 @@ def test_a_replay_that_is_cut_short_is_undone_or_finished(fatal, cpu, monkeypatc
     np.testing.assert_array_equal(training.state(), states[steps - 3])
 
 
-def test_a_replay_updates_in_place_and_keeps_a_budget(cpu, collected):
+def test_a_replay_updates_in_place_and_keeps_a_budget(cpu):
     before, layer = held_bytes(), nn.Linear(500, 500)
     optimizer = lazy.optim.AdamW(layer.parameters())
 

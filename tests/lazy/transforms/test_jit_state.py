@@ -415,7 +415,7 @@ def test_a_call_with_a_bad_index_assigns_nothing(bad_call):
     assert (total.item(), count.item()) == (40, 4)
 
 
-def test_a_replay_moves_its_inputs_to_the_disk(cpu, collected, tmp_path):
+def test_a_replay_moves_its_inputs_to_the_disk(cpu, tmp_path):
     before = held_bytes()
     tables = [lazy.asarray(np.full(250_000, n, np.float32)) for n in range(3)]
     total = lazy.jit(lambda: sum((each.fill(each + 1) or each).max() for each in tables))
@@ -442,10 +442,7 @@ def test_tensors_that_the_collector_has_frozen_are_still_followed():
     scale = lazy.ones(())
     f = lazy.jit(lambda: scale * 2)
     gc.freeze()
-    try:
-        assert [scale.fill(n) or f().item() for n in CALLS] == [0, 2, 4, 6, 8]
-    finally:
-        gc.unfreeze()
+    assert [scale.fill(n) or f().item() for n in CALLS] == [0, 2, 4, 6, 8]
 
 
 def test_a_rate_that_was_an_argument_can_be_saved(tmp_path):

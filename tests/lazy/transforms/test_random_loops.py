@@ -87,7 +87,7 @@ KINDS = {"scan": a_scan, "cond": a_cond, "while": a_while}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LOOPS", "12"))))
-def test_a_random_program(collected, seed):
+def test_a_random_program(seed):
     choose = random.Random(seed).choice
     program = KINDS[choose(["scan", "scan", "scan", "cond", "while"])](choose, 2, 2)
     shapes = [(ROWS, WIDTH)] * 2 + [(WIDTH, WIDTH)] * 2 + [(17, ROWS, WIDTH)]

@@ -207,7 +207,7 @@ def test_an_undone_step_is_undone_for_views():
     assert_array_equal(row.numpy(), before[0] + 1)
 
 
-def test_held_views_do_not_keep_a_step_from_reusing_the_weights(cpu, collected):
+def test_held_views_do_not_keep_a_step_from_reusing_the_weights(cpu):
     def peak(keep):
         p = nn.Parameter(lazy.asarray(np.ones((1000, 1000), np.float32)))
         optimizer, kept = lazy.optim.SGD([p], 0.1), keep(p)

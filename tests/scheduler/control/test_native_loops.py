@@ -255,7 +255,7 @@ def test_a_branch_that_writes_into_a_carry_leaves_it_where_it_is():
     assert explained.peak_bytes < 2.1 * arrays[0].nbytes
 
 
-def test_a_budget_tiles_the_body_of_a_loop(collected):
+def test_a_budget_tiles_the_body_of_a_loop():
     def program(flow, points):
         def turn(x):
             nearness = flow.xp.exp(-(x @ x.T) / 50).cumsum(1)  # No chain keeps this in cache.

@@ -29,7 +29,7 @@ def arrays(*shape):
 
 
 @pytest.mark.parametrize("side", [2, 300])
-def test_a_profile_measures_the_launches_and_the_peak_that_were_explained(cpu, collected, side):
+def test_a_profile_measures_the_launches_and_the_peak_that_were_explained(cpu, side):
     u, forces = arrays(side, side), arrays(7, side)
     gradient = lazy.grad(lambda u: smoothed(u, forces)[1].sum())(u)
     explained = lazy.explain(gradient)

@@ -84,7 +84,7 @@ def test_broadcasts_and_constants_are_not_expanded():
     assert total == 1e9
 
 
-def test_a_result_keeps_no_larger_array_alive(collected):
+def test_a_result_keeps_no_larger_array_alive():
     before = Usage.live
     large = lazy.asarray(np.ones((500, 500)))
     row = large[3].realize().copy()
@@ -134,7 +134,7 @@ def test_the_short_way_declines_long_large_pinned_and_tracked_work():
     assert realized_if_small([(x + 1)._node])
 
 
-def test_a_budget_holds_for_work_that_would_be_interpreted(collected):
+def test_a_budget_holds_for_work_that_would_be_interpreted():
     x = lazy.asarray(np.ones(20_000))
     y = ((x + 1) * (x + 2) + (x + 3) * (x + 4)).sum()
     with lazy.memory_budget(Usage.live + x.nbytes // 2):
