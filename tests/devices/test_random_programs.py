@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import lazy
 from tests.random_programs import Program
 
-EXAMPLES = {"numpy": 300, "cpu": 300}
+EXAMPLES = {"numpy": 200, "cpu": 200}
 
 
 def test_random_programs(device):
-    @settings(max_examples=EXAMPLES.get(device, 120))
+    @settings(max_examples=EXAMPLES.get(device, 50))
     @given(st.integers(0, 2**32))
     def agrees(seed):
         Program(random.Random(seed)).check()

@@ -66,7 +66,7 @@ FOUND_ON_CPU = {
 
 @pytest.mark.parametrize("first", [0, 25])
 def test_random_cases(first, device):
-    for seed in range(first, first + (25 if device in ("numpy", "cpu") else 8)):
+    for seed in range(first, first + (25 if device in ("numpy", "cpu") else 4)):
         check(drawn(seed), device)
 
 

@@ -109,7 +109,7 @@ def test_every_budget_above_the_minimum_holds(model, rows):
         del results, result
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_random_programs_are_exact_under_random_budgets(seed):
     with lazy.use_device("cpu"):

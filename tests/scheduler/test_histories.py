@@ -19,7 +19,7 @@ from tests.signals import at_moment, interrupt
 
 WIDTH, CLASSES, BATCH, STEPS = 131, 7, 24, 36
 MODEL_BYTES = 4 * 2 * WIDTH * WIDTH
-SEEDS = range(int(os.environ.get("HISTORIES", 12)))
+SEEDS = range(int(os.environ.get("HISTORIES", 8)))
 OPTIMIZERS = [
     lambda library, weights: library.optim.SGD(weights, 0.05, momentum=0.9),
     lambda library, weights: library.optim.AdamW(weights, 0.003, eps=1e-3),

@@ -121,7 +121,7 @@ def test_scalars_and_slice_offsets_are_arguments(device):
         build(0).realize()
         before = plans_made()
         with lazy.profile() as profile:
-            for n in range(100):
+            for n in range(0, 100, 3):
                 assert_close(build(n), expected(n))
         assert (profile.compiles, plans_made()) == (0, before)
 

@@ -1,7 +1,6 @@
 """Whatever interrupts it, and whenever, a change of state has happened whole or not at all."""
 
 import contextlib
-import functools
 import gc
 import itertools
 
@@ -57,18 +56,28 @@ def runner(request, monkeypatch):
     record_of.cache_clear()
 
 
+@pytest.fixture(scope="module")
+def undisturbed():
+    """Gives the state after a count of steps."""
+    states = {}
+
+    def after(count):
+        if count not in states:
+            clean = Training()
+            for _ in range(max(2 * count, 100)):
+                clean.step()
+                states.update([clean.state()])
+        return states[count]
+
+    return after
+
+
 @pytest.mark.parametrize("wrap", [lambda step: step, lazy.jit], ids=["plain", "jit"])
 @pytest.mark.parametrize("handler", ["interrupts", "saves", "saves and interrupts"])
-def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu):
-    clean, training, saves = Training(), Training(wrap), []
+def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu, undisturbed):
+    training, saves = Training(wrap), []
     for _ in range(3):
         training.step(X).item()
-
-    @functools.cache
-    def expected(count):
-        while not clean.optimizer.state or clean.state()[0] < count:
-            clean.step()
-        return clean.state()[1]
 
     def handle():
         if "saves" in handler:
@@ -80,7 +89,7 @@ def test_a_step_is_whole_at_every_moment(handler, wrap, runner, cpu):
     with lazy.memory_budget(before + 3_000_000):
         for _ in at_each_moment(handle, lambda: training.step(X).item(), stride):
             for count, state in [*saves, training.state()]:
-                np.testing.assert_allclose(state, expected(count), atol=1e-5)
+                assert abs(state - undisturbed(count)).max() <= 1e-5
             saves.clear()
             assert training.model(X).requires_grad
     assert training.state()[0] > 20

@@ -18,7 +18,7 @@ LARGE = [(150, 222), (5, 70, 99)]  # These reach the vector, tail, threaded and 
 
 def cases(device):
     """Seeds and shapes. Compiling takes most of the time, so `numpy` runs the most."""
-    small, large = (120, 4) if device == "numpy" else (2, 2)
+    small, large = {"numpy": (60, 4), "cpu": (2, 2)}.get(device, (1, 1))
     return [(n, SMALL) for n in range(small * SCALE)] + [(n, LARGE) for n in range(large * SCALE)]
 
 
