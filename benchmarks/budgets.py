@@ -54,7 +54,7 @@ def long_run() -> None:
 
 
 def changing_shapes() -> None:
-    """No shape or scalar comes twice, so every step is planned, and each new width is compiled."""
+    """No shape or scalar comes twice, so a cache that is keyed by either would grow."""
     random, sizes, compiles = np.random.default_rng(0), [], 0
     lengths, widths = 64 + random.permutation(1000), 16 + random.permutation(1000)
     for number in range(10_000):
