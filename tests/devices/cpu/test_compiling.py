@@ -1,6 +1,5 @@
 """Compiling while interrupts strike and signal handlers compile too."""
 
-import gc
 import threading
 from queue import SimpleQueue
 
@@ -42,7 +41,6 @@ def test_a_handler_can_compile_in_the_middle_of_a_compile(load):
 
 
 def test_llvm_is_never_called_where_signal_handlers_run(load):
-    gc.collect()
     threads = set()
     callbacks = (lambda: threads.add(threading.get_ident()), lambda: None)
     llvm.ffi.register_lock_callback(*callbacks)

@@ -1,6 +1,5 @@
 """The launch layer: opening, memory, waiting, threads, forks and DLPack."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -122,7 +121,6 @@ def test_an_array_with_any_strides_comes_back_unchanged(cuda, dtype):
 
 
 def test_buffers_are_counted_while_they_live(emulated, monkeypatch):
-    gc.collect()
     live, free = Usage.live, emulated.memory.obtainable_bytes()
     buffer = emulated.receive(np.zeros(1000, np.float32))
     assert (Usage.live - live, free - emulated.memory.obtainable_bytes()) == (4000, 4000)

@@ -59,7 +59,6 @@ def test_resuming_gives_the_same_losses_bit_for_bit(host_device, tmp_path):
 
 
 def test_resuming_under_a_budget_gives_the_same_losses_bit_for_bit(path, cpu):
-    gc.collect()
     with lazy.profile() as plain:
         losses_of(1, *new_run(0), rows=700)
     gc.collect()
